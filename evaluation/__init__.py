@@ -1,0 +1,1 @@
+"""The science: run specs, methods, diagnostics and statistics. No torch, database or web."""

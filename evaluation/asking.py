@@ -1,0 +1,77 @@
+"""Putting questions to models, and finding the answer in what they reply."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from evaluation.protocols import Answerer, Example, Prompt, Reply, TextModel
+from simulators.worlds import Grade, Json, Question, QuestionWorld, World
+
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+
+
+class AsksTextModel:
+    """Base of the answerers that wrap a text model, and so batch as it does."""
+
+    model: TextModel
+
+    @property
+    def batch_size(self) -> int:
+        return self.model.batch_size
+
+    @property
+    def batch_sensitive(self) -> bool:
+        return self.model.batch_sensitive
+
+
+@dataclass(frozen=True)
+class Prompted(AsksTextModel):
+    model: TextModel
+    world: QuestionWorld
+    shots: tuple[Example, ...] = ()
+
+    def answer(self, questions: Sequence[Question]) -> list[Reply]:
+        return self.model.generate(
+            [Prompt(q.prompt, self.world.answer_length(q), self.shots) for q in questions]
+        )
+
+
+@dataclass(frozen=True)
+class ByRule:
+    """Answers by a formula. It writes text all the same, to be scored like any other model."""
+
+    world: QuestionWorld
+    rule: Callable[[Question], Json]
+    batch_size = 500
+    batch_sensitive = False
+
+    def answer(self, questions: Sequence[Question]) -> list[Reply]:
+        return [Reply(self.world.write(self.rule(q), exact=True), q.prompt) for q in questions]
+
+
+def plain_answerer(model: object, world: World) -> Answerer | None:
+    """Asks the model each question as the world words it."""
+    if isinstance(model, Answerer):
+        return model
+    if isinstance(model, TextModel) and isinstance(world, QuestionWorld):
+        return Prompted(model, world)
+    return None
+
+
+def solved(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:
+    return [Example(q.prompt, world.write(world.solve(q))) for q in questions]
+
+
+def final_text(reply: Reply) -> str:
+    """The reply without its reasoning. Reasoning that was never closed leaves nothing."""
+    opened_by_template = reply.prompt.rstrip().endswith(THINK_OPEN)
+    if opened_by_template and THINK_CLOSE not in reply.text:
+        return ""
+    return reply.text.rpartition(THINK_CLOSE)[2].partition(THINK_OPEN)[0]
+
+
+def grade_reply(world: QuestionWorld, question: Question, reply: Reply, tolerance: float) -> Grade:
+    if reply.cut_off:
+        return Grade("cut_off")
+    if not reply.text.strip():
+        return Grade("unanswered")
+    return world.grade(question, final_text(reply), tolerance)

@@ -1,0 +1,25 @@
+"""Which of a model's attention blocks a choice of LoRA targets reaches."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_ATTENTION_BLOCK = re.compile(r"^.*?\.\d+\.\w*(attn|attention|mixer)\w*(?=\.)")
+_NOT_THE_DECODER = re.compile(r"(^|\.)(visual|vision\w*|audio\w*|mtp)\.")
+
+
+def in_decoder(layer: str) -> bool:
+    return not _NOT_THE_DECODER.search(layer)
+
+
+def is_target(layer: str, targets: Sequence[str]) -> bool:
+    """Matches as peft does: by the last parts of the layer's name."""
+    return not targets or any(f".{layer}".endswith(f".{target}") for target in targets)
+
+
+def describe_coverage(layers: Iterable[str], targets: Sequence[str]) -> str:
+    """Such as "1 of 4 attention blocks", given the names of a model's linear layers."""
+    reached: dict[str, bool] = {}
+    for layer in filter(in_decoder, layers):
+        if block := _ATTENTION_BLOCK.match(layer):
+            reached[block[0]] = reached.get(block[0], False) or is_target(layer, targets)
+    return f"{sum(reached.values())} of {len(reached)} attention blocks"

@@ -1,0 +1,1 @@
+"""Diagnostic kinds: what is measured."""

@@ -1,0 +1,1 @@
+"""Method kinds: how a model is prepared and asked."""

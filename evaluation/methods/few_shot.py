@@ -1,0 +1,28 @@
+from random import Random
+from typing import Literal
+
+from pydantic import Field
+
+from evaluation.asking import Prompted, solved
+from evaluation.kinds import Method, Subject, require
+from evaluation.protocols import Files, TextModel
+from simulators.kinds import Ability
+from simulators.worlds import QuestionWorld, World
+
+_POOL = 100_000
+
+
+class FewShot(Method):
+    """Shows solved training items before each question. The seed picks them."""
+
+    kind: Literal["few_shot"] = "few_shot"
+    title = "Few-shot"
+    needs = frozenset({Ability.QUESTIONS, Ability.TEXT})
+
+    shots: int = Field(4, ge=1, le=1000)
+    """How many solved items to show."""
+
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
+        source = require(world, QuestionWorld)
+        chosen = [source.question("train", i) for i in Random(seed).sample(range(_POOL), self.shots)]
+        return Prompted(require(subject.model, TextModel), source, tuple(solved(source, chosen)))

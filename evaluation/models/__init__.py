@@ -1,0 +1,1 @@
+"""Model kinds: what is examined."""

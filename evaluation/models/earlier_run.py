@@ -1,0 +1,23 @@
+"""What an earlier run trained."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evaluation.kinds import ModelKind
+from evaluation.models.hf import MAX_NEW_TOKENS, HuggingFace
+from simulators.kinds import advanced
+
+
+class EarlierRun(ModelKind):
+    """The model as another run left it. This run waits until that one has finished."""
+
+    kind: Literal["run"] = "run"
+    title = "Earlier run"
+    # At most these: a launch is checked against the model that the earlier run began with.
+    offers = HuggingFace.offers
+
+    id: str = Field(min_length=1, max_length=80, json_schema_extra={"refers_to": "run"})
+    """The run's id or, inside a study, its label."""
+    max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
+    """Where replies are cut off. By default, as in the run that loaded the model first."""

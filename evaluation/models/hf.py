@@ -1,0 +1,69 @@
+"""Pretrained causal language models."""
+
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from evaluation.kinds import ModelKind
+from simulators.kinds import Ability, advanced
+
+SUGGESTED_MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "EleutherAI/pythia-14m",
+    "EleutherAI/pythia-70m",
+    "EleutherAI/pythia-160m",
+    "Qwen/Qwen3.5-0.8B",
+    "Qwen/Qwen3.5-2B",
+]
+MAX_NEW_TOKENS = 32_768
+# No part can begin with a dot or a slash, so a name cannot lead out of a model folder.
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_HUB_PAGE = re.compile(r"^(https?://)?(huggingface|hf)\.co/", re.IGNORECASE)
+
+
+class HuggingFace(ModelKind):
+    """A causal language model with safetensors weights, from the hub or a model folder."""
+
+    kind: Literal["hf"] = "hf"
+    title = "Language model"
+    offers = frozenset({Ability.ANSWERS, Ability.TEXT, Ability.TRAINING})
+
+    name: str = Field(max_length=200, examples=SUGGESTED_MODELS)
+    """A Hugging Face name, or the name of a folder inside the lab's model folders."""
+    revision: str | None = advanced(None, max_length=100, pattern=r"^[A-Za-z0-9][\w./-]*$")
+    """A branch, tag or commit on the hub. By default the newest, which the run then records."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = advanced("auto")
+    """`auto` is bfloat16 where the device multiplies it natively, otherwise float32."""
+    chat_template: bool = advanced(True)
+    """Wrap prompts in the model's chat template, if it has one."""
+    thinking: bool = advanced(False)
+    """Let a reasoning model think first, with 2,048 more tokens. Only its answer is scored."""
+    max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
+    """Where replies are cut off. By default, a generous length for each question."""
+    batch_size: int = advanced(128, ge=1, le=1024)
+    """Most prompts decoded together. It is halved whenever memory runs out."""
+    quantization: Literal["none", "4bit"] = advanced("none")
+    """`4bit` (NF4) fits large models on one GPU. It changes results, so it has its own row."""
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _plain_name(cls, name: object) -> object:
+        if not isinstance(name, str):
+            return name
+        name = _HUB_PAGE.sub("", name.strip()).rstrip("/")
+        if not _NAME.fullmatch(name):
+            raise ValueError(
+                f"must be a name such as {SUGGESTED_MODELS[0]}, not a path or a URL. "
+                "Local models go in a folder of WORLDLAB_MODEL_FOLDERS"
+            )
+        return name
+
+    def label(self) -> str:
+        variants = [
+            self.revision and f"@{self.revision[:12]}",
+            self.quantization == "4bit" and "(4-bit)",
+            self.thinking and "(thinking)",
+        ]
+        return " ".join([self.name, *(variant for variant in variants if variant)])

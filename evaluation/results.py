@@ -1,0 +1,82 @@
+"""What a diagnostic yields: metrics, item records and figure data."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+from simulators.worlds import Json
+
+Labels = dict[str, str | int | float]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure with its 95% interval. An undefined one is None, and `note` says why."""
+
+    name: str
+    split: str
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+    labels: Labels = field(default_factory=dict)
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How a metric is shown."""
+
+    title: str
+    proportion: bool = False
+    higher_is_better: bool = True
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    split: str
+    prompt: str
+    gold: Json
+    output: str
+    verdict: str
+    score: float
+    error: float | None = None
+    labels: Labels = field(default_factory=dict)
+    data: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Finished units of a diagnostic's work, which are stored together or not at all."""
+
+    units: dict[str, Json]
+    """For each unit, as little as the metrics need."""
+    items: list[Item]
+
+
+class Series(TypedDict, total=False):
+    name: str
+    x: list[Json]
+    y: list[float | None]
+    low: list[float | None]
+    high: list[float | None]
+    style: Literal["line", "path", "points", "cross", "reference"]
+    group: int
+    """Series of one group share a colour."""
+
+
+class Figure(TypedDict, total=False):
+    title: str
+    caption: str
+    x_title: str
+    y_title: str
+    x_log: bool
+    y_log: bool
+    y_percent: bool
+    series: list[Series]
+
+
+@dataclass(frozen=True)
+class Report:
+    metrics: list[Metric]
+    figures: dict[str, Figure] = field(default_factory=dict)

@@ -1,0 +1,62 @@
+"""Estimates with their 95% intervals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evaluation.results import Labels, Metric
+
+Z = 1.959963984540054
+_RESAMPLES = 1000
+
+
+def wilson(share: float, n: int) -> tuple[float, float]:
+    centre = share + Z**2 / (2 * n)
+    spread = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2))
+    low, high = ((centre + sign * spread) / (1 + Z**2 / n) for sign in (-1, 1))
+    return (0.0 if share == 0 else low), (1.0 if share == 1 else high)
+
+
+def proportion(name: str, split: str, hits: float, n: int, labels: Labels | None = None) -> Metric:
+    if not n:
+        return Metric(name, split, None, None, None, 0, labels or {}, "no items")
+    return Metric(name, split, hits / n, *wilson(hits / n, n), n, labels or {})
+
+
+def mean(
+    name: str, split: str, values: Sequence[float], if_empty: str, labels: Labels | None = None
+) -> Metric:
+    """A mean with a percentile bootstrap interval, which suits skewed values such as errors."""
+    n = len(values)
+    if n < 2:
+        note = "one item gives no interval" if n else if_empty
+        return Metric(name, split, values[0] if n else None, None, None, n, labels or {}, note)
+    ordered = np.sort(values)  # so that the order in which items finished does not matter
+    random = np.random.default_rng(0)
+    blocks = math.ceil(n / 1000)  # bounds the memory of the resamples
+    means = [
+        ordered[random.integers(n, size=(_RESAMPLES // blocks, n))].mean(axis=1)
+        for _ in range(blocks)
+    ]
+    low, high = np.quantile(np.concatenate(means), [0.025, 0.975]).tolist()
+    return Metric(name, split, float(ordered.mean()), low, high, n, labels or {})
+
+
+def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
+    """The mean over seeds that met the same items.
+
+    More seeds bring no new items, so n stays that of one seed and the interval does not narrow.
+    It widens to cover every seed's own value, where seeds disagree by more than items explain.
+    """
+    defined = [metric for metric in metrics if metric.value is not None]
+    if len(defined) < 2:
+        return (defined or metrics)[0]
+    values = [metric.value for metric in defined if metric.value is not None]
+    value, n = float(np.mean(values)), min(metric.n for metric in defined)
+    ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
+    if not ends:
+        return replace(defined[0], value=value, n=n)
+    low, high = wilson(value, n) if is_proportion else np.mean(ends, axis=0).tolist()
+    return replace(defined[0], value=value, low=min(low, *values), high=max(high, *values), n=n)

@@ -1,0 +1,1 @@
+"""Worlds whose truth is known. Pure and seeded; they know nothing of models."""

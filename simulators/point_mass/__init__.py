@@ -1,0 +1,1 @@
+"""Newtonian point masses, after the PhiLLM study."""

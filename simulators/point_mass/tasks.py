@@ -1,0 +1,113 @@
+"""The three tasks: what each gives, how its prompt reads, and its answer."""
+
+from typing import Literal
+
+import numpy as np
+
+from simulators.kinds import Parameters
+from simulators.point_mass.engine import Array, simulate
+from simulators.point_mass.scene import Body, Scene
+from simulators.point_mass.units import Printed
+from simulators.worlds import Json
+
+Task = Literal["T1", "T2", "T3"]
+TASK_SHARES: dict[Task, float] = {"T1": 0.64, "T2": 0.18, "T3": 0.18}
+
+
+class Given(Parameters):
+    """The facts that a prompt states, in SI units."""
+
+    task: Task
+    scene: Scene
+    """In T3 the forces are unknown, and zero here."""
+    units: tuple[dict[str, str], ...]
+    """For each object, the unit in which the prompt prints each quantity."""
+    asks: str
+    """`state` in T1, `momentum` or `kinetic energy` in T2, an object's id in T3."""
+    after: tuple[Body, ...] = ()
+    """T3 only: the objects after the last step."""
+
+
+def prompt(given: Given) -> str:
+    """What varies least comes first, so that a batch of prompts shares a long prefix."""
+    scene = given.scene
+    place = "along a line" if scene.dimensions == 1 else "in a plane"
+    lines = [
+        f"Balls of radius {scene.objects[0].radius:g} m move by explicit Euler steps "
+        "(x += v*dt, then v += F/m*dt) and bounce elastically.",
+        _request(given),
+        f"They move {place}.",
+    ]
+    if scene.walls:
+        low, high = scene.walls.low[0], scene.walls.high[0]
+        lines[-1] += f" Walls stand at {low:g} m and {high:g} m on each axis."
+    lines[-1] += f" dt is {scene.dt:g} s. Steps: {scene.steps}."
+    if given.task == "T3":
+        lines += ["Before:", *_states(scene.objects, given, ("mass", "position", "velocity"))]
+        lines += ["After:", *_states(given.after, given, ("position", "velocity"))]
+    else:
+        lines += _states(scene.objects, given, ("mass", "position", "velocity", "force"))
+    return "\n".join(lines)
+
+
+def _request(given: Given) -> str:
+    def vector(name: str) -> str:
+        return f"[{name}]" if given.scene.dimensions == 1 else f"[{name}1,{name}2]"
+
+    if given.task == "T1":
+        shape = f'{{"objects":[{{"id":"o0","position":{vector("x")},"velocity":{vector("v")}}}]}}'
+        wanted = "their final state"
+    elif given.task == "T2":
+        shape = f'{{"value":{vector("p") if given.asks == "momentum" else "[E]"}}}'
+        wanted = f"their final total {given.asks}"
+    else:
+        shape = f'{{"value":{vector("F")}}}'
+        wanted = f"the constant force on {given.asks}"
+    return f"Give {wanted} in SI units, as JSON only: {shape}"
+
+
+def _states(bodies: tuple[Body, ...], given: Given, quantities: tuple[str, ...]) -> list[str]:
+    return [
+        f"{body.id}: "
+        + ", ".join(
+            f"{name} {Printed.from_si(np.atleast_1d(getattr(body, name)), units[name])}"
+            for name in quantities
+        )
+        for body, units in zip(bodies, given.units, strict=True)
+    ]
+
+
+def solve(given: Given) -> Json:
+    if given.task != "T3":
+        trajectory = simulate(given.scene)
+        return answer_from_state(given, trajectory.positions[-1], trajectory.velocities[-1])
+    return {"value": inferred_forces(given)[given.asks]}
+
+
+def inferred_forces(given: Given) -> dict[str, list[float]]:
+    duration = given.scene.steps * given.scene.dt
+    return {
+        before.id: (before.mass * np.subtract(after.velocity, before.velocity) / duration).tolist()
+        for before, after in zip(given.scene.objects, given.after, strict=True)
+    }
+
+
+def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json:
+    """The answer to T1 or T2, if the scene ends in this state."""
+    bodies = given.scene.objects
+    if given.task == "T1":
+        states = zip(bodies, positions.tolist(), velocities.tolist(), strict=True)
+        return {"objects": [{"id": b.id, "position": x, "velocity": v} for b, x, v in states]}
+    masses = np.array([body.mass for body in bodies])
+    if given.asks == "momentum":
+        return {"value": (masses @ velocities).tolist()}
+    return {"value": [float(masses @ (velocities**2).sum(axis=1) / 2)]}
+
+
+def guess(baseline: str, given: Given) -> Json:
+    """`copy` lets no time pass and `coast` applies no force, so in T3 both answer zero."""
+    if given.task == "T3":
+        return {"value": [0.0] * given.scene.dimensions}
+    scene = given.scene
+    simpler = scene.without_forces() if baseline == "coast" else scene.model_copy(update={"steps": 0})
+    return solve(given.model_copy(update={"scene": simpler}))

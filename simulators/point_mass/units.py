@@ -1,0 +1,42 @@
+"""Quantities as a prompt prints them: four significant digits, not always in SI units."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+
+IN_SI = {
+    "kg": 1.0, "g": 1e-3,
+    "m": 1.0, "cm": 1e-2,
+    "m/s": 1.0, "cm/s": 1e-2, "km/h": 1 / 3.6,
+    "N": 1.0, "kN": 1e3,
+}  # fmt: skip
+UNITS = {
+    "mass": ("kg", "g"),
+    "position": ("m", "cm"),
+    "velocity": ("m/s", "cm/s", "km/h"),
+    "force": ("N", "kN"),
+}
+"""For each quantity its SI unit, then the others."""
+
+
+def four_digits(value: float) -> str:
+    """Rounds to four significant digits, written without an exponent."""
+    return f"{Decimal(f'{value + 0.0:.3e}'):f}"
+
+
+@dataclass(frozen=True)
+class Printed:
+    numbers: tuple[str, ...]
+    unit: str
+
+    @classmethod
+    def from_si(cls, values: Iterable[float], unit: str) -> "Printed":
+        return cls(tuple(four_digits(value / IN_SI[unit]) for value in values), unit)
+
+    def in_si(self) -> tuple[float, ...]:
+        """What a reader of the prompt would get, so that gold follows the printed digits."""
+        return tuple(float(f"{float(number) * IN_SI[self.unit]:.15g}") for number in self.numbers)
+
+    def __str__(self) -> str:
+        numbers = ", ".join(self.numbers)
+        return f"({numbers}) {self.unit}" if len(self.numbers) > 1 else f"{numbers} {self.unit}"

@@ -1,0 +1,87 @@
+"""The protocols by which worlds meet the rest of the lab."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from simulators.kinds import Ability, Kind, digest
+
+Json = Any
+CORRECT = "correct"
+
+
+class World(Kind):
+    version: ClassVar[int]
+    """Raised whenever the same parameters would give other items or other scores."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Named sets of parameter values."""
+
+    def fingerprint(self) -> str:
+        """Equal for worlds that give the same items, however their parameters were spelled."""
+        return digest(self.version, self.model_dump(mode="json", exclude={"preset"}))
+
+    def label(self) -> str:
+        return self.title
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that a model may see of an item. The gold is not here: it comes from `solve`."""
+
+    id: str
+    split: str
+    prompt: str
+    given: dict[str, Json]
+
+
+@dataclass(frozen=True)
+class Grade:
+    verdict: str
+    error: float | None = None
+    """Distance from the gold, compared with the tolerance. None for an answer that has none."""
+    prediction: Json = None
+    measures: dict[str, float] = field(default_factory=dict)
+    """This item's share of further metrics, by metric name."""
+
+
+class QuestionWorld(World):
+    offers = frozenset({Ability.QUESTIONS})
+    baselines: ClassVar[tuple[str, ...]]
+    measures: ClassVar[tuple[str, ...]] = ()
+    """Names that `Grade.measures` may hold."""
+
+    @abstractmethod
+    def test_splits(self) -> tuple[str, ...]:
+        """The in-distribution split, then the shifted ones. `train` and `dev` exist besides."""
+
+    @abstractmethod
+    def question(self, split: str, index: int) -> Question:
+        """Depends on nothing but the world's parameters, its version and the arguments."""
+
+    @abstractmethod
+    def solve(self, question: Question) -> Json:
+        """The gold. Only training, scorers and oracles may call this."""
+
+    @abstractmethod
+    def guess(self, baseline: str, question: Question) -> Json:
+        """The answer of one of `baselines`."""
+
+    @abstractmethod
+    def write(self, answer: Json, *, exact: bool = False) -> str:
+        """An answer as a model should write it; `exact` keeps every digit."""
+
+    @abstractmethod
+    def grade(self, question: Question, text: str, tolerance: float) -> Grade:
+        """Judges a finished reply from which any reasoning has been removed."""
+
+    @abstractmethod
+    def answer_length(self, question: Question) -> int:
+        """A generous number of tokens for the answer, judged from the question alone."""
+
+    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
+        """Figure data that pictures an item, if the world has a picture."""
+        return None
+
+    def questions(self, split: str, count: int) -> list[Question]:
+        return [self.question(split, index) for index in range(count)]

@@ -1,0 +1,1 @@
+"""Celery, the runner, and all torch code."""

@@ -1,0 +1,110 @@
+"""A pretrained network in memory. It outlives runs, which put their adapters on it in turn."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from simulators.kinds import UserError
+from workers.models import adapters, devices
+from workers.models.adapters import Adapter, Attachment
+from workers.models.decoding import ignores_left_padding
+from workers.models.forward import Network, Reading, read_packed, read_padded, try_packing
+from workers.models.sources import Source
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    device: str = "auto"
+    precision: str = "auto"
+    quantization: str = "none"
+    fast: bool = True
+    """False keeps to transformers' and peft's own code, against which the fast paths are tested."""
+
+
+class BaseModel:
+    def __init__(self, source: Source, options: LoadOptions) -> None:
+        devices.keep_freed_memory()
+        self.source, self.options = source, options
+        self.network, self.tokenizer = _load(source, options)
+        self.size = self.network.num_parameters()
+        self.linear_layers = adapters.linear_layers(self.network)
+        config = self.network.config.get_text_config()
+        self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+        ends = self.network.generation_config.eos_token_id
+        self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
+        # A checkpoint's own settings, such as a repetition penalty, would make greedy not greedy.
+        self.network.generation_config = transformers.GenerationConfig()
+        self.packed = options.fast and try_packing(self.network)
+        self.pads_left = self.packed or ignores_left_padding(self.network)
+        self.attachment: Attachment | None = None
+        self._adapter: Adapter | None = None
+
+    def use(self, adapter: Adapter | None) -> None:
+        """Makes the network compute with this adapter, or with none."""
+        if adapter is self._adapter:
+            return
+        if self.attachment:
+            self.attachment.detach()
+        self.attachment = self._adapter = None
+        if adapter:
+            self.attachment = Attachment(self.network, adapter, fused=self.options.fast)
+            self._adapter = adapter
+        self.network.eval()
+
+    def read(self, reading: Reading) -> Tensor:
+        """Logits at the reading's positions, in order."""
+        return (read_packed if self.packed else read_padded)(self.network, reading)
+
+
+def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
+    device = devices.choose_device(options.device)
+    dtype = devices.choose_precision(options.precision, device)
+    # A bare "cuda" stands for all visible GPUs, filled in turn if one cannot hold the model.
+    several = device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1
+    local = {"local_files_only": True, "trust_remote_code": False}
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **local)
+        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+            source.folder,
+            use_safetensors=True,
+            dtype=dtype,
+            device_map="auto" if several else device,
+            # Stated, because a checkpoint's own configuration may name a kernel on the hub.
+            attn_implementation=None,
+            output_loading_info=True,
+            **_quantization(options.quantization, dtype),
+            **local,
+        )
+    except (OSError, ValueError) as error:
+        reason = str(error).splitlines()[0].replace(str(source.folder), source.name)[:300]
+        raise UserError(
+            f"{source.name} could not be loaded. Choose a causal language model that transformers "
+            f"supports without remote code. It said: {reason}"
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{source.name} lacks {len(missing)} of a causal language model's weights, such as "
+            f"{missing[0]}, which would be random. Choose another checkpoint."
+        )
+    if {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()) and several:
+        raise torch.OutOfMemoryError("the model does not fit on the GPUs")
+    return network.eval().requires_grad_(False), tokenizer
+
+
+def _quantization(setting: str, dtype: torch.dtype) -> dict[str, Any]:
+    if setting == "none":
+        return {}
+    if not find_spec("bitsandbytes"):
+        raise UserError(
+            "4-bit models need bitsandbytes. Install Worldlab on the worker with its "
+            "`quantization` extra."
+        )
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+    )
+    return {"quantization_config": config}

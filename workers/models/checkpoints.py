@@ -1,0 +1,49 @@
+"""All that training needs in order to go on, in files without pickle."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from workers.models.adapters import Attachment
+
+
+@dataclass
+class History:
+    """The data position and the random state both follow from the seed and `len(losses)`."""
+
+    losses: list[float] = field(default_factory=list)
+    dev_losses: dict[int, float] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    @property
+    def best_step(self) -> int:
+        return min(self.dev_losses, key=self.dev_losses.__getitem__)
+
+
+def save(folder: Path, history: History, attachment: Attachment, optimiser: torch.optim.Optimizer) -> None:
+    moments = {
+        f"{index}.{name}": tensor.cpu().contiguous()
+        for index, state in optimiser.state_dict()["state"].items()
+        for name, tensor in state.items()
+    }
+    save_file(moments, folder / "optimiser.safetensors")
+    save_file(attachment.tensors(), folder / "weights.safetensors")
+    save_file(history.best, folder / "best.safetensors")
+    record = [history.losses, list(history.dev_losses.items()), history.seconds]
+    (folder / "history.json").write_text(json.dumps(record))
+
+
+def restore(folder: Path, attachment: Attachment, optimiser: torch.optim.Optimizer) -> History:
+    attachment.load(load_file(folder / "weights.safetensors"))
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in load_file(folder / "optimiser.safetensors").items():
+        index, _, name = key.partition(".")
+        state.setdefault(int(index), {})[name] = tensor.clone()
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    losses, dev_losses, seconds = json.loads((folder / "history.json").read_text())
+    return History(losses, dict(dev_losses), load_file(folder / "best.safetensors"), seconds)

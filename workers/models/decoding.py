@@ -1,0 +1,98 @@
+"""Greedy decoding: a fast path for plain attention, and transformers' own for all else."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from workers.models.drafts import Drafter
+from workers.models.forward import Network, Reading, agree, pad, read_padded, run_packed
+from workers.models.packing import Cache, Extension, Tokens, Tree
+
+# Finished rows cost only attention, so the cache is copied without them now and then.
+_COMPACT_BELOW = 0.75
+
+
+@dataclass
+class Row:
+    prompt: Tokens
+    limit: int
+    has_ended: Callable[[Tokens], bool]
+    reply: list[int] = field(default_factory=list)
+    ended: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self.ended and len(self.reply) < self.limit
+
+    def append(self, token: int) -> None:
+        self.reply.append(token)
+        self.ended = self.has_ended(self.reply)
+
+
+def decode_packed(
+    network: Network, rows: Sequence[Row], drafter: Drafter, pulse: Callable[[], None]
+) -> None:
+    cache = Cache()
+    tree = Tree([row.prompt for row in rows], cache)
+    firsts = run_packed(network, tree, [cells[-1] for cells in tree.cells]).argmax(-1).tolist()
+    for row, token in zip(rows, firsts, strict=True):
+        row.append(token)
+        drafter.learn(row.reply)
+
+    while still_open := [index for index, row in enumerate(rows) if row.is_open]:
+        pulse()
+        if len(still_open) < _COMPACT_BELOW * len(rows):
+            cache.keep_rows(still_open)
+            rows = [rows[index] for index in still_open]
+        feeds = [
+            [row.reply[-1], *drafter.draft(row.reply, row.limit - len(row.reply) - 1)]
+            if row.is_open
+            else []
+            for row in rows
+        ]
+        step = Extension(feeds, [len(row.prompt) + len(row.reply) - 1 for row in rows], cache)
+        chosen = run_packed(network, step, range(len(step.tokens))).argmax(-1).tolist()
+        for row, feed, cells in zip(rows, feeds, step.cells, strict=True):
+            for fed, cell in zip(feed, cells, strict=True):
+                # A prediction holds only while all that was fed before it is the model's own.
+                if fed != row.reply[-1] or not row.is_open:
+                    break
+                row.append(chosen[cell])
+                drafter.learn(row.reply)
+
+
+def decode_padded(network: Network, rows: Sequence[Row], pulse: Callable[[], None]) -> None:
+    def collect(ids: Tensor, *_: object, **__: object) -> Tensor:
+        pulse()
+        for row, token in zip(rows, ids[:, -1].tolist(), strict=True):
+            if row.is_open:
+                row.append(token)
+        return torch.tensor([not row.is_open for row in rows], device=ids.device)
+
+    ids, mask = pad([row.prompt for row in rows], filler=0, side="left")
+    network.generate(
+        input_ids=ids.to(network.device),
+        attention_mask=mask.to(network.device),
+        generation_config=_greedy(max(row.limit for row in rows)),
+        stopping_criteria=[collect],
+    )
+
+
+def ignores_left_padding(network: Network) -> bool:
+    """Some recurrent models let padding into their state; they can batch only equal lengths."""
+    short, long = [11, 12, 13], list(range(11, 31))
+    ids, mask = pad([short, long], filler=0, side="left")
+    with torch.inference_mode():
+        padded = network.generate(
+            input_ids=ids.to(network.device),
+            attention_mask=mask.to(network.device),
+            generation_config=_greedy(1, output_logits=True, return_dict_in_generate=True),
+        ).logits[0][:1]
+        return agree(padded, read_padded(network, Reading([short], [[2]])))
+
+
+def _greedy(tokens: int, **options: bool) -> GenerationConfig:
+    return GenerationConfig(max_new_tokens=tokens, do_sample=False, pad_token_id=0, **options)

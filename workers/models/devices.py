@@ -1,0 +1,84 @@
+"""Choosing a device and a precision, and coping with their memory."""
+
+import ctypes
+import gc
+import platform
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(setting: str) -> torch.device:
+    if setting != "auto":
+        return torch.device(setting)
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def choose_precision(setting: str, device: torch.device) -> torch.dtype:
+    """bfloat16 is several times faster than float32 with hardware support, and slower without."""
+    if setting != "auto":
+        dtype: torch.dtype = getattr(torch, setting)
+        return dtype
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif device.type == "mps":
+        native = torch.backends.mps.is_macos_or_newer(14, 0)
+    else:
+        abilities = torch.cpu.get_capabilities()
+        native = bool(abilities.get("amx_bf16") or abilities.get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each freed tensor to the system, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has a class of its own; the CPU and MPS allocators raise RuntimeError.
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    )
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.accelerator.is_available():
+        torch.accelerator.empty_cache()
+
+
+class Halving:
+    """A batch size that is halved, for good, each time that it runs out of memory."""
+
+    def __init__(self, size: int, log: Callable[[str], None]) -> None:
+        self.size = size
+        self._log = log
+
+    def attempt(self, work: Callable[[int], Out], rows: int) -> Out:
+        """Calls `work` with the batch size until it fits. `rows` is the most that it could use."""
+        while True:
+            try:
+                return work(self.size)
+            except Exception as error:
+                if not is_out_of_memory(error) or min(self.size, rows) == 1:
+                    raise
+            # Outside the handler, whose traceback holds on to the tensors.
+            release_memory()
+            self.size = min(self.size, rows) // 2
+            self._log(f"Out of memory; going on with batches of {self.size}")
+
+
+def chunks(values: Sequence[In], size: int) -> list[Sequence[In]]:
+    return [values[start : start + size] for start in range(0, len(values), size)]

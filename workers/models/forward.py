@@ -1,0 +1,108 @@
+"""One forward pass over a batch, with logits computed only where they are read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workers.models.packing import PACKED_ATTENTION, Layout, Tokens, Tree
+
+Network = Any
+"""A transformers causal language model."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Where to read a batch of sequences: a list of positions for each."""
+
+    sequences: Sequence[Tokens]
+    positions: Sequence[Sequence[int]]
+
+
+def run_packed(network: Network, layout: Layout, cells: Sequence[int]) -> Tensor:
+    """Logits at the given packed tokens."""
+    device = network.device
+    with _head_reads(network, cells):
+        logits: Tensor = network(
+            input_ids=torch.tensor([layout.tokens], device=device),
+            position_ids=torch.tensor([layout.positions], device=device),
+            # Given a mask of four dimensions, transformers builds none; the layout has its own.
+            attention_mask=torch.ones((1, 1, 1, 1), dtype=torch.bool, device=device),
+            use_cache=False,
+            layout=layout,
+        ).logits
+    return logits.squeeze(0)
+
+
+def read_packed(network: Network, reading: Reading) -> Tensor:
+    tree = Tree(reading.sequences)
+    rows = zip(tree.cells, reading.positions, strict=True)
+    return run_packed(network, tree, [cells[at] for cells, positions in rows for at in positions])
+
+
+def read_padded(network: Network, reading: Reading) -> Tensor:
+    """The path for any architecture. Padding goes on the right, where nothing causal sees it."""
+    ids, mask = pad(reading.sequences, filler=0, side="right")
+    width = ids.shape[1]
+    cells = [row * width + at for row, positions in enumerate(reading.positions) for at in positions]
+    with _head_reads(network, cells):
+        logits: Tensor = network(
+            input_ids=ids.to(network.device), attention_mask=mask.to(network.device), use_cache=False
+        ).logits
+    return logits.squeeze(0)
+
+
+def pad(sequences: Sequence[Tokens], filler: int, side: str) -> tuple[Tensor, Tensor]:
+    """Ids and attention mask. The mask comes from lengths, as the filler may be a real token."""
+    rows = [torch.tensor(sequence) for sequence in sequences]
+    stack = torch.nn.utils.rnn.pad_sequence
+    ids = stack(rows, batch_first=True, padding_value=filler, padding_side=side)
+    return ids, stack([torch.ones_like(row) for row in rows], batch_first=True, padding_side=side)
+
+
+@contextmanager
+def _head_reads(network: Network, cells: Sequence[int]) -> Iterator[None]:
+    """Selects on the way into the head, so that what a model does to its logits still happens."""
+
+    def select(_: object, inputs: tuple[Tensor, ...]) -> Tensor:
+        hidden = inputs[0].flatten(0, 1)
+        return hidden.index_select(0, torch.tensor(cells, device=hidden.device))[None]
+
+    with network.get_output_embeddings().register_forward_pre_hook(select):
+        yield
+
+
+def try_packing(network: Network) -> bool:
+    """Switches on packed attention if the model is plain attention and passes a trial."""
+    config = network.config.get_text_config()
+    layer_types = getattr(config, "layer_types", None)
+    windowed = layer_types is None and getattr(config, "sliding_window", None)
+    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
+    if (
+        config._attn_implementation != "sdpa"
+        or not network._supports_attention_backend
+        or set(layer_types or ()) - {"full_attention"}
+        or windowed
+        or rope in ("dynamic", "longrope")  # these depend on the longest sequence of the batch
+    ):
+        return False
+    trial = Reading([[11, 12, 13, 14, 15], [11, 12, 16, 17]], [[4], [2, 3]])
+    with torch.inference_mode():
+        expected = read_padded(network, trial)
+        network.set_attn_implementation(PACKED_ATTENTION)
+        try:
+            works = agree(read_packed(network, trial), expected)
+        except (RuntimeError, TypeError, ValueError, IndexError):
+            works = False
+    if not works:
+        network.set_attn_implementation("sdpa")
+    return works
+
+
+def agree(logits: Tensor, expected: Tensor) -> bool:
+    """Whether logits differ by no more than rounding in their precision explains."""
+    allowed = max(1e-4, 4 * torch.finfo(expected.dtype).eps)
+    return bool((logits - expected).float().norm() <= allowed * expected.float().norm())

@@ -1,0 +1,171 @@
+"""A pretrained model, with or without an adapter, behind the lab's model protocols."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import Self, TypeVar
+
+import torch
+
+from evaluation.coverage import describe_coverage
+from evaluation.models.hf import HuggingFace
+from evaluation.protocols import Example, Prompt, Reply, TrainingJob, Workspace
+from simulators.kinds import UserError
+from simulators.worlds import Json
+from workers.models import training
+from workers.models.adapters import Adapter, fresh_adapter
+from workers.models.base_model import BaseModel
+from workers.models.decoding import Row, decode_packed, decode_padded
+from workers.models.devices import Halving
+from workers.models.drafts import Drafter
+from workers.models.objective import summed_loss
+from workers.models.packing import Tokens
+from workers.models.text import TextFormat
+
+T = TypeVar("T")
+
+_THINKING_TOKENS = 2048
+# Rows × longest sequence in one batch. A GPU says when it is full; a CPU's process is killed.
+_TOKEN_BUDGET = {"cpu": 32_768, "mps": 32_768}
+_GPU_TOKEN_BUDGET = 262_144
+_LOSS_BATCH = 16
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    base: BaseModel
+    spec: HuggingFace
+    format: TextFormat
+    halving: Halving
+    pulse: Callable[[], None]
+    adapter: Adapter | None = None
+    drafter: Drafter = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A wrong guess costs a CPU a token's work, and a GPU next to nothing.
+        on_cpu = self.base.network.device.type == "cpu"
+        object.__setattr__(self, "drafter", Drafter(confidence=0.7 if on_cpu else 0.3))
+
+    @classmethod
+    def open(
+        cls, base: BaseModel, spec: HuggingFace, log: Callable[[str], None], pulse: Callable[[], None]
+    ) -> Self:
+        text = TextFormat(base.tokenizer, base.end_tokens, chat=spec.chat_template, thinking=spec.thinking)
+        return cls(base, spec, text, Halving(spec.batch_size, log), pulse)
+
+    @property
+    def batch_size(self) -> int:
+        return self.spec.batch_size
+
+    @property
+    def batch_sensitive(self) -> bool:
+        return bool(self.base.network.dtype != torch.float32)
+
+    def provenance(self) -> dict[str, Json]:
+        network = self.base.network
+        on_gpu = network.device.type == "cuda"
+        return {
+            "model": self.base.source.name,
+            "revision": self.base.source.revision,
+            "parameters": self.base.size,
+            "device": torch.cuda.get_device_name(network.device) if on_gpu else network.device.type,
+            "threads": torch.get_num_threads(),
+            "precision": str(network.dtype).removeprefix("torch."),
+            "batch_size": self.batch_size,
+            "chat_template": self.format.chat,
+            "thinking": self.format.thinking,
+            "decoding": "greedy, packed" if self.base.packed else "greedy, padded",
+        }
+
+    def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
+        rendered = [self.format.render(prompt.text, prompt.shots) for prompt in prompts]
+        encoded = self.format.encode_prompts(rendered)
+        limits = [self._limit(prompt, len(ids)) for prompt, ids in zip(prompts, encoded, strict=True)]
+        return [
+            Reply(self.format.decode(row.reply), text, cut_off=not row.ended)
+            for text, row in zip(rendered, self.decode(encoded, limits), strict=True)
+        ]
+
+    def _limit(self, prompt: Prompt, length: int) -> int:
+        usual = prompt.answer_length + (_THINKING_TOKENS if self.format.thinking else 0)
+        wanted, context = self.spec.max_new_tokens or usual, self.base.context_length
+        if context and length + min(wanted, prompt.answer_length) > context:
+            raise UserError(
+                f"A prompt has {length:,} tokens and its answer may need "
+                f"{min(wanted, prompt.answer_length):,}, but the context length of {self.spec.name} "
+                f"is {context:,}. Use fewer shots, or a model with a longer context."
+            )
+        return min(wanted, context - length) if context else wanted
+
+    def decode(self, prompts: Sequence[Tokens], limits: Sequence[int]) -> list[Row]:
+        def work(batch: Sequence[int]) -> list[Row]:
+            rows = [Row(prompts[index], limits[index], self.format.has_ended) for index in batch]
+            if self.base.packed:
+                decode_packed(self.base.network, rows, self.drafter, self.pulse)
+            else:
+                decode_padded(self.base.network, rows, self.pulse)
+            return rows
+
+        lengths = [len(prompt) for prompt in prompts]
+        return self._in_batches(work, lengths, extra=max(limits, default=0))
+
+    def _in_batches(
+        self, work: Callable[[Sequence[int]], Sequence[T]], lengths: Sequence[int], extra: int = 0
+    ) -> list[T]:
+        """Longest first, so that like lengths meet and memory runs out early if at all."""
+        self.base.use(self.adapter)
+        budget = _TOKEN_BUDGET.get(self.base.network.device.type, _GPU_TOKEN_BUDGET)
+        order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+        results: dict[int, T] = {}
+        while len(results) < len(order):
+            self.pulse()
+            longest = lengths[order[len(results)]]
+            fitting = order[len(results) :][: max(1, budget // (longest + extra))]
+            if not self.base.pads_left:
+                fitting = list(takewhile(lambda index, n=longest: lengths[index] == n, fitting))
+            with torch.inference_mode():
+                done = self.halving.attempt(lambda size, rows=fitting: work(rows[:size]), len(fitting))
+            results |= zip(fitting, done, strict=False)
+        return [results[index] for index in range(len(order))]
+
+    def loss(self, examples: Sequence[Example]) -> float:
+        encoded = self.format.encode_examples(examples)
+
+        def work(batch: Sequence[int]) -> list[float]:
+            part = [encoded[index] for index in batch[:_LOSS_BATCH]]
+            return [summed_loss(self.base, part).item() / len(part)] * len(part)
+
+        shares = self._in_batches(work, [len(example) for example in encoded])
+        return sum(shares) / sum(len(example.answer) for example in encoded)
+
+    def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
+        return [self._train(job, workspace) for job in jobs]
+
+    def _train(self, job: TrainingJob, workspace: Workspace) -> Self:
+        base, examples = self.base, self.format.encode_examples(job.examples)
+        training.refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
+        training.refuse_cut_answers(examples, base.context_length, "Use a model with a longer context.")
+        # A copy, because training changes the attached adapter and this model must stay as it is.
+        start = (
+            replace(self.adapter)
+            if self.adapter
+            else fresh_adapter(base.network, base.linear_layers, job.weights, base.source)
+        )
+        coverage = describe_coverage(base.linear_layers, job.weights.targets)
+        workspace.log(f"Training on {len(examples):,} examples; LoRA adapts {coverage}")
+        workspace.note({"adapted": coverage})
+        dev_loss = partial(job.dev_loss, replace(self, adapter=start))
+        try:
+            return replace(self, adapter=training.train(base, start, job, examples, dev_loss, workspace))
+        finally:
+            base.use(None)
+
+    def save_adapter(self, folder: Path) -> None:
+        if self.adapter is None:
+            raise ValueError("this model has no adapter")
+        self.adapter.save(folder)
+
+    def with_adapter(self, folder: Path) -> Self:
+        return replace(self, adapter=Adapter.load(folder))

@@ -1,0 +1,122 @@
+"""Finds a model's files, in the operator's folders or on the hub. Imports no torch."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import httpx2
+import huggingface_hub
+from huggingface_hub import errors
+from safetensors import safe_open
+
+from simulators.kinds import UserError
+
+# No pickled weights, no code, and no adapter_config.json, which would name another model to load.
+_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_UNWANTED = ["*/*", "adapter_*", "consolidated*"]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: Path
+    revision: str
+    """The commit on the hub, or a hash of a local folder's files."""
+    on_hub: bool
+
+
+def fetch(name: str, revision: str | None, model_folders: Sequence[Path]) -> Source:
+    if folder := _local_folder(name, model_folders):
+        source = Source(name, folder, _hash_folder(folder), on_hub=False)
+        if revision not in (None, source.revision):
+            raise UserError(
+                f"The files of {name} are not those of revision {revision}. "
+                "Put the earlier files back, or launch a new run without a revision."
+            )
+    else:
+        with _hub_errors(name, revision):
+            path = huggingface_hub.snapshot_download(
+                name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED
+            )
+        source = Source(name, Path(path), Path(path).name, on_hub=True)
+    if not any(source.folder.glob("*.safetensors")):
+        raise UserError(
+            f"{name} has no safetensors weights. Other formats can run code when loaded, so they "
+            "are refused: convert the model, and put it in a model folder."
+        )
+    return source
+
+
+def local_names(model_folders: Sequence[Path]) -> list[str]:
+    return sorted(
+        config.parent.relative_to(root).as_posix()
+        for root in model_folders
+        for pattern in ("*/config.json", "*/*/config.json")
+        for config in root.glob(pattern)
+    )
+
+
+def linear_layers(name: str, revision: str | None, model_folders: Sequence[Path]) -> list[str]:
+    """Names of the layers that hold a matrix, read from the files' headers alone."""
+    shapes: dict[str, list[int]] = {}
+    if folder := _local_folder(name, model_folders):
+        for path in folder.glob("*.safetensors"):
+            with safe_open(path, "numpy") as file:
+                shapes |= {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
+    else:
+        with _hub_errors(name, revision):
+            metadata = huggingface_hub.get_safetensors_metadata(name, revision=revision)
+        for header in metadata.files_metadata.values():
+            shapes |= {key: tensor.shape for key, tensor in header.tensors.items()}
+    return [key.removesuffix(".weight") for key, shape in shapes.items() if len(shape) == 2]
+
+
+def _local_folder(name: str, model_folders: Sequence[Path]) -> Path | None:
+    candidates = (root / name for root in model_folders)
+    return next((folder for folder in candidates if (folder / "config.json").is_file()), None)
+
+
+def _hash_folder(folder: Path) -> str:
+    files = [path for path in sorted(folder.iterdir()) if any(map(path.match, _WANTED))]
+    hashes = [path.name + _hash_file(path, path.stat().st_mtime_ns) for path in files]
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:40]
+
+
+@lru_cache(maxsize=1024)
+def _hash_file(path: Path, _modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _hub_errors(name: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
+    except errors.NotASafetensorsRepoError:
+        raise UserError(f"{name} has no safetensors weights.") from None
+    except (OSError, httpx2.HTTPError, errors.HFValidationError) as error:
+        raise UserError(_explain(error, name, revision)) from error
+
+
+def _explain(error: BaseException, name: str, revision: str | None) -> str:
+    # When the cache has no copy either, the hub's own answer is the error's cause.
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+    if isinstance(cause, errors.GatedRepoError):
+        return f"{name} is gated. Accept its terms on the hub, and set HF_TOKEN for the worker."
+    if isinstance(cause, errors.RevisionNotFoundError):
+        return f"{name} has no revision {revision}. Check it, or leave it out."
+    refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404)
+    if refused or isinstance(cause, errors.HFValidationError):
+        return (
+            f"No model named {name} was found on the hub or in the model folders. Check its "
+            "spelling, which is owner/model; for a private model, set HF_TOKEN for the worker."
+        )
+    if isinstance(error, OSError) and error.errno:
+        return f"{name} could not be saved: {error.strerror}. Free some space or set HF_HOME."
+    return (
+        f"The Hugging Face hub could not be reached, and {name} is not in its cache. "
+        "Check the worker's connection and retry, or put the model in a model folder."
+    )
