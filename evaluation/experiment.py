@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from evaluation.asking import plain_answerer
 from evaluation.kinds import Diagnostic, Subject
-from evaluation.protocols import TRAINING, Files, Workspace
+from evaluation.protocols import CHECKPOINT, TRAINING, Files, Workspace
 from evaluation.results import Report
 from evaluation.specs import RunSpec
 from simulators.worlds import Json, World
@@ -38,6 +38,7 @@ def conduct(
     )
     spec.method.prepare(before.model, world, spec.seed, workspace)
     if steps:
+        workspace.discard(CHECKPOINT)
         workspace.advance(TRAINING, steps)
     subject = restore(model, world, [*ancestors, (spec, workspace)])
     for diagnostic, units, done in work:

@@ -10,6 +10,12 @@ from evaluation.results import Figure, Finding, Report
 from simulators.worlds import Json, Question
 
 TRAINING = "training"
+CHECKPOINT = "checkpoint"
+"""The kept folder from which interrupted training goes on."""
+
+
+class Interrupted(Exception):
+    """Raised by a workspace to stop its run, which may be resumed later."""
 
 
 @dataclass(frozen=True)

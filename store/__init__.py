@@ -1,0 +1,1 @@
+"""Tables and queries, the life cycle of runs, stored files and settings."""

@@ -27,7 +27,7 @@ class LoadOptions:
 
 class BaseModel:
     def __init__(self, source: Source, options: LoadOptions) -> None:
-        devices.keep_freed_memory()
+        devices.tune_cpu()
         self.source, self.options = source, options
         self.network, self.tokenizer = _load(source, options)
         self.size = self.network.num_parameters()
@@ -92,7 +92,7 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
             f"{missing[0]}, which would be random. Choose another checkpoint."
         )
     if {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()) and several:
-        raise torch.OutOfMemoryError("the model does not fit on the GPUs")
+        raise MemoryError("the model does not fit on the GPUs")
     return network.eval().requires_grad_(False), tokenizer
 
 

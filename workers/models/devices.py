@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import torch
 
+from workers.models.memory import is_out_of_memory
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -37,20 +39,15 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each freed tensor to the system, only to fault it in again."""
+def tune_cpu() -> None:
+    """Call before torch starts its threads, which inherit the floating-point mode."""
+    # Gradients hold many numbers below 1e-38, which a CPU multiplies very slowly.
+    torch.set_flush_denormal(True)
+    # Otherwise glibc returns each freed tensor to the system, only to fault it in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # Only CUDA has a class of its own; the CPU and MPS allocators raise RuntimeError.
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
-    )
 
 
 def release_memory() -> None:

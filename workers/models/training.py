@@ -10,18 +10,18 @@ from itertools import count, islice
 import numpy as np
 import torch
 
-from evaluation.protocols import TRAINING, TrainingJob, Workspace
+from evaluation.kinds import require
+from evaluation.protocols import CHECKPOINT, TRAINING, Interrupted, TrainingJob, Workspace
 from evaluation.results import Figure
 from simulators.kinds import UserError
 from workers.models import checkpoints
-from workers.models.adapters import Adapter
+from workers.models.adapters import Adapter, Attachment
 from workers.models.base_model import BaseModel
 from workers.models.checkpoints import History
 from workers.models.devices import Halving, chunks
 from workers.models.objective import summed_loss
 from workers.models.text import Encoded
 
-CHECKPOINT = "checkpoint"
 CHECKPOINT_SECONDS = 60.0
 _FIGURE_SECONDS = 2.0
 _FIGURE_POINTS = 300
@@ -48,20 +48,28 @@ def train(
     """Trains `start` in the network, and returns the checkpoint that did best on dev."""
     torch.manual_seed(job.seed)
     base.use(start)
-    assert base.attachment is not None
+    attachment = require(base.attachment, Attachment)
     parameters = [tensor for tensor in base.network.parameters() if tensor.requires_grad]
     optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.98), weight_decay=0, fused=True)
     history = History()
     if folder := workspace.kept(CHECKPOINT):
-        history = checkpoints.restore(folder, base.attachment, optimiser)
+        history = checkpoints.restore(folder, attachment, optimiser)
         workspace.log(f"Resuming after step {len(history.losses)}")
+
+    def save_checkpoint() -> None:
+        with workspace.keep(CHECKPOINT) as folder:
+            checkpoints.save(folder, history, attachment, optimiser)
 
     checks = {math.ceil(job.steps * (index + 1) / job.dev_checks) for index in range(job.dev_checks)}
     order = islice(_shuffled(len(examples), job.seed), len(history.losses) * job.batch_size, None)
     micro_batch = Halving(job.micro_batch_size or job.batch_size, workspace.log)
     saved_at = shown_at = time.monotonic()
     for step in range(len(history.losses) + 1, job.steps + 1):
-        workspace.advance(TRAINING, step - 1)
+        try:
+            workspace.advance(TRAINING, step - 1)
+        except Interrupted:
+            save_checkpoint()
+            raise
         started = time.monotonic()
         batch = [examples[index] for index in islice(order, job.batch_size)]
         torch.manual_seed(job.seed * 1_000_003 + step)
@@ -79,13 +87,12 @@ def train(
             _refuse_divergence(history.dev_losses[step], step)
             workspace.log(f"Step {step}: loss {loss:.4f}, dev loss {history.dev_losses[step]:.4f}")
             if history.best_step == step:
-                history.best = base.attachment.tensors()
+                history.best = attachment.tensors()
         if step in checks or time.monotonic() - shown_at > _FIGURE_SECONDS:
             workspace.show("loss", _loss_figure(history))
             shown_at = time.monotonic()
         if step < job.steps and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-            with workspace.keep(CHECKPOINT) as folder:
-                checkpoints.save(folder, history, base.attachment, optimiser)
+            save_checkpoint()
             saved_at = time.monotonic()
 
     workspace.log(f"Keeping the checkpoint of step {history.best_step}, the best on dev")

@@ -1,0 +1,13 @@
+"""Run by Alembic, on the connection that `store.database.Database.migrate` hands it."""
+
+from alembic import context
+
+from store.tables import Base
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=Base.metadata,
+    render_as_batch=True,
+)
+with context.begin_transaction():
+    context.run_migrations()

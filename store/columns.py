@@ -1,0 +1,61 @@
+"""Column types that accept whatever a model writes, and the database's clock."""
+
+import math
+import re
+from typing import Any
+
+from sqlalchemy import JSON, Double, Text, TypeDecorator
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.expression import FunctionElement
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def clean(value: Any) -> Any:
+    """Postgres refuses NaN in JSON and NUL in text; both databases refuse lone surrogates."""
+    if isinstance(value, str):
+        return _UNSTORABLE.sub("\ufffd", value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {clean(key): clean(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean(entry) for entry in value]
+    return value
+
+
+class _Cleaned(TypeDecorator[Any]):
+    def process_bind_param(self, value: Any, dialect: object) -> Any:
+        return clean(value)
+
+
+class CleanText(_Cleaned):
+    impl = Text
+    cache_ok = True
+
+
+class CleanJson(_Cleaned):
+    impl = JSON
+    cache_ok = True
+
+
+class CleanFloat(_Cleaned):
+    impl = Double
+    cache_ok = True
+
+
+class Now(FunctionElement[float]):
+    """Seconds since 1970 on the database's clock, the only one that all hosts share."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now, "sqlite")
+def _sqlite_now(*_: object, **__: object) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(Now, "postgresql")
+def _postgres_now(*_: object, **__: object) -> str:
+    return "date_part('epoch', clock_timestamp())"

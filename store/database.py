@@ -1,0 +1,101 @@
+"""Connections, transactions and migrations, alike for SQLite and Postgres."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.orm import Session
+
+from simulators.kinds import UserError
+from store.settings import Settings
+from store.tables import Base
+
+MIGRATIONS = Path(__file__).parent.parent / "migrations"
+OUTAGES = (OperationalError, InterfaceError)
+"""Errors that pass once the database is back."""
+
+_MIGRATION_LOCK = 0x776F726C
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        settings.home.mkdir(parents=True, exist_ok=True)
+        url = URL.create("sqlite", database=str(settings.home / "worldlab.db"))
+        if settings.database_url:
+            url = make_url(settings.database_url)
+        self.is_sqlite = url.drivername == "sqlite"
+        self.engine = _sqlite(url) if self.is_sqlite else _postgres(url, settings.lease_seconds)
+        self._writer = self.engine.execution_options(writes=True)
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction. Keep it short: a process frozen inside it blocks others."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def insert(self, table: type[Base]) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that can say what happens on a conflict."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def migrate(self) -> None:
+        """Brings the schema up to date. Several processes may call this at once."""
+        # Imported here because only start-up needs it, and every pool child would pay for it.
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        # SQLite's first switch to WAL does not wait for other connections, so they must queue here.
+        with FileLock(self.settings.home / "migration.lock"), self._writer.begin() as connection:
+            if not self.is_sqlite:
+                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError as error:
+                raise UserError(
+                    f"This database was made by a newer Worldlab; upgrade to open it. ({error})"
+                ) from error
+
+
+def _sqlite(url: URL) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A reader that turns into a writer fails at once if another wrote meanwhile.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def _postgres(url: URL, lease_seconds: float) -> Engine:
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        connect_args={"connect_timeout": 5},
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # Frees the rows of a worker that froze inside a transaction.
+        connection.execute(f"SET idle_in_transaction_session_timeout = {int(lease_seconds * 1000)}")
+        connection.commit()
+
+    return engine

@@ -1,0 +1,192 @@
+"""How a run moves between statuses. The row is the truth; messages only wake workers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, update
+from sqlalchemy.orm import Session, aliased
+
+from simulators.kinds import UserError
+from store.columns import Now
+from store.tables import (
+    ACTIVE,
+    CANCELLED,
+    FAILED,
+    QUEUED,
+    RUNNING,
+    SUCCEEDED,
+    LogLine,
+    Run,
+    Study,
+    Worker,
+)
+
+MAX_CRASHES = 3
+_IDLE = {"worker_id": None, "lease_until": None, "stage": None, "seconds_left": None}
+
+
+class LeaseLost(Exception):
+    """The run has passed to another attempt, so this one must not write."""
+
+
+class WrongStatus(UserError):
+    """The run's status does not allow what was asked."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    run_id: str
+    attempt: int
+
+
+def _eligible(run: Any) -> ColumnElement[bool]:
+    parent = aliased(Run)
+    parent_done = exists().where(parent.id == run.parent_id, parent.status == SUCCEEDED)
+    return and_(run.status == QUEUED, or_(run.parent_id.is_(None), parent_done))
+
+
+def claim(session: Session, worker_id: str, lease: float, run_id: str | None = None) -> Claim | None:
+    """Takes the given run, or else the oldest run of the study that has waited longest."""
+    waiting = aliased(Run)
+    oldest = (
+        select(waiting.number)
+        .outerjoin(Study, Study.id == waiting.study_id)
+        .where(_eligible(waiting), *([waiting.id == run_id] if run_id else []))
+        .order_by(func.coalesce(Study.served_at, waiting.created_at), waiting.number)
+        .limit(1)
+        .with_for_update(skip_locked=True, of=waiting)
+    )
+    taken = session.execute(
+        update(Run)
+        .where(Run.number == oldest.scalar_subquery(), Run.status == QUEUED)
+        .values(
+            status=RUNNING,
+            attempt=Run.attempt + 1,
+            worker_id=worker_id,
+            lease_until=Now() + lease,
+            started_at=func.coalesce(Run.started_at, Now()),
+        )
+        .returning(Run.id, Run.attempt, Run.study_id)
+    ).first()
+    if taken is None:
+        return None
+    session.execute(update(Study).where(Study.id == taken.study_id).values(served_at=Now()))
+    return Claim(taken.id, taken.attempt)
+
+
+def fence(session: Session, held: Claim, **changes: Any) -> bool:
+    """Opens every write of an attempt: locks the row, if it is still this attempt's.
+
+    Returns whether a cancel has been asked for.
+    """
+    cancelling = session.scalar(
+        update(Run)
+        .where(Run.id == held.run_id, Run.attempt == held.attempt, Run.status == RUNNING)
+        .values({"updated_at": Now()} | changes)
+        .returning(Run.cancel_requested)
+    )
+    if cancelling is None:
+        raise LeaseLost
+    return cancelling
+
+
+def renew(session: Session, held: Claim, lease: float) -> bool:
+    # A renewal is no news, so it must not make live pages reload.
+    return fence(session, held, lease_until=Now() + lease, updated_at=Run.updated_at)
+
+
+def finish(session: Session, held: Claim, status: str, reason: str | None = None) -> None:
+    """Ends an attempt. QUEUED hands the run back, as at a shutdown, and counts as no crash."""
+    if fence(session, held) and status != FAILED:
+        status, reason = CANCELLED, None
+    _settle(session, held.run_id, status, reason)
+
+
+def _settle(session: Session, run_id: str, status: str, reason: str | None) -> None:
+    ended = {} if status == QUEUED else {"finished_at": Now(), "error": reason}
+    session.execute(update(Run).where(Run.id == run_id).values(status=status, **_IDLE, **ended))
+    log(session, run_id, status.capitalize() + (f": {reason}" if reason else ""))
+    if status in (FAILED, CANCELLED):
+        cancel_orphans(session)
+
+
+def log(session: Session, run_id: str, message: str) -> None:
+    session.add(LogLine(run_id=run_id, message=message))
+
+
+def cancel(session: Session, run_id: str) -> None:
+    """A waiting run ends at once; a working one when its worker sees the flag."""
+    status = session.scalar(
+        update(Run)
+        .where(Run.id == run_id, Run.status.in_(ACTIVE))
+        .values(cancel_requested=True)
+        .returning(Run.status)
+    )
+    if status == QUEUED:
+        _settle(session, run_id, CANCELLED, None)
+
+
+def retry(session: Session, run_id: str) -> None:
+    """Queues the run again, with those that were cancelled for its sake. Stored work is kept."""
+    run = session.scalars(select(Run).where(Run.id == run_id).with_for_update()).one()
+    if run.status not in (FAILED, CANCELLED):
+        raise WrongStatus(f"Only a failed or cancelled run can be retried; this one is {run.status}.")
+    if session.scalar(select(Run.status).where(Run.id == run.parent_id)) in (FAILED, CANCELLED):
+        raise WrongStatus(f"Retry run {run.parent_id} first: this one builds on it.")
+    run.status, run.crashes, run.cancel_requested = QUEUED, 0, False
+    run.error = run.finished_at = None
+    log(session, run_id, "Queued again")
+    dependants = select(Run.id).where(
+        Run.parent_id == run_id, Run.status == CANCELLED, ~Run.cancel_requested
+    )
+    for dependant in session.scalars(dependants).all():
+        retry(session, dependant)
+
+
+def cancel_orphans(session: Session) -> None:
+    parent = aliased(Run)
+    while orphans := session.execute(
+        select(Run.id, parent.id, parent.status)
+        .join(parent, parent.id == Run.parent_id)
+        .where(Run.status == QUEUED, parent.status.in_((FAILED, CANCELLED)))
+        .with_for_update(skip_locked=True, of=Run)
+    ).all():
+        for run_id, parent_id, status in orphans:
+            fate = "failed" if status == FAILED else "was cancelled"
+            reason = f"It builds on run {parent_id}, which {fate}."
+            ended = {"status": CANCELLED, "finished_at": Now(), "error": reason}
+            session.execute(update(Run).where(Run.id == run_id).values(ended))
+
+
+def requeue_expired(session: Session) -> None:
+    expired = select(Run).where(Run.status == RUNNING, Run.lease_until < Now())
+    for run in session.scalars(expired.with_for_update(skip_locked=True)).all():
+        run.crashes += 1
+        if run.cancel_requested:
+            _settle(session, run.id, CANCELLED, None)
+        elif run.crashes < MAX_CRASHES:
+            _settle(session, run.id, QUEUED, "its worker stopped answering")
+        else:
+            reason = (
+                f"Its worker crashed {MAX_CRASHES} times. The usual cause is too little memory: "
+                "check the worker's log, and try a smaller model or batch size."
+            )
+            _settle(session, run.id, FAILED, reason)
+
+
+def report_worker(session: Session, worker_id: str, lease: float) -> None:
+    """Says that a worker is alive for another lease; a lease of zero signs it off."""
+    session.execute(delete(Worker).where(or_(Worker.id == worker_id, Worker.alive_until < Now())))
+    if lease:
+        session.add(Worker(id=worker_id, alive_until=Now() + lease))
+
+
+def living_workers(session: Session) -> int:
+    return session.scalar(select(func.count()).where(Worker.alive_until > Now())) or 0
+
+
+def wanted_wakes(session: Session) -> int:
+    """How many idle workers could start a run now."""
+    busy = exists().where(Run.worker_id == Worker.id, Run.status == RUNNING)
+    idle = session.scalar(select(func.count()).where(Worker.alive_until > Now(), ~busy)) or 0
+    return len(session.scalars(select(Run.number).where(_eligible(Run)).limit(idle)).all())

@@ -1,0 +1,163 @@
+"""Reads for pages and the API. Each takes a fixed number of queries, however many runs exist."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, and_, func, or_, select
+from sqlalchemy.orm import Session, defer
+
+from store.columns import Now
+from store.tables import Figure, Item, LogLine, Metric, Run, Study
+
+RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
+# Longer than any transaction, so that none commits a change from before the window.
+_RECENT_SECONDS = 10
+
+
+def find_run(session: Session, run_id: str) -> Run | None:
+    return session.scalar(select(Run).where(Run.id == run_id))
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    status: str | None = None
+    study: str | None = None
+    world: str | None = None
+    text: str | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        exact = ((Run.status, self.status), (Run.study_id, self.study), (Run.world_key, self.world))
+        searched = (Run.id, Run.label, Run.model_label, Run.method_label, Run.world_label)
+        return [column == value for column, value in exact if value] + [
+            or_(*(column.icontains(word, autoescape=True) for column in searched))
+            for word in (self.text or "").split()
+        ]
+
+
+def count_runs(session: Session, where: RunFilter) -> int:
+    return session.scalar(select(func.count(Run.number)).where(*where.conditions())) or 0
+
+
+def list_runs(
+    session: Session,
+    where: RunFilter,
+    *,
+    order: str = "launched",
+    descending: bool = True,
+    offset: int = 0,
+    limit: int = 50,
+) -> list[tuple[Run, Metric | None]]:
+    """Runs with their score: the first metric of the first diagnostic. Undefined ones sort last."""
+    first_diagnostic = Run.diagnostics.startswith(" " + Metric.diagnostic + " ")
+    score = and_(Metric.run_id == Run.id, Metric.number == 0, first_diagnostic)
+    columns = (Run.number, Run.model_label, Run.method_label, Run.world_label, Run.status, Metric.value)
+    column = columns[RUN_ORDERS.index(order)]
+    found = session.execute(
+        select(Run, Metric)
+        .outerjoin(Metric, score)
+        .where(*where.conditions())
+        .order_by((column.desc() if descending else column.asc()).nulls_last(), Run.number.desc())
+        .offset(offset)
+        .limit(limit)
+    )
+    return [(run, metric) for run, metric in found]
+
+
+def table_runs(session: Session, where: RunFilter) -> Sequence[Row[Any]]:
+    """What a results table needs to know of each run, the newest first."""
+    columns = (
+        Run.id, Run.status, Run.model_label, Run.model_size, Run.method_label, Run.diagnostics,
+        Run.recipe, Run.seeds, Run.stage, Run.done, Run.total, Run.seconds_left,
+    )  # fmt: skip
+    query = select(*columns).where(*where.conditions()).order_by(Run.number.desc())
+    return session.execute(query).all()
+
+
+def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
+    found = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
+    return {run_id: spec for run_id, spec in found}
+
+
+def worlds(session: Session, study_id: str | None) -> dict[str, str]:
+    """Labels by key, the most recently used first."""
+    found = session.execute(
+        select(Run.world_key, func.min(Run.world_label))
+        .where(*RunFilter(study=study_id).conditions())
+        .group_by(Run.world_key)
+        .order_by(func.max(Run.number).desc())
+    )
+    return {key: label for key, label in found}
+
+
+def studies(session: Session) -> Sequence[Study]:
+    return session.scalars(select(Study).order_by(Study.created_at.desc())).all()
+
+
+def metrics(
+    session: Session, run_ids: Collection[str], *, headlines_only: bool = False
+) -> dict[str, list[Metric]]:
+    query = select(Metric).where(Metric.run_id.in_(run_ids))
+    if headlines_only:
+        query = query.where(Metric.labels_key == "")
+    by_run = defaultdict(list)
+    for metric in session.scalars(query.order_by(Metric.diagnostic, Metric.number)):
+        by_run[metric.run_id].append(metric)
+    return by_run
+
+
+def hits_within(
+    session: Session, run_ids: Collection[str], diagnostic: str, tolerance: float
+) -> dict[tuple[str, str], tuple[int, int]]:
+    """Items within the tolerance, and all items, by run and split."""
+    found = session.execute(
+        select(Item.run_id, Item.split, func.count().filter(Item.error <= tolerance), func.count())
+        .where(Item.run_id.in_(run_ids), Item.diagnostic == diagnostic, Item.labels_key == "")
+        .group_by(Item.run_id, Item.split)
+    )
+    return {(run_id, split): (hits, n) for run_id, split, hits, n in found}
+
+
+def items(
+    session: Session,
+    run_id: str,
+    *,
+    split: str | None = None,
+    verdict: str | None = None,
+    after: int = 0,
+    limit: int,
+    brief: bool = False,
+) -> Sequence[Item]:
+    filters = {name: value for name, value in (("split", split), ("verdict", verdict)) if value}
+    query = select(Item).filter_by(run_id=run_id, **filters).where(Item.number > after)
+    if brief:
+        query = query.options(defer(Item.prompt), defer(Item.data))
+    return session.scalars(query.order_by(Item.number).limit(limit)).all()
+
+
+def item_counts(session: Session, run_id: str) -> dict[tuple[str, str], int]:
+    """By split and verdict, in the order in which they first occur."""
+    found = session.execute(
+        select(Item.split, Item.verdict, func.count())
+        .where(Item.run_id == run_id)
+        .group_by(Item.split, Item.verdict)
+        .order_by(func.min(Item.number))
+    )
+    return {(split, verdict): count for split, verdict, count in found}
+
+
+def figures(session: Session, run_id: str) -> Sequence[Figure]:
+    return session.scalars(select(Figure).filter_by(run_id=run_id).order_by(Figure.name)).all()
+
+
+def log_lines(session: Session, run_id: str, limit: int = 500) -> list[LogLine]:
+    newest = select(LogLine).filter_by(run_id=run_id).order_by(LogLine.number.desc()).limit(limit)
+    return list(session.scalars(newest))[::-1]
+
+
+def recent_changes(session: Session) -> set[tuple[str, str | None, float]]:
+    """Run, study and time of each run's last change, if it is recent."""
+    since = (session.scalar(select(Now())) or 0) - _RECENT_SECONDS
+    query = select(Run.id, Run.study_id, Run.updated_at).where(Run.updated_at > since)
+    return {(run_id, study_id, at) for run_id, study_id, at in session.execute(query)}

@@ -1,0 +1,54 @@
+"""The operator's settings, from WORLDLAB_* variables or a .env file."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="WORLDLAB_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        validate_default=True,
+        hide_input_in_errors=True,  # URLs hold passwords
+        use_attribute_docstrings=True,
+    )
+
+    home: Path = Path("~/.worldlab")
+    """Holds adapters and checkpoints, and the embedded database and broker."""
+    database_url: str | None = Field(None, pattern=r"^(postgres(ql)?(\+psycopg)?|sqlite)://")
+    """Such as `postgresql://user:password@host/worldlab`. By default, SQLite in the home folder."""
+    broker_url: str | None = Field(None, pattern=r"^(rediss?|redis\+socket)://")
+    """Such as `redis://host:6379/0`. By default, an embedded broker in the home folder."""
+    model_folders: Annotated[list[Path], NoDecode] = []
+    """Folders of local models, separated like PATH. `models` in the home folder always counts."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """`auto`, `cpu`, `mps`, `cuda:N`, or `cuda` to spread a model over all visible GPUs."""
+    lease_seconds: float = Field(30, ge=1)
+    """How long a silent worker keeps its run before the run is queued again."""
+    grace_seconds: float = Field(15, gt=0)
+    """How long a run may take to heed a cancel or a shutdown before its process is ended."""
+    stall_seconds: float = Field(1800, gt=0)
+    """How long a run may show no progress before it fails. Downloads are exempt."""
+    memory_limit_gb: float | None = Field(None, gt=0)
+    """Main memory past which a run fails. By default, 90% of the machine's."""
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().resolve()
+
+    @field_validator("model_folders", mode="before")
+    @classmethod
+    def _split(cls, folders: object) -> object:
+        return list(filter(None, folders.split(os.pathsep))) if isinstance(folders, str) else folders
+
+    @property
+    def all_model_folders(self) -> list[Path]:
+        return [*(path.expanduser().resolve() for path in self.model_folders), self.home / "models"]

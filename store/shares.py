@@ -1,0 +1,25 @@
+"""Unguessable read-only links to a run or a study."""
+
+import secrets
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from store.tables import Share
+
+
+def find(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> Share | None:
+    return session.scalar(select(Share).filter_by(run_id=run_id, study_id=study_id).limit(1))
+
+
+def create(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> Share:
+    """The link that exists already, or a new one."""
+    if existing := find(session, run_id=run_id, study_id=study_id):
+        return existing
+    share = Share(token=secrets.token_urlsafe(24), run_id=run_id, study_id=study_id)
+    session.add(share)
+    return share
+
+
+def revoke(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> None:
+    session.execute(delete(Share).filter_by(run_id=run_id, study_id=study_id))

@@ -1,0 +1,176 @@
+"""The schema. A change here needs a migration; a test fails if the two drift apart."""
+
+import secrets
+from typing import Any, ClassVar
+
+from sqlalchemy import ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from store.columns import CleanFloat, CleanJson, CleanText, Now
+
+QUEUED, RUNNING = "queued", "running"
+SUCCEEDED, FAILED, CANCELLED = "succeeded", "failed", "cancelled"
+STATUSES = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED)
+ACTIVE = (QUEUED, RUNNING)
+
+JsonObject = dict[str, Any]
+
+
+def new_id() -> str:
+    # The letter keeps YAML and spreadsheets from reading an id as a number.
+    return secrets.choice("ghjkmnpqrstvw") + secrets.token_hex(5)
+
+
+def _of_run(*, primary_key: bool = False, index: bool = False) -> Any:
+    key = ForeignKey("runs.id", ondelete="CASCADE")
+    return mapped_column(key, primary_key=primary_key, index=index)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {str: CleanText, float: CleanFloat, JsonObject: CleanJson}
+
+
+class Study(Base):
+    __tablename__ = "studies"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    name: Mapped[str]
+    description: Mapped[str]
+    created_at: Mapped[float] = mapped_column(default=Now())
+    served_at: Mapped[float] = mapped_column(default=Now())
+    """When a worker last took one of its runs; studies take turns."""
+
+
+class Run(Base):
+    __tablename__ = "runs"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    """The order of launching."""
+    id: Mapped[str] = mapped_column(unique=True)
+    study_id: Mapped[str | None] = mapped_column(ForeignKey("studies.id"), index=True)
+    parent_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
+    label: Mapped[str | None]
+    spec: Mapped[JsonObject]
+
+    # Derived from the spec and its ancestors', so that tables need not read specs.
+    world_key: Mapped[str] = mapped_column(index=True)
+    world_label: Mapped[str]
+    model_label: Mapped[str]
+    method_label: Mapped[str]
+    diagnostics: Mapped[str]
+    """Their kinds, each between spaces."""
+    recipe: Mapped[str]
+    seeds: Mapped[str]
+    model_size: Mapped[float | None]
+
+    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    attempt: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    worker_id: Mapped[str | None]
+    lease_until: Mapped[float | None]
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    error: Mapped[str | None]
+
+    stage: Mapped[str | None]
+    done: Mapped[int] = mapped_column(default=0)
+    total: Mapped[int] = mapped_column(default=0)
+    seconds_left: Mapped[float | None]
+    """In the present stage."""
+    provenance: Mapped[JsonObject] = mapped_column(default=dict)
+    files: Mapped[JsonObject] = mapped_column(default=dict)
+    """Kept folders by name, as paths inside the run's folder."""
+
+    created_at: Mapped[float] = mapped_column(default=Now())
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    updated_at: Mapped[float] = mapped_column(default=Now(), onupdate=Now(), index=True)
+
+
+class Finding(Base):
+    __tablename__ = "findings"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = _of_run(index=True)
+    diagnostic: Mapped[str]
+    units: Mapped[JsonObject]
+
+
+class Item(Base):
+    __tablename__ = "items"
+    __table_args__ = (UniqueConstraint("run_id", "diagnostic", "labels_key", "id"),)
+
+    run_id: Mapped[str] = _of_run(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    """Counts from 1 within the run."""
+    id: Mapped[str]
+    diagnostic: Mapped[str]
+    split: Mapped[str]
+    labels: Mapped[JsonObject]
+    labels_key: Mapped[str]
+    verdict: Mapped[str]
+    score: Mapped[float | None]
+    error: Mapped[float | None]
+    prompt: Mapped[str]
+    gold: Mapped[Any] = mapped_column(CleanJson)
+    output: Mapped[str]
+    data: Mapped[JsonObject]
+
+
+class Metric(Base):
+    __tablename__ = "metrics"
+    __table_args__ = (Index(None, "name", "split", "labels_key"),)
+
+    run_id: Mapped[str] = _of_run(primary_key=True)
+    diagnostic: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    split: Mapped[str]
+    labels: Mapped[JsonObject]
+    labels_key: Mapped[str]
+    """Empty for a headline figure."""
+    value: Mapped[float | None]
+    low: Mapped[float | None]
+    high: Mapped[float | None]
+    n: Mapped[int]
+    note: Mapped[str | None]
+
+
+class Figure(Base):
+    __tablename__ = "figures"
+
+    run_id: Mapped[str] = _of_run(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    data: Mapped[JsonObject]
+
+
+class LogLine(Base):
+    __tablename__ = "log_lines"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = _of_run(index=True)
+    at: Mapped[float] = mapped_column(default=Now())
+    message: Mapped[str]
+
+
+class Share(Base):
+    __tablename__ = "shares"
+
+    token: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str | None] = _of_run(index=True)
+    study_id: Mapped[str | None] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"))
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    alive_until: Mapped[float]

@@ -1,0 +1,53 @@
+"""Keeps the queue true to the database. Every web and worker process runs one."""
+
+import logging
+import threading
+import time
+
+from store import lifecycle
+from store.database import Database
+from workers.broker import Broker
+
+logger = logging.getLogger(__name__)
+
+
+class Reconciler(threading.Thread):
+    def __init__(self, database: Database, broker: Broker, worker_id: str | None = None) -> None:
+        super().__init__(name="reconciler", daemon=True)
+        self._database, self._broker, self._worker_id = database, broker, worker_id
+        self._lease = database.settings.lease_seconds
+        self._connected_since: float | None = None
+        self._nudged = threading.Event()
+        self._stopping = False
+
+    def nudge(self) -> None:
+        """Says that a run was queued. It returns at once, whatever the state of the broker."""
+        self._nudged.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.nudge()
+        self.join(timeout=2)
+
+    def run(self) -> None:
+        while not self._stopping:
+            self._nudged.clear()
+            try:
+                self.reconcile()
+            except Exception as error:  # whatever failed, the next round tries again
+                logger.warning("Could not reconcile the queue: %s", error)
+            self._nudged.wait(min(2.0, self._lease / 4))
+
+    def reconcile(self) -> None:
+        since, self._connected_since = self._connected_since or time.monotonic(), None
+        with self._database.write() as session:
+            if self._worker_id:
+                lifecycle.report_worker(session, self._worker_id, self._lease)
+            # After an outage every lease looks expired; their holders get one lease to renew.
+            if time.monotonic() - since >= self._lease:
+                lifecycle.requeue_expired(session)
+            lifecycle.cancel_orphans(session)
+            wanted = lifecycle.wanted_wakes(session)
+        self._connected_since = since
+        if wanted:
+            self._broker.wake(wanted)

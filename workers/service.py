@@ -1,0 +1,55 @@
+"""The worker process: a Celery worker with one pool child, and a reconciler."""
+
+import logging
+import os
+import secrets
+import socket
+from contextlib import suppress
+
+import billiard
+from celery import signals
+
+from store import lifecycle
+from store.database import OUTAGES, Database
+from workers.broker import Broker
+from workers.reconciler import Reconciler
+from workers.tasks import SHUTDOWN_SIGNAL, WORKER_ID_VARIABLE
+
+
+def work(database: Database) -> int:
+    """Runs until told to stop, and returns the exit code."""
+    worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    # The pool child is started with `python -c`, which would import from the working directory.
+    os.environ.update({WORKER_ID_VARIABLE: worker_id, "PYTHONSAFEPATH": "1"})
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    broker = Broker(database.settings)
+    reconciler = Reconciler(database, broker, worker_id)
+
+    def on_ready(**_: object) -> None:
+        reconciler.start()
+        logging.getLogger(__name__).info("Ready")
+
+    def on_shutdown(**_: object) -> None:
+        # Celery waits for the task, so the child must be told to hand its run back.
+        for child in billiard.active_children():
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, SHUTDOWN_SIGNAL)
+
+    signals.worker_ready.connect(on_ready)
+    signals.worker_shutting_down.connect(on_shutdown)
+    worker = broker.celery.Worker(
+        hostname=f"worldlab@{worker_id}",
+        pool_cls="prefork",
+        concurrency=1,
+        loglevel=logging.WARNING,
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    worker.start()
+    if reconciler.is_alive():
+        reconciler.stop()
+    with suppress(*OUTAGES), database.write() as session:
+        lifecycle.report_worker(session, worker_id, lease=0)
+    return int(worker.exitcode or 0)

@@ -1,0 +1,113 @@
+"""A thread beside each attempt: it renews the lease, and ends a job that will not end itself."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import TracebackType
+from typing import Self
+
+import psutil
+
+from evaluation.protocols import Interrupted
+from store import lifecycle
+from store.database import OUTAGES, Database
+from store.lifecycle import Claim, LeaseLost
+from store.tables import CANCELLED, FAILED, QUEUED
+
+logger = logging.getLogger(__name__)
+
+OUT_OF_MEMORY = (
+    "Out of memory. Try a smaller model, fewer shots, a smaller model.batch_size or "
+    "method.micro_batch_size, method.gradient_checkpointing, or model.quantization."
+)
+_TICK_SECONDS = 0.25
+
+
+class Stop(Interrupted):
+    """Tells the job to unwind, and with which status its attempt ends."""
+
+    def __init__(self, status: str, reason: str | None = None) -> None:
+        self.status, self.reason = status, reason
+
+
+class Watchdog:
+    def __init__(self, database: Database, claim: Claim, shutdown: threading.Event) -> None:
+        self._database, self._claim, self._shutdown = database, claim, shutdown
+        self._settings = database.settings
+        limit = self._settings.memory_limit_gb
+        self._memory_limit = limit * 1e9 if limit else 0.9 * psutil.virtual_memory().total
+        self._last_pulse = time.monotonic()
+        self._patient = False
+        self._stop: Stop | None = None
+        self._over = threading.Event()
+        # Two threads, so that a database that does not answer cannot hold up the watch.
+        self._threads = [
+            threading.Thread(target=job, daemon=True) for job in (self._renew, self._watch)
+        ]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._over.set()
+        for thread in self._threads:
+            thread.join()
+
+    def pulse(self) -> None:
+        self._last_pulse = time.monotonic()
+        if self._stop:
+            raise self._stop
+
+    @contextmanager
+    def patience(self) -> Iterator[None]:
+        """For waits that show no progress yet have their own time-outs, such as downloads."""
+        self._patient = True
+        try:
+            yield
+        finally:
+            self._last_pulse, self._patient = time.monotonic(), False
+
+    def _renew(self) -> None:
+        lease = self._settings.lease_seconds
+        while not self._over.wait(min(1.0, lease / 4)):
+            try:
+                with self._database.write() as session:
+                    if lifecycle.renew(session, self._claim, lease):
+                        self._stop = self._stop or Stop(CANCELLED)
+            except LeaseLost:
+                self._stop = self._stop or Stop(QUEUED)
+            except OUTAGES as error:
+                logger.warning("Could not renew the lease: %s", error)
+
+    def _watch(self) -> None:
+        process, stopping_since = psutil.Process(), None
+        while not self._over.wait(_TICK_SECONDS):
+            now = time.monotonic()
+            if self._shutdown.is_set():
+                self._stop = self._stop or Stop(QUEUED, "its worker is shutting down")
+            if process.memory_info().rss > self._memory_limit:
+                self._end_process(Stop(FAILED, OUT_OF_MEMORY))
+            if not self._patient and now - self._last_pulse > self._settings.stall_seconds:
+                reason = (
+                    f"It showed no progress for {self._settings.stall_seconds:g} seconds. Retry it; "
+                    "if the work is only slow, raise WORLDLAB_STALL_SECONDS."
+                )
+                self._end_process(Stop(FAILED, reason))
+            if self._stop:
+                stopping_since = stopping_since or now
+                if now - stopping_since > self._settings.grace_seconds:
+                    self._end_process(self._stop)
+
+    def _end_process(self, stop: Stop) -> None:
+        """A thread cannot be killed, so the process goes. Celery starts another in its place."""
+        try:
+            logger.error("Ending run %s by force. %s", self._claim.run_id, stop.reason or "")
+            with suppress(LeaseLost), self._database.write() as session:
+                lifecycle.finish(session, self._claim, stop.status, stop.reason)
+        finally:
+            os._exit(1)

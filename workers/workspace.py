@@ -1,0 +1,140 @@
+"""The workspace of one attempt at a stored run. Every write checks that it still holds the run."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy.orm import Session
+
+from evaluation.results import Figure, Finding, Report
+from simulators.worlds import Json
+from store import lifecycle, recording
+from store.database import OUTAGES, Database
+from store.files import RunFiles
+from store.lifecycle import Claim
+from store.tables import Run
+from workers.watchdog import Watchdog
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PROGRESS_SECONDS = 0.5
+
+
+def outlast_outage(action: Callable[[], T], pulse: Callable[[], None]) -> T:
+    """Repeats a transaction until the database is back, or `pulse` raises."""
+    while True:
+        try:
+            return action()
+        except OUTAGES as error:
+            logger.warning("Waiting for the database: %s", error)
+        pulse()
+        time.sleep(1)
+
+
+class StoredWorkspace:
+    def __init__(self, database: Database, run: Run, claim: Claim, watchdog: Watchdog) -> None:
+        self._database, self._claim, self._watchdog = database, claim, watchdog
+        self._files = RunFiles.of(database.settings, run.id, run.files)
+        self._provenance = dict(run.provenance)
+        self._stages: dict[str, tuple[int, int]] = {}
+        self._stage_start = ("", 0, 0.0)
+        self._progress_at = 0.0
+
+    def _write(self, action: Callable[[Session], object] = lambda _: None, **changes: Any) -> None:
+        def transaction() -> None:
+            with self._database.write() as session:
+                lifecycle.fence(session, self._claim, **changes)
+                action(session)
+
+        outlast_outage(transaction, self.pulse)
+
+    def pulse(self) -> None:
+        self._watchdog.pulse()
+
+    def log(self, message: str) -> None:
+        self._write(lambda session: lifecycle.log(session, self._claim.run_id, message))
+
+    def note(self, facts: Mapping[str, Json]) -> None:
+        self._provenance |= facts
+        self._write(provenance=self._provenance, model_size=self._provenance.get("parameters"))
+
+    def show(self, name: str, figure: Figure) -> None:
+        self._write(lambda session: recording.set_figure(session, self._claim.run_id, name, figure))
+
+    def begin(self, stage: str) -> None:
+        """Names a stage whose work cannot be counted."""
+        self.pulse()
+        self._write(stage=stage, seconds_left=None)
+
+    def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
+        self._stages = dict(stages)
+        self._write(**self._totals())
+
+    def advance(self, stage: str, done: int) -> None:
+        self.pulse()
+        is_new = stage != self._stage_start[0]
+        progress = self._progress(stage, done)
+        if is_new or time.monotonic() - self._progress_at > _PROGRESS_SECONDS:
+            self._write(**progress)
+            self._progress_at = time.monotonic()
+
+    def _progress(self, stage: str, done: int) -> dict[str, Any]:
+        total = self._stages[stage][1]
+        self._stages[stage] = done, total
+        if stage != self._stage_start[0]:
+            self._stage_start = stage, done, time.monotonic()
+        _, first, since = self._stage_start
+        left = (time.monotonic() - since) / (done - first) * (total - done) if done > first else None
+        return self._totals() | {"stage": stage, "seconds_left": left}
+
+    def _totals(self) -> dict[str, Any]:
+        stages = self._stages.values()
+        return {"done": sum(done for done, _ in stages), "total": sum(total for _, total in stages)}
+
+    def finished_units(self, diagnostic: str) -> dict[str, Json]:
+        def read() -> dict[str, Json]:
+            with self._database.read() as session:
+                return recording.finished_units(session, self._claim.run_id, diagnostic)
+
+        return outlast_outage(read, self.pulse)
+
+    def record(self, diagnostic: str, finding: Finding) -> None:
+        run_id = self._claim.run_id
+        self._write(
+            lambda session: recording.add_finding(self._database, session, run_id, diagnostic, finding),
+            **self._progress(diagnostic, self._stages[diagnostic][0] + len(finding.units)),
+        )
+        self.pulse()
+
+    def report(self, diagnostic: str, report: Report) -> None:
+        self._write(lambda session: recording.set_report(session, self._claim.run_id, diagnostic, report))
+
+    def kept(self, name: str) -> Path | None:
+        return self._files.kept(name)
+
+    @contextmanager
+    def keep(self, name: str) -> Iterator[Path]:
+        folder = self._files.new_folder(name, self._claim.attempt)
+        try:
+            yield folder
+            self._files.make_durable(folder)
+        except Exception:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        self._rename(name, {**self._files.names, name: folder.name})
+
+    def discard(self, name: str) -> None:
+        if name in self._files.names:
+            self._rename(name, {key: path for key, path in self._files.names.items() if key != name})
+
+    def _rename(self, changed: str, names: dict[str, str]) -> None:
+        """The old folder goes only once the row no longer names it."""
+        self._write(files=names)
+        self._files.remove(changed)
+        self._files = replace(self._files, names=names)
