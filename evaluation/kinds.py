@@ -59,7 +59,9 @@ class Method(Kind):
         """The model as `prepare` left it."""
         return model
 
-    def answerer(self, subject: "Subject", world: World, seed: int, files: Files) -> Answerer | None:
+    def answerer(
+        self, subject: "Subject", world: World, seed: int, files: Files
+    ) -> Answerer | None:
         """How questions are put to the model. By default, as they were before this method."""
         return subject.answerer
 

@@ -67,7 +67,11 @@ class Grid(Parameters):
         methods = sorted(dict.fromkeys(self.methods), key=lambda method: method.trains)
         return [
             StudyRun(
-                world=self.world, model=model, method=method, diagnostics=self.diagnostics, seed=seed
+                world=self.world,
+                model=model,
+                method=method,
+                diagnostics=self.diagnostics,
+                seed=seed,
             )
             for seed, method, model in product(
                 dict.fromkeys(self.seeds), methods, dict.fromkeys(self.models)

@@ -58,7 +58,9 @@ class Database:
         # SQLite's first switch to WAL does not wait for other connections, so they must queue here.
         with FileLock(self.settings.home / "migration.lock"), self._writer.begin() as connection:
             if not self.is_sqlite:
-                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+                connection.execute(
+                    text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK}
+                )
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")

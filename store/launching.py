@@ -26,9 +26,13 @@ def lineage(session: Session, spec: RunSpec) -> Lineage:
     if isinstance(spec.model, EarlierRun):
         ancestors = ancestry(session, spec.model.id)
         if not ancestors:
-            raise UserError(f"model.id: no run, or earlier label of this study, is {spec.model.id!r}")
+            raise UserError(
+                f"model.id: no run, or earlier label of this study, is {spec.model.id!r}"
+            )
         if ancestors[-1].status in (FAILED, CANCELLED):
-            raise UserError(f"model.id: that run's status is {ancestors[-1].status}; retry it first")
+            raise UserError(
+                f"model.id: that run's status is {ancestors[-1].status}; retry it first"
+            )
     found = Lineage([*(RunSpec.model_validate(run.spec) for run in ancestors), spec])
     found.check()
     return found

@@ -45,7 +45,9 @@ def _eligible(run: Any) -> ColumnElement[bool]:
     return and_(run.status == QUEUED, or_(run.parent_id.is_(None), parent_done))
 
 
-def claim(session: Session, worker_id: str, lease: float, run_id: str | None = None) -> Claim | None:
+def claim(
+    session: Session, worker_id: str, lease: float, run_id: str | None = None
+) -> Claim | None:
     """Takes the given run, or else the oldest run of the study that has waited longest."""
     waiting = aliased(Run)
     oldest = (
@@ -130,7 +132,9 @@ def retry(session: Session, run_id: str) -> None:
     """Queues the run again, with those that were cancelled for its sake. Stored work is kept."""
     run = session.scalars(select(Run).where(Run.id == run_id).with_for_update()).one()
     if run.status not in (FAILED, CANCELLED):
-        raise WrongStatus(f"Only a failed or cancelled run can be retried; this one is {run.status}.")
+        raise WrongStatus(
+            f"Only a failed or cancelled run can be retried; this one is {run.status}."
+        )
     if session.scalar(select(Run.status).where(Run.id == run.parent_id)) in (FAILED, CANCELLED):
         raise WrongStatus(f"Retry run {run.parent_id} first: this one builds on it.")
     run.status, run.crashes, run.cancel_requested = QUEUED, 0, False

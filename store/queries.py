@@ -52,7 +52,14 @@ def list_runs(
     """Runs with their score: the first metric of the first diagnostic. Undefined ones sort last."""
     first_diagnostic = Run.diagnostics.startswith(" " + Metric.diagnostic + " ")
     score = and_(Metric.run_id == Run.id, Metric.number == 0, first_diagnostic)
-    columns = (Run.number, Run.model_label, Run.method_label, Run.world_label, Run.status, Metric.value)
+    columns = (
+        Run.number,
+        Run.model_label,
+        Run.method_label,
+        Run.world_label,
+        Run.status,
+        Metric.value,
+    )
     column = columns[RUN_ORDERS.index(order)]
     found = session.execute(
         select(Run, Metric)

@@ -44,7 +44,9 @@ def set_report(session: Session, run_id: str, diagnostic: str, report: results.R
     shared = {"run_id": run_id, "diagnostic": diagnostic}
     session.execute(delete(Metric).filter_by(**shared))
     rows = [
-        vars(_defined(metric)) | shared | {"number": number, "labels_key": _labels_key(metric.labels)}
+        vars(_defined(metric))
+        | shared
+        | {"number": number, "labels_key": _labels_key(metric.labels)}
         for number, metric in enumerate(report.metrics)
     ]
     if rows:

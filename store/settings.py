@@ -47,7 +47,9 @@ class Settings(BaseSettings):
     @field_validator("model_folders", mode="before")
     @classmethod
     def _split(cls, folders: object) -> object:
-        return list(filter(None, folders.split(os.pathsep))) if isinstance(folders, str) else folders
+        return (
+            list(filter(None, folders.split(os.pathsep))) if isinstance(folders, str) else folders
+        )
 
     @property
     def all_model_folders(self) -> list[Path]:

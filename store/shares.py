@@ -8,7 +8,9 @@ from sqlalchemy.orm import Session
 from store.tables import Share
 
 
-def find(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> Share | None:
+def find(
+    session: Session, *, run_id: str | None = None, study_id: str | None = None
+) -> Share | None:
     return session.scalar(select(Share).filter_by(run_id=run_id, study_id=study_id).limit(1))
 
 

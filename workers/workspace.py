@@ -90,7 +90,9 @@ class StoredWorkspace:
         if stage != self._stage_start[0]:
             self._stage_start = stage, done, time.monotonic()
         _, first, since = self._stage_start
-        left = (time.monotonic() - since) / (done - first) * (total - done) if done > first else None
+        left = (
+            (time.monotonic() - since) / (done - first) * (total - done) if done > first else None
+        )
         return self._totals() | {"stage": stage, "seconds_left": left}
 
     def _totals(self) -> dict[str, Any]:
@@ -107,13 +109,17 @@ class StoredWorkspace:
     def record(self, diagnostic: str, finding: Finding) -> None:
         run_id = self._claim.run_id
         self._write(
-            lambda session: recording.add_finding(self._database, session, run_id, diagnostic, finding),
+            lambda session: recording.add_finding(
+                self._database, session, run_id, diagnostic, finding
+            ),
             **self._progress(diagnostic, self._stages[diagnostic][0] + len(finding.units)),
         )
         self.pulse()
 
     def report(self, diagnostic: str, report: Report) -> None:
-        self._write(lambda session: recording.set_report(session, self._claim.run_id, diagnostic, report))
+        self._write(
+            lambda session: recording.set_report(session, self._claim.run_id, diagnostic, report)
+        )
 
     def kept(self, name: str) -> Path | None:
         return self._files.kept(name)
@@ -131,7 +137,9 @@ class StoredWorkspace:
 
     def discard(self, name: str) -> None:
         if name in self._files.names:
-            self._rename(name, {key: path for key, path in self._files.names.items() if key != name})
+            self._rename(
+                name, {key: path for key, path in self._files.names.items() if key != name}
+            )
 
     def _rename(self, changed: str, names: dict[str, str]) -> None:
         """The old folder goes only once the row no longer names it."""

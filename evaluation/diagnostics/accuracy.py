@@ -64,7 +64,9 @@ class Accuracy(Diagnostic):
             batch = pending[start : start + answerer.batch_size]
             questions = [_question(source, unit) for unit in batch]
             finding = Finding({}, [])
-            for unit, question, reply in zip(batch, questions, answerer.answer(questions), strict=True):
+            for unit, question, reply in zip(
+                batch, questions, answerer.answer(questions), strict=True
+            ):
                 grade = grade_reply(source, question, reply, self.tolerance)
                 finding.units[unit] = _outcome(grade) | {"text": digest(reply.text)}
                 finding.items.append(_item(source, question, reply, grade))

@@ -24,5 +24,7 @@ class FewShot(Method):
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
         source = require(world, QuestionWorld)
-        chosen = [source.question("train", i) for i in Random(seed).sample(range(_POOL), self.shots)]
+        chosen = [
+            source.question("train", i) for i in Random(seed).sample(range(_POOL), self.shots)
+        ]
         return Prompted(require(subject.model, TextModel), source, tuple(solved(source, chosen)))

@@ -66,7 +66,9 @@ def read_answer(text: str, gold: Json) -> Json:
     size = len(gold["value"])
     if values:
         found = (keyed or values)[0]
-        return {"value": _read_vector(found.get("value") if isinstance(found, dict) else found, size)}
+        return {
+            "value": _read_vector(found.get("value") if isinstance(found, dict) else found, size)
+        }
     # Digits inside broken JSON, or one number where a vector is due, would be a guess.
     number = None if size > 1 or "{" in text or "[" in text else last_number(text)
     if number is None:

@@ -109,5 +109,7 @@ def guess(baseline: str, given: Given) -> Json:
     if given.task == "T3":
         return {"value": [0.0] * given.scene.dimensions}
     scene = given.scene
-    simpler = scene.without_forces() if baseline == "coast" else scene.model_copy(update={"steps": 0})
+    simpler = (
+        scene.without_forces() if baseline == "coast" else scene.model_copy(update={"steps": 0})
+    )
     return solve(given.model_copy(update={"scene": simpler}))

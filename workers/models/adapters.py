@@ -2,13 +2,9 @@
 
 import copy
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import peft
-import torch
-from peft.tuners import lora
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
@@ -17,10 +13,10 @@ from evaluation.coverage import in_decoder, is_target
 from evaluation.protocols import LoraWeights
 from simulators.kinds import UserError
 from workers.models.forward import Network
+from workers.models.linear import speed_up_adapter
 from workers.models.sources import Source
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
-_NAME = "default"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +48,9 @@ def linear_layers(network: Network) -> list[str]:
     return [name for name in names if not name.endswith(("mixer.out_proj", "mixer.dt_proj"))]
 
 
-def fresh_adapter(network: Network, layers: list[str], weights: LoraWeights, source: Source) -> Adapter:
+def fresh_adapter(
+    network: Network, layers: list[str], weights: LoraWeights, source: Source
+) -> Adapter:
     for target in weights.targets:
         if not any(is_target(layer, [target]) for layer in layers):
             known = ", ".join(sorted({layer.rpartition(".")[2] for layer in layers}))
@@ -81,9 +79,8 @@ class Attachment:
         except Exception:
             self.detach()
             raise
-        for layer in network.modules():
-            if fused and type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear:
-                layer.forward = partial(_fused_forward, layer)  # type: ignore[method-assign]
+        if fused:
+            speed_up_adapter(network)
 
     def tensors(self) -> dict[str, Tensor]:
         state = peft.get_peft_model_state_dict(self._peft, save_embedding_layers=False)
@@ -101,34 +98,3 @@ class Attachment:
 
     def detach(self) -> None:
         self._peft.unload()
-
-
-def _fused_forward(layer: Any, inputs: Tensor) -> Tensor:
-    base = layer.base_layer
-    down, up = (matrix[_NAME].weight.to(inputs.dtype) for matrix in (layer.lora_A, layer.lora_B))
-    flat = inputs.flatten(0, -2)
-    outputs: Tensor = _AdaptedLinear.apply(flat, base.weight, base.bias, down, up, layer.scaling[_NAME])
-    return outputs.unflatten(0, inputs.shape[:-1])
-
-
-class _AdaptedLinear(torch.autograd.Function):
-    """peft's LoRA layer, adding the update inside the multiplication instead of in extra passes."""
-
-    @staticmethod
-    def forward(
-        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None,
-        down: Tensor, up: Tensor, scale: float,
-    ) -> Tensor:  # fmt: skip
-        narrow = (inputs @ down.T).mul_(scale)
-        context.save_for_backward(inputs, weight, down, up, narrow)
-        context.scale = scale
-        return nn.functional.linear(inputs, weight, bias).addmm_(narrow, up.T)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, down, up, narrow = context.saved_tensors
-        to_narrow = (gradient @ up).mul_(context.scale)
-        to_inputs = None
-        if context.needs_input_grad[0]:
-            to_inputs = (gradient @ weight).addmm_(to_narrow, down)
-        return to_inputs, None, None, to_narrow.T @ inputs, (narrow.T @ gradient).T, None

@@ -13,6 +13,7 @@ from workers.models import adapters, devices
 from workers.models.adapters import Adapter, Attachment
 from workers.models.decoding import ignores_left_padding
 from workers.models.forward import Network, Reading, read_packed, read_padded, try_packing
+from workers.models.linear import speed_up_base
 from workers.models.sources import Source
 
 
@@ -38,6 +39,8 @@ class BaseModel:
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
         # A checkpoint's own settings, such as a repetition penalty, would make greedy not greedy.
         self.network.generation_config = transformers.GenerationConfig()
+        if options.fast:
+            speed_up_base(self.network)
         self.packed = options.fast and try_packing(self.network)
         self.pads_left = self.packed or ignores_left_padding(self.network)
         self.attachment: Attachment | None = None

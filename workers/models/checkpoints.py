@@ -25,7 +25,9 @@ class History:
         return min(self.dev_losses, key=self.dev_losses.__getitem__)
 
 
-def save(folder: Path, history: History, attachment: Attachment, optimiser: torch.optim.Optimizer) -> None:
+def save(
+    folder: Path, history: History, attachment: Attachment, optimiser: torch.optim.Optimizer
+) -> None:
     moments = {
         f"{index}.{name}": tensor.cpu().contiguous()
         for index, state in optimiser.state_dict()["state"].items()

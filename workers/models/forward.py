@@ -47,10 +47,14 @@ def read_padded(network: Network, reading: Reading) -> Tensor:
     """The path for any architecture. Padding goes on the right, where nothing causal sees it."""
     ids, mask = pad(reading.sequences, filler=0, side="right")
     width = ids.shape[1]
-    cells = [row * width + at for row, positions in enumerate(reading.positions) for at in positions]
+    cells = [
+        row * width + at for row, positions in enumerate(reading.positions) for at in positions
+    ]
     with _head_reads(network, cells):
         logits: Tensor = network(
-            input_ids=ids.to(network.device), attention_mask=mask.to(network.device), use_cache=False
+            input_ids=ids.to(network.device),
+            attention_mask=mask.to(network.device),
+            use_cache=False,
         ).logits
     return logits.squeeze(0)
 

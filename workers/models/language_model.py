@@ -50,9 +50,15 @@ class LanguageModel:
 
     @classmethod
     def open(
-        cls, base: BaseModel, spec: HuggingFace, log: Callable[[str], None], pulse: Callable[[], None]
+        cls,
+        base: BaseModel,
+        spec: HuggingFace,
+        log: Callable[[str], None],
+        pulse: Callable[[], None],
     ) -> Self:
-        text = TextFormat(base.tokenizer, base.end_tokens, chat=spec.chat_template, thinking=spec.thinking)
+        text = TextFormat(
+            base.tokenizer, base.end_tokens, chat=spec.chat_template, thinking=spec.thinking
+        )
         return cls(base, spec, text, Halving(spec.batch_size, log), pulse)
 
     @property
@@ -82,7 +88,9 @@ class LanguageModel:
     def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         rendered = [self.format.render(prompt.text, prompt.shots) for prompt in prompts]
         encoded = self.format.encode_prompts(rendered)
-        limits = [self._limit(prompt, len(ids)) for prompt, ids in zip(prompts, encoded, strict=True)]
+        limits = [
+            self._limit(prompt, len(ids)) for prompt, ids in zip(prompts, encoded, strict=True)
+        ]
         return [
             Reply(self.format.decode(row.reply), text, cut_off=not row.ended)
             for text, row in zip(rendered, self.decode(encoded, limits), strict=True)
@@ -126,7 +134,9 @@ class LanguageModel:
             if not self.base.pads_left:
                 fitting = list(takewhile(lambda index, n=longest: lengths[index] == n, fitting))
             with torch.inference_mode():
-                done = self.halving.attempt(lambda size, rows=fitting: work(rows[:size]), len(fitting))
+                done = self.halving.attempt(
+                    lambda size, rows=fitting: work(rows[:size]), len(fitting)
+                )
             results |= zip(fitting, done, strict=False)
         return [results[index] for index in range(len(order))]
 
@@ -146,7 +156,9 @@ class LanguageModel:
     def _train(self, job: TrainingJob, workspace: Workspace) -> Self:
         base, examples = self.base, self.format.encode_examples(job.examples)
         training.refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
-        training.refuse_cut_answers(examples, base.context_length, "Use a model with a longer context.")
+        training.refuse_cut_answers(
+            examples, base.context_length, "Use a model with a longer context."
+        )
         # A copy, because training changes the attached adapter and this model must stay as it is.
         start = (
             replace(self.adapter)
@@ -158,7 +170,9 @@ class LanguageModel:
         workspace.note({"adapted": coverage})
         dev_loss = partial(job.dev_loss, replace(self, adapter=start))
         try:
-            return replace(self, adapter=training.train(base, start, job, examples, dev_loss, workspace))
+            return replace(
+                self, adapter=training.train(base, start, job, examples, dev_loss, workspace)
+            )
         finally:
             base.use(None)
 

@@ -24,14 +24,18 @@ class Encoded:
 
 
 class TextFormat:
-    def __init__(self, tokenizer: Any, end_tokens: Sequence[int], *, chat: bool, thinking: bool) -> None:
+    def __init__(
+        self, tokenizer: Any, end_tokens: Sequence[int], *, chat: bool, thinking: bool
+    ) -> None:
         self.tokenizer = tokenizer
         self.chat = chat and bool(tokenizer.chat_template)
         self.thinking = thinking
         ends = [self._end_of_turn(), tokenizer.eos_token_id, *end_tokens]
         self.end_tokens = [token for token in ends if token is not None]
         if not self.end_tokens:
-            raise UserError("This model names no end token. Set eos_token in its tokenizer's files.")
+            raise UserError(
+                "This model names no end token. Set eos_token in its tokenizer's files."
+            )
 
     def _end_of_turn(self) -> int | None:
         """The token with which the template closes a reply; it is not always `eos_token`."""

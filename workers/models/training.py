@@ -60,7 +60,9 @@ def train(
         with workspace.keep(CHECKPOINT) as folder:
             checkpoints.save(folder, history, attachment, optimiser)
 
-    checks = {math.ceil(job.steps * (index + 1) / job.dev_checks) for index in range(job.dev_checks)}
+    checks = {
+        math.ceil(job.steps * (index + 1) / job.dev_checks) for index in range(job.dev_checks)
+    }
     order = islice(_shuffled(len(examples), job.seed), len(history.losses) * job.batch_size, None)
     micro_batch = Halving(job.micro_batch_size or job.batch_size, workspace.log)
     saved_at = shown_at = time.monotonic()
@@ -96,7 +98,9 @@ def train(
             saved_at = time.monotonic()
 
     workspace.log(f"Keeping the checkpoint of step {history.best_step}, the best on dev")
-    workspace.note({"chosen_step": history.best_step, "training_seconds": round(history.seconds, 1)})
+    workspace.note(
+        {"chosen_step": history.best_step, "training_seconds": round(history.seconds, 1)}
+    )
     return Adapter(start.config, history.best)
 
 
