@@ -28,10 +28,15 @@ class Prompted(AsksTextModel):
     model: TextModel
     world: QuestionWorld
     shots: tuple[Example, ...] = ()
+    room: Callable[[Question], int] = lambda _: 0
+    """Tokens to allow for what comes before the answer."""
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         return self.model.generate(
-            [Prompt(q.prompt, self.world.answer_length(q), self.shots) for q in questions]
+            [
+                Prompt(q.prompt, self.world.answer_length(q) + self.room(q), self.shots)
+                for q in questions
+            ]
         )
 
 
@@ -45,7 +50,10 @@ class ByRule:
     batch_sensitive = False
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        return [Reply(self.world.write(self.rule(q), exact=True), q.prompt) for q in questions]
+        return [
+            Reply("" if answer is None else self.world.write(answer, exact=True), question.prompt)
+            for question, answer in zip(questions, map(self.rule, questions), strict=True)
+        ]
 
 
 def plain_answerer(model: object, world: World) -> Answerer | None:
@@ -72,6 +80,10 @@ def final_text(reply: Reply) -> str:
 def grade_reply(world: QuestionWorld, question: Question, reply: Reply, tolerance: float) -> Grade:
     if reply.cut_off:
         return Grade("cut_off")
+    if reply.failure:
+        return Grade(reply.failure)
+    if reply.answer is not None:
+        return world.grade(question, reply.answer, tolerance)
     if not reply.text.strip():
         return Grade("unanswered")
     return world.grade(question, final_text(reply), tolerance)

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from evaluation.asking import plain_answerer
 from evaluation.kinds import Diagnostic, Subject
-from evaluation.protocols import CHECKPOINT, TRAINING, Files, Workspace
+from evaluation.protocols import Files, Workspace
 from evaluation.results import Report
 from evaluation.specs import RunSpec
 from simulators.worlds import Json, World
@@ -18,8 +19,10 @@ def restore(model: object, world: World, ancestors: Sequence[tuple[RunSpec, File
     """The model as a chain of finished runs left it, to be asked in `world`."""
     subject = Subject(model, plain_answerer(model, world))
     for spec, files in ancestors:
-        subject = Subject(spec.method.restore(subject.model, files), subject.answerer)
-        subject = Subject(subject.model, spec.method.answerer(subject, world, spec.seed, files))
+        method = spec.method
+        seen = subject.items_seen + method.items_taught()
+        subject = replace(subject, model=method.restore(subject.model, files), items_seen=seen)
+        subject = replace(subject, answerer=method.answerer(subject, world, spec.seed, files))
     return subject
 
 
@@ -29,20 +32,28 @@ def conduct(
     workspace: Workspace,
     ancestors: Sequence[tuple[RunSpec, Files]] = (),
 ) -> None:
-    world, steps = spec.world, spec.method.training_steps()
+    world, method = spec.world, spec.method
+    done = {each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics}
+
+    def plan(subject: Subject, *, trained: bool) -> dict[str, list[str]]:
+        units = {each.kind: each.units(world, subject) for each in spec.diagnostics}
+        workspace.plan(
+            {stage: (steps * trained, steps) for stage, steps in method.training_stages().items()}
+            | {kind: (len(done[kind]), len(units[kind])) for kind in units}
+        )
+        return units
+
     before = restore(model, world, ancestors)
-    work = [(d, d.units(world, before), workspace.finished_units(d.kind)) for d in spec.diagnostics]
-    workspace.plan(
-        ({TRAINING: (0, steps)} if steps else {})
-        | {diagnostic.kind: (len(done), len(units)) for diagnostic, units, done in work}
+    plan(before, trained=False)
+    method.prepare(before, world, spec.seed, workspace)
+    subject = replace(
+        restore(model, world, [*ancestors, (spec, workspace)]),
+        controls=method.controls(before, world, workspace),
+        pulse=workspace.pulse,
     )
-    spec.method.prepare(before.model, world, spec.seed, workspace)
-    if steps:
-        workspace.discard(CHECKPOINT)
-        workspace.advance(TRAINING, steps)
-    subject = restore(model, world, [*ancestors, (spec, workspace)])
-    for diagnostic, units, done in work:
-        _diagnose(diagnostic, spec, subject, units, done, workspace)
+    units = plan(subject, trained=True)  # again, because the method may have added controls
+    for each in spec.diagnostics:
+        _diagnose(each, spec, subject, units[each.kind], done[each.kind], workspace)
 
 
 def _diagnose(

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, TypeVar, cast
 
 from evaluation.protocols import Answerer, Files, Workspace
 from evaluation.results import Finding, Measure, Metric, Report
-from simulators.kinds import Kind
+from simulators.kinds import Kind, UserError
 from simulators.worlds import Json, World
 
 T = TypeVar("T")
@@ -20,10 +21,14 @@ def require(value: object, protocol: Callable[..., T]) -> T:
     return cast(T, value)
 
 
-class ModelKind(Kind):
-    control: ClassVar[bool] = False
-    """Whether the model is a yardstick rather than a subject of study."""
+def kept_folder(files: Files, name: str) -> Path:
+    folder = files.kept(name)
+    if folder is None:
+        raise UserError(f"The earlier run's {name} is missing from the disk. Launch that run anew.")
+    return folder
 
+
+class ModelKind(Kind):
     def label(self) -> str:
         """Names the model's row in tables."""
         return self.title
@@ -31,16 +36,23 @@ class ModelKind(Kind):
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
 
+    def check_uploads(
+        self, world: World, diagnostics: Sequence["Diagnostic"], read: Callable[[str], bytes]
+    ) -> None:
+        """Raises UserError if a file that it names is missing or unfit. May take seconds."""
+
 
 class PlainModelKind(ModelKind):
     """A model that needs no torch. For the others, `workers` holds the code."""
 
     @abstractmethod
-    def build(self, world: World) -> object: ...
+    def build(self, world: World, seed: int, workspace: Workspace) -> object: ...
 
 
 class Method(Kind):
     trains: ClassVar[bool] = False
+    measures: ClassVar[Mapping[str, Measure]] = {}
+    """Metrics that it reports itself."""
 
     def label(self) -> str:
         """Names the method's column in tables."""
@@ -49,10 +61,15 @@ class Method(Kind):
     def check(self, world: World, earlier: Sequence["Method"]) -> None:
         """Raises UserError if it cannot follow the methods that made the model."""
 
-    def training_steps(self) -> int:
+    def training_stages(self) -> dict[str, int]:
+        """Steps, by the name of the training job."""
+        return {}
+
+    def items_taught(self) -> int:
+        """How many items of `train` it uses up, so that a later method can take fresh ones."""
         return 0
 
-    def prepare(self, model: object, world: World, seed: int, workspace: Workspace) -> None:
+    def prepare(self, subject: "Subject", world: World, seed: int, workspace: Workspace) -> None:
         """Trains, and keeps in the workspace whatever `restore` needs. May be resumed."""
 
     def restore(self, model: object, files: Files) -> object:
@@ -65,6 +82,10 @@ class Method(Kind):
         """How questions are put to the model. By default, as they were before this method."""
         return subject.answerer
 
+    def controls(self, before: "Subject", world: World, files: Files) -> dict[str, Answerer]:
+        """What to test beside the prepared model, by name."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -72,6 +93,10 @@ class Subject:
 
     model: object
     answerer: Answerer | None
+    controls: Mapping[str, Answerer] = field(default_factory=dict)
+    items_seen: int = 0
+    pulse: Callable[[], None] = lambda: None
+    """To be called inside long loops that do not call the model."""
 
 
 class Diagnostic(Kind):

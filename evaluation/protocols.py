@@ -4,14 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
+
+from numpy.typing import NDArray
 
 from evaluation.results import Figure, Finding, Report
 from simulators.worlds import Json, Question
 
-TRAINING = "training"
-CHECKPOINT = "checkpoint"
-"""The kept folder from which interrupted training goes on."""
+DOWNLOADING, TRAINING = "downloading", "training"
+
+Array = NDArray[Any]
+Site = Literal["residual", "neurons"]
+"""The output of each block, or the input of each MLP's down projection."""
 
 
 class Interrupted(Exception):
@@ -30,6 +34,8 @@ class Prompt:
     answer_length: int
     """Tokens to allow, unless the model's spec sets a limit."""
     shots: tuple[Example, ...] = ()
+    opening: str = ""
+    """Text with which the reply is made to begin."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,21 @@ class Reply:
     """Exactly what the model read, with any chat template."""
     cut_off: bool = False
     data: dict[str, Json] = field(default_factory=dict)
+    answer: str | None = None
+    """What is scored in place of the text, where a tool or a scaffold gave the answer."""
+    failure: str | None = None
+    """The verdict, where a tool or a scaffold could give no answer."""
+    choice: "Choice | None" = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Both replies of a model that may call a tool."""
+
+    chance: float
+    called: bool
+    without_call: Reply
+    with_call: Reply
 
 
 class Batched(Protocol):
@@ -71,8 +92,21 @@ class LoraWeights:
 
 
 @dataclass(frozen=True)
+class ReadOut:
+    """An added loss: the squared error of a fixed linear map from the prompt's last token."""
+
+    layer: int
+    weights: Array
+    bias: Array
+    targets: Array
+    """One row for each example."""
+    loss_weight: float
+
+
+@dataclass(frozen=True)
 class TrainingJob:
     name: str
+    """Names its stage of progress, its loss curve and its checkpoint."""
     examples: Sequence[Example]
     dev_loss: Callable[["TrainableModel"], float]
     """Scores a checkpoint; the lowest is kept."""
@@ -85,6 +119,12 @@ class TrainingJob:
     micro_batch_size: int | None = None
     gradient_checkpointing: bool = False
     max_length: int | None = None
+    read_out: ReadOut | None = None
+
+    @property
+    def checkpoint(self) -> str:
+        """The kept folder from which interrupted training goes on."""
+        return f"checkpoint of {self.name}".replace(" ", "-")
 
 
 @runtime_checkable
@@ -95,9 +135,32 @@ class TrainableModel(TextModel, Protocol):
     def loss(self, examples: Sequence[Example]) -> float:
         """Mean cross-entropy of the answers' tokens."""
 
+    def opening_chances(self, prompts: Sequence[Prompt]) -> list[float]:
+        """The probability that each reply would begin with its opening unforced."""
+
     def save_adapter(self, folder: Path) -> None: ...
 
     def with_adapter(self, folder: Path) -> Self: ...
+
+
+@runtime_checkable
+class OpenModel(TrainableModel, Protocol):
+    def activations(self, prompts: Sequence[str], site: Site) -> Array:
+        """At each prompt's last token, indexed by layer, prompt and feature."""
+
+    def original(self) -> Self | None:
+        """The model before any adapter or edit; None if it is this one."""
+
+    def randomised(self, seed: int) -> Self:
+        """The same architecture, untrained."""
+
+    def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
+        """Scales these columns of each layer's down projection. This model stays as it is."""
+
+    def save_edit(self, folder: Path) -> Array:
+        """Returns the differences from the base weights that it stored."""
+
+    def with_edit(self, folder: Path) -> Self: ...
 
 
 class Files(Protocol):
@@ -113,12 +176,17 @@ class Workspace(Files, Protocol):
 
     def discard(self, name: str) -> None: ...
 
+    def upload(self, upload_id: str) -> bytes: ...
+
     def log(self, message: str) -> None: ...
 
     def note(self, facts: Mapping[str, Json]) -> None:
         """Adds to the run's provenance."""
 
     def show(self, name: str, figure: Figure) -> None: ...
+
+    def begin(self, stage: str) -> None:
+        """Names a stage whose work cannot be counted."""
 
     def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
         """States the work done and the work in all, for each stage."""

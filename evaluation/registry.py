@@ -3,22 +3,36 @@
 from typing import Any, get_args
 
 from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.probe import Probe
 from evaluation.methods.few_shot import FewShot
+from evaluation.methods.kernel_edit import KernelEdit
+from evaluation.methods.linear_head import LinearHead
 from evaluation.methods.lora import Lora
+from evaluation.methods.probe_guided import ProbeGuided
+from evaluation.methods.scratchpad import Scratchpad
+from evaluation.methods.selective import Selective
+from evaluation.methods.stepwise import Stepwise
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.models.controls import Baseline, Oracle
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.hf import HuggingFace
+from evaluation.models.law_module import LawModule
+from evaluation.models.outputs import Outputs
+from evaluation.results import Measure
 from simulators.point_mass.world import PointMass
+from simulators.weights.world import Weights
 
-AnyWorld = PointMass
-AnyModel = HuggingFace | EarlierRun | Oracle | Baseline
-AnyMethod = ZeroShot | FewShot | Lora
-AnyDiagnostic = Accuracy
+AnyWorld = PointMass | Weights
+AnyModel = HuggingFace | EarlierRun | Oracle | Baseline | LawModule | Outputs
+AnyMethod = (
+    ZeroShot | FewShot | Lora | Scratchpad | Stepwise | ProbeGuided | Selective | LinearHead
+    | KernelEdit
+)  # fmt: skip
+AnyDiagnostic = Accuracy | Probe
 
 
 def _by_key(union: Any) -> dict[str, Any]:
-    return {kind.key(): kind for kind in get_args(union) or (union,)}
+    return {kind.key(): kind for kind in get_args(union)}
 
 
 KINDS = {
@@ -26,4 +40,11 @@ KINDS = {
     "models": _by_key(AnyModel),
     "methods": _by_key(AnyMethod),
     "diagnostics": _by_key(AnyDiagnostic),
+}
+
+MEASURES: dict[str, Measure] = {
+    name: measure
+    for group in ("diagnostics", "methods")
+    for kind in KINDS[group].values()
+    for name, measure in kind.measures.items()
 }

@@ -28,7 +28,8 @@ class Measure:
 
     title: str
     proportion: bool = False
-    higher_is_better: bool = True
+    by_tolerance: bool = False
+    """Whether it counts items whose `error` is within a tolerance, which a table may change."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,25 @@ class Series(TypedDict, total=False):
     """Series of one group share a colour."""
 
 
+class HeatMap(TypedDict):
+    name: str
+    x: list[Json]
+    y: list[Json]
+    z: list[list[float | None]]
+    """Indexed by y, then x; drawn from 0 to 1."""
+
+
 class Figure(TypedDict, total=False):
     title: str
     caption: str
     x_title: str
     y_title: str
     x_log: bool
+    x_ticks: list[tuple[float, str]]
     y_log: bool
     y_percent: bool
     series: list[Series]
+    maps: list[HeatMap]
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,9 @@ class ScratchWorkspace:
         if name in self.folders:
             shutil.rmtree(self.folders.pop(name))
 
+    def upload(self, upload_id: str) -> bytes:
+        return (self.root / upload_id).read_bytes()
+
     def log(self, message: str) -> None:
         self.lines.append(message)
 
@@ -46,6 +49,9 @@ class ScratchWorkspace:
 
     def show(self, name: str, figure: Figure) -> None:
         self.figures[name] = figure
+
+    def begin(self, stage: str) -> None:
+        """Nobody watches this workspace's progress."""
 
     def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
         """Nobody watches this workspace's progress."""

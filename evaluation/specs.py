@@ -4,25 +4,38 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
 from simulators.kinds import Kind, Parameters, Several, UserError, digest
+from simulators.spelling import as_key
 
 MAX_STUDY_RUNS = 2000
 MAX_CHAIN = 20
 
-_BY_KIND = Field(discriminator="kind")
-WorldSpec = Annotated[AnyWorld, _BY_KIND]
-ModelSpec = Annotated[AnyModel, _BY_KIND]
-MethodSpec = Annotated[AnyMethod, _BY_KIND]
+
+def _named_kind(value: Any) -> Any:
+    """A kind may be written as its name alone, and in any letter case."""
+    if isinstance(value, str):
+        value = {"kind": value}
+    if isinstance(value, dict) and isinstance(value.get("kind"), str):
+        return value | {"kind": as_key(value["kind"])}
+    return value
+
+
+_BY_KIND, _BY_NAME = Field(discriminator="kind"), BeforeValidator(_named_kind)
+WorldSpec = Annotated[AnyWorld, _BY_KIND, _BY_NAME]
+ModelSpec = Annotated[AnyModel, _BY_KIND, _BY_NAME]
+MethodSpec = Annotated[AnyMethod, _BY_KIND, _BY_NAME]
 Diagnostics = Annotated[
-    tuple[Annotated[AnyDiagnostic, _BY_KIND], ...], Field(min_length=1, max_length=20)
+    tuple[Annotated[AnyDiagnostic, _BY_KIND, _BY_NAME], ...],
+    Field(min_length=1, max_length=20),
+    BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Name = Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^\x00-\x1f]+$")]
@@ -44,6 +57,14 @@ class RunSpec(Parameters):
             raise ValueError("diagnostics: name each kind once")
         return self
 
+    def brief(self) -> dict[str, Any]:
+        """The shortest spec that gives this run."""
+        kinds = {name: getattr(self, name).brief() for name in ("world", "model", "method")}
+        return kinds | {
+            "diagnostics": [each.brief() for each in self.diagnostics],
+            "seed": self.seed,
+        }
+
 
 class StudyRun(RunSpec):
     label: Name | None = None
@@ -61,6 +82,11 @@ class Grid(Parameters):
 
     def size(self) -> int:
         return len(self.models) * len(self.methods) * len(self.seeds)
+
+    def brief(self) -> dict[str, Any]:
+        lists = ("models", "methods", "diagnostics")
+        kinds = {name: [each.brief() for each in getattr(self, name)] for name in lists}
+        return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)}
 
     def runs(self) -> list[StudyRun]:
         """One seed's table fills before the next begins, with its quick columns first."""
@@ -119,6 +145,14 @@ class Lineage:
         """The chain of methods. Evaluating a model again adds nothing to it."""
         changes = [method for method in self.methods if not isinstance(method, ZeroShot)]
         return " → ".join(method.label() for method in changes or self.methods[:1])
+
+    def caveat(self) -> str:
+        """What to say beside the column. The last method that changes anything decides."""
+        changes = [method for method in self.methods if not isinstance(method, ZeroShot)]
+        return changes[-1].caveat if changes else ""
+
+    def seeds(self) -> str:
+        return " → ".join(str(spec.seed) for spec in self.specs)
 
     def recipe(self) -> str:
         """Equal for runs that differ only in their seeds, whose results can be pooled."""

@@ -5,7 +5,9 @@ import json
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from simulators.spelling import as_sequence, as_span, respell
 
 T = TypeVar("T")
 
@@ -18,9 +20,15 @@ class Ability(StrEnum):
     """Something that one kind offers and another needs. Each value completes "needs …"."""
 
     QUESTIONS = "a world that poses questions"
+    QUANTITIES = "a world with quantities to probe for"
+    NUMERIC = "a world whose answers are numbers"
+    WORKING = "a world with worked solutions"
+    SIMULATOR = "a world with a simulator to call"
+    MOTION = "a world of bodies under constant forces"
     ANSWERS = "a model that answers questions"
     TEXT = "a model that reads and writes text"
     TRAINING = "a model that can be fine-tuned"
+    INTERNALS = "a model whose activations and weights are open"
 
 
 class Parameters(BaseModel):
@@ -34,6 +42,8 @@ class Kind(Parameters):
 
     kind: str
     title: ClassVar[str]
+    caveat: ClassVar[str] = ""
+    """What tables must say beside its results."""
     offers: ClassVar[frozenset[Ability]] = frozenset()
     needs: ClassVar[frozenset[Ability]] = frozenset()
 
@@ -41,29 +51,43 @@ class Kind(Parameters):
     def key(cls) -> str:
         return str(cls.model_fields["kind"].default)
 
+    def brief(self) -> dict[str, Any]:
+        """The shortest spec that gives this: its kind and preset, and what departs from them."""
+        values, fields = self.model_dump(mode="json"), type(self).model_fields
+        basis = {
+            name: value
+            for name, value in values.items()
+            if name in ("kind", "preset") or fields[name].is_required()
+        }
+        usual = self.model_validate(basis).model_dump(mode="json")
+        return basis | {name: value for name, value in values.items() if value != usual[name]}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        fields = cls.model_fields
+        return {
+            name: respell(name, value, fields[name].annotation) if name in fields else value
+            for name, value in values.items()
+        }
+
 
 def advanced(default: Any, **constraints: Any) -> Any:
     """A parameter that the launch form folds away."""
     return Field(default, json_schema_extra={"advanced": True}, **constraints)
 
 
-def _as_sequence(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.replace(",", " ").replace(";", " ").split()
-    return [value] if isinstance(value, int | float) else value
+def upload() -> Any:
+    """A parameter that names a file: a path on the command line, an upload's id once stored."""
+    return Field(min_length=1, max_length=4096, json_schema_extra={"upload": True})
 
 
-def _as_span(value: Any) -> Any:
-    if isinstance(value, str):
-        value = value.replace("–", " ").replace(" to ", " ")
-    ends = _as_sequence(value)
-    return [*ends, *ends] if isinstance(ends, list | tuple) and len(ends) == 1 else ends
-
-
-Several = Annotated[tuple[T, ...], BeforeValidator(_as_sequence)]
+Several = Annotated[tuple[T, ...], BeforeValidator(as_sequence)]
 """A list, which may also be written as one value or as text with commas."""
 
-Span = Annotated[tuple[T, T], BeforeValidator(_as_span)]
+Span = Annotated[tuple[T, T], BeforeValidator(as_span)]
 """The lowest and the highest value. One value stands for both."""
 
 

@@ -1,10 +1,12 @@
 """The protocols by which worlds meet the rest of the lab."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from simulators.kinds import Ability, Kind, digest
+from simulators.spelling import as_text
 
 Json = Any
 CORRECT = "correct"
@@ -22,7 +24,22 @@ class World(Kind):
         return digest(self.version, self.model_dump(mode="json", exclude={"preset"}))
 
     def label(self) -> str:
-        return self.title
+        """The title, the preset, and each parameter that differs from the preset's."""
+        parts = [
+            value if name == "preset" else f"{name} {as_text(value)}"
+            for name, value in self.brief().items()
+            if name != "kind"
+        ]
+        return " · ".join([self.title, *parts])
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The one way in which an OOD split differs from the training data."""
+
+    title: str
+    axis: str
+    logarithmic: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,8 @@ class QuestionWorld(World):
     baselines: ClassVar[tuple[str, ...]]
     measures: ClassVar[tuple[str, ...]] = ()
     """Names that `Grade.measures` may hold."""
+    shifts: ClassVar[Mapping[str, Shift]] = {}
+    """By the name of the OOD split."""
 
     @abstractmethod
     def test_splits(self) -> tuple[str, ...]:
@@ -78,6 +97,10 @@ class QuestionWorld(World):
     @abstractmethod
     def answer_length(self, question: Question) -> int:
         """A generous number of tokens for the answer, judged from the question alone."""
+
+    def shift_sizes(self, question: Question) -> dict[str, float]:
+        """Where the item lies on the axis of each of `shifts`."""
+        return {}
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
         """Figure data that pictures an item, if the world has a picture."""

@@ -1,6 +1,7 @@
 """Turns specs into queued runs."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -8,6 +9,8 @@ from sqlalchemy.orm import Session
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from simulators.kinds import UserError
+from store import uploads
+from store.database import Database
 from store.tables import CANCELLED, FAILED, Run, Study, new_id
 
 
@@ -38,6 +41,47 @@ def lineage(session: Session, spec: RunSpec) -> Lineage:
     return found
 
 
+def launch(database: Database, spec: RunSpec | StudySpec) -> list[Run]:
+    """Queues all of the spec's runs, or none. Files are checked outside the transaction."""
+    specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
+    for world, model, diagnostics in dict.fromkeys(
+        (s.world, s.model, s.diagnostics) for s in specs
+    ):
+        if world.offers >= model.needs:  # otherwise the launch says what is missing
+            try:
+                model.check_uploads(world, diagnostics, partial(uploads.read, database.settings))
+            except UserError as error:
+                raise UserError(f"model.{error}") from None
+    with database.write() as session:
+        return (
+            launch_study(session, spec)
+            if isinstance(spec, StudySpec)
+            else [launch_run(session, spec)]
+        )
+
+
+def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:
+    """One ancestry's chain of methods, applied to the model with which another began."""
+    first, *later = (RunSpec.model_validate(run.spec) for run in methods_from)
+    model = RunSpec.model_validate(model_from[0].spec).model
+    family = Lineage([first.model_copy(update={"model": model}), *later])
+    for length in range(len(family.specs)):
+        Lineage(family.specs[: length + 1]).check()
+    return family
+
+
+def launch_lineage(session: Session, family: Lineage, study_id: str | None) -> Run:
+    """Queues the last run, and those of its ancestors that the lab does not hold already."""
+    spec = family.specs[-1]
+    if len(family.specs) > 1:
+        earlier = Lineage(family.specs[:-1])
+        alike = select(Run).filter_by(recipe=earlier.recipe(), seeds=earlier.seeds())
+        parent = session.scalar(alike.where(Run.status.not_in((FAILED, CANCELLED))).limit(1))
+        parent = parent or launch_lineage(session, earlier, study_id)
+        spec = spec.model_copy(update={"model": spec.model.model_copy(update={"id": parent.id})})
+    return launch_run(session, spec, study_id)
+
+
 def launch_run(
     session: Session, spec: RunSpec, study_id: str | None = None, label: str | None = None
 ) -> Run:
@@ -51,17 +95,19 @@ def launch_run(
         world_key=spec.world.fingerprint(),
         world_label=spec.world.label(),
         model_label=family.root.label(),
+        model_caveat=family.root.caveat,
         method_label=family.column(),
+        method_caveat=family.caveat(),
         diagnostics=f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",
         recipe=family.recipe(),
-        seeds=" → ".join(str(each.seed) for each in family.specs),
+        seeds=family.seeds(),
     )
     session.add(run)
     session.flush()
     return run
 
 
-def launch_study(session: Session, spec: StudySpec) -> tuple[Study, list[Run]]:
+def launch_study(session: Session, spec: StudySpec) -> list[Run]:
     study = Study(name=spec.name, description=spec.description)
     session.add(study)
     session.flush()
@@ -77,4 +123,4 @@ def launch_study(session: Session, spec: StudySpec) -> tuple[Study, list[Run]]:
             raise UserError(f"{error} (run {entry.label or len(runs) + 1} of the study)") from None
         if entry.label:
             labelled[entry.label] = runs[-1].id
-    return study, runs
+    return runs

@@ -14,6 +14,7 @@ from store.tables import (
     FAILED,
     QUEUED,
     RUNNING,
+    RUNS_QUEUE,
     SUCCEEDED,
     LogLine,
     Run,
@@ -178,19 +179,20 @@ def requeue_expired(session: Session) -> None:
             _settle(session, run.id, FAILED, reason)
 
 
-def report_worker(session: Session, worker_id: str, lease: float) -> None:
+def report_worker(session: Session, worker_id: str, queue: str, lease: float) -> None:
     """Says that a worker is alive for another lease; a lease of zero signs it off."""
     session.execute(delete(Worker).where(or_(Worker.id == worker_id, Worker.alive_until < Now())))
     if lease:
-        session.add(Worker(id=worker_id, alive_until=Now() + lease))
+        session.add(Worker(id=worker_id, queue=queue, alive_until=Now() + lease))
 
 
-def living_workers(session: Session) -> int:
-    return session.scalar(select(func.count()).where(Worker.alive_until > Now())) or 0
+def living_workers(session: Session, queue: str = RUNS_QUEUE, *, idle: bool = False) -> int:
+    query = select(func.count()).where(Worker.queue == queue, Worker.alive_until > Now())
+    busy = exists().where(Run.worker_id == Worker.id, Run.status == RUNNING)
+    return session.scalar(query.where(~busy) if idle else query) or 0
 
 
 def wanted_wakes(session: Session) -> int:
     """How many idle workers could start a run now."""
-    busy = exists().where(Run.worker_id == Worker.id, Run.status == RUNNING)
-    idle = session.scalar(select(func.count()).where(Worker.alive_until > Now(), ~busy)) or 0
+    idle = living_workers(session, idle=True)
     return len(session.scalars(select(Run.number).where(_eligible(Run)).limit(idle)).all())

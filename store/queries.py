@@ -1,12 +1,12 @@
 """Reads for pages and the API. Each takes a fixed number of queries, however many runs exist."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, and_, func, or_, select
-from sqlalchemy.orm import Session, defer
+from sqlalchemy.orm import Session
 
 from store.columns import Now
 from store.tables import Figure, Item, LogLine, Metric, Run, Study
@@ -76,7 +76,7 @@ def table_runs(session: Session, where: RunFilter) -> Sequence[Row[Any]]:
     """What a results table needs to know of each run, the newest first."""
     columns = (
         Run.id, Run.status, Run.model_label, Run.model_size, Run.method_label, Run.diagnostics,
-        Run.recipe, Run.seeds, Run.stage, Run.done, Run.total, Run.seconds_left,
+        Run.model_caveat, Run.method_caveat, Run.recipe, Run.seeds, Run.stage, Run.done, Run.total, Run.seconds_left,
     )  # fmt: skip
     query = select(*columns).where(*where.conditions()).order_by(Run.number.desc())
     return session.execute(query).all()
@@ -102,56 +102,55 @@ def studies(session: Session) -> Sequence[Study]:
     return session.scalars(select(Study).order_by(Study.created_at.desc())).all()
 
 
-def metrics(
-    session: Session, run_ids: Collection[str], *, headlines_only: bool = False
-) -> dict[str, list[Metric]]:
-    query = select(Metric).where(Metric.run_id.in_(run_ids))
-    if headlines_only:
-        query = query.where(Metric.labels_key == "")
+def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:
+    """By run, in the order of its diagnostics; what its method reported comes last."""
+    orders = {run.id: run.diagnostics.split() for run in runs}
+
+    def place(metric: Metric) -> tuple[int, int]:
+        return [*orders[metric.run_id], metric.diagnostic].index(metric.diagnostic), metric.number
+
     by_run = defaultdict(list)
-    for metric in session.scalars(query.order_by(Metric.diagnostic, Metric.number)):
+    for metric in sorted(
+        session.scalars(select(Metric).where(Metric.run_id.in_(orders))), key=place
+    ):
         by_run[metric.run_id].append(metric)
     return by_run
 
 
 def hits_within(
     session: Session, run_ids: Collection[str], diagnostic: str, tolerance: float
-) -> dict[tuple[str, str], tuple[int, int]]:
-    """Items within the tolerance, and all items, by run and split."""
+) -> dict[tuple[str, str, str], tuple[int, int]]:
+    """Items within the tolerance, and all items, by run, split and key of their labels."""
+    groups = Item.run_id, Item.split, Item.labels_key
     found = session.execute(
-        select(Item.run_id, Item.split, func.count().filter(Item.error <= tolerance), func.count())
-        .where(Item.run_id.in_(run_ids), Item.diagnostic == diagnostic, Item.labels_key == "")
-        .group_by(Item.run_id, Item.split)
+        select(*groups, func.count().filter(Item.error <= tolerance), func.count())
+        .where(Item.run_id.in_(run_ids), Item.diagnostic == diagnostic)
+        .group_by(*groups)
     )
-    return {(run_id, split): (hits, n) for run_id, split, hits, n in found}
+    return {(run_id, split, labels): (hits, n) for run_id, split, labels, hits, n in found}
 
 
 def items(
-    session: Session,
-    run_id: str,
-    *,
-    split: str | None = None,
-    verdict: str | None = None,
-    after: int = 0,
-    limit: int,
-    brief: bool = False,
+    session: Session, run_id: str, where: Mapping[str, str | None], after: int, limit: int
 ) -> Sequence[Item]:
-    filters = {name: value for name, value in (("split", split), ("verdict", verdict)) if value}
+    """`where` gives values for columns, of which None stands for any."""
+    filters = {name: value for name, value in where.items() if value is not None}
     query = select(Item).filter_by(run_id=run_id, **filters).where(Item.number > after)
-    if brief:
-        query = query.options(defer(Item.prompt), defer(Item.data))
     return session.scalars(query.order_by(Item.number).limit(limit)).all()
 
 
-def item_counts(session: Session, run_id: str) -> dict[tuple[str, str], int]:
-    """By split and verdict, in the order in which they first occur."""
-    found = session.execute(
-        select(Item.split, Item.verdict, func.count())
-        .where(Item.run_id == run_id)
-        .group_by(Item.split, Item.verdict)
-        .order_by(func.min(Item.number))
-    )
-    return {(split, verdict): count for split, verdict, count in found}
+def item_counts(session: Session, run_id: str) -> Sequence[Row[Any]]:
+    """By labels, split and verdict, in the order in which they first occur."""
+    groups = Item.labels_key, Item.split, Item.verdict
+    query = select(*groups, func.count().label("items")).where(Item.run_id == run_id)
+    return session.execute(query.group_by(*groups).order_by(func.min(Item.number))).all()
+
+
+def usable_runs(session: Session, statuses: Collection[str], limit: int = 200) -> dict[str, str]:
+    """Titles by id of the newest runs that another could build on."""
+    query = select(Run.id, Run.model_label, Run.method_label).where(Run.status.in_(statuses))
+    found = session.execute(query.order_by(Run.number.desc()).limit(limit))
+    return {run_id: f"{model} · {method} · {run_id}" for run_id, model, method in found}
 
 
 def figures(session: Session, run_id: str) -> Sequence[Figure]:

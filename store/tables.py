@@ -13,6 +13,8 @@ SUCCEEDED, FAILED, CANCELLED = "succeeded", "failed", "cancelled"
 STATUSES = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED)
 ACTIVE = (QUEUED, RUNNING)
 
+RUNS_QUEUE, INTERACTIVE_QUEUE = "runs", "interactive"
+
 JsonObject = dict[str, Any]
 
 
@@ -64,7 +66,9 @@ class Run(Base):
     world_key: Mapped[str] = mapped_column(index=True)
     world_label: Mapped[str]
     model_label: Mapped[str]
+    model_caveat: Mapped[str]
     method_label: Mapped[str]
+    method_caveat: Mapped[str]
     diagnostics: Mapped[str]
     """Their kinds, each between spaces."""
     recipe: Mapped[str]
@@ -173,4 +177,18 @@ class Worker(Base):
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    queue: Mapped[str]
     alive_until: Mapped[float]
+
+
+class Prediction(Base):
+    """A question from the demo. It is no run: it expires, and its tab's next one replaces it."""
+
+    __tablename__ = "predictions"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    tab: Mapped[str] = mapped_column(index=True)
+    request: Mapped[JsonObject]
+    status: Mapped[str] = mapped_column(default=QUEUED)
+    result: Mapped[JsonObject] = mapped_column(default=dict)
+    expires_at: Mapped[float]

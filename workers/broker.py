@@ -7,11 +7,12 @@ from types import ModuleType
 
 from celery import Celery
 from celery.loaders.app import AppLoader
+from filelock import FileLock
 from sqlalchemy import URL
 
 from store.settings import Settings
+from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
 
-RUNS_QUEUE = "runs"
 WAKE_TASK = "worldlab.wake"
 
 
@@ -46,13 +47,22 @@ class Broker:
             worker_task_log_format="%(asctime)s worker: %(message)s",
         )
 
-    def wake(self, wanted: int) -> int:
+    def declare(self) -> None:
+        """Creates the embedded broker's tables and queues, which kombu cannot do concurrently."""
+        if self._embedded:
+            with FileLock(f"{self._embedded}.lock"):
+                for queue in (RUNS_QUEUE, INTERACTIVE_QUEUE):
+                    self.wake(queue, 0)
+
+    def wake(self, queue: str, wanted: int) -> int:
         """Tops the queue up to this many messages, and returns how many it sent."""
         with self.celery.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
-            missing = wanted - connection.default_channel.queue_declare(RUNS_QUEUE).message_count
+            missing = wanted - connection.default_channel.queue_declare(queue).message_count
             for _ in range(missing):
-                self.celery.send_task(WAKE_TASK, connection=connection, retry=False)
+                self.celery.send_task(
+                    WAKE_TASK, [queue], queue=queue, connection=connection, retry=False
+                )
         if self._embedded:
             # The embedded broker only hides delivered messages.
             with closing(sqlite3.connect(self._embedded, timeout=30)) as broker, broker:

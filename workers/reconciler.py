@@ -4,17 +4,21 @@ import logging
 import threading
 import time
 
-from store import lifecycle
+from store import lifecycle, predictions
 from store.database import Database
+from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
 from workers.broker import Broker
 
 logger = logging.getLogger(__name__)
 
 
 class Reconciler(threading.Thread):
-    def __init__(self, database: Database, broker: Broker, worker_id: str | None = None) -> None:
+    def __init__(
+        self, database: Database, broker: Broker, worker: tuple[str, str] | None = None
+    ) -> None:
+        """`worker` is the id and queue of the worker for which it reports, if any."""
         super().__init__(name="reconciler", daemon=True)
-        self._database, self._broker, self._worker_id = database, broker, worker_id
+        self._database, self._broker, self._worker = database, broker, worker
         self._lease = database.settings.lease_seconds
         self._connected_since: float | None = None
         self._nudged = threading.Event()
@@ -30,6 +34,7 @@ class Reconciler(threading.Thread):
         self.join(timeout=2)
 
     def run(self) -> None:
+        self._broker.declare()
         while not self._stopping:
             self._nudged.clear()
             try:
@@ -41,13 +46,17 @@ class Reconciler(threading.Thread):
     def reconcile(self) -> None:
         since, self._connected_since = self._connected_since or time.monotonic(), None
         with self._database.write() as session:
-            if self._worker_id:
-                lifecycle.report_worker(session, self._worker_id, self._lease)
+            if self._worker:
+                lifecycle.report_worker(session, *self._worker, self._lease)
             # After an outage every lease looks expired; their holders get one lease to renew.
             if time.monotonic() - since >= self._lease:
                 lifecycle.requeue_expired(session)
             lifecycle.cancel_orphans(session)
-            wanted = lifecycle.wanted_wakes(session)
+            wanted = {
+                RUNS_QUEUE: lifecycle.wanted_wakes(session),
+                INTERACTIVE_QUEUE: predictions.wanted_wakes(session),
+            }
         self._connected_since = since
-        if wanted:
-            self._broker.wake(wanted)
+        for queue, count in wanted.items():
+            if count:
+                self._broker.wake(queue, count)

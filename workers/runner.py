@@ -3,22 +3,17 @@
 import logging
 import platform
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
 from evaluation.experiment import conduct
-from evaluation.kinds import PlainModelKind, require
-from evaluation.models.earlier_run import EarlierRun
-from evaluation.models.hf import HuggingFace
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from store import launching, lifecycle
 from store.database import Database
-from store.files import RunFiles
 from store.lifecycle import Claim, LeaseLost
 from store.tables import FAILED, SUCCEEDED, Run
-from workers.models import sources
+from workers import subjects
 from workers.models.memory import is_out_of_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, outlast_outage
@@ -56,14 +51,19 @@ def _outcome(database: Database, claim: Claim, watchdog: Watchdog) -> tuple[str,
         raise
     except Stop as stop:
         return stop.status, stop.reason
-    except UserError as error:
-        return FAILED, str(error)
     except Exception as error:
-        logger.exception("Run %s failed", claim.run_id)
-        if is_out_of_memory(error):
-            return FAILED, OUT_OF_MEMORY
-        return FAILED, f"{type(error).__name__}: {str(error)[:500]} (the worker's log has details)"
+        return FAILED, explain(error)
     return SUCCEEDED, None
+
+
+def explain(error: Exception) -> str:
+    """What to tell the user. An error that is not theirs to mend is logged in full."""
+    if isinstance(error, UserError):
+        return str(error)
+    logger.error("A job failed", exc_info=error)
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
+    return f"{type(error).__name__}: {str(error)[:500]} (the worker's log has details)"
 
 
 def _attempt(database: Database, claim: Claim, watchdog: Watchdog) -> None:
@@ -84,38 +84,6 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog) -> None:
             | {library: version(library) for library in _LIBRARIES},
         }
     )
-    ancestors = [
-        (spec, RunFiles.of(database.settings, run.id, run.files))
-        for spec, run in zip(specs[:-1], runs, strict=False)
-    ]
-    root = specs[0].model
-    if isinstance(root, PlainModelKind):
-        model = root.build(specs[-1].world)
-    else:
-        model = _language_model(database, specs, runs[0], workspace, watchdog)
-    conduct(specs[-1], model, workspace, ancestors)
-
-
-def _language_model(
-    database: Database,
-    specs: Sequence[RunSpec],
-    root: Run,
-    workspace: StoredWorkspace,
-    watchdog: Watchdog,
-) -> object:
-    spec = require(specs[0].model, HuggingFace)
-    for later in specs[1:]:
-        if limit := require(later.model, EarlierRun).max_new_tokens:
-            spec = spec.model_copy(update={"max_new_tokens": limit})
-    workspace.begin("downloading")
-    with watchdog.patience():
-        revision = root.provenance.get("revision", spec.revision)
-        source = sources.fetch(spec.name, revision, database.settings.all_model_folders)
-    workspace.note({"revision": source.revision})
-    workspace.begin("loading")
-    from workers import loading  # torch takes seconds to import, and oracles do without it
-
-    model = loading.open_model(spec, source, database.settings, workspace.log, workspace.pulse)
-    workspace.note(model.provenance())
+    model = subjects.root_model(database.settings, specs, runs, workspace)
     workspace.begin("preparing")
-    return model
+    conduct(specs[-1], model, workspace, subjects.with_files(database.settings, runs[:-1]))

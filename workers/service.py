@@ -11,23 +11,27 @@ from celery import signals
 
 from store import lifecycle
 from store.database import OUTAGES, Database
+from store.tables import INTERACTIVE_QUEUE
 from workers.broker import Broker
 from workers.reconciler import Reconciler
 from workers.tasks import SHUTDOWN_SIGNAL, WORKER_ID_VARIABLE
 
 
-def work(database: Database) -> int:
+def work(database: Database, queue: str) -> int:
     """Runs until told to stop, and returns the exit code."""
     worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
     # The pool child is started with `python -c`, which would import from the working directory.
     os.environ.update({WORKER_ID_VARIABLE: worker_id, "PYTHONSAFEPATH": "1"})
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if queue == INTERACTIVE_QUEUE:
+        # Threads that wait for each other crawl when a training run holds every core.
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 4)))
     broker = Broker(database.settings)
-    reconciler = Reconciler(database, broker, worker_id)
+    broker.declare()
+    reconciler = Reconciler(database, broker, (worker_id, queue))
 
     def on_ready(**_: object) -> None:
         reconciler.start()
-        logging.getLogger(__name__).info("Ready")
 
     def on_shutdown(**_: object) -> None:
         # Celery waits for the task, so the child must be told to hand its run back.
@@ -41,6 +45,7 @@ def work(database: Database) -> int:
         hostname=f"worldlab@{worker_id}",
         pool_cls="prefork",
         concurrency=1,
+        queues=[queue],
         loglevel=logging.WARNING,
         quiet=True,
         without_gossip=True,
@@ -51,5 +56,5 @@ def work(database: Database) -> int:
     if reconciler.is_alive():
         reconciler.stop()
     with suppress(*OUTAGES), database.write() as session:
-        lifecycle.report_worker(session, worker_id, lease=0)
+        lifecycle.report_worker(session, worker_id, queue, lease=0)
     return int(worker.exitcode or 0)

@@ -9,7 +9,8 @@ from celery import shared_task, signals
 
 from store.database import Database
 from store.settings import Settings
-from workers import runner
+from store.tables import INTERACTIVE_QUEUE
+from workers import interactive, runner
 from workers.broker import WAKE_TASK
 
 WORKER_ID_VARIABLE = "_WORLDLAB_WORKER_ID"
@@ -27,8 +28,11 @@ def _listen_for_shutdown(**_: object) -> None:
     signal.signal(SHUTDOWN_SIGNAL, lambda *_: _shutdown.set())
 
 
-def _wake() -> None:
-    runner.drain(_database(), os.environ[WORKER_ID_VARIABLE], _shutdown)
+def _wake(queue: str) -> None:
+    if queue == INTERACTIVE_QUEUE:
+        interactive.drain(_database(), _shutdown)
+    else:
+        runner.drain(_database(), os.environ[WORKER_ID_VARIABLE], _shutdown)
 
 
 signals.worker_process_init.connect(_listen_for_shutdown)

@@ -4,8 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
@@ -40,7 +39,8 @@ class Watchdog:
         limit = self._settings.memory_limit_gb
         self._memory_limit = limit * 1e9 if limit else 0.9 * psutil.virtual_memory().total
         self._last_pulse = time.monotonic()
-        self._patient = False
+        self.patient = False
+        """Set during waits that show no progress yet have their own time-outs."""
         self._stop: Stop | None = None
         self._over = threading.Event()
         # Two threads, so that a database that does not answer cannot hold up the watch.
@@ -63,15 +63,6 @@ class Watchdog:
         if self._stop:
             raise self._stop
 
-    @contextmanager
-    def patience(self) -> Iterator[None]:
-        """For waits that show no progress yet have their own time-outs, such as downloads."""
-        self._patient = True
-        try:
-            yield
-        finally:
-            self._last_pulse, self._patient = time.monotonic(), False
-
     def _renew(self) -> None:
         lease = self._settings.lease_seconds
         while not self._over.wait(min(1.0, lease / 4)):
@@ -92,7 +83,7 @@ class Watchdog:
                 self._stop = self._stop or Stop(QUEUED, "its worker is shutting down")
             if process.memory_info().rss > self._memory_limit:
                 self._end_process(Stop(FAILED, OUT_OF_MEMORY))
-            if not self._patient and now - self._last_pulse > self._settings.stall_seconds:
+            if not self.patient and now - self._last_pulse > self._settings.stall_seconds:
                 reason = (
                     f"It showed no progress for {self._settings.stall_seconds:g} seconds. Retry it; "
                     "if the work is only slow, raise WORLDLAB_STALL_SECONDS."

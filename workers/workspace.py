@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
 
+from evaluation.protocols import DOWNLOADING
 from evaluation.results import Figure, Finding, Report
 from simulators.worlds import Json
-from store import lifecycle, recording
+from store import lifecycle, recording, uploads
 from store.database import OUTAGES, Database
 from store.files import RunFiles
 from store.lifecycle import Claim
@@ -68,8 +69,8 @@ class StoredWorkspace:
         self._write(lambda session: recording.set_figure(session, self._claim.run_id, name, figure))
 
     def begin(self, stage: str) -> None:
-        """Names a stage whose work cannot be counted."""
         self.pulse()
+        self._watchdog.patient = stage == DOWNLOADING
         self._write(stage=stage, seconds_left=None)
 
     def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
@@ -120,6 +121,9 @@ class StoredWorkspace:
         self._write(
             lambda session: recording.set_report(session, self._claim.run_id, diagnostic, report)
         )
+
+    def upload(self, upload_id: str) -> bytes:
+        return uploads.read(self._database.settings, upload_id)
 
     def kept(self, name: str) -> Path | None:
         return self._files.kept(name)

@@ -2,131 +2,149 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal
-
-from pydantic import BeforeValidator, Field
+from itertools import groupby
+from typing import ClassVar, Literal
 
 from evaluation import statistics
 from evaluation.asking import grade_reply
-from evaluation.kinds import Diagnostic, Subject, require
+from evaluation.diagnostics import calling, curves
+from evaluation.diagnostics.split_based import SplitDiagnostic
+from evaluation.kinds import Subject, require
 from evaluation.protocols import Answerer, Reply
-from evaluation.results import Finding, Item, Measure, Metric, Report
-from simulators.kinds import Ability, Several, UserError, advanced, digest
+from evaluation.results import Finding, Item, Labels, Measure, Metric, Report
+from simulators.kinds import Ability, advanced, digest
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, World
 
-DEFAULT_TOLERANCE = 0.05
 _RECHECK = "recheck"
 
-SplitName = Annotated[str, Field(max_length=40), BeforeValidator(lambda name: str(name).lower())]
 
-
-class Accuracy(Diagnostic):
+class Accuracy(SplitDiagnostic):
     """Asks questions, and counts the answers that lie within the tolerance of the truth."""
 
     kind: Literal["accuracy"] = "accuracy"
     title = "Accuracy"
     needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
     measures: ClassVar[Mapping[str, Measure]] = {
-        "accuracy": Measure("Accuracy", proportion=True),
-        "position_mae": Measure("Position MAE", higher_is_better=False),
-        "velocity_mae": Measure("Velocity MAE", higher_is_better=False),
+        "accuracy": Measure("Accuracy", proportion=True, by_tolerance=True),
+        "position_mae": Measure("Position MAE"),
+        "velocity_mae": Measure("Velocity MAE"),
+        "call_rate": Measure("Call rate", proportion=True),
+        "selection_gain": Measure("Gain over random calling"),
+        "batch_disagreement": Measure("Batch disagreement", proportion=True),
     }
 
-    n: int = Field(50, ge=1, le=10_000)
-    """Items in each split. Every run meets the same ones; a smaller n takes the first."""
-    splits: Several[SplitName] = Field((), max_length=20, examples=["id, ood_mag"])
-    """Splits to test on. By default `id` and every OOD split; `dev` is for trying things out."""
-    tolerance: float = advanced(DEFAULT_TOLERANCE, ge=0, le=100)
+    tolerance: float = advanced(0.05, ge=0, le=100)
     """Greatest |answer − truth| / (1 + |truth|) that counts as correct; 0.01 is strict."""
     recheck: int = advanced(16, ge=0, le=1000)
     """In half precision, items to ask again in another batch, for `batch_disagreement`."""
 
-    def tested_splits(self, world: World) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.splits)) or require(world, QuestionWorld).test_splits()
-
-    def check(self, world: World) -> None:
-        known = (*require(world, QuestionWorld).test_splits(), "dev", "train")
-        for split in self.splits:
-            if split not in known:
-                raise UserError(f"splits: no split {split!r} here; choose from {', '.join(known)}")
-
     def units(self, world: World, subject: Subject) -> list[str]:
-        units = [f"{split}/{i}" for split in self.tested_splits(world) for i in range(self.n)]
+        """`control/split/index`, where the subject itself is the empty control."""
+        units = [
+            f"{control}/{split}/{index}"
+            for control in ("", *subject.controls)
+            for split in self.tested_splits(world)
+            for index in range(self.n)
+        ]
         sensitive = require(subject.answerer, Answerer).batch_sensitive
         return [*units, _RECHECK] if sensitive and self.recheck else units
 
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[Finding]:
-        source, answerer = require(world, QuestionWorld), require(subject.answerer, Answerer)
-        pending = [unit for unit in units if unit != _RECHECK]
-        for start in range(0, len(pending), answerer.batch_size):
-            batch = pending[start : start + answerer.batch_size]
-            questions = [_question(source, unit) for unit in batch]
-            finding = Finding({}, [])
-            for unit, question, reply in zip(
-                batch, questions, answerer.answer(questions), strict=True
-            ):
-                grade = grade_reply(source, question, reply, self.tolerance)
-                finding.units[unit] = _outcome(grade) | {"text": digest(reply.text)}
-                finding.items.append(_item(source, question, reply, grade))
-            yield finding
+        source, own = require(world, QuestionWorld), require(subject.answerer, Answerer)
+        pending = (unit for unit in units if unit != _RECHECK)
+        # A batch keeps to one split, whose prompts and answers have like lengths.
+        for (control, _), group in groupby(pending, key=lambda unit: unit.split("/")[:2]):
+            answerer, left = subject.controls.get(control, own), list(group)
+            for start in range(0, len(left), answerer.batch_size):
+                yield self._ask(
+                    source, answerer, left[start : start + answerer.batch_size], control
+                )
         if _RECHECK in units:
-            yield Finding({_RECHECK: self._ask_again(source, answerer)}, [])
+            yield Finding({_RECHECK: self._ask_again(source, own)}, [])
+
+    def _ask(
+        self, world: QuestionWorld, answerer: Answerer, units: Sequence[str], control: str
+    ) -> Finding:
+        questions = [_question(world, unit) for unit in units]
+        finding = Finding({}, [])
+        for unit, question, reply in zip(units, questions, answerer.answer(questions), strict=True):
+            grade = grade_reply(world, question, reply, self.tolerance)
+            finding.units[unit] = (
+                _outcome(grade)
+                | {"text": digest(reply.text), "shifts": world.shift_sizes(question)}
+                | calling.outcome(world, question, reply, self.tolerance)
+            )
+            finding.items.append(_item(world, question, reply, grade, _labels(control)))
+        return finding
 
     def _ask_again(self, world: QuestionWorld, answerer: Answerer) -> dict[str, str]:
-        """Digests of the first replies, asked in two batches smaller than the first time."""
-        units = [f"{self.tested_splits(world)[0]}/{i}" for i in range(min(self.recheck, self.n))]
+        """Digests of the first replies, asked for in another order and other company."""
+        split = self.tested_splits(world)[0]
+        units = [f"/{split}/{index}" for index in reversed(range(min(self.recheck, self.n)))]
+        size = max(1, len(units) // 2) if len(units) == self.n else len(units)
         return {
             unit: digest(reply.text)
-            for half in (units[::2], units[1::2])
+            for part in (units[start : start + size] for start in range(0, len(units), size))
             for unit, reply in zip(
-                half, answerer.answer([_question(world, unit) for unit in half]), strict=True
+                part, answerer.answer([_question(world, unit) for unit in part]), strict=True
             )
         }
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        by_split = defaultdict(list)
+        source, splits = require(world, QuestionWorld), self.tested_splits(world)
+        grouped: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
         for unit, outcome in units.items():
             if unit != _RECHECK:
-                by_split[unit.partition("/")[0]].append(outcome)
+                control, split, _ = unit.split("/")
+                grouped[control][split].append(outcome)
+        own = {split: grouped[""][split] for split in splits if split in grouped[""]}
         metrics = [
-            metric
-            for split in self.tested_splits(world)
-            if split in by_split
-            for metric in self._metrics(require(world, QuestionWorld), split, by_split[split])
+            replace(metric, labels=_labels(control))
+            for control in sorted(grouped)
+            for split in splits
+            if split in grouped[control]
+            for metric in _metrics(source, split, grouped[control][split], self.tolerance)
         ]
         if again := units.get(_RECHECK):
             changed = sum(units[unit]["text"] != text for unit, text in again.items())
-            split = self.tested_splits(world)[0]
-            metrics.append(statistics.proportion("batch_disagreement", split, changed, len(again)))
-        return Report(metrics)
-
-    def _metrics(self, world: QuestionWorld, split: str, outcomes: Sequence[Json]) -> list[Metric]:
-        errors = [outcome["error"] for outcome in outcomes]
-        hits = sum(error is not None and error <= self.tolerance for error in errors)
-        return [statistics.proportion("accuracy", split, hits, len(outcomes))] + [
-            statistics.mean(
-                name,
-                split,
-                [outcome[name] for outcome in outcomes if name in outcome],
-                if_empty="no readable answer gives a state",
+            metrics.append(
+                statistics.proportion("batch_disagreement", splits[0], changed, len(again))
             )
-            for name in world.measures
-        ]
+        calls = calling.summarise(own)
+        return Report(metrics + calls.metrics, curves.figures(source, own) | calls.figures)
 
     def controls(self, world: World) -> list[Metric]:
         source = require(world, QuestionWorld)
         return [
-            replace(metric, labels={"control": control})
+            metric
             for split in self.tested_splits(world)
-            for control, outcomes in _control_outcomes(source, split, self.n).items()
-            for metric in self._metrics(source, split, outcomes)
+            for metric in _control_metrics(source, split, self.n, self.tolerance)
         ]
 
 
+def _metrics(
+    world: QuestionWorld, split: str, outcomes: Sequence[Json], tolerance: float
+) -> list[Metric]:
+    hits = curves.hits(outcomes, tolerance)
+    return [statistics.proportion("accuracy", split, hits, len(outcomes))] + [
+        statistics.mean(
+            name,
+            split,
+            [outcome[name] for outcome in outcomes if name in outcome],
+            if_empty="no readable answer gives a state",
+        )
+        for name in world.measures
+    ]
+
+
+def _labels(control: str) -> Labels:
+    return {"control": control} if control else {}
+
+
 def _question(world: QuestionWorld, unit: str) -> Question:
-    split, _, index = unit.partition("/")
+    _, split, index = unit.split("/")
     return world.question(split, int(index))
 
 
@@ -134,7 +152,9 @@ def _outcome(grade: Grade) -> dict[str, Json]:
     return {"error": grade.error, **grade.measures}
 
 
-def _item(world: QuestionWorld, question: Question, reply: Reply, grade: Grade) -> Item:
+def _item(
+    world: QuestionWorld, question: Question, reply: Reply, grade: Grade, labels: Labels
+) -> Item:
     return Item(
         id=question.id,
         split=question.split,
@@ -144,8 +164,18 @@ def _item(world: QuestionWorld, question: Question, reply: Reply, grade: Grade) 
         verdict=grade.verdict,
         score=float(grade.verdict == CORRECT),
         error=grade.error,
+        labels=labels,
         data={"given": question.given, "prediction": grade.prediction, **reply.data},
     )
+
+
+@lru_cache(maxsize=256)
+def _control_metrics(world: QuestionWorld, split: str, n: int, tolerance: float) -> list[Metric]:
+    return [
+        replace(metric, labels=_labels(control))
+        for control, outcomes in _control_outcomes(world, split, n).items()
+        for metric in _metrics(world, split, outcomes, tolerance)
+    ]
 
 
 @lru_cache(maxsize=64)

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from evaluation.asking import plain_answerer, solved
-from evaluation.kinds import Method, Subject, require
+from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import (
+    TRAINING,
     Answerer,
     Example,
     Files,
@@ -19,8 +20,13 @@ from simulators.worlds import Question, QuestionWorld, World
 
 ADAPTER = "adapter"
 MAX_SAMPLES = 200_000
+_QUESTIONS_AT_ONCE = 256
 
 LayerName = Annotated[str, Field(max_length=100, pattern=r"^[\w.]+$")]
+
+
+def load_adapter(model: object, files: Files, name: str) -> TrainableModel:
+    return require(model, TrainableModel).with_adapter(kept_folder(files, name))
 
 
 class AdapterTraining(Method):
@@ -66,24 +72,39 @@ class AdapterTraining(Method):
                     f"targets ({', '.join(method.targets) or 'none given'})"
                 )
 
-    def training_steps(self) -> int:
-        return self.steps
+    def training_stages(self) -> dict[str, int]:
+        return {TRAINING: self.steps}
 
-    def lessons(self, world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:
+    def items_taught(self) -> int:
+        return self.samples or min(self.steps * self.batch_size, MAX_SAMPLES)
+
+    def lessons(
+        self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
+    ) -> list[Example]:
         """The examples that these questions give."""
         return solved(world, questions)
 
     def job(
-        self, model: TrainableModel, world: QuestionWorld, seed: int, workspace: Workspace
+        self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
     ) -> TrainingJob:
-        count = self.samples or min(self.steps * self.batch_size, MAX_SAMPLES)
-        examples = []
-        for index in range(count):
+        examples: list[Example] = []
+        fresh = range(subject.items_seen, subject.items_seen + self.items_taught())
+        for start in range(0, len(fresh), _QUESTIONS_AT_ONCE):
             workspace.pulse()
-            examples += self.lessons(world, [world.question("train", index)])
-        dev = self.lessons(world, world.questions("dev", self.dev_items))
+            questions = [
+                world.question("train", i) for i in fresh[start : start + _QUESTIONS_AT_ONCE]
+            ]
+            examples += self.lessons(subject, world, questions)
+            if not self.samples and len(examples) >= len(fresh):
+                break
+        dev = self.lessons(subject, world, world.questions("dev", self.dev_items))
+        if not (examples and dev):
+            raise UserError(
+                f"method: {self.title} found nothing to teach in this world's items. "
+                "It needs questions about the final state, or more samples and dev_items."
+            )
         return TrainingJob(
-            name=self.kind,
+            name=TRAINING,
             examples=examples,
             dev_loss=lambda candidate: candidate.loss(dev),
             dev_checks=self.dev_checks,
@@ -97,20 +118,19 @@ class AdapterTraining(Method):
             max_length=self.max_length,
         )
 
-    def prepare(self, model: object, world: World, seed: int, workspace: Workspace) -> None:
-        if workspace.kept(ADAPTER):
-            return
-        base = require(model, TrainableModel)
-        job = self.job(base, require(world, QuestionWorld), seed, workspace)
-        [trained] = base.train([job], workspace)
-        with workspace.keep(ADAPTER) as folder:
+    def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
+        if not workspace.kept(ADAPTER):
+            job = self.job(subject, require(world, QuestionWorld), seed, workspace)
+            self.train(subject, job, ADAPTER, workspace)
+
+    def train(self, subject: Subject, job: TrainingJob, name: str, workspace: Workspace) -> None:
+        [trained] = require(subject.model, TrainableModel).train([job], workspace)
+        with workspace.keep(name) as folder:
             trained.save_adapter(folder)
+        workspace.discard(job.checkpoint)
 
     def restore(self, model: object, files: Files) -> TrainableModel:
-        folder = files.kept(ADAPTER)
-        if folder is None:
-            raise UserError("The adapter of the earlier run is missing. Train it again.")
-        return require(model, TrainableModel).with_adapter(folder)
+        return load_adapter(model, files, ADAPTER)
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Answerer | None:
         return plain_answerer(subject.model, world)

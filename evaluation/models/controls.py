@@ -5,6 +5,7 @@ from typing import Literal
 
 from evaluation.asking import ByRule
 from evaluation.kinds import PlainModelKind, require
+from evaluation.protocols import Workspace
 from simulators.kinds import Ability, UserError
 from simulators.worlds import QuestionWorld, World
 
@@ -15,9 +16,8 @@ class Oracle(PlainModelKind):
     kind: Literal["oracle"] = "oracle"
     title = "Oracle"
     offers = frozenset({Ability.ANSWERS})
-    control = True
 
-    def build(self, world: World) -> ByRule:
+    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule:
         questions = require(world, QuestionWorld)
         return ByRule(questions, questions.solve)
 
@@ -28,10 +28,10 @@ class Baseline(PlainModelKind):
     kind: Literal["baseline"] = "baseline"
     title = "Baseline"
     offers = frozenset({Ability.ANSWERS})
-    control = True
 
-    name: Literal["copy", "coast"] = "coast"
-    """`copy` returns the initial state; `coast` ignores the force."""
+    name: Literal["copy", "coast", "chance", "size", "classifier"] = "coast"
+    """Point masses: `copy` returns the initial state, and `coast` ignores the force. Weights:
+    `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights."""
 
     def label(self) -> str:
         return f"Baseline: {self.name}"
@@ -41,6 +41,6 @@ class Baseline(PlainModelKind):
         if self.name not in known:
             raise UserError(f"name: this world's baselines are {', '.join(known)}")
 
-    def build(self, world: World) -> ByRule:
+    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule:
         questions = require(world, QuestionWorld)
         return ByRule(questions, partial(questions.guess, self.name))

@@ -28,14 +28,14 @@ class HuggingFace(ModelKind):
 
     kind: Literal["hf"] = "hf"
     title = "Language model"
-    offers = frozenset({Ability.ANSWERS, Ability.TEXT, Ability.TRAINING})
+    offers = frozenset({Ability.ANSWERS, Ability.TEXT, Ability.TRAINING, Ability.INTERNALS})
 
     name: str = Field(max_length=200, examples=SUGGESTED_MODELS)
     """A Hugging Face name, or the name of a folder inside the lab's model folders."""
     revision: str | None = advanced(None, max_length=100, pattern=r"^[A-Za-z0-9][\w./-]*$")
     """A branch, tag or commit on the hub. By default the newest, which the run then records."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = advanced("auto")
-    """`auto` is bfloat16 where the device multiplies it natively, otherwise float32."""
+    """`auto` is bfloat16 where the device multiplies it natively and the logits survive it."""
     chat_template: bool = advanced(True)
     """Wrap prompts in the model's chat template, if it has one."""
     thinking: bool = advanced(False)

@@ -9,6 +9,17 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "predictions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tab", sa.Text(), nullable=False),
+        sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("result", sa.JSON(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_predictions"),
+    )
+    op.create_index("ix_predictions_tab", "predictions", ["tab"], unique=False)
+    op.create_table(
         "studies",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -20,6 +31,7 @@ def upgrade() -> None:
     op.create_table(
         "workers",
         sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("alive_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_workers"),
     )
@@ -34,7 +46,9 @@ def upgrade() -> None:
         sa.Column("world_key", sa.Text(), nullable=False),
         sa.Column("world_label", sa.Text(), nullable=False),
         sa.Column("model_label", sa.Text(), nullable=False),
+        sa.Column("model_caveat", sa.Text(), nullable=False),
         sa.Column("method_label", sa.Text(), nullable=False),
+        sa.Column("method_caveat", sa.Text(), nullable=False),
         sa.Column("diagnostics", sa.Text(), nullable=False),
         sa.Column("recipe", sa.Text(), nullable=False),
         sa.Column("seeds", sa.Text(), nullable=False),

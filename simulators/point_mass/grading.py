@@ -7,13 +7,11 @@ import numpy as np
 
 from simulators.kinds import UserError
 from simulators.point_mass import tasks
-from simulators.point_mass.engine import Array
-from simulators.point_mass.tasks import Given
+from simulators.point_mass.tasks import STATE, Given, as_array
 from simulators.point_mass.units import IN_SI
 from simulators.reading import as_number, json_values, last_number
 from simulators.worlds import CORRECT, Grade, Json
 
-STATE = ("position", "velocity")
 # Finite, yet far enough from overflow that errors can be squared and summed.
 _LARGEST_ANSWER = 1e100
 
@@ -31,7 +29,7 @@ def grade(given: Given, text: str, tolerance: float) -> Grade:
     error = relative_error(prediction, gold)
     measures = {}
     if given.task == "T1":
-        misses = np.abs(_numbers(prediction) - _numbers(gold)).mean(axis=(0, 2))
+        misses = np.abs(as_array(prediction) - as_array(gold)).mean(axis=(0, 2))
         measures = {f"{name}_mae": float(miss) for name, miss in zip(STATE, misses, strict=True)}
     if error <= tolerance:
         return Grade(CORRECT, error, prediction, measures)
@@ -41,14 +39,8 @@ def grade(given: Given, text: str, tolerance: float) -> Grade:
 
 
 def relative_error(prediction: Json, gold: Json) -> float:
-    truth = _numbers(gold)
-    return float((np.abs(_numbers(prediction) - truth) / (1 + np.abs(truth))).max())
-
-
-def _numbers(answer: Json) -> Array:
-    if "value" in answer:
-        return np.array(answer["value"])
-    return np.array([[body[name] for name in STATE] for body in answer["objects"]])
+    truth = as_array(gold)
+    return float((np.abs(as_array(prediction) - truth) / (1 + np.abs(truth))).max())
 
 
 def read_answer(text: str, gold: Json) -> Json:

@@ -12,6 +12,7 @@ from simulators.worlds import Json
 
 Task = Literal["T1", "T2", "T3"]
 TASK_SHARES: dict[Task, float] = {"T1": 0.64, "T2": 0.18, "T3": 0.18}
+STATE = ("position", "velocity")
 
 
 class Given(Parameters):
@@ -43,10 +44,10 @@ def prompt(given: Given) -> str:
         lines[-1] += f" Walls stand at {low:g} m and {high:g} m on each axis."
     lines[-1] += f" dt is {scene.dt:g} s. Steps: {scene.steps}."
     if given.task == "T3":
-        lines += ["Before:", *_states(scene.objects, given, ("mass", "position", "velocity"))]
-        lines += ["After:", *_states(given.after, given, ("position", "velocity"))]
+        lines += ["Before:", *state_lines(scene.objects, given, ("mass", "position", "velocity"))]
+        lines += ["After:", *state_lines(given.after, given, ("position", "velocity"))]
     else:
-        lines += _states(scene.objects, given, ("mass", "position", "velocity", "force"))
+        lines += state_lines(scene.objects, given, ("mass", "position", "velocity", "force"))
     return "\n".join(lines)
 
 
@@ -66,7 +67,7 @@ def _request(given: Given) -> str:
     return f"Give {wanted} in SI units, as JSON only: {shape}"
 
 
-def _states(bodies: tuple[Body, ...], given: Given, quantities: tuple[str, ...]) -> list[str]:
+def state_lines(bodies: tuple[Body, ...], given: Given, quantities: tuple[str, ...]) -> list[str]:
     return [
         f"{body.id}: "
         + ", ".join(
@@ -90,6 +91,21 @@ def inferred_forces(given: Given) -> dict[str, list[float]]:
         before.id: (before.mass * np.subtract(after.velocity, before.velocity) / duration).tolist()
         for before, after in zip(given.scene.objects, given.after, strict=True)
     }
+
+
+def scene_with_forces(given: Given) -> Scene:
+    if given.task != "T3":
+        return given.scene
+    forces = inferred_forces(given)
+    bodies = [body.model_copy(update={"force": forces[body.id]}) for body in given.scene.objects]
+    return given.scene.model_copy(update={"objects": bodies})
+
+
+def as_array(answer: Json) -> Array:
+    """A state is indexed by object, position or velocity, and axis."""
+    if "value" in answer:
+        return np.array(answer["value"])
+    return np.array([[body[name] for name in STATE] for body in answer["objects"]])
 
 
 def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json:

@@ -1,17 +1,19 @@
 """Point masses as a world that poses questions."""
 
 import json
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from random import Random
-from typing import Literal
+from typing import ClassVar, Literal
 
-from simulators.kinds import digest
-from simulators.point_mass import grading, sampling, tasks
-from simulators.point_mass.engine import simulate
+from simulators.extras import Quantities, Track
+from simulators.kinds import Ability, digest
+from simulators.point_mass import calls, grading, measuring, sampling, tasks, working
 from simulators.point_mass.settings import PointMassSettings
+from simulators.point_mass.sketch import sketch
 from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import four_digits
-from simulators.worlds import Grade, Json, Question, QuestionWorld
+from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift
 
 
 class PointMass(PointMassSettings, QuestionWorld):
@@ -20,30 +22,29 @@ class PointMass(PointMassSettings, QuestionWorld):
     kind: Literal["point_mass"] = "point_mass"
     title = "Point masses"
     version = 1
+    offers = QuestionWorld.offers | {
+        Ability.QUANTITIES, Ability.NUMERIC, Ability.WORKING, Ability.SIMULATOR, Ability.MOTION,
+    }  # fmt: skip
     baselines = ("copy", "coast")
     measures = ("position_mae", "velocity_mae")
-
-    def label(self) -> str:
-        usual = PointMass(preset=self.preset).model_dump()
-        changes = [
-            f"{name} {', '.join(map(str, dict.fromkeys(value))) if isinstance(value, tuple) else value}"
-            for name, value in self.model_dump().items()
-            if value != usual[name]
-        ]
-        return " · ".join([self.title, self.preset, *changes])
+    shifts: ClassVar[Mapping[str, Shift]] = {
+        "ood_mag": Shift("Larger magnitudes", "largest number in the scene", logarithmic=True),
+        "ood_hor": Shift("Longer horizons", "steps"),
+        "ood_obj": Shift("More objects", "objects"),
+        "ood_col": Shift("Collisions", "collisions"),
+    }
 
     def test_splits(self) -> tuple[str, ...]:
-        splits = ("id", "ood_mag", "ood_hor", "ood_obj")
-        return splits if self.tasks == ("T3",) else (*splits, "ood_col")
+        return ("id", *(s for s in self.shifts if s != "ood_col" or self.tasks != ("T3",)))
 
     def question(self, split: str, index: int) -> Question:
         return _question(self, split, index)
 
     def solve(self, question: Question) -> Json:
-        return tasks.solve(Given.model_validate(question.given))
+        return tasks.solve(_given(question))
 
     def guess(self, baseline: str, question: Question) -> Json:
-        return tasks.guess(baseline, Given.model_validate(question.given))
+        return tasks.guess(baseline, _given(question))
 
     def write(self, answer: Json, *, exact: bool = False) -> str:
         def vector(values: list[float]) -> str:
@@ -59,47 +60,67 @@ class PointMass(PointMassSettings, QuestionWorld):
         return f'{{"objects":[{bodies}]}}'
 
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
-        return grading.grade(Given.model_validate(question.given), text, tolerance)
+        return grading.grade(_given(question), text, tolerance)
 
     def answer_length(self, question: Question) -> int:
-        given = Given.model_validate(question.given)
+        given = _given(question)
         bodies = len(given.scene.objects) if given.task == "T1" else 1
         return 32 + bodies * (24 + 24 * given.scene.dimensions)
 
+    def shift_sizes(self, question: Question) -> dict[str, float]:
+        return measuring.shifts(_given(question))
+
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
-        facts = Given.model_validate(given)
-        scene = facts.scene
-        if facts.task == "T3":
-            forces = tasks.inferred_forces(facts)
-            bodies = [body.model_copy(update={"force": forces[body.id]}) for body in scene.objects]
-            scene = scene.model_copy(update={"objects": bodies})
-        positions = simulate(scene).positions
-        on_line = scene.dimensions == 1
-        times = [step * scene.dt for step in range(scene.steps + 1)]
+        return sketch(Given.model_validate(given), prediction)
 
-        def series(name: str, group: int, path: list[list[float]], style: str) -> Json:
-            x = times[-len(path) :] if on_line else [point[0] for point in path]
-            y = [point[-1] for point in path]
-            return {"name": name, "x": x, "y": y, "style": style, "group": group}
+    def quantities(self, question: Question) -> Quantities:
+        return measuring.quantities(_given(question))
 
-        paths = [
-            series(f"{body.id} true", index, positions[:, index].tolist(), "path")
-            for index, body in enumerate(scene.objects)
-        ]
-        predicted = [
-            series(f"{body['id']} predicted", index, [body["position"]], "cross")
-            for index, body in enumerate((prediction or {}).get("objects", []))
-        ]
-        return {
-            "title": "True trajectory" + (" and predicted position" if predicted else ""),
-            "x_title": "time (s)" if on_line else "x (m)",
-            "y_title": "position (m)" if on_line else "y (m)",
-            "series": paths + predicted,
-        }
+    def slots(self, question: Question) -> list[str]:
+        return measuring.slots(_given(question))
+
+    def numbers(self, answer: Json) -> list[float]:
+        return [float(number) for number in tasks.as_array(answer).ravel()]
+
+    def assemble(self, question: Question, numbers: Sequence[float]) -> Json:
+        return measuring.assemble(_given(question), numbers)
+
+    def tracks(self, question: Question) -> list[Track]:
+        return measuring.tracks(_given(question))
+
+    def state_answer(self, question: Question, ends: Sequence[Track]) -> Json:
+        return measuring.state_answer(_given(question), ends)
+
+    def worked_answer(self, question: Question) -> str:
+        steps, answer = working.work(_given(question))
+        return f"{steps}\n{self.write(answer, exact=question.given['task'] == 'T1')}"
+
+    def working_length(self, question: Question) -> int:
+        scene = _given(question).scene
+        return len(scene.objects) * scene.dimensions * (48 + 24 * scene.steps)
+
+    def answer_opening(self) -> str:
+        return '{"'
+
+    def call_arguments(self, question: Question) -> str | None:
+        given = _given(question)
+        return None if given.task == "T3" else calls.arguments(given)
+
+    def run_call(self, arguments: str) -> Json:
+        return calls.run(arguments)
+
+
+def pose(given: Given, split: str) -> Question:
+    prompt = tasks.prompt(given)
+    return Question(f"{given.task}_{digest(prompt)}", split, prompt, given.model_dump(mode="json"))
+
+
+def _given(question: Question) -> Given:
+    return Given.model_validate(question.given)
 
 
 @lru_cache(maxsize=8192)
 def _question(world: PointMass, split: str, index: int) -> Question:
-    given = sampling.draw(world, split, Random(f"{world.fingerprint()}/{split}/{index}"))
-    prompt = tasks.prompt(given)
-    return Question(f"{given.task}_{digest(prompt)}", split, prompt, given.model_dump(mode="json"))
+    return pose(
+        sampling.draw(world, split, Random(f"{world.fingerprint()}/{split}/{index}")), split
+    )

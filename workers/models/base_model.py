@@ -1,20 +1,25 @@
 """A pretrained network in memory. It outlives runs, which put their adapters on it in turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
+from evaluation.coverage import in_decoder
 from simulators.kinds import UserError
 from workers.models import adapters, devices
 from workers.models.adapters import Adapter, Attachment
 from workers.models.decoding import ignores_left_padding
+from workers.models.edits import DownProjections, Edit
 from workers.models.forward import Network, Reading, read_packed, read_padded, try_packing
 from workers.models.linear import speed_up_base
 from workers.models.sources import Source
+
+# Trials use ordinary text, because rare tokens can make rounding errors huge.
+_SAMPLE = "A ball rolls down the hill, crosses the road and comes to rest under an old oak tree."
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class LoadOptions:
     quantization: str = "none"
     fast: bool = True
     """False keeps to transformers' and peft's own code, against which the fast paths are tested."""
+    random_seed: int | None = None
+    """If set, the weights are drawn afresh instead of being read."""
 
 
 class BaseModel:
@@ -31,23 +38,31 @@ class BaseModel:
         devices.tune_cpu()
         self.source, self.options = source, options
         self.network, self.tokenizer = _load(source, options)
+        sample = self.tokenizer.encode(_SAMPLE)
+        if options.precision == "auto" and _rounding_swamps_logits(self.network, sample):
+            del self.network
+            devices.release_memory()
+            self.network, _ = _load(source, replace(options, precision="float32"))
         self.size = self.network.num_parameters()
         self.linear_layers = adapters.linear_layers(self.network)
         config = self.network.config.get_text_config()
         self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+        self.blocks = _blocks(self.network, config.num_hidden_layers)
+        self.down_projections = DownProjections(self.network, self.linear_layers)
         ends = self.network.generation_config.eos_token_id
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
         # A checkpoint's own settings, such as a repetition penalty, would make greedy not greedy.
         self.network.generation_config = transformers.GenerationConfig()
         if options.fast:
             speed_up_base(self.network)
-        self.packed = options.fast and try_packing(self.network)
-        self.pads_left = self.packed or ignores_left_padding(self.network)
+        self.packed = options.fast and try_packing(self.network, sample)
+        self.pads_left = self.packed or ignores_left_padding(self.network, sample)
         self.attachment: Attachment | None = None
         self._adapter: Adapter | None = None
 
-    def use(self, adapter: Adapter | None) -> None:
-        """Makes the network compute with this adapter, or with none."""
+    def use(self, adapter: Adapter | None, edit: Edit | None = None) -> None:
+        """Makes the network compute with this adapter and this edit, or with none."""
+        self.down_projections.apply(edit)
         if adapter is self._adapter:
             return
         if self.attachment:
@@ -63,6 +78,21 @@ class BaseModel:
         return (read_packed if self.packed else read_padded)(self.network, reading)
 
 
+def _blocks(network: Network, count: int) -> list[nn.Module]:
+    stacks = (
+        list(module)
+        for name, module in network.named_modules()
+        if isinstance(module, nn.ModuleList) and len(module) == count and in_decoder(f"{name}.")
+    )
+    return next(stacks, [])
+
+
+def _rounding_swamps_logits(network: Network, sample: list[int]) -> bool:
+    """Pythia's small models have logits near 1,000, where bfloat16 counts in steps of eight."""
+    logits = read_padded(network, Reading([sample], [range(1, len(sample))]))
+    return bool(logits.max(-1).values.abs().median() * torch.finfo(logits.dtype).eps > 0.5)
+
+
 def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
     device = devices.choose_device(options.device)
     dtype = devices.choose_precision(options.precision, device)
@@ -72,6 +102,9 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **local)
+        if options.random_seed is not None:
+            config = transformers.AutoConfig.from_pretrained(source.folder, **local)
+            return _untrained(config, options.random_seed, dtype, device), tokenizer
         network, report = transformers.AutoModelForCausalLM.from_pretrained(
             source.folder,
             use_safetensors=True,
@@ -97,6 +130,15 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
     if {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()) and several:
         raise MemoryError("the model does not fit on the GPUs")
     return network.eval().requires_grad_(False), tokenizer
+
+
+def _untrained(config: Any, seed: int, dtype: torch.dtype, device: torch.device) -> Network:
+    torch.manual_seed(seed)
+    with device:
+        network = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=dtype, attn_implementation=None, trust_remote_code=False
+        )
+    return network.eval().requires_grad_(False)
 
 
 def _quantization(setting: str, dtype: torch.dtype) -> dict[str, Any]:

@@ -85,9 +85,9 @@ def decode_padded(network: Network, rows: Sequence[Row], pulse: Callable[[], Non
     )
 
 
-def ignores_left_padding(network: Network) -> bool:
+def ignores_left_padding(network: Network, sample: Tokens) -> bool:
     """Some recurrent models let padding into their state; they can batch only equal lengths."""
-    short, long = [11, 12, 13], list(range(11, 31))
+    short, long = sample[:3], sample
     ids, mask = pad([short, long], filler=0, side="left")
     with torch.inference_mode():
         padded = network.generate(

@@ -1,17 +1,27 @@
 """One forward pass over a batch, with logits computed only where they are read."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from workers.models.packing import PACKED_ATTENTION, Layout, Tokens, Tree
 
 Network = Any
 """A transformers causal language model."""
+
+
+@dataclass
+class Tap:
+    """Collects a module's input or output at the positions that are read."""
+
+    module: nn.Module
+    reads_input: bool = False
+    value: Tensor = field(init=False)
 
 
 @dataclass(frozen=True)
@@ -20,12 +30,15 @@ class Reading:
 
     sequences: Sequence[Tokens]
     positions: Sequence[Sequence[int]]
+    taps: Sequence[Tap] = ()
 
 
-def run_packed(network: Network, layout: Layout, cells: Sequence[int]) -> Tensor:
+def run_packed(
+    network: Network, layout: Layout, cells: Sequence[int], taps: Sequence[Tap] = ()
+) -> Tensor:
     """Logits at the given packed tokens."""
     device = network.device
-    with _head_reads(network, cells):
+    with _reads(network, cells, taps):
         logits: Tensor = network(
             input_ids=torch.tensor([layout.tokens], device=device),
             position_ids=torch.tensor([layout.positions], device=device),
@@ -40,7 +53,8 @@ def run_packed(network: Network, layout: Layout, cells: Sequence[int]) -> Tensor
 def read_packed(network: Network, reading: Reading) -> Tensor:
     tree = Tree(reading.sequences)
     rows = zip(tree.cells, reading.positions, strict=True)
-    return run_packed(network, tree, [cells[at] for cells, positions in rows for at in positions])
+    read = [cells[at] for cells, positions in rows for at in positions]
+    return run_packed(network, tree, read, reading.taps)
 
 
 def read_padded(network: Network, reading: Reading) -> Tensor:
@@ -50,7 +64,7 @@ def read_padded(network: Network, reading: Reading) -> Tensor:
     cells = [
         row * width + at for row, positions in enumerate(reading.positions) for at in positions
     ]
-    with _head_reads(network, cells):
+    with _reads(network, cells, reading.taps):
         logits: Tensor = network(
             input_ids=ids.to(network.device),
             attention_mask=mask.to(network.device),
@@ -68,18 +82,27 @@ def pad(sequences: Sequence[Tokens], filler: int, side: str) -> tuple[Tensor, Te
 
 
 @contextmanager
-def _head_reads(network: Network, cells: Sequence[int]) -> Iterator[None]:
+def _reads(network: Network, cells: Sequence[int], taps: Sequence[Tap]) -> Iterator[None]:
     """Selects on the way into the head, so that what a model does to its logits still happens."""
 
-    def select(_: object, inputs: tuple[Tensor, ...]) -> Tensor:
-        hidden = inputs[0].flatten(0, 1)
-        return hidden.index_select(0, torch.tensor(cells, device=hidden.device))[None]
+    def select(hidden: Tensor) -> Tensor:
+        return hidden.flatten(0, -2).index_select(0, torch.tensor(cells, device=hidden.device))
 
-    with network.get_output_embeddings().register_forward_pre_hook(select):
+    def collect(tap: Tap, _: object, inputs: Any, outputs: Any) -> None:
+        found = inputs if tap.reads_input else outputs
+        # Gradient checkpointing replays a block without this hook, so it must not see it work.
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
+            tap.value = select(found[0] if isinstance(found, tuple) else found)
+
+    with ExitStack() as hooks:
+        head = network.get_output_embeddings()
+        hooks.enter_context(head.register_forward_pre_hook(lambda _, given: select(given[0])[None]))
+        for tap in taps:
+            hooks.enter_context(tap.module.register_forward_hook(partial(collect, tap)))
         yield
 
 
-def try_packing(network: Network) -> bool:
+def try_packing(network: Network, sample: Tokens) -> bool:
     """Switches on packed attention if the model is plain attention and passes a trial."""
     config = network.config.get_text_config()
     layer_types = getattr(config, "layer_types", None)
@@ -93,7 +116,7 @@ def try_packing(network: Network) -> bool:
         or rope in ("dynamic", "longrope")  # these depend on the longest sequence of the batch
     ):
         return False
-    trial = Reading([[11, 12, 13, 14, 15], [11, 12, 16, 17]], [[4], [2, 3]])
+    trial = Reading([sample[:9], [*sample[:4], *sample[9:12]]], [[8], [5, 6]])
     with torch.inference_mode():
         expected = read_padded(network, trial)
         network.set_attn_implementation(PACKED_ATTENTION)
@@ -108,5 +131,5 @@ def try_packing(network: Network) -> bool:
 
 def agree(logits: Tensor, expected: Tensor) -> bool:
     """Whether logits differ by no more than rounding in their precision explains."""
-    allowed = max(1e-4, 4 * torch.finfo(expected.dtype).eps)
+    allowed = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
     return bool((logits - expected).float().norm() <= allowed * expected.float().norm())

@@ -7,11 +7,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Self, TypeVar
 
+import numpy as np
 import torch
 
 from evaluation.coverage import describe_coverage
 from evaluation.models.hf import HuggingFace
-from evaluation.protocols import Example, Prompt, Reply, TrainingJob, Workspace
+from evaluation.protocols import Array, Example, Prompt, Reply, Site, TrainingJob, Workspace
 from simulators.kinds import UserError
 from simulators.worlds import Json
 from workers.models import training
@@ -20,9 +21,11 @@ from workers.models.base_model import BaseModel
 from workers.models.decoding import Row, decode_packed, decode_padded
 from workers.models.devices import Halving
 from workers.models.drafts import Drafter
-from workers.models.objective import summed_loss
+from workers.models.edits import Edit
+from workers.models.forward import Reading, Tap
+from workers.models.objective import answer_reading, summed_loss
 from workers.models.packing import Tokens
-from workers.models.text import TextFormat
+from workers.models.text import Encoded, TextFormat
 
 T = TypeVar("T")
 
@@ -41,6 +44,7 @@ class LanguageModel:
     halving: Halving
     pulse: Callable[[], None]
     adapter: Adapter | None = None
+    edit: Edit | None = None
     drafter: Drafter = field(init=False)
 
     def __post_init__(self) -> None:
@@ -91,9 +95,14 @@ class LanguageModel:
         limits = [
             self._limit(prompt, len(ids)) for prompt, ids in zip(prompts, encoded, strict=True)
         ]
+        openings = self.format.encode_replies([prompt.opening for prompt in prompts])
+        starts = [ids + opening for ids, opening in zip(encoded, openings, strict=True)]
+        limits = [max(1, limit - len(o)) for limit, o in zip(limits, openings, strict=True)]
         return [
-            Reply(self.format.decode(row.reply), text, cut_off=not row.ended)
-            for text, row in zip(rendered, self.decode(encoded, limits), strict=True)
+            Reply(self.format.decode(opening + row.reply), text, cut_off=not row.ended)
+            for text, opening, row in zip(
+                rendered, openings, self.decode(starts, limits), strict=True
+            )
         ]
 
     def _limit(self, prompt: Prompt, length: int) -> int:
@@ -123,7 +132,7 @@ class LanguageModel:
         self, work: Callable[[Sequence[int]], Sequence[T]], lengths: Sequence[int], extra: int = 0
     ) -> list[T]:
         """Longest first, so that like lengths meet and memory runs out early if at all."""
-        self.base.use(self.adapter)
+        self.base.use(self.adapter, self.edit)
         budget = _TOKEN_BUDGET.get(self.base.network.device.type, _GPU_TOKEN_BUDGET)
         order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
         results: dict[int, T] = {}
@@ -150,6 +159,38 @@ class LanguageModel:
         shares = self._in_batches(work, [len(example) for example in encoded])
         return sum(shares) / sum(len(example.answer) for example in encoded)
 
+    def opening_chances(self, prompts: Sequence[Prompt]) -> list[float]:
+        rendered = [self.format.render(prompt.text, prompt.shots) for prompt in prompts]
+        openings = self.format.encode_replies([prompt.opening for prompt in prompts])
+        encoded = list(map(Encoded, self.format.encode_prompts(rendered), openings))
+
+        def work(batch: Sequence[int]) -> list[float]:
+            reading, targets = answer_reading([encoded[index] for index in batch])
+            chances = self.base.read(reading).float().log_softmax(-1)[range(len(targets)), targets]
+            parts = chances.split([len(openings[index]) for index in batch])
+            return [part.sum().exp().item() for part in parts]
+
+        return self._in_batches(work, [len(example) for example in encoded])
+
+    def activations(self, prompts: Sequence[str], site: Site) -> Array:
+        base = self.base
+        encoded = self.format.encode_prompts([self.format.render(prompt) for prompt in prompts])
+        for ids in encoded:
+            self._limit(Prompt("", 0), len(ids))
+        if not base.blocks:
+            raise UserError(f"The blocks of {self.spec.name} cannot be read. Choose another model.")
+
+        def work(batch: Sequence[int]) -> list[Array]:
+            taps = [Tap(block) for block in base.blocks]
+            if site == "neurons":
+                layers = map(base.network.get_submodule, base.down_projections.names())
+                taps = [Tap(layer, reads_input=True) for layer in layers]
+            rows = [encoded[index] for index in batch]
+            base.read(Reading(rows, [[len(row) - 1] for row in rows], taps))
+            return list(torch.stack([tap.value.float().cpu() for tap in taps], dim=1).numpy())
+
+        return np.stack(self._in_batches(work, [len(ids) for ids in encoded]), axis=1)
+
     def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
         return [self._train(job, workspace) for job in jobs]
 
@@ -171,7 +212,8 @@ class LanguageModel:
         dev_loss = partial(job.dev_loss, replace(self, adapter=start))
         try:
             return replace(
-                self, adapter=training.train(base, start, job, examples, dev_loss, workspace)
+                self,
+                adapter=training.train(base, start, self.edit, job, examples, dev_loss, workspace),
             )
         finally:
             base.use(None)
@@ -183,3 +225,22 @@ class LanguageModel:
 
     def with_adapter(self, folder: Path) -> Self:
         return replace(self, adapter=Adapter.load(folder))
+
+    def original(self) -> Self | None:
+        return replace(self, adapter=None, edit=None) if self.adapter or self.edit else None
+
+    def randomised(self, seed: int) -> Self:
+        base = BaseModel(self.base.source, replace(self.base.options, random_seed=seed))
+        return replace(self, base=base, adapter=None, edit=None)
+
+    def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
+        return replace(self, edit=self.base.down_projections.scaled(neurons, scale))
+
+    def save_edit(self, folder: Path) -> Array:
+        if self.edit is None:
+            raise ValueError("this model has no edit")
+        self.edit.save(folder)
+        return torch.cat([delta.flatten() for delta in self.edit.deltas.values()]).numpy()
+
+    def with_edit(self, folder: Path) -> Self:
+        return replace(self, edit=Edit.load(folder))

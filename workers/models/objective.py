@@ -1,13 +1,16 @@
 """The training loss: cross-entropy on the answer's tokens, and on nothing else."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from evaluation.protocols import ReadOut
 from workers.models.base_model import BaseModel
-from workers.models.forward import Reading
+from workers.models.forward import Reading, Tap
 from workers.models.text import Encoded
 
 
@@ -21,7 +24,22 @@ def answer_reading(batch: Sequence[Encoded]) -> tuple[Reading, list[int]]:
     return reading, [token for example in batch for token in example.answer]
 
 
-def summed_loss(base: BaseModel, batch: Sequence[Encoded]) -> Tensor:
+def summed_loss(base: BaseModel, batch: Sequence[Encoded], taps: Sequence[Tap] = ()) -> Tensor:
     reading, targets = answer_reading(batch)
-    logits = base.read(reading).float()
+    logits = base.read(replace(reading, taps=taps)).float()
     return F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="sum")
+
+
+def guided_losses(
+    base: BaseModel, batch: Sequence[Encoded], read_out: ReadOut, rows: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The summed loss on the answers, and the read-out's weighted loss summed over examples."""
+    tap = Tap(base.blocks[read_out.layer])
+    loss = summed_loss(base, batch, [tap])
+    # Each example's first reading is at its prompt's last token, which has seen no answer.
+    hidden = tap.value[[0, *accumulate(len(example.answer) for example in batch[:-1])]].float()
+    weights, bias, targets = map(
+        hidden.new_tensor, (read_out.weights, read_out.bias, read_out.targets[list(rows)])
+    )
+    error = (hidden @ weights + bias - targets).square().mean(dim=1).sum()
+    return loss, read_out.loss_weight * error.to(loss.device)

@@ -84,7 +84,9 @@ def _attend_causally(queries: Tensor, pair: Pair, scale: float, dropout: float) 
     mask = queries.new_full((length, length), -torch.inf).triu(1)
     folded = (queries * scale).reshape(len(keys), -1, queries.shape[-1])
     scores = (folded @ keys.mT).unflatten(1, (-1, length)) + mask
-    return (F.dropout(scores.softmax(-1), dropout).flatten(1, 2) @ values).view(len(queries), length, -1)
+    return (F.dropout(scores.softmax(-1), dropout).flatten(1, 2) @ values).view(
+        len(queries), length, -1
+    )
 
 
 def _attend(
@@ -133,7 +135,9 @@ class _Queries:
         queries = _fold(_spread(query, self.cells), key_heads)
         mask = self._mask(heads // key_heads, query)
         result = _attend(queries, trunk, branches, mask, scale, dropout)
-        flat = result.unflatten(2, (width, -1)).permute(1, 2, 0, 3, 4).reshape(rows * width, heads, -1)
+        flat = (
+            result.unflatten(2, (width, -1)).permute(1, 2, 0, 3, 4).reshape(rows * width, heads, -1)
+        )
         return flat.index_select(0, self._results.to(flat.device))
 
     def _mask(self, group: int, like: Tensor) -> Tensor:

@@ -70,14 +70,18 @@ class TextFormat:
     def encode_examples(self, examples: Sequence[Example]) -> list[Encoded]:
         """The prompt is encoded apart from the answer, so it has the tokens that decoding meets."""
         prompts = self.encode_prompts([self.render(example.prompt) for example in examples])
-        # A template that opens the reasoning itself needs it closed before the answer.
-        opened = self.render("").rstrip().endswith("<think>")
-        lead = "\n</think>\n\n" if opened else "" if self.chat else " "
-        answers = self._encode([lead + e.answer for e in examples], add_special_tokens=False)
+        answers = self.encode_replies([example.answer for example in examples])
         return [
             Encoded(prompt, [*answer, self.end_tokens[0]])
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
+
+    def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
+        """Replies or their beginnings, without the end token."""
+        # A template that opens the reasoning itself needs it closed before the answer.
+        opened = self.render("").rstrip().endswith("<think>")
+        lead = "\n</think>\n\n" if opened else "" if self.chat else " "
+        return self._encode([reply and lead + reply for reply in replies], add_special_tokens=False)
 
     def _encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
         options = {"return_attention_mask": False, "verbose": False}

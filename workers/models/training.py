@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from evaluation.kinds import require
-from evaluation.protocols import CHECKPOINT, TRAINING, Interrupted, TrainingJob, Workspace
+from evaluation.protocols import TRAINING, Interrupted, TrainingJob, Workspace
 from evaluation.results import Figure
 from simulators.kinds import UserError
 from workers.models import checkpoints
@@ -19,7 +19,8 @@ from workers.models.adapters import Adapter, Attachment
 from workers.models.base_model import BaseModel
 from workers.models.checkpoints import History
 from workers.models.devices import Halving, chunks
-from workers.models.objective import summed_loss
+from workers.models.edits import Edit
+from workers.models.objective import guided_losses, summed_loss
 from workers.models.text import Encoded
 
 CHECKPOINT_SECONDS = 60.0
@@ -40,6 +41,7 @@ def refuse_cut_answers(examples: Sequence[Encoded], limit: int | None, remedy: s
 def train(
     base: BaseModel,
     start: Adapter,
+    edit: Edit | None,
     job: TrainingJob,
     examples: Sequence[Encoded],
     dev_loss: Callable[[], float],
@@ -47,17 +49,17 @@ def train(
 ) -> Adapter:
     """Trains `start` in the network, and returns the checkpoint that did best on dev."""
     torch.manual_seed(job.seed)
-    base.use(start)
+    base.use(start, edit)
     attachment = require(base.attachment, Attachment)
     parameters = [tensor for tensor in base.network.parameters() if tensor.requires_grad]
     optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.98), weight_decay=0, fused=True)
     history = History()
-    if folder := workspace.kept(CHECKPOINT):
+    if folder := workspace.kept(job.checkpoint):
         history = checkpoints.restore(folder, attachment, optimiser)
         workspace.log(f"Resuming after step {len(history.losses)}")
 
     def save_checkpoint() -> None:
-        with workspace.keep(CHECKPOINT) as folder:
+        with workspace.keep(job.checkpoint) as folder:
             checkpoints.save(folder, history, attachment, optimiser)
 
     checks = {
@@ -68,15 +70,15 @@ def train(
     saved_at = shown_at = time.monotonic()
     for step in range(len(history.losses) + 1, job.steps + 1):
         try:
-            workspace.advance(TRAINING, step - 1)
+            workspace.advance(job.name, step - 1)
         except Interrupted:
             save_checkpoint()
             raise
         started = time.monotonic()
-        batch = [examples[index] for index in islice(order, job.batch_size)]
+        rows = list(islice(order, job.batch_size))
         torch.manual_seed(job.seed * 1_000_003 + step)
         with _training_mode(base, job.gradient_checkpointing):
-            loss = micro_batch.attempt(partial(_gradients, base, optimiser, batch), len(batch))
+            loss = micro_batch.attempt(partial(_gradients, base, job, examples, rows), len(rows))
         norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0).item()
         _refuse_divergence(loss + norm, step)
         optimiser.param_groups[0]["lr"] = job.learning_rate * _schedule(step, job.steps)
@@ -91,30 +93,35 @@ def train(
             if history.best_step == step:
                 history.best = attachment.tensors()
         if step in checks or time.monotonic() - shown_at > _FIGURE_SECONDS:
-            workspace.show("loss", _loss_figure(history))
+            workspace.show(f"loss {job.name}", _loss_figure(history, job.name))
             shown_at = time.monotonic()
         if step < job.steps and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
             save_checkpoint()
             saved_at = time.monotonic()
 
     workspace.log(f"Keeping the checkpoint of step {history.best_step}, the best on dev")
-    workspace.note(
-        {"chosen_step": history.best_step, "training_seconds": round(history.seconds, 1)}
-    )
+    if job.name == TRAINING:
+        seconds = round(history.seconds, 1)
+        workspace.note({"chosen_step": history.best_step, "training_seconds": seconds})
     return Adapter(start.config, history.best)
 
 
 def _gradients(
-    base: BaseModel, optimiser: torch.optim.Optimizer, batch: Sequence[Encoded], size: int
+    base: BaseModel, job: TrainingJob, examples: Sequence[Encoded], rows: Sequence[int], size: int
 ) -> float:
     """Weighs by tokens, so that the result does not depend on the micro-batch size."""
-    optimiser.zero_grad()
-    tokens = sum(len(example.answer) for example in batch)
+    base.network.zero_grad()
+    tokens = sum(len(examples[row].answer) for row in rows)
     total = 0.0
-    for part in chunks(batch, size):
-        loss = summed_loss(base, part) / tokens
-        loss.backward()
-        total += loss.item()
+    for part in chunks(rows, size):
+        batch = [examples[row] for row in part]
+        if job.read_out:
+            loss, added = guided_losses(base, batch, job.read_out, part)
+            (loss / tokens + added / len(rows)).backward()
+        else:
+            loss = summed_loss(base, batch)
+            (loss / tokens).backward()
+        total += loss.item() / tokens
     return total
 
 
@@ -150,12 +157,12 @@ def _refuse_divergence(value: float, step: int) -> None:
         )
 
 
-def _loss_figure(history: History) -> Figure:
+def _loss_figure(history: History, name: str) -> Figure:
     width = math.ceil(len(history.losses) / _FIGURE_POINTS)
     windows = chunks(history.losses, width)
     steps = [index * width + len(window) for index, window in enumerate(windows)]
     return {
-        "title": "Loss on the answer's tokens",
+        "title": f"{name.capitalize()}: loss on the answer's tokens",
         "x_title": "step",
         "y_title": "cross-entropy",
         "series": [

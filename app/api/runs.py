@@ -1,0 +1,136 @@
+"""Runs and studies: launching, reading, cancelling and sharing."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, UploadFile
+from fastapi.responses import StreamingResponse
+
+from app.api import shapes
+from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
+from app.lab import Lab, Reader, TheLab, existing_run, existing_study
+from evaluation.specs import RunSpec, StudySpec
+from store import lifecycle, queries, uploads
+from store.files import RunFiles
+
+router = APIRouter()
+
+Position = Annotated[int, Query(ge=0, lt=2**31)]
+
+
+def _run(lab: Lab, run_id: str) -> RunShape:
+    with lab.database.read() as session:
+        return shapes.runs(session, [existing_run(session, run_id).id])[0]
+
+
+def _next(request: Request, **position: int) -> str:
+    url = request.url.include_query_params(**position)
+    return f"{url.path}?{url.query}"
+
+
+@router.post("/runs", status_code=201)
+def launch_run(spec: RunSpec, lab: TheLab) -> RunShape:
+    return _run(lab, lab.launch(spec)[0].id)
+
+
+@router.get("/runs")
+def list_runs(
+    request: Request,
+    session: Reader,
+    status: str | None = None,
+    study: str | None = None,
+    offset: Position = 0,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> RunPage:
+    """The newest first. `next` is the path of the next page."""
+    found = queries.list_runs(
+        session, queries.RunFilter(status, study), offset=offset, limit=limit + 1
+    )
+    return RunPage(
+        runs=shapes.runs(session, [run.id for run, _ in found[:limit]]),
+        next=_next(request, offset=offset + limit) if found[limit:] else None,
+    )
+
+
+@router.get("/runs/{run_id}")
+def get_run(run_id: str, lab: TheLab) -> RunShape:
+    return _run(lab, run_id)
+
+
+@router.get("/runs/{run_id}/items")
+def list_items(
+    request: Request,
+    run_id: str,
+    session: Reader,
+    split: str | None = None,
+    verdict: str | None = None,
+    after: Position = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> ItemPage:
+    """In the order in which they were stored. `next` is the path of the next page."""
+    where = {"split": split, "verdict": verdict}
+    found = queries.items(session, existing_run(session, run_id).id, where, after, limit + 1)
+    return ItemPage(
+        items=[ItemShape.model_validate(item) for item in found[:limit]],
+        next=_next(request, after=found[limit - 1].number) if found[limit:] else None,
+    )
+
+
+@router.post("/runs/{run_id}/cancel")
+def cancel_run(run_id: str, lab: TheLab) -> RunShape:
+    """A run that has ended stays as it is."""
+    with lab.write() as session:
+        lifecycle.cancel(session, run_id)
+    return _run(lab, run_id)
+
+
+@router.post("/runs/{run_id}/retry")
+def retry_run(run_id: str, lab: TheLab) -> RunShape:
+    """Queues a failed or cancelled run again. It goes on from what it had stored."""
+    with lab.write() as session:
+        lifecycle.retry(session, existing_run(session, run_id).id)
+    return _run(lab, run_id)
+
+
+@router.get("/runs/{run_id}/files/{name}.zip", response_class=StreamingResponse)
+def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingResponse:
+    """One of the run's `files`, such as `adapter`."""
+    run = existing_run(session, run_id)
+    folder = RunFiles.of(lab.settings, run.id, run.files).kept(name)
+    if folder is None or name not in shapes.downloads(run):
+        raise HTTPException(404, "This run has no such file.")
+    archive = tempfile.TemporaryFile()  # noqa: SIM115 (the stream closes it)
+    with zipfile.ZipFile(archive, "w") as packed:
+        for path in sorted(folder.iterdir()):
+            packed.write(path, path.name)
+    headers = {
+        "Content-Disposition": f'attachment; filename="{run.id}-{name}.zip"',
+        "Content-Length": str(archive.tell()),
+    }
+    return StreamingResponse(_chunks(archive), headers=headers, media_type="application/zip")
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(lambda: file.read(2**20), b"")
+
+
+@router.post("/studies", status_code=201)
+def launch_study(spec: StudySpec, lab: TheLab) -> StudyShape:
+    study_id = lab.launch(spec)[0].study_id
+    with lab.database.read() as session:
+        return shapes.study(session, study_id)
+
+
+@router.get("/studies/{study_id}")
+def get_study(study_id: str, session: Reader) -> StudyShape:
+    return shapes.study(session, existing_study(session, study_id).id)
+
+
+@router.post("/uploads", status_code=201)
+def upload(file: UploadFile, lab: TheLab) -> dict[str, str]:
+    """Stores a file. Give its `id` where a spec names a file."""
+    return {"id": uploads.save(lab.settings, file.file.read())}

@@ -1,0 +1,108 @@
+"""What the API and `worldlab run --json` return. These shapes are public."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from store import queries
+from store.tables import Run, Study
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class MetricShape(_Shape):
+    diagnostic: str
+    name: str
+    split: str
+    labels: dict[str, Any]
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+    note: str | None
+
+
+class Progress(_Shape):
+    done: int
+    total: int
+    stage: str | None
+    seconds_left: float | None
+
+
+class RunShape(_Shape):
+    id: str
+    status: str
+    spec: dict[str, Any]
+    study_id: str | None
+    label: str | None
+    model: str
+    method: str
+    attempt: int
+    progress: Progress
+    error: str | None
+    metrics: list[MetricShape]
+    provenance: dict[str, Any]
+    files: list[str]
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class RunPage(_Shape):
+    runs: list[RunShape]
+    next: str | None
+
+
+class StudyShape(_Shape):
+    id: str
+    name: str
+    description: str
+    runs: list[RunShape]
+
+
+class ItemShape(_Shape):
+    id: str
+    diagnostic: str
+    split: str
+    labels: dict[str, Any]
+    prompt: str
+    gold: Any
+    output: str
+    verdict: str
+    score: float | None
+    error: float | None
+    data: dict[str, Any]
+
+
+class ItemPage(_Shape):
+    items: list[ItemShape]
+    next: str | None
+
+
+def downloads(run: Run) -> list[str]:
+    return sorted(name for name in run.files if not name.startswith("checkpoint"))
+
+
+def runs(session: Session, run_ids: Sequence[str]) -> list[RunShape]:
+    found = {run.id: run for run in session.scalars(select(Run).where(Run.id.in_(run_ids)))}
+    metrics = queries.metrics(session, found.values())
+    return [
+        RunShape.model_validate(
+            vars(run)
+            | {"model": run.model_label, "method": run.method_label, "progress": run}
+            | {"metrics": metrics[run.id], "files": downloads(run)}
+        )
+        for run in map(found.__getitem__, run_ids)
+    ]
+
+
+def study(session: Session, study_id: str | None) -> StudyShape:
+    found = session.get_one(Study, study_id)
+    members = session.scalars(select(Run.id).filter_by(study_id=study_id).order_by(Run.number))
+    return StudyShape.model_validate(vars(found) | {"runs": runs(session, members.all())})

@@ -1,0 +1,140 @@
+"""The `worldlab` command. Each subcommand imports only what it needs, to start quickly."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from store.database import Database
+
+cli = typer.Typer(
+    help="Does a model hold a model of the world, or only patterns?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Host = Annotated[str, typer.Option(help="A loopback address.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    from simulators.kinds import UserError
+
+    try:
+        yield
+    except UserError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+@contextmanager
+def _lab() -> Iterator["Database"]:
+    """The migrated database, and plain messages for what the user can mend."""
+    from pydantic import ValidationError
+
+    from simulators.kinds import UserError
+    from store.database import OUTAGES, Database
+    from store.settings import Settings
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    with _plain_errors():
+        try:
+            database = Database(Settings())
+            database.migrate()
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UserError(
+                f"WORLDLAB_{str(problem['loc'][0]).upper()}: {problem['msg']}"
+            ) from None
+        except OUTAGES as error:
+            raise UserError(f"WORLDLAB_DATABASE_URL: cannot open it. {error.orig}") from None
+        except OSError as error:
+            raise UserError(f"WORLDLAB_HOME: {error}") from None
+        yield database
+
+
+@cli.command()
+def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Migrate, then run the web server and the workers until Ctrl-C."""
+    from app import serving
+
+    with _lab() as database, serving.listen(host, port) as listener, serving.workers():
+        serving.serve(database, listener)
+
+
+@cli.command()
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Migrate, then run the web server alone."""
+    from app import serving
+
+    with _lab() as database, serving.listen(host, port) as listener:
+        serving.serve(database, listener)
+
+
+@cli.command()
+def worker(
+    interactive: Annotated[
+        bool, typer.Option("--interactive", help="Answer the demo instead of executing runs.")
+    ] = False,
+) -> None:
+    """Migrate, then run one Celery worker."""
+    from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
+    from workers import service
+
+    with _lab() as database:
+        raise typer.Exit(service.work(database, INTERACTIVE_QUEUE if interactive else RUNS_QUEUE))
+
+
+@cli.command()
+def run(
+    spec: Annotated[str, typer.Argument(help="A YAML or JSON file, or a bundled study's name.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print only the finished run or study, as JSON.")
+    ] = False,
+) -> None:
+    """Execute a run or a study in this process, into the lab's store."""
+    from app import foreground, spec_files
+    from app.api import shapes
+    from evaluation.specs import StudySpec
+    from store import launching
+    from store.tables import SUCCEEDED
+
+    with _lab() as database:
+        loaded = spec_files.load(spec, database.settings)
+        runs = launching.launch(database, loaded)
+        foreground.execute(database, runs, quiet=as_json)
+        with database.read() as session:
+            finished = shapes.runs(session, [each.id for each in runs])
+            study = (
+                shapes.study(session, runs[0].study_id) if isinstance(loaded, StudySpec) else None
+            )
+    if as_json:
+        typer.echo((study or finished[0]).model_dump_json())
+    else:
+        foreground.print_results(finished)
+    raise typer.Exit(int(any(each.status != SUCCEEDED for each in finished)))
+
+
+@cli.command()
+def check(
+    device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    large: Annotated[
+        bool, typer.Option("--large", help="Time a model of 1.5B parameters, for GPUs.")
+    ] = False,
+) -> None:
+    """Check and time the fast paths on a random model. Needs no network, database or broker."""
+    import os
+
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    from workers.models import self_check
+
+    with _plain_errors():
+        report = self_check.run(device, large=large, say=typer.echo)
+    typer.echo(json.dumps(report))
+    raise typer.Exit(int(not report["passed"]))

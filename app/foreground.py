@@ -1,0 +1,89 @@
+"""Executes runs in the command's own process, with a progress bar."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from app import formats
+from app.api.shapes import RunShape
+from store import lifecycle, queries
+from store.database import Database
+from store.tables import ACTIVE, Run
+from workers import runner
+
+_POLL_SECONDS = 0.25
+
+
+def execute(database: Database, runs: Sequence[Run], *, quiet: bool) -> None:
+    """Ctrl-C cancels what is left. A run that a lab's worker took first is waited for."""
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    interrupted, over = threading.Event(), threading.Event()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=quiet)
+    bar, current = progress.add_task(""), runs[0].id
+
+    def watch() -> None:
+        while not over.wait(_POLL_SECONDS):
+            if interrupted.is_set():
+                with database.write() as session:
+                    for run in reversed(runs):
+                        lifecycle.cancel(session, run.id)
+                return
+            with database.read() as session:
+                if found := queries.find_run(session, current):
+                    text = f"{found.model_label} · {found.method_label}: {formats.activity(found)}"
+                    progress.update(bar, description=text, completed=found.done, total=found.total)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = {stop: signal.signal(stop, lambda *_: interrupted.set()) for stop in stops}
+    try:
+        with progress:
+            watcher.start()
+            for run in runs:
+                current = run.id
+                _see_through(database, run.id)
+    finally:
+        over.set()
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+
+
+def _see_through(database: Database, run_id: str) -> None:
+    lease = database.settings.lease_seconds
+    while True:
+        with database.write() as session:
+            claim = lifecycle.claim(session, f"command-{os.getpid()}", lease, run_id)
+            found = queries.find_run(session, run_id)
+        if claim:
+            runner.execute(database, claim, threading.Event())
+        elif found and found.status in ACTIVE:
+            time.sleep(_POLL_SECONDS)
+        else:
+            return
+
+
+def print_results(runs: Sequence[RunShape]) -> None:
+    console = Console(highlight=False, markup=False)
+    for run in runs:
+        console.print(f"\n{run.model} · {run.method}: {run.status} (run {run.id})", style="bold")
+        if run.error:
+            console.print(run.error)
+        table = Table("metric", "split", "value", "95% interval", "n", box=None)
+        for metric in run.metrics:
+            is_yardstick = (
+                metric.name == run.metrics[0].name and metric.split == run.metrics[0].split
+            )
+            if not metric.labels or (is_yardstick and metric.labels.keys() == {"control"}):
+                name = " · ".join([metric.name, *map(str, metric.labels.values())])
+                cells = name, metric.split, formats.value(metric), formats.interval(metric)
+                table.add_row(*map(Text, cells), str(metric.n))
+        if table.rows:
+            console.print(table)

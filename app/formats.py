@@ -1,0 +1,73 @@
+"""Figures and states in words, alike on pages and in the terminal."""
+
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+from evaluation.registry import MEASURES
+from evaluation.results import Measure
+from store.tables import RUNNING
+
+
+def measure(name: str) -> Measure:
+    return MEASURES.get(name, Measure(name))
+
+
+def number(value: float) -> str:
+    """Three significant digits, with an exponent only for extremes."""
+    if value == 0 or 1000 <= abs(value) < 1e9:
+        text = f"{value:,.0f}"
+    elif 1e-3 <= abs(value) < 1000:
+        text = f"{value:.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+    else:
+        text = f"{value:.1e}"
+    return text.replace("-", "−")
+
+
+def _percent(share: float) -> str:
+    # Only all and none may read as 100 and 0.
+    digits = 2 if 0 < min(share, 1 - share) < 0.001 else 1
+    return f"{100 * share:.{digits}f}".removesuffix(".0")
+
+
+def value(metric: Any) -> str:
+    if metric.value is None:
+        return "–"
+    return f"{_percent(metric.value)}%" if measure(metric.name).proportion else number(metric.value)
+
+
+def interval(metric: Any) -> str:
+    if metric.low is None or metric.high is None:
+        return str(metric.note or "")
+    if measure(metric.name).proportion:
+        return f"{_percent(metric.low)}–{_percent(metric.high)}%"
+    return f"{number(metric.low)}{' to ' if metric.low < 0 else '–'}{number(metric.high)}"
+
+
+def count(metric: Any) -> str:
+    """k/n for a proportion, where k is a mean if seeds were pooled."""
+    if metric.value is None or not measure(metric.name).proportion:
+        return f"n = {metric.n:,}"
+    return f"{round(metric.value * metric.n, 1):g}/{metric.n}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(parameters: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1e9, "B"), (1e6, "M")) if parameters >= s), (1e3, "K"))
+    return f"{parameters / scale:.3g}{unit}"
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def activity(run: Any) -> str:
+    if run.status != RUNNING:
+        return str(run.status)
+    left = "" if run.seconds_left is None else f", {duration(run.seconds_left)} left"
+    return f"{run.stage or 'starting'}{left}"

@@ -1,0 +1,47 @@
+"""The live demo's page, and its questions to models."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from app.lab import Reader, TheLab
+from app.pages.rendering import render
+from evaluation.forecast import Forecast
+from evaluation.models.earlier_run import EarlierRun
+from evaluation.models.hf import SUGGESTED_MODELS
+from simulators.kinds import UserError
+from store import launching, predictions, queries
+from store.tables import SUCCEEDED
+from workers.models import sources
+
+router = APIRouter()
+
+
+@router.get("/demo")
+def demo(request: Request, session: Reader, lab: TheLab, run: str = "") -> Response:
+    runs = queries.usable_runs(session, [SUCCEEDED])
+    names = [*sources.local_names(lab.settings.all_model_folders), *SUGGESTED_MODELS]
+    return render(request, "demo.html", runs=runs, names=names, chosen_run=run)
+
+
+@router.post("/demo/predictions", status_code=201)
+def ask(
+    forecast: Forecast, tab: Annotated[str, Query(max_length=64)], lab: TheLab
+) -> dict[str, str]:
+    forecast.questions()
+    with lab.write() as session:
+        family = launching.lineage(session, forecast.spec())
+        if family.root.kind == "outputs":
+            raise UserError("model: a file of outputs has no answers for a new scene")
+        if isinstance(forecast.model, EarlierRun):
+            earlier = queries.find_run(session, forecast.model.id)
+            if not earlier or earlier.status != SUCCEEDED:
+                raise UserError("model.id: that run has not finished")
+        return {"id": predictions.ask(session, tab, forecast.model_dump(mode="json")).id}
+
+
+@router.get("/demo/predictions/{prediction_id}")
+def answer(prediction_id: str, session: Reader) -> dict[str, Any]:
+    if found := predictions.find(session, prediction_id):
+        return {"status": found.status} | found.result
+    raise HTTPException(404, "The prediction expired. Ask again.")

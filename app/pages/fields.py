@@ -1,0 +1,70 @@
+"""Form fields made from a kind's parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from simulators.kinds import Kind
+from simulators.spelling import as_text
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    """In the form, such as `method.lora.steps`."""
+    parameter: str
+    widget: str
+    help: str
+    value: str
+    """As typed. An empty field stands for its default."""
+    default: str
+    options: list[str]
+    advanced: bool
+    required: bool
+
+    @property
+    def is_changed(self) -> bool:
+        return self.value not in ("", self.default)
+
+
+@cache
+def _schema(kind: type[Kind]) -> dict[str, Any]:
+    properties: dict[str, Any] = kind.model_json_schema()["properties"]
+    return {name: schema for name, schema in properties.items() if name != "kind"}
+
+
+def typed_values(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> dict[str, str]:
+    """The kind's spec, with its values still as text."""
+    typed = {name: form.get(f"{prefix}.{name}", "").strip() for name in _schema(kind)}
+    return {"kind": kind.key()} | {name: value for name, value in typed.items() if value}
+
+
+def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field]:
+    preset = getattr(kind, "presets", {}).get(form.get(f"{prefix}.preset"), {})
+    return [
+        Field(
+            name=f"{prefix}.{name}",
+            parameter=name,
+            widget=_widget(schema),
+            help=" ".join(schema.get("description", "").split()),
+            value=form.get(f"{prefix}.{name}", ""),
+            default=""
+            if (default := preset.get(name, schema.get("default"))) == []
+            else as_text(default),
+            options=schema.get("enum") or schema.get("examples", []),
+            advanced=schema.get("advanced", False),
+            required="default" not in schema,
+        )
+        for name, schema in _schema(kind).items()
+    ]
+
+
+def _widget(schema: Mapping[str, Any]) -> str:
+    if schema.get("upload"):
+        return "upload"
+    if "refers_to" in schema:
+        return str(schema["refers_to"])
+    if "enum" in schema:
+        return "select"
+    return "checkbox" if schema.get("type") == "boolean" else "text"

@@ -1,0 +1,145 @@
+"""The launch form's state: from typed text to a spec, and back."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pydantic import ValidationError
+
+from app import problems
+from app.pages.fields import Field, fields, typed_values
+from app.problems import Problem
+from evaluation.models.hf import SUGGESTED_MODELS
+from evaluation.registry import KINDS
+from evaluation.specs import Grid, RunSpec, StudySpec
+from simulators.kinds import Ability, Kind
+from simulators.spelling import as_text
+
+MAX_MODELS = 100
+
+FIRST_VISIT = {
+    "world": "point_mass",
+    "world.point_mass.preset": "simple",
+    "model.0": "hf",
+    "model.0.hf.name": SUGGESTED_MODELS[0],
+    "method.zero_shot": "on",
+    "diagnostic.accuracy": "on",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A kind in the form."""
+
+    kind: type[Kind]
+    prefix: str
+    fields: list[Field]
+    chosen: bool = True
+    missing: str = ""
+    """What it needs and the other choices lack."""
+
+
+class Invalid(Exception):
+    def __init__(self, found: list[Problem]) -> None:
+        self.problems = found
+
+
+class LaunchForm:
+    """Values are named `world.KIND.x`, `model.KEY.KIND.x`, `method.KIND.x`, `diagnostic.KIND.x`.
+
+    A model's key only tells it from the others, so removing one renames no field.
+    """
+
+    def __init__(self, values: dict[str, str], roots: dict[str, type[Kind]]) -> None:
+        """`roots` gives, for each earlier run that is named, the kind with which it began."""
+        self.values = values
+        self.world = self._select("worlds", "world")
+        keys = (
+            n for n in values if n.startswith("model.") and n.removeprefix("model.").isdecimal()
+        )
+        self.models = {key: self._select("models", key) for key in islice(keys, MAX_MODELS)}
+        self.models = self.models or {"model.0": self._select("models", "model.0")}
+        kinds = [roots.get(values.get(f"{m.prefix}.id", ""), m.kind) for m in self.models.values()]
+        offered = self.world.kind.offers | frozenset.intersection(*(kind.offers for kind in kinds))
+        self.methods = self._ticked("methods", "method", offered)
+        self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
+
+    def _select(self, group: str, name: str) -> Choice:
+        kinds = KINDS[group]
+        kind = kinds.get(self.values.get(name, "")) or next(iter(kinds.values()))
+        prefix = f"{name}.{kind.key()}"
+        return Choice(kind, prefix, fields(kind, prefix, self.values))
+
+    def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
+        kinds = KINDS[group]
+        possible = [key for key, kind in kinds.items() if kind.needs <= offered]
+        chosen = [key for key in possible if f"{name}.{key}" in self.values] or possible[:1]
+        return [
+            Choice(
+                kind,
+                f"{name}.{key}",
+                fields(kind, f"{name}.{key}", self.values),
+                chosen=key in chosen,
+                missing=" and ".join(sorted(kind.needs - offered)),
+            )
+            for key, kind in kinds.items()
+        ]
+
+    @property
+    def model_kinds(self) -> dict[str, str]:
+        """Titles of the model kinds that can work in the chosen world, and of those chosen."""
+        offered, chosen = self.world.kind.offers, {model.kind for model in self.models.values()}
+        kinds = KINDS["models"].items()
+        return {key: kind.title for key, kind in kinds if kind.needs <= offered or kind in chosen}
+
+    def _chosen(self) -> dict[str, list[Choice]]:
+        groups = {
+            "models": self.models.values(),
+            "methods": self.methods,
+            "diagnostics": self.diagnostics,
+        }
+        return {name: [c for c in choices if c.chosen] for name, choices in groups.items()}
+
+    def grid(self) -> Grid:
+        def typed(choice: Choice) -> dict[str, str]:
+            return typed_values(choice.kind, choice.prefix, self.values)
+
+        values: dict[str, Any] = {n: list(map(typed, group)) for n, group in self._chosen().items()}
+        values |= {"world": typed(self.world), "seeds": self.values.get("seeds", "").strip() or "0"}
+        try:
+            return Grid.model_validate(values)
+        except ValidationError as error:
+            raise Invalid(problems.from_errors(error.errors())) from None
+
+    def spec(self) -> RunSpec | StudySpec:
+        grid, name = self.grid(), self.values.get("name", "").strip()
+        if grid.size() == 1 and not name:
+            return grid.runs()[0]
+        labels = ", ".join(method.label() for method in grid.methods)
+        try:
+            return StudySpec(name=name or f"{grid.world.title}: {labels}"[:80], grid=grid)
+        except ValidationError as error:
+            raise Invalid(problems.from_errors(error.errors())) from None
+
+    def field_of(self, problem: Problem) -> str:
+        """The name of the field that a problem in the spec is about, as far as it can be told."""
+        group, *rest = problem.path.split(".")
+        if group == "world":
+            return ".".join([self.world.prefix, *rest[:1]])
+        choices = self._chosen().get(group.removesuffix("s") + "s", [])
+        index = (
+            int(rest.pop(0)) if rest and rest[0].isdecimal() else 0 if len(choices) == 1 else None
+        )
+        return (
+            ".".join([choices[index].prefix, *rest[:1]]) if choices and index is not None else group
+        )
+
+
+def cloned(spec: RunSpec) -> dict[str, str]:
+    values = {"world": spec.world.kind, "model.0": spec.model.kind, "seeds": str(spec.seed)}
+    places: list[tuple[str, Kind]] = [("world", spec.world), ("model.0", spec.model)]
+    places += [("method", spec.method), *(("diagnostic", each) for each in spec.diagnostics)]
+    for place, kind in places:
+        values[f"{place}.{kind.kind}"] = "on"
+        values |= {f"{place}.{kind.kind}.{n}": as_text(value) for n, value in kind.brief().items()}
+    return values

@@ -1,0 +1,44 @@
+"""Templates, and what every page can use in them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from app import formats
+from store.columns import clean
+
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).parent.parent.parent / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["formats"] = formats
+_templates.filters["zip"] = zip
+_templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+_templates.filters["yaml"] = lambda value: yaml.safe_dump(
+    value, sort_keys=False, default_flow_style=None, allow_unicode=True, width=60
+)
+
+
+def render(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
+    def here(**changes: Any) -> str:
+        """This page's URL with other parameters; None removes one."""
+        kept = {name: value for name, value in changes.items() if value is not None}
+        url = request.url.remove_query_params(list(changes)).include_query_params(**kept)
+        return url.path + (f"?{url.query}" if url.query else "")
+
+    token = request.path_params.get("token")
+    shared = {"path": request.url.path, "here": here, "status": status}
+    shared |= {"base": f"/s/{token}" if token else "", "origin": str(request.base_url).rstrip("/")}
+    return HTMLResponse(clean(_templates.get_template(template).render(shared | values)), status)
+
+
+def see_other(path: str) -> Response:
+    return RedirectResponse(path, 303)

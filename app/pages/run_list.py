@@ -1,0 +1,47 @@
+"""All runs, filtered and sorted."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from app.api.runs import Position
+from app.lab import Reader
+from app.pages.rendering import render
+from store import queries
+from store.tables import STATUSES
+
+router = APIRouter()
+
+_PAGE = 50
+
+
+@router.get("/runs")
+def run_list(
+    request: Request,
+    session: Reader,
+    q: Annotated[str, Query(max_length=200)] = "",
+    status: str = "",
+    study: str = "",
+    world: str = "",
+    sort: str = "launched",
+    ascending: bool = False,
+    offset: Position = 0,
+) -> Response:
+    where = queries.RunFilter(status, study, world, q)
+    sort = sort if sort in queries.RUN_ORDERS else "launched"
+    return render(
+        request,
+        "runs.html",
+        runs=queries.list_runs(
+            session, where, order=sort, descending=not ascending, offset=offset, limit=_PAGE
+        ),
+        total=queries.count_runs(session, where),
+        where=where,
+        sort=sort,
+        ascending=ascending,
+        offset=offset,
+        page=_PAGE,
+        statuses=STATUSES,
+        studies=queries.studies(session),
+        worlds=queries.worlds(session, None),
+    )

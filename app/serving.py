@@ -1,0 +1,84 @@
+"""Runs the web server, and for `worldlab up` the workers beside it."""
+
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import uvicorn
+
+from app.guard import LOOPBACK
+from simulators.kinds import UserError
+from store.database import Database
+
+_WORKER_FLAGS: tuple[list[str], ...] = ([], ["--interactive"])
+_RESTART_SECONDS = 3
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if host not in LOOPBACK:
+        raise UserError(
+            f"--host: the lab has no sign-in, so it binds only to {', '.join(LOOPBACK)}. "
+            "Reach it from elsewhere through an SSH tunnel."
+        )
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise UserError(
+            f"--port: cannot listen on {port} ({error.strerror}). Choose another."
+        ) from None
+
+
+def serve(database: Database, listener: socket.socket) -> None:
+    from app.web import create_app  # after the workers have been started, so that they overlap
+
+    app = create_app(database)
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            app.state.lab.changes.close()  # an open stream would hold up the shutdown
+            super().handle_exit(sig, frame)
+
+    # uvicorn raises the signal again once it has stopped, which must not skip the clean-up.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: sys.exit(0))
+    host, port = listener.getsockname()[:2]
+    address = f"[{host}]" if ":" in host else host
+    print(f"Worldlab is at http://{address}:{port} (Ctrl-C stops it)", flush=True)
+    config = uvicorn.Config(
+        app, log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
+    )
+    Server(config).run([listener])
+
+
+@contextmanager
+def workers() -> Iterator[None]:
+    """Keeps one worker of each kind alive, and waits for them to hand their runs back."""
+
+    def start(flags: list[str]) -> subprocess.Popen[bytes]:
+        # -P keeps the working directory, which may hold a user's own app.py, off sys.path.
+        return subprocess.Popen([sys.executable, "-P", "-m", "app", "worker", *flags])
+
+    def supervise() -> None:
+        while not stopping.wait(_RESTART_SECONDS):
+            for index, flags in enumerate(_WORKER_FLAGS):
+                if children[index].poll() is not None:
+                    children[index] = start(flags)
+
+    children, stopping = [start(flags) for flags in _WORKER_FLAGS], threading.Event()
+    supervisor = threading.Thread(target=supervise, daemon=True)
+    supervisor.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        supervisor.join()
+        for child in children:
+            child.terminate()
+        for child in children:
+            child.wait()

@@ -1,0 +1,91 @@
+"""Specs as the command line takes them: a YAML or JSON file, or a bundled study's name."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from app import problems
+from evaluation.specs import RunSpec, StudySpec
+from evaluation.studies import bundled
+from simulators.kinds import UserError
+from store import uploads
+from store.settings import Settings
+
+MAX_SPEC_BYTES = 2**20
+T = TypeVar("T")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is given twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return node
+
+
+def load(name: str, settings: Settings) -> RunSpec | StudySpec:
+    path = Path(name)
+    if name in bundled() and not path.is_file():
+        return bundled()[name]
+    values = _parse(path)
+    if not isinstance(values, dict):
+        raise UserError(f"{path}: a spec needs keys such as world and model")
+    try:
+        shape = StudySpec if values.keys() & {"grid", "runs"} else RunSpec
+        return _with_uploads(shape.model_validate(values), path.parent, settings)
+    except ValidationError as error:
+        raise UserError(f"{path}: {problems.describe(error.errors())}") from None
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise UserError(f"{path}: it is larger than the limit of {limit >> 20} MB")
+    return data
+
+
+def _parse(path: Path) -> Any:
+    data = _read(path, MAX_SPEC_BYTES)
+    try:
+        return json.loads(data) if path.suffix.lower() == ".json" else yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: {error.problem}") from None
+    except (yaml.reader.ReaderError, UnicodeDecodeError):
+        raise UserError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    except RecursionError:
+        raise UserError(f"{path}: it is nested too deeply") from None
+
+
+def _with_uploads(value: T, folder: Path, settings: Settings) -> T:
+    """Stores each file that the spec names, relative to the spec, and puts its id in its place."""
+    if isinstance(value, tuple):
+        return type(value)(_with_uploads(entry, folder, settings) for entry in value)
+    if not isinstance(value, BaseModel):
+        return value
+    changes = {}
+    for name, field in type(value).model_fields.items():
+        entry = getattr(value, name)
+        if field.json_schema_extra == {"upload": True} and not uploads.is_id(entry):
+            data = _read(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES)
+            changes[name] = uploads.save(settings, data)
+        else:
+            changes[name] = _with_uploads(entry, folder, settings)
+    return value.model_copy(update=changes)

@@ -1,0 +1,41 @@
+"""What the diagnostics that test on a question world's splits have in common."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from evaluation.kinds import Diagnostic, require
+from simulators.kinds import Several, UserError
+from simulators.spelling import as_key
+from simulators.worlds import Question, QuestionWorld, World
+
+MAX_ITEMS = 10_000
+
+SplitName = Annotated[str, Field(max_length=40), AfterValidator(as_key)]
+
+
+def check_split(world: QuestionWorld, split: str, field: str) -> None:
+    known = (*world.test_splits(), "dev", "train")
+    if split not in known:
+        raise UserError(f"{field}: no split {split!r} here; choose from {', '.join(known)}")
+
+
+class SplitDiagnostic(Diagnostic):
+    n: int = Field(50, ge=1, le=MAX_ITEMS)
+    """Items in each split. Every run meets the same ones; a smaller n takes the first."""
+    splits: Several[SplitName] = Field((), max_length=20, examples=["id, ood_mag"])
+    """Splits to test on. By default `id` and every OOD split; `dev` is for trying things out."""
+
+    def tested_splits(self, world: World) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.splits)) or require(world, QuestionWorld).test_splits()
+
+    def check(self, world: World) -> None:
+        for split in self.splits:
+            check_split(require(world, QuestionWorld), split, "splits")
+
+    def questions(self, world: World, reach: int = 0) -> Iterator[Question]:
+        source = require(world, QuestionWorld)
+        for index in range(max(self.n, reach)):
+            for split in dict.fromkeys((*self.tested_splits(world), *source.test_splits())):
+                yield source.question(split, index)

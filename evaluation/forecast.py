@@ -1,0 +1,64 @@
+"""A model's prediction of one scene at each horizon, for the demo."""
+
+from typing import Self
+
+from pydantic import ValidationError, model_validator
+
+from evaluation.asking import grade_reply
+from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.protocols import Answerer
+from evaluation.specs import ModelSpec, RunSpec
+from simulators.kinds import Parameters, UserError
+from simulators.point_mass.scene import Scene
+from simulators.point_mass.tasks import Given
+from simulators.point_mass.units import UNITS, Printed
+from simulators.point_mass.world import PointMass, pose
+from simulators.worlds import Json, Question
+
+MAX_OBJECTS, MAX_STEPS = 8, 30
+
+
+class Forecast(Parameters):
+    model: ModelSpec
+    scene: Scene
+
+    @model_validator(mode="after")
+    def _fits_a_prompt(self) -> Self:
+        bodies, walls = self.scene.objects, self.scene.walls
+        if not 1 <= self.scene.steps <= MAX_STEPS:
+            raise ValueError(f"scene.steps: a model can be asked for 1 to {MAX_STEPS} steps")
+        if len(bodies) > MAX_OBJECTS:
+            raise ValueError(f"scene.objects: a model can be asked about {MAX_OBJECTS} at most")
+        if len({body.radius for body in bodies}) > 1:
+            raise ValueError("scene.objects: a prompt states one radius for all")
+        if walls and len(set(zip(walls.low, walls.high, strict=True))) > 1:
+            raise ValueError("scene.walls: a prompt states the same walls for each axis")
+        return self
+
+    def spec(self) -> RunSpec:
+        return RunSpec(world=PointMass(), model=self.model)
+
+    def questions(self) -> list[Question]:
+        """One for each horizon. As in any item, the truth follows from the printed numbers."""
+        units = {quantity: choices[0] for quantity, choices in UNITS.items()}
+        scene = self.scene.model_dump()
+        for index, body in enumerate(scene["objects"]):
+            body["mass"] = [body["mass"]]
+            body |= {name: Printed.from_si(body[name], units[name]).in_si() for name in units}
+            body |= {"id": f"o{index}", "mass": body["mass"][0]}
+        try:
+            scenes = [Scene(**scene | {"steps": k + 1}) for k in range(self.scene.steps)]
+        except ValidationError:
+            raise UserError(
+                "Two objects touch, or one touches a wall. Step on, then ask."
+            ) from None
+        every = (units,) * len(self.scene.objects)
+        return [pose(Given(task="T1", scene=s, units=every, asks="state"), "demo") for s in scenes]
+
+    def ask(self, answerer: Answerer) -> list[Json]:
+        world, questions = PointMass(), self.questions()
+        return [
+            {"prompt": reply.prompt, "output": reply.text, "gold": world.solve(question)}
+            | vars(grade_reply(world, question, reply, Accuracy().tolerance))
+            for question, reply in zip(questions, answerer.answer(questions), strict=True)
+        ]

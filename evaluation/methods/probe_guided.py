@@ -1,0 +1,64 @@
+from dataclasses import replace
+from typing import Literal
+
+from evaluation import features, ridge
+from evaluation.asking import Prompted
+from evaluation.kinds import Subject, require
+from evaluation.methods.lora import ADAPTER, AdapterTraining, load_adapter
+from evaluation.protocols import TRAINING, Answerer, Files, ReadOut, TrainingJob, Workspace
+from simulators.kinds import Ability, advanced
+from simulators.worlds import QuestionWorld, World
+
+_CONTROL = "control training"
+_CONTROL_ADAPTER = f"control-{ADAPTER}"
+
+
+class ProbeGuided(AdapterTraining):
+    """Continues a LoRA run, with an added loss that makes derived quantities readable."""
+
+    kind: Literal["probe_guided"] = "probe_guided"
+    title = "Probe-guided"
+    needs = AdapterTraining.needs | {Ability.QUANTITIES, Ability.INTERNALS}
+
+    weight: float = advanced(0.3, ge=0, le=1000)
+    """Weight of the read-out's squared error, on standardised quantities."""
+    probe_samples: int = advanced(600, ge=10, le=20_000)
+    """Items of `train` on which the read-out is fitted; a quarter as many of `dev` pick its layer."""
+    control: bool = advanced(True)
+    """Also continue plain LoRA on the same items for as many steps, and test it alike."""
+
+    def training_stages(self) -> dict[str, int]:
+        return {TRAINING: self.steps} | ({_CONTROL: self.steps} if self.control else {})
+
+    def job(
+        self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
+    ) -> TrainingJob:
+        fitting = world.questions("train", self.probe_samples)
+        dev = world.questions("dev", max(10, self.probe_samples // 4))
+        reference = features.derived(world, fitting)
+        fits = ridge.fit_layers(
+            features.activations(subject.model, fitting),
+            features.standardised(reference, reference),
+            features.activations(subject.model, dev),
+            features.standardised(features.derived(world, dev), reference),
+            workspace.pulse,
+        )
+        layer = ridge.best_layer(fits)
+        workspace.note({"read_out_layer": layer + 1})
+        job = super().job(subject, world, seed, workspace)
+        taught = [world.question("train", subject.items_seen + i) for i in range(len(job.examples))]
+        targets = features.standardised(features.derived(world, taught), reference)
+        read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)
+        return replace(job, read_out=read_out)
+
+    def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
+        super().prepare(subject, world, seed, workspace)
+        if self.control and not workspace.kept(_CONTROL_ADAPTER):
+            job = super().job(subject, require(world, QuestionWorld), seed, workspace)
+            self.train(subject, replace(job, name=_CONTROL), _CONTROL_ADAPTER, workspace)
+
+    def controls(self, before: Subject, world: World, files: Files) -> dict[str, Answerer]:
+        if not self.control:
+            return {}
+        model = load_adapter(before.model, files, _CONTROL_ADAPTER)
+        return {"plain LoRA": Prompted(model, require(world, QuestionWorld))}

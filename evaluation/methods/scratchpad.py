@@ -1,0 +1,28 @@
+from collections.abc import Sequence
+from typing import Literal
+
+from evaluation.asking import Prompted
+from evaluation.kinds import Subject, require
+from evaluation.methods.lora import AdapterTraining
+from evaluation.protocols import Example, Files, TextModel
+from simulators.extras import ShowsWorking
+from simulators.kinds import Ability
+from simulators.worlds import Question, QuestionWorld, World
+
+
+class Scratchpad(AdapterTraining):
+    """LoRA on worked steps (units, acceleration, updates) before the answer. No simulator."""
+
+    kind: Literal["scratchpad"] = "scratchpad"
+    title = "Scratchpad"
+    needs = AdapterTraining.needs | {Ability.WORKING}
+
+    def lessons(
+        self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
+    ) -> list[Example]:
+        worked = require(world, ShowsWorking).worked_answer
+        return [Example(question.prompt, worked(question)) for question in questions]
+
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
+        room = require(world, ShowsWorking).working_length
+        return Prompted(require(subject.model, TextModel), require(world, QuestionWorld), room=room)

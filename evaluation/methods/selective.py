@@ -1,0 +1,118 @@
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation.asking import AsksTextModel, Prompted, grade_reply, solved
+from evaluation.diagnostics import calling
+from evaluation.kinds import Subject, kept_folder, require
+from evaluation.methods.lora import AdapterTraining
+from evaluation.protocols import Choice, Example, Files, Prompt, Reply, TrainableModel, Workspace
+from simulators.extras import OffersSimulator
+from simulators.kinds import Ability, UserError, advanced
+from simulators.worlds import CORRECT, Question, QuestionWorld, World
+
+CALL, END_OF_CALL = "<sim>", "</sim>"
+_THRESHOLD = "threshold"
+
+
+class Selective(AdapterTraining):
+    """Teaches a LoRA model to write a `<sim>` call where it would be wrong. Calls have a cost."""
+
+    kind: Literal["selective"] = "selective"
+    title = "Selective <sim>"
+    caveat = "may call the simulator"
+    needs = AdapterTraining.needs | {Ability.SIMULATOR}
+
+    steps: int = Field(100, ge=1, le=1_000_000)
+    """Optimiser steps."""
+    cost: float = Field(0.5, ge=0, le=10)
+    """What a call costs, where a correct answer earns 1. At 0 the model always calls."""
+    tolerance: float = advanced(0.05, ge=0, le=100)
+    """Calls are taught on the fresh items that the model misses by more than this."""
+    threshold_items: int = advanced(100, ge=1, le=2000)
+    """Items of `dev` on which the threshold θ for P(`<sim>`) is chosen."""
+
+    def label(self) -> str:
+        return f"{self.title} at cost {self.cost:g}"
+
+    def lessons(
+        self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
+    ) -> list[Example]:
+        replies = Prompted(require(subject.model, TrainableModel), world).answer(questions)
+        lessons = solved(world, questions)
+        for index, (question, reply) in enumerate(zip(questions, replies, strict=True)):
+            arguments = require(world, OffersSimulator).call_arguments(question)
+            if arguments and grade_reply(world, question, reply, self.tolerance).verdict != CORRECT:
+                lessons[index] = Example(question.prompt, f"{CALL} {arguments}")
+        return lessons
+
+    def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
+        super().prepare(subject, world, seed, workspace)
+        if workspace.kept(_THRESHOLD):
+            return
+        source, threshold = require(world, QuestionWorld), -1.0
+        if self.cost:
+            dev = source.questions("dev", self.threshold_items)
+            replies = Calling(self.restore(subject.model, workspace), source, threshold).answer(dev)
+            outcomes = [
+                calling.outcome(source, question, reply, self.tolerance)["call"]
+                for question, reply in zip(dev, replies, strict=True)
+            ]
+            chances, _, without, with_call = np.array(outcomes).T
+            thresholds, rates, accuracies = calling.sweep(chances, without, with_call)
+            threshold = float(thresholds[np.argmax(accuracies - self.cost * rates)])
+        workspace.note({"call_threshold": max(0, threshold)})
+        with workspace.keep(_THRESHOLD) as folder:
+            (folder / "threshold.json").write_text(json.dumps(threshold))
+
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> "Calling":
+        threshold = json.loads((kept_folder(files, _THRESHOLD) / "threshold.json").read_text())
+        model = require(subject.model, TrainableModel)
+        return Calling(model, require(world, QuestionWorld), threshold)
+
+
+@dataclass(frozen=True)
+class Calling(AsksTextModel):
+    """Decodes each item both ways, so that every threshold can be scored from one run."""
+
+    model: TrainableModel
+    world: QuestionWorld
+    threshold: float
+
+    def answer(self, questions: Sequence[Question]) -> list[Reply]:
+        opening = require(self.world, OffersSimulator).answer_opening()
+        direct = [Prompt(q.prompt, self.world.answer_length(q), opening=opening) for q in questions]
+        # A call repeats part of the prompt, at more than one character a token.
+        calls = [Prompt(q.prompt, len(q.prompt) * 2 // 3, opening=CALL) for q in questions]
+        options = zip(
+            self.model.opening_chances(calls),
+            self.model.generate(direct),
+            map(self._run, self.model.generate(calls)),
+            strict=True,
+        )
+        choices = [Choice(p, p > self.threshold, without, call) for p, without, call in options]
+        return [
+            replace(
+                choice.with_call if choice.called else choice.without_call,
+                choice=choice,
+                data={
+                    "call_chance": choice.chance,
+                    "not_taken": (choice.without_call if choice.called else choice.with_call).text,
+                },
+            )
+            for choice in choices
+        ]
+
+    def _run(self, call: Reply) -> Reply:
+        """The simulator gets the model's text and nothing else."""
+        arguments = call.text.removeprefix(CALL).partition(END_OF_CALL)[0]
+        try:
+            result = self.world.write(require(self.world, OffersSimulator).run_call(arguments))
+        except UserError as error:
+            text = f"{call.text}\n\nThe simulator refused: {error}"
+            return replace(call, text=text, failure="bad_call")
+        return replace(call, text=f"{call.text}\n\nThe simulator gave: {result}", answer=result)

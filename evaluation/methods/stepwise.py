@@ -1,0 +1,135 @@
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Literal
+
+from evaluation.asking import AsksTextModel
+from evaluation.kinds import Subject, require
+from evaluation.methods.lora import AdapterTraining
+from evaluation.protocols import Example, Files, Prompt, Reply, TextModel
+from simulators.extras import HasMotion, Track
+from simulators.kinds import Ability
+from simulators.worlds import Question, QuestionWorld, World
+
+_LARGEST_LENGTH, _LARGEST_MASS = 25, 5
+_REPLY_TOKENS = 80
+_RESULT = re.compile(r"\b([vx])=([-+])\([^()]*=(\d{1,6}(?:\.\d{1,9})?)\)")
+
+
+class Stepwise(AdapterTraining):
+    """A harness asks for one object, axis and step at a time, and feeds the answers back."""
+
+    kind: Literal["stepwise"] = "stepwise"
+    title = "Stepwise"
+    caveat = "scaffolded: shows what structure buys"
+    needs = AdapterTraining.needs | {Ability.MOTION}
+
+    def lessons(
+        self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
+    ) -> list[Example]:
+        """One step of each track, so that no two lessons share a division."""
+        lessons = []
+        for question in questions:
+            random = Random(question.id)
+            for track in require(world, HasMotion).tracks(question):
+                for _ in range(random.randrange(track.steps)):
+                    track = _euler_step(track)
+                shown, _ = rescaled(track)
+                lessons.append(Example(query(shown), worked_step(shown)))
+        return lessons
+
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> "Harness":
+        return Harness(require(subject.model, TextModel), require(world, QuestionWorld))
+
+
+def _euler_step(track: Track) -> Track:
+    """For lessons only. The harness never calls it."""
+    velocity = track.velocity + track.force / track.mass * track.dt
+    return replace(track, position=track.position + track.velocity * track.dt, velocity=velocity)
+
+
+def rescaled(track: Track) -> tuple[Track, float]:
+    """The track in units that are powers of ten, rounded as it is printed; and the length unit."""
+
+    def unit(value: float, largest: float) -> float:
+        return 10.0 ** math.ceil(math.log10(value / largest)) if value else 1.0
+
+    mass = unit(track.mass, _LARGEST_MASS)
+    length = unit(
+        max(map(abs, (track.position, track.velocity, track.force / mass))), _LARGEST_LENGTH
+    )
+    return replace(
+        track,
+        mass=round(track.mass / mass, 2),
+        force=round(track.force / mass / length, 1) + 0.0,
+        position=round(track.position / length, 2) + 0.0,
+        velocity=round(track.velocity / length, 2) + 0.0,
+    ), length
+
+
+def query(track: Track) -> str:
+    return (
+        f"dt={track.dt:g} x={track.position:+.2f} v={track.velocity:+.2f} "
+        f"F={track.force:+.1f} m={track.mass:.2f}"
+    )
+
+
+def worked_step(track: Track) -> str:
+    acceleration = round(track.force / track.mass, 1) + 0.0
+    velocity = _sum(track.velocity, round(acceleration * track.dt, 2))
+    position = _sum(track.position, round(track.velocity * track.dt, 2))
+    return f"{track.force:+.1f}/{track.mass:.2f}={acceleration:+.1f} v={velocity} x={position}"
+
+
+def _sum(first: float, second: float) -> str:
+    """The sign, then a sum or difference of magnitudes, which is how models have seen them."""
+    large, small = sorted((first, second), key=abs, reverse=True)
+    sign, operation = "-" if large < 0 else "+", "-" if large * small < 0 else "+"
+    return f"{sign}({abs(large):.2f}{operation}{abs(small):.2f}={abs(large + small):.2f})"
+
+
+@dataclass
+class _Progress:
+    """A track whose `steps` count down, or None after a reply that could not be read."""
+
+    track: Track | None
+    transcript: list[str]
+
+
+@dataclass(frozen=True)
+class Harness(AsksTextModel):
+    """It rescales, asks and reads. All of the dynamics is the model's, and it sees no contacts."""
+
+    model: TextModel
+    world: QuestionWorld
+
+    def answer(self, questions: Sequence[Question]) -> list[Reply]:
+        motion = require(self.world, HasMotion)
+        items = [[_Progress(track, []) for track in motion.tracks(q)] for q in questions]
+        while going := [(p, p.track) for item in items for p in item if p.track and p.track.steps]:
+            views = [rescaled(track) for _, track in going]
+            replies = self.model.generate(
+                [Prompt(query(shown), _REPLY_TOKENS) for shown, _ in views]
+            )
+            for (progress, track), (shown, length), reply in zip(
+                going, views, replies, strict=True
+            ):
+                scale = "" if length == 1 else f"[unit {length:g} m] "
+                progress.transcript.append(f"{scale}{query(shown)} → {reply.text}")
+                found = {n: float(s + v) * length for n, s, v in _RESULT.findall(reply.text)}
+                progress.track = None
+                if len(found) == 2 and not reply.cut_off:
+                    progress.track = replace(
+                        track, position=found["x"], velocity=found["v"], steps=track.steps - 1
+                    )
+        return list(map(self._reply, questions, items))
+
+    def _reply(self, question: Question, item: Sequence[_Progress]) -> Reply:
+        text = "\n\n".join("\n".join(progress.transcript) for progress in item)
+        ends = [progress.track for progress in item if progress.track]
+        if not item or len(ends) < len(item):
+            return Reply(text, question.prompt, failure="unreadable" if item else "unanswered")
+        answer = self.world.write(require(self.world, HasMotion).state_answer(question, ends))
+        return Reply(f"{text}\n\n{answer}", question.prompt, answer=answer)

@@ -1,0 +1,19 @@
+"""Bundled studies, and the figures that papers reported."""
+
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from evaluation.specs import StudySpec
+
+_NAMES = ("starter", "phillm", "phillm-qwen")
+
+
+@cache
+def bundled() -> dict[str, StudySpec]:
+    folder = Path(__file__).parent
+    return {
+        name: StudySpec.model_validate(yaml.safe_load((folder / f"{name}.yaml").read_bytes()))
+        for name in _NAMES
+    }

@@ -1,0 +1,51 @@
+"""Worked solutions: units, acceleration and updates, before the answer."""
+
+import numpy as np
+
+from simulators.point_mass import tasks
+from simulators.point_mass.engine import simulate
+from simulators.point_mass.scene import Body
+from simulators.point_mass.tasks import Given
+from simulators.worlds import Json
+
+# Over more steps, rounding to two decimals could add up to a wrong answer.
+_MOST_ROUNDED_STEPS = 5
+
+
+def work(given: Given) -> tuple[str, Json]:
+    """The steps, and the answer that they reach.
+
+    Each line follows from the two decimals printed before it, so that all of it can be learned.
+    Where that misses a contact or strays from the truth, the lines give the true states instead.
+    """
+    if given.task == "T3":
+        return _infer_force(given), tasks.solve(given)
+    scene = given.scene
+    truth = simulate(scene)
+    kicks = np.array([np.divide(b.force, b.mass) * scene.dt for b in scene.objects]).round(2)
+    positions, velocities = truth.positions.round(2), truth.velocities.round(2)
+    if not truth.contacts and scene.steps <= _MOST_ROUNDED_STEPS:
+        for step in range(scene.steps):
+            positions[step + 1] = (positions[step] + velocities[step] * scene.dt).round(2)
+            velocities[step + 1] = (velocities[step] + kicks).round(2)
+    lines = []
+    for index, body in enumerate(scene.objects):
+        for axis in range(scene.dimensions):
+            name = body.id if scene.dimensions == 1 else f"{body.id} axis {axis + 1}"
+            lines.append(f"{name} dv={kicks[index, axis]:+.2f}")
+            states = zip(positions[:, index, axis], velocities[:, index, axis], strict=True)
+            lines += [f"{step} {x + 0:+.2f} {v + 0:+.2f}" for step, (x, v) in enumerate(states)]
+    return "\n".join(lines), tasks.answer_from_state(given, positions[-1], velocities[-1])
+
+
+def _infer_force(given: Given) -> str:
+    def find(bodies: tuple[Body, ...]) -> Body:
+        return next(body for body in bodies if body.id == given.asks)
+
+    before, after = find(given.scene.objects), find(given.after)
+    time = given.scene.steps * given.scene.dt
+    return "\n".join(
+        f"dv={end:+.2f}{-start:+.2f}={end - start:+.2f} a=dv/{time:g}={(end - start) / time:+.2f} "
+        f"F={before.mass:g}*a"
+        for start, end in zip(before.velocity, after.velocity, strict=True)
+    )

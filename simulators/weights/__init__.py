@@ -1,0 +1,1 @@
+"""Tiny neural simulators, whose law is to be read from their weights."""

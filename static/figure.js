@@ -1,0 +1,143 @@
+// <lab-figure data-figure="…"> draws the general figure shapes of evaluation/results.py.
+import { seriesColour, token } from "./palette.js";
+
+const HEIGHT = 320;
+const MAP_HEIGHT = 220;
+let loading;
+
+function loadPlotly() {
+  loading ??= new Promise((resolve, reject) => {
+    const script = { src: "/static/vendor/plotly.js", onload: () => resolve(window.Plotly), onerror: reject };
+    document.head.append(Object.assign(document.createElement("script"), script));
+  });
+  return loading;
+}
+
+// Plotly reads a subset of HTML in any label.
+const plain = (value) =>
+  typeof value === "string" ? value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;") : value;
+
+function traces(series, index, references) {
+  const isReference = series.style === "reference";
+  const colour = isReference ? token("muted") : seriesColour(series.group ?? index);
+  const x = series.x.map(plain);
+  const trace = {
+    x,
+    y: series.y,
+    name: plain(series.name),
+    legendgroup: `${index}`,
+    offsetgroup: `${index}`,
+    mode: { path: "lines+markers", points: "markers", cross: "markers" }[series.style] ?? "lines",
+    cliponaxis: false,
+    line: isReference
+      ? { color: colour, width: 1.2, dash: ["dash", "dot", "dashdot", "longdash"][references.indexOf(series) % 4] }
+      : { color: colour, width: 2 },
+    marker: { color: colour, size: series.style === "cross" ? 12 : 7, symbol: series.style === "cross" ? "x" : "circle" },
+  };
+  if (!series.low) return [trace];
+  if (series.style !== "line") {
+    const from = (ends) => ends.map((end, at) => (end === null ? 0 : Math.abs(end - series.y[at])));
+    return [{ ...trace, error_y: { array: from(series.high), arrayminus: from(series.low), color: colour, thickness: 1.2, width: 3 } }];
+  }
+  const band = {
+    x: [...x, ...x.toReversed()],
+    y: [...series.high, ...series.low.toReversed()],
+    mode: "none",
+    fill: "toself",
+    fillcolor: `${colour}1c`,
+    legendgroup: `${index}`,
+    showlegend: false,
+    hoverinfo: "skip",
+  };
+  return [band, trace];
+}
+
+function axis(title, logarithmic, more) {
+  return {
+    title: { text: plain(title), standoff: 8 },
+    type: logarithmic ? "log" : "-",
+    gridcolor: token("line"),
+    zerolinecolor: token("line-strong"),
+    exponentformat: "power",
+    minorloglabels: "complete",
+    automargin: true,
+    ...more,
+  };
+}
+
+function seriesPlot(figure) {
+  const references = figure.series.filter(({ style }) => style === "reference");
+  const ticks = figure.x_ticks && { tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
+  return {
+    data: figure.series.flatMap((series, index) => traces(series, index, references)),
+    layout: {
+      height: HEIGHT + 20 * Math.floor(figure.series.length / 3),
+      scattermode: typeof figure.series[0]?.x[0] === "string" ? "group" : "overlay",
+      scattergap: 0.4,
+      xaxis: axis(figure.x_title, figure.x_log, ticks),
+      yaxis: axis(figure.y_title, figure.y_log, figure.y_percent && { tickformat: ".0%", range: [-0.03, 1.03] }),
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    },
+  };
+}
+
+function mapPlot({ maps, x_title }, width) {
+  const columns = width > 340 * maps.length ? maps.length : 1;
+  const layout = {
+    height: 50 + (MAP_HEIGHT * maps.length) / columns,
+    grid: { rows: maps.length / columns, columns, pattern: "independent", xgap: 0.05, ygap: 0.4 },
+    coloraxis: { cmin: 0, cmax: 1, colorscale: "Viridis", colorbar: { thickness: 10, outlinewidth: 0 } },
+    annotations: [],
+  };
+  const data = maps.map(({ name, x, y, z }, index) => {
+    const n = index ? index + 1 : "";
+    layout[`xaxis${n}`] = axis(x_title, false, { showgrid: false });
+    layout[`yaxis${n}`] = axis("", false, { showgrid: false, autorange: "reversed", dtick: 1, showticklabels: index % columns === 0 });
+    layout.annotations.push({ text: plain(name), xref: `x${n} domain`, yref: `y${n} domain`, x: 0, y: 1, xanchor: "left", yanchor: "bottom", showarrow: false });
+    const hovertemplate = "%{y}, %{x}: %{z}<extra></extra>";
+    return { type: "heatmap", x: x.map(plain), y: y.map(plain), z, xaxis: `x${n}`, yaxis: `y${n}`, coloraxis: "coloraxis", ygap: 1, hovertemplate };
+  });
+  return { data, layout };
+}
+
+class LabFigure extends HTMLElement {
+  static observedAttributes = ["data-figure"];
+  #resized = new ResizeObserver(() => this.clientWidth !== this.#width && this.#draw());
+  #width = 0;
+
+  connectedCallback() {
+    this.#resized.observe(this);
+    addEventListener("themechange", this.#draw);
+  }
+
+  disconnectedCallback() {
+    this.#resized.disconnect();
+    removeEventListener("themechange", this.#draw);
+  }
+
+  attributeChangedCallback(_, before, after) {
+    if (before !== after) this.#draw();
+  }
+
+  #draw = async () => {
+    this.#width = this.clientWidth;
+    if (!this.dataset.figure || !this.#width) return;
+    const Plotly = await loadPlotly();
+    const figure = JSON.parse(this.dataset.figure);
+    const { data, layout } = figure.maps ? mapPlot(figure, this.#width) : seriesPlot(figure);
+    const look = {
+      width: this.#width,
+      uirevision: figure.title,
+      margin: { t: 24, r: 12, b: 8, l: 8 },
+      paper_bgcolor: "transparent",
+      plot_bgcolor: "transparent",
+      font: { family: getComputedStyle(this).fontFamily, size: 12, color: token("muted") },
+      hoverlabel: { namelength: -1 },
+    };
+    // Plotly sets attributes on its element, which morphing would take off this one.
+    if (!this.firstElementChild) this.append(document.createElement("div"));
+    await Plotly.react(this.firstElementChild, data, { ...look, ...layout }, { displayModeBar: false });
+  };
+}
+
+customElements.define("lab-figure", LabFigure);

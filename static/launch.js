@@ -1,0 +1,57 @@
+// The server draws the form and its preview; this asks it to do so again after each change.
+import { morph } from "./live.js";
+
+const form = () => document.getElementById("launch");
+const requests = new Map();
+
+/** Resolves to nothing if a later request to the same path has taken over, or if it failed. */
+async function post(path, body) {
+  requests.get(path)?.abort();
+  requests.set(path, new AbortController());
+  try {
+    const response = await fetch(path, { method: "POST", body, signal: requests.get(path).signal });
+    if (response.ok) return await response.text();
+    complain((await response.json()).detail);
+  } catch (error) {
+    if (error.name !== "AbortError") complain("The lab does not answer.");
+  }
+}
+
+function complain(text) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice error", textContent: text });
+  document.getElementById("preview").replaceChildren(notice);
+}
+
+async function preview() {
+  const html = await post("/launch/preview", new FormData(form()));
+  if (html) document.getElementById("preview").innerHTML = html;
+}
+
+let edits = 0;
+async function reshape(button) {
+  const before = ++edits;
+  const html = await post("/launch", new FormData(form(), button));
+  if (!html) return;
+  // The reply knows nothing of what was entered since, and would undo it.
+  if (edits !== before) return reshape(button?.isConnected ? button : undefined);
+  for (const file of form().querySelectorAll("[type=file]")) file.value = "";
+  await morph("launch", html);
+  preview();
+}
+
+let pending;
+addEventListener("input", ({ target }) => {
+  edits += 1;
+  clearTimeout(pending);
+  if (target.matches("[data-reshapes]")) reshape();
+  else pending = setTimeout(preview, 300);
+});
+
+addEventListener("click", (event) => {
+  if (!event.target.matches("button[data-reshapes]")) return;
+  event.preventDefault();
+  reshape(event.target);
+});
+
+form().querySelector("[aria-invalid]")?.focus();
+preview();

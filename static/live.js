@@ -1,0 +1,51 @@
+// Fetches the page again whenever the server says that its runs changed, and morphs it in place.
+import htmx from "./vendor/htmx.js";
+
+const PAUSE_MS = 600;
+
+/** Morphs an element into its namesake in a page, which keeps focus, scrolling and open folds. */
+export async function morph(id, html) {
+  const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(id);
+  if (fresh) await htmx.swap({ text: fresh.outerHTML, target: `#${id}`, swap: "outerMorph" });
+  return Boolean(fresh);
+}
+
+export function keepLive() {
+  const address = document.getElementById("live").dataset.events;
+  if (!address) return;
+  const offline = document.getElementById("offline");
+  let stream;
+  let busy = false;
+  let stale = false;
+
+  async function refresh() {
+    stale = true;
+    if (busy) return;
+    busy = true;
+    while (stale) {
+      stale = false;
+      try {
+        const response = await fetch(location.href, { headers: { Accept: "text/html" } });
+        if (response.status >= 500) throw new Error(response.statusText);
+        await morph("live", await response.text());
+        offline.hidden = true;
+      } catch {
+        offline.hidden = false;
+        stale = true;
+      }
+      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    }
+    busy = false;
+  }
+
+  // Browsers allow six connections to a host, so a hidden tab gives its stream up.
+  function follow() {
+    stream?.close();
+    if (document.hidden) return;
+    stream = new EventSource(address);
+    stream.onmessage = refresh;
+    stream.onerror = refresh;
+  }
+  document.addEventListener("visibilitychange", follow);
+  follow();
+}

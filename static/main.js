@@ -1,0 +1,32 @@
+// What every page does: live updates, figures, and a few small behaviours named by attributes.
+import htmx from "./vendor/htmx.js";
+import "./figure.js";
+import { keepLive } from "./live.js";
+
+htmx.config.morphIgnore = [...htmx.config.morphIgnore, "open"];
+keepLive();
+
+addEventListener("change", ({ target }) => {
+  target.closest("form[data-submits-on-change]")?.requestSubmit();
+});
+
+addEventListener("click", async ({ target }) => {
+  const { opens, copy } = target.dataset;
+  if (opens) document.getElementById(opens).showModal();
+  if (copy) {
+    const field = document.querySelector(copy);
+    field.select();
+    await navigator.clipboard.writeText(field.value);
+    target.textContent = "Copied";
+  }
+});
+
+// A second click while the first is on its way would launch everything twice.
+let leaving = false;
+addEventListener("pageshow", () => (leaving = false));
+addEventListener("submit", (event) => {
+  if (event.defaultPrevented || event.target.getAttribute("method") !== "post") return;
+  if (leaving) event.preventDefault();
+  leaving = true;
+  setTimeout(() => (leaving = false), 5000);
+});

@@ -1,0 +1,68 @@
+"""Answers the demo's questions, on a worker of their own so that no run can hold them up."""
+
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from evaluation.experiment import restore
+from evaluation.forecast import Forecast
+from evaluation.kinds import require
+from evaluation.models.earlier_run import EarlierRun
+from evaluation.protocols import Answerer, Interrupted
+from evaluation.scratch_workspace import ScratchWorkspace
+from store import launching, predictions
+from store.database import Database
+from store.tables import FAILED, SUCCEEDED, JsonObject, Prediction
+from workers import subjects
+from workers.runner import explain
+
+_CHECK_SECONDS = 0.5
+
+
+class _Workspace(ScratchWorkspace):
+    """Stops the work once nobody waits for it."""
+
+    def __init__(self, root: Path, database: Database, key: str, shutdown: threading.Event) -> None:
+        super().__init__(root)
+        self._database, self._key, self._shutdown = database, key, shutdown
+        self._checked_at = time.monotonic()
+
+    def pulse(self) -> None:
+        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            with self._database.read() as session:
+                if self._shutdown.is_set() or not predictions.find(session, self._key):
+                    raise Interrupted
+
+
+def drain(database: Database, shutdown: threading.Event) -> None:
+    while not shutdown.is_set():
+        with database.write() as session:
+            prediction = predictions.claim(session)
+        if prediction is None:
+            return
+        try:
+            status, result = SUCCEEDED, _predict(database, prediction, shutdown)
+        except Interrupted:
+            status, result = FAILED, {"error": "The worker was stopped. Ask again."}
+        except Exception as error:
+            status, result = FAILED, {"error": explain(error)}
+        with database.write() as session:
+            predictions.finish(session, prediction.id, status, result)
+
+
+def _predict(database: Database, prediction: Prediction, shutdown: threading.Event) -> JsonObject:
+    forecast = Forecast.model_validate(prediction.request)
+    spec = forecast.spec()
+    with database.read() as session:
+        runs = launching.ancestry(
+            session, spec.model.id if isinstance(spec.model, EarlierRun) else None
+        )
+    ancestors = subjects.with_files(database.settings, runs)
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = _Workspace(Path(folder), database, prediction.id, shutdown)
+        specs = [*(earlier for earlier, _ in ancestors), spec]
+        model = subjects.root_model(database.settings, specs, runs, workspace)
+        answerer = require(restore(model, spec.world, ancestors).answerer, Answerer)
+        return {"steps": forecast.ask(answerer)}

@@ -1,0 +1,40 @@
+"""From stored runs to the model with which they began."""
+
+from collections.abc import Sequence
+
+from evaluation.kinds import PlainModelKind, require
+from evaluation.models.earlier_run import EarlierRun
+from evaluation.models.hf import HuggingFace
+from evaluation.protocols import DOWNLOADING, Workspace
+from evaluation.specs import RunSpec
+from store.files import RunFiles
+from store.settings import Settings
+from store.tables import Run
+from workers.models import sources
+
+
+def with_files(settings: Settings, runs: Sequence[Run]) -> list[tuple[RunSpec, RunFiles]]:
+    return [(RunSpec.model_validate(r.spec), RunFiles.of(settings, r.id, r.files)) for r in runs]
+
+
+def root_model(
+    settings: Settings, specs: Sequence[RunSpec], runs: Sequence[Run], workspace: Workspace
+) -> object:
+    """`specs` is a lineage, and `runs` as much of it as is stored; the first pins the revision."""
+    root = specs[0].model
+    if isinstance(root, PlainModelKind):
+        return root.build(specs[-1].world, specs[0].seed, workspace)
+    spec = require(root, HuggingFace)
+    for later in specs[1:]:
+        if limit := require(later.model, EarlierRun).max_new_tokens:
+            spec = spec.model_copy(update={"max_new_tokens": limit})
+    workspace.begin(DOWNLOADING)
+    revision = runs[0].provenance.get("revision", spec.revision) if runs else spec.revision
+    source = sources.fetch(spec.name, revision, settings.all_model_folders)
+    workspace.note({"revision": source.revision})
+    workspace.begin("loading")
+    from workers import loading  # torch takes seconds to import, and oracles do without it
+
+    model = loading.open_model(spec, source, settings, workspace.log, workspace.pulse)
+    workspace.note(model.provenance())
+    return model
