@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from simulators.kinds import UserError
 
 MAX_ANSWERS = 100_000
 _HEADER_WITHIN = 50
+_JSON_START = re.compile(r"\s*(\[\s*)?\{")
 _COLUMNS = ("id", "output")
 
 
@@ -27,7 +29,7 @@ def read_answers(data: bytes) -> dict[str, Answer]:
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     lines = io.StringIO(text, newline=None).readlines()
     answers: dict[str, Answer] = {}
-    for answer in (_json_lines if text.lstrip().startswith(("{", "[")) else _table)(lines):
+    for answer in (_json_lines if _JSON_START.match(text) else _table)(lines):
         if not answer.id:
             raise UserError(f"line {answer.line} has no id")
         if (first := answers.setdefault(answer.id.lower(), answer)) is not answer:

@@ -76,7 +76,8 @@ def table_runs(session: Session, where: RunFilter) -> Sequence[Row[Any]]:
     """What a results table needs to know of each run, the newest first."""
     columns = (
         Run.id, Run.status, Run.model_label, Run.model_size, Run.method_label, Run.diagnostics,
-        Run.model_caveat, Run.method_caveat, Run.recipe, Run.seeds, Run.stage, Run.done, Run.total, Run.seconds_left,
+        Run.model_caveat, Run.method_caveat, Run.recipe, Run.seeds,
+        Run.stage, Run.done, Run.total, Run.seconds_left,
     )  # fmt: skip
     query = select(*columns).where(*where.conditions()).order_by(Run.number.desc())
     return session.execute(query).all()
@@ -84,7 +85,7 @@ def table_runs(session: Session, where: RunFilter) -> Sequence[Row[Any]]:
 
 def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
     found = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
-    return {run_id: spec for run_id, spec in found}
+    return dict(found.all())
 
 
 def worlds(session: Session, study_id: str | None) -> dict[str, str]:
@@ -95,7 +96,7 @@ def worlds(session: Session, study_id: str | None) -> dict[str, str]:
         .group_by(Run.world_key)
         .order_by(func.max(Run.number).desc())
     )
-    return {key: label for key, label in found}
+    return dict(found.all())
 
 
 def studies(session: Session) -> Sequence[Study]:

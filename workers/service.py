@@ -4,9 +4,11 @@ import logging
 import os
 import secrets
 import socket
+import threading
+import time
 from contextlib import suppress
 
-import billiard
+import psutil
 from celery import signals
 
 from store import lifecycle
@@ -34,10 +36,7 @@ def work(database: Database, queue: str) -> int:
         reconciler.start()
 
     def on_shutdown(**_: object) -> None:
-        # Celery waits for the task, so the child must be told to hand its run back.
-        for child in billiard.active_children():
-            with suppress(ProcessLookupError):
-                os.kill(child.pid, SHUTDOWN_SIGNAL)
+        threading.Thread(target=_call_children_back, daemon=True).start()
 
     signals.worker_ready.connect(on_ready)
     signals.worker_shutting_down.connect(on_shutdown)
@@ -58,3 +57,12 @@ def work(database: Database, queue: str) -> int:
     with suppress(*OUTAGES), database.write() as session:
         lifecycle.report_worker(session, worker_id, queue, lease=0)
     return int(worker.exitcode or 0)
+
+
+def _call_children_back() -> None:
+    """Celery waits for the task, so the child must be told to hand its run back."""
+    while True:  # again and again, for a child that was not yet listening
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(SHUTDOWN_SIGNAL)
+        time.sleep(0.25)

@@ -14,7 +14,8 @@ from workers import interactive, runner
 from workers.broker import WAKE_TASK
 
 WORKER_ID_VARIABLE = "_WORLDLAB_WORKER_ID"
-SHUTDOWN_SIGNAL = signal.SIGUSR2
+# Celery leaves this signal alone, and a child that is still starting ignores it.
+SHUTDOWN_SIGNAL = signal.SIGURG
 
 _shutdown = threading.Event()
 

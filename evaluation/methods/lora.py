@@ -39,7 +39,7 @@ class AdapterTraining(Method):
     """Optimiser steps."""
     learning_rate: float = advanced(1e-3, gt=0, le=1e6)
     """Peak rate of AdamW, reached after 3% of the steps; it falls to zero over the last 60%."""
-    batch_size: int = advanced(4, ge=1, le=1024)
+    batch_size: int = advanced(8, ge=1, le=1024)
     """Examples in a step."""
     rank: int = advanced(16, ge=1, le=512)
     """Rank of each adapted layer's update."""

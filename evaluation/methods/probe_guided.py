@@ -23,7 +23,7 @@ class ProbeGuided(AdapterTraining):
     weight: float = advanced(0.3, ge=0, le=1000)
     """Weight of the read-out's squared error, on standardised quantities."""
     probe_samples: int = advanced(600, ge=10, le=20_000)
-    """Items of `train` on which the read-out is fitted; a quarter as many of `dev` pick its layer."""
+    """Items of `train` that fit the read-out; a quarter as many of `dev` pick its layer."""
     control: bool = advanced(True)
     """Also continue plain LoRA on the same items for as many steps, and test it alike."""
 

@@ -26,7 +26,7 @@ _COEFFICIENTS = [[1, 1, 0.5, -0.5, 0, 0], [0, 0, 0, 0, 1, 1]]
 
 
 class LawModule(PlainModelKind):
-    """Fixed tensors whose forward pass on a scene's numbers is the closed form, without contacts."""
+    """Fixed tensors whose forward pass on a scene's numbers is the contact-free closed form."""
 
     kind: Literal["law_module"] = "law_module"
     title = "Law module"

@@ -1,13 +1,13 @@
 name: Starter
 description: >-
-  Two sizes of SmolLM2, zero-shot and after LoRA, on one ball in one dimension.
-  About half an hour on two cores.
+  Two small models, zero-shot and after LoRA, on one ball in one dimension.
+  It takes under half an hour on two cores.
 grid:
   world: {kind: point_mass, preset: simple, objects: 1}
   models:
+    - {kind: hf, name: EleutherAI/pythia-70m}
     - {kind: hf, name: HuggingFaceTB/SmolLM2-135M-Instruct}
-    - {kind: hf, name: HuggingFaceTB/SmolLM2-360M-Instruct}
   methods:
     - {kind: zero_shot}
-    - {kind: lora, steps: 500}
-  diagnostics: [{kind: accuracy, n: 50}]
+    - {kind: lora, steps: 600, batch_size: 8, learning_rate: 0.0015}
+  diagnostics: [{kind: accuracy, n: 100}]

@@ -1,6 +1,7 @@
 """Scores a reply against the gold, and names the mistake where it is a familiar one."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -104,10 +105,8 @@ def _mistakes(given: Given, gold: Json) -> Iterator[tuple[str, Json]]:
         unconverted = _without_conversion(given)
         if given.task != "T3":
             yield "copied_input", tasks.guess("copy", unconverted)
-        try:
+        with suppress(UserError):  # read that way, the scene may have too many contacts
             yield "unit_slip", tasks.solve(unconverted)
-        except UserError:  # read that way, the scene has too many contacts
-            pass
         if given.task == "T1":
             in_prompt_units = [
                 {name: np.divide(body[name], IN_SI[units[name]]) for name in STATE}

@@ -96,7 +96,7 @@ def _rounding_swamps_logits(network: Network, sample: list[int]) -> bool:
 def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
     device = devices.choose_device(options.device)
     dtype = devices.choose_precision(options.precision, device)
-    # A bare "cuda" stands for all visible GPUs, filled in turn if one cannot hold the model.
+    # A bare "cuda" stands for all visible GPUs, over which the layers are spread.
     several = device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1
     local = {"local_files_only": True, "trust_remote_code": False}
     transformers.logging.disable_progress_bar()

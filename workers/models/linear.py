@@ -13,7 +13,7 @@ from workers.models.forward import Network
 
 _ADAPTER = "default"
 _TYPICAL_ROWS = 512
-# Repacking keeps two more copies of the weights, so only small models get it.
+# Repacking keeps up to three more copies of the weights, so only small models get it.
 _MOST_OF_MEMORY = 0.1
 
 
@@ -62,7 +62,7 @@ def _kernel_supports(dtype: torch.dtype) -> bool:
 def speed_up_adapter(network: Network) -> None:
     for layer in network.modules():
         if type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear:
-            vars(layer)["forward"] = partial(_forward, layer.base_layer, layer)
+            vars(layer).update(folded=None, forward=partial(_forward, layer.base_layer, layer))
 
 
 _PLAIN_PRODUCTS = (nn.functional.linear, lambda gradient, weight, _: gradient @ weight)
@@ -70,11 +70,23 @@ _PLAIN_PRODUCTS = (nn.functional.linear, lambda gradient, weight, _: gradient @ 
 
 def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
     down = up = scale = None
+    if adapted is not None and hasattr(base, "products"):
+        if not torch.is_grad_enabled():
+            # The copy that repacking makes anyway takes the update in, at no cost for each token.
+            adapted.folded = adapted.folded or Repacked(partial(_with_update, adapted))
+            merged: Tensor = adapted.folded(inputs, base.weight, base.bias)
+            return merged
+        adapted.folded = None  # training is about to change the update
     if adapted is not None:
         down, up = (m[_ADAPTER].weight.to(inputs.dtype) for m in (adapted.lora_A, adapted.lora_B))
         scale = adapted.scaling[_ADAPTER]
     outputs: Tensor = _Linear.apply(inputs.flatten(0, -2), base, down, up, scale)
     return outputs.unflatten(0, inputs.shape[:-1])
+
+
+def _with_update(adapted: Any, weight: Tensor) -> Tensor:
+    down, up = (matrix[_ADAPTER].weight for matrix in (adapted.lora_A, adapted.lora_B))
+    return weight.float().addmm(up, down, alpha=adapted.scaling[_ADAPTER]).to(weight.dtype)
 
 
 class _Linear(torch.autograd.Function):

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+PEERS := benchmarks/.peers
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test lint bench
+
+run: .venv/.product
+	@exec $(BIN)/worldlab up --port $(PORT)
+
+test: .venv/.tools
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.product $(PEERS)/.installed
+	$(BIN)/python -m benchmarks "$(NAME)" $(PEERS)/bin/python
+
+.venv/.product: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) --editable .
+	@touch $@
+
+.venv/.tools: .venv/.product
+	$(BIN)/python $(INSTALL) --editable '.[dev,quantization]'
+	@touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt constraints.txt
+	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
+	grep -E '^(torch|transformers|peft|accelerate)==' constraints.txt > $(PEERS)/shared.txt
+	$(PEERS)/bin/python -m pip install --quiet --constraint $(PEERS)/shared.txt --requirement $<
+	@touch $@

@@ -1,0 +1,1 @@
+"""Benchmarks against other tools. `make bench NAME=…` runs one; see docs/performance.md."""

@@ -1,0 +1,80 @@
+"""Runs peer and product in turn, each round in a fresh process, and prints their medians."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.product import WORLD
+from simulators.worlds import CORRECT
+
+_PEERS = {"inference": ("lm-eval", (32, 64, 128, 256)), "lora": ("TRL", (2, 4, 8))}
+_BYTES_PER_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def _call(*command: object) -> Any:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _agreement(peer: list[str], product: list[str]) -> dict[str, int]:
+    questions = WORLD.questions("id", len(peer))
+
+    def correct(outputs: list[str]) -> int:
+        pairs = zip(questions, outputs, strict=True)
+        return sum(WORLD.grade(question, text, 0.05).verdict == CORRECT for question, text in pairs)
+
+    same = sum(theirs == ours for theirs, ours in zip(peer, product, strict=True))
+    return {"identical": same, "peer_correct": correct(peer), "product_correct": correct(product)}
+
+
+def compare(name: str, peer_python: str, rounds: int, folder: Path) -> dict[str, Any]:
+    title, settings = _PEERS[name]
+
+    def product() -> Any:
+        return _call(sys.executable, "-m", "benchmarks.product", name, folder)
+
+    def peer(setting: int) -> Any:
+        script = Path(__file__).with_name("peer.py")
+        result = _call(peer_python, script, name, folder / "work.json", setting)
+        print(f"{title}, batch {setting}: {result['seconds']:.4f} s", flush=True)
+        return result
+
+    work = product()
+    (folder / "work.json").write_text(json.dumps(work))
+    best = min(settings, key=lambda setting: peer(setting)["seconds"])
+    results: dict[str, list[Any]] = {"peer": [], "product": []}
+    for _ in range(rounds):
+        results["peer"].append(peer(best))
+        results["product"].append(product())
+        print(f"Worldlab: {results['product'][-1]['seconds']:.4f} s", flush=True)
+
+    report = {"name": name, "seconds_per": "item" if name == "inference" else "step"}
+    report |= {key: work[key] for key in ("precision", "threads", "tokens_per_item")}
+    seconds = {side: median(each["seconds"] for each in own) for side, own in results.items()}
+    figures: dict[str, Any] = {"peer_batch_size": best}
+    for side, own in results.items():
+        peak = round(median(each["peak"] for each in own) * _BYTES_PER_PEAK_UNIT / 1e9, 2)
+        print(f"Median of the {side}: {seconds[side]:.4f} s, peak memory {peak} GB")
+        figures |= {f"{side}_seconds": round(seconds[side], 4), f"{side}_peak_gb": peak}
+    if name == "inference":
+        figures |= _agreement(*(own[-1]["outputs"] for own in results.values()))
+    figures["limit_seconds"] = round(work["limit_seconds"], 4)
+    figures["share_of_limit"] = round(work["limit_seconds"] / seconds["product"], 2)
+    return report | figures | {"ratio": round(seconds["peer"] / seconds["product"], 2)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=_PEERS)
+    parser.add_argument("peer_python")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(compare(arguments.name, arguments.peer_python, arguments.rounds, Path(scratch))))

@@ -1,0 +1,141 @@
+"""One round of the product, through its runner and store: `python -m benchmarks.product NAME DIR`.
+
+Until DIR holds work.json, it prints the work that both sides will do instead.
+"""
+
+import json
+import resource
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from evaluation.specs import RunSpec
+from simulators.point_mass.world import PointMass
+from store import launching, queries
+from store.database import Database
+from store.files import RunFiles
+from store.settings import Settings
+from store.tables import SUCCEEDED, Run
+from workers import runner
+
+MODEL = {"kind": "hf", "name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+WORLD = PointMass(preset="simple", objects=(1, 1))
+ITEMS, BATCH_SIZE, STEPS, PEER_STEPS = 256, 8, 30, 6
+
+
+def execute(database: Database, model: Any, method: Any, n: int) -> tuple[Run, float]:
+    """The finished run, and the seconds from its launch."""
+    diagnostic = {"kind": "accuracy", "splits": ["id"], "n": n, "recheck": 0}
+    values = {"world": WORLD, "model": model, "method": method, "diagnostics": [diagnostic]}
+    start = time.perf_counter()
+    [run] = launching.launch(database, RunSpec.model_validate(values))
+    runner.drain(database, "benchmark", threading.Event())
+    seconds = time.perf_counter() - start
+    with database.read() as session:
+        [finished] = launching.ancestry(session, run.id)[-1:]
+    if finished.status != SUCCEEDED:
+        raise RuntimeError(finished.error)
+    return finished, seconds
+
+
+def _lora(steps: int) -> dict[str, Any]:
+    return {"kind": "lora", "steps": steps, "batch_size": BATCH_SIZE, "dev_checks": 1, "dev_items": 1}
+
+
+def inference(database: Database, work: dict[str, Any]) -> dict[str, Any]:
+    tuned = {"kind": "run", "id": work["run"]}
+    execute(database, tuned, "zero_shot", 4)  # a worker keeps its model loaded between runs
+    run, seconds = execute(database, tuned, "zero_shot", ITEMS)
+    with database.read() as session:
+        outputs = [item.output for item in queries.items(session, run.id, {}, 0, ITEMS)]
+    return {"seconds": seconds / ITEMS, "outputs": outputs}
+
+
+def lora(database: Database, work: dict[str, Any]) -> dict[str, Any]:
+    execute(database, MODEL, _lora(2), 1)
+    return {"seconds": execute(database, MODEL, _lora(STEPS), 1)[1] / STEPS}
+
+
+def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
+    """For inference a short LoRA, so that answers have their real length, merged for the peer."""
+    run, _ = execute(database, MODEL, _lora(STEPS if name == "inference" else 1), 1)
+
+    import peft
+    import torch
+    import transformers
+
+    from evaluation.asking import solved
+    from workers.models.packing import Tree
+    from workers.models.text import TextFormat
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL["name"])
+    network = transformers.AutoModelForCausalLM.from_pretrained(MODEL["name"], dtype=torch.float32)
+    head = network.get_output_embeddings().weight.numel()
+    body = network.num_parameters() - head
+    adapter = RunFiles.of(database.settings, run.id, run.files).kept("adapter")
+    peft.PeftModel.from_pretrained(network, str(adapter)).merge_and_unload().to(
+        getattr(torch, run.provenance["precision"])
+    ).save_pretrained(folder / "merged")
+    tokenizer.save_pretrained(folder / "merged")
+
+    text = TextFormat(tokenizer, [], chat=True, thinking=False)
+    questions = WORLD.questions("id" if name == "inference" else "train", ITEMS)
+    encoded = text.encode_examples(solved(WORLD, questions))
+    size = 128 if name == "inference" else BATCH_SIZE
+    batches = [encoded[start : start + size] for start in range(0, ITEMS, size)]
+    packed = sum(len(Tree([e.prompt + e.answer[:-1] for e in batch]).tokens) for batch in batches)
+    answers = sum(len(example.answer) for example in encoded)
+    # Two operations for each weight and token; training passes the gradient back as well.
+    per_item = 2 * (body * packed + head * answers) / ITEMS
+    return {
+        "run": run.id,
+        "model": MODEL["name"],
+        "merged": str(folder / "merged"),
+        "precision": run.provenance["precision"],
+        "threads": run.provenance["threads"],
+        "end": tokenizer.eos_token,
+        "max_tokens": WORLD.answer_length(questions[0]),
+        "prompts": [text.render(question.prompt) for question in questions],
+        "examples": [
+            {"input_ids": e.prompt + e.answer, "completion_mask": [0] * len(e.prompt) + [1] * len(e.answer)}
+            for e in encoded
+        ],
+        "batch_size": BATCH_SIZE,
+        "peer_steps": PEER_STEPS,
+        "tokens_per_item": {
+            "prompt": sum(len(example.prompt) for example in encoded) / ITEMS,
+            "answer": answers / ITEMS,
+            "computed": packed / ITEMS,
+        },
+        "limit_seconds": per_item * (1 if name == "inference" else 2 * BATCH_SIZE) / _peak_rate(run),
+    }
+
+
+def _peak_rate(run: Run) -> float:
+    """Operations a second in the fastest product that we can make, at the model's own shape."""
+    import torch
+
+    from workers.models.linear import Repacked
+
+    dtype = getattr(torch, run.provenance["precision"])
+    inputs, weight = torch.randn(4096, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)
+    product, times = Repacked(lambda same: same), []
+    for _ in range(100):
+        start = time.perf_counter()
+        product(inputs, weight, None)
+        times.append(time.perf_counter() - start)
+    return 2 * inputs.numel() * len(weight) / sorted(times)[len(times) // 2]
+
+
+if __name__ == "__main__":
+    name, root = sys.argv[1], Path(sys.argv[2])
+    database = Database(Settings(home=root / "lab", database_url=None, broker_url=None, device="cpu"))
+    database.migrate()
+    if (root / "work.json").exists():
+        measure = {"inference": inference, "lora": lora}[name]
+        result = measure(database, json.loads((root / "work.json").read_text()))
+    else:
+        result = prepare(database, root, name)
+    print(json.dumps(result | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))

@@ -1,0 +1,28 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # before huggingface_hub reads it
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from more
+for variable in [name for name in os.environ if name.startswith("WORLDLAB_")]:
+    del os.environ[variable]
+
+import pytest  # noqa: E402
+
+pytest_plugins = ["tests.fixtures.labs", "tests.fixtures.models", "tests.fixtures.servers"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test instead of skipping it.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"No skips are allowed: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _away_from_dot_env(tmp_path, monkeypatch):
+    """A developer's own .env must not point a test at a real lab."""
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,79 @@
+"""Probes and heads, on a stand-in whose activations hold what we planted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+from evaluation.methods.kernel_edit import best_trackers
+from simulators.kinds import digest
+from simulators.point_mass.world import PointMass
+from tests.fixtures.labs import SIMPLE, spec
+from tests.fixtures.models import conducted, metric
+
+PROBE = {"kind": "probe", "n": 60, "splits": "id, ood_mag", "samples": 150, "dev_items": 60}
+
+
+@dataclass(frozen=True)
+class Planted:
+    """Noise in three layers. The second also holds the derived quantities, unless it is the base."""
+
+    world: PointMass
+    knows: bool = True
+    batch_size, batch_sensitive = 50, False
+    generate = train = loss = opening_chances = save_adapter = with_adapter = NotImplemented
+    with_scaled_neurons = save_edit = with_edit = NotImplemented
+
+    def activations(self, prompts, site):
+        splits = ("train", "dev", "id", "ood_mag")
+        questions = {q.prompt: q for split in splits for q in self.world.questions(split, 150)}
+        rows = []
+        for prompt in prompts:
+            rows.append(np.random.default_rng(int(digest(prompt), 16)).normal(size=(3, 12)))
+            if self.knows and prompt in questions:
+                rows[-1][1, :5] = list(self.world.quantities(questions[prompt]).derived.values())
+        return np.stack(rows, axis=1)
+
+    def original(self):
+        return replace(self, knows=False)
+
+    def randomised(self, seed):
+        return self.original()
+
+
+def test_a_probe_finds_what_was_planted_where_it_was_planted_and_its_controls_do_not(tmp_path):
+    run = conducted(spec(diagnostics=[PROBE]), Planted(PointMass(**SIMPLE)), tmp_path)
+    found = metric(run, "r2", quantity="momentum")
+    assert found.value > 0.999 and found.labels["layer"] == 2
+    assert metric(run, "r2").low > 0.999 and metric(run, "r2", "ood_mag").value > 0.99
+    for control in ("base model", "random weights", "shuffled labels"):
+        assert metric(run, "r2", control=control).value < 0.15
+    assert metric(run, "r2", control="raw inputs", quantity="mass").value > 0.999
+    assert metric(run, "r2", control="raw inputs", quantity="kinetic energy").value < 0.5
+    tuned, base, _ = run.reports["probe"].figures["map id"]["maps"]
+    row = tuned["y"].index("momentum")
+    assert np.argmax(tuned["z"][row]) == 1 and max(base["z"][row]) < 0.15
+
+
+def test_a_constant_target_has_no_r2_and_says_why(tmp_path):
+    world = PointMass(**SIMPLE, force=0)
+    run = conducted(spec(world=world, diagnostics=[PROBE]), Planted(world), tmp_path)
+    constant = metric(run, "r2", quantity="acceleration")
+    assert constant.value is None and "constant" in constant.note
+    assert metric(run, "r2").value > 0.999
+
+
+@pytest.mark.parametrize("knows", [True, False])
+def test_a_linear_head_answers_only_if_the_state_is_there(knows, tmp_path):
+    values = spec(method={"kind": "linear_head", "samples": 150}, n=30, splits="id, ood_obj")
+    run = conducted(values, Planted(PointMass(**SIMPLE), knows), tmp_path)
+    assert metric(run).value == 1 if knows else metric(run).value < 0.1
+    assert {item.verdict for item in run.items[30:]} == {"unanswered"}
+
+
+def test_the_edit_picks_the_neurons_that_track_a_quantity():
+    random = np.random.default_rng(0)
+    neurons, quantities = random.normal(size=(2, 200, 50)), random.normal(size=(200, 2))
+    neurons[0, :, 7], neurons[0, :, 31] = -quantities[:, 0] / 1000, quantities[:, 1]
+    neurons[0, :, 3] = 5
+    assert set(best_trackers(neurons, quantities, 2)[0]) == {7, 31}

@@ -1,0 +1,102 @@
+"""Stepwise and selective, with stand-ins whose answers are known."""
+
+import re
+
+import numpy as np
+import pytest
+
+from evaluation.diagnostics import calling
+from evaluation.kinds import Subject
+from evaluation.methods.selective import Calling, Selective
+from evaluation.methods.stepwise import Harness, Stepwise, worked_step
+from simulators.extras import Track
+from simulators.point_mass.world import PointMass
+from tests.fixtures.labs import spec
+from tests.fixtures.models import Scripted, conducted, metric
+
+WORLD = PointMass(preset="simple")
+VALUES = spec(n=60, splits=[], world=WORLD)
+
+
+def calculator(*, force=1):
+    def reply(prompt):
+        read = {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", prompt.text)}
+        return worked_step(Track(read["m"], force * read["F"], read["x"], read["v"], read["dt"], 1))
+
+    return Scripted(reply)
+
+
+def test_a_worked_step_by_hand():
+    step = worked_step(Track(mass=1.19, force=12.3, position=-0.16, velocity=-7.7, dt=0.1, steps=1))
+    assert step == "+12.3/1.19=+10.3 v=-(7.70-1.03=6.67) x=-(0.77+0.16=0.93)"
+
+
+def test_exact_steps_through_the_harness_reach_the_truth_except_in_collisions(tmp_path):
+    run = conducted(VALUES, Harness(calculator(), WORLD), tmp_path)
+    scores = {split: metric(run, split=split).value for split in WORLD.test_splits()}
+    assert scores["id"] == scores["ood_obj"] == 1 and scores["ood_col"] < 0.1
+    assert min(scores["ood_mag"], scores["ood_hor"]) > 0.8  # the rest is lost to two decimals
+
+
+def test_the_harness_does_none_of_the_dynamics(tmp_path):
+    run = conducted(VALUES, Harness(calculator(force=0), WORLD), tmp_path)
+    assert metric(run).value == pytest.approx(metric(run, control="coast").value, abs=0.04)
+    mute = conducted(VALUES, Harness(Scripted(lambda _: "v=1"), WORLD), tmp_path)
+    assert {item.verdict for item in mute.items} == {"unreadable"}
+
+
+def test_lessons_are_worded_as_the_harness_asks():
+    for lesson in Stepwise().lessons(Subject(None, None), WORLD, WORLD.questions("train", 50)):
+        assert calculator().reply(type("Prompt", (), {"text": lesson.prompt})) == lesson.answer
+
+
+class Caller(Scripted):
+    """Right unaided on one object only, and knows it."""
+
+    def __init__(self, garble=lambda call: call):
+        questions = {q.prompt: q for q in WORLD.questions("id", 60)}
+
+        def reply(prompt):
+            question = questions[prompt.text]
+            if prompt.opening == "<sim>":
+                return f"<sim> {garble(WORLD.call_arguments(question))}"
+            return "{}" if "o1:" in prompt.text else WORLD.write(WORLD.solve(question))
+
+        super().__init__(reply)
+
+    def opening_chances(self, prompts):
+        return [0.9 if "o1:" in prompt.text else 0.1 for prompt in prompts]
+
+    train = loss = save_adapter = with_adapter = NotImplemented
+
+
+def test_good_selection_beats_random_calling_by_the_worked_amount(tmp_path):
+    run = conducted(spec(n=60, world=WORLD), Calling(Caller(), WORLD, 0.5), tmp_path)
+    rate = metric(run, "call_rate").value
+    scores = [metric(run, calls=policy).value for policy in ("never", "random", "always")]
+    assert metric(run).value == 1 and 0.3 < rate < 0.7
+    assert scores == pytest.approx([1 - rate, 1 - rate + rate**2, 1])
+    gain = metric(run, "selection_gain")
+    assert gain.value == pytest.approx(rate * (1 - rate)) and gain.low > 0
+
+
+@pytest.mark.parametrize(
+    ("garble", "verdicts"),
+    [(lambda call: re.sub(r"steps \d", "steps 0", call), "copied_input"), (lambda _: "help", "bad_call")],
+)
+def test_the_simulator_runs_the_models_arguments_and_never_the_true_scene(garble, verdicts, tmp_path):
+    run = conducted(spec(n=20, world=WORLD), Calling(Caller(garble), WORLD, -1), tmp_path)
+    assert {item.verdict for item in run.items} - {"correct"} == {verdicts}
+    assert metric(run).value < 0.2
+
+
+def test_calls_are_taught_exactly_where_the_model_is_wrong():
+    lessons = Selective().lessons(Subject(Caller(), None), WORLD, WORLD.questions("id", 30))
+    assert all(lesson.answer.startswith("<sim>") == ("o1:" in lesson.prompt) for lesson in lessons)
+
+
+def test_the_sweep_never_splits_a_tie():
+    chances, without, with_call = np.array([[0.9, 0.5, 0.5, 0.1], [0, 0, 1, 1], [1, 1, 1, 0]])
+    thresholds, rates, accuracies = calling.sweep(chances, without, with_call)
+    assert rates.tolist() == [(chances > each).mean() for each in thresholds] == [0, 0.25, 0.75, 1]
+    assert accuracies.tolist() == [0.5, 0.75, 1, 0.75]

@@ -1,0 +1,91 @@
+import pytest
+from pydantic import ValidationError
+
+from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.protocols import Answerer, OpenModel, TextModel, TrainableModel
+from evaluation.registry import KINDS
+from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.studies import bundled
+from simulators import extras
+from simulators.kinds import Ability, UserError
+from simulators.worlds import QuestionWorld, World
+from store import launching
+from tests.fixtures.labs import spec
+
+BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
+PROTOCOLS = {
+    Ability.QUESTIONS: QuestionWorld,
+    Ability.QUANTITIES: extras.HasQuantities,
+    Ability.NUMERIC: extras.NumericAnswers,
+    Ability.WORKING: extras.ShowsWorking,
+    Ability.SIMULATOR: extras.OffersSimulator,
+    Ability.MOTION: extras.HasMotion,
+    Ability.ANSWERS: Answerer | TextModel,
+    Ability.TEXT: TextModel,
+    Ability.TRAINING: TrainableModel,
+    Ability.INTERNALS: OpenModel,
+}
+REQUIRED = {"hf": {"name": "llama"}, "run": {"id": "x"}, "outputs": {"file": "answers"}}
+
+
+@pytest.mark.parametrize(("group", "key"), [(group, key) for group in KINDS for key in KINDS[group]])
+def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
+    kind = KINDS[group][key].model_validate(REQUIRED.get(key, {}))
+    assert isinstance(kind, BASES[group]) and kind.title and type(kind).__doc__
+    assert all(field.description for name, field in type(kind).model_fields.items() if name != "kind")
+    assert kind == kind.model_validate(kind.model_dump(mode="json")) == kind.model_validate(kind.brief())
+    made = kind
+    if key in ("hf", "run"):
+        made = request.getfixturevalue("open_model")()
+    elif group == "models":
+        from evaluation.scratch_workspace import ScratchWorkspace
+
+        (tmp_path / "answers").write_text("id,output\na,b")
+        made = kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))
+    for ability in kind.offers:
+        assert isinstance(made, PROTOCOLS[ability])
+    for split in kind.test_splits() if group == "worlds" else ():
+        questions = kind.questions(split, 6)
+        assert questions[:3] == kind.questions(split, 3) and len({q.id for q in questions}) == 6
+        for question in questions:
+            assert kind.grade(question, kind.write(kind.solve(question)), 0.01).verdict == "correct"
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        (spec("oracle", "lora"), "method: LoRA needs a model that can be fine-tuned"),
+        (spec("law_module", world="weights"), "model: Law module needs a world of bodies"),
+        (spec({"kind": "baseline", "name": "chance"}), "model.name: this world's baselines"),
+        (spec(splits="ood_big"), "diagnostics.0.splits: no split 'ood_big'"),
+        (spec(diagnostics="probe"), "diagnostics.0: Probe needs a model whose activations"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(values, reason):
+    with pytest.raises(UserError, match=reason):
+        Lineage([RunSpec.model_validate(values)]).check()
+
+
+@pytest.mark.parametrize("name", ["/etc", "../x", "a/../b", "a/b/c", "file:///x", "~/m", ".hidden"])
+def test_a_model_name_is_never_a_path(name):
+    with pytest.raises(ValidationError, match="not a path"):
+        RunSpec.model_validate(spec({"kind": "hf", "name": name}))
+
+
+def test_a_lora_that_is_evaluated_again_stays_a_lora():
+    first = RunSpec.model_validate(spec({"kind": "hf", "name": "a/b"}, "LoRA"))
+    again, guided = (RunSpec.model_validate(spec({"kind": "run", "id": "x"}, m)) for m in ("Zero-shot", "probe_guided"))
+    assert Lineage([first, again]).column() == "LoRA"
+    assert Lineage([first, again, guided]).column() == "LoRA → Probe-guided"
+    assert Lineage([first]).recipe() == Lineage([first.model_copy(update={"seed": 3})]).recipe()
+
+
+def test_an_oversized_grid_is_refused():
+    grid = {"world": "point_mass", "models": ["oracle"] * 3, "seeds": list(range(1000))}
+    with pytest.raises(ValidationError, match="2,000 runs"):
+        StudySpec(name="big", grid=grid)
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_bundled_studies_can_be_launched(name, sqlite_database):
+    assert len(launching.launch(sqlite_database, bundled()[name])) == len(bundled()[name].all_runs())
