@@ -108,17 +108,20 @@ def run(
     with _lab() as database:
         loaded = spec_files.load(spec, database.settings)
         runs = launching.launch(database, loaded)
-        foreground.execute(database, runs, quiet=as_json)
-        with database.read() as session:
-            finished = shapes.runs(session, [each.id for each in runs])
-            study = (
-                shapes.study(session, runs[0].study_id) if isinstance(loaded, StudySpec) else None
-            )
-    if as_json:
-        typer.echo((study or finished[0]).model_dump_json())
-    else:
-        foreground.print_results(finished)
-    raise typer.Exit(int(any(each.status != SUCCEEDED for each in finished)))
+
+        def report() -> int:
+            with database.read() as session:
+                finished = shapes.runs(session, [each.id for each in runs])
+                if not as_json:
+                    foreground.print_results(finished)
+                elif isinstance(loaded, StudySpec):
+                    typer.echo(shapes.study(session, runs[0].study_id).model_dump_json())
+                else:
+                    typer.echo(finished[0].model_dump_json())
+            return int(any(each.status != SUCCEEDED for each in finished))
+
+        foreground.execute(database, runs, report, quiet=as_json)
+        raise typer.Exit(report())
 
 
 @cli.command()

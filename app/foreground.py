@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -13,34 +13,46 @@ from rich.text import Text
 
 from app import formats
 from app.api.shapes import RunShape
-from store import lifecycle, queries
+from store import launching, lifecycle, queries
 from store.database import Database
 from store.tables import ACTIVE, Run
 from workers import runner
+from workers.watchdog import Watchdog
 
 _POLL_SECONDS = 0.25
 
 
-def execute(database: Database, runs: Sequence[Run], *, quiet: bool) -> None:
-    """Ctrl-C cancels what is left. A run that a lab's worker took first is waited for."""
+def execute(
+    database: Database, runs: Sequence[Run], report: Callable[[], object], *, quiet: bool
+) -> None:
+    """Ctrl-C cancels what is left. So does a forced exit, which calls `report` before it."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     interrupted, over = threading.Event(), threading.Event()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=quiet)
     bar, current = progress.add_task(""), runs[0].id
 
+    def cancel() -> None:
+        with database.write() as session:
+            for run in reversed(runs):
+                lifecycle.cancel(session, run.id)
+
+    def last_words() -> None:
+        progress.stop()
+        cancel()
+        report()
+
     def watch() -> None:
         while not over.wait(_POLL_SECONDS):
             if interrupted.is_set():
-                with database.write() as session:
-                    for run in reversed(runs):
-                        lifecycle.cancel(session, run.id)
+                cancel()
                 return
             with database.read() as session:
                 if found := queries.find_run(session, current):
                     text = f"{found.model_label} · {found.method_label}: {formats.activity(found)}"
                     progress.update(bar, description=text, completed=found.done, total=found.total)
 
+    Watchdog.last_words = last_words
     watcher = threading.Thread(target=watch, daemon=True)
     stops = (signal.SIGINT, signal.SIGTERM)
     handlers = {stop: signal.signal(stop, lambda *_: interrupted.set()) for stop in stops}
@@ -48,18 +60,26 @@ def execute(database: Database, runs: Sequence[Run], *, quiet: bool) -> None:
         with progress:
             watcher.start()
             for run in runs:
-                current = run.id
-                _see_through(database, run.id)
+                with database.read() as session:
+                    needed = [each.id for each in launching.ancestry(session, run.id)]
+                for current in needed:
+                    _see_through(database, current, interrupted)
+        if interrupted.is_set():
+            cancel()
     finally:
         over.set()
+        Watchdog.last_words = None
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
 
 
-def _see_through(database: Database, run_id: str) -> None:
-    lease = database.settings.lease_seconds
-    while True:
+def _see_through(database: Database, run_id: str, interrupted: threading.Event) -> None:
+    """A run that a lab's worker took first is waited for, and taken over if that worker dies."""
+    lease, since = database.settings.lease_seconds, time.monotonic()
+    while not interrupted.is_set():
         with database.write() as session:
+            if time.monotonic() - since > lease:
+                lifecycle.requeue_expired(session)
             claim = lifecycle.claim(session, f"command-{os.getpid()}", lease, run_id)
             found = queries.find_run(session, run_id)
         if claim:

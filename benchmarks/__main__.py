@@ -10,7 +10,6 @@ from statistics import median
 from typing import Any
 
 from benchmarks.product import WORLD
-from simulators.worlds import CORRECT
 
 _PEERS = {"inference": ("lm-eval", (32, 64, 128, 256)), "lora": ("TRL", (2, 4, 8))}
 _BYTES_PER_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -23,12 +22,12 @@ def _call(*command: object) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _agreement(peer: list[str], product: list[str]) -> dict[str, int]:
+def _agreement(peer: list[str], product: list[str]) -> dict[str, Any]:
     questions = WORLD.questions("id", len(peer))
 
-    def correct(outputs: list[str]) -> int:
-        pairs = zip(questions, outputs, strict=True)
-        return sum(WORLD.grade(question, text, 0.05).verdict == CORRECT for question, text in pairs)
+    def correct(outputs: list[str]) -> dict[float, int]:
+        errors = [WORLD.grade(q, text, 0).error for q, text in zip(questions, outputs, strict=True)]
+        return {t: sum(e is not None and e <= t for e in errors) for t in (0.05, 0.2, 0.5)}
 
     same = sum(theirs == ours for theirs, ours in zip(peer, product, strict=True))
     return {"identical": same, "peer_correct": correct(peer), "product_correct": correct(product)}
@@ -77,4 +76,8 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(compare(arguments.name, arguments.peer_python, arguments.rounds, Path(scratch))))
+        print(
+            json.dumps(
+                compare(arguments.name, arguments.peer_python, arguments.rounds, Path(scratch))
+            )
+        )

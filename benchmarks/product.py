@@ -41,7 +41,13 @@ def execute(database: Database, model: Any, method: Any, n: int) -> tuple[Run, f
 
 
 def _lora(steps: int) -> dict[str, Any]:
-    return {"kind": "lora", "steps": steps, "batch_size": BATCH_SIZE, "dev_checks": 1, "dev_items": 1}
+    return {
+        "kind": "lora",
+        "steps": steps,
+        "batch_size": BATCH_SIZE,
+        "dev_checks": 1,
+        "dev_items": 1,
+    }
 
 
 def inference(database: Database, work: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +105,10 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
         "max_tokens": WORLD.answer_length(questions[0]),
         "prompts": [text.render(question.prompt) for question in questions],
         "examples": [
-            {"input_ids": e.prompt + e.answer, "completion_mask": [0] * len(e.prompt) + [1] * len(e.answer)}
+            {
+                "input_ids": e.prompt + e.answer,
+                "completion_mask": [0] * len(e.prompt) + [1] * len(e.answer),
+            }
             for e in encoded
         ],
         "batch_size": BATCH_SIZE,
@@ -109,7 +118,9 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
             "answer": answers / ITEMS,
             "computed": packed / ITEMS,
         },
-        "limit_seconds": per_item * (1 if name == "inference" else 2 * BATCH_SIZE) / _peak_rate(run),
+        "limit_seconds": per_item
+        * (1 if name == "inference" else 2 * BATCH_SIZE)
+        / _peak_rate(run),
     }
 
 
@@ -131,7 +142,9 @@ def _peak_rate(run: Run) -> float:
 
 if __name__ == "__main__":
     name, root = sys.argv[1], Path(sys.argv[2])
-    database = Database(Settings(home=root / "lab", database_url=None, broker_url=None, device="cpu"))
+    database = Database(
+        Settings(home=root / "lab", database_url=None, broker_url=None, device="cpu")
+    )
     database.migrate()
     if (root / "work.json").exists():
         measure = {"inference": inference, "lora": lora}[name]

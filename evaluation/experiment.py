@@ -36,7 +36,9 @@ def conduct(
     done = {each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics}
 
     def plan(subject: Subject, *, trained: bool) -> dict[str, list[str]]:
-        units = {each.kind: each.units(world, subject) for each in spec.diagnostics}
+        units: dict[str, list[str]] = {
+            each.kind: each.units(world, subject) for each in spec.diagnostics
+        }
         workspace.plan(
             {stage: (steps * trained, steps) for stage, steps in method.training_stages().items()}
             | {kind: (len(done[kind]), len(units[kind])) for kind in units}

@@ -1,13 +1,15 @@
 """Activations at the last token of the prompt, with the quantities to be read from them."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
 from evaluation.kinds import require
 from evaluation.protocols import Array, OpenModel, Site
-from simulators.extras import HasQuantities
-from simulators.worlds import Question, World
+from simulators.extras import HasQuantities, Quantities
+from simulators.kinds import UserError
+from simulators.worlds import Question, QuestionWorld, World
 
 
 def activations(model: object, questions: Sequence[Question], site: Site = "residual") -> Array:
@@ -15,10 +17,21 @@ def activations(model: object, questions: Sequence[Question], site: Site = "resi
     return require(model, OpenModel).activations([question.prompt for question in questions], site)
 
 
-def derived(world: World, questions: Sequence[Question]) -> Array:
-    """Indexed by item and quantity."""
-    source = require(world, HasQuantities)
-    return np.array([list(source.quantities(question).derived.values()) for question in questions])
+def labelled(world: World, split: str, count: int) -> tuple[list[Question], list[Quantities]]:
+    """The first items of a split that have quantities, and those."""
+    source, quantities = require(world, QuestionWorld), require(world, HasQuantities).quantities
+    questions = (source.question(split, index) for index in range(10 * count))
+    pairs = list(islice(((q, found) for q in questions if (found := quantities(q))), count))
+    if len(pairs) < count:
+        raise UserError("world: its items give the derived quantities away. Add other tasks.")
+    return [question for question, _ in pairs], [found for _, found in pairs]
+
+
+def derived(facts: Sequence[Quantities | None]) -> Array:
+    """Indexed by item and quantity, with NaN for an item that has none."""
+    rows = [list(fact.derived.values()) if fact else [] for fact in facts]
+    blank = [np.nan] * max(1, *map(len, rows))
+    return np.array([row or blank for row in rows])
 
 
 def standardised(values: Array, like: Array) -> Array:

@@ -99,7 +99,7 @@ class ReadOut:
     weights: Array
     bias: Array
     targets: Array
-    """One row for each example."""
+    """One row for each example; NaN is no target."""
     loss_weight: float
 
 

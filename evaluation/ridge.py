@@ -20,7 +20,7 @@ class Fit:
     """R² of each target on dev; NaN for a target that is constant there."""
 
     def predict(self, features: Array) -> Array:
-        return features @ self.weights + self.bias
+        return np.asarray(features @ self.weights + self.bias)
 
 
 def r_squared(predicted: Array, targets: Array) -> Array:

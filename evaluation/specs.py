@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
-from simulators.kinds import Kind, Parameters, Several, UserError, digest
+from simulators.kinds import Ability, Kind, Parameters, Several, UserError, digest
 from simulators.spelling import as_key
 
 MAX_STUDY_RUNS = 2000
@@ -28,6 +28,12 @@ def _named_kind(value: Any) -> Any:
     return value
 
 
+def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
+    if len({diagnostic.kind for diagnostic in diagnostics}) < len(diagnostics):
+        raise ValueError("name each kind once")
+    return diagnostics
+
+
 _BY_KIND, _BY_NAME = Field(discriminator="kind"), BeforeValidator(_named_kind)
 WorldSpec = Annotated[AnyWorld, _BY_KIND, _BY_NAME]
 ModelSpec = Annotated[AnyModel, _BY_KIND, _BY_NAME]
@@ -36,6 +42,7 @@ Diagnostics = Annotated[
     tuple[Annotated[AnyDiagnostic, _BY_KIND, _BY_NAME], ...],
     Field(min_length=1, max_length=20),
     BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value),
+    AfterValidator(_each_once),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Name = Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^\x00-\x1f]+$")]
@@ -49,13 +56,6 @@ class RunSpec(Parameters):
     method: MethodSpec = ZeroShot()
     diagnostics: Diagnostics = (Accuracy(),)
     seed: Seed = 0
-
-    @model_validator(mode="after")
-    def _each_diagnostic_once(self) -> Self:
-        kinds = [diagnostic.kind for diagnostic in self.diagnostics]
-        if len(set(kinds)) < len(kinds):
-            raise ValueError("diagnostics: name each kind once")
-        return self
 
     def brief(self) -> dict[str, Any]:
         """The shortest spec that gives this run."""
@@ -141,15 +141,28 @@ class Lineage:
     def methods(self) -> list[Method]:
         return [spec.method for spec in self.specs]
 
+    @property
+    def offers(self) -> frozenset[Ability]:
+        """What the model offers once the last run has finished."""
+        return self.root.offers.union(*(method.offers for method in self.methods))
+
+    def _changes(self) -> list[RunSpec]:
+        """The runs that still show in the result: all that trained, and the last to change it."""
+        changes = [spec for spec in self.specs if not isinstance(spec.method, ZeroShot)]
+        return [spec for spec in changes[:-1] if spec.method.trains] + changes[-1:]
+
     def column(self) -> str:
-        """The chain of methods. Evaluating a model again adds nothing to it."""
-        changes = [method for method in self.methods if not isinstance(method, ZeroShot)]
-        return " → ".join(method.label() for method in changes or self.methods[:1])
+        """The chain of methods. Training in another world is named, as it changes what is OOD."""
+        here = self.specs[-1].world.fingerprint()
+        return " → ".join(
+            spec.method.label()
+            + f" (on {spec.world.label()})"
+            * (spec.method.trains and spec.world.fingerprint() != here)
+            for spec in self._changes() or self.specs[-1:]
+        )
 
     def caveat(self) -> str:
-        """What to say beside the column. The last method that changes anything decides."""
-        changes = [method for method in self.methods if not isinstance(method, ZeroShot)]
-        return changes[-1].caveat if changes else ""
+        return "".join(spec.method.caveat for spec in self._changes()[-1:])
 
     def seeds(self) -> str:
         return " → ".join(str(spec.seed) for spec in self.specs)
@@ -168,7 +181,7 @@ class Lineage:
         if len(self.specs) > MAX_CHAIN:
             raise UserError(f"model.id: at most {MAX_CHAIN} runs can build on each other")
         spec = self.specs[-1]
-        offered = spec.world.offers | self.root.offers
+        offered = spec.world.offers.union(self.root.offers, *(m.offers for m in self.methods[:-1]))
 
         @contextmanager
         def checking(path: str, kind: Kind) -> Iterator[None]:
@@ -184,8 +197,17 @@ class Lineage:
 
         with checking("model", self.root):
             self.root.check(spec.world)
+        for earlier in self.methods[:-1]:
+            with checking("model", earlier):
+                pass
         with checking("method", spec.method):
             spec.method.check(spec.world, self.methods[:-1])
         for index, diagnostic in enumerate(spec.diagnostics):
             with checking(f"diagnostics.{index}", diagnostic):
                 diagnostic.check(spec.world)
+                last = next(reversed(self._changes()), None)
+                if last and not last.method.trains and Ability.ANSWERS not in diagnostic.needs:
+                    raise UserError(
+                        f"kind: {diagnostic.title} reads the model itself, which "
+                        f"{last.method.title} does not change. Use another method"
+                    )

@@ -51,6 +51,9 @@ def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
     It widens to cover every seed's own value, where seeds disagree by more than items explain.
     """
     defined = [metric for metric in metrics if metric.value is not None]
+    if 0 < len(defined) < len(metrics):
+        note = f"undefined for {len(metrics) - len(defined)} of {len(metrics)} seeds"
+        defined[0] = replace(defined[0], note=note)
     if len(defined) < 2:
         return (defined or metrics)[0]
     values = [metric.value for metric in defined if metric.value is not None]

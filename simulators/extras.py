@@ -19,7 +19,8 @@ class Quantities:
 
 @runtime_checkable
 class HasQuantities(Protocol):
-    def quantities(self, question: Question) -> Quantities: ...
+    def quantities(self, question: Question) -> Quantities | None:
+        """None for an item whose prompt gives the derived quantities away."""
 
 
 @runtime_checkable

@@ -28,6 +28,7 @@ class Ability(StrEnum):
     ANSWERS = "a model that answers questions"
     TEXT = "a model that reads and writes text"
     TRAINING = "a model that can be fine-tuned"
+    ADAPTER = "an earlier LoRA run as its model"
     INTERNALS = "a model whose activations and weights are open"
 
 

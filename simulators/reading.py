@@ -14,7 +14,8 @@ _NUMBER = re.compile(
     r"(?<![\w.^])(?<!\^-)[-+]?"
     r"(?:(?:\d{1,3}(?:,\d{3}){1,8}(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 )
-_DECIMAL_COMMA = re.compile(r"\d,$")
+# What makes a number only part of one: 6,5 or 12 340 or - 4.5 or 1/2 or 10^3.
+_PART_BEFORE = re.compile(r"(\d,|\d[ \u00a0\u202f](?=\d{3})|- |\d ?/ ?)(?=[\d.+-])")
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
@@ -28,7 +29,10 @@ def last_number(text: str) -> float | None:
     """The last number in prose. None if there is none, or if it is infinite or ambiguous."""
     text = _plain_notation(text)
     matches = list(_NUMBER.finditer(text))
-    if not matches or _DECIMAL_COMMA.search(text, 0, matches[-1].start()):
+    if not matches or text.startswith("^", matches[-1].end()):
+        return None
+    start = matches[-1].start()
+    if any(part.end() == start for part in _PART_BEFORE.finditer(text, max(0, start - 4))):
         return None
     return as_number(float(matches[-1][0].replace(",", "")))
 

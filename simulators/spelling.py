@@ -72,7 +72,8 @@ def _accepted(annotation: Any) -> tuple[dict[str, str], frozenset[Any]]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return {as_key(choice): choice for choice in arguments}, frozenset()
-    choices, types = {}, frozenset({origin or annotation})
+    choices: dict[str, str] = {}
+    types = frozenset({origin or annotation})
     for argument in arguments[:1] if origin is Annotated else arguments:
         inner_choices, inner_types = _accepted(argument)
         choices |= inner_choices

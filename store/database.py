@@ -8,6 +8,7 @@ from typing import Any
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.orm import Session
 
@@ -99,5 +100,11 @@ def _postgres(url: URL, lease_seconds: float) -> Engine:
         # Frees the rows of a worker that froze inside a transaction.
         connection.execute(f"SET idle_in_transaction_session_timeout = {int(lease_seconds * 1000)}")
         connection.commit()
+
+    @event.listens_for(engine, "handle_error")
+    def as_outage(context: ExceptionContext) -> None:
+        # That time-out, too, only asks for the transaction to be repeated.
+        if context.is_disconnect and not context.is_pre_ping:
+            raise OperationalError(context.statement, None, context.original_exception)
 
     return engine

@@ -90,7 +90,7 @@ def fence(session: Session, held: Claim, **changes: Any) -> bool:
     )
     if cancelling is None:
         raise LeaseLost
-    return cancelling
+    return bool(cancelling)
 
 
 def renew(session: Session, held: Claim, lease: float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, and_, func, or_, select
+from sqlalchemy import ColumnElement, and_, func, or_, select
 from sqlalchemy.orm import Session
 
 from store.columns import Now
@@ -61,10 +61,14 @@ def list_runs(
         Metric.value,
     )
     column = columns[RUN_ORDERS.index(order)]
+    # Scores are ranked only among runs with the same items and scorer.
+    tolerance = Run.spec["diagnostics", 0, "tolerance"].as_float()
+    alike = (Metric.value.is_(None), Run.world_label, Metric.name, Metric.split, tolerance)
     found = session.execute(
         select(Run, Metric)
         .outerjoin(Metric, score)
         .where(*where.conditions())
+        .order_by(*(alike if order == "score" else ()))
         .order_by((column.desc() if descending else column.asc()).nulls_last(), Run.number.desc())
         .offset(offset)
         .limit(limit)
@@ -72,7 +76,7 @@ def list_runs(
     return [(run, metric) for run, metric in found]
 
 
-def table_runs(session: Session, where: RunFilter) -> Sequence[Row[Any]]:
+def table_runs(session: Session, where: RunFilter) -> Sequence[Any]:
     """What a results table needs to know of each run, the newest first."""
     columns = (
         Run.id, Run.status, Run.model_label, Run.model_size, Run.method_label, Run.diagnostics,
@@ -140,7 +144,7 @@ def items(
     return session.scalars(query.order_by(Item.number).limit(limit)).all()
 
 
-def item_counts(session: Session, run_id: str) -> Sequence[Row[Any]]:
+def item_counts(session: Session, run_id: str) -> Sequence[Any]:
     """By labels, split and verdict, in the order in which they first occur."""
     groups = Item.labels_key, Item.split, Item.verdict
     query = select(*groups, func.count().label("items")).where(Item.run_id == run_id)

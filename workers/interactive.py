@@ -60,9 +60,12 @@ def _predict(database: Database, prediction: Prediction, shutdown: threading.Eve
             session, spec.model.id if isinstance(spec.model, EarlierRun) else None
         )
     ancestors = subjects.with_files(database.settings, runs)
+    # The run's own world gives the shots that it was scored with.
+    own = ancestors[-1][0].world if ancestors else spec.world
+    world = own if own.kind == spec.world.kind else spec.world
     with tempfile.TemporaryDirectory() as folder:
         workspace = _Workspace(Path(folder), database, prediction.id, shutdown)
         specs = [*(earlier for earlier, _ in ancestors), spec]
         model = subjects.root_model(database.settings, specs, runs, workspace)
-        answerer = require(restore(model, spec.world, ancestors).answerer, Answerer)
+        answerer = require(restore(model, world, ancestors).answerer, Answerer)
         return {"steps": forecast.ask(answerer)}

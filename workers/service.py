@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import threading
 import time
@@ -17,6 +18,8 @@ from store.tables import INTERACTIVE_QUEUE
 from workers.broker import Broker
 from workers.reconciler import Reconciler
 from workers.tasks import SHUTDOWN_SIGNAL, WORKER_ID_VARIABLE
+
+_EXIT_SECONDS = 5
 
 
 def work(database: Database, queue: str) -> int:
@@ -36,7 +39,8 @@ def work(database: Database, queue: str) -> int:
         reconciler.start()
 
     def on_shutdown(**_: object) -> None:
-        threading.Thread(target=_call_children_back, daemon=True).start()
+        patience = database.settings.grace_seconds + _EXIT_SECONDS
+        threading.Thread(target=_call_children_back, args=[patience], daemon=True).start()
 
     signals.worker_ready.connect(on_ready)
     signals.worker_shutting_down.connect(on_shutdown)
@@ -59,10 +63,18 @@ def work(database: Database, queue: str) -> int:
     return int(worker.exitcode or 0)
 
 
-def _call_children_back() -> None:
+def _call_children_back(patience: float) -> None:
     """Celery waits for the task, so the child must be told to hand its run back."""
-    while True:  # again and again, for a child that was not yet listening
-        for child in psutil.Process().children():
-            with suppress(psutil.NoSuchProcess):
-                child.send_signal(SHUTDOWN_SIGNAL)
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:  # again and again, for a child that was not yet listening
+        _signal_children(SHUTDOWN_SIGNAL)
         time.sleep(0.25)
+    # Celery waits for ever if a child died while it held one of the pool's locks.
+    _signal_children(signal.SIGKILL)
+    os._exit(1)
+
+
+def _signal_children(number: int) -> None:
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            child.send_signal(number)

@@ -25,15 +25,25 @@ def _database() -> Database:
     return Database(Settings())
 
 
+def _shut_down(*_: object) -> None:
+    _shutdown.set()
+
+
 def _listen_for_shutdown(**_: object) -> None:
-    signal.signal(SHUTDOWN_SIGNAL, lambda *_: _shutdown.set())
+    signal.signal(SHUTDOWN_SIGNAL, _shut_down)
 
 
 def _wake(queue: str) -> None:
-    if queue == INTERACTIVE_QUEUE:
-        interactive.drain(_database(), _shutdown)
-    else:
-        runner.drain(_database(), os.environ[WORKER_ID_VARIABLE], _shutdown)
+    # Service managers send SIGTERM to the child too, which would end it without a checkpoint.
+    usual = signal.signal(signal.SIGTERM, _shut_down)
+    try:
+        if queue == INTERACTIVE_QUEUE:
+            interactive.drain(_database(), _shutdown)
+        else:
+            runner.drain(_database(), os.environ[WORKER_ID_VARIABLE], _shutdown)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+        _shutdown.clear()  # a worker that is really stopping says so again
 
 
 signals.worker_process_init.connect(_listen_for_shutdown)

@@ -4,9 +4,10 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import ClassVar, Self
 
 import psutil
 
@@ -33,6 +34,9 @@ class Stop(Interrupted):
 
 
 class Watchdog:
+    last_words: ClassVar[Callable[[], None] | None] = None
+    """Called before the process is ended by force, where no Celery will start another."""
+
     def __init__(self, database: Database, claim: Claim, shutdown: threading.Event) -> None:
         self._database, self._claim, self._shutdown = database, claim, shutdown
         self._settings = database.settings
@@ -85,8 +89,8 @@ class Watchdog:
                 self._end_process(Stop(FAILED, OUT_OF_MEMORY))
             if not self.patient and now - self._last_pulse > self._settings.stall_seconds:
                 reason = (
-                    f"It showed no progress for {self._settings.stall_seconds:g} seconds. Retry it; "
-                    "if the work is only slow, raise WORLDLAB_STALL_SECONDS."
+                    f"It showed no progress for {self._settings.stall_seconds:g} seconds. "
+                    "Retry it; if the work is only slow, raise WORLDLAB_STALL_SECONDS."
                 )
                 self._end_process(Stop(FAILED, reason))
             if self._stop:
@@ -100,5 +104,7 @@ class Watchdog:
             logger.error("Ending run %s by force. %s", self._claim.run_id, stop.reason or "")
             with suppress(LeaseLost), self._database.write() as session:
                 lifecycle.finish(session, self._claim, stop.status, stop.reason)
+            if Watchdog.last_words:
+                Watchdog.last_words()
         finally:
             os._exit(1)

@@ -74,7 +74,6 @@ def download_split(
     except (ValueError, RecursionError):
         raise UserError('world: must be JSON, such as {"kind": "point_mass"}') from None
     check_split(source, split, "split")
-    source.question(split, 0)  # a split without scenes is refused before the stream begins
 
     def line(question: Question) -> str:
         gold = source.solve(question)

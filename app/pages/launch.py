@@ -17,7 +17,7 @@ from evaluation.coverage import describe_coverage
 from evaluation.methods.lora import AdapterTraining
 from evaluation.models.hf import HuggingFace
 from evaluation.registry import KINDS
-from evaluation.specs import Grid, RunSpec, StudySpec
+from evaluation.specs import Grid, Lineage, RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import launching, queries, uploads
@@ -48,12 +48,12 @@ Typed = Annotated[dict[str, str], Depends(_typed)]
 
 def _form(session: Session, values: dict[str, str]) -> LaunchForm:
     named = {value for name, value in values.items() if name.endswith(".run.id")}
-    roots = {
-        run_id: KINDS["models"][ancestry[0].spec["model"]["kind"]]
+    earlier = {
+        run_id: Lineage([RunSpec.model_validate(run.spec) for run in ancestry]).offers
         for run_id in named
         if (ancestry := launching.ancestry(session, run_id))
     }
-    return LaunchForm(values, roots)
+    return LaunchForm(values, earlier)
 
 
 def _page(

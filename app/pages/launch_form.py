@@ -50,8 +50,8 @@ class LaunchForm:
     A model's key only tells it from the others, so removing one renames no field.
     """
 
-    def __init__(self, values: dict[str, str], roots: dict[str, type[Kind]]) -> None:
-        """`roots` gives, for each earlier run that is named, the kind with which it began."""
+    def __init__(self, values: dict[str, str], earlier: dict[str, frozenset[Ability]]) -> None:
+        """`earlier` gives what the model of each earlier run that is named offers."""
         self.values = values
         self.world = self._select("worlds", "world")
         keys = (
@@ -59,8 +59,9 @@ class LaunchForm:
         )
         self.models = {key: self._select("models", key) for key in islice(keys, MAX_MODELS)}
         self.models = self.models or {"model.0": self._select("models", "model.0")}
-        kinds = [roots.get(values.get(f"{m.prefix}.id", ""), m.kind) for m in self.models.values()]
-        offered = self.world.kind.offers | frozenset.intersection(*(kind.offers for kind in kinds))
+        models = self.models.values()
+        offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
+        offered = self.world.kind.offers | frozenset.intersection(*offers)
         self.methods = self._ticked("methods", "method", offered)
         self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
 

@@ -31,6 +31,8 @@ Key = tuple[str, str, str]
 class Cell:
     runs: list[Any]
     """Of one recipe, one for each seed, the newest first."""
+    failed: list[Any]
+    """Seeds of that recipe which a mean leaves out."""
     metrics: dict[Key, Metric] = field(default_factory=dict)
 
     @property
@@ -86,7 +88,8 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
     kind = offered[metric]
     runs = [run for run in runs if kind in run.diagnostics.split()]
     cells = _cells(runs)
-    shown = [run for cell in cells.values() for run in cell.shown]
+    in_view = {run.id for cell in cells.values() for run in cell.shown}
+    shown = [run for run in runs if run.id in in_view]
     specs = queries.specs(session, [run.id for run in shown])
     settings = {
         run.id: require(KINDS["diagnostics"][kind].model_validate(values), SplitDiagnostic)
@@ -94,34 +97,56 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
         for values in specs[run.id]["diagnostics"]
         if values["kind"] == kind
     }
-    newest = settings[shown[0].id]
     tested = {split for each in settings.values() for split in each.tested_splits(world)}
     splits = [split for split in (*world.test_splits(), "dev", "train") if split in tested]
-    changes: dict[str, Any] = {"splits": tuple(splits)}
-    changes["n"] = min(max(each.n for each in settings.values()), _MOST_YARDSTICK_ITEMS)
-    hits = {}
-    if formats.measure(metric).by_tolerance:
-        changes["tolerance"] = tolerance = (
-            dict(newest)["tolerance"] if tolerance is None else tolerance
-        )
-        others = [
-            run_id for run_id, each in settings.items() if dict(each)["tolerance"] != tolerance
-        ]
-        hits = queries.hits_within(session, others, kind, changes["tolerance"])
-
-    yardsticks: dict[str, dict[Key, Metric]] = defaultdict(dict)
-    with suppress(UserError):  # a split without scenes, which the runs report themselves
-        for each in newest.model_copy(update=changes).controls(world):
-            yardsticks[str(each.labels["control"])][each.name, each.split, ""] = each
+    if not formats.measure(metric).by_tolerance:
+        tolerance = None
+    elif tolerance is None:
+        tolerance = dict(settings[shown[0].id])["tolerance"]
+    rescored = [
+        key for key, own in settings.items() if tolerance not in (None, dict(own).get("tolerance"))
+    ]
+    hits = queries.hits_within(session, rescored, kind, tolerance or 0) if rescored else {}
     stored = queries.metrics(session, shown)
+    controls = {"oracle", *world.baselines}
+    usable = [
+        row
+        for run_id in settings.keys() - rescored
+        for row in stored[run_id]
+        if row.diagnostic == kind and row.labels.get("control") in controls
+    ]
+    yardsticks = _yardsticks(world, list(settings.values()), splits, tolerance, usable)
     for cell in cells.values():
         own = (m for run in cell.shown for m in stored[run.id] if m.diagnostic == kind)
-        cell.metrics = _pooled(own, hits, yardsticks.keys())
+        cell.metrics = _pooled(own, hits, controls)
     titles = {name: formats.measure(name).title for name in offered}
     return Table(
-        world, titles, metric, changes.get("tolerance"), _rows(runs), _columns(runs), cells,
+        world, titles, metric, tolerance, _rows(shown), _columns(shown), cells,
         splits, yardsticks,
     )  # fmt: skip
+
+
+def _yardsticks(
+    world: QuestionWorld,
+    settings: Sequence[SplitDiagnostic],
+    splits: Sequence[str],
+    tolerance: float | None,
+    stored: Sequence[Any],
+) -> dict[str, dict[Key, Metric]]:
+    """On the most items that a cell met: as a finished run stored them, or else worked out."""
+    found: dict[str, dict[Key, Metric]] = defaultdict(dict)
+    for split in splits:
+        most = max(each.n for each in settings if split in each.tested_splits(world))
+        source = next((r.run_id for r in stored if (r.split, r.n) == (split, most)), None)
+        rows = [row for row in stored if (row.run_id, row.split) == (source, split)]
+        if not rows:
+            changes = {"splits": (split,), "n": min(most, _MOST_YARDSTICK_ITEMS)}
+            scorer = {} if tolerance is None else {"tolerance": tolerance}
+            with suppress(UserError):  # scenes too rare to find, which the runs report themselves
+                rows = settings[0].model_copy(update=changes | scorer).controls(world)
+        for row in rows:
+            found[str(row.labels["control"])][row.name, split, ""] = row
+    return found
 
 
 def _offered_metrics(world: QuestionWorld, runs: Sequence[Any]) -> dict[str, str]:
@@ -142,12 +167,14 @@ def _cells(runs: Sequence[Any]) -> dict[tuple[str, str], Cell]:
         grouped[run.model_label, run.method_label].append(run)
     cells = {}
     for place, members in grouped.items():
-        members = [run for run in members if run.status not in (FAILED, CANCELLED)] or members[:1]
+        members.sort(key=lambda run: run.status in (FAILED, CANCELLED))
         by_seed: dict[str, Any] = {}
         for run in members:
             if run.recipe == members[0].recipe:
                 by_seed.setdefault(run.seeds, run)
-        cells[place] = Cell(list(by_seed.values()))
+        first, *others = by_seed.values()
+        usable = [run for run in others if run.status not in (FAILED, CANCELLED)]
+        cells[place] = Cell([first, *usable], [run for run in others if run.status == FAILED])
     return cells
 
 

@@ -8,9 +8,8 @@ from evaluation.diagnostics.split_based import SplitDiagnostic
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array, OpenModel
 from evaluation.results import Figure, Finding, Labels, Measure, Metric, Report
-from simulators.extras import HasQuantities
 from simulators.kinds import Ability, UserError, advanced
-from simulators.worlds import Json, QuestionWorld, World
+from simulators.worlds import Json, World
 
 _MODEL, _BASE, _RANDOM = "this model", "base model", "random weights"
 _INPUTS, _SHUFFLED = "raw inputs", "shuffled labels"
@@ -45,11 +44,10 @@ class Probe(SplitDiagnostic):
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[Finding]:
-        source, model = require(world, QuestionWorld), require(subject.model, OpenModel)
+        model = require(subject.model, OpenModel)
         sizes = [("train", self.samples), ("dev", self.dev_items)]
         sizes += [(split, self.n) for split in self.tested_splits(world)]
-        parts = [source.questions(split, size) for split, size in sizes]
-        facts = [list(map(require(world, HasQuantities).quantities, part)) for part in parts]
+        parts, facts = zip(*(features.labelled(world, *size) for size in sizes), strict=True)
         first = facts[0][0]
         names = [*first.stated, *first.derived]
         targets = [np.array([[*(f.stated | f.derived).values()] for f in part]) for part in facts]

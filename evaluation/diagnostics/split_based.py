@@ -19,6 +19,10 @@ def check_split(world: QuestionWorld, split: str, field: str) -> None:
     known = (*world.test_splits(), "dev", "train")
     if split not in known:
         raise UserError(f"{field}: no split {split!r} here; choose from {', '.join(known)}")
+    try:
+        world.question(split, 0)
+    except UserError as error:
+        raise UserError(f"{field}: {str(error).removeprefix('world: ')}") from None
 
 
 class SplitDiagnostic(Diagnostic):
@@ -31,7 +35,7 @@ class SplitDiagnostic(Diagnostic):
         return tuple(dict.fromkeys(self.splits)) or require(world, QuestionWorld).test_splits()
 
     def check(self, world: World) -> None:
-        for split in self.splits:
+        for split in self.tested_splits(world):
             check_split(require(world, QuestionWorld), split, "splits")
 
     def questions(self, world: World, reach: int = 0) -> Iterator[Question]:

@@ -47,12 +47,12 @@ class KernelEdit(Method):
         if workspace.kept(_EDIT):
             return
         source, model = require(world, QuestionWorld), require(subject.model, OpenModel)
-        questions = source.questions("train", self.samples)
+        questions, facts = features.labelled(world, "train", self.samples)
         neurons = features.activations(model, questions, "neurons")
         layers, _, width = neurons.shape
         if self.columns > width:
             raise UserError(f"method.columns: this model's layers have only {width} neurons")
-        chosen = best_trackers(neurons, features.derived(world, questions), self.columns)
+        chosen = best_trackers(neurons, features.derived(facts), self.columns)
         dev = solved(source, source.questions("dev", self.dev_items))
         losses = {s: model.with_scaled_neurons(chosen, s).loss(dev) for s in self.scales}
         workspace.log(f"Dev loss: {model.loss(dev):.4f} unedited; by scale {json.dumps(losses)}")

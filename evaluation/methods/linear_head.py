@@ -68,10 +68,12 @@ class LinearHead(Method):
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> "_Head":
         folder = kept_folder(files, _HEAD)
+        tensors = load_file(folder / "head.safetensors")
         return _Head(
             require(subject.model, TextModel),
             require(world, QuestionWorld),
-            **load_file(folder / "head.safetensors"),
+            tensors["weights"],
+            tensors["bias"],
             **json.loads((folder / "head.json").read_text()),
         )
 

@@ -33,6 +33,7 @@ class AdapterTraining(Method):
     """Base of the methods that train a LoRA adapter; they differ in what they teach."""
 
     needs = frozenset({Ability.QUESTIONS, Ability.TRAINING})
+    offers = frozenset({Ability.ADAPTER})
     trains = True
 
     steps: int = Field(600, ge=1, le=1_000_000)

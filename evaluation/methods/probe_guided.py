@@ -6,6 +6,7 @@ from evaluation.asking import Prompted
 from evaluation.kinds import Subject, require
 from evaluation.methods.lora import ADAPTER, AdapterTraining, load_adapter
 from evaluation.protocols import TRAINING, Answerer, Files, ReadOut, TrainingJob, Workspace
+from simulators.extras import HasQuantities
 from simulators.kinds import Ability, advanced
 from simulators.worlds import QuestionWorld, World
 
@@ -18,7 +19,7 @@ class ProbeGuided(AdapterTraining):
 
     kind: Literal["probe_guided"] = "probe_guided"
     title = "Probe-guided"
-    needs = AdapterTraining.needs | {Ability.QUANTITIES, Ability.INTERNALS}
+    needs = AdapterTraining.needs | {Ability.QUANTITIES, Ability.INTERNALS, Ability.ADAPTER}
 
     weight: float = advanced(0.3, ge=0, le=1000)
     """Weight of the read-out's squared error, on standardised quantities."""
@@ -33,21 +34,22 @@ class ProbeGuided(AdapterTraining):
     def job(
         self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
     ) -> TrainingJob:
-        fitting = world.questions("train", self.probe_samples)
-        dev = world.questions("dev", max(10, self.probe_samples // 4))
-        reference = features.derived(world, fitting)
+        fitting, facts = features.labelled(world, "train", self.probe_samples)
+        dev, dev_facts = features.labelled(world, "dev", max(10, self.probe_samples // 4))
+        reference = features.derived(facts)
         fits = ridge.fit_layers(
             features.activations(subject.model, fitting),
             features.standardised(reference, reference),
             features.activations(subject.model, dev),
-            features.standardised(features.derived(world, dev), reference),
+            features.standardised(features.derived(dev_facts), reference),
             workspace.pulse,
         )
         layer = ridge.best_layer(fits)
         workspace.note({"read_out_layer": layer + 1})
         job = super().job(subject, world, seed, workspace)
         taught = [world.question("train", subject.items_seen + i) for i in range(len(job.examples))]
-        targets = features.standardised(features.derived(world, taught), reference)
+        values = features.derived(list(map(require(world, HasQuantities).quantities, taught)))
+        targets = features.standardised(values, reference)
         read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)
         return replace(job, read_out=read_out)
 

@@ -25,7 +25,7 @@ class Selective(AdapterTraining):
     kind: Literal["selective"] = "selective"
     title = "Selective <sim>"
     caveat = "may call the simulator"
-    needs = AdapterTraining.needs | {Ability.SIMULATOR}
+    needs = AdapterTraining.needs | {Ability.SIMULATOR, Ability.ADAPTER}
 
     steps: int = Field(100, ge=1, le=1_000_000)
     """Optimiser steps."""
@@ -109,7 +109,7 @@ class Calling(AsksTextModel):
 
     def _run(self, call: Reply) -> Reply:
         """The simulator gets the model's text and nothing else."""
-        arguments = call.text.removeprefix(CALL).partition(END_OF_CALL)[0]
+        arguments = call.text.partition(CALL)[2].partition(END_OF_CALL)[0]
         try:
             result = self.world.write(require(self.world, OffersSimulator).run_call(arguments))
         except UserError as error:

@@ -14,17 +14,17 @@ from simulators.worlds import Json
 _MOST_OBJECTS, _MOST_AXES = 8, 2
 
 
-def quantities(given: Given) -> Quantities:
+def quantities(given: Given) -> Quantities | None:
     """Vectors are read on the first axis, and all but the totals from the first object."""
-    scene = tasks.scene_with_forces(given)
+    if given.task == "T3":  # it prints the final state, and hides the force
+        return None
+    scene = given.scene
     end, first = simulate(scene), scene.objects[0]
     masses = np.array([body.mass for body in scene.objects])
-    inputs = np.zeros((_MOST_OBJECTS, 6, _MOST_AXES))
-    for index, body in enumerate(given.scene.objects):
+    inputs = np.zeros((_MOST_OBJECTS, 4, _MOST_AXES))
+    for index, body in enumerate(scene.objects):
         rows = [[body.mass] * scene.dimensions, body.position, body.velocity, body.force]
-        if given.after:
-            rows += [given.after[index].position, given.after[index].velocity]
-        inputs[index, : len(rows), : scene.dimensions] = rows
+        inputs[index, :, : scene.dimensions] = rows
     return Quantities(
         stated={
             "mass": first.mass,

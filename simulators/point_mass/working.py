@@ -6,6 +6,7 @@ from simulators.point_mass import tasks
 from simulators.point_mass.engine import simulate
 from simulators.point_mass.scene import Body
 from simulators.point_mass.tasks import Given
+from simulators.point_mass.units import IN_SI, Printed
 from simulators.worlds import Json
 
 # Over more steps, rounding to two decimals could add up to a wrong answer.
@@ -32,10 +33,21 @@ def work(given: Given) -> tuple[str, Json]:
     for index, body in enumerate(scene.objects):
         for axis in range(scene.dimensions):
             name = body.id if scene.dimensions == 1 else f"{body.id} axis {axis + 1}"
-            lines.append(f"{name} dv={kicks[index, axis]:+.2f}")
+            force = body.force[axis]
+            division = f"a={force:+.1f}/{body.mass:.2f}={force / body.mass:+.1f}"
+            lines.append(" ".join([name, *_conversions(body, given.units[index], axis), division]))
             states = zip(positions[:, index, axis], velocities[:, index, axis], strict=True)
             lines += [f"{step} {x + 0:+.2f} {v + 0:+.2f}" for step, (x, v) in enumerate(states)]
     return "\n".join(lines), tasks.answer_from_state(given, positions[-1], velocities[-1])
+
+
+def _conversions(body: Body, units: dict[str, str], axis: int) -> list[str]:
+    values = {name: np.resize(getattr(body, name), axis + 1)[axis] for name in units}
+    return [
+        f"{Printed.from_si([values[name]], unit)}={values[name]:+.2f}"
+        for name, unit in units.items()
+        if IN_SI[unit] != 1
+    ]
 
 
 def _infer_force(given: Given) -> str:

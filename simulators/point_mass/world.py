@@ -73,7 +73,7 @@ class PointMass(PointMassSettings, QuestionWorld):
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         return sketch(Given.model_validate(given), prediction)
 
-    def quantities(self, question: Question) -> Quantities:
+    def quantities(self, question: Question) -> Quantities | None:
         return measuring.quantities(_given(question))
 
     def slots(self, question: Question) -> list[str]:

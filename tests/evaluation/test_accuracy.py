@@ -63,7 +63,9 @@ def test_unreadable_answers_stay_in_the_denominator_and_leave_mae_undefined(tmp_
 
 
 def test_disagreement_between_batches_is_reported_in_half_precision(tmp_path):
-    fickle = Scripted(lambda prompt: f"{len(fickle.seen)}" if prompt.text == QUESTION.prompt else "0")
+    fickle = Scripted(
+        lambda prompt: f"{len(fickle.seen)}" if prompt.text == QUESTION.prompt else "0"
+    )
     fickle.batch_sensitive = True
     assert metric(conducted(spec(n=4), fickle, tmp_path), "batch_disagreement").value == 0.25
 
@@ -84,5 +86,7 @@ def test_the_law_module_is_exact_without_contacts_and_useless_when_shuffled(tmp_
         assert item.error < 1e-9 if item.id.startswith("T1") else item.verdict == "unanswered"
     assert metric(run, split="ood_col").value < 0.1
     assert load_file(run.kept("law-module") / "law_module.safetensors")["exponents"].shape == (6, 6)
-    shuffled = conducted(values | {"model": {"kind": "law_module", "shuffle": True}}, None, tmp_path)
+    shuffled = conducted(
+        values | {"model": {"kind": "law_module", "shuffle": True}}, None, tmp_path
+    )
     assert metric(shuffled, split="ood_mag").value == 0

@@ -21,7 +21,9 @@ def read(data):
     return {key: answer.output for key, answer in read_answers(data).items()}
 
 
-LINES = "".join(json.dumps({"id": k, "output": v}, ensure_ascii=False) + "\n" for k, v in ANSWERS.items())
+LINES = "".join(
+    json.dumps({"id": k, "output": v}, ensure_ascii=False) + "\n" for k, v in ANSWERS.items()
+)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -45,7 +47,9 @@ def test_files_as_people_save_them_read_alike(text, encoding):
 def test_any_text_survives_a_table():
     random = Random(0)
     for _ in range(200):
-        answers = {f"i{n}": "".join(random.choices('a1 ,;"\n\t{}é−', k=9)).strip() for n in range(4)}
+        answers = {
+            f"i{n}": "".join(random.choices('a1 ,;"\n\t{}é−', k=9)).strip() for n in range(4)
+        }
         assert read(table(answers, random.choice(",;\t")).encode()) == answers
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from evaluation import features
 from evaluation.methods.kernel_edit import best_trackers
 from simulators.kinds import digest
 from simulators.point_mass.world import PointMass
@@ -16,7 +17,7 @@ PROBE = {"kind": "probe", "n": 60, "splits": "id, ood_mag", "samples": 150, "dev
 
 @dataclass(frozen=True)
 class Planted:
-    """Noise in three layers. The second also holds the derived quantities, unless it is the base."""
+    """Noise in three layers. Except in the base, the second holds the derived quantities."""
 
     world: PointMass
     knows: bool = True
@@ -77,3 +78,8 @@ def test_the_edit_picks_the_neurons_that_track_a_quantity():
     neurons[0, :, 7], neurons[0, :, 31] = -quantities[:, 0] / 1000, quantities[:, 1]
     neurons[0, :, 3] = 5
     assert set(best_trackers(neurons, quantities, 2)[0]) == {7, 31}
+
+
+def test_items_that_print_the_final_state_are_not_probed():
+    questions, _ = features.labelled(PointMass(), "id", 40)
+    assert len(questions) == 40 and not any("After:" in question.prompt for question in questions)

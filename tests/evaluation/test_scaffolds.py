@@ -82,9 +82,14 @@ def test_good_selection_beats_random_calling_by_the_worked_amount(tmp_path):
 
 @pytest.mark.parametrize(
     ("garble", "verdicts"),
-    [(lambda call: re.sub(r"steps \d", "steps 0", call), "copied_input"), (lambda _: "help", "bad_call")],
+    [
+        (lambda call: re.sub(r"steps \d", "steps 0", call), "copied_input"),
+        (lambda _: "help", "bad_call"),
+    ],
 )
-def test_the_simulator_runs_the_models_arguments_and_never_the_true_scene(garble, verdicts, tmp_path):
+def test_the_simulator_runs_the_models_arguments_and_never_the_true_scene(
+    garble, verdicts, tmp_path
+):
     run = conducted(spec(n=20, world=WORLD), Calling(Caller(garble), WORLD, -1), tmp_path)
     assert {item.verdict for item in run.items} - {"correct"} == {verdicts}
     assert metric(run).value < 0.2

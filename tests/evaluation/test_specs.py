@@ -2,15 +2,17 @@ import pytest
 from pydantic import ValidationError
 
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import Answerer, OpenModel, TextModel, TrainableModel
 from evaluation.registry import KINDS
+from evaluation.scratch_workspace import ScratchWorkspace
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators import extras
 from simulators.kinds import Ability, UserError
 from simulators.worlds import QuestionWorld, World
 from store import launching
-from tests.fixtures.labs import spec
+from tests.fixtures.labs import SIMPLE, spec
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
 PROTOCOLS = {
@@ -23,23 +25,31 @@ PROTOCOLS = {
     Ability.ANSWERS: Answerer | TextModel,
     Ability.TEXT: TextModel,
     Ability.TRAINING: TrainableModel,
+    Ability.ADAPTER: AdapterTraining,
     Ability.INTERNALS: OpenModel,
 }
+TINY = {"kind": "hf", "name": "llama"}
 REQUIRED = {"hf": {"name": "llama"}, "run": {"id": "x"}, "outputs": {"file": "answers"}}
 
 
-@pytest.mark.parametrize(("group", "key"), [(group, key) for group in KINDS for key in KINDS[group]])
+@pytest.mark.parametrize(
+    ("group", "key"), [(group, key) for group in KINDS for key in KINDS[group]]
+)
 def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
     kind = KINDS[group][key].model_validate(REQUIRED.get(key, {}))
     assert isinstance(kind, BASES[group]) and kind.title and type(kind).__doc__
-    assert all(field.description for name, field in type(kind).model_fields.items() if name != "kind")
-    assert kind == kind.model_validate(kind.model_dump(mode="json")) == kind.model_validate(kind.brief())
+    assert all(
+        field.description for name, field in type(kind).model_fields.items() if name != "kind"
+    )
+    assert (
+        kind
+        == kind.model_validate(kind.model_dump(mode="json"))
+        == kind.model_validate(kind.brief())
+    )
     made = kind
     if key in ("hf", "run"):
         made = request.getfixturevalue("open_model")()
     elif group == "models":
-        from evaluation.scratch_workspace import ScratchWorkspace
-
         (tmp_path / "answers").write_text("id,output\na,b")
         made = kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))
     for ability in kind.offers:
@@ -57,6 +67,9 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (spec("oracle", "lora"), "method: LoRA needs a model that can be fine-tuned"),
         (spec("law_module", world="weights"), "model: Law module needs a world of bodies"),
         (spec({"kind": "baseline", "name": "chance"}), "model.name: this world's baselines"),
+        (spec(TINY, "selective"), "method: Selective <sim> needs an earlier LoRA run"),
+        (spec(TINY, "few_shot", diagnostics="probe"), "which Few-shot does not change"),
+        (spec(splits="ood_col", world=SIMPLE | {"position": 1e6}), "splits: found no scene"),
         (spec(splits="ood_big"), "diagnostics.0.splits: no split 'ood_big'"),
         (spec(diagnostics="probe"), "diagnostics.0: Probe needs a model whose activations"),
     ],
@@ -74,10 +87,29 @@ def test_a_model_name_is_never_a_path(name):
 
 def test_a_lora_that_is_evaluated_again_stays_a_lora():
     first = RunSpec.model_validate(spec({"kind": "hf", "name": "a/b"}, "LoRA"))
-    again, guided = (RunSpec.model_validate(spec({"kind": "run", "id": "x"}, m)) for m in ("Zero-shot", "probe_guided"))
+    again, guided = (
+        RunSpec.model_validate(spec({"kind": "run", "id": "x"}, m))
+        for m in ("Zero-shot", "probe_guided")
+    )
     assert Lineage([first, again]).column() == "LoRA"
     assert Lineage([first, again, guided]).column() == "LoRA → Probe-guided"
     assert Lineage([first]).recipe() == Lineage([first.model_copy(update={"seed": 3})]).recipe()
+
+
+def test_training_in_another_world_is_named_and_must_suit_this_one():
+    def chain(method, world):
+        specs = spec(TINY, method), spec({"kind": "run", "id": "x"}, world=world)
+        return Lineage(list(map(RunSpec.model_validate, specs)))
+
+    assert chain("lora", "point_mass").column() == "LoRA (on Point masses · simple · objects 1)"
+    with pytest.raises(UserError, match="model: Stepwise needs a world of bodies"):
+        chain("stepwise", "weights").check()
+
+
+def test_a_grid_names_each_diagnostic_once():
+    grid = {"world": "point_mass", "models": ["oracle"], "diagnostics": ["accuracy"] * 2}
+    with pytest.raises(ValidationError, match="name each kind once"):
+        StudySpec(name="twice", grid=grid)
 
 
 def test_an_oversized_grid_is_refused():
@@ -88,4 +120,6 @@ def test_an_oversized_grid_is_refused():
 
 @pytest.mark.parametrize("name", bundled())
 def test_bundled_studies_can_be_launched(name, sqlite_database):
-    assert len(launching.launch(sqlite_database, bundled()[name])) == len(bundled()[name].all_runs())
+    assert len(launching.launch(sqlite_database, bundled()[name])) == len(
+        bundled()[name].all_runs()
+    )

@@ -10,7 +10,9 @@ from evaluation import ridge, statistics
 @pytest.mark.parametrize(("hits", "n"), [(0, 50), (19, 50), (1, 30), (200, 200)])
 def test_wilson_agrees_with_scipy(hits, n):
     metric = statistics.proportion("accuracy", "id", hits, n)
-    assert (metric.low, metric.high) == pytest.approx(stats.binomtest(hits, n).proportion_ci(method="wilson"))
+    assert (metric.low, metric.high) == pytest.approx(
+        stats.binomtest(hits, n).proportion_ci(method="wilson")
+    )
 
 
 def test_the_bootstrap_covers_the_true_mean():
@@ -23,7 +25,9 @@ def test_seeds_on_the_same_items_do_not_narrow_the_interval():
     one = statistics.proportion("accuracy", "id", 20, 50)
     same = statistics.pool([one] * 5, is_proportion=True)
     assert (same.n, same.low, same.high) == pytest.approx((50, one.low, one.high))
-    apart = statistics.pool([statistics.proportion("a", "id", k, 50) for k in (5, 45)], is_proportion=True)
+    apart = statistics.pool(
+        [statistics.proportion("a", "id", k, 50) for k in (5, 45)], is_proportion=True
+    )
     assert (apart.low, apart.value, apart.high) == pytest.approx((0.1, 0.5, 0.9))
 
 
@@ -36,6 +40,8 @@ def test_one_decomposition_gives_what_a_fit_for_each_penalty_and_target_gives(wi
     scaled = (features - features[:60].mean(axis=0)) / features[:60].std(axis=0)
     for column, target in enumerate(targets.T):
         fits = [Ridge(60 * penalty).fit(scaled[:60], target[:60]) for penalty in ridge.PENALTIES]
-        best = max((each.predict(scaled[60:]) for each in fits), key=lambda p: r2_score(target[60:], p))
+        best = max(
+            (each.predict(scaled[60:]) for each in fits), key=lambda p: r2_score(target[60:], p)
+        )
         np.testing.assert_allclose(fit.predict(features[60:])[:, column], best, atol=1e-6)
         assert fit.dev_score[column] == pytest.approx(r2_score(target[60:], best))

@@ -59,9 +59,13 @@ def test_every_frame_is_a_valid_start_from_which_the_same_motion_follows(seed):
     whole = simulate(scene)
     for frame in range(0, 40, 7):
         values = scene.model_dump() | {"steps": 1}
-        for body, x, v in zip(values["objects"], whole.positions[frame], whole.velocities[frame], strict=True):
+        for body, x, v in zip(
+            values["objects"], whole.positions[frame], whole.velocities[frame], strict=True
+        ):
             body.update(position=x.tolist(), velocity=v.tolist())
-        np.testing.assert_allclose(simulate(Scene(**values)).positions[1], whole.positions[frame + 1])
+        np.testing.assert_allclose(
+            simulate(Scene(**values)).positions[1], whole.positions[frame + 1]
+        )
 
 
 @pytest.mark.parametrize("seed", range(1, 20, 2))
@@ -69,7 +73,10 @@ def test_without_contacts_motion_follows_the_closed_form(seed):
     scene = crowd(seed, walls=False, force=20, radius=0)
     k, dt = scene.steps, scene.dt
     for body, end in zip(scene.objects, simulate(scene).positions[-1], strict=True):
-        drift = np.multiply(body.velocity, k * dt) + np.divide(body.force, body.mass) * dt**2 * k * (k - 1) / 2
+        drift = (
+            np.multiply(body.velocity, k * dt)
+            + np.divide(body.force, body.mass) * dt**2 * k * (k - 1) / 2
+        )
         np.testing.assert_allclose(end, body.position + drift, atol=1e-9)
 
 
@@ -92,8 +99,12 @@ def test_a_bad_scene_is_refused_by_field(changes, named):
         Scene.model_validate({"dt": 0.1, "steps": 1, "objects": [ball()]} | changes)
 
 
-@pytest.mark.parametrize(("speed", "steps", "limit"), [(1e5, 1, "1,000 contacts"), (1800, 200, "100,000")])
+@pytest.mark.parametrize(
+    ("speed", "steps", "limit"), [(1e5, 1, "1,000 contacts"), (1800, 200, "100,000")]
+)
 def test_too_many_contacts_are_refused(speed, steps, limit):
-    scene = Scene(dt=1, steps=steps, walls={"low": [-1], "high": [1]}, objects=[ball(velocity=[speed])])
+    scene = Scene(
+        dt=1, steps=steps, walls={"low": [-1], "high": [1]}, objects=[ball(velocity=[speed])]
+    )
     with pytest.raises(UserError, match=limit):
         simulate(scene)

@@ -14,7 +14,17 @@ from simulators.point_mass.tasks import Given
 from simulators.point_mass.world import PointMass
 
 FULL, ONE = PointMass(), PointMass(preset="simple", objects=1)
-FACTORS = {"kg": 1, "g": 1e-3, "m": 1, "cm": 0.01, "m/s": 1, "cm/s": 0.01, "km/h": 1 / 3.6, "N": 1, "kN": 1e3}
+FACTORS = {
+    "kg": 1,
+    "g": 1e-3,
+    "m": 1,
+    "cm": 0.01,
+    "m/s": 1,
+    "cm/s": 0.01,
+    "km/h": 1 / 3.6,
+    "N": 1,
+    "kN": 1e3,
+}
 
 
 def item(task="T1", asks="state", velocity_unit="m/s"):
@@ -53,7 +63,9 @@ def test_gold_follows_from_the_prompt_as_printed():
                 expected = (m * v).sum(axis=0)
             elif "total kinetic" in question.prompt:
                 expected = (m * v**2).sum() / 2
-        np.testing.assert_allclose(FULL.numbers(FULL.solve(question)), np.ravel(expected), atol=1e-8)
+        np.testing.assert_allclose(
+            FULL.numbers(FULL.solve(question)), np.ravel(expected), atol=1e-8
+        )
         tasks[question.id[:2]] += 1
     assert tasks["T1"] / tasks.total() == pytest.approx(0.64, abs=0.08)
     assert min(tasks["T2"], tasks["T3"]) > 30
@@ -67,27 +79,38 @@ def test_each_split_moves_one_axis(split):
         assert (3 <= len(scene.objects) <= 5) if split == "ood_obj" else len(scene.objects) <= 2
     largest = max(abs(x) for scene in scenes for body in scene.objects for x in body.position)
     assert (largest > 100) if split == "ood_mag" else largest <= 10
-    collided = {q_sizes["ood_col"] > 0 for q_sizes in map(FULL.shift_sizes, FULL.questions(split, 30))}
+    collided = {
+        q_sizes["ood_col"] > 0 for q_sizes in map(FULL.shift_sizes, FULL.questions(split, 30))
+    }
     assert collided == {split == "ood_col"}
 
 
 def test_items_are_pinned_to_the_version_and_splits_share_no_scene():
     # If this digest changes, so must PointMass.version: stored results would no longer compare.
-    assert digest([q.id for s in FULL.test_splits() for q in FULL.questions(s, 5)]) == "3d32d06b9792a74c"
-    seen = [{json.dumps(q.given["scene"]) for q in ONE.questions(s, 200)} for s in ("train", "dev", "id")]
+    assert (
+        digest([q.id for s in FULL.test_splits() for q in FULL.questions(s, 5)])
+        == "3d32d06b9792a74c"
+    )
+    seen = [
+        {json.dumps(q.given["scene"]) for q in ONE.questions(s, 200)}
+        for s in ("train", "dev", "id")
+    ]
     assert len(set.union(*seen)) == 600
 
 
 def test_coast_scores_as_the_spec_says():
     errors = [
-        ONE.grade(q, ONE.write(ONE.guess("coast", q)), 0).error for q in ONE.questions("train", 1000)
+        ONE.grade(q, ONE.write(ONE.guess("coast", q)), 0).error
+        for q in ONE.questions("train", 1000)
     ]
     shares = [np.mean(np.array(errors) <= tolerance) for tolerance in (0.01, 0.05, 0.1)]
     assert shares == pytest.approx([0.04, 0.18, 0.34], abs=0.04)
 
 
 def test_spelling_does_not_make_another_world():
-    spelled = PointMass(tasks="t1", dimensions="1", dt="0.1", wall_share="0%", units="CM/S", objects="1-1")
+    spelled = PointMass(
+        tasks="t1", dimensions="1", dt="0.1", wall_share="0%", units="CM/S", objects="1-1"
+    )
     assert spelled.fingerprint() == ONE.fingerprint() != PointMass(preset="simple").fingerprint()
 
 
@@ -119,7 +142,9 @@ def test_error_and_mae_by_a_worked_example():
     assert grade.measures == pytest.approx({"position_mae": 0.22, "velocity_mae": 0.3})
 
 
-@pytest.mark.parametrize(("text", "correct"), [("4.5", False), ("-14.5", False), ("-4.50", True), ("-45e-1", True)])
+@pytest.mark.parametrize(
+    ("text", "correct"), [("4.5", False), ("-14.5", False), ("-4.50", True), ("-45e-1", True)]
+)
 def test_numbers_are_compared_as_numbers(text, correct):
     gold = {"value": [-4.5]}
     assert (grading.relative_error(grading.read_answer(text, gold), gold) <= 0.05) == correct
@@ -136,7 +161,9 @@ def test_damaged_answers_never_raise():
         for _ in range(25):
             text = list(FULL.write(FULL.solve(question)))
             for _ in range(random.randint(1, 4)):
-                text[random.randrange(len(text))] = random.choice([*'[]{}",:-e9 ', "", "null", "\0", "NaN"])
+                text[random.randrange(len(text))] = random.choice(
+                    [*'[]{}",:-e9 ', "", "null", "\0", "NaN"]
+                )
             grade = FULL.grade(question, "".join(text), 0.05)
             assert grade.error is None or np.isfinite(grade.error)
 
@@ -151,8 +178,15 @@ def test_right_calls_and_worked_answers_reach_the_gold(split):
 
 def test_a_call_simulates_what_it_says():
     line = "o0: mass 2000 g, position 0 m, velocity 3.6 km/h, force 4 N"
-    assert FULL.numbers(FULL.run_call(f"state, radius 0, dt 0.5, steps 2.\n{line}")) == pytest.approx([1.5, 3])
-    for broken in ("", line, f"state, radius 0, dt 0.5, steps 99999\n{line}", f"state, radius 0, dt 0, steps 2\n{line}"):
+    assert FULL.numbers(
+        FULL.run_call(f"state, radius 0, dt 0.5, steps 2.\n{line}")
+    ) == pytest.approx([1.5, 3])
+    for broken in (
+        "",
+        line,
+        f"state, radius 0, dt 0.5, steps 99999\n{line}",
+        f"state, radius 0, dt 0, steps 2\n{line}",
+    ):
         with pytest.raises(UserError):
             FULL.run_call(broken)
 

@@ -18,6 +18,10 @@ from simulators.reading import json_values, last_number
         ("2.5×10⁻³ J", 0.0025),
         ("o1 has 3 m/s^2", 3),
         ("6,5", None),
+        ("12 340.5 J", None),
+        ("- 4.5", None),
+        ("10^3 J", None),
+        ("1/2", None),
         ("1e999", None),
         ("none", None),
     ],
@@ -31,7 +35,9 @@ def test_any_number_reads_back_from_any_notation():
     for _ in range(500):
         value = random.uniform(-1, 1) * 10 ** random.randint(-3, 9)
         for text in (repr(value), f"{value:,.9f}", f"{value:.12e}".replace("e", " × 10^")):
-            assert last_number(f"After 3 steps it is {text} m.") == pytest.approx(value, rel=1e-9, abs=1e-9)
+            assert last_number(f"After 3 steps it is {text} m.") == pytest.approx(
+                value, rel=1e-9, abs=1e-9
+            )
 
 
 def test_json_is_found_last_first_whatever_surrounds_it():

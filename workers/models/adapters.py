@@ -57,7 +57,7 @@ def fresh_adapter(
             raise UserError(f"method.targets: {source.name} has no layer {target}; it has {known}.")
     config = peft.LoraConfig(
         r=weights.rank,
-        lora_alpha=weights.alpha,
+        lora_alpha=weights.alpha,  # type: ignore[arg-type]  # peft only divides it
         target_modules=[layer for layer in layers if is_target(layer, weights.targets)],
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in network.modules()),
         task_type="CAUSAL_LM",

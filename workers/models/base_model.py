@@ -98,6 +98,7 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
     dtype = devices.choose_precision(options.precision, device)
     # A bare "cuda" stands for all visible GPUs, over which the layers are spread.
     several = device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1
+    loader: Any = transformers.AutoModelForCausalLM
     local = {"local_files_only": True, "trust_remote_code": False}
     transformers.logging.disable_progress_bar()
     try:
@@ -105,7 +106,7 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
         if options.random_seed is not None:
             config = transformers.AutoConfig.from_pretrained(source.folder, **local)
             return _untrained(config, options.random_seed, dtype, device), tokenizer
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        network, report = loader.from_pretrained(
             source.folder,
             use_safetensors=True,
             dtype=dtype,
@@ -129,6 +130,10 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
         )
     if {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()) and several:
         raise MemoryError("the model does not fit on the GPUs")
+    for layer in network.modules():
+        # Otherwise bitsandbytes moves 4-bit weights to a CPU kernel that passes no gradient back.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
     return network.eval().requires_grad_(False), tokenizer
 
 

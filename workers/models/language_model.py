@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -111,8 +110,8 @@ class LanguageModel:
         if context and length + min(wanted, prompt.answer_length) > context:
             raise UserError(
                 f"A prompt has {length:,} tokens and its answer may need "
-                f"{min(wanted, prompt.answer_length):,}, but the context length of {self.spec.name} "
-                f"is {context:,}. Use fewer shots, or a model with a longer context."
+                f"{min(wanted, prompt.answer_length):,}, but the context length of "
+                f"{self.spec.name} is {context:,}. Use fewer shots, or a model with more."
             )
         return min(wanted, context - length) if context else wanted
 
@@ -132,6 +131,10 @@ class LanguageModel:
         self, work: Callable[[Sequence[int]], Sequence[T]], lengths: Sequence[int], extra: int = 0
     ) -> list[T]:
         """Longest first, so that like lengths meet and memory runs out early if at all."""
+
+        def first_of(rows: Sequence[int], size: int) -> Sequence[T]:
+            return work(rows[:size])
+
         self.base.use(self.adapter, self.edit)
         budget = _TOKEN_BUDGET.get(self.base.network.device.type, _GPU_TOKEN_BUDGET)
         order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
@@ -141,11 +144,9 @@ class LanguageModel:
             longest = lengths[order[len(results)]]
             fitting = order[len(results) :][: max(1, budget // (longest + extra))]
             if not self.base.pads_left:
-                fitting = list(takewhile(lambda index, n=longest: lengths[index] == n, fitting))
+                fitting = [index for index in fitting if lengths[index] == longest]
             with torch.inference_mode():
-                done = self.halving.attempt(
-                    lambda size, rows=fitting: work(rows[:size]), len(fitting)
-                )
+                done = self.halving.attempt(partial(first_of, fitting), len(fitting))
             results |= zip(fitting, done, strict=False)
         return [results[index] for index in range(len(order))]
 

@@ -80,7 +80,7 @@ def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
     if adapted is not None:
         down, up = (m[_ADAPTER].weight.to(inputs.dtype) for m in (adapted.lora_A, adapted.lora_B))
         scale = adapted.scaling[_ADAPTER]
-    outputs: Tensor = _Linear.apply(inputs.flatten(0, -2), base, down, up, scale)
+    outputs: Tensor = _adapted_linear(inputs.flatten(0, -2), base, down, up, scale)
     return outputs.unflatten(0, inputs.shape[:-1])
 
 
@@ -117,3 +117,6 @@ class _Linear(torch.autograd.Function):
         if to_inputs is not None:
             to_inputs.addmm_(to_narrow, down)
         return to_inputs, None, to_narrow.T @ inputs, (narrow.T @ gradient).T, None
+
+
+_adapted_linear: Callable[..., Tensor] = _Linear.apply

@@ -41,5 +41,6 @@ def guided_losses(
     weights, bias, targets = map(
         hidden.new_tensor, (read_out.weights, read_out.bias, read_out.targets[list(rows)])
     )
-    error = (hidden @ weights + bias - targets).square().mean(dim=1).sum()
+    misses = (hidden @ weights + bias - targets.nan_to_num()) * ~targets.isnan()
+    error = misses.square().mean(dim=1).sum()
     return loss, read_out.loss_weight * error.to(loss.device)

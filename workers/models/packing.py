@@ -215,7 +215,7 @@ class Extension:
 
     def __init__(self, rows: Sequence[Tokens], starts: Sequence[int], cache: Cache) -> None:
         self.tokens = [token for row in rows for token in row]
-        self.positions = []
+        self.positions: list[int] = []
         self.cells: list[range] = []
         for row, start in zip(rows, starts, strict=True):
             self.cells.append(range(len(self.positions), len(self.positions) + len(row)))

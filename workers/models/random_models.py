@@ -38,7 +38,7 @@ def save_tokenizer(folder: Path, chat_template: str | None = CHAT_TEMPLATE) -> N
 
 
 def llama(width: int, layers: int, **changes: Any) -> Any:
-    settings = {
+    settings: dict[str, Any] = {
         "vocab_size": VOCABULARY,
         "hidden_size": width,
         "intermediate_size": 4 * width,

@@ -113,7 +113,8 @@ class _Checks:
         model = self.open(quantization="4bit")
         before = model.loss(self.examples[:8])
         packed = any(tensor.dtype == torch.uint8 for tensor in model.base.network.parameters())
-        return packed and math.isclose(before, self.loss, rel_tol=0.1) and self.train(model) < before
+        gains = before - self.train(model), self.loss - self.trained_loss
+        return packed and math.isclose(*gains, rel_tol=0.15)
 
     def speeds(self, *, large: bool) -> dict[str, Any]:
         config = random_models.llama(*((2048, 24) if large else (256, 4)))
@@ -151,7 +152,9 @@ def run(device: str, *, large: bool, say: Callable[[str], None]) -> dict[str, An
         chosen = devices.choose_device(device)
         torch.zeros(1, device=chosen)
     except (RuntimeError, AssertionError) as error:
-        raise UserError(f"--device: {device} cannot be used. {str(error).splitlines()[0]}") from None
+        raise UserError(
+            f"--device: {device} cannot be used. {str(error).splitlines()[0]}"
+        ) from None
     outcomes = {}
     with tempfile.TemporaryDirectory() as folder:
         checks = _Checks(Path(folder), str(chosen))

@@ -129,14 +129,14 @@ def _gradients(
 def _training_mode(base: BaseModel, gradient_checkpointing: bool) -> Iterator[None]:
     network = base.network
     if gradient_checkpointing:
-        network.gradient_checkpointing_enable({"use_reentrant": False})
+        network.activation_checkpointing_enable({"use_reentrant": False})
     network.train()
     try:
         yield
     finally:
         network.eval()
         if gradient_checkpointing:
-            network.gradient_checkpointing_disable()
+            network.activation_checkpointing_disable()
             network.disable_input_require_grads()
 
 

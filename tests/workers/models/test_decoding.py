@@ -14,7 +14,8 @@ from tests.fixtures.models import CONFIGS
 from workers.models import packing, self_check
 
 TEXTS = [
-    PointMass(preset="simple", objects=count, ood_objects=8).question("id", 0).prompt for count in (1, 2, 5)
+    PointMass(preset="simple", objects=count, ood_objects=8).question("id", 0).prompt
+    for count in (1, 2, 5)
 ]
 
 
@@ -74,7 +75,9 @@ def test_the_chance_of_an_opening_is_that_of_all_its_tokens(name, open_model):
     [ids] = model.format.encode_prompts([model.format.render(TEXTS[0])])
     logits = open_model(name, fast=False).base.network(torch.tensor([ids + opening])).logits
     chances = logits[0, len(ids) - 1 : -1].softmax(-1)[range(len(opening)), opening]
-    assert model.opening_chances(prompts)[0] == pytest.approx(chances.prod().item(), rel=1e-3, abs=0)
+    assert model.opening_chances(prompts)[0] == pytest.approx(
+        chances.prod().item(), rel=1e-3, abs=0
+    )
     assert all(reply.text.startswith("<sim>") for reply in model.generate(prompts))
 
 
@@ -112,12 +115,19 @@ def test_missing_weights_are_not_made_up(copied, open_model):
         open_model("own", folder=copied.parent)
 
 
-def test_auto_precision_avoids_bfloat16_where_it_would_swamp_the_logits(copied, open_model, monkeypatch):
+def test_auto_precision_avoids_bfloat16_where_it_would_swamp_the_logits(
+    copied, open_model, monkeypatch
+):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     assert open_model(precision="auto").provenance()["precision"] == "bfloat16"
     tensors = load_file(copied / "model.safetensors")
-    save_file(tensors | {"lm_head.weight": tensors["lm_head.weight"] * 300}, copied / "model.safetensors")
-    assert open_model("own", folder=copied.parent, precision="auto").provenance()["precision"] == "float32"
+    save_file(
+        tensors | {"lm_head.weight": tensors["lm_head.weight"] * 300}, copied / "model.safetensors"
+    )
+    assert (
+        open_model("own", folder=copied.parent, precision="auto").provenance()["precision"]
+        == "float32"
+    )
 
 
 def test_the_device_check_passes_on_a_cpu():

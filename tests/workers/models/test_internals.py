@@ -23,7 +23,9 @@ def test_activations_are_those_of_the_last_prompt_token_whatever_the_batch(name,
     model, network = open_model(name), open_model(name, fast=False).base.network
     together = model.activations(PROMPTS, "residual")
     assert together.shape == (len(model.base.blocks), 4, 32)
-    for index, ids in enumerate(model.format.encode_prompts(list(map(model.format.render, PROMPTS)))):
+    for index, ids in enumerate(
+        model.format.encode_prompts(list(map(model.format.render, PROMPTS)))
+    ):
         states = network(torch.tensor([ids]), output_hidden_states=True).hidden_states
         first_block = states[-len(model.base.blocks) - (name == "mamba")]
         np.testing.assert_allclose(together[0, index], first_block[0, -1], atol=1e-3)
@@ -56,7 +58,13 @@ def test_the_added_loss_makes_its_targets_readable(checkpointing, open_model, tm
     errors = []
     for weight in (0.0, 1.0):
         read_out = ReadOut(0, weights, np.zeros(1), targets, weight)
-        tuned = train(open_model(), tmp_path, steps=12, read_out=read_out, gradient_checkpointing=checkpointing)
+        tuned = train(
+            open_model(),
+            tmp_path,
+            steps=12,
+            read_out=read_out,
+            gradient_checkpointing=checkpointing,
+        )
         errors.append(np.abs(tuned.activations(PROMPTS, "residual")[0, :, 0] - 20).mean())
     assert errors[1] < 0.7 * errors[0]
 

@@ -74,14 +74,18 @@ def test_a_cap_that_cuts_answers_is_refused(cap, open_model, tmp_path):
         train(open_model(), tmp_path, max_length=cap)
 
 
-def test_default_targets_reach_every_hybrid_block_and_no_vision_layer(open_model, model_folder, tmp_path):
+def test_default_targets_reach_every_hybrid_block_and_no_vision_layer(
+    open_model, model_folder, tmp_path
+):
     workspace = ScratchWorkspace(tmp_path)
     names = list(train(open_model("qwen"), tmp_path, workspace, steps=1).adapter.tensors)
     assert workspace.facts["adapted"] == "4 of 4 attention blocks"
     for block, kind in enumerate(["linear_attn"] * 3 + ["self_attn"]):
         assert any(f"layers.{block}.{kind}." in name for name in names)
     in_files = sources.linear_layers("qwen", None, [model_folder])
-    assert any("visual" in name for name in in_files) and not any("visual" in name for name in names)
+    assert any("visual" in name for name in in_files) and not any(
+        "visual" in name for name in names
+    )
     assert describe_coverage(in_files, ["q_proj", "v_proj"]) == "1 of 4 attention blocks"
 
 
@@ -104,13 +108,18 @@ for name in ("llama", "qwen"):
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
     for name, ours in expected.items():
-        torch.testing.assert_close(load_file(f"{name}.safetensors")["logits"], ours, atol=1e-3, rtol=0)
+        torch.testing.assert_close(
+            load_file(f"{name}.safetensors")["logits"], ours, atol=1e-3, rtol=0
+        )
 
 
 def test_an_adapter_whose_names_do_not_match_fails(open_model, tmp_path):
     train(open_model(), tmp_path).save_adapter(tmp_path)
     path = tmp_path / "adapter_model.safetensors"
-    save_file({k.replace("layers.", "language_model.layers."): v for k, v in load_file(path).items()}, path)
+    save_file(
+        {k.replace("layers.", "language_model.layers."): v for k, v in load_file(path).items()},
+        path,
+    )
     with pytest.raises(UserError, match="does not fit"):
         open_model().with_adapter(tmp_path).generate([Prompt("Hi", 2)])
 
@@ -142,7 +151,10 @@ def test_interrupted_training_resumes_to_the_same_weights(open_model, tmp_path):
     workspace = StopsOnce(tmp_path)
     with pytest.raises(Interrupted):
         train(open_model(), tmp_path, workspace, steps=7)
-    assert {path.suffix for path in workspace.kept(JOB.checkpoint).iterdir()} == {".safetensors", ".json"}
+    assert {path.suffix for path in workspace.kept(JOB.checkpoint).iterdir()} == {
+        ".safetensors",
+        ".json",
+    }
     resumed = train(open_model(), tmp_path, workspace, steps=7)
     assert "Resuming after step 4" in workspace.lines
     assert torch.equal(logits(resumed), logits(train(open_model(), tmp_path, steps=7)))

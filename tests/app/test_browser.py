@@ -1,0 +1,162 @@
+"""The lab as a user meets it: real processes and a real browser."""
+
+import json
+import shutil
+from urllib.parse import unquote
+
+import httpx2
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from simulators.point_mass.world import PointMass
+from tests.fixtures.labs import launch, work
+
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if not program:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    errors = []
+    with browser.new_context(viewport={"width": 1400, "height": 1000}) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and errors.append(line.text)
+        )
+        yield page
+    assert errors == []
+
+
+def field(page, name):
+    return page.locator(f'[id="{name}"]')
+
+
+def scene_in(url):
+    return json.loads(unquote(url.partition("#")[2]))
+
+
+def test_a_lora_run_goes_from_the_form_to_a_shared_table(with_models, stack, page):
+    _, address = stack.serve("serve")
+    page.goto(f"{address}/launch")
+    field(page, "model.0.hf.name").fill("llama")
+    field(page, "method.zero_shot").uncheck()
+    field(page, "method.lora").check()
+    for name, value in {
+        "method.lora.steps": "3",
+        "diagnostic.accuracy.n": "4",
+        "name": "First",
+    }.items():
+        field(page, name).fill(value)
+    field(page, "diagnostic.accuracy.splits").fill("id")
+    expect(page.locator("#yaml")).to_contain_text("steps: 3")
+    page.click("#submit")
+
+    cell = page.locator('[data-model="llama"][data-method="LoRA"]')
+    expect(cell).to_contain_text("queued")
+    expect(page.get_by_text("No worker is running")).to_be_visible()
+    page.evaluate("window.neverReloaded = true")
+    stack.start("worker")
+    expect(cell).to_contain_text("0/4 · 0–49%")
+    expect(cell.locator(".state")).to_have_count(0)
+    expect(page.locator("#figure-size .scatterlayer .point")).to_have_count(1)
+    assert page.evaluate("window.neverReloaded")
+
+    page.get_by_role("button", name="Share").click()
+    page.goto(page.input_value("#share-link"))
+    expect(page.get_by_text("Shared, read-only")).to_be_visible()
+    cell.locator(".headline").click()
+    page.locator(".items a").first.click()
+    expect(page.get_by_text("True trajectory")).to_be_visible()
+    assert "/s/" in page.url
+
+
+def test_dragging_changes_the_demo_and_a_model_draws_its_ghost(with_models, processes, page):
+    _, address = processes.serve()
+    page.goto(f"{address}/demo")
+    expect(page.locator("#time")).not_to_have_text("0.00 s")
+    page.click("#play")
+    balls = [
+        {
+            "id": name,
+            "mass": 1,
+            "radius": 0.5,
+            "position": [x, 0],
+            "velocity": [0, 0],
+            "force": [0, 0],
+        }
+        for name, x in (("a", 0), ("b", 3))
+    ]
+    scene = {"dt": 0.1, "walls": {"low": [-6, -6], "high": [6, 6]}, "objects": balls}
+    page.evaluate("scene => location.hash = encodeURIComponent(JSON.stringify(scene))", scene)
+    expect(page.locator("#selected")).to_have_value("0")
+    expect(page.locator("#dt")).to_have_value("0.1")
+    box = page.locator("#stage").bounding_box()
+    x, y, metre = (
+        box["x"] + box["width"] / 2,
+        box["y"] + box["height"] / 2,
+        (box["height"] / 2 - 15) / 6,
+    )
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x + 3 * metre, y, steps=5)  # onto the other ball
+    page.mouse.up()
+    page.wait_for_url(lambda url: scene_in(url)["objects"][0]["position"][0] > 1)
+    assert httpx2.post(
+        f"{address}/api/v1/simulate", json=scene_in(page.url) | {"steps": 1}
+    ).is_success
+    page.click("#step")
+    expect(page.locator("#trouble")).to_be_hidden()
+
+    page.select_option("#preset", "One ball on a line")
+    page.select_option("#model", label="Baseline: coast")
+    page.get_by_role("button", name="Predict").click()
+    expect(page.locator("#verdict")).to_have_text("ignored force")
+    expect(page.locator("#answer")).to_contain_text('"velocity":[7.0]')
+    page.select_option("#model", label="A language model, by name")
+    page.fill("#name", "llama")
+    page.get_by_role("button", name="Predict").click()
+    expect(page.locator("#verdict")).to_contain_text("no ghost to draw")
+
+
+def test_the_form_reshapes_takes_a_file_and_shows_markup_as_text(processes, page, tmp_path):
+    _, address = processes.serve("serve")
+    markup = "<img src=x onerror=alert(1)>"
+    item_id = PointMass(preset="simple").question("id", 0).id
+    (tmp_path / "answers.csv").write_text(f"id,output\n{item_id},{markup}")
+    page.goto(f"{address}/launch")
+    field(page, "diagnostic.accuracy.n").fill("2")
+    page.click("#add-model")
+    field(page, "model.1").select_option("outputs")
+    expect(field(page, "method.lora")).to_be_disabled()
+    field(page, "model.1.outputs.name").fill(markup)
+    field(page, "model.1.outputs.file").set_input_files(tmp_path / "answers.csv")
+    expect(page.get_by_text("Uploaded: answers.csv")).to_be_visible()
+    page.get_by_role("button", name="Remove").first.click()
+    expect(page.locator(".entry")).to_have_count(1)
+    field(page, "seeds").press("Enter")
+    expect(page.locator("h1")).to_contain_text(markup)
+    work(processes.database)
+    expect(page.locator(".items")).to_contain_text(markup)
+    expect(page.locator("#metrics")).to_contain_text("0/2")
+    assert page.locator("main img").count() == 0
+
+
+def test_no_page_is_wider_than_a_phone(processes, page):
+    run_id = launch(processes.database, splits=[])
+    work(processes.database)
+    _, address = processes.serve("serve")
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in ("/", "/runs", f"/runs/{run_id}", f"/runs/{run_id}/items/1", "/launch", "/demo"):
+        page.goto(address + path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

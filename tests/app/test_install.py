@@ -1,0 +1,49 @@
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.fixtures.labs import spec, stored
+from tests.fixtures.servers import wait_for
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, **options):
+    subprocess.run(command, check=True, capture_output=True, **options)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_lab_works_in_a_folder_of_the_users_own_code(source, processes, tmp_path):
+    copy = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "tests", "benchmarks")
+    )
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=copy)
+        [origin] = copy.glob("dist/*.whl")
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+            call("git", *arguments, cwd=copy)
+        origin = f"git+{copy.as_uri()}"
+    # The new environment borrows this one's libraries, but not its link to the checkout.
+    venv.create(tmp_path / "env", symlinks=True)
+    [packages] = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
+    call(tmp_path / "env/bin/python", "-m", "pip", "install", *offline, origin)
+    shutil.rmtree(copy)
+    assert (packages / "templates/base.html").exists()
+
+    for name in ("app", "evaluation", "workers", "store", "celeryconfig"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('this is the user\\'s own file')")
+    _, address = processes.serve(command=[tmp_path / "env/bin/worldlab"])
+    run_id = httpx2.post(f"{address}/api/v1/runs", json=spec()).json()["id"]
+    wait_for(lambda: stored(processes.database, run_id).status == "succeeded")
+    for path in ("/", "/static/demo/main.js", "/static/vendor/plotly.js", "/launch"):
+        assert httpx2.get(address + path).status_code == 200
