@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.product import WORLD
 
-_PEERS = {"inference": ("lm-eval", (32, 64, 128, 256)), "lora": ("TRL", (2, 4, 8))}
+_PEERS = {"inference": ("lm-eval", (16, 64, 256)), "lora": ("TRL", (2, 4, 8))}
 _BYTES_PER_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -20,6 +20,10 @@ def _call(*command: object) -> Any:
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def _gigabytes(result: Any) -> float:
+    return round(float(result["peak"]) * _BYTES_PER_PEAK_UNIT / 1e9, 2)
 
 
 def _agreement(peer: list[str], product: list[str]) -> dict[str, Any]:
@@ -42,15 +46,21 @@ def compare(name: str, peer_python: str, rounds: int, folder: Path) -> dict[str,
     def peer(setting: int) -> Any:
         script = Path(__file__).with_name("peer.py")
         result = _call(peer_python, script, name, folder / "work.json", setting)
-        print(f"{title}, batch {setting}: {result['seconds']:.4f} s", flush=True)
+        print(
+            f"{title}, batch {setting}: {result['seconds']:.4f} s, {_gigabytes(result)} GB",
+            flush=True,
+        )
         return result
 
     work = product()
     (folder / "work.json").write_text(json.dumps(work))
-    best = min(settings, key=lambda setting: peer(setting)["seconds"])
-    results: dict[str, list[Any]] = {"peer": [], "product": []}
-    for _ in range(rounds):
-        results["peer"].append(peer(best))
+    trials = {setting: peer(setting) for setting in settings}
+    best = min(trials, key=lambda setting: trials[setting]["seconds"])
+    # The winning trial counts as the peer's first round, which can only flatter the peer.
+    results: dict[str, list[Any]] = {"peer": [trials[best]], "product": []}
+    for number in range(rounds):
+        if number:
+            results["peer"].append(peer(best))
         results["product"].append(product())
         print(f"Worldlab: {results['product'][-1]['seconds']:.4f} s", flush=True)
 
@@ -59,7 +69,7 @@ def compare(name: str, peer_python: str, rounds: int, folder: Path) -> dict[str,
     seconds = {side: median(each["seconds"] for each in own) for side, own in results.items()}
     figures: dict[str, Any] = {"peer_batch_size": best}
     for side, own in results.items():
-        peak = round(median(each["peak"] for each in own) * _BYTES_PER_PEAK_UNIT / 1e9, 2)
+        peak = median(map(_gigabytes, own))
         print(f"Median of the {side}: {seconds[side]:.4f} s, peak memory {peak} GB")
         figures |= {f"{side}_seconds": round(seconds[side], 4), f"{side}_peak_gb": peak}
     if name == "inference":

@@ -22,7 +22,7 @@ from workers import runner
 
 MODEL = {"kind": "hf", "name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 WORLD = PointMass(preset="simple", objects=(1, 1))
-ITEMS, BATCH_SIZE, STEPS, PEER_STEPS = 256, 8, 30, 6
+ITEMS, BATCH_SIZE, STEPS, PEER_STEPS = 256, 8, 30, 3
 
 
 def execute(database: Database, model: Any, method: Any, n: int) -> tuple[Run, float]:

@@ -54,28 +54,35 @@ function traces(series, index, references) {
 
 function axis(title, logarithmic, more) {
   return {
-    title: { text: plain(title), standoff: 8 },
+    title: { text: plain(title), standoff: 8, font: { size: 12 } },
+    ticklabelstandoff: 4,
     type: logarithmic ? "log" : "-",
     gridcolor: token("line"),
     zerolinecolor: token("line-strong"),
-    exponentformat: "power",
-    minorloglabels: "complete",
     automargin: true,
     ...more,
   };
 }
 
+/** A tick for each power of ten, and at 2 and 5 between them where the values span few. */
+function logTicks(values) {
+  const powers = values.filter((value) => value > 0).map(Math.log10);
+  return { dtick: Math.max(...powers) - Math.min(...powers) < 2 ? "D2" : Math.ceil((Math.max(...powers) - Math.min(...powers)) / 6), tickformat: "~g" };
+}
+
 function seriesPlot(figure) {
   const references = figure.series.filter(({ style }) => style === "reference");
   const ticks = figure.x_ticks && { tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
+  const heights = figure.series.flatMap(({ y, low = [], high = [] }) => [...y, ...low, ...high]);
+  const yScale = figure.y_percent ? { tickformat: ".0%", range: [-0.03, 1.03] } : figure.y_log && logTicks(heights);
   return {
     data: figure.series.flatMap((series, index) => traces(series, index, references)),
     layout: {
       height: HEIGHT + 20 * Math.floor(figure.series.length / 3),
       scattermode: typeof figure.series[0]?.x[0] === "string" ? "group" : "overlay",
       scattergap: 0.4,
-      xaxis: axis(figure.x_title, figure.x_log, ticks),
-      yaxis: axis(figure.y_title, figure.y_log, figure.y_percent && { tickformat: ".0%", range: [-0.03, 1.03] }),
+      xaxis: axis(figure.x_title, figure.x_log, ticks ?? (figure.x_log && logTicks(figure.series.flatMap(({ x }) => x)))),
+      yaxis: axis(figure.y_title, figure.y_log, yScale),
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
     },
   };

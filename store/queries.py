@@ -155,7 +155,10 @@ def usable_runs(session: Session, statuses: Collection[str], limit: int = 200) -
     """Titles by id of the newest runs that another could build on."""
     query = select(Run.id, Run.model_label, Run.method_label).where(Run.status.in_(statuses))
     found = session.execute(query.order_by(Run.number.desc()).limit(limit))
-    return {run_id: f"{model} · {method} · {run_id}" for run_id, model, method in found}
+    return {
+        run_id: f"{method} · {model.rpartition('/')[2]} · {run_id}"
+        for run_id, model, method in found
+    }
 
 
 def figures(session: Session, run_id: str) -> Sequence[Figure]:

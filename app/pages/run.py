@@ -51,7 +51,8 @@ def run_page(
         study=run.study_id and session.get(Study, run.study_id),
         sees_study=not (share and share.run_id),
         tables=_pivot(queries.metrics(session, [run])[run_id]),
-        figures=queries.figures(session, run_id),
+        # Loss curves, whose names have no diagnostic before a slash, come first.
+        figures=sorted(queries.figures(session, run_id), key=lambda each: "/" in each.name),
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),

@@ -133,7 +133,7 @@ def _metrics(
             name,
             split,
             [outcome[name] for outcome in outcomes if name in outcome],
-            if_empty="no readable answer gives a state",
+            if_empty="no readable answer",
         )
         for name in world.measures
     ]

@@ -11,7 +11,7 @@ from evaluation.protocols import Reply, Workspace
 from simulators.kinds import Ability, UserError, upload
 from simulators.worlds import Question, World
 
-# A file may answer more items than a run asks. They are looked for this far into each split.
+# A file may answer more items than a run asks. They are looked for this far at most.
 _REACH = 1000
 
 
@@ -38,7 +38,7 @@ class Outputs(PlainModelKind):
             unknown = read_answers(read(self.file))
         except UserError as error:
             raise UserError(f"file: {error}") from None
-        reach = min(len(unknown), _REACH)
+        reach = min(_REACH, 2 * len(unknown) + 100)
         for diagnostic in diagnostics:
             if isinstance(diagnostic, SplitDiagnostic):
                 for question in diagnostic.questions(world, reach):

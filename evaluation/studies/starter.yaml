@@ -1,7 +1,7 @@
 name: Starter
 description: >-
   Two small models, zero-shot and after LoRA, on one ball in one dimension.
-  It takes under half an hour on two cores.
+  It takes about half an hour on two cores.
 grid:
   world: {kind: point_mass, preset: simple, objects: 1}
   models:
