@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from evaluation.models.hf import HuggingFace
 from evaluation.specs import RunSpec
 from simulators.point_mass.world import PointMass
 from store import launching, queries
@@ -20,7 +21,7 @@ from store.settings import Settings
 from store.tables import SUCCEEDED, Run
 from workers import runner
 
-MODEL = {"kind": "hf", "name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+MODEL: dict[str, Any] = {"kind": "hf", "name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 WORLD = PointMass(preset="simple", objects=(1, 1))
 ITEMS, BATCH_SIZE, STEPS, PEER_STEPS = 256, 8, 30, 3
 
@@ -89,7 +90,7 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
     text = TextFormat(tokenizer, [], chat=True, thinking=False)
     questions = WORLD.questions("id" if name == "inference" else "train", ITEMS)
     encoded = text.encode_examples(solved(WORLD, questions))
-    size = 128 if name == "inference" else BATCH_SIZE
+    size = HuggingFace(**MODEL).batch_size if name == "inference" else BATCH_SIZE
     batches = [encoded[start : start + size] for start in range(0, ITEMS, size)]
     packed = sum(len(Tree([e.prompt + e.answer[:-1] for e in batch]).tokens) for batch in batches)
     answers = sum(len(example.answer) for example in encoded)
@@ -132,7 +133,7 @@ def _peak_rate(run: Run) -> float:
 
     dtype = getattr(torch, run.provenance["precision"])
     inputs, weight = torch.randn(4096, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)
-    product, times = Repacked(lambda same: same), []
+    product, times = Repacked(), []
     for _ in range(100):
         start = time.perf_counter()
         product(inputs, weight, None)

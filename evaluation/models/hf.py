@@ -42,7 +42,7 @@ class HuggingFace(ModelKind):
     """Let a reasoning model think first, with 2,048 more tokens. Only its answer is scored."""
     max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
     """Where replies are cut off. By default, a generous length for each question."""
-    batch_size: int = advanced(128, ge=1, le=1024)
+    batch_size: int = advanced(64, ge=1, le=1024)
     """Most prompts decoded together. It is halved whenever memory runs out."""
     quantization: Literal["none", "4bit"] = advanced("none")
     """`4bit` (NF4) fits large models on one GPU. It changes results, so it has its own row."""

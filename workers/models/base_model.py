@@ -53,10 +53,10 @@ class BaseModel:
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
         # A checkpoint's own settings, such as a repetition penalty, would make greedy not greedy.
         self.network.generation_config = transformers.GenerationConfig()
-        if options.fast:
-            speed_up_base(self.network)
         self.packed = options.fast and try_packing(self.network, sample)
         self.pads_left = self.packed or ignores_left_padding(self.network, sample)
+        if options.fast:
+            speed_up_base(self.network)
         self.attachment: Attachment | None = None
         self._adapter: Adapter | None = None
 

@@ -2,7 +2,10 @@
 
 import ctypes
 import gc
+import mmap
+import os
 import platform
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,6 +17,7 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MADV_PAGEOUT = 21
 
 
 def choose_device(setting: str) -> torch.device:
@@ -43,11 +47,23 @@ def tune_cpu() -> None:
     """Call before torch starts its threads, which inherit the floating-point mode."""
     # Gradients hold many numbers below 1e-38, which a CPU multiplies very slowly.
     torch.set_flush_denormal(True)
+    # oneDNN keeps a compiled kernel for each shape that it meets, and batches vary in length.
+    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "256")
     # Otherwise glibc returns each freed tensor to the system, only to fault it in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def page_out(tensor: torch.Tensor) -> None:
+    """Tells Linux that a CPU tensor will not be read for a while. Its values stay as they are."""
+    if sys.platform == "linux":
+        start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), _MADV_PAGEOUT
+        )
 
 
 def release_memory() -> None:

@@ -9,11 +9,12 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from workers.models.devices import page_out
 from workers.models.forward import Network
 
 _ADAPTER = "default"
 _TYPICAL_ROWS = 512
-# Repacking keeps up to three more copies of the weights, so only small models get it.
+# Repacking keeps two more copies of the weights, so only small models get it.
 _MOST_OF_MEMORY = 0.1
 
 
@@ -21,20 +22,27 @@ class Repacked:
     """Multiplies by a copy of the weight in the CPU kernel's own layout.
 
     torch otherwise lays the weight out anew in every call. The copy is made on first use, and
-    again if the layer has been given another weight.
+    again whenever the weight, or the adapter that is folded into it, is another one.
     """
 
-    def __init__(self, arrange: Callable[[Tensor], Tensor]) -> None:
-        self._arrange = arrange
-        self._copy: tuple[Tensor, Tensor] | None = None
+    def __init__(self, *, transposed: bool = False) -> None:
+        self._transposed = transposed
+        self._made_from: tuple[object, object] = (None, None)
+        self._copy: Tensor | None = None
 
-    def __call__(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def __call__(
+        self, inputs: Tensor, weight: Tensor, bias: Tensor | None, folded: Any = None
+    ) -> Tensor:
         kernels = torch.ops.mkldnn
-        if self._copy is None or self._copy[0] is not weight:
+        if self._made_from[0] is not weight or self._made_from[1] is not folded:
+            self._made_from, self._copy = (None, None), None
             with torch.inference_mode(False), torch.no_grad():
-                arranged = self._arrange(weight).contiguous()
-                self._copy = weight, kernels._reorder_linear_weight(arranged, _TYPICAL_ROWS)
-        product: Tensor = kernels._linear_pointwise(inputs, self._copy[1], bias, "none", [], "")
+                matrix = weight if folded is None else _with_update(folded, weight)
+                matrix = matrix.T.contiguous() if self._transposed else matrix
+                self._copy = kernels._reorder_linear_weight(matrix, _TYPICAL_ROWS)
+            self._made_from = weight, folded
+            page_out(weight)
+        product: Tensor = kernels._linear_pointwise(inputs, self._copy, bias, "none", [], "")
         return product
 
 
@@ -49,7 +57,7 @@ def speed_up_base(network: Network) -> None:
         return
     for layer in network.modules():
         if type(layer) is nn.Linear:
-            products = Repacked(lambda weight: weight), Repacked(torch.t)
+            products = Repacked(), Repacked(transposed=True)
             vars(layer).update(products=products, forward=partial(_forward, layer, None))
 
 
@@ -62,7 +70,7 @@ def _kernel_supports(dtype: torch.dtype) -> bool:
 def speed_up_adapter(network: Network) -> None:
     for layer in network.modules():
         if type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear:
-            vars(layer).update(folded=None, forward=partial(_forward, layer.base_layer, layer))
+            vars(layer)["forward"] = partial(_forward, layer.base_layer, layer)
 
 
 _PLAIN_PRODUCTS = (nn.functional.linear, lambda gradient, weight, _: gradient @ weight)
@@ -70,13 +78,10 @@ _PLAIN_PRODUCTS = (nn.functional.linear, lambda gradient, weight, _: gradient @ 
 
 def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
     down = up = scale = None
-    if adapted is not None and hasattr(base, "products"):
-        if not torch.is_grad_enabled():
-            # The copy that repacking makes anyway takes the update in, at no cost for each token.
-            adapted.folded = adapted.folded or Repacked(partial(_with_update, adapted))
-            merged: Tensor = adapted.folded(inputs, base.weight, base.bias)
-            return merged
-        adapted.folded = None  # training is about to change the update
+    products = vars(base).get("products")
+    if products and not torch.is_grad_enabled():
+        # The copy takes the update in, at no cost for each token. Any training pass unfolds it.
+        return products[0](inputs, base.weight, base.bias, adapted)
     if adapted is not None:
         down, up = (m[_ADAPTER].weight.to(inputs.dtype) for m in (adapted.lora_A, adapted.lora_B))
         scale = adapted.scaling[_ADAPTER]
@@ -86,7 +91,11 @@ def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
 
 def _with_update(adapted: Any, weight: Tensor) -> Tensor:
     down, up = (matrix[_ADAPTER].weight for matrix in (adapted.lora_A, adapted.lora_B))
-    return weight.float().addmm(up, down, alpha=adapted.scaling[_ADAPTER]).to(weight.dtype)
+    return (
+        weight.to(torch.float32, copy=True)
+        .addmm_(up, down, alpha=adapted.scaling[_ADAPTER])
+        .to(weight.dtype)
+    )
 
 
 class _Linear(torch.autograd.Function):
