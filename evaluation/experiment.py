@@ -33,7 +33,9 @@ def conduct(
     ancestors: Sequence[tuple[RunSpec, Files]] = (),
 ) -> None:
     world, method = spec.world, spec.method
-    done = {each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics}
+    done: dict[str, dict[str, Json]] = {
+        each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics
+    }
 
     def plan(subject: Subject, *, trained: bool) -> dict[str, list[str]]:
         units: dict[str, list[str]] = {
