@@ -62,7 +62,9 @@ def workers() -> Iterator[None]:
 
     def start(flags: list[str]) -> subprocess.Popen[bytes]:
         # -P keeps the working directory, which may hold a user's own app.py, off sys.path.
-        return subprocess.Popen([sys.executable, "-P", "-m", "app", "worker", *flags])
+        command = [sys.executable, "-P", "-m", "app", "worker", *flags]
+        # Logs go to stderr; stdout has only Celery's remarks on each signal.
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
     def supervise() -> None:
         while not stopping.wait(_RESTART_SECONDS):
@@ -76,6 +78,7 @@ def workers() -> Iterator[None]:
     try:
         yield
     finally:
+        print("Stopping. A working run goes on at the next start.", flush=True)
         stopping.set()
         supervisor.join()
         for child in children:

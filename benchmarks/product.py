@@ -69,6 +69,7 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
     """For inference a short LoRA, so that answers have their real length, merged for the peer."""
     run, _ = execute(database, MODEL, _lora(STEPS if name == "inference" else 1), 1)
 
+    # Imported only here, so that the timed rounds load no more than a worker does.
     import peft
     import torch
     import transformers

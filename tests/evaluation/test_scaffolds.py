@@ -105,3 +105,11 @@ def test_the_sweep_never_splits_a_tie():
     thresholds, rates, accuracies = calling.sweep(chances, without, with_call)
     assert rates.tolist() == [(chances > each).mean() for each in thresholds] == [0, 0.25, 0.75, 1]
     assert accuracies.tolist() == [0.5, 0.75, 1, 0.75]
+
+
+def test_a_call_after_closed_reasoning_is_run(tmp_path):
+    caller = Caller()
+    reply = caller.reply
+    caller.reply = lambda prompt: f"\n</think>\n\n{reply(prompt)}"
+    run = conducted(spec(n=5, world=WORLD), Calling(caller, WORLD, -1), tmp_path)
+    assert metric(run).value == 1

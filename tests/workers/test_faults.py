@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from store import queries
@@ -47,11 +48,16 @@ def test_stopping_the_lab_checkpoints_training_and_leaves_no_process(stop, with_
         database, model=with_models, method={"kind": "lora", "steps": 10**6, "samples": 8}
     )
     wait_for(lambda: stored(database, run_id).done > 1)
+    family = psutil.Process(lab.pid).children(recursive=True)
     os.killpg(lab.pid, stop)  # as Ctrl-C and service managers do
     assert lab.wait(60) == 0
     run = stored(database, run_id)
     assert (run.status, run.crashes, list(run.files)) == ("queued", 0, ["checkpoint-of-training"])
-    lab.communicate(timeout=60)  # the pipe stays open while any descendant lives
+    assert len(family) >= 4  # two workers, each with a pool child
+    wait_for(
+        lambda: all(not each.is_running() or each.status() == "zombie" for each in family),
+        ignoring=psutil.NoSuchProcess,
+    )
 
 
 def test_a_run_past_the_memory_limit_fails_and_the_worker_goes_on(with_models, processes):
