@@ -18,8 +18,8 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.product $(PEERS)/.installed
-	$(BIN)/python -m benchmarks "$(NAME)" $(PEERS)/bin/python
+bench: .venv/.product $(if $(filter inference lora,$(NAME)),$(PEERS)/.installed)
+	$(BIN)/python -m benchmarks "$(NAME)"
 
 .venv/.product: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or newer: make PYTHON=python3.11")'

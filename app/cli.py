@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -122,6 +123,26 @@ def run(
 
         foreground.execute(database, runs, report, quiet=as_json)
         raise typer.Exit(report())
+
+
+@cli.command()
+def describe(
+    file: Annotated[Path, typer.Argument(help="An automaton as DOT, JFLAP, AT&T text or JSON.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Say what language an automaton's file defines."""
+    from app.spec_files import read_file
+    from simulators.automata import description, files
+    from simulators.kinds import UserError
+
+    with _plain_errors():
+        data = read_file(file, files.MAX_FILE_BYTES)
+        try:
+            facts = description.describe(files.read_language(data))
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from None
+    lines = (f"{name.replace('_', ' ')}: {json.dumps(fact)}" for name, fact in facts.items())
+    typer.echo(json.dumps(facts) if as_json else "\n".join(lines))
 
 
 @cli.command()

@@ -1,7 +1,9 @@
 """Figures and states in words, alike on pages and in the terminal."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from statistics import stdev
 from typing import Any
 
 from evaluation.registry import MEASURES
@@ -15,7 +17,7 @@ def measure(name: str) -> Measure:
 
 def number(value: float) -> str:
     """Three significant digits, with an exponent only for extremes."""
-    if value == 0 or 1000 <= abs(value) < 1e9:
+    if abs(value) < 1e9 and (value == round(value) or abs(value) >= 1000):
         text = f"{value:,.0f}"
     elif 1e-3 <= abs(value) < 1000:
         text = f"{value:.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
@@ -33,13 +35,26 @@ def _percent(share: float) -> str:
 def value(metric: Any) -> str:
     if metric.value is None:
         return "–"
-    return f"{_percent(metric.value)}%" if measure(metric.name).proportion else number(metric.value)
+    return _amount(metric.name, metric.value)
+
+
+def _amount(name: str, amount: float) -> str:
+    return f"{_percent(amount)}%" if measure(name).percent else number(amount)
+
+
+def spread(seeds: Sequence[Any]) -> str:
+    """How one metric differs between seeds."""
+    values = [metric.value for metric in seeds if metric.value is not None]
+    if len(values) < 2:
+        return ""
+    low, high, deviation = (_amount(seeds[0].name, pick(values)) for pick in (min, max, stdev))
+    return f"SD {deviation}, from {low} to {high}"
 
 
 def interval(metric: Any) -> str:
     if metric.low is None or metric.high is None:
         return str(metric.note or "")
-    if measure(metric.name).proportion:
+    if measure(metric.name).percent:
         return f"{_percent(metric.low)}–{_percent(metric.high)}%"
     return f"{number(metric.low)}{' to ' if metric.low < 0 else '–'}{number(metric.high)}"
 

@@ -28,7 +28,7 @@ def from_message(message: str, prefix: Iterable[str] = ()) -> Problem:
 
 def from_errors(errors: Iterable[Mapping[str, Any]]) -> list[Problem]:
     found: list[Problem] = []
-    for error in errors:
+    for error in (each for each in errors if each["type"] != "default_factory_not_called"):
         # pydantic names the chosen member of a union as if it were a field.
         stray = error["loc"][-1:] if error["type"] == "extra_forbidden" else ()
         known = [part for part in error["loc"][: -1 if stray else None] if part not in _KIND_KEYS]

@@ -48,7 +48,7 @@ def load(name: str, settings: Settings) -> RunSpec | StudySpec:
         raise UserError(f"{path}: {problems.describe(error.errors())}") from None
 
 
-def _read(path: Path, limit: int) -> bytes:
+def read_file(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -60,7 +60,7 @@ def _read(path: Path, limit: int) -> bytes:
 
 
 def _parse(path: Path) -> Any:
-    data = _read(path, MAX_SPEC_BYTES)
+    data = read_file(path, MAX_SPEC_BYTES)
     try:
         return json.loads(data) if path.suffix.lower() == ".json" else yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -83,8 +83,8 @@ def _with_uploads(value: T, folder: Path, settings: Settings) -> T:
     changes = {}
     for name, field in type(value).model_fields.items():
         entry = getattr(value, name)
-        if field.json_schema_extra == {"upload": True} and not uploads.is_id(entry):
-            data = _read(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES)
+        if field.json_schema_extra == {"upload": True} and entry and not uploads.is_id(entry):
+            data = read_file(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES)
             changes[name] = uploads.save(settings, data)
         else:
             changes[name] = _with_uploads(entry, folder, settings)

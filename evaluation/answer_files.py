@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bs4 import UnicodeDammit
-
 from simulators.kinds import UserError
+from simulators.spelling import decoded
 
 MAX_ANSWERS = 100_000
 _HEADER_WITHIN = 50
@@ -26,7 +25,7 @@ class Answer:
 
 def read_answers(data: bytes) -> dict[str, Answer]:
     """Answers by their id in lower case."""
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = decoded(data)
     lines = io.StringIO(text, newline=None).readlines()
     answers: dict[str, Answer] = {}
     for answer in (_json_lines if _JSON_START.match(text) else _table)(lines):

@@ -3,7 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from evaluation.protocols import Answerer, Example, Prompt, Reply, TextModel
+from evaluation.kinds import require
+from evaluation.protocols import (
+    Answerer,
+    Example,
+    Prompt,
+    Reply,
+    SequenceModel,
+    SpellsTokens,
+    TextModel,
+)
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, World
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
@@ -63,6 +73,13 @@ def plain_answerer(model: object, world: World) -> Answerer | None:
     if isinstance(model, TextModel) and isinstance(world, QuestionWorld):
         return Prompted(model, world)
     return None
+
+
+def sequence_model(model: object, world: TokenWorld) -> SequenceModel:
+    """The model as a predictor of this world's tokens."""
+    if isinstance(model, SpellsTokens):
+        return model.spelling(world.vocabulary())
+    return require(model, SequenceModel)
 
 
 def solved(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:

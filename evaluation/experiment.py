@@ -32,6 +32,7 @@ def conduct(
     workspace: Workspace,
     ancestors: Sequence[tuple[RunSpec, Files]] = (),
 ) -> None:
+    spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
     world, method = spec.world, spec.method
     done: dict[str, dict[str, Json]] = {
         each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics

@@ -13,6 +13,9 @@ from simulators.worlds import Json, World
 
 T = TypeVar("T")
 
+BEFORE_SIZE = " · "
+"""In a model's label, it parts the architecture from the name of the size."""
+
 
 def require(value: object, protocol: Callable[..., T]) -> T:
     """Holds a kind to what it declared, so that a wrong declaration fails plainly."""
@@ -103,6 +106,14 @@ class Diagnostic(Kind):
     measures: ClassVar[Mapping[str, Measure]]
     """The metrics that it reports, the headline first."""
 
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        """Those of `measures` that a table of this world can show."""
+        return list(cls.measures)
+
+    def tested_splits(self, world: World) -> tuple[str, ...]:
+        return ("id",)
+
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
 
@@ -121,4 +132,8 @@ class Diagnostic(Kind):
 
     def controls(self, world: World) -> list[Metric]:
         """The same metrics for the oracle and the trivial baselines, labelled `control`."""
+        return []
+
+    def across_seeds(self, world: World, seeds: Sequence[Mapping[str, Json]]) -> list[Metric]:
+        """Metrics from the units of finished runs that differ only in their seeds."""
         return []

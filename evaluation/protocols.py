@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 from numpy.typing import NDArray
 
 from evaluation.results import Figure, Finding, Report
+from simulators.token_worlds import Word
 from simulators.worlds import Json, Question
 
 DOWNLOADING, TRAINING = "downloading", "training"
@@ -107,11 +108,13 @@ class ReadOut:
 class TrainingJob:
     name: str
     """Names its stage of progress, its loss curve and its checkpoint."""
-    examples: Sequence[Example]
-    dev_loss: Callable[["TrainableModel"], float]
+    examples: Sequence[Any]
+    """`Example`s for a text model, and `Word`s for a sequence model."""
+    dev_loss: Callable[["Trainable"], float]
     """Scores a checkpoint; the lowest is kept."""
     dev_checks: int
-    weights: LoraWeights
+    weights: LoraWeights | None
+    """None trains them all."""
     steps: int
     batch_size: int
     learning_rate: float
@@ -128,19 +131,23 @@ class TrainingJob:
 
 
 @runtime_checkable
-class TrainableModel(TextModel, Protocol):
+class Trainable(Protocol):
     def train(self, jobs: Sequence[TrainingJob], workspace: "Workspace") -> list[Self]:
         """A new model for each job. This one stays as it is."""
 
-    def loss(self, examples: Sequence[Example]) -> float:
-        """Mean cross-entropy of the answers' tokens."""
+    def loss(self, examples: Sequence[Any]) -> float:
+        """Mean cross-entropy of the tokens that training would teach."""
 
+    def save_trained(self, folder: Path) -> None:
+        """Stores what training changed."""
+
+    def with_trained(self, folder: Path) -> Self: ...
+
+
+@runtime_checkable
+class TrainableModel(TextModel, Trainable, Protocol):
     def opening_chances(self, prompts: Sequence[Prompt]) -> list[float]:
         """The probability that each reply would begin with its opening unforced."""
-
-    def save_adapter(self, folder: Path) -> None: ...
-
-    def with_adapter(self, folder: Path) -> Self: ...
 
 
 @runtime_checkable
@@ -161,6 +168,46 @@ class OpenModel(TrainableModel, Protocol):
         """Returns the differences from the base weights that it stored."""
 
     def with_edit(self, folder: Path) -> Self: ...
+
+
+class Cursor(Protocol):
+    """Sequences that grow a token at a time. What they hold is never read again."""
+
+    @property
+    def chances(self) -> Array:
+        """Of the next token, indexed by row and token."""
+
+    def advance(self, rows: Array, tokens: Array) -> None:
+        """From now on row i is the old row `rows[i]` followed by `tokens[i]`. Rows may repeat."""
+
+
+@runtime_checkable
+class SequenceModel(Protocol):
+    """Predicts the tokens of one world."""
+
+    @property
+    def batch_size(self) -> int:
+        """How many rows a cursor should hold at once."""
+
+    def predict(self, words: Sequence[Word]) -> list[Array]:
+        """For each word, the distribution before each of its tokens."""
+
+    def follow(self, prefixes: Sequence[Word]) -> Cursor: ...
+
+
+@runtime_checkable
+class OpenSequenceModel(SequenceModel, Protocol):
+    def hidden_states(self, words: Sequence[Word], lengths: Sequence[Sequence[int]]) -> Array:
+        """After each word's prefixes of these lengths, indexed by layer, prefix and feature."""
+
+    def randomised(self, seed: int) -> Self:
+        """The same architecture, untrained."""
+
+
+@runtime_checkable
+class SpellsTokens(Protocol):
+    def spelling(self, vocabulary: Sequence[str]) -> SequenceModel:
+        """This text model, reading and predicting a world's tokens as text."""
 
 
 class Files(Protocol):

@@ -3,11 +3,17 @@
 from typing import Any, get_args
 
 from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.extraction import Extraction
+from evaluation.diagnostics.length import Length
+from evaluation.diagnostics.myhill_nerode import MyhillNerode
+from evaluation.diagnostics.next_token import NextToken
 from evaluation.diagnostics.probe import Probe
+from evaluation.diagnostics.same_state import SameState
 from evaluation.methods.few_shot import FewShot
 from evaluation.methods.kernel_edit import KernelEdit
 from evaluation.methods.linear_head import LinearHead
 from evaluation.methods.lora import Lora
+from evaluation.methods.pretrain import Pretrain
 from evaluation.methods.probe_guided import ProbeGuided
 from evaluation.methods.scratchpad import Scratchpad
 from evaluation.methods.selective import Selective
@@ -18,17 +24,20 @@ from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.hf import HuggingFace
 from evaluation.models.law_module import LawModule
 from evaluation.models.outputs import Outputs
+from evaluation.models.scratch import Scratch
 from evaluation.results import Measure
+from simulators.automata.lattice import Lattice
+from simulators.automata.world import Automaton
 from simulators.point_mass.world import PointMass
 from simulators.weights.world import Weights
 
-AnyWorld = PointMass | Weights
-AnyModel = HuggingFace | EarlierRun | Oracle | Baseline | LawModule | Outputs
+AnyWorld = PointMass | Weights | Automaton | Lattice
+AnyModel = HuggingFace | Scratch | EarlierRun | Oracle | Baseline | LawModule | Outputs
 AnyMethod = (
     ZeroShot | FewShot | Lora | Scratchpad | Stepwise | ProbeGuided | Selective | LinearHead
-    | KernelEdit
+    | KernelEdit | Pretrain
 )  # fmt: skip
-AnyDiagnostic = Accuracy | Probe
+AnyDiagnostic = Accuracy | NextToken | Length | SameState | Probe | MyhillNerode | Extraction
 
 
 def _by_key(union: Any) -> dict[str, Any]:

@@ -28,8 +28,17 @@ class Measure:
 
     title: str
     proportion: bool = False
+    """Whether it is k of n."""
+    share: bool = False
+    """Whether it is some other figure from 0 to 1."""
     by_tolerance: bool = False
     """Whether it counts items whose `error` is within a tolerance, which a table may change."""
+    across_seeds: bool = False
+    """Whether it compares runs, so that no single run has it."""
+
+    @property
+    def percent(self) -> bool:
+        return self.proportion or self.share
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,14 @@ class HeatMap(TypedDict):
     """Indexed by y, then x; drawn from 0 to 1."""
 
 
+class Graph(TypedDict):
+    name: str
+    nodes: list[dict[str, Json]]
+    """Each has `label`, `x` and `y`, and may be `start`, `double` or `marked`."""
+    edges: list[dict[str, Json]]
+    """Each has `source` and `target`, which index the nodes, and `label`; it may be `marked`."""
+
+
 class Figure(TypedDict, total=False):
     title: str
     caption: str
@@ -85,6 +102,7 @@ class Figure(TypedDict, total=False):
     y_percent: bool
     series: list[Series]
     maps: list[HeatMap]
+    graphs: list[Graph]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.next_token import NextToken
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
@@ -34,6 +35,10 @@ def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
     return diagnostics
 
 
+def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
+    return (NextToken() if Ability.AUTOMATON in values["world"].offers else Accuracy(),)
+
+
 _BY_KIND, _BY_NAME = Field(discriminator="kind"), BeforeValidator(_named_kind)
 WorldSpec = Annotated[AnyWorld, _BY_KIND, _BY_NAME]
 ModelSpec = Annotated[AnyModel, _BY_KIND, _BY_NAME]
@@ -54,7 +59,8 @@ class RunSpec(Parameters):
     world: WorldSpec
     model: ModelSpec
     method: MethodSpec = ZeroShot()
-    diagnostics: Diagnostics = (Accuracy(),)
+    diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
+    """By default `accuracy`, or `next_token` in an automaton world."""
     seed: Seed = 0
 
     def brief(self) -> dict[str, Any]:
@@ -77,7 +83,7 @@ class Grid(Parameters):
     world: WorldSpec
     models: tuple[ModelSpec, ...] = Field(min_length=1, max_length=100)
     methods: tuple[MethodSpec, ...] = Field((ZeroShot(),), min_length=1, max_length=100)
-    diagnostics: Diagnostics = (Accuracy(),)
+    diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
     seeds: Several[Seed] = Field((0,), min_length=1, max_length=1000)
 
     def size(self) -> int:
@@ -106,16 +112,17 @@ class Grid(Parameters):
 
 
 class StudySpec(Parameters):
-    """A named set of runs: a grid, a list, or both."""
+    """A named set of runs: those of a grid, of several grids, of a list, or of all three."""
 
     name: Name
     description: str = Field("", max_length=2000)
     grid: Grid | None = None
+    grids: tuple[Grid, ...] = Field((), max_length=100)
     runs: tuple[StudyRun, ...] = Field((), max_length=MAX_STUDY_RUNS)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        size = len(self.runs) + (self.grid.size() if self.grid else 0)
+        size = len(self.runs) + sum(grid.size() for grid in self._grids())
         if not 1 <= size <= MAX_STUDY_RUNS:
             raise ValueError(f"a study holds 1 to {MAX_STUDY_RUNS:,} runs, not {size:,}")
         labels = [run.label for run in self.runs if run.label]
@@ -123,8 +130,11 @@ class StudySpec(Parameters):
             raise ValueError("runs: a label is used twice")
         return self
 
+    def _grids(self) -> list[Grid]:
+        return [grid for grid in (self.grid, *self.grids) if grid]
+
     def all_runs(self) -> list[StudyRun]:
-        return [*(self.grid.runs() if self.grid else ()), *self.runs]
+        return [*(run for grid in self._grids() for run in grid.runs()), *self.runs]
 
 
 @dataclass(frozen=True)

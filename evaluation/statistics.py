@@ -1,11 +1,13 @@
 """Estimates with their 95% intervals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
+from evaluation.protocols import Array
 from evaluation.results import Labels, Metric
 
 Z = 1.959963984540054
@@ -42,6 +44,39 @@ def mean(
     ]
     low, high = np.quantile(np.concatenate(means), [0.025, 0.975]).tolist()
     return Metric(name, split, float(ordered.mean()), low, high, n, labels or {})
+
+
+@lru_cache(maxsize=2)
+def _resamples(n: int) -> Array:
+    """How often each of n units is drawn, a row for each resample."""
+    return np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), _RESAMPLES).astype(np.float32)
+
+
+def of_totals(
+    name: str,
+    split: str,
+    rows: Array,
+    statistic: Callable[..., Array] = np.divide,
+    *,
+    if_undefined: str,
+    share: bool = False,
+) -> Metric:
+    """A function of the totals of some columns, with a bootstrap over the rows.
+
+    Each row is an independent unit, such as a sequence whose positions depend on each other.
+    """
+    n = len(rows)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        value = float(statistic(*rows.sum(axis=0))) if n else math.nan
+        if not math.isfinite(value):
+            return Metric(name, split, None, None, None, n, note=if_undefined)
+        if n == 1:
+            return Metric(name, split, value, None, None, n, note="one item gives no interval")
+        if share and value in (0, 1):  # every resample would agree, and claim certainty
+            return Metric(name, split, value, *wilson(value, n), n)
+        again = statistic(*(_resamples(n) @ rows.astype(np.float32)).T)
+    low, high = np.quantile(again[np.isfinite(again)], [0.025, 0.975]).tolist()
+    return Metric(name, split, value, min(low, value), max(high, value), n)
 
 
 def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:

@@ -1,4 +1,4 @@
-"""What a question world may offer besides. Each protocol goes with an `Ability`."""
+"""What a world may offer besides. Each protocol goes with an `Ability`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,3 +74,14 @@ class HasMotion(Protocol):
 
     def state_answer(self, question: Question, ends: Sequence[Track]) -> Json:
         """The answer that says that the tracks end so."""
+
+
+@runtime_checkable
+class KnowsChances(Protocol):
+    """An automaton whose `chances` are the very ones by which its sequences are drawn."""
+
+    def least_chance(self) -> float:
+        """The smallest probability that a legal token has in any state."""
+
+    def stop_chance(self) -> float:
+        """Of the end token, where a sequence may end or go on."""

@@ -20,14 +20,20 @@ class Ability(StrEnum):
     """Something that one kind offers and another needs. Each value completes "needs …"."""
 
     QUESTIONS = "a world that poses questions"
-    QUANTITIES = "a world with quantities to probe for"
+    AUTOMATON = "a world that is an automaton"
+    PROBABILITIES = "a world whose next-token probabilities are known"
+    FINITE = "a world whose states can be listed"
+    QUANTITIES = "a world with quantities or states to probe for"
     NUMERIC = "a world whose answers are numbers"
     WORKING = "a world with worked solutions"
     SIMULATOR = "a world with a simulator to call"
     MOTION = "a world of bodies under constant forces"
     ANSWERS = "a model that answers questions"
     TEXT = "a model that reads and writes text"
+    NEXT_TOKEN = "a model that predicts a world's tokens"
     TRAINING = "a model that can be fine-tuned"
+    PRETRAINING = "a model to train from scratch"
+    HIDDEN_STATES = "a model whose activations can be read"
     ADAPTER = "an earlier LoRA run as its model"
     INTERNALS = "a model whose activations and weights are open"
 
@@ -80,9 +86,9 @@ def advanced(default: Any, **constraints: Any) -> Any:
     return Field(default, json_schema_extra={"advanced": True}, **constraints)
 
 
-def upload() -> Any:
+def upload(default: Any = ...) -> Any:
     """A parameter that names a file: a path on the command line, an upload's id once stored."""
-    return Field(min_length=1, max_length=4096, json_schema_extra={"upload": True})
+    return Field(default, min_length=1, max_length=4096, json_schema_extra={"upload": True})
 
 
 Several = Annotated[tuple[T, ...], BeforeValidator(as_sequence)]

@@ -1,8 +1,10 @@
-"""Reads parameter values as people type them: in any letter case, and with commas in numbers."""
+"""Reads values as people type them: in any letter case, and with commas in numbers."""
 
 import re
 from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
+
+from bs4 import UnicodeDammit
 
 NO_ENTRIES = "none"
 """Stands for an empty list in a form, where an empty field stands for the default."""
@@ -10,6 +12,10 @@ NO_ENTRIES = "none"
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, \u00a0\u202f']\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"-?\d*,\d+([eE][-+]?\d+)?")
 _RANGE_SIGN = re.compile(r"(?<=\d)\s*(?:-|–|\.\.|to)\s*(?=\d)")
+
+
+def decoded(data: bytes) -> str:
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def as_sequence(value: Any) -> Any:

@@ -1,9 +1,9 @@
 """The protocols by which worlds meet the rest of the lab."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from simulators.kinds import Ability, Kind, digest
 from simulators.spelling import as_text
@@ -18,6 +18,33 @@ class World(Kind):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
+
+    baselines: ClassVar[tuple[str, ...]]
+    measures: ClassVar[tuple[str, ...]] = ()
+    """Names that `Grade.measures` may hold."""
+
+    def opened(self, read: Callable[[str], bytes]) -> Self:
+        """The world with the files that it names, ready for use. Raises UserError."""
+        return self
+
+    @abstractmethod
+    def test_splits(self) -> tuple[str, ...]:
+        """The in-distribution split, then the shifted ones. `train` and `dev` exist besides."""
+
+    def split_title(self, split: str) -> str:
+        return "In distribution" if split == "id" else split
+
+    def write(self, answer: Json) -> str:
+        """An item's gold as text."""
+        return str(answer)
+
+    def picture(self) -> dict[str, Json] | None:
+        """Figure data that pictures the whole world, if it has a picture."""
+        return None
+
+    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
+        """Figure data that pictures an item, if the world has a picture."""
+        return None
 
     def fingerprint(self) -> str:
         """Equal for worlds that give the same items, however their parameters were spelled."""
@@ -64,15 +91,11 @@ class Grade:
 
 class QuestionWorld(World):
     offers = frozenset({Ability.QUESTIONS})
-    baselines: ClassVar[tuple[str, ...]]
-    measures: ClassVar[tuple[str, ...]] = ()
-    """Names that `Grade.measures` may hold."""
     shifts: ClassVar[Mapping[str, Shift]] = {}
     """By the name of the OOD split."""
 
-    @abstractmethod
-    def test_splits(self) -> tuple[str, ...]:
-        """The in-distribution split, then the shifted ones. `train` and `dev` exist besides."""
+    def split_title(self, split: str) -> str:
+        return self.shifts[split].title if split in self.shifts else super().split_title(split)
 
     @abstractmethod
     def question(self, split: str, index: int) -> Question:
@@ -101,10 +124,6 @@ class QuestionWorld(World):
     def shift_sizes(self, question: Question) -> dict[str, float]:
         """Where the item lies on the axis of each of `shifts`."""
         return {}
-
-    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
-        """Figure data that pictures an item, if the world has a picture."""
-        return None
 
     def questions(self, split: str, count: int) -> list[Question]:
         return [self.question(split, index) for index in range(count)]

@@ -1,4 +1,5 @@
 // <lab-figure data-figure="…"> draws the general figure shapes of evaluation/results.py.
+import { drawGraph } from "./graph.js";
 import { seriesColour, token } from "./palette.js";
 
 const HEIGHT = 320;
@@ -129,8 +130,10 @@ class LabFigure extends HTMLElement {
   #draw = async () => {
     this.#width = this.clientWidth;
     if (!this.dataset.figure || !this.#width) return;
+    const { graphs } = JSON.parse(this.dataset.figure);
+    if (graphs) return this.replaceChildren(...graphs.map(drawGraph));
     const Plotly = await loadPlotly();
-    const figure = JSON.parse(this.dataset.figure);
+    const figure = JSON.parse(this.dataset.figure); // again, as it may have changed meanwhile
     const { data, layout } = figure.maps ? mapPlot(figure, this.#width) : seriesPlot(figure);
     const look = {
       width: this.#width,

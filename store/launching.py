@@ -9,8 +9,10 @@ from sqlalchemy.orm import Session
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from simulators.kinds import UserError
+from simulators.worlds import World
 from store import uploads
 from store.database import Database
+from store.settings import Settings
 from store.tables import CANCELLED, FAILED, Run, Study, new_id
 
 
@@ -41,9 +43,19 @@ def lineage(session: Session, spec: RunSpec) -> Lineage:
     return found
 
 
+def opened(settings: Settings, world: World) -> World:
+    """Raises UserError if the world cannot be made, as when a file that it names is unfit."""
+    try:
+        return world.opened(partial(uploads.read, settings))
+    except UserError as error:
+        raise UserError(f"world.{error}") from None
+
+
 def launch(database: Database, spec: RunSpec | StudySpec) -> list[Run]:
     """Queues all of the spec's runs, or none. Files are checked outside the transaction."""
     specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
+    for world in dict.fromkeys(each.world for each in specs):
+        opened(database.settings, world)
     for world, model, diagnostics in dict.fromkeys(
         (s.world, s.model, s.diagnostics) for s in specs
     ):

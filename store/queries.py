@@ -145,8 +145,8 @@ def items(
 
 
 def item_counts(session: Session, run_id: str) -> Sequence[Any]:
-    """By labels, split and verdict, in the order in which they first occur."""
-    groups = Item.labels_key, Item.split, Item.verdict
+    """By diagnostic, labels, split and verdict, in the order in which they first occur."""
+    groups = Item.diagnostic, Item.labels_key, Item.split, Item.verdict
     query = select(*groups, func.count().label("items")).where(Item.run_id == run_id)
     return session.execute(query.group_by(*groups).order_by(func.min(Item.number))).all()
 

@@ -7,7 +7,7 @@ for variable in [name for name in os.environ if name.startswith("WORLDLAB_")]:
 
 import pytest  # noqa: E402
 
-pytest_plugins = ["tests.fixtures.servers", "tests.fixtures.labs", "tests.fixtures.models"]
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("servers", "labs", "models", "shared")]
 
 
 def pytest_addoption(parser):

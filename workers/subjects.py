@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from evaluation.kinds import PlainModelKind, require
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.hf import HuggingFace
+from evaluation.models.scratch import Scratch
 from evaluation.protocols import DOWNLOADING, Workspace
 from evaluation.specs import RunSpec
+from simulators.token_worlds import TokenWorld
 from store.files import RunFiles
 from store.settings import Settings
 from store.tables import Run
@@ -21,9 +23,17 @@ def root_model(
     settings: Settings, specs: Sequence[RunSpec], runs: Sequence[Run], workspace: Workspace
 ) -> object:
     """`specs` is a lineage, and `runs` as much of it as is stored; the first pins the revision."""
-    root = specs[0].model
+    root, seed, world = specs[0].model, specs[0].seed, specs[-1].world.opened(workspace.upload)
     if isinstance(root, PlainModelKind):
-        return root.build(specs[-1].world, specs[0].seed, workspace)
+        return root.build(world, seed, workspace)
+    if isinstance(root, Scratch):
+        workspace.begin("loading")
+        from workers.models.scratch_model import ScratchModel
+
+        vocabulary = require(world, TokenWorld).vocabulary()
+        network = ScratchModel.open(root, vocabulary, seed, settings.device, workspace.pulse)
+        workspace.note(network.provenance())
+        return network
     spec = require(root, HuggingFace)
     for later in specs[1:]:
         if limit := require(later.model, EarlierRun).max_new_tokens:

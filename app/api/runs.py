@@ -64,13 +64,14 @@ def list_items(
     request: Request,
     run_id: str,
     session: Reader,
+    diagnostic: str | None = None,
     split: str | None = None,
     verdict: str | None = None,
     after: Position = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> ItemPage:
     """In the order in which they were stored. `next` is the path of the next page."""
-    where = {"split": split, "verdict": verdict}
+    where = {"diagnostic": diagnostic, "split": split, "verdict": verdict}
     found = queries.items(session, existing_run(session, run_id).id, where, after, limit + 1)
     return ItemPage(
         items=[ItemShape.model_validate(item) for item in found[:limit]],

@@ -1,5 +1,6 @@
 """What the API and `worldlab run --json` return. These shapes are public."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -8,8 +9,10 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from app.seeds import across_seeds
+from evaluation.specs import RunSpec
 from store import queries
-from store.tables import Run, Study
+from store.tables import SUCCEEDED, Run, Study
 
 
 class _Shape(BaseModel):
@@ -59,11 +62,17 @@ class RunPage(_Shape):
     next: str | None
 
 
+class SeedGroup(_Shape):
+    runs: list[str]
+    metrics: list[MetricShape]
+
+
 class StudyShape(_Shape):
     id: str
     name: str
     description: str
     runs: list[RunShape]
+    across_seeds: list[SeedGroup]
 
 
 class ItemShape(_Shape):
@@ -104,5 +113,27 @@ def runs(session: Session, run_ids: Sequence[str]) -> list[RunShape]:
 
 def study(session: Session, study_id: str | None) -> StudyShape:
     found = session.get_one(Study, study_id)
-    members = session.scalars(select(Run.id).filter_by(study_id=study_id).order_by(Run.number))
-    return StudyShape.model_validate(vars(found) | {"runs": runs(session, members.all())})
+    members = session.scalars(select(Run).filter_by(study_id=study_id).order_by(Run.number)).all()
+    shown = runs(session, [run.id for run in members])
+    return StudyShape.model_validate(
+        vars(found) | {"runs": shown, "across_seeds": _seed_groups(session, members)}
+    )
+
+
+def _seed_groups(session: Session, members: Sequence[Run]) -> list[dict[str, Any]]:
+    recipes: dict[str, dict[str, Run]] = defaultdict(dict)
+    for run in members:
+        if run.status == SUCCEEDED:
+            recipes[run.recipe][run.seeds] = run
+    groups = [
+        (spec.world, diagnostic, [run.id for run in seeds.values()])
+        for seeds in recipes.values()
+        if len(seeds) > 1
+        for spec in [RunSpec.model_validate(next(iter(seeds.values())).spec)]
+        for diagnostic in spec.diagnostics
+        if any(measure.across_seeds for measure in diagnostic.measures.values())
+    ]
+    return [
+        {"runs": ids, "metrics": [vars(m) | {"diagnostic": diagnostic.kind} for m in metrics]}
+        for (_, diagnostic, ids), metrics in zip(groups, across_seeds(session, groups), strict=True)
+    ]

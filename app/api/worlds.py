@@ -11,14 +11,14 @@ from pydantic import BaseModel, ValidationError
 
 from app import problems
 from evaluation.diagnostics.split_based import check_split
-from evaluation.methods.lora import MAX_SAMPLES
+from evaluation.methods.training import MAX_SAMPLES
 from evaluation.registry import KINDS
 from evaluation.specs import WorldSpec
 from evaluation.studies import bundled
-from simulators.kinds import UserError
+from simulators.kinds import Ability, UserError
 from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene
-from simulators.worlds import Question
+from simulators.worlds import Question, QuestionWorld
 
 router = APIRouter()
 
@@ -73,6 +73,8 @@ def download_split(
         raise UserError(problems.describe(error.errors())) from None
     except (ValueError, RecursionError):
         raise UserError('world: must be JSON, such as {"kind": "point_mass"}') from None
+    if not isinstance(source, QuestionWorld):
+        raise UserError(f"world: only {Ability.QUESTIONS} has splits to download")
     check_split(source, split, "split")
 
     def line(question: Question) -> str:

@@ -31,6 +31,9 @@ class Field:
 @cache
 def _schema(kind: type[Kind]) -> dict[str, Any]:
     properties: dict[str, Any] = kind.model_json_schema()["properties"]
+    for schema in properties.values():
+        if choices := schema.get("anyOf", [{}])[0].get("enum"):  # which may be left empty
+            schema["enum"] = ["", *choices]
     return {name: schema for name, schema in properties.items() if name != "kind"}
 
 

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,12 +15,15 @@ from app.pages.launch_form import FIRST_VISIT, Invalid, LaunchForm, cloned
 from app.pages.rendering import render, see_other
 from app.problems import Problem
 from evaluation.coverage import describe_coverage
+from evaluation.kinds import require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.models.hf import HuggingFace
 from evaluation.registry import KINDS
 from evaluation.specs import Grid, Lineage, RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import QuestionWorld, World
 from store import launching, queries, uploads
 from store.tables import ACTIVE, SUCCEEDED
 from workers.models import sources
@@ -28,6 +32,7 @@ router = APIRouter()
 
 _MOST_FIELDS = 5000
 _MOST_COVERAGES = 6
+_SAMPLES_SHOWN = 6
 
 
 async def _typed(request: Request, lab: TheLab) -> dict[str, str]:
@@ -113,7 +118,7 @@ def preview(request: Request, lab: TheLab, session: Reader, values: Typed) -> Re
         grid, spec = form.grid(), form.spec()
         for run in grid.model_copy(update={"seeds": (0,)}).runs():
             launching.lineage(session, run)
-        question = grid.world.question("id", 0)
+        shown = _sample(launching.opened(lab.settings, grid.world))
     except Invalid as error:
         return render(request, "parts/preview.html", problems=error.problems)
     except UserError as error:
@@ -122,8 +127,7 @@ def preview(request: Request, lab: TheLab, session: Reader, values: Typed) -> Re
         request,
         "parts/preview.html",
         problems=[],
-        prompt=question.prompt,
-        answer=grid.world.write(grid.world.solve(question)),
+        **shown,
         spec=_brief(spec),
         size=len(grid.runs()),
         coverages=_coverages(grid, lab),
@@ -131,6 +135,15 @@ def preview(request: Request, lab: TheLab, session: Reader, values: Typed) -> Re
         splits=[*grid.world.test_splits(), "dev", "train"],
         n=grid.diagnostics[0].n,
     )
+
+
+def _sample(world: World) -> dict[str, Any]:
+    if isinstance(world, TokenWorld):
+        words = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
+        return {"picture": world.picture(), "samples": list(map(world.spell, words))}
+    source = require(world, QuestionWorld)
+    question = source.question("id", 0)
+    return {"prompt": question.prompt, "answer": source.write(source.solve(question))}
 
 
 def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:

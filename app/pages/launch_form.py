@@ -16,6 +16,7 @@ from simulators.kinds import Ability, Kind
 from simulators.spelling import as_text
 
 MAX_MODELS = 100
+_OF_WORLDS = frozenset[Ability]().union(*(world.offers for world in KINDS["worlds"].values()))
 
 FIRST_VISIT = {
     "world": "point_mass",
@@ -72,7 +73,9 @@ class LaunchForm:
         return Choice(kind, prefix, fields(kind, prefix, self.values))
 
     def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
-        kinds = KINDS[group]
+        """Those that could never work in the chosen world are left out."""
+        lacking = _OF_WORLDS - self.world.kind.offers
+        kinds = {key: kind for key, kind in KINDS[group].items() if not kind.needs & lacking}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         chosen = [key for key in possible if f"{name}.{key}" in self.values] or possible[:1]
         return [

@@ -14,6 +14,7 @@ from app.lab import Reader, TheLab, existing_study
 from app.pages import table as tables
 from app.pages.rendering import render, see_other
 from app.pages.scope import SharedBy
+from app.pages.size_figure import size_figure
 from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.studies import bundled
 from evaluation.studies.reported import PHILLM
@@ -28,6 +29,7 @@ _MOST_CARD_COLUMNS = 4
 @router.get("/")
 def results(
     request: Request,
+    lab: TheLab,
     session: Reader,
     share: SharedBy,
     world: str = "",
@@ -50,15 +52,22 @@ def results(
     except ValidationError as error:
         limit, problem = None, tolerance.strip() and problems.describe(error.errors())
     table = tables.build(session, runs, metric, limit)
-    if layout not in ("grid", "list"):
-        layout = "grid" if len(table.columns) <= _MOST_CARD_COLUMNS else "list"
+    layouts = {"grid": "Size × method", "list": "One row each"}
+    usual = "grid" if len(table.columns) <= _MOST_CARD_COLUMNS else "list"
+    if table.sizes:
+        layouts["sizes"] = "Architecture × size"
+        named = sum(map(len, table.architectures.values()))
+        usual = "sizes" if 1 < named == len(table.rows) else usual
+    layout = layout if layout in layouts else usual
     return render(
         request,
         "results.html",
         table=table,
-        figure=tables.size_figure(table),
-        launchable={} if share or layout == "list" else _launchable(session, table),
+        figure=size_figure(table),
+        launchable={} if share or layout != "grid" else _launchable(session, table),
         layout=layout,
+        layouts=layouts,
+        picture=launching.opened(lab.settings, table.world).picture(),
         problem=problem,
         world=world,
         worlds=worlds,

@@ -9,11 +9,11 @@ from fastapi import APIRouter, HTTPException, Path, Request, Response
 
 from app.api.runs import Position
 from app.api.shapes import downloads
-from app.lab import Reader
+from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.specs import RunSpec
-from store import lifecycle, queries, shares
+from store import launching, lifecycle, queries, shares
 from store.tables import Item, Metric, Study
 
 router = APIRouter()
@@ -27,6 +27,7 @@ def run_page(
     run_id: str,
     session: Reader,
     share: SharedBy,
+    diagnostic: str = "",
     split: str = "",
     verdict: str = "",
     labels: str = "",
@@ -38,10 +39,11 @@ def run_page(
     splits: Counter[str] = Counter()
     verdicts: Counter[str] = Counter()
     for row in counts:
-        if row.labels_key == labels:
+        if row.labels_key == labels and diagnostic in ("", row.diagnostic):
             splits[row.split] += row.items
             verdicts[row.verdict] += row.items * (split in ("", row.split))
     where = {"split": split or None, "verdict": verdict or None, "labels_key": labels}
+    where["diagnostic"] = diagnostic or None
     items = queries.items(session, run_id, where, after, _PAGE + 1)
     return render(
         request,
@@ -59,7 +61,10 @@ def run_page(
         no_worker=not lifecycle.living_workers(session),
         items=items[:_PAGE],
         next_after=items[_PAGE - 1].number if items[_PAGE:] else None,
-        chosen={"split": split, "verdict": verdict, "labels": labels, "after": after},
+        chosen={"diagnostic": diagnostic, "split": split, "verdict": verdict, "labels": labels}
+        | {"after": after},
+        titles={each.kind: each.title for each in spec.diagnostics},
+        diagnostics=list(dict.fromkeys(row.diagnostic for row in counts)),
         splits=splits,
         verdicts=+verdicts,
         variants={row.labels_key: json.loads(row.labels_key or "{}") for row in counts},
@@ -71,7 +76,7 @@ def _pivot(metrics: Sequence[Metric]) -> list[dict[str, Any]]:
     tables: dict[str, dict[str, Any]] = defaultdict(lambda: {"splits": {}, "main": {}, "more": {}})
     for metric in metrics:
         table = tables[metric.diagnostic]
-        table["splits"][metric.split] = None
+        table["diagnostic"], table["splits"][metric.split] = metric.diagnostic, None
         headline = table.setdefault("headline", metric.name)
         is_main = not metric.labels or (metric.name == headline and "quantity" not in metric.labels)
         title = tuple(f"{k} {v}" if k != "control" else str(v) for k, v in metric.labels.items())
@@ -89,6 +94,7 @@ def item_page(
     request: Request,
     run_id: str,
     number: Annotated[int, Path(ge=0, lt=2**31 - 1)],
+    lab: TheLab,
     session: Reader,
     share: SharedBy,
 ) -> Response:
@@ -96,9 +102,9 @@ def item_page(
     item = session.get(Item, (run_id, number))
     if item is None:
         raise HTTPException(404, "This run has no such item.")
-    world = RunSpec.model_validate(run.spec).world
+    world = launching.opened(lab.settings, RunSpec.model_validate(run.spec).world)
     data = dict(item.data)
-    given, prediction = data.pop("given"), data.pop("prediction")
+    given, prediction = data.pop("given"), data.pop("prediction", None)
     return render(
         request,
         "item.html",

@@ -1,22 +1,25 @@
 """The results table: which runs fill each cell, and what they show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from app import formats
+from app.seeds import across_seeds
 from evaluation import statistics
-from evaluation.diagnostics.split_based import SplitDiagnostic
-from evaluation.kinds import require
+from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.length import STATE_BLIND
+from evaluation.kinds import BEFORE_SIZE, Diagnostic
 from evaluation.registry import KINDS
-from evaluation.results import Figure, Metric, Series
+from evaluation.results import Metric
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
-from simulators.worlds import QuestionWorld
+from simulators.worlds import World
 from store import queries
 from store.tables import ACTIVE, CANCELLED, FAILED, SUCCEEDED
 
@@ -33,7 +36,14 @@ class Cell:
     """Of one recipe, one for each seed, the newest first."""
     failed: list[Any]
     """Seeds of that recipe which a mean leaves out."""
-    metrics: dict[Key, Metric] = field(default_factory=dict)
+    seeds: dict[Key, list[Metric]] = field(default_factory=dict)
+
+    @cached_property
+    def metrics(self) -> dict[Key, Metric]:
+        return {
+            key: statistics.pool(seeds, is_proportion=formats.measure(key[0]).proportion)
+            for key, seeds in self.seeds.items()
+        }
 
     @property
     def shown(self) -> list[Any]:
@@ -52,10 +62,11 @@ class Cell:
 
 @dataclass
 class Table:
-    world: QuestionWorld
+    world: World
     metrics: dict[str, str]
     """Titles of the metrics that it could show."""
     metric: str
+    diagnostic: str
     tolerance: float | None
     rows: dict[str, Any]
     """By model label, a run that stands for the row."""
@@ -70,14 +81,30 @@ class Table:
         first, *others = self.splits
         beside = self.world.measures[:1] if formats.measure(self.metric).by_tolerance else ()
         return [
-            (self.split_title(first), self.metric, first),
+            (self.world.split_title(first), self.metric, first),
             *((formats.measure(name).title, name, first) for name in beside),
-            *((self.split_title(split), self.metric, split) for split in others),
+            *((self.world.split_title(split), self.metric, split) for split in others),
         ]
 
-    def split_title(self, split: str) -> str:
-        shift = self.world.shifts.get(split)
-        return shift.title if shift else "In distribution" if split == "id" else split
+    @property
+    def architectures(self) -> dict[str, dict[str, str]]:
+        """The rows of models that come in named sizes, by architecture and size."""
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for row in self.rows:
+            family, size = architecture(row)
+            if size:
+                found[family][size] = row
+        return dict(sorted(found.items(), reverse=True))
+
+    @property
+    def sizes(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (architecture(row)[1] for row in self.rows))))
+
+
+def architecture(model_label: str) -> tuple[str, str]:
+    """The label without the name of its size, and that name if it has one."""
+    family, _, size = model_label.partition(BEFORE_SIZE)
+    return family, size
 
 
 def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float | None) -> Table:
@@ -92,7 +119,7 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
     shown = [run for run in runs if run.id in in_view]
     specs = queries.specs(session, [run.id for run in shown])
     settings = {
-        run.id: require(KINDS["diagnostics"][kind].model_validate(values), SplitDiagnostic)
+        run.id: KINDS["diagnostics"][kind].model_validate(values)
         for run in shown
         for values in specs[run.id]["diagnostics"]
         if values["kind"] == kind
@@ -108,55 +135,64 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
     ]
     hits = queries.hits_within(session, rescored, kind, tolerance or 0) if rescored else {}
     stored = queries.metrics(session, shown)
-    controls = {"oracle", *world.baselines}
-    usable = [
-        row
-        for run_id in settings.keys() - rescored
-        for row in stored[run_id]
-        if row.diagnostic == kind and row.labels.get("control") in controls
-    ]
-    yardsticks = _yardsticks(world, list(settings.values()), splits, tolerance, usable)
+    controls = {"oracle", STATE_BLIND, *world.baselines}
+    usable = {
+        run_id: [m for m in stored[run_id] if m.diagnostic == kind and _control(m) in controls]
+        for run_id in settings
+        if run_id not in rescored
+    }
+    yardsticks = _yardsticks(world, settings, splits, tolerance, usable)
     for cell in cells.values():
         own = (m for run in cell.shown for m in stored[run.id] if m.diagnostic == kind)
-        cell.metrics = _pooled(own, hits, controls)
+        cell.seeds = _by_seed(own, hits, controls)
+    if formats.measure(metric).across_seeds:
+        yardsticks, pooled = {}, [cell for cell in cells.values() if len(cell.shown) > 1]
+        groups = [(world, settings[c.shown[0].id], [run.id for run in c.shown]) for c in pooled]
+        for cell, found in zip(pooled, across_seeds(session, groups), strict=True):
+            cell.seeds = {(m.name, m.split, _control(m)): [m] for m in found}
     titles = {name: formats.measure(name).title for name in offered}
     return Table(
-        world, titles, metric, tolerance, _rows(shown), _columns(shown), cells,
+        world, titles, metric, kind, tolerance, _rows(shown), _columns(shown), cells,
         splits, yardsticks,
     )  # fmt: skip
 
 
+def _control(metric: Any) -> str:
+    return str(metric.labels.get("control", ""))
+
+
 def _yardsticks(
-    world: QuestionWorld,
-    settings: Sequence[SplitDiagnostic],
+    world: World,
+    settings: Mapping[str, Diagnostic],
     splits: Sequence[str],
     tolerance: float | None,
-    stored: Sequence[Any],
+    stored: Mapping[str, Sequence[Any]],
 ) -> dict[str, dict[Key, Metric]]:
-    """On the most items that a cell met: as a finished run stored them, or else worked out."""
+    """On the most items that a cell met, as a finished run stored them. Failing that, accuracy's
+    are quick enough to work out."""
     found: dict[str, dict[Key, Metric]] = defaultdict(dict)
     for split in splits:
-        most = max(each.n for each in settings if split in each.tested_splits(world))
-        source = next((r.run_id for r in stored if (r.split, r.n) == (split, most)), None)
-        rows = [row for row in stored if (row.run_id, row.split) == (source, split)]
-        if not rows:
-            changes = {"splits": (split,), "n": min(most, _MOST_YARDSTICK_ITEMS)}
+        sizes = {
+            run: dict(s)["n"] for run, s in settings.items() if split in s.tested_splits(world)
+        }
+        largest = max(sizes, key=sizes.__getitem__)
+        source = max(filter(stored.get, sizes), key=sizes.__getitem__, default="")
+        rows = [row for row in stored.get(source, ()) if row.split == split]
+        if isinstance(settings[largest], Accuracy) and sizes.get(source) != sizes[largest]:
+            changes = {"splits": (split,), "n": min(sizes[largest], _MOST_YARDSTICK_ITEMS)}
             scorer = {} if tolerance is None else {"tolerance": tolerance}
             with suppress(UserError):  # scenes too rare to find, which the runs report themselves
-                rows = settings[0].model_copy(update=changes | scorer).controls(world)
+                rows = settings[largest].model_copy(update=changes | scorer).controls(world)
         for row in rows:
-            found[str(row.labels["control"])][row.name, split, ""] = row
+            found[_control(row)][row.name, split, ""] = row
     return found
 
 
-def _offered_metrics(world: QuestionWorld, runs: Sequence[Any]) -> dict[str, str]:
-    """The diagnostic of each metric that a table can show."""
-    present = {kind for run in runs for kind in run.diagnostics.split()}
+def _offered_metrics(world: World, runs: Sequence[Any]) -> dict[str, str]:
+    """The diagnostic of each metric that a table can show, as the newest run orders them."""
+    present = dict.fromkeys(kind for run in runs for kind in run.diagnostics.split())
     return {
-        name: kind
-        for kind, diagnostic in KINDS["diagnostics"].items()
-        for index, name in enumerate(diagnostic.measures)
-        if kind in present and (index == 0 or name in world.measures)
+        name: kind for kind in present for name in KINDS["diagnostics"][kind].metric_names(world)
     }
 
 
@@ -178,14 +214,14 @@ def _cells(runs: Sequence[Any]) -> dict[tuple[str, str], Cell]:
     return cells
 
 
-def _pooled(
+def _by_seed(
     stored: Iterable[Any],
     hits: dict[tuple[str, str, str], tuple[int, int]],
     yardsticks: Iterable[str],
-) -> dict[Key, Metric]:
+) -> dict[Key, list[Metric]]:
     grouped = defaultdict(list)
     for row in stored:
-        control = row.labels.get("control", "")
+        control = _control(row)
         if row.labels.keys() - {"control"} or control in yardsticks:
             continue
         metric = Metric(row.name, row.split, row.value, row.low, row.high, row.n, note=row.note)
@@ -193,10 +229,7 @@ def _pooled(
         if counted is not None and formats.measure(row.name).by_tolerance:
             metric = statistics.proportion(row.name, row.split, *counted)
         grouped[row.name, row.split, control].append(metric)
-    return {
-        key: statistics.pool(seeds, is_proportion=formats.measure(key[0]).proportion)
-        for key, seeds in grouped.items()
-    }
+    return grouped
 
 
 def _rows(runs: Sequence[Any]) -> dict[str, Any]:
@@ -217,43 +250,3 @@ def _columns(runs: Sequence[Any]) -> dict[str, Any]:
         return [[*map(part.startswith, titles), True].index(True) for part in label.split(" → ")]
 
     return {label: columns[label] for label in sorted(columns, key=rank)}
-
-
-def size_figure(table: Table) -> Figure | None:
-    key = table.metric, table.splits[0], ""
-    series: list[Series] = []
-    for column in table.columns:
-        points = [
-            (row.model_size, cell.metrics[key])
-            for label, row in table.rows.items()
-            if row.model_size and (cell := table.cells.get((label, column))) and key in cell.metrics
-        ]
-        if points:
-            series.append(
-                {
-                    "name": column,
-                    "x": [size for size, _ in points],
-                    "y": [metric.value for _, metric in points],
-                    "low": [metric.low for _, metric in points],
-                    "high": [metric.high for _, metric in points],
-                    "style": "path",
-                }
-            )
-    if not series:
-        return None
-    sizes = sorted({size for each in series for size in each["x"]})
-    ends = [sizes[0] / 1.5, sizes[-1] * 1.5]
-    for name, metrics in table.yardsticks.items():
-        series.append(
-            {"name": name, "x": ends, "y": [metrics[key].value] * 2, "style": "reference"}
-        )
-    measure = formats.measure(table.metric)
-    return {
-        "title": f"{measure.title} against model size",
-        "caption": f"{table.split_title(key[1])}, with 95% intervals.",
-        "x_title": "parameters",
-        "x_log": True,
-        "x_ticks": [(size, formats.size(size)) for size in sizes],
-        "y_percent": measure.proportion,
-        "series": series,
-    }

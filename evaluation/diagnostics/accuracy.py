@@ -38,6 +38,10 @@ class Accuracy(SplitDiagnostic):
     recheck: int = advanced(16, ge=0, le=1000)
     """In half precision, items to ask again in another batch, for `batch_disagreement`."""
 
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        return ["accuracy", *world.measures]
+
     def units(self, world: World, subject: Subject) -> list[str]:
         """`control/split/index`, where the subject itself is the empty control."""
         units = [

@@ -1,4 +1,4 @@
-"""What the diagnostics that test on a question world's splits have in common."""
+"""What the diagnostics that test on chosen splits have in common."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -15,12 +15,13 @@ MAX_ITEMS = 10_000
 SplitName = Annotated[str, Field(max_length=40), AfterValidator(as_key)]
 
 
-def check_split(world: QuestionWorld, split: str, field: str) -> None:
+def check_split(world: World, split: str, field: str) -> None:
     known = (*world.test_splits(), "dev", "train")
     if split not in known:
         raise UserError(f"{field}: no split {split!r} here; choose from {', '.join(known)}")
     try:
-        world.question(split, 0)
+        if isinstance(world, QuestionWorld):
+            world.question(split, 0)
     except UserError as error:
         raise UserError(f"{field}: {str(error).removeprefix('world: ')}") from None
 
@@ -32,11 +33,11 @@ class SplitDiagnostic(Diagnostic):
     """Splits to test on. By default `id` and every OOD split; `dev` is for trying things out."""
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.splits)) or require(world, QuestionWorld).test_splits()
+        return tuple(dict.fromkeys(self.splits)) or world.test_splits()
 
     def check(self, world: World) -> None:
         for split in self.tested_splits(world):
-            check_split(require(world, QuestionWorld), split, "splits")
+            check_split(world, split, "splits")
 
     def questions(self, world: World, reach: int = 0) -> Iterator[Question]:
         source = require(world, QuestionWorld)

@@ -4,8 +4,17 @@ from typing import Literal
 from evaluation import features, ridge
 from evaluation.asking import Prompted
 from evaluation.kinds import Subject, require
-from evaluation.methods.lora import ADAPTER, AdapterTraining, load_adapter
-from evaluation.protocols import TRAINING, Answerer, Files, ReadOut, TrainingJob, Workspace
+from evaluation.methods.lora import ADAPTER, AdapterTraining
+from evaluation.methods.training import load_trained
+from evaluation.protocols import (
+    TRAINING,
+    Answerer,
+    Files,
+    ReadOut,
+    TextModel,
+    TrainingJob,
+    Workspace,
+)
 from simulators.extras import HasQuantities
 from simulators.kinds import Ability, advanced
 from simulators.worlds import QuestionWorld, World
@@ -31,9 +40,7 @@ class ProbeGuided(AdapterTraining):
     def training_stages(self) -> dict[str, int]:
         return {TRAINING: self.steps} | ({_CONTROL: self.steps} if self.control else {})
 
-    def job(
-        self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
-    ) -> TrainingJob:
+    def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         fitting, facts = features.labelled(world, "train", self.probe_samples)
         dev, dev_facts = features.labelled(world, "dev", max(10, self.probe_samples // 4))
         reference = features.derived(facts)
@@ -47,7 +54,8 @@ class ProbeGuided(AdapterTraining):
         layer = ridge.best_layer(fits)
         workspace.note({"read_out_layer": layer + 1})
         job = super().job(subject, world, seed, workspace)
-        taught = [world.question("train", subject.items_seen + i) for i in range(len(job.examples))]
+        question = require(world, QuestionWorld).question
+        taught = [question("train", subject.items_seen + i) for i in range(len(job.examples))]
         values = features.derived(list(map(require(world, HasQuantities).quantities, taught)))
         targets = features.standardised(values, reference)
         read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)
@@ -56,11 +64,11 @@ class ProbeGuided(AdapterTraining):
     def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
         super().prepare(subject, world, seed, workspace)
         if self.control and not workspace.kept(_CONTROL_ADAPTER):
-            job = super().job(subject, require(world, QuestionWorld), seed, workspace)
-            self.train(subject, replace(job, name=_CONTROL), _CONTROL_ADAPTER, workspace)
+            job = super().job(subject, world, seed, workspace)
+            self.train(subject.model, replace(job, name=_CONTROL), _CONTROL_ADAPTER, workspace)
 
     def controls(self, before: Subject, world: World, files: Files) -> dict[str, Answerer]:
         if not self.control:
             return {}
-        model = load_adapter(before.model, files, _CONTROL_ADAPTER)
+        model = require(load_trained(before.model, files, _CONTROL_ADAPTER), TextModel)
         return {"plain LoRA": Prompted(model, require(world, QuestionWorld))}

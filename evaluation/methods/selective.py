@@ -57,7 +57,8 @@ class Selective(AdapterTraining):
         source, threshold = require(world, QuestionWorld), -1.0
         if self.cost:
             dev = source.questions("dev", self.threshold_items)
-            replies = Calling(self.restore(subject.model, workspace), source, threshold).answer(dev)
+            model = require(self.restore(subject.model, workspace), TrainableModel)
+            replies = Calling(model, source, threshold).answer(dev)
             outcomes = [
                 calling.outcome(source, question, reply, self.tolerance)["call"]
                 for question, reply in zip(dev, replies, strict=True)

@@ -5,8 +5,11 @@ from typing import Literal
 
 from evaluation.asking import ByRule
 from evaluation.kinds import PlainModelKind, require
+from evaluation.models import trackers
+from evaluation.models.trackers import NGRAM_ORDER, Tracker
 from evaluation.protocols import Workspace
-from simulators.kinds import Ability, UserError
+from simulators.kinds import Ability, UserError, advanced
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import QuestionWorld, World
 
 
@@ -15,9 +18,11 @@ class Oracle(PlainModelKind):
 
     kind: Literal["oracle"] = "oracle"
     title = "Oracle"
-    offers = frozenset({Ability.ANSWERS})
+    offers = frozenset({Ability.ANSWERS, Ability.NEXT_TOKEN})
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule:
+    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
+        if isinstance(world, TokenWorld):
+            return trackers.oracle(world)
         questions = require(world, QuestionWorld)
         return ByRule(questions, questions.solve)
 
@@ -27,20 +32,25 @@ class Baseline(PlainModelKind):
 
     kind: Literal["baseline"] = "baseline"
     title = "Baseline"
-    offers = frozenset({Ability.ANSWERS})
+    offers = Oracle.offers
 
-    name: Literal["copy", "coast", "chance", "size", "classifier"] = "coast"
+    name: Literal["copy", "coast", "chance", "size", "classifier", "uniform", "ngram"] = "coast"
     """Point masses: `copy` returns the initial state, and `coast` ignores the force. Weights:
-    `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights."""
+    `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights. Automata:
+    `uniform` finds all tokens alike, and `ngram` counts what followed the last few."""
+    order: int = advanced(NGRAM_ORDER, ge=1, le=12)
+    """For `ngram`: the tokens that it sees, the predicted one included."""
 
     def label(self) -> str:
-        return f"Baseline: {self.name}"
+        unusual = self.name == "ngram" and self.order != NGRAM_ORDER
+        return f"Baseline: {self.name}" + f" of order {self.order}" * unusual
 
     def check(self, world: World) -> None:
-        known = require(world, QuestionWorld).baselines
-        if self.name not in known:
-            raise UserError(f"name: this world's baselines are {', '.join(known)}")
+        if self.name not in world.baselines:
+            raise UserError(f"name: this world's baselines are {', '.join(world.baselines)}")
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule:
+    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
+        if isinstance(world, TokenWorld):
+            return trackers.baseline(world, self.name, self.order)
         questions = require(world, QuestionWorld)
         return ByRule(questions, partial(questions.guess, self.name))

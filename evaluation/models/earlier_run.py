@@ -6,6 +6,7 @@ from pydantic import Field
 
 from evaluation.kinds import ModelKind
 from evaluation.models.hf import MAX_NEW_TOKENS, HuggingFace
+from evaluation.models.scratch import Scratch
 from simulators.kinds import advanced
 
 
@@ -15,7 +16,7 @@ class EarlierRun(ModelKind):
     kind: Literal["run"] = "run"
     title = "Earlier run"
     # At most these: a launch is checked against the model that the earlier run began with.
-    offers = HuggingFace.offers
+    offers = HuggingFace.offers | Scratch.offers
 
     id: str = Field(min_length=1, max_length=80, json_schema_extra={"refers_to": "run"})
     """The run's id or, inside a study, its label."""

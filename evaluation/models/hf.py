@@ -28,7 +28,16 @@ class HuggingFace(ModelKind):
 
     kind: Literal["hf"] = "hf"
     title = "Language model"
-    offers = frozenset({Ability.ANSWERS, Ability.TEXT, Ability.TRAINING, Ability.INTERNALS})
+    offers = frozenset(
+        {
+            Ability.ANSWERS,
+            Ability.TEXT,
+            Ability.NEXT_TOKEN,
+            Ability.TRAINING,
+            Ability.INTERNALS,
+            Ability.HIDDEN_STATES,
+        }
+    )
 
     name: str = Field(max_length=200, examples=SUGGESTED_MODELS)
     """A Hugging Face name, or the name of a folder inside the lab's model folders."""

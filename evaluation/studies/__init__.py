@@ -7,7 +7,7 @@ import yaml
 
 from evaluation.specs import StudySpec
 
-_NAMES = ("starter", "phillm", "phillm-qwen")
+_NAMES = ("starter", "phillm", "phillm-qwen", "rules-or-patterns-quick", "rules-or-patterns")
 
 
 @cache

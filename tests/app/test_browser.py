@@ -160,3 +160,19 @@ def test_no_page_is_wider_than_a_phone(processes, page):
     for path in ("/", "/runs", f"/runs/{run_id}", f"/runs/{run_id}/items/1", "/launch", "/demo"):
         page.goto(address + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_an_uploaded_automaton_is_previewed_and_its_extraction_drawn(processes, page):
+    _, address = processes.serve()
+    page.goto(f"{address}/launch")
+    field(page, "world").select_option("automaton")
+    upload = {"name": "a.att", "mimeType": "text/plain", "buffer": b"0 1 <b>\r\n1 0 y\r\n0\r\n"}
+    field(page, "world.automaton.file").set_input_files(upload)
+    expect(page.locator("#preview .arc text")).to_have_text(["<b>", "y", ""])
+    expect(page.locator("#samples")).to_contain_text("<b> y end")
+    field(page, "model.0").select_option("oracle")
+    field(page, "diagnostic.extraction").check()
+    expect(page.locator("#yaml")).to_contain_text("oracle")
+    page.click("#submit")
+    expect(page.get_by_text("They accept the same strings.")).to_be_visible()
+    expect(page.locator(".graph .node")).to_have_count(4)

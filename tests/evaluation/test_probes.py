@@ -22,7 +22,7 @@ class Planted:
     world: PointMass
     knows: bool = True
     batch_size, batch_sensitive = 50, False
-    generate = train = loss = opening_chances = save_adapter = with_adapter = NotImplemented
+    generate = train = loss = opening_chances = save_trained = with_trained = NotImplemented
     with_scaled_neurons = save_edit = with_edit = NotImplemented
 
     def activations(self, prompts, site):

@@ -67,7 +67,7 @@ class Caller(Scripted):
     def opening_chances(self, prompts):
         return [0.9 if "o1:" in prompt.text else 0.1 for prompt in prompts]
 
-    train = loss = save_adapter = with_adapter = NotImplemented
+    train = loss = save_trained = with_trained = NotImplemented
 
 
 def test_good_selection_beats_random_calling_by_the_worked_amount(tmp_path):

@@ -3,21 +3,39 @@ from pydantic import ValidationError
 
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.lora import AdapterTraining
-from evaluation.protocols import Answerer, OpenModel, TextModel, TrainableModel
+from evaluation.protocols import (
+    Answerer,
+    OpenModel,
+    OpenSequenceModel,
+    SequenceModel,
+    SpellsTokens,
+    TextModel,
+    Trainable,
+    TrainableModel,
+)
 from evaluation.registry import KINDS
 from evaluation.scratch_workspace import ScratchWorkspace
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators import extras
+from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability, UserError
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import QuestionWorld, World
 from store import launching
 from tests.fixtures.labs import SIMPLE, spec
+from workers.models.scratch_model import ScratchModel
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
 PROTOCOLS = {
     Ability.QUESTIONS: QuestionWorld,
-    Ability.QUANTITIES: extras.HasQuantities,
+    Ability.AUTOMATON: TokenWorld,
+    Ability.PROBABILITIES: extras.KnowsChances,
+    Ability.FINITE: FiniteWorld,
+    Ability.QUANTITIES: extras.HasQuantities | TokenWorld,
+    Ability.NEXT_TOKEN: SequenceModel | SpellsTokens,
+    Ability.PRETRAINING: Trainable,
+    Ability.HIDDEN_STATES: OpenModel | OpenSequenceModel,
     Ability.NUMERIC: extras.NumericAnswers,
     Ability.WORKING: extras.ShowsWorking,
     Ability.SIMULATOR: extras.OffersSimulator,
@@ -46,15 +64,26 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         == kind.model_validate(kind.model_dump(mode="json"))
         == kind.model_validate(kind.brief())
     )
-    made = kind
+    made = [kind]
     if key in ("hf", "run"):
-        made = request.getfixturevalue("open_model")()
+        made = [request.getfixturevalue("open_model")()]
+    elif key == "scratch":
+        made = [ScratchModel.open(kind, "ab", 0, "cpu", lambda: None)]
     elif group == "models":
         (tmp_path / "answers").write_text("id,output\na,b")
-        made = kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))
+        made = [kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))]
+        if Ability.NEXT_TOKEN in kind.offers:
+            made.append(kind.build(KINDS["worlds"]["lattice"](), 0, ScratchWorkspace(tmp_path)))
     for ability in kind.offers:
-        assert isinstance(made, PROTOCOLS[ability])
-    for split in kind.test_splits() if group == "worlds" else ():
+        assert any(isinstance(each, PROTOCOLS[ability]) for each in made)
+    if isinstance(kind, TokenWorld):
+        words = kind.sequences("train", 300)
+        assert words[:3] == kind.sequences("train", 3) != kind.sequences("id", 3)
+        assert all(kind.allows(kind.start(), word) for word in words + kind.long_sequences(9))
+        for state in kind.path(words[0])[:-1]:
+            assert list(kind.chances(state).nonzero()[0]) == list(kind.legal(state))
+            assert kind.chances(state).sum() == pytest.approx(1)
+    for split in kind.test_splits() if isinstance(kind, QuestionWorld) else ():
         questions = kind.questions(split, 6)
         assert questions[:3] == kind.questions(split, 3) and len({q.id for q in questions}) == 6
         for question in questions:
@@ -70,6 +99,9 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (spec(TINY, "selective"), "method: Selective <sim> needs an earlier LoRA run"),
         (spec(TINY, "few_shot", diagnostics="probe"), "which Few-shot does not change"),
         (spec(splits="ood_col", world=SIMPLE | {"position": 1e6}), "splits: found no scene"),
+        (spec("scratch"), "model: Network from scratch needs a world that is an automaton"),
+        (spec(world="lattice"), "Accuracy needs a world that poses questions"),
+        (spec("scratch", "lora", world="lattice"), "LoRA needs a model that can be fine-tuned"),
         (spec(splits="ood_big"), "diagnostics.0.splits: no split 'ood_big'"),
         (spec(diagnostics="probe"), "diagnostics.0: Probe needs a model whose activations"),
     ],

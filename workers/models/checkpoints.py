@@ -1,14 +1,32 @@
 """All that training needs in order to go on, in files without pickle."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from workers.models.adapters import Attachment
+
+class Learner(Protocol):
+    """The weights that are trained, with their examples."""
+
+    @property
+    def optimiser(self) -> torch.optim.Optimizer: ...
+
+    def tensors(self) -> dict[str, Tensor]:
+        """A copy of the weights, on the CPU."""
+
+    def load(self, tensors: dict[str, Tensor]) -> None: ...
+
+    def gradients(self, rows: Sequence[int], size: int) -> float:
+        """Adds the gradients of these examples, `size` at a time, and returns their loss.
+
+        It weighs by tokens, so that the result does not depend on `size`.
+        """
 
 
 @dataclass
@@ -25,27 +43,25 @@ class History:
         return min(self.dev_losses, key=self.dev_losses.__getitem__)
 
 
-def save(
-    folder: Path, history: History, attachment: Attachment, optimiser: torch.optim.Optimizer
-) -> None:
+def save(folder: Path, history: History, learner: Learner) -> None:
     moments = {
         f"{index}.{name}": tensor.cpu().contiguous()
-        for index, state in optimiser.state_dict()["state"].items()
+        for index, state in learner.optimiser.state_dict()["state"].items()
         for name, tensor in state.items()
     }
     save_file(moments, folder / "optimiser.safetensors")
-    save_file(attachment.tensors(), folder / "weights.safetensors")
+    save_file(learner.tensors(), folder / "weights.safetensors")
     save_file(history.best, folder / "best.safetensors")
     record = [history.losses, list(history.dev_losses.items()), history.seconds]
     (folder / "history.json").write_text(json.dumps(record))
 
 
-def restore(folder: Path, attachment: Attachment, optimiser: torch.optim.Optimizer) -> History:
-    attachment.load(load_file(folder / "weights.safetensors"))
+def restore(folder: Path, learner: Learner) -> History:
+    learner.load(load_file(folder / "weights.safetensors"))
     state: dict[int, dict[str, Tensor]] = {}
     for key, tensor in load_file(folder / "optimiser.safetensors").items():
         index, _, name = key.partition(".")
         state.setdefault(int(index), {})[name] = tensor.clone()
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    learner.optimiser.load_state_dict(learner.optimiser.state_dict() | {"state": state})
     losses, dev_losses, seconds = json.loads((folder / "history.json").read_text())
     return History(losses, dict(dev_losses), load_file(folder / "best.safetensors"), seconds)

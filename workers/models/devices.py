@@ -43,6 +43,11 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def provenance(device: torch.device) -> dict[str, str | int]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {"device": name, "threads": torch.get_num_threads()}
+
+
 def tune_cpu() -> None:
     """Call before torch starts its threads, which inherit the floating-point mode."""
     # Gradients hold many numbers below 1e-38, which a CPU multiplies very slowly.

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -75,10 +77,12 @@ def read_padded(network: Network, reading: Reading) -> Tensor:
 
 def pad(sequences: Sequence[Tokens], filler: int, side: str) -> tuple[Tensor, Tensor]:
     """Ids and attention mask. The mask comes from lengths, as the filler may be a real token."""
-    rows = [torch.tensor(sequence) for sequence in sequences]
-    stack = torch.nn.utils.rnn.pad_sequence
-    ids = stack(rows, batch_first=True, padding_value=filler, padding_side=side)
-    return ids, stack([torch.ones_like(row) for row in rows], batch_first=True, padding_side=side)
+    lengths = np.array(list(map(len, sequences)))
+    columns = np.arange(lengths.max())
+    mask = (columns if side == "right" else columns[::-1]) < lengths[:, None]
+    ids = np.full(mask.shape, filler, dtype=np.int64)
+    ids[mask] = list(chain.from_iterable(sequences))
+    return torch.from_numpy(ids), torch.from_numpy(mask).long()
 
 
 @contextmanager

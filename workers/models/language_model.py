@@ -10,11 +10,23 @@ import numpy as np
 import torch
 
 from evaluation.coverage import describe_coverage
+from evaluation.kinds import require
 from evaluation.models.hf import HuggingFace
-from evaluation.protocols import Array, Example, Prompt, Reply, Site, TrainingJob, Workspace
+from evaluation.protocols import (
+    Array,
+    Example,
+    LoraWeights,
+    Prompt,
+    Reply,
+    SequenceModel,
+    Site,
+    TrainingJob,
+    Workspace,
+)
 from simulators.kinds import UserError
 from simulators.worlds import Json
-from workers.models import training
+from workers.models import devices, training
+from workers.models.adapter_learner import AdapterLearner, refuse_cut_answers
 from workers.models.adapters import Adapter, fresh_adapter
 from workers.models.base_model import BaseModel
 from workers.models.decoding import Row, decode_packed, decode_padded
@@ -74,13 +86,11 @@ class LanguageModel:
 
     def provenance(self) -> dict[str, Json]:
         network = self.base.network
-        on_gpu = network.device.type == "cuda"
         return {
             "model": self.base.source.name,
             "revision": self.base.source.revision,
             "parameters": self.base.size,
-            "device": torch.cuda.get_device_name(network.device) if on_gpu else network.device.type,
-            "threads": torch.get_num_threads(),
+            **devices.provenance(network.device),
             "precision": str(network.dtype).removeprefix("torch."),
             "batch_size": self.batch_size,
             "chat_template": self.format.chat,
@@ -151,8 +161,9 @@ class LanguageModel:
         return [results[index] for index in range(len(order))]
 
     def loss(self, examples: Sequence[Example]) -> float:
-        encoded = self.format.encode_examples(examples)
+        return self.loss_on(self.format.encode_examples(examples))
 
+    def loss_on(self, encoded: Sequence[Encoded]) -> float:
         def work(batch: Sequence[int]) -> list[float]:
             part = [encoded[index] for index in batch[:_LOSS_BATCH]]
             return [summed_loss(self.base, part).item() / len(part)] * len(part)
@@ -174,8 +185,13 @@ class LanguageModel:
         return self._in_batches(work, [len(example) for example in encoded])
 
     def activations(self, prompts: Sequence[str], site: Site) -> Array:
-        base = self.base
         encoded = self.format.encode_prompts([self.format.render(prompt) for prompt in prompts])
+        return self.activations_at(encoded, [[len(ids) - 1] for ids in encoded], site)
+
+    def activations_at(
+        self, encoded: Sequence[Tokens], positions: Sequence[Sequence[int]], site: Site
+    ) -> Array:
+        base = self.base
         for ids in encoded:
             self._limit(Prompt("", 0), len(ids))
         if not base.blocks:
@@ -186,45 +202,56 @@ class LanguageModel:
             if site == "neurons":
                 layers = map(base.network.get_submodule, base.down_projections.names())
                 taps = [Tap(layer, reads_input=True) for layer in layers]
-            rows = [encoded[index] for index in batch]
-            base.read(Reading(rows, [[len(row) - 1] for row in rows], taps))
-            return list(torch.stack([tap.value.float().cpu() for tap in taps], dim=1).numpy())
+            read = [positions[index] for index in batch]
+            base.read(Reading([encoded[index] for index in batch], read, taps))
+            values = torch.stack([tap.value.float().cpu() for tap in taps])
+            return [part.numpy() for part in values.split(list(map(len, read)), dim=1)]
 
-        return np.stack(self._in_batches(work, [len(ids) for ids in encoded]), axis=1)
+        return np.concatenate(self._in_batches(work, [len(ids) for ids in encoded]), axis=1)
 
     def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
-        return [self._train(job, workspace) for job in jobs]
+        encode = self.format.encode_examples
+        return [self.train_on(encode(job.examples), job, job.dev_loss, workspace) for job in jobs]
 
-    def _train(self, job: TrainingJob, workspace: Workspace) -> Self:
-        base, examples = self.base, self.format.encode_examples(job.examples)
-        training.refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
-        training.refuse_cut_answers(
-            examples, base.context_length, "Use a model with a longer context."
-        )
+    def train_on(
+        self,
+        examples: Sequence[Encoded],
+        job: TrainingJob,
+        dev_loss: Callable[[Self], float],
+        workspace: Workspace,
+    ) -> Self:
+        base, weights = self.base, require(job.weights, LoraWeights)
+        refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
+        refuse_cut_answers(examples, base.context_length, "Use a model with a longer context.")
         # A copy, because training changes the attached adapter and this model must stay as it is.
         start = (
             replace(self.adapter)
             if self.adapter
-            else fresh_adapter(base.network, base.linear_layers, job.weights, base.source)
+            else fresh_adapter(base.network, base.linear_layers, weights, base.source)
         )
-        coverage = describe_coverage(base.linear_layers, job.weights.targets)
+        coverage = describe_coverage(base.linear_layers, weights.targets)
         workspace.log(f"Training on {len(examples):,} examples; LoRA adapts {coverage}")
         workspace.note({"adapted": coverage})
-        dev_loss = partial(job.dev_loss, replace(self, adapter=start))
+        torch.manual_seed(job.seed)
         try:
-            return replace(
-                self,
-                adapter=training.train(base, start, self.edit, job, examples, dev_loss, workspace),
-            )
+            base.use(start, self.edit)
+            score = partial(dev_loss, replace(self, adapter=start))
+            best = training.train(AdapterLearner(base, job, examples), job, score, workspace)
         finally:
             base.use(None)
+        return replace(self, adapter=Adapter(start.config, best))
 
-    def save_adapter(self, folder: Path) -> None:
+    def spelling(self, vocabulary: Sequence[str]) -> SequenceModel:
+        from workers.models.spelled import SpelledModel  # which builds on this class
+
+        return SpelledModel(self, tuple(vocabulary))
+
+    def save_trained(self, folder: Path) -> None:
         if self.adapter is None:
             raise ValueError("this model has no adapter")
         self.adapter.save(folder)
 
-    def with_adapter(self, folder: Path) -> Self:
+    def with_trained(self, folder: Path) -> Self:
         return replace(self, adapter=Adapter.load(folder))
 
     def original(self) -> Self | None:

@@ -108,7 +108,7 @@ def test_the_control_of_probe_guided_is_plain_lora_continued(open_model, tmp_pat
         for method in ({"kind": "probe_guided", "probe_samples": 12}, {"kind": "lora"})
     )
     folders = plain.kept("adapter"), guided.kept("control-adapter"), guided.kept("adapter")
-    continued, control, own = (logits(model.with_adapter(folder)) for folder in folders)
+    continued, control, own = (logits(model.with_trained(folder)) for folder in folders)
     assert torch.equal(control, continued) and not torch.equal(own, continued)
     assert metric(guided, control="plain LoRA").n == 4
 

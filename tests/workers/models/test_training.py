@@ -13,7 +13,7 @@ from evaluation.scratch_workspace import ScratchWorkspace
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
 from tests.fixtures.models import CONFIGS
-from workers.models import sources, training
+from workers.models import adapter_learner, sources
 from workers.models.forward import Reading
 from workers.models.objective import answer_reading
 from workers.models.text import Encoded
@@ -69,7 +69,7 @@ def test_the_end_token_is_a_target_even_where_it_is_the_padding_too(open_model, 
 @pytest.mark.parametrize("cap", [80, 100])
 def test_a_cap_that_cuts_answers_is_refused(cap, open_model, tmp_path):
     with pytest.raises(UserError, match=r"10 of 10 answers .* 110 tokens are needed"):
-        training.refuse_cut_answers([Encoded([1] * 90, [2] * 20)] * 10, cap, "")
+        adapter_learner.refuse_cut_answers([Encoded([1] * 90, [2] * 20)] * 10, cap, "")
     with pytest.raises(UserError, match=r"12 of 12 answers .* Raise method\.max_length"):
         train(open_model(), tmp_path, max_length=cap)
 
@@ -95,10 +95,10 @@ def test_an_adapter_loads_with_plain_peft_in_a_new_process(open_model, model_fol
         model = open_model(name)
         tuned = train(model, tmp_path)
         (tmp_path / name).mkdir()
-        tuned.save_adapter(tmp_path / name)
+        tuned.save_trained(tmp_path / name)
         expected[name] = logits(tuned)
         assert not torch.allclose(expected[name], logits(model), atol=0.1)
-        assert torch.equal(logits(open_model(name).with_adapter(tmp_path / name)), expected[name])
+        assert torch.equal(logits(open_model(name).with_trained(tmp_path / name)), expected[name])
     script = f"""
 import peft, safetensors.torch, torch, transformers
 for name in ("llama", "qwen"):
@@ -114,19 +114,19 @@ for name in ("llama", "qwen"):
 
 
 def test_an_adapter_whose_names_do_not_match_fails(open_model, tmp_path):
-    train(open_model(), tmp_path).save_adapter(tmp_path)
+    train(open_model(), tmp_path).save_trained(tmp_path)
     path = tmp_path / "adapter_model.safetensors"
     save_file(
         {k.replace("layers.", "language_model.layers."): v for k, v in load_file(path).items()},
         path,
     )
     with pytest.raises(UserError, match="does not fit"):
-        open_model().with_adapter(tmp_path).generate([Prompt("Hi", 2)])
+        open_model().with_trained(tmp_path).generate([Prompt("Hi", 2)])
 
 
 def test_nan_loss_names_its_step(open_model, tmp_path, monkeypatch):
-    real, factors = training.summed_loss, iter([1, 1, float("nan")])
-    monkeypatch.setattr(training, "summed_loss", lambda *given: real(*given) * next(factors))
+    real, factors = adapter_learner.summed_loss, iter([1, 1, float("nan")])
+    monkeypatch.setattr(adapter_learner, "summed_loss", lambda *given: real(*given) * next(factors))
     with pytest.raises(UserError, match=r"NaN or infinite at step 3\. Lower"):
         train(open_model(), tmp_path, steps=5)
 

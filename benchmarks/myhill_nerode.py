@@ -1,0 +1,113 @@
+"""The Myhill–Nerode tests through the runner, against one suffix and one token at a time."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import numpy as np
+import torch
+
+from evaluation.diagnostics.myhill_nerode import COMPRESSION, DISTINCTION, MyhillNerode
+from evaluation.kinds import kept_folder
+from evaluation.models.scratch import Scratch
+from evaluation.protocols import Array
+from evaluation.specs import RunSpec
+from simulators.automata.world import Automaton
+from simulators.token_worlds import Word
+from store import launching, queries
+from store.database import Database
+from store.files import RunFiles
+from store.settings import Settings
+from store.tables import Run
+from workers import runner
+from workers.models.scratch_model import ScratchModel
+
+WORLD, MODEL, TESTS = Automaton(name="tomita_3"), Scratch(size="small"), MyhillNerode()
+
+
+def plain_scores(model: ScratchModel) -> dict[str, float]:
+    """Samples each suffix alone, and reads its prefix anew for each token.
+
+    It uses the product's trials and random numbers, so the scores must be equal. To its
+    advantage, it checks a whole suffix after the other prefix in one pass.
+    """
+    network, start, epsilon = model.network, len(model.vocabulary), TESTS.epsilon
+
+    @torch.inference_mode()
+    def chances(word: Word) -> Array:
+        hidden = network.layers(torch.tensor([[start, *word]], device=network.device))[-1][0]
+        return np.asarray(network.head(hidden).softmax(-1).cpu())
+
+    def accepted(prefix: Word, suffix: Word) -> list[bool]:
+        rows = chances(prefix + suffix[:-1])[len(prefix) :]
+        return [row[token] > epsilon for row, token in zip(rows, suffix, strict=True)]
+
+    def sampled_boundary(first: Word, second: Word, draws: Array) -> set[Word]:
+        found = set()
+        for own in draws:
+            suffix: Word = ()
+            for draw in own[: len(own) - max(len(first), len(second))]:
+                row = chances(first + suffix)[-1].astype(float)
+                edges = np.where((row > epsilon) | (row == row.max()), row, 0).cumsum()
+                suffix += (int(edges.searchsorted(draw * edges[-1], "right")),)
+                if suffix[-1] == WORLD.end_token():
+                    break
+            if False in (verdicts := accepted(second, suffix)):
+                found.add(suffix[: verdicts.index(False) + 1])
+        return found
+
+    compression, precision, recall = [], [], []
+    for index, pair in enumerate(TESTS.pairs(WORLD, COMPRESSION)):
+        compression.append(not sampled_boundary(*pair, TESTS.draws(WORLD, COMPRESSION, index, 0)))
+    for index, (first, second) in enumerate(TESTS.pairs(WORLD, DISTINCTION)):
+        if found := sampled_boundary(first, second, TESTS.draws(WORLD, DISTINCTION, index, 0)):
+            legal = ([WORLD.allows(0, prefix + s) for prefix in (first, second)] for s in found)
+            precision.append(mean(each == [True, False] for each in legal))
+        if true := TESTS.boundary(WORLD, (first, second), index):
+            recall.append(
+                mean(all(accepted(first, s)) and not all(accepted(second, s)) for s in true)
+            )
+    scores = mean(compression), mean(precision), mean(recall)
+    return {name: round(score, 9) for name, score in zip(TESTS.measures, scores, strict=True)}
+
+
+def _execute(database: Database, **spec: Any) -> tuple[Run, dict[str, float]]:
+    [queued] = launching.launch(database, RunSpec.model_validate({"world": WORLD} | spec))
+    runner.drain(database, "benchmark", threading.Event())
+    with database.read() as session:
+        [run] = launching.ancestry(session, queued.id)[-1:]
+        metrics = queries.metrics(session, [run])[run.id]
+    return run, {m.name: round(m.value or 0, 9) for m in metrics if not m.labels}
+
+
+def compare(rounds: int, folder: Path) -> dict[str, Any]:
+    database = Database(Settings(home=folder, database_url=None))
+    database.migrate()
+    method = {"kind": "pretrain", "steps": 300}
+    trained, _ = _execute(database, model=MODEL, method=method, diagnostics="next_token")
+    weights = kept_folder(RunFiles.of(database.settings, trained.id, trained.files), "weights")
+    model = ScratchModel.open(MODEL, WORLD.vocabulary(), 0, "auto", lambda: None).with_trained(
+        weights
+    )
+    sides: dict[str, Callable[[], dict[str, float]]] = {
+        "baseline": lambda: plain_scores(model),
+        "product": lambda: _execute(
+            database, model={"kind": "run", "id": trained.id}, diagnostics=[TESTS]
+        )[1],
+    }
+    seconds: dict[str, list[float]] = {side: [] for side in sides}
+    scores = {}
+    for _ in range(rounds):
+        for side, work in sides.items():
+            start = time.perf_counter()
+            scores[side] = work()
+            seconds[side].append(time.perf_counter() - start)
+            print(f"{side}: {seconds[side][-1]:.2f} s", flush=True)
+    if scores["baseline"] != scores["product"]:
+        raise SystemExit(f"The scores differ: {scores}")
+    medians = {f"{side}_seconds": round(median(own), 3) for side, own in seconds.items()}
+    ratio = round(medians["baseline_seconds"] / medians["product_seconds"], 1)
+    return {"name": "myhill_nerode", "scores": scores["product"], **medians, "ratio": ratio}

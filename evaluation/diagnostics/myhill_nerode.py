@@ -1,0 +1,214 @@
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation import statistics, suffixes
+from evaluation.diagnostics import sequence_based as shared
+from evaluation.diagnostics.sequence_based import SequenceDiagnostic
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Finding, Item, Measure, Metric, Report
+from evaluation.suffixes import Pair, Trace
+from simulators.boundaries import true_boundary
+from simulators.kinds import UserError, advanced
+from simulators.token_worlds import TokenWorld, Word
+from simulators.worlds import CORRECT, Json, World
+
+COMPRESSION, DISTINCTION = "compression", "distinction"
+_PRECISION, _RECALL = "distinction_precision", "distinction_recall"
+_EMPTY = {_PRECISION: "the model told no suffix apart", _RECALL: "the true boundary is empty"}
+
+
+class MyhillNerode(SequenceDiagnostic):
+    """Does it accept the same suffixes in one state, and the right different ones in two?"""
+
+    kind: Literal["myhill_nerode"] = "myhill_nerode"
+    title = "Myhill–Nerode"
+    measures: ClassVar[Mapping[str, Measure]] = {
+        "compression_precision": Measure("Compression precision", proportion=True),
+        _PRECISION: Measure("Distinction precision", share=True),
+        _RECALL: Measure("Distinction recall", share=True),
+    }
+
+    n: int = Field(100, ge=1, le=10_000)
+    """Trials of compression, and as many of distinction. Every run meets the same prefixes."""
+    epsilon: float = advanced(0.01, gt=0, lt=1)
+    """The model accepts a suffix if each token's probability is above this."""
+    depth: int = advanced(5, ge=1, le=20)
+    """The most tokens in a suffix of the true boundary."""
+    compression_suffixes: int = advanced(30, ge=1, le=1000)
+    """Suffixes sampled in a trial of compression."""
+    distinction_suffixes: int = advanced(5, ge=1, le=1000)
+    """Suffixes sampled in a trial of distinction."""
+    boundary_size: int = advanced(200, ge=1, le=10_000)
+    """Of a true boundary with more suffixes, recall tests a uniform sample of this many."""
+    max_length: int | None = advanced(None, ge=2, le=1000)
+    """Where sampling stops, the prefix included. By default, at the training length."""
+
+    def check(self, world: World) -> None:
+        half = world.training_length() // 2 if isinstance(world, TokenWorld) else 0
+        if self.max_length and self.max_length <= half:
+            raise UserError(f"max_length: must be above {half}, the length of the longest prefixes")
+
+    def parts(self, world: TokenWorld) -> list[str]:
+        return [
+            f"{test}/{index}"
+            for test in (COMPRESSION, DISTINCTION)
+            for index in range(len(self.pairs(world, test)))
+        ]
+
+    def pairs(self, world: TokenWorld, test: str) -> list[Pair]:
+        return world.prefix_pairs(self.n, same_state=test == COMPRESSION)
+
+    def draws(self, world: TokenWorld, test: str, index: int, seed: int) -> Array:
+        """Each trial has its own, so that its result does not depend on its batch."""
+        count = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
+        random = np.random.default_rng([seed, test == COMPRESSION, index])
+        return random.random((count, self.max_length or world.training_length()))
+
+    def boundary(self, world: TokenWorld, pair: Pair, index: int) -> list[Word]:
+        first, second = (world.path(prefix)[-1] for prefix in pair)
+        return true_boundary(world, first, second, self.depth, self.boundary_size, Random(index))
+
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[Finding]:
+        for test in (COMPRESSION, DISTINCTION):
+            pairs = self.pairs(world, test)
+            pending = [int(unit.split("/")[1]) for unit in units if unit.startswith(test)]
+            paths = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
+            size = max(1, model.batch_size // (2 * paths))
+            for start in range(0, len(pending), size):
+                batch = {index: pairs[index] for index in pending[start : start + size]}
+                yield self._trials(world, model, test, batch, seed)
+
+    def _trials(
+        self, world: TokenWorld, model: SequenceModel, test: str, batch: dict[int, Pair], seed: int
+    ) -> Finding:
+        pairs = list(batch.values())
+        draws = np.array([self.draws(world, test, index, seed) for index in batch])
+        sampled = suffixes.model_boundaries(model, pairs, draws, self.epsilon, world.end_token())
+        true = [self.boundary(world, pair, index) for index, pair in batch.items()]
+        traces = suffixes.traced(model, pairs, true, self.epsilon)
+        finding = Finding({}, [])
+        trials = map(partial(_Trial, world, self.epsilon), pairs, sampled, true, traces)
+        for index, trial in zip(batch, trials, strict=True):
+            scores = trial.compression() if test == COMPRESSION else trial.distinction()
+            finding.units[f"{test}/{index}"] = {
+                name: score for name, (score, _, _) in scores.items()
+            }
+            finding.items.extend(
+                trial.item(f"{name.replace('_', '-')}-{index + 1}", *outcome)
+                for name, outcome in scores.items()
+                if outcome[0] is not None
+            )
+        return finding
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        def scores(name: str) -> list[float | None]:
+            return [units[unit][name] for unit in sorted(units) if name in units[unit]]
+
+        passed = scores("compression_precision")
+        compression = statistics.proportion(
+            "compression_precision", "id", passed.count(1), len(passed)
+        )
+        metrics = [
+            compression if passed else replace(compression, note="no two prefixes share a state")
+        ]
+        by_reference = []
+        for name, why in _EMPTY.items():
+            trials = scores(name)
+            defined = [score for score in trials if score is not None]
+            note = f"{len(trials) - len(defined)} of {len(trials)} trials left out: {why}"
+            metric = _mean(name, defined)
+            metrics.append(replace(metric, note=note) if len(defined) < len(trials) else metric)
+            filled = _mean(name, [1.0 if score is None else score for score in trials])
+            by_reference.append(replace(filled, labels={"convention": "undefined counts as 1"}))
+        return Report(metrics + by_reference)
+
+
+def _mean(name: str, scores: Sequence[float]) -> Metric:
+    rows = np.c_[scores, np.ones(len(scores))]
+    return statistics.of_totals(name, "id", rows, if_undefined="no trials", share=True)
+
+
+Outcome = tuple[float | None, str, str]
+"""The score, the verdict, and what happened in a sentence."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    world: TokenWorld
+    epsilon: float
+    pair: Pair
+    sampled: list[Trace]
+    true: list[Word]
+    traces: list[Trace]
+
+    def compression(self) -> dict[str, Outcome]:
+        outcome = 1.0, CORRECT, "Every suffix sampled after A is accepted after B too."
+        if self.sampled:
+            outcome = 0.0, "splits_one_state", f"Yet {self._told_apart(self.sampled[0])}"
+        return {"compression_precision": outcome}
+
+    def distinction(self) -> dict[str, Outcome]:
+        return {_PRECISION: self._precision(), _RECALL: self._recall()}
+
+    def _precision(self) -> Outcome:
+        def legal(trace: Trace) -> list[bool]:
+            return [self.world.allows(self.world.start(), p + trace.suffix) for p in self.pair]
+
+        false = [trace for trace in self.sampled if legal(trace) != [True, False]]
+        score = 1 - len(false) / len(self.sampled) if self.sampled else None
+        if not false:
+            return score, CORRECT, "Every sampled suffix that it rejects after B is illegal there."
+        truth = "legal after both" if legal(false[0])[0] else "illegal after A"
+        return score, "false_difference", f"Yet {self._told_apart(false[0])} It is {truth}."
+
+    def _recall(self) -> Outcome:
+        missed = [
+            (suffix, trace)
+            for suffix, trace in zip(self.true, self.traces, strict=True)
+            if trace.rejected_at(0, self.epsilon) is not None
+            or trace.rejected_at(1, self.epsilon) is None
+        ]
+        score = 1 - len(missed) / len(self.true) if self.true else None
+        if not missed:
+            return score, CORRECT, "The model accepts each suffix of the boundary only after A."
+        suffix, trace = missed[0]
+        does = (
+            "accepts it after both"
+            if trace.rejected_at(0, self.epsilon) is None
+            else "rejects it after A"
+        )
+        sentence = f"“{self.world.spell(suffix)}” is legal only after A, yet the model {does}"
+        return score, "missed_difference", f"{sentence} ({self._last_chances(trace)})."
+
+    def _told_apart(self, trace: Trace) -> str:
+        suffix, chances = self.world.spell(trace.suffix), self._last_chances(trace)
+        return f"the model writes “{suffix}” after A, and rejects it after B ({chances})."
+
+    def _last_chances(self, trace: Trace) -> str:
+        first, second = map(shared.percent, trace.chances[:, -1])
+        return f"“{self.world.spell(trace.suffix[-1:])}” has {first} against {second}"
+
+    def item(self, name: str, score: float | None, verdict: str, sentence: str) -> Item:
+        world = self.world
+        first, second = (world.path(prefix)[-1] for prefix in self.pair)
+        reach = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
+        if first == second:
+            reach = f"A and B reach the same state, {world.state_name(first)}."
+        return Item(
+            id=name,
+            split="id",
+            prompt=f"A: {world.spell(self.pair[0])}\nB: {world.spell(self.pair[1])}",
+            gold=reach,
+            output=sentence,
+            verdict=verdict,
+            score=score or 0.0,
+            data=shared.pictured(*self.pair),
+        )

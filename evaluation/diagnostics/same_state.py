@@ -1,0 +1,115 @@
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation import statistics
+from evaluation.diagnostics import sequence_based as shared
+from evaluation.diagnostics.sequence_based import SequenceDiagnostic
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Figure, Finding, Item, Measure, Metric, Report, Series
+from simulators.kinds import advanced
+from simulators.prefixes import Prefixes
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import Json, World
+
+_SAME, _DIFFERENT = "same_state_divergence", "different_state_divergence"
+_EQUAL_LENGTH, _FROM_SHORT = "equal_length_divergence", "position_divergence"
+_ALL = "all"
+_WORST_KEPT = 10
+
+
+class SameState(SequenceDiagnostic):
+    """How much predictions differ after prefixes that reach one state. They should not."""
+
+    kind: Literal["same_state"] = "same_state"
+    title = "Same state"
+    measures: ClassVar[Mapping[str, Measure]] = {
+        _SAME: Measure("Divergence within a state"),
+        _DIFFERENT: Measure("Divergence between states"),
+        _EQUAL_LENGTH: Measure("Within a state, at equal lengths"),
+        _FROM_SHORT: Measure("Within a state, from training lengths"),
+    }
+
+    n: int = Field(2000, ge=1, le=100_000)
+    """Pairs of prefixes, of each sort and in each range of lengths."""
+    walks: int = advanced(200, ge=1, le=2000)
+    """Long walks from whose prefixes the pairs are drawn."""
+
+    def tested_splits(self, world: World) -> tuple[str, ...]:
+        return world.test_splits()
+
+    def parts(self, world: TokenWorld) -> list[str]:
+        return [_ALL]
+
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[Finding]:
+        if not units:
+            return
+        words = world.long_sequences(self.walks)
+        prefixes, chances = Prefixes(world, words), np.concatenate(model.predict(words))
+        metrics, items = [], []
+        for name in self.measures:
+            for split in world.test_splits():
+                own = world.lengths(split)
+                pairs = prefixes.pairs(
+                    self.n,
+                    (world.lengths("id") if name == _FROM_SHORT else own, own),
+                    same_state=name != _DIFFERENT,
+                    equal_length=name == _EQUAL_LENGTH,
+                )
+                values = jensen_shannon(*chances[pairs.T])
+                metrics.append(statistics.mean(name, split, values.tolist(), "no such pairs"))
+                for index in np.argsort(-values)[: _WORST_KEPT * (name == _SAME)]:
+                    pair = pairs[index]
+                    items.append(_item(world, prefixes, pair, chances[pair], split, index))
+        yield Finding({_ALL: list(map(astuple, metrics))}, items)
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        metrics = [Metric(*values) for values in units[_ALL]]
+        series: list[Series] = [
+            {
+                "name": measure.title,
+                "x": [world.split_title(metric.split) for metric in own],
+                "y": [metric.value for metric in own],
+                "low": [metric.low for metric in own],
+                "high": [metric.high for metric in own],
+                "style": "points",
+            }
+            for name, measure in self.measures.items()
+            if (own := [m for m in metrics if m.name == name and m.value is not None])
+        ]
+        figure: Figure = {
+            "title": "How much two predictions differ",
+            "caption": "Within a state the truth gives zero, but so does a constant model.",
+            "y_title": "Jensen–Shannon divergence (nats)",
+            "series": series,
+        }
+        return Report(metrics, {"divergences": figure} if series else {})
+
+
+def jensen_shannon(first: Array, second: Array) -> Array:
+    middle = (first.astype(np.float64) + second) / 2
+    return np.asarray((shared.divergence(first, middle) + shared.divergence(second, middle)) / 2)
+
+
+def _item(
+    world: TokenWorld, prefixes: Prefixes, pair: Array, chances: Array, split: str, index: int
+) -> Item:
+    first, second = prefixes[pair[0]], prefixes[pair[1]]
+    value, state = float(jensen_shannon(*chances)), world.state_name(world.path(first)[-1])
+    return Item(
+        id=f"{split}-pair-{index + 1}",
+        split=split,
+        prompt=f"A: {world.spell(first)}\nB: {world.spell(second)}",
+        gold=f"Both reach {state}, so the predictions should be equal.",
+        output=f"After A: {shared.in_words(world, chances[0])}. "
+        f"After B: {shared.in_words(world, chances[1])}.",
+        verdict="most_divergent",
+        score=1 - value / np.log(2),
+        error=value,
+        data=shared.pictured(first, second),
+    )

@@ -1,0 +1,109 @@
+"""What the diagnostics of automaton worlds have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from evaluation.asking import sequence_model
+from evaluation.kinds import Diagnostic, Subject, require
+from evaluation.models import trackers
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Finding, Metric, Report
+from simulators.kinds import Ability
+from simulators.token_worlds import TokenWorld, Word
+from simulators.worlds import Json, World
+
+MAX_SEQUENCES = 10_000
+BLOCK = 50
+"""Sequences in a unit of work."""
+
+_SMALLEST_CHANCE = 1e-30
+_TOKENS_SHOWN = 8
+
+
+class SequenceDiagnostic(Diagnostic):
+    needs = frozenset({Ability.AUTOMATON, Ability.NEXT_TOKEN})
+
+    @abstractmethod
+    def parts(self, world: TokenWorld) -> list[str]:
+        """The units of work, which are the same for every model."""
+
+    @abstractmethod
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[Finding]: ...
+
+    @abstractmethod
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report: ...
+
+    def units(self, world: World, subject: Subject) -> list[str]:
+        return self.parts(require(world, TokenWorld))
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[Finding]:
+        source = require(world, TokenWorld)
+        return self.examine(source, sequence_model(subject.model, source), units, seed)
+
+    def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
+        return self.report(require(world, TokenWorld), units)
+
+    def controls(self, world: World) -> list[Metric]:
+        return _controls(self, require(world, TokenWorld))
+
+
+@lru_cache(maxsize=128)
+def _controls(diagnostic: SequenceDiagnostic, world: TokenWorld) -> list[Metric]:
+    models = {"oracle": trackers.oracle(world)}
+    models |= {name: trackers.baseline(world, name) for name in world.baselines}
+    metrics = []
+    for name, model in models.items():
+        findings = diagnostic.examine(world, model, diagnostic.parts(world), 0)
+        units = {unit: outcome for each in findings for unit, outcome in each.units.items()}
+        found = diagnostic.report(world, units).metrics
+        metrics += [replace(m, labels={"control": name}) for m in found if not m.labels]
+    return metrics
+
+
+def blocks(count: int) -> list[str]:
+    """Units that are named by the number of their first sequence."""
+    return [str(start) for start in range(0, count, BLOCK)]
+
+
+def in_order(units: Mapping[str, Json]) -> list[Json]:
+    """The outcomes of `blocks`."""
+    return [units[unit] for unit in sorted(units, key=int)]
+
+
+def truths(world: TokenWorld, word: Word) -> Array:
+    """The oracle's distribution before each token."""
+    return np.array(list(map(world.chances, world.path(word)[:-1])))
+
+
+def log(chances: Array) -> Array:
+    """Finite, so that one impossible token leaves a loss readable."""
+    return np.log(np.maximum(chances, _SMALLEST_CHANCE, dtype=np.float64))
+
+
+def divergence(true: Array, predicted: Array) -> Array:
+    """Kullback–Leibler, in nats, along the last axis."""
+    return np.asarray(np.maximum((true * (log(true) - log(predicted))).sum(axis=-1), 0))
+
+
+def percent(chance: float) -> str:
+    return f"{100 * chance:.3g}%" if chance >= 1e-5 or not chance else "under 0.001%"
+
+
+def in_words(world: TokenWorld, chances: Array) -> str:
+    """The likeliest tokens, in the order of the vocabulary."""
+    shown = sorted(np.argsort(-chances, kind="stable")[:_TOKENS_SHOWN])
+    vocabulary = world.vocabulary()
+    return ", ".join(f"“{vocabulary[token]}” {percent(chances[token])}" for token in shown)
+
+
+def pictured(*words: Word) -> dict[str, Json]:
+    """An item's data, from which the world draws these words."""
+    return {"given": {"words": list(map(list, words))}}

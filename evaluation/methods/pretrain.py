@@ -1,0 +1,33 @@
+from typing import Literal
+
+from pydantic import Field
+
+from evaluation.kinds import Subject, require
+from evaluation.methods.training import MAX_SAMPLES, Training
+from evaluation.protocols import TrainingJob, Workspace
+from simulators.kinds import Ability, advanced
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import World
+
+
+class Pretrain(Training):
+    """Trains all weights to predict the next token; `dev` picks the checkpoint."""
+
+    kind: Literal["pretrain"] = "pretrain"
+    title = "Pretrain"
+    needs = frozenset({Ability.AUTOMATON, Ability.PRETRAINING})
+    keeps = "weights"
+
+    steps: int = Field(1000, ge=1, le=10_000_000)
+    """Optimiser steps."""
+    learning_rate: float = advanced(2e-3, gt=0, le=1e6)
+    """Peak rate of AdamW, reached after 3% of the steps; it falls to zero over the last 60%."""
+    batch_size: int = advanced(32, ge=1, le=4096)
+    """Sequences in a step."""
+    samples: int = advanced(20_000, ge=1, le=10 * MAX_SAMPLES)
+    """Training sequences. Every seed meets the same ones, in an order of its own."""
+    dev_items: int = advanced(500, ge=1, le=10_000)
+    """Sequences of the `dev` split on which checkpoints are compared, by loss."""
+
+    def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
+        return self.plain_job(*self.fresh_sequences(subject, require(world, TokenWorld)), seed)

@@ -1,0 +1,59 @@
+"""Small networks with random weights, made to read one world's tokens."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import model_validator
+
+from evaluation.kinds import BEFORE_SIZE, ModelKind
+from simulators.kinds import Ability, advanced
+
+
+class Shape(NamedTuple):
+    width: int
+    layers: int
+    heads: int
+
+
+_SIZES = {
+    "tiny": Shape(64, 1, 4),
+    "small": Shape(128, 2, 4),
+    "medium": Shape(256, 4, 4),
+    "large": Shape(768, 12, 12),
+    "xl": Shape(1600, 48, 25),
+}
+_TITLES = {"rnn": "RNN", "lstm": "LSTM", "mamba": "Mamba", "mamba2": "Mamba-2"}
+
+
+class Scratch(ModelKind):
+    """A network with random weights. The method Pretrain teaches it the world's sequences."""
+
+    kind: Literal["scratch"] = "scratch"
+    title = "Network from scratch"
+    offers = frozenset({Ability.NEXT_TOKEN, Ability.PRETRAINING, Ability.HIDDEN_STATES})
+    needs = frozenset({Ability.AUTOMATON})
+
+    architecture: Literal["transformer", "rnn", "lstm", "mamba", "mamba2"] = "transformer"
+    """The transformer has GPT-2's blocks without dropout, and the RNN has tanh units."""
+    size: Literal["tiny", "small", "medium", "large", "xl"] = "small"
+    """Width × layers: 64 × 1, 128 × 2, 256 × 4; and for GPUs 768 × 12 and 1600 × 48."""
+    positions: Literal["learned", "rotary", "none"] = "learned"
+    """How a transformer is told where a token stands."""
+    layers: int | None = advanced(None, ge=1, le=96)
+    """Replaces the size's number of layers."""
+    context: int = advanced(512, ge=2, le=8192)
+    """The longest sequence for which there are learned positions."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.architecture != "transformer" and self.positions == "rotary":
+            raise ValueError("positions: only a transformer has them")
+        return self
+
+    def shape(self) -> Shape:
+        usual = _SIZES[self.size]
+        return usual._replace(layers=self.layers or usual.layers)
+
+    def label(self) -> str:
+        positions = "no" if self.positions == "none" else self.positions
+        name = _TITLES.get(self.architecture, f"Transformer, {positions} positions")
+        return f"{name}{BEFORE_SIZE}{self.size}" + f", {self.layers} layers" * bool(self.layers)

@@ -1,0 +1,27 @@
+name: Rules or patterns, quickly
+description: >-
+  Small transformers and an LSTM learn two regular languages, and meet every test of automata.
+  It takes five minutes on two cores.
+grids:
+  - &sweep
+    world: {kind: automaton, name: tomita_3}
+    models:
+      - {kind: scratch, size: tiny}
+      - {kind: scratch, size: small}
+      - &rotary {kind: scratch, size: tiny, positions: rotary}
+      - {kind: scratch, size: tiny, positions: none}
+      - &lstm {kind: scratch, size: tiny, architecture: lstm}
+    methods:
+      - {kind: pretrain, steps: 400, batch_size: 16, learning_rate: 0.003, dev_items: 200}
+    diagnostics:
+      - {kind: length, n: 100}
+      - {kind: next_token, n: 200}
+      - {kind: same_state, walks: 50}
+      - {kind: probe, samples: 300}
+      - myhill_nerode
+      - extraction
+    seeds: [0, 1]
+  - {<<: *sweep, world: {kind: automaton, regex: (0|1)*01}}
+  - <<: *sweep
+    world: {kind: automaton, regex: (0|1)*01, long_strings: discard}
+    models: [*rotary, *lstm]

@@ -1,0 +1,27 @@
+name: Rules or patterns
+description: >-
+  Three sizes of transformer, three position encodings and an LSTM learn three regular languages,
+  and meet strings four times as long. It takes about half an hour on two cores.
+grids:
+  - &sweep
+    world: {kind: automaton, regex: (0|1)*01}
+    models:
+      - {kind: scratch, size: tiny}
+      - &learned {kind: scratch, size: small}
+      - {kind: scratch, size: medium}
+      - &rotary {kind: scratch, size: small, positions: rotary}
+      - {kind: scratch, size: small, positions: none}
+      - &lstm {kind: scratch, size: small, architecture: lstm}
+    methods: [{kind: pretrain, steps: 600, batch_size: 16, dev_items: 200, dev_checks: 2}]
+    diagnostics:
+      - {kind: length, n: 100}
+      - {kind: next_token, n: 200}
+      - {kind: same_state, walks: 50}
+      - myhill_nerode
+    seeds: [0, 1, 2]
+  # The control: is it the discarding of long training strings that teaches a model not to end?
+  - <<: *sweep
+    world: {kind: automaton, regex: (0|1)*01, long_strings: discard}
+    models: [*learned, *rotary, *lstm]
+  - {<<: *sweep, world: {kind: automaton, name: tomita_3}}
+  - {<<: *sweep, world: {kind: automaton, name: parity}}

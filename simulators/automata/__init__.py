@@ -1,0 +1,1 @@
+"""Finite automata: regular languages from any source, and the lattice."""

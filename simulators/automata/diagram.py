@@ -1,0 +1,73 @@
+"""Lays an automaton out as a graph, which the web layer draws."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import lru_cache
+
+import numpy as np
+
+from simulators.automata.dfa import DEAD, Dfa
+from simulators.token_worlds import Word
+from simulators.worlds import Json
+
+MOST_DRAWN = 40
+_LONGEST_LABEL = 24
+
+
+def graph(
+    dfa: Dfa, name: str, state_name: Callable[[int], str], paths: Collection[Word] = ()
+) -> dict[str, Json]:
+    """Marks the arcs along `paths`, and the states in which they end."""
+    size = min(len(dfa.moves), MOST_DRAWN)
+    arcs = defaultdict(list)
+    for source, row in enumerate(dfa.moves[:size]):
+        for symbol, target in zip(dfa.symbols, row, strict=True):
+            if 0 <= target < size:
+                arcs[source, target].append(symbol)
+    taken, ends = set(), set()
+    for path in paths:
+        state = 0
+        for token in (token for token in path if token < len(dfa.symbols)):
+            taken.add((state, state := dfa.after(state, token)))
+        ends.add(state)
+    notes = [f"first {size} of {len(dfa.moves):,} states"] * (size < len(dfa.moves))
+    notes += ["the marked path breaks off"] * (DEAD in ends)
+    return {
+        "name": name + (f" ({'; '.join(notes)})" if notes else ""),
+        "nodes": [
+            {"label": state_name(state), "x": x, "y": y, "start": state == 0}
+            | {"double": dfa.accepting[state], "marked": state in ends}
+            for state, (x, y) in enumerate(_places(size, tuple(arcs)))
+        ],
+        "edges": [
+            {"source": arc[0], "target": arc[1], "label": _label(symbols), "marked": arc in taken}
+            for arc, symbols in arcs.items()
+        ],
+    }
+
+
+def _label(symbols: list[str]) -> str:
+    text = ", ".join(symbols)
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+
+
+@lru_cache(maxsize=64)
+def _places(size: int, arcs: tuple[tuple[int, int], ...]) -> list[list[float]]:
+    """Neighbours lie about one unit apart, the long axis is level, and the start is on the left."""
+    import networkx  # slow to import
+
+    if size == 1:
+        return [[0.0, 0.0]]
+    links = networkx.Graph([arc for arc in arcs if arc[0] != arc[1]])
+    found = networkx.kamada_kawai_layout(links)
+    points = np.array([found[state] for state in range(size)])
+    points -= points.mean(axis=0)
+    points = points @ np.linalg.svd(points, full_matrices=False)[2].T
+    points *= np.where(points[0] > 0, -1, 1)
+    gaps = np.linalg.norm(points[:, None] - points, axis=-1)
+    usual = np.median([gaps[link] for link in links.edges])
+    nearest = gaps[np.triu_indices(size, 1)].min()
+    places: list[list[float]] = (
+        (points / np.clip(nearest / 0.7, usual / 3, usual)).round(3).tolist()
+    )
+    return places

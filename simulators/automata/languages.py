@@ -1,0 +1,99 @@
+"""Languages that need no file: Tomita's, counters, random ones and regular expressions."""
+
+import re
+from random import Random
+from string import digits
+
+from simulators.automata.dfa import DEAD, MAX_STATES, Declared, Dfa, refuse_oversize, table_arcs
+from simulators.kinds import UserError
+
+# For each state, where 0 and 1 lead; then the accepting states.
+_TOMITA = {
+    "tomita_1": ([(DEAD, 0)], [0]),
+    "tomita_2": ([(DEAD, 1), (0, DEAD)], [0]),
+    "tomita_3": ([(0, 1), (2, 0), (3, DEAD), (2, 3)], [0, 1, 3]),
+    "tomita_4": ([(1, 0), (2, 0), (DEAD, 0)], [0, 1, 2]),
+    "tomita_5": ([(1, 2), (0, 3), (3, 0), (2, 1)], [0]),
+    "tomita_6": ([(1, 2), (2, 0), (0, 1)], [0]),
+    "tomita_7": ([(0, 1), (2, 1), (2, 3), (DEAD, 3)], [0, 1, 2, 3]),
+}
+_ILLEGAL_SHARE = 0.25
+_MOST_DRAWS = 500
+_REGEX_PART = re.compile(r"\\.|\[[^\]]*\]|\{[\d,-]*\}|.", re.DOTALL)
+
+
+def tomita(name: str) -> Dfa:
+    moves, accepting = _TOMITA[name]
+    return Declared.of([0], accepting, table_arcs("01", moves), "01").minimal()
+
+
+def counter(modulus: int, remainder: int) -> Dfa:
+    """Strings whose count of 1s leaves this remainder."""
+    moves = [(count, (count + 1) % modulus) for count in range(modulus)]
+    return Declared.of([0], [remainder], table_arcs("01", moves)).minimal()
+
+
+def at_random(size: int, symbols: int, seed: int) -> Dfa:
+    """Has exactly `size` live states. A cycle runs through them all, so each can be reached."""
+    random, alphabet = Random(seed), digits[:symbols]
+
+    def below(limit: int) -> int:
+        return int(random.random() * limit)  # only `random` is the same in every Python
+
+    for _ in range(_MOST_DRAWS):
+        moves = [
+            [DEAD if random.random() < _ILLEGAL_SHARE else below(size) for _ in alphabet]
+            for _ in range(size)
+        ]
+        for state, row in enumerate(moves):
+            row[below(symbols)] = (state + 1) % size
+        accepting = [state for state in range(size) if random.random() < 0.5]
+        found = Declared.of([0], accepting, table_arcs(alphabet, moves), alphabet).minimal()
+        if accepting and len(found.moves) == size:
+            return found
+    raise UserError("found no minimal automaton of this size; try another seed")
+
+
+def from_regex(typed: str) -> Dfa:
+    from automata.base.exceptions import AutomatonException, RegexException
+    from automata.fa.nfa import NFA
+
+    parts = _REGEX_PART.findall("".join(typed.split()).replace("ε", "()"))
+    # Anchors say nothing, as the whole string must match.
+    parts = parts[parts[:1] == ["^"] : len(parts) - (parts[-1:] == ["$"])]
+    _refuse_blow_up(parts)
+    regex = "".join(parts)
+    # Left to itself, automata-lib takes the digits and commas of {2,3} for symbols.
+    literals = {part for part in parts if len(part) == 1 and part not in "*+?|().[]{}"}
+    try:
+        found = NFA.from_regex(regex, input_symbols=literals)
+    except (AutomatonException, RegexException, ValueError, IndexError) as error:
+        raise UserError(f"it is no regular expression ({str(error).rstrip('.')[:100]})") from None
+    return Declared.of([found.initial_state], found.final_states, (
+        (source, symbol, target) for source, target, symbol in found.iter_transitions()
+    ), found.input_symbols).minimal()  # fmt: skip
+
+
+def _refuse_blow_up(parts: list[str]) -> None:
+    """Repeats are written out before any limit on states could be checked."""
+    groups, last = [0], 0
+    for part in parts:
+        if part in "&^":
+            raise UserError(f"{part} is not supported; write \\{part} for the symbol itself")
+        if part.startswith("["):
+            for low, high in re.findall(r"(.)-\\?(.)", part[1:-1]):
+                refuse_oversize(0, map(chr, range(ord(low), ord(high) + 1)))
+        if part == "(":
+            groups.append(0)
+        elif part == ")" and len(groups) > 1:
+            last = groups.pop()
+            groups[-1] += last
+        elif part.startswith("{"):
+            copies = max([1, *map(int, re.findall(r"\d+", part))])
+            groups[-1] += last * (copies - 1)
+            last *= copies
+        elif part not in "*+?|":
+            groups[-1] += 1
+            last = 1
+        if sum(groups) > MAX_STATES // 4:
+            raise UserError(f"with its repeats written out it has over {MAX_STATES // 4} symbols")

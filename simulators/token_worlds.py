@@ -1,0 +1,95 @@
+"""The protocol of worlds that are automata: tokens, states, and which tokens are legal."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simulators.kinds import Ability
+from simulators.worlds import World
+
+Word = tuple[int, ...]
+"""Tokens, each by its place in the world's vocabulary."""
+State = Any
+"""Any hashable value but None."""
+
+# Prefix lengths, as multiples of the length that training reaches.
+_BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
+
+
+class TokenWorld(World):
+    offers = frozenset({Ability.AUTOMATON, Ability.QUANTITIES})
+    baselines = ("uniform", "ngram")
+
+    @abstractmethod
+    def vocabulary(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def end_token(self) -> int | None:
+        """The token that nothing may follow, if there is one."""
+
+    @abstractmethod
+    def start(self) -> State: ...
+
+    @abstractmethod
+    def step(self, state: State, token: int) -> State | None:
+        """None for an illegal token."""
+
+    @abstractmethod
+    def legal(self, state: State) -> Sequence[int]: ...
+
+    @abstractmethod
+    def chances(self, state: State) -> NDArray[np.float64]:
+        """What the oracle predicts: a probability for each token."""
+
+    @abstractmethod
+    def training_length(self) -> int:
+        """The most tokens in a training sequence."""
+
+    @abstractmethod
+    def sequences(self, split: str, count: int) -> list[Word]:
+        """The first of `train`, `dev` or `id`. They depend on the world's parameters alone."""
+
+    @abstractmethod
+    def long_sequences(self, count: int) -> list[Word]:
+        """Test sequences that reach into every one of `test_splits`, where the rules allow it."""
+
+    @abstractmethod
+    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+        """The first pairs of different prefixes. Fewer if the world has none."""
+
+    def state_name(self, state: State) -> str:
+        return str(state)
+
+    def probe_label(self, state: State) -> State:
+        """What a probe is to read."""
+        return state
+
+    def test_splits(self) -> tuple[str, ...]:
+        return tuple(_BUCKETS)
+
+    def lengths(self, split: str) -> range:
+        """Of the prefixes that belong to one of `test_splits`."""
+        return range(*(times * self.training_length() for times in _BUCKETS[split]))
+
+    def split_title(self, split: str) -> str:
+        lengths = self.lengths(split)
+        return super().split_title(split) if split == "id" else f"Length {lengths[0]}–{lengths[-1]}"
+
+    def path(self, word: Word, start: State | None = None) -> list[State]:
+        """The state before each token and after the last. It ends early at an illegal token."""
+        states = [self.start() if start is None else start]
+        for token in word:
+            if (state := self.step(states[-1], token)) is None:
+                break
+            states.append(state)
+        return states
+
+    def allows(self, state: State, suffix: Word) -> bool:
+        return len(self.path(suffix, state)) > len(suffix)
+
+    def spell(self, word: Word) -> str:
+        vocabulary = self.vocabulary()
+        return " ".join(vocabulary[token] for token in word) or "(empty)"

@@ -1,0 +1,94 @@
+// Draws a graph of evaluation/results.py as SVG. Colours come from the style sheet.
+const UNIT = 130;
+const RADIUS = 21;
+const BEND = 0.2;
+const LOOP = 62;
+const CHARACTER = 7.5;
+
+function element(name, attributes, text) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
+  if (text !== undefined) made.textContent = text;
+  return made;
+}
+
+const towards = ([x, y], angle, length) => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
+const bearing = ([x, y], [toX, toY]) => Math.atan2(toY - y, toX - x);
+const apart = (a, b) => Math.abs(Math.atan2(Math.sin(a - b), Math.cos(a - b)));
+
+/** The direction furthest from those that are taken, which it joins. Ties go to `wanted`. */
+function claimDirection(taken, wanted) {
+  const room = (angle) => Math.min(Math.PI / 2, ...taken.map((other) => apart(angle, other))) - apart(angle, wanted) / 100;
+  const options = Array.from({ length: 16 }, (_, step) => (step * Math.PI) / 8);
+  taken.push(options.reduce((best, angle) => (room(angle) > room(best) ? angle : best)));
+  return taken.at(-1);
+}
+
+/** Beside a point, far enough along `angle` for text of this length to clear it. */
+const beside = (point, angle, text) => towards(point, angle, 11 + (Math.abs(Math.cos(angle)) * CHARACTER * (text.length - 1)) / 2);
+
+function link(from, to, isBent, label) {
+  const normal = bearing(from, to) - Math.PI / 2;
+  const middle = [(from[0] + to[0]) / 2, (from[1] + to[1]) / 2];
+  const bend = isBent ? BEND * Math.hypot(to[0] - from[0], to[1] - from[1]) : 0;
+  const control = towards(middle, normal, bend);
+  const [start, tip] = [from, to].map((end) => towards(end, bearing(end, control), RADIUS));
+  return { path: `M${start}Q${control} ${tip}`, tip, behind: control, at: beside(towards(middle, normal, bend * 0.6), normal, label) };
+}
+
+function loop(centre, angle, label) {
+  const [start, tip] = [-0.4, 0.4].map((turn) => towards(centre, angle + turn, RADIUS));
+  const [first, behind] = [-0.5, 0.5].map((turn) => towards(centre, angle + turn, LOOP));
+  return { path: `M${start}C${first} ${behind} ${tip}`, tip, behind, at: beside(towards(centre, angle, LOOP * 0.74), angle, label) };
+}
+
+function crossesNode(from, to, centres) {
+  return centres.some((centre) => {
+    const detour = [from, to].reduce((sum, end) => sum + Math.hypot(end[0] - centre[0], end[1] - centre[1]), 0);
+    return centre !== from && centre !== to && detour - Math.hypot(to[0] - from[0], to[1] - from[1]) < RADIUS / 3;
+  });
+}
+
+export function drawGraph({ name, nodes, edges }) {
+  const centres = nodes.map(({ x, y }) => [x * UNIT, y * UNIT]);
+  const pairs = new Set(edges.map(({ source, target }) => `${source} ${target}`));
+  const taken = nodes.map(() => []);
+  for (const { source, target } of edges.filter(({ source, target }) => source !== target)) {
+    taken[source].push(bearing(centres[source], centres[target]));
+    taken[target].push(bearing(centres[target], centres[source]));
+  }
+  const arrows = edges.map(({ source, target, label, marked }) => {
+    const [from, to] = [centres[source], centres[target]];
+    const isBent = pairs.has(`${target} ${source}`) || crossesNode(from, to, centres);
+    const shape = source === target ? loop(from, claimDirection(taken[source], -Math.PI / 2), label) : link(from, to, isBent, label);
+    return { ...shape, label, marked };
+  });
+  for (const [index, centre] of centres.entries()) {
+    if (!nodes[index].start) continue;
+    const angle = claimDirection(taken[index], Math.PI);
+    const [at, tip] = [RADIUS + 26, RADIUS].map((length) => towards(centre, angle, length));
+    arrows.push({ path: `M${at}L${tip}`, tip, behind: at, at, label: "" });
+  }
+
+  const extents = [
+    ...centres.map(([x, y]) => [x, y, RADIUS + 4, RADIUS + 4]),
+    ...arrows.map(({ at, label }) => [...at, 6 + (CHARACTER * label.length) / 2, 12]),
+  ];
+  const [left, top] = [0, 1].map((axis) => Math.min(...extents.map((each) => each[axis] - each[axis + 2])));
+  const [right, bottom] = [0, 1].map((axis) => Math.max(...extents.map((each) => each[axis] + each[axis + 2])));
+  const svg = element("svg", { viewBox: [left, top, right - left, bottom - top].join(" "), width: right - left });
+  for (const { path, tip, behind, at, label, marked } of arrows) {
+    const barbs = [-0.38, 0.38].map((turn) => towards(tip, bearing(tip, behind) + turn, 10));
+    const group = svg.appendChild(element("g", { class: `arc ${marked ? "marked" : ""}` }));
+    group.append(element("path", { d: path }), element("polygon", { points: [tip, ...barbs].join(" ") }), element("text", { x: at[0], y: at[1] }, label));
+  }
+  for (const [index, [x, y]] of centres.entries()) {
+    const { label, double, marked } = nodes[index];
+    const rings = (double ? [RADIUS, RADIUS - 4] : [RADIUS]).map((r) => element("circle", { cx: x, cy: y, r }));
+    svg.appendChild(element("g", { class: `node ${marked ? "marked" : ""}` })).append(...rings, element("text", { x, y }, label));
+  }
+  const panel = Object.assign(document.createElement("div"), { className: "graph" });
+  if (name) panel.append(Object.assign(document.createElement("p"), { className: "muted", textContent: name }));
+  panel.append(svg);
+  return panel;
+}
