@@ -1,7 +1,7 @@
 // Draws a graph of evaluation/results.py as SVG. Colours come from the style sheet.
 const UNIT = 130;
 const RADIUS = 21;
-const BEND = 0.2;
+const BEND = 0.24;
 const LOOP = 62;
 const CHARACTER = 7.5;
 
@@ -27,13 +27,13 @@ function claimDirection(taken, wanted) {
 /** Beside a point, far enough along `angle` for text of this length to clear it. */
 const beside = (point, angle, text) => towards(point, angle, 11 + (Math.abs(Math.cos(angle)) * CHARACTER * (text.length - 1)) / 2);
 
-function link(from, to, isBent, label) {
+function link(from, to, isBent) {
   const normal = bearing(from, to) - Math.PI / 2;
   const middle = [(from[0] + to[0]) / 2, (from[1] + to[1]) / 2];
   const bend = isBent ? BEND * Math.hypot(to[0] - from[0], to[1] - from[1]) : 0;
   const control = towards(middle, normal, bend);
   const [start, tip] = [from, to].map((end) => towards(end, bearing(end, control), RADIUS));
-  return { path: `M${start}Q${control} ${tip}`, tip, behind: control, at: beside(towards(middle, normal, bend * 0.6), normal, label) };
+  return { path: `M${start}Q${control} ${tip}`, tip, behind: control, at: towards(middle, normal, bend * 0.6) };
 }
 
 function loop(centre, angle, label) {
@@ -60,7 +60,7 @@ export function drawGraph({ name, nodes, edges }) {
   const arrows = edges.map(({ source, target, label, marked }) => {
     const [from, to] = [centres[source], centres[target]];
     const isBent = pairs.has(`${target} ${source}`) || crossesNode(from, to, centres);
-    const shape = source === target ? loop(from, claimDirection(taken[source], -Math.PI / 2), label) : link(from, to, isBent, label);
+    const shape = source === target ? loop(from, claimDirection(taken[source], -Math.PI / 2), label) : link(from, to, isBent);
     return { ...shape, label, marked };
   });
   for (const [index, centre] of centres.entries()) {

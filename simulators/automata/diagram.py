@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.token_worlds import Word
@@ -12,6 +13,7 @@ from simulators.worlds import Json
 
 MOST_DRAWN = 40
 _LONGEST_LABEL = 24
+_TRIES = 12
 
 
 def graph(
@@ -59,15 +61,28 @@ def _places(size: int, arcs: tuple[tuple[int, int], ...]) -> list[list[float]]:
     if size == 1:
         return [[0.0, 0.0]]
     links = networkx.Graph([arc for arc in arcs if arc[0] != arc[1]])
-    found = networkx.kamada_kawai_layout(links)
-    points = np.array([found[state] for state in range(size)])
+    ends = np.array(list(links.edges))
+    starts = [None, *np.random.default_rng(0).random((_TRIES * (size < 15), size, 2))]
+    layouts = (
+        networkx.kamada_kawai_layout(links, pos=start if start is None else dict(enumerate(start)))
+        for start in starts
+    )
+    points = min(
+        (np.array([layout[state] for state in range(size)]) for layout in layouts),
+        key=lambda points: _crossings(points, ends),
+    )
     points -= points.mean(axis=0)
     points = points @ np.linalg.svd(points, full_matrices=False)[2].T
     points *= np.where(points[0] > 0, -1, 1)
     gaps = np.linalg.norm(points[:, None] - points, axis=-1)
-    usual = np.median([gaps[link] for link in links.edges])
-    nearest = gaps[np.triu_indices(size, 1)].min()
-    places: list[list[float]] = (
-        (points / np.clip(nearest / 0.7, usual / 3, usual)).round(3).tolist()
-    )
+    usual, nearest = np.median(gaps[*ends.T]), gaps[np.triu_indices(size, 1)].min()
+    places: list[list[float]] = (points / np.clip(nearest, usual / 2, usual)).round(3).tolist()
     return places
+
+
+def _crossings(points: NDArray[np.float64], ends: NDArray[np.int64]) -> int:
+    """Two links cross if the ends of each lie on either side of the other."""
+    start, stop = (points @ [1, 1j])[ends.T]
+    sides = [((end[:, None] - start) * (stop - start).conj()).imag for end in (start, stop)]
+    straddles = sides[0] * sides[1] < -1e-9
+    return int((straddles & straddles.T).sum())
