@@ -10,7 +10,7 @@ run: .venv/.product
 	@exec $(BIN)/worldlab up --port $(PORT)
 
 test: .venv/.tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ bench: .venv/.product $(if $(filter inference lora,$(NAME)),$(PEERS)/.installed)
 	@touch $@
 
 .venv/.tools: .venv/.product
-	$(BIN)/python $(INSTALL) --editable '.[dev,quantization]'
+	$(BIN)/python $(INSTALL) --editable '.[dev,quantization,s3]'
 	@touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt constraints.txt

@@ -1,16 +1,13 @@
 """The `worldlab` command. Each subcommand imports only what it needs, to start quickly."""
 
 import json
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from store.database import Database
+from app.commands import operations
+from app.commands.context import opened_lab, plain_errors
 
 cli = typer.Typer(
     help="Does a model hold a model of the world, or only patterns?",
@@ -18,46 +15,11 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+cli.add_typer(operations.commands)
+cli.add_typer(operations.token, name="token")
 
-Host = Annotated[str, typer.Option(help="A loopback address.")]
+Host = Annotated[str, typer.Option(help="Any address but loopback turns sign-in on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    from simulators.kinds import UserError
-
-    try:
-        yield
-    except UserError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2) from None
-
-
-@contextmanager
-def _lab() -> Iterator["Database"]:
-    """The migrated database, and plain messages for what the user can mend."""
-    from pydantic import ValidationError
-
-    from simulators.kinds import UserError
-    from store.database import OUTAGES, Database
-    from store.settings import Settings
-
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    with _plain_errors():
-        try:
-            database = Database(Settings())
-            database.migrate()
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise UserError(
-                f"WORLDLAB_{str(problem['loc'][0]).upper()}: {problem['msg']}"
-            ) from None
-        except OUTAGES as error:
-            raise UserError(f"WORLDLAB_DATABASE_URL: cannot open it. {error.orig}") from None
-        except OSError as error:
-            raise UserError(f"WORLDLAB_HOME: {error}") from None
-        yield database
 
 
 @cli.command()
@@ -65,7 +27,7 @@ def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Migrate, then run the web server and the workers until Ctrl-C."""
     from app import serving
 
-    with _lab() as database, serving.listen(host, port) as listener, serving.workers():
+    with opened_lab() as database, serving.listen(host, port) as listener, serving.workers():
         serving.serve(database, listener)
 
 
@@ -74,7 +36,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Migrate, then run the web server alone."""
     from app import serving
 
-    with _lab() as database, serving.listen(host, port) as listener:
+    with opened_lab() as database, serving.listen(host, port) as listener:
         serving.serve(database, listener)
 
 
@@ -88,7 +50,7 @@ def worker(
     from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
     from workers import service
 
-    with _lab() as database:
+    with opened_lab() as database:
         raise typer.Exit(service.work(database, INTERACTIVE_QUEUE if interactive else RUNS_QUEUE))
 
 
@@ -106,7 +68,7 @@ def run(
     from store import launching
     from store.tables import SUCCEEDED
 
-    with _lab() as database:
+    with opened_lab() as database:
         loaded = spec_files.load(spec, database.settings)
         runs = launching.launch(database, loaded)
 
@@ -135,7 +97,7 @@ def describe(
     from simulators.automata import description, files
     from simulators.kinds import UserError
 
-    with _plain_errors():
+    with plain_errors():
         data = read_file(file, files.MAX_FILE_BYTES)
         try:
             facts = description.describe(files.read_language(data))
@@ -158,7 +120,7 @@ def check(
     os.environ["HF_HUB_OFFLINE"] = "1"
     from workers.models import self_check
 
-    with _plain_errors():
+    with plain_errors():
         report = self_check.run(device, large=large, say=typer.echo)
     typer.echo(json.dumps(report))
     raise typer.Exit(int(not report["passed"]))

@@ -1,15 +1,28 @@
-"""Keeps other sites from driving a lab that has no sign-in, and limits what a request may hold."""
+"""Decides whether a request may reach the lab at all. Every path is closed unless listed here."""
 
-from starlette.datastructures import Headers, MutableHeaders
+import asyncio
+import re
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from starlette.datastructures import MutableHeaders
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.responses import JSONResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from store import tokens
+from store.database import OUTAGES, Database
 from store.uploads import MAX_UPLOAD_BYTES
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 MAX_BODY_BYTES = 2**20
+COOKIE = "worldlab_token"
+OUTAGE = "The database does not answer. Nothing is lost; try again shortly."
 
+# The routes under /s/ check their link themselves.
+_PUBLIC = re.compile(r"/healthz|/sign-in|/static/.*|/s/.*")
+_FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _HEADERS = {
     # Plotly writes inline styles, and draws heat maps as data images.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -19,9 +32,32 @@ _HEADERS = {
 }
 
 
+@dataclass(frozen=True)
+class User:
+    name: str
+    token_hash: str
+
+
+def user_of(request: Request) -> User | None:
+    """None in a lab without sign-in, and on public paths."""
+    user: User | None = request.scope.get("user")
+    return user
+
+
+def find_user(database: Database, token: str) -> User | None:
+    key = tokens.hashed(token.strip())
+    with database.read() as session:
+        name = tokens.owners(session, [key]).get(key)
+    return User(name, key) if name else None
+
+
+def _refusal(status: int, reason: str, **headers: str) -> Response:
+    return JSONResponse({"detail": reason}, status, headers)
+
+
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, database: Database, *, sign_in: bool) -> None:
+        self._app, self._database, self._sign_in = app, database, sign_in
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -29,28 +65,63 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                if not scope["path"].startswith("/static/"):  # so that no proxy passes a page on
+                    headers.setdefault("Cache-Control", "private, no-cache")
             await send(message)
 
-        headers = Headers(scope=scope)
-        has_file = headers.get("content-type", "").startswith("multipart/form-data")
-        limit = MAX_BODY_BYTES + MAX_UPLOAD_BYTES * has_file
-        app = _refusal(headers, limit) or RequestBodyLimitMiddleware(self._app, limit)
+        request = Request(scope)
+        has_file = request.headers.get("content-type", "").startswith("multipart/form-data")
+        is_public = bool(_PUBLIC.fullmatch(scope["path"]))
+        limit = MAX_BODY_BYTES + MAX_UPLOAD_BYTES * (has_file and not is_public)
+        refusal = self._foreign(request) or _oversized(request, limit)
+        if self._sign_in and not (refusal or is_public):
+            refusal = await self._stranger(request)
+        app = refusal or RequestBodyLimitMiddleware(self._app, limit)
         return await app(scope, receive, send_with_headers)
 
-
-def _refusal(headers: Headers, limit: int) -> ASGIApp | None:
-    host, length = headers.get("host", "").lower(), headers.get("content-length", "")
-    name = host if host.endswith("]") else host.rsplit(":", 1)[0]
-    if name.strip("[]") not in LOOPBACK:
-        status, reason = 403, "Host: the lab answers only to localhost."
-    elif headers.get("origin", f"http://{host}").lower() != f"http://{host}":
-        status, reason = 403, "Origin: other sites cannot use the lab."
-    elif length.isdecimal() and int(length) > limit:
-        status = 413
-        reason = (
-            f"A request may hold {MAX_BODY_BYTES >> 20} MB, and a file {MAX_UPLOAD_BYTES >> 20} MB."
-        )
-    else:
+    def _foreign(self, request: Request) -> Response | None:
+        headers, public_url = request.headers, self._database.settings.public_url
+        host = headers.get("host", "").lower()
+        name = host if host.endswith("]") else host.rsplit(":", 1)[0]
+        if not public_url and any(header.startswith(_FORWARDING) for header in headers):
+            return _refusal(403, "Behind a proxy, the lab needs WORLDLAB_PUBLIC_URL.")
+        # With sign-in any name will do, as a browser sends the cookie only to the right one.
+        if not self._sign_in and name.strip("[]") not in LOOPBACK:
+            return _refusal(403, "Host: without sign-in, the lab answers only to localhost.")
+        own = f"http://{host}"
+        if public_url == f"https://{host}":
+            own = public_url  # the same name without TLS is another site
+        if headers.get("origin", own).lower() not in (own, public_url):
+            return _refusal(403, "Origin: other sites cannot use the lab.")
         return None
-    return JSONResponse({"detail": reason}, status)
+
+    async def _stranger(self, request: Request) -> Response | None:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        token = token if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
+        try:
+            if token and (user := await asyncio.to_thread(find_user, self._database, token)):
+                request.scope["user"] = user
+                return None
+        except OUTAGES:
+            return _refusal(503, OUTAGE)
+        if request.method == "GET" and wants_page(request):
+            query = request.scope["query_string"].decode("latin-1")
+            wanted = request.scope["path"] + (query and f"?{query}")
+            return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)
+        reason = "Sign in, or send a token as `Authorization: Bearer TOKEN`."
+        return _refusal(401, reason, **{"WWW-Authenticate": "Bearer"})
+
+
+def wants_page(request: Request) -> bool:
+    is_api = request.scope["path"].startswith("/api/")
+    return "text/html" in request.headers.get("accept", "") and not is_api
+
+
+def _oversized(request: Request, limit: int) -> Response | None:
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > limit:
+        body, file = MAX_BODY_BYTES >> 20, MAX_UPLOAD_BYTES >> 20
+        return _refusal(413, f"A request may hold {body} MB, and a file {file} MB.")
+    return None

@@ -7,24 +7,29 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from sqlalchemy.orm import Session
 
+from app.guard import user_of
 from app.live import Changes
+from app.rates import Rates
 from evaluation.specs import RunSpec, StudySpec
 from store import launching, queries
 from store.database import Database
+from store.launching import Origin
 from store.tables import Run, Study
 from workers.broker import Broker
 from workers.reconciler import Reconciler
 
 
 class Lab:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, *, exposed: bool) -> None:
         self.database, self.settings = database, database.settings
+        self.sign_in = bool(exposed or self.settings.public_url or self.settings.require_sign_in)
+        self.rates = Rates(behind_proxy=bool(self.settings.public_url))
         self.broker = Broker(database.settings)
         self.reconciler = Reconciler(database, self.broker)
         self.changes = Changes(database)
 
-    def launch(self, spec: RunSpec | StudySpec) -> list[Run]:
-        runs = launching.launch(self.database, spec)
+    def launch(self, spec: RunSpec | StudySpec, origin: Origin) -> list[Run]:
+        runs = launching.launch(self.database, spec, origin)
         self.reconciler.nudge()
         return runs
 
@@ -50,6 +55,11 @@ def _session(lab: TheLab) -> Iterator[Session]:
 
 
 Reader = Annotated[Session, Depends(_session, scope="function")]
+
+
+def origin_of(request: Request, key: str | None) -> Origin:
+    user = user_of(request)
+    return Origin(user.name if user else None, key or None)
 
 
 def existing_run(session: Session, run_id: str) -> Run:

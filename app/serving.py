@@ -1,5 +1,6 @@
 """Runs the web server, and for `worldlab up` the workers beside it."""
 
+import ipaddress
 import signal
 import socket
 import subprocess
@@ -11,8 +12,8 @@ from types import FrameType
 
 import uvicorn
 
-from app.guard import LOOPBACK
 from simulators.kinds import UserError
+from store import tokens
 from store.database import Database
 
 _WORKER_FLAGS: tuple[list[str], ...] = ([], ["--interactive"])
@@ -20,24 +21,20 @@ _RESTART_SECONDS = 3
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if host not in LOOPBACK:
-        raise UserError(
-            f"--host: the lab has no sign-in, so it binds only to {', '.join(LOOPBACK)}. "
-            "Reach it from elsewhere through an SSH tunnel."
-        )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
     except OSError as error:
         raise UserError(
-            f"--port: cannot listen on {port} ({error.strerror}). Choose another."
+            f"--port: cannot listen on {host}, port {port} ({error.strerror}). Choose another."
         ) from None
 
 
 def serve(database: Database, listener: socket.socket) -> None:
     from app.web import create_app  # after the workers have been started, so that they overlap
 
-    app = create_app(database)
+    host, port = listener.getsockname()[:2]
+    app = create_app(database, exposed=not ipaddress.ip_address(host).is_loopback)
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -47,9 +44,11 @@ def serve(database: Database, listener: socket.socket) -> None:
     # uvicorn raises the signal again once it has stopped, which must not skip the clean-up.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: sys.exit(0))
-    host, port = listener.getsockname()[:2]
     address = f"[{host}]" if ":" in host else host
     print(f"Worldlab is at http://{address}:{port} (Ctrl-C stops it)", flush=True)
+    with database.read() as session:
+        if app.state.lab.sign_in and not tokens.listed(session):
+            print("It needs a token to sign in: `worldlab token create NAME`", flush=True)
     config = uvicorn.Config(
         app, log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
     )

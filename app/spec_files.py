@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from app import problems
-from evaluation.specs import RunSpec, StudySpec
+from evaluation.specs import TOO_DEEP, RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import uploads
@@ -71,7 +71,7 @@ def _parse(path: Path) -> Any:
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
     except RecursionError:
-        raise UserError(f"{path}: it is nested too deeply") from None
+        raise UserError(f"{path}: {TOO_DEEP}") from None
 
 
 def _with_uploads(value: T, folder: Path, settings: Settings) -> T:

@@ -14,22 +14,29 @@ from sqlalchemy import text
 from starlette.exceptions import HTTPException
 
 from app import problems
+from app.api import exports
 from app.api import runs as runs_api
 from app.api import worlds as worlds_api
-from app.guard import Guard
+from app.guard import OUTAGE, Guard, wants_page
 from app.lab import Lab, Reader
-from app.pages import actions, demo, launch, results, run, run_list
+from app.pages import actions, demo, launch, results, run, run_list, sign_in, workers
 from app.pages.rendering import render
+from app.refreshes import SharedRefreshes
+from evaluation.protocols import StorageFailure
+from evaluation.specs import TOO_DEEP
 from simulators.kinds import UserError
 from store.columns import clean
 from store.database import OUTAGES, Database
+from store.launching import QueueFull
 from store.lifecycle import WrongStatus
 
 _STATIC = Path(__file__).parent.parent / "static"
+_STATUSES: dict[type, int] = {WrongStatus: 409, QueueFull: 429, StorageFailure: 503}
 
 
-def create_app(database: Database) -> FastAPI:
-    lab = Lab(database)
+def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
+    """`exposed` says that it is bound to more than loopback."""
+    lab = Lab(database, exposed=exposed)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -46,18 +53,22 @@ def create_app(database: Database) -> FastAPI:
         openapi_url="/api/v1/openapi.json",
         docs_url=None,  # both viewers load from a CDN
         redoc_url=None,
+        redirect_slashes=False,  # such a redirect would leave a proxy's scheme and host
     )
     app.state.lab = lab
-    app.add_middleware(Guard)
+    app.add_middleware(SharedRefreshes, changes=lab.changes)
+    app.add_middleware(Guard, database=database, sign_in=lab.sign_in)
     for kind in (HTTPException, RequestValidationError, UserError, *OUTAGES):
         app.add_exception_handler(kind, _refuse)
 
-    for api in (runs_api, worlds_api):
+    for api in (exports, runs_api, worlds_api):
         app.include_router(api.router, prefix="/api/v1")
-    for page in (results, run, run_list, launch, demo, actions):
+    for page in (results, run, run_list, launch, demo, workers, sign_in, actions):
         app.include_router(page.router, include_in_schema=False)
     for page in (results, run):
         app.include_router(page.router, prefix="/s/{token}", include_in_schema=False)
+
+    app.add_api_route("/s/{token}", results.results, include_in_schema=False)
 
     @app.get("/healthz")
     def healthz(session: Reader) -> dict[str, str]:
@@ -77,13 +88,13 @@ def create_app(database: Database) -> FastAPI:
 def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
+        detail = TOO_DEEP if isinstance(error.__cause__, RecursionError) else detail
     elif isinstance(error, RequestValidationError):
         status, detail = 422, problems.describe(error.errors())
     elif isinstance(error, UserError):
-        status, detail = 409 if isinstance(error, WrongStatus) else 422, clean(str(error))
+        status, detail = _STATUSES.get(type(error), 422), clean(str(error))
     else:
-        status, detail = 503, "The database does not answer. Nothing is lost; try again shortly."
-    wants_page = "text/html" in request.headers.get("accept", "")
-    if wants_page and not request.url.path.startswith("/api/"):
+        status, detail = 503, OUTAGE
+    if wants_page(request):
         return render(request, "error.html", status=status, detail=detail)
     return JSONResponse({"detail": detail}, status, getattr(error, "headers", None))

@@ -9,12 +9,12 @@ from pathlib import Path
 _AGAINST_PEERS = ("inference", "lora")
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("name", choices=[*_AGAINST_PEERS, "myhill_nerode"])
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("name", choices=[*_AGAINST_PEERS, "myhill_nerode", "faults", "dashboard"])
+parser.add_argument("--rounds", type=int, help="By default 3, or 100 faults.")
 name, rounds = vars(parser.parse_args()).values()
 with tempfile.TemporaryDirectory() as scratch:
     if name in _AGAINST_PEERS:
-        report = import_module("benchmarks.against_peers").compare(name, rounds, Path(scratch))
+        report = import_module("benchmarks.against_peers").compare(name, rounds or 3, Path(scratch))
     else:
         report = import_module(f"benchmarks.{name}").compare(rounds, Path(scratch))
 print(json.dumps(report))

@@ -20,6 +20,7 @@ from simulators.token_worlds import Word
 from store import launching, queries
 from store.database import Database
 from store.files import RunFiles
+from store.migrating import migrate
 from store.settings import Settings
 from store.tables import Run
 from workers import runner
@@ -34,7 +35,7 @@ def plain_scores(model: ScratchModel) -> dict[str, float]:
     It uses the product's trials and random numbers, so the scores must be equal. To its
     advantage, it checks a whole suffix after the other prefix in one pass.
     """
-    network, start, epsilon = model.network, len(model.vocabulary), TESTS.epsilon
+    network, start, epsilon = model.network, len(model.vocabulary), TESTS.threshold(WORLD)
 
     @torch.inference_mode()
     def chances(word: Word) -> Array:
@@ -83,12 +84,12 @@ def _execute(database: Database, **spec: Any) -> tuple[Run, dict[str, float]]:
     return run, {m.name: round(m.value or 0, 9) for m in metrics if not m.labels}
 
 
-def compare(rounds: int, folder: Path) -> dict[str, Any]:
+def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     database = Database(Settings(home=folder, database_url=None))
-    database.migrate()
+    migrate(database)
     method = {"kind": "pretrain", "steps": 300}
     trained, _ = _execute(database, model=MODEL, method=method, diagnostics="next_token")
-    weights = kept_folder(RunFiles.of(database.settings, trained.id, trained.files), "weights")
+    weights = kept_folder(RunFiles(database.settings, trained.id, trained.files), "weights")
     model = ScratchModel.open(MODEL, WORLD.vocabulary(), 0, "auto", lambda: None).with_trained(
         weights
     )
@@ -100,7 +101,7 @@ def compare(rounds: int, folder: Path) -> dict[str, Any]:
     }
     seconds: dict[str, list[float]] = {side: [] for side in sides}
     scores = {}
-    for _ in range(rounds):
+    for _ in range(rounds or 3):
         for side, work in sides.items():
             start = time.perf_counter()
             scores[side] = work()

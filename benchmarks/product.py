@@ -17,6 +17,7 @@ from simulators.point_mass.world import PointMass
 from store import launching, queries
 from store.database import Database
 from store.files import RunFiles
+from store.migrating import migrate
 from store.settings import Settings
 from store.tables import SUCCEEDED, Run
 from workers import runner
@@ -82,7 +83,7 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
     network = transformers.AutoModelForCausalLM.from_pretrained(MODEL["name"], dtype=torch.float32)
     head = network.get_output_embeddings().weight.numel()
     body = network.num_parameters() - head
-    adapter = RunFiles.of(database.settings, run.id, run.files).kept("adapter")
+    adapter = RunFiles(database.settings, run.id, run.files).kept("adapter")
     peft.PeftModel.from_pretrained(network, str(adapter)).merge_and_unload().to(
         getattr(torch, run.provenance["precision"])
     ).save_pretrained(folder / "merged")
@@ -147,7 +148,7 @@ if __name__ == "__main__":
     database = Database(
         Settings(home=root / "lab", database_url=None, broker_url=None, device="cpu")
     )
-    database.migrate()
+    migrate(database)
     if (root / "work.json").exists():
         measure = {"inference": inference, "lora": lora}[name]
         result = measure(database, json.loads((root / "work.json").read_text()))

@@ -27,7 +27,9 @@ def require(value: object, protocol: Callable[..., T]) -> T:
 def kept_folder(files: Files, name: str) -> Path:
     folder = files.kept(name)
     if folder is None:
-        raise UserError(f"The earlier run's {name} is missing from the disk. Launch that run anew.")
+        raise UserError(
+            f"The earlier run's {name} is missing from the storage. Launch that run anew."
+        )
     return folder
 
 
@@ -38,6 +40,9 @@ class ModelKind(Kind):
 
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
+
+    def check_length(self, tokens: int) -> None:
+        """Raises UserError if it cannot read a sequence of this many tokens."""
 
     def check_uploads(
         self, world: World, diagnostics: Sequence["Diagnostic"], read: Callable[[str], bytes]
@@ -105,6 +110,8 @@ class Subject:
 class Diagnostic(Kind):
     measures: ClassVar[Mapping[str, Measure]]
     """The metrics that it reports, the headline first."""
+    compared_keys: ClassVar[tuple[str, ...]] = ()
+    """The parts of each unit's outcome that `across_seeds` reads."""
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:

@@ -57,12 +57,16 @@ class Learned:
 
 def learn(
     membership: Membership,
-    symbols: tuple[str, ...],
+    true: Dfa,
     tests: Sequence[Word],
     max_states: int,
     max_queries: int,
 ) -> Learned:
-    """`tests` stand in for equivalence queries; they are asked in one batch."""
+    """`tests` stand in for equivalence queries; they are asked in one batch.
+
+    The model is also asked about the shortest string on which a hypothesis departs from the
+    truth, so that a gap in the tests is not taken for the model's error.
+    """
     from aalpy import SUL, Oracle, run_Lstar  # slow to import
 
     answers = membership.of_prefixes(tests)
@@ -86,13 +90,15 @@ def learn(
             if hypothesis.size > max_states:
                 learned = Learned(learned.dfa, "max_states")
                 raise _LimitReached
-            dfa = _as_dfa(hypothesis, symbols)
+            dfa = _as_dfa(hypothesis, true.symbols)
             disputes = (first_dispute(dfa, *case) for case in zip(tests, answers, strict=True))
             shortest = min(filter(None, disputes), key=len, default=None)
+            if not shortest and (suspect := dfa.shortest_difference(true)):
+                shortest = first_dispute(dfa, suspect, membership.of_prefixes([suspect])[0])
             learned = Learned(dfa, "max_queries" if shortest else None)
             return shortest
 
-    alphabet, model = list(range(len(symbols))), Model()
+    alphabet, model = list(range(len(true.symbols))), Model()
     with suppress(_LimitReached):
         run_Lstar(
             alphabet, model, Tests(alphabet, model), "dfa",

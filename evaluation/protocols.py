@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 from numpy.typing import NDArray
 
 from evaluation.results import Figure, Finding, Report
+from simulators.kinds import UserError
 from simulators.token_worlds import Word
 from simulators.worlds import Json, Question
 
@@ -21,6 +22,10 @@ Site = Literal["residual", "neurons"]
 
 class Interrupted(Exception):
     """Raised by a workspace to stop its run, which may be resumed later."""
+
+
+class StorageFailure(UserError):
+    """Files could not be written or read. It may pass."""
 
 
 @dataclass(frozen=True)
@@ -217,6 +222,8 @@ class Files(Protocol):
 
 class Workspace(Files, Protocol):
     """A run's link to the outside. Any call may raise in order to stop the run."""
+
+    checkpoint_seconds: float
 
     def keep(self, name: str) -> AbstractContextManager[Path]:
         """An empty folder. Once the block ends it is durable, and replaces its namesake."""

@@ -14,6 +14,8 @@ from simulators.worlds import Json
 class ScratchWorkspace:
     """Keeps files under `root` and all else in memory."""
 
+    checkpoint_seconds = 60.0
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folders: dict[str, Path] = {}

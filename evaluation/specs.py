@@ -15,9 +15,26 @@ from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
 from simulators.kinds import Ability, Kind, Parameters, Several, UserError, digest
 from simulators.spelling import as_key
+from simulators.token_worlds import TokenWorld
 
 MAX_STUDY_RUNS = 2000
 MAX_CHAIN = 20
+MAX_NESTING, MAX_VALUES = 20, 500_000
+TOO_DEEP = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
+
+
+def _within_limits(values: Any) -> Any:
+    """YAML's aliases can make a small file stand for a huge or endless spec."""
+    level, count = [values], 0
+    for _ in range(MAX_NESTING + 1):
+        parts = [
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        ]
+        if (count := count + sum(map(len, parts))) > MAX_VALUES:
+            raise ValueError(f"it holds more values than the limit of {MAX_VALUES:,}")
+        if not (level := [entry for part in parts for entry in part]):
+            return values
+    raise ValueError(TOO_DEEP)
 
 
 def _named_kind(value: Any) -> Any:
@@ -62,6 +79,8 @@ class RunSpec(Parameters):
     diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
     """By default `accuracy`, or `next_token` in an automaton world."""
     seed: Seed = 0
+
+    _limits = model_validator(mode="before")(_within_limits)
 
     def brief(self) -> dict[str, Any]:
         """The shortest spec that gives this run."""
@@ -119,6 +138,8 @@ class StudySpec(Parameters):
     grid: Grid | None = None
     grids: tuple[Grid, ...] = Field((), max_length=100)
     runs: tuple[StudyRun, ...] = Field((), max_length=MAX_STUDY_RUNS)
+
+    _limits = model_validator(mode="before")(_within_limits)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -221,3 +242,9 @@ class Lineage:
                         f"kind: {diagnostic.title} reads the model itself, which "
                         f"{last.method.title} does not change. Use another method"
                     )
+        if isinstance(world := spec.world, TokenWorld):
+            tested = {split for each in spec.diagnostics for split in each.tested_splits(world)}
+            reach = [world.lengths(s).stop for s in world.test_splits() if s in {"id", *tested}]
+            reach += [dict(each).get("max_length") or 0 for each in spec.diagnostics]
+            with checking("model", self.root):
+                self.root.check_length(max(reach))

@@ -89,6 +89,8 @@ def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
     if 0 < len(defined) < len(metrics):
         note = f"undefined for {len(metrics) - len(defined)} of {len(metrics)} seeds"
         defined[0] = replace(defined[0], note=note)
+    elif len({metric.note for metric in defined}) > 1:
+        defined[0] = replace(defined[0], note="see each seed's own note")
     if len(defined) < 2:
         return (defined or metrics)[0]
     values = [metric.value for metric in defined if metric.value is not None]

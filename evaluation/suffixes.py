@@ -104,14 +104,16 @@ def traced(
     model: SequenceModel, pairs: Sequence[Pair], suffixes: Sequence[Sequence[Word]], epsilon: float
 ) -> list[list[Trace]]:
     """The given suffixes of each pair, each up to any token rejected after the first prefix."""
-    flat = [suffix for own in suffixes for suffix in own]
+    flat = [(owner, suffix) for owner, own in enumerate(suffixes) for suffix in own]
     found: list[list[Trace]] = [[] for _ in pairs]
-    if flat:
-        owners = np.repeat(np.arange(len(pairs)), list(map(len, suffixes)))
-        lengths = np.array(list(map(len, flat)))
-        paths, step = _Paths(model, pairs, owners), 0
+    size = max(1, model.batch_size // 2)
+    for start in range(0, len(flat), size):
+        owners, words = zip(*flat[start : start + size], strict=True)
+        needed, rows = np.unique(owners, return_inverse=True)
+        lengths = np.array(list(map(len, words)))
+        paths, step = _Paths(model, [pairs[owner] for owner in needed], rows), 0
         while len(going := paths.going):
-            tokens = np.array([flat[path][step] for path in going])
+            tokens = np.array([words[path][step] for path in going])
             given, step = paths.chances()[:, range(len(going)), tokens], step + 1
             paths.take(tokens, given, (given[0] > epsilon) & (step < lengths[going]))
         for owner, trace in zip(owners, paths.traces(), strict=True):

@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection that `store.database.Database.migrate` hands it."""
+"""Run by Alembic, on the connection that `store.migrating` hands it."""
 
 from alembic import context
 

@@ -25,7 +25,8 @@ export function keepLive() {
     while (stale) {
       stale = false;
       try {
-        const response = await fetch(location.href, { headers: { Accept: "text/html" } });
+        const response = await fetch(location.href, { headers: { Accept: "text/html", "X-Live-Refresh": "1" } });
+        if (response.redirected) return location.reload(); // to sign in again
         if (response.status >= 500) throw new Error(response.statusText);
         await morph("live", await response.text());
         offline.hidden = true;

@@ -1,26 +1,20 @@
-"""Connections, transactions and migrations, alike for SQLite and Postgres."""
+"""Connections and transactions, alike for SQLite and Postgres."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.orm import Session
 
-from simulators.kinds import UserError
 from store.settings import Settings
 from store.tables import Base
 
-MIGRATIONS = Path(__file__).parent.parent / "migrations"
 OUTAGES = (OperationalError, InterfaceError)
 """Errors that pass once the database is back."""
-
-_MIGRATION_LOCK = 0x776F726C
 
 
 class Database:
@@ -48,27 +42,6 @@ class Database:
     def insert(self, table: type[Base]) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that can say what happens on a conflict."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
-
-    def migrate(self) -> None:
-        """Brings the schema up to date. Several processes may call this at once."""
-        # Imported here because only start-up needs it, and every pool child would pay for it.
-        from alembic import command, config, util
-
-        settings = config.Config()
-        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        # SQLite's first switch to WAL does not wait for other connections, so they must queue here.
-        with FileLock(self.settings.home / "migration.lock"), self._writer.begin() as connection:
-            if not self.is_sqlite:
-                connection.execute(
-                    text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK}
-                )
-            settings.attributes["connection"] = connection
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError as error:
-                raise UserError(
-                    f"This database was made by a newer Worldlab; upgrade to open it. ({error})"
-                ) from error
 
 
 def _sqlite(url: URL) -> Engine:

@@ -1,42 +1,82 @@
-"""A run's folders on disk. Each attempt writes under its own name."""
+"""A run's folders in the storage. Each attempt writes under its own name, and none is changed."""
 
-import os
 import secrets
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
+from safetensors import SafetensorError
+
+from evaluation.protocols import StorageFailure
 from store.settings import Settings
+from store.storage import Storage, sync
 
 
-@dataclass(frozen=True)
 class RunFiles:
-    root: Path
-    names: Mapping[str, str]
-    """As in the run's row. A folder that no row names does not count."""
+    def __init__(self, settings: Settings, run_id: str, names: Mapping[str, str]) -> None:
+        self.storage, self.root = Storage(settings), f"runs/{run_id}"
+        self.names = names
+        """As in the run's row. A folder that no row names does not count."""
 
-    @classmethod
-    def of(cls, settings: Settings, run_id: str, names: Mapping[str, str]) -> "RunFiles":
-        return cls(settings.home / "runs" / run_id, names)
+    @cached_property
+    def _copies(self) -> Path:
+        """Holds the folders of a remote storage for as long as this object lives."""
+        folder = tempfile.mkdtemp(prefix="worldlab-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _on_disk(self, folder: str) -> Path:
+        return self.storage.local_path(f"{self.root}/{folder}") or self._copies / folder
+
+    def keys(self, name: str) -> list[str]:
+        """Of the files in a kept folder."""
+        folder = f"{self.root}/{self.names[name]}"
+        return [f"{folder}/{file}" for file in self.storage.names(folder)]
 
     def kept(self, name: str) -> Path | None:
-        folder = self.root / self.names[name] if name in self.names else None
-        return folder if folder and folder.is_dir() else None
+        if name not in self.names:
+            return None
+        path = self._on_disk(self.names[name])
+        if not path.is_dir() and (keys := self.keys(name)):
+            with self.storage.guarded():
+                partial = Path(tempfile.mkdtemp(dir=self._copies))
+                for key in keys:
+                    with (
+                        self.storage.open(key) as source,
+                        (partial / Path(key).name).open("wb") as to,
+                    ):
+                        shutil.copyfileobj(source, to)
+                partial.rename(path)
+        return path if path.is_dir() else None
 
-    def new_folder(self, name: str, attempt: int) -> Path:
-        folder = self.root / f"{name}-attempt{attempt}-{secrets.token_hex(4)}"
-        folder.mkdir(parents=True)
-        return folder
+    @contextmanager
+    def new_folder(self, name: str, attempt: int) -> Iterator[Path]:
+        """Its files are durable once the block ends."""
+        path = self._on_disk(f"{name}-attempt{attempt}-{secrets.token_hex(4)}")
+        try:
+            path.mkdir(parents=True)
+            yield path
+            if self.storage.local_path(self.root):
+                sync(*path.iterdir(), path, path.parent, path.parent.parent)
+                return
+            for file in path.iterdir():
+                with file.open("rb") as source:
+                    self.storage.write(f"{self.root}/{path.name}/{file.name}", source)
+        except Exception as error:
+            shutil.rmtree(path, ignore_errors=True)
+            if isinstance(error, OSError | SafetensorError):
+                raise self.storage.failure(error) from error
+            raise
 
-    def make_durable(self, folder: Path) -> None:
-        for path in (*folder.iterdir(), folder, self.root, self.root.parent):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-    def remove(self, name: str) -> None:
-        if folder := self.kept(name):
-            shutil.rmtree(folder, ignore_errors=True)
+    def sweep(self, attempt: int) -> None:
+        """Removes the unnamed folders of this attempt and earlier ones, if the storage lets it."""
+        with suppress(StorageFailure):
+            for folder in set(self.storage.names(self.root)) - set(self.names.values()):
+                written_by = folder.rpartition("-attempt")[2].partition("-")[0]
+                if written_by.isdecimal() and int(written_by) <= attempt:
+                    self.storage.remove(f"{self.root}/{folder}")
+                    shutil.rmtree(self._on_disk(folder), ignore_errors=True)

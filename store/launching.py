@@ -1,19 +1,23 @@
 """Turns specs into queued runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.specs import Lineage, RunSpec, StudySpec
-from simulators.kinds import UserError
+from simulators.kinds import UserError, digest
 from simulators.worlds import World
 from store import uploads
 from store.database import Database
 from store.settings import Settings
-from store.tables import CANCELLED, FAILED, Run, Study, new_id
+from store.tables import CANCELLED, FAILED, QUEUED, Run, Study, new_id
+
+MAX_QUEUED = 10_000
+_LAUNCH_LOCK = 0x6C61756E
 
 
 def ancestry(session: Session, run_id: str | None) -> list[Run]:
@@ -51,7 +55,20 @@ def opened(settings: Settings, world: World) -> World:
         raise UserError(f"world.{error}") from None
 
 
-def launch(database: Database, spec: RunSpec | StudySpec) -> list[Run]:
+@dataclass(frozen=True)
+class Origin:
+    user: str | None = None
+    key: str | None = None
+    """A request that repeats it, with the same spec, gets the runs of the first."""
+
+
+class QueueFull(UserError):
+    pass
+
+
+def launch(
+    database: Database, spec: RunSpec | StudySpec, origin: Origin | None = None
+) -> list[Run]:
     """Queues all of the spec's runs, or none. Files are checked outside the transaction."""
     specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
     for world in dict.fromkeys(each.world for each in specs):
@@ -64,12 +81,37 @@ def launch(database: Database, spec: RunSpec | StudySpec) -> list[Run]:
                 model.check_uploads(world, diagnostics, partial(uploads.read, database.settings))
             except UserError as error:
                 raise UserError(f"model.{error}") from None
+
+    def queue(session: Session) -> list[Run]:
+        if isinstance(spec, StudySpec):
+            return launch_study(session, spec)
+        return [launch_run(session, spec)]
+
+    return once(database, queue, spec.model_dump_json(), origin or Origin())
+
+
+def once(
+    database: Database, queue: Callable[[Session], list[Run]], request: str, origin: Origin
+) -> list[Run]:
+    """Calls `queue` in a transaction, unless this request was made before under the same key."""
+    key = origin.key and digest(origin.key, origin.user, request)
     with database.write() as session:
-        return (
-            launch_study(session, spec)
-            if isinstance(spec, StudySpec)
-            else [launch_run(session, spec)]
-        )
+        if not database.is_sqlite:  # where writers take turns anyway
+            session.execute(select(func.pg_advisory_xact_lock(_LAUNCH_LOCK)))
+        if key and (first := session.scalar(select(Run).filter_by(launch_key=key))):
+            if not first.study_id:
+                return [first]
+            later = select(Run).where(Run.study_id == first.study_id, Run.number >= first.number)
+            return list(session.scalars(later.order_by(Run.number)))
+        last = session.scalar(select(func.max(Run.number))) or 0
+        runs = queue(session)
+        if (session.scalar(select(func.count()).where(Run.status == QUEUED)) or 0) > MAX_QUEUED:
+            raise QueueFull(
+                f"At most {MAX_QUEUED:,} runs may wait at once. Launch this when more have ended."
+            )
+        session.execute(update(Run).where(Run.number > last).values(launched_by=origin.user))
+        runs[0].launch_key = key
+        return runs
 
 
 def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:

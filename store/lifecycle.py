@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from simulators.kinds import UserError
@@ -14,12 +14,10 @@ from store.tables import (
     FAILED,
     QUEUED,
     RUNNING,
-    RUNS_QUEUE,
     SUCCEEDED,
     LogLine,
     Run,
     Study,
-    Worker,
 )
 
 MAX_CRASHES = 3
@@ -40,21 +38,41 @@ class Claim:
     attempt: int
 
 
-def _eligible(run: Any) -> ColumnElement[bool]:
+@dataclass(frozen=True)
+class Device:
+    name: str
+    memory_gb: float
+
+    def needed(self, cpu_gb: Any, gpu_gb: Any) -> Any:
+        return cpu_gb if self.name == "cpu" else gpu_gb
+
+    def fits(self, run: Any) -> ColumnElement[bool]:
+        return func.coalesce(self.needed(run.cpu_gb, run.gpu_gb), 0) <= self.memory_gb
+
+
+def eligible(run: Any) -> ColumnElement[bool]:
     parent = aliased(Run)
     parent_done = exists().where(parent.id == run.parent_id, parent.status == SUCCEEDED)
     return and_(run.status == QUEUED, or_(run.parent_id.is_(None), parent_done))
 
 
 def claim(
-    session: Session, worker_id: str, lease: float, run_id: str | None = None
+    session: Session,
+    worker_id: str,
+    lease: float,
+    run_id: str | None = None,
+    device: Device | None = None,
 ) -> Claim | None:
-    """Takes the given run, or else the oldest run of the study that has waited longest."""
+    """Takes the given run, or else the oldest run of the study that has waited longest.
+
+    With a device, it passes over the runs that are known not to fit.
+    """
     waiting = aliased(Run)
     oldest = (
         select(waiting.number)
         .outerjoin(Study, Study.id == waiting.study_id)
-        .where(_eligible(waiting), *([waiting.id == run_id] if run_id else []))
+        .where(eligible(waiting), *([waiting.id == run_id] if run_id else []))
+        .where(*([device.fits(waiting)] if device else []))
         .order_by(func.coalesce(Study.served_at, waiting.created_at), waiting.number)
         .limit(1)
         .with_for_update(skip_locked=True, of=waiting)
@@ -140,6 +158,7 @@ def retry(session: Session, run_id: str) -> None:
         raise WrongStatus(f"Retry run {run.parent_id} first: this one builds on it.")
     run.status, run.crashes, run.cancel_requested = QUEUED, 0, False
     run.error = run.finished_at = None
+    run.archived = False
     log(session, run_id, "Queued again")
     dependants = select(Run.id).where(
         Run.parent_id == run_id, Run.status == CANCELLED, ~Run.cancel_requested
@@ -177,22 +196,3 @@ def requeue_expired(session: Session) -> None:
                 "check the worker's log, and try a smaller model or batch size."
             )
             _settle(session, run.id, FAILED, reason)
-
-
-def report_worker(session: Session, worker_id: str, queue: str, lease: float) -> None:
-    """Says that a worker is alive for another lease; a lease of zero signs it off."""
-    session.execute(delete(Worker).where(or_(Worker.id == worker_id, Worker.alive_until < Now())))
-    if lease:
-        session.add(Worker(id=worker_id, queue=queue, alive_until=Now() + lease))
-
-
-def living_workers(session: Session, queue: str = RUNS_QUEUE, *, idle: bool = False) -> int:
-    query = select(func.count()).where(Worker.queue == queue, Worker.alive_until > Now())
-    busy = exists().where(Run.worker_id == Worker.id, Run.status == RUNNING)
-    return session.scalar(query.where(~busy) if idle else query) or 0
-
-
-def wanted_wakes(session: Session) -> int:
-    """How many idle workers could start a run now."""
-    idle = living_workers(session, idle=True)
-    return len(session.scalars(select(Run.number).where(_eligible(Run)).limit(idle)).all())

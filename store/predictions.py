@@ -4,7 +4,7 @@ from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from simulators.kinds import UserError
-from store import lifecycle
+from store import roster
 from store.columns import Now
 from store.tables import ACTIVE, INTERACTIVE_QUEUE, QUEUED, RUNNING, JsonObject, Prediction
 
@@ -13,7 +13,7 @@ MAX_WAITING = 50
 
 
 def ask(session: Session, tab: str, request: JsonObject) -> Prediction:
-    if not lifecycle.living_workers(session, INTERACTIVE_QUEUE):
+    if not roster.living(session, INTERACTIVE_QUEUE):
         raise UserError("No interactive worker is running. Start `worldlab worker --interactive`.")
     session.execute(
         delete(Prediction).where(or_(Prediction.tab == tab, Prediction.expires_at < Now()))

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, and_, func, or_, select
 from sqlalchemy.orm import Session
 
 from store.columns import Now
-from store.tables import Figure, Item, LogLine, Metric, Run, Study
+from store.tables import Figure, Finding, Item, LogLine, Metric, Run, Study
 
 RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
 # Longer than any transaction, so that none commits a change from before the window.
@@ -26,14 +26,26 @@ class RunFilter:
     study: str | None = None
     world: str | None = None
     text: str | None = None
+    archived: bool = False
 
     def conditions(self) -> list[ColumnElement[bool]]:
         exact = ((Run.status, self.status), (Run.study_id, self.study), (Run.world_key, self.world))
-        searched = (Run.id, Run.label, Run.model_label, Run.method_label, Run.world_label)
-        return [column == value for column, value in exact if value] + [
-            or_(*(column.icontains(word, autoescape=True) for column in searched))
-            for word in (self.text or "").split()
-        ]
+        searched = (
+            Run.id,
+            Run.label,
+            Run.model_label,
+            Run.method_label,
+            Run.world_label,
+            Run.launched_by,
+        )
+        return (
+            [Run.archived == self.archived]
+            + [column == value for column, value in exact if value]
+            + [
+                or_(*(column.icontains(word, autoescape=True) for column in searched))
+                for word in (self.text or "").split()
+            ]
+        )
 
 
 def count_runs(session: Session, where: RunFilter) -> int:
@@ -151,9 +163,16 @@ def item_counts(session: Session, run_id: str) -> Sequence[Any]:
     return session.execute(query.group_by(*groups).order_by(func.min(Item.number))).all()
 
 
-def usable_runs(session: Session, statuses: Collection[str], limit: int = 200) -> dict[str, str]:
-    """Titles by id of the newest runs that another could build on."""
-    query = select(Run.id, Run.model_label, Run.method_label).where(Run.status.in_(statuses))
+def usable_runs(
+    session: Session, statuses: Collection[str], world: str = "", limit: int = 200
+) -> dict[str, str]:
+    """Titles by id of the newest runs that another could build on. `world` is a kind's title."""
+    query = select(Run.id, Run.model_label, Run.method_label)
+    query = query.where(
+        Run.status.in_(statuses),
+        ~Run.archived,
+        *([Run.world_label.startswith(world)] if world else []),
+    )
     found = session.execute(query.order_by(Run.number.desc()).limit(limit))
     return {
         run_id: f"{method} · {model.rpartition('/')[2]} · {run_id}"
@@ -175,3 +194,9 @@ def recent_changes(session: Session) -> set[tuple[str, str | None, float]]:
     since = (session.scalar(select(Now())) or 0) - _RECENT_SECONDS
     query = select(Run.id, Run.study_id, Run.updated_at).where(Run.updated_at > since)
     return {(run_id, study_id, at) for run_id, study_id, at in session.execute(query)}
+
+
+def findings(session: Session, run_ids: Collection[str], diagnostic: str) -> Iterable[Any]:
+    """Run and units of each finding. They are large, so few are in memory at once."""
+    query = select(Finding.run_id, Finding.units).where(Finding.run_id.in_(run_ids))
+    return session.execute(query.filter_by(diagnostic=diagnostic).execution_options(yield_per=50))

@@ -21,11 +21,17 @@ class Settings(BaseSettings):
     )
 
     home: Path = Path("~/.worldlab")
-    """Holds adapters and checkpoints, and the embedded database and broker."""
+    """Holds local models, and whatever no URL places elsewhere: database, broker and files."""
     database_url: str | None = Field(None, pattern=r"^(postgres(ql)?(\+psycopg)?|sqlite)://")
     """Such as `postgresql://user:password@host/worldlab`. By default, SQLite in the home folder."""
     broker_url: str | None = Field(None, pattern=r"^(rediss?|redis\+socket)://")
     """Such as `redis://host:6379/0`. By default, an embedded broker in the home folder."""
+    storage_url: str | None = Field(None, pattern=r"^(s3://[^/@]+(/[^@]*)?|file:///.+|/.+)$")
+    """`s3://bucket/prefix` or an absolute path, for weights and uploads. By default, the home."""
+    public_url: str | None = Field(None, pattern=r"(?i)^https?://[^/@?#\s]+/?$")
+    """Such as `https://lab.example.org`, without a path. It turns sign-in on."""
+    require_sign_in: bool = False
+    """Asks for a token on loopback too."""
     model_folders: Annotated[list[Path], NoDecode] = []
     """Folders of local models, separated like PATH. `models` in the home folder always counts."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -36,6 +42,8 @@ class Settings(BaseSettings):
     """How long a run may take to heed a cancel or a shutdown before its process is ended."""
     stall_seconds: float = Field(1800, gt=0)
     """How long a run may show no progress before it fails. Downloads are exempt."""
+    checkpoint_seconds: float = Field(60, ge=0)
+    """How often training saves its state."""
     memory_limit_gb: float | None = Field(None, gt=0)
     """Main memory past which a run fails. By default, 90% of the machine's."""
 
@@ -43,6 +51,12 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, path: Path) -> Path:
         return path.expanduser().resolve()
+
+    @field_validator("public_url")
+    @classmethod
+    def _as_browsers_write_it(cls, url: str | None) -> str | None:
+        usual_port = ":443" if str(url).lower().startswith("https") else ":80"
+        return url and url.lower().rstrip("/").removesuffix(usual_port)
 
     @field_validator("model_folders", mode="before")
     @classmethod

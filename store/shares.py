@@ -1,6 +1,7 @@
 """Unguessable read-only links to a run or a study."""
 
 import secrets
+from collections.abc import Collection
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -25,3 +26,7 @@ def create(session: Session, *, run_id: str | None = None, study_id: str | None 
 
 def revoke(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> None:
     session.execute(delete(Share).filter_by(run_id=run_id, study_id=study_id))
+
+
+def still_open(session: Session, tokens: Collection[str]) -> set[str]:
+    return set(session.scalars(select(Share.token).where(Share.token.in_(tokens))))

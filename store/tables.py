@@ -3,7 +3,7 @@
 import secrets
 from typing import Any, ClassVar
 
-from sqlalchemy import ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, MetaData, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from store.columns import CleanFloat, CleanJson, CleanText, Now
@@ -61,6 +61,13 @@ class Run(Base):
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
     label: Mapped[str | None]
     spec: Mapped[JsonObject]
+    launched_by: Mapped[str | None]
+    launch_key: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """On the first run of a launch, so that repeating the request launches nothing."""
+    archived: Mapped[bool] = mapped_column(default=False, server_default=false())
+    cpu_gb: Mapped[float | None]
+    gpu_gb: Mapped[float | None]
+    """The least memory that it needs on each device, once a worker has looked."""
 
     # Derived from the spec and its ancestors', so that tables need not read specs.
     world_key: Mapped[str] = mapped_column(index=True)
@@ -179,6 +186,16 @@ class Worker(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     queue: Mapped[str]
     alive_until: Mapped[float]
+    device: Mapped[str] = mapped_column(server_default="cpu")
+    memory_gb: Mapped[float] = mapped_column(server_default="0")
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    hash: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float] = mapped_column(default=Now())
 
 
 class Prediction(Base):

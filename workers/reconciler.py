@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 
-from store import lifecycle, predictions
+from store import lifecycle, predictions, roster
 from store.database import Database
+from store.lifecycle import Device
 from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
 from workers.broker import Broker
 
@@ -14,9 +15,9 @@ logger = logging.getLogger(__name__)
 
 class Reconciler(threading.Thread):
     def __init__(
-        self, database: Database, broker: Broker, worker: tuple[str, str] | None = None
+        self, database: Database, broker: Broker, worker: tuple[str, str, Device] | None = None
     ) -> None:
-        """`worker` is the id and queue of the worker for which it reports, if any."""
+        """`worker` is the id, queue and device of the worker for which it reports, if any."""
         super().__init__(name="reconciler", daemon=True)
         self._database, self._broker, self._worker = database, broker, worker
         self._lease = database.settings.lease_seconds
@@ -47,13 +48,13 @@ class Reconciler(threading.Thread):
         since, self._connected_since = self._connected_since or time.monotonic(), None
         with self._database.write() as session:
             if self._worker:
-                lifecycle.report_worker(session, *self._worker, self._lease)
+                roster.report(session, *self._worker, self._lease)
             # After an outage every lease looks expired; their holders get one lease to renew.
             if time.monotonic() - since >= self._lease:
                 lifecycle.requeue_expired(session)
             lifecycle.cancel_orphans(session)
             wanted = {
-                RUNS_QUEUE: lifecycle.wanted_wakes(session),
+                RUNS_QUEUE: roster.wanted_wakes(session),
                 INTERACTIVE_QUEUE: predictions.wanted_wakes(session),
             }
         self._connected_since = since

@@ -11,9 +11,10 @@ from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from store import launching, lifecycle
 from store.database import Database
-from store.lifecycle import Claim, LeaseLost
-from store.tables import FAILED, SUCCEEDED, Run
-from workers import subjects
+from store.lifecycle import Claim, Device, LeaseLost
+from store.redaction import redact
+from store.tables import FAILED, QUEUED, SUCCEEDED, Run
+from workers import fitting, subjects
 from workers.models.memory import is_out_of_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, outlast_outage
@@ -23,36 +24,44 @@ logger = logging.getLogger(__name__)
 _LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy")
 
 
-def drain(database: Database, worker_id: str, shutdown: threading.Event) -> None:
+def drain(
+    database: Database, worker_id: str, shutdown: threading.Event, device: Device | None = None
+) -> None:
     """Claims until nothing is eligible, because each message can cost a second."""
     while not shutdown.is_set():
         with database.write() as session:
-            claim = lifecycle.claim(session, worker_id, database.settings.lease_seconds)
+            claim = lifecycle.claim(
+                session, worker_id, database.settings.lease_seconds, device=device
+            )
         if claim is None:
             return
-        execute(database, claim, shutdown)
+        execute(database, claim, shutdown, device)
 
 
-def execute(database: Database, claim: Claim, shutdown: threading.Event) -> None:
+def execute(
+    database: Database, claim: Claim, shutdown: threading.Event, device: Device | None = None
+) -> None:
     def finish() -> None:
         with database.write() as session:
             lifecycle.finish(session, claim, status, reason)
 
     with Watchdog(database, claim, shutdown) as watchdog, suppress(LeaseLost, Stop):
-        status, reason = _outcome(database, claim, watchdog)
+        status, reason = _outcome(database, claim, watchdog, device)
         outlast_outage(finish, watchdog.pulse)
         logger.info("Run %s: %s", claim.run_id, reason or status)
 
 
-def _outcome(database: Database, claim: Claim, watchdog: Watchdog) -> tuple[str, str | None]:
+def _outcome(
+    database: Database, claim: Claim, watchdog: Watchdog, device: Device | None
+) -> tuple[str, str | None]:
     try:
-        _attempt(database, claim, watchdog)
+        _attempt(database, claim, watchdog, device)
     except LeaseLost:
         raise
     except Stop as stop:
         return stop.status, stop.reason
     except Exception as error:
-        return FAILED, explain(error)
+        return FAILED, redact(explain(error), database.settings)
     return SUCCEEDED, None
 
 
@@ -66,7 +75,7 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error)[:500]} (the worker's log has details)"
 
 
-def _attempt(database: Database, claim: Claim, watchdog: Watchdog) -> None:
+def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Device | None) -> None:
     def read() -> list[Run]:
         with database.read() as session:
             return launching.ancestry(session, claim.run_id)
@@ -77,6 +86,11 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog) -> None:
     workspace.log(f"Attempt {claim.attempt} started")
     if runs[-1].world_key != specs[-1].world.fingerprint():
         raise UserError("This world's items have changed since the launch. Clone the run instead.")
+    if device and runs[-1].cpu_gb is None:
+        needs = fitting.least_memory(database.settings, specs)
+        workspace.claim_memory(*needs)
+        if device.needed(*needs) > device.memory_gb:
+            raise Stop(QUEUED, f"it does not fit this worker's {device.memory_gb:.3g} GB")
     workspace.note(
         {
             "world": runs[-1].world_key,

@@ -1,5 +1,6 @@
 """The worker process: a Celery worker with one pool child, and a reconciler."""
 
+import json
 import logging
 import os
 import secrets
@@ -8,16 +9,18 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from dataclasses import astuple
 
 import psutil
 from celery import signals
 
-from store import lifecycle
+from store import roster
 from store.database import OUTAGES, Database
 from store.tables import INTERACTIVE_QUEUE
 from workers.broker import Broker
+from workers.fitting import own_device
 from workers.reconciler import Reconciler
-from workers.tasks import SHUTDOWN_SIGNAL, WORKER_ID_VARIABLE
+from workers.tasks import SHUTDOWN_SIGNAL, WORKER_VARIABLE
 
 _EXIT_SECONDS = 5
 
@@ -25,15 +28,17 @@ _EXIT_SECONDS = 5
 def work(database: Database, queue: str) -> int:
     """Runs until told to stop, and returns the exit code."""
     worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    device = own_device(database.settings)
+    os.environ[WORKER_VARIABLE] = json.dumps([worker_id, *astuple(device)])
     # The pool child is started with `python -c`, which would import from the working directory.
-    os.environ.update({WORKER_ID_VARIABLE: worker_id, "PYTHONSAFEPATH": "1"})
+    os.environ["PYTHONSAFEPATH"] = "1"
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if queue == INTERACTIVE_QUEUE:
         # Threads that wait for each other crawl when a training run holds every core.
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 4)))
     broker = Broker(database.settings)
     broker.declare()
-    reconciler = Reconciler(database, broker, (worker_id, queue))
+    reconciler = Reconciler(database, broker, (worker_id, queue, device))
 
     def on_ready(**_: object) -> None:
         reconciler.start()
@@ -59,7 +64,7 @@ def work(database: Database, queue: str) -> int:
     if reconciler.is_alive():
         reconciler.stop()
     with suppress(*OUTAGES), database.write() as session:
-        lifecycle.report_worker(session, worker_id, queue, lease=0)
+        roster.report(session, worker_id, queue, device, lease=0)
     return int(worker.exitcode or 0)
 
 

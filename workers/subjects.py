@@ -16,7 +16,7 @@ from workers.models import sources
 
 
 def with_files(settings: Settings, runs: Sequence[Run]) -> list[tuple[RunSpec, RunFiles]]:
-    return [(RunSpec.model_validate(r.spec), RunFiles.of(settings, r.id, r.files)) for r in runs]
+    return [(RunSpec.model_validate(r.spec), RunFiles(settings, r.id, r.files)) for r in runs]
 
 
 def root_model(

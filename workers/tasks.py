@@ -1,5 +1,6 @@
 """What runs in Celery's pool child."""
 
+import json
 import os
 import signal
 import threading
@@ -8,12 +9,15 @@ from functools import cache
 from celery import shared_task, signals
 
 from store.database import Database
+from store.lifecycle import Device
+from store.redaction import redact_logs
 from store.settings import Settings
 from store.tables import INTERACTIVE_QUEUE
 from workers import interactive, runner
 from workers.broker import WAKE_TASK
 
-WORKER_ID_VARIABLE = "_WORLDLAB_WORKER_ID"
+WORKER_VARIABLE = "_WORLDLAB_WORKER"
+"""Tells the pool child its worker's id, device and memory, as JSON."""
 # Celery leaves this signal alone, and a child that is still starting ignores it.
 SHUTDOWN_SIGNAL = signal.SIGURG
 
@@ -22,7 +26,9 @@ _shutdown = threading.Event()
 
 @cache
 def _database() -> Database:
-    return Database(Settings())
+    settings = Settings()
+    redact_logs(settings)
+    return Database(settings)
 
 
 def _shut_down(*_: object) -> None:
@@ -40,7 +46,8 @@ def _wake(queue: str) -> None:
         if queue == INTERACTIVE_QUEUE:
             interactive.drain(_database(), _shutdown)
         else:
-            runner.drain(_database(), os.environ[WORKER_ID_VARIABLE], _shutdown)
+            worker_id, *device = json.loads(os.environ[WORKER_VARIABLE])
+            runner.drain(_database(), worker_id, _shutdown, Device(*device))
     finally:
         signal.signal(signal.SIGTERM, usual)
         _shutdown.clear()  # a worker that is really stopping says so again

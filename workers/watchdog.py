@@ -16,6 +16,7 @@ from store import lifecycle
 from store.database import OUTAGES, Database
 from store.lifecycle import Claim, LeaseLost
 from store.tables import CANCELLED, FAILED, QUEUED
+from workers.fitting import main_memory_gb
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +41,7 @@ class Watchdog:
     def __init__(self, database: Database, claim: Claim, shutdown: threading.Event) -> None:
         self._database, self._claim, self._shutdown = database, claim, shutdown
         self._settings = database.settings
-        limit = self._settings.memory_limit_gb
-        self._memory_limit = limit * 1e9 if limit else 0.9 * psutil.virtual_memory().total
+        self._memory_limit = 1e9 * main_memory_gb(self._settings)
         self._last_pulse = time.monotonic()
         self.patient = False
         """Set during waits that show no progress yet have their own time-outs."""

@@ -1,11 +1,9 @@
 """The workspace of one attempt at a stored run. Every write checks that it still holds the run."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,7 +39,8 @@ def outlast_outage(action: Callable[[], T], pulse: Callable[[], None]) -> T:
 class StoredWorkspace:
     def __init__(self, database: Database, run: Run, claim: Claim, watchdog: Watchdog) -> None:
         self._database, self._claim, self._watchdog = database, claim, watchdog
-        self._files = RunFiles.of(database.settings, run.id, run.files)
+        self._files = RunFiles(database.settings, run.id, run.files)
+        self.checkpoint_seconds = database.settings.checkpoint_seconds
         self._provenance = dict(run.provenance)
         self._stages: dict[str, tuple[int, int]] = {}
         self._stage_start = ("", 0, 0.0)
@@ -64,6 +63,9 @@ class StoredWorkspace:
     def note(self, facts: Mapping[str, Json]) -> None:
         self._provenance |= facts
         self._write(provenance=self._provenance, model_size=self._provenance.get("parameters"))
+
+    def claim_memory(self, cpu_gb: float, gpu_gb: float) -> None:
+        self._write(cpu_gb=cpu_gb, gpu_gb=gpu_gb)
 
     def show(self, name: str, figure: Figure) -> None:
         self._write(lambda session: recording.set_figure(session, self._claim.run_id, name, figure))
@@ -130,23 +132,16 @@ class StoredWorkspace:
 
     @contextmanager
     def keep(self, name: str) -> Iterator[Path]:
-        folder = self._files.new_folder(name, self._claim.attempt)
-        try:
+        with self._files.new_folder(name, self._claim.attempt) as folder:
             yield folder
-            self._files.make_durable(folder)
-        except Exception:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-        self._rename(name, {**self._files.names, name: folder.name})
+        self._name({**self._files.names, name: folder.name})
 
     def discard(self, name: str) -> None:
         if name in self._files.names:
-            self._rename(
-                name, {key: path for key, path in self._files.names.items() if key != name}
-            )
+            self._name({key: path for key, path in self._files.names.items() if key != name})
 
-    def _rename(self, changed: str, names: dict[str, str]) -> None:
-        """The old folder goes only once the row no longer names it."""
+    def _name(self, names: dict[str, str]) -> None:
+        """An old folder goes only once the row no longer names it."""
         self._write(files=names)
-        self._files.remove(changed)
-        self._files = replace(self._files, names=names)
+        self._files.names = names
+        self._files.sweep(self._claim.attempt)

@@ -5,24 +5,28 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request, UploadFile
+from fastapi import APIRouter, Header, HTTPException, Query, Request, UploadFile
 from fastapi.responses import StreamingResponse
 
 from app.api import shapes
 from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
-from app.lab import Lab, Reader, TheLab, existing_run, existing_study
+from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
 from evaluation.specs import RunSpec, StudySpec
-from store import lifecycle, queries, uploads
+from store import housekeeping, lifecycle, queries, uploads
 from store.files import RunFiles
 
 router = APIRouter()
 
 Position = Annotated[int, Query(ge=0, lt=2**31)]
+Key = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", description="The same key and spec launch only once."),
+]
 
 
 def _run(lab: Lab, run_id: str) -> RunShape:
     with lab.database.read() as session:
-        return shapes.runs(session, [existing_run(session, run_id).id])[0]
+        return shapes.of(session, [existing_run(session, run_id)])[0]
 
 
 def _next(request: Request, **position: int) -> str:
@@ -31,8 +35,8 @@ def _next(request: Request, **position: int) -> str:
 
 
 @router.post("/runs", status_code=201)
-def launch_run(spec: RunSpec, lab: TheLab) -> RunShape:
-    return _run(lab, lab.launch(spec)[0].id)
+def launch_run(spec: RunSpec, lab: TheLab, request: Request, key: Key = None) -> RunShape:
+    return _run(lab, lab.launch(spec, origin_of(request, key))[0].id)
 
 
 @router.get("/runs")
@@ -41,15 +45,16 @@ def list_runs(
     session: Reader,
     status: str | None = None,
     study: str | None = None,
+    archived: bool = False,
     offset: Position = 0,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> RunPage:
     """The newest first. `next` is the path of the next page."""
     found = queries.list_runs(
-        session, queries.RunFilter(status, study), offset=offset, limit=limit + 1
+        session, queries.RunFilter(status, study, archived=archived), offset=offset, limit=limit + 1
     )
     return RunPage(
-        runs=shapes.runs(session, [run.id for run, _ in found[:limit]]),
+        runs=shapes.of(session, [run for run, _ in found[:limit]]),
         next=_next(request, offset=offset + limit) if found[limit:] else None,
     )
 
@@ -95,12 +100,28 @@ def retry_run(run_id: str, lab: TheLab) -> RunShape:
     return _run(lab, run_id)
 
 
+@router.post("/runs/{run_id}/archive")
+def archive_run(run_id: str, lab: TheLab, archived: bool = True) -> RunShape:
+    """Takes an ended run out of the tables and lists, or with `archived=false` puts it back."""
+    with lab.write() as session:
+        housekeeping.archive(session, run_id, archived=archived)
+    return _run(lab, run_id)
+
+
+@router.delete("/runs/{run_id}", status_code=204)
+def delete_run(run_id: str, lab: TheLab) -> None:
+    """Deletes an ended run with its files, unless another builds on it."""
+    housekeeping.delete_run(lab.database, _run(lab, run_id).id)
+
+
 @router.get("/runs/{run_id}/files/{name}.zip", response_class=StreamingResponse)
 def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingResponse:
     """One of the run's `files`, such as `adapter`."""
     run = existing_run(session, run_id)
-    folder = RunFiles.of(lab.settings, run.id, run.files).kept(name)
-    if folder is None or name not in shapes.downloads(run):
+    session.close()  # packing may take longer than a transaction should
+    files = RunFiles(lab.settings, run.id, run.files)
+    folder = files.kept(name) if name in shapes.downloads(run) else None
+    if folder is None:
         raise HTTPException(404, "This run has no such file.")
     archive = tempfile.TemporaryFile()  # noqa: SIM115 (the stream closes it)
     with zipfile.ZipFile(archive, "w") as packed:
@@ -120,8 +141,8 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 @router.post("/studies", status_code=201)
-def launch_study(spec: StudySpec, lab: TheLab) -> StudyShape:
-    study_id = lab.launch(spec)[0].study_id
+def launch_study(spec: StudySpec, lab: TheLab, request: Request, key: Key = None) -> StudyShape:
+    study_id = lab.launch(spec, origin_of(request, key))[0].study_id
     with lab.database.read() as session:
         return shapes.study(session, study_id)
 

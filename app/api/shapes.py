@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.seeds import across_seeds
+from app.seeds import MOST_SEEDS, across_seeds
 from evaluation.specs import RunSpec
-from store import queries
+from store import queries, roster
 from store.tables import SUCCEEDED, Run, Study
 
 
@@ -46,6 +46,9 @@ class RunShape(_Shape):
     label: str | None
     model: str
     method: str
+    launched_by: str | None
+    archived: bool
+    waiting: str | None
     attempt: int
     progress: Progress
     error: str | None
@@ -100,21 +103,25 @@ def downloads(run: Run) -> list[str]:
 
 def runs(session: Session, run_ids: Sequence[str]) -> list[RunShape]:
     found = {run.id: run for run in session.scalars(select(Run).where(Run.id.in_(run_ids)))}
-    metrics = queries.metrics(session, found.values())
+    return of(session, [found[run_id] for run_id in run_ids if run_id in found])
+
+
+def of(session: Session, found: Sequence[Run]) -> list[RunShape]:
+    metrics, reasons = queries.metrics(session, found), roster.reasons_to_wait(session, found)
     return [
         RunShape.model_validate(
             vars(run)
             | {"model": run.model_label, "method": run.method_label, "progress": run}
-            | {"metrics": metrics[run.id], "files": downloads(run)}
+            | {"metrics": metrics[run.id], "files": downloads(run), "waiting": reasons.get(run.id)}
         )
-        for run in map(found.__getitem__, run_ids)
+        for run in found
     ]
 
 
 def study(session: Session, study_id: str | None) -> StudyShape:
     found = session.get_one(Study, study_id)
     members = session.scalars(select(Run).filter_by(study_id=study_id).order_by(Run.number)).all()
-    shown = runs(session, [run.id for run in members])
+    shown = of(session, members)
     return StudyShape.model_validate(
         vars(found) | {"runs": shown, "across_seeds": _seed_groups(session, members)}
     )
@@ -131,9 +138,12 @@ def _seed_groups(session: Session, members: Sequence[Run]) -> list[dict[str, Any
         if len(seeds) > 1
         for spec in [RunSpec.model_validate(next(iter(seeds.values())).spec)]
         for diagnostic in spec.diagnostics
-        if any(measure.across_seeds for measure in diagnostic.measures.values())
+        if diagnostic.compared_keys
     ]
     return [
-        {"runs": ids, "metrics": [vars(m) | {"diagnostic": diagnostic.kind} for m in metrics]}
+        {
+            "runs": ids[:MOST_SEEDS],
+            "metrics": [vars(m) | {"diagnostic": diagnostic.kind} for m in metrics],
+        }
         for (_, diagnostic, ids), metrics in zip(groups, across_seeds(session, groups), strict=True)
     ]

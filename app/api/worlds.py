@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ValidationError
 
-from app import problems
+from app import problems, rates
+from app.lab import TheLab
 from evaluation.diagnostics.split_based import check_split
 from evaluation.methods.training import MAX_SAMPLES
 from evaluation.registry import KINDS
@@ -45,8 +46,9 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
 
 
 @router.post("/simulate")
-def simulate(scene: Scene) -> Response:
+def simulate(scene: Scene, lab: TheLab, request: Request) -> Response:
     """`frames`, steps + 1 of them, each with `position` and `velocity` per object; `contacts`."""
+    lab.rates.count(rates.SIMULATIONS, request)
     trajectory = engine.simulate(scene)
     states = zip(trajectory.positions, trajectory.velocities, strict=True)
     frames = ",".join(

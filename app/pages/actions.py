@@ -6,10 +6,11 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from sqlalchemy.orm import Session
 
 from app.api import runs as runs_api
-from app.lab import TheLab, existing_run, existing_study
+from app.lab import TheLab, existing_run, existing_study, origin_of
 from app.pages.rendering import render, see_other
 from evaluation.studies import bundled
 from store import launching, shares
+from store.tables import Run
 
 router = APIRouter()
 
@@ -27,25 +28,38 @@ def retry(run_id: str, lab: TheLab) -> Response:
     return see_other(f"/runs/{runs_api.retry_run(run_id, lab).id}")
 
 
+@router.post("/runs/{run_id}/archive")
+def archive(run_id: str, lab: TheLab, archived: Annotated[bool, Form()]) -> Response:
+    return see_other(f"/runs/{runs_api.archive_run(run_id, lab, archived).id}")
+
+
+@router.post("/runs/{run_id}/delete")
+def delete(run_id: str, lab: TheLab) -> Response:
+    runs_api.delete_run(run_id, lab)
+    return see_other("/runs")
+
+
 @router.post("/bundled/{name}")
-def launch_bundled(name: str, lab: TheLab) -> Response:
+def launch_bundled(request: Request, name: str, lab: TheLab, key: Field = "") -> Response:
     if name not in bundled():
         raise HTTPException(404, "There is no such bundled study.")
-    first = lab.launch(bundled()[name])[0]
+    first = lab.launch(bundled()[name], origin_of(request, key))[0]
     return see_other(f"/?study={first.study_id}&world={first.world_key}")
 
 
 @router.post("/cells")
-def launch_cell(lab: TheLab, row: Field, column: Field, study: Field = "") -> Response:
+def launch_cell(
+    request: Request, lab: TheLab, row: Field, column: Field, study: Field = "", key: Field = ""
+) -> Response:
     """Runs the model of one run with the methods and settings of another."""
-    with lab.write() as session:
-        ancestries = (
-            launching.ancestry(session, existing_run(session, i).id) for i in (row, column)
-        )
-        family = launching.recombined(*ancestries)
-        run = launching.launch_lineage(
-            session, family, (study and existing_study(session, study).id) or None
-        )
+
+    def queue(session: Session) -> list[Run]:
+        lines = (launching.ancestry(session, existing_run(session, i).id) for i in (row, column))
+        study_id = existing_study(session, study).id if study else None
+        return [launching.launch_lineage(session, launching.recombined(*lines), study_id)]
+
+    run = launching.once(lab.database, queue, f"{row} {column} {study}", origin_of(request, key))[0]
+    lab.reconciler.nudge()
     return see_other(f"/?study={run.study_id or ''}&world={run.world_key}")
 
 

@@ -10,6 +10,7 @@ from evaluation.forecast import Forecast
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.hf import SUGGESTED_MODELS
 from simulators.kinds import UserError
+from simulators.point_mass.world import PointMass
 from store import launching, predictions, queries
 from store.tables import SUCCEEDED
 from workers.models import sources
@@ -19,7 +20,7 @@ router = APIRouter()
 
 @router.get("/demo")
 def demo(request: Request, session: Reader, lab: TheLab, run: str = "") -> Response:
-    runs = queries.usable_runs(session, [SUCCEEDED])
+    runs = queries.usable_runs(session, [SUCCEEDED], PointMass.title)
     names = [*sources.local_names(lab.settings.all_model_folders), *SUGGESTED_MODELS]
     return render(request, "demo.html", runs=runs, names=names, chosen_run=run)
 

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from sqlalchemy.orm import Session
 
 from app import problems
-from app.lab import Lab, Reader, TheLab, existing_run
+from app.lab import Lab, Reader, TheLab, existing_run, origin_of
 from app.pages.launch_form import FIRST_VISIT, Invalid, LaunchForm, cloned
 from app.pages.rendering import render, see_other
 from app.problems import Problem
@@ -100,7 +100,8 @@ def submit(request: Request, lab: TheLab, session: Reader, values: Typed) -> Res
         values[f"model.{free}"] = "hf"
     elif action == "launch":
         try:
-            first = lab.launch(_form(session, values).spec())[0]
+            spec = _form(session, values).spec()
+            first = lab.launch(spec, origin_of(request, values.get("key")))[0]
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:
             found = error.problems

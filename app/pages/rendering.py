@@ -1,6 +1,7 @@
 """Templates, and what every page can use in them."""
 
 import json
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from app import formats
+from app.guard import user_of
 from store.columns import clean
 
 _templates = Environment(
@@ -34,9 +36,11 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         url = request.url.remove_query_params(list(changes)).include_query_params(**kept)
         return url.path + (f"?{url.query}" if url.query else "")
 
+    origin = request.app.state.lab.settings.public_url or str(request.base_url).rstrip("/")
     token = request.path_params.get("token")
     shared = {"path": request.url.path, "here": here, "status": status}
-    shared |= {"base": f"/s/{token}" if token else "", "origin": str(request.base_url).rstrip("/")}
+    shared |= {"base": f"/s/{token}" if token else "", "origin": origin}
+    shared |= {"user": user_of(request), "fresh_key": secrets.token_hex(8)}
     return HTMLResponse(clean(_templates.get_template(template).render(shared | values)), status)
 
 

@@ -4,12 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from app import problems
+from app.guard import user_of
 from app.lab import Reader, TheLab, existing_study
 from app.pages import table as tables
 from app.pages.rendering import render, see_other
@@ -19,7 +20,7 @@ from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.studies import bundled
 from evaluation.studies.reported import PHILLM
 from simulators.kinds import UserError
-from store import launching, lifecycle, queries, shares
+from store import launching, queries, roster, shares
 
 router = APIRouter()
 
@@ -43,6 +44,8 @@ def results(
     study_id = share.study_id if share else study or None
     chosen = existing_study(session, study_id) if study_id else None
     worlds = queries.worlds(session, study_id)
+    if share and not worlds:
+        raise HTTPException(404, "All of this study's runs were archived.")
     if not worlds:
         return render(request, "welcome.html", bundled=bundled(), reported=PHILLM)
     world = world if world in worlds else next(iter(worlds))
@@ -74,7 +77,7 @@ def results(
         study=chosen,
         studies=[] if share else queries.studies(session),
         link=chosen and not share and shares.find(session, study_id=study_id),
-        no_worker=not lifecycle.living_workers(session),
+        no_worker=not roster.living(session),
         reported=PHILLM if table.world.kind == "point_mass" else None,
     )
 
@@ -96,7 +99,13 @@ def _launchable(session: Session, table: tables.Table) -> set[tuple[str, str]]:
 
 
 @router.get("/events", response_class=EventSourceResponse)
-async def events(lab: TheLab, share: SharedBy, of: str = "") -> AsyncIterator[ServerSentEvent]:
+async def events(
+    request: Request, lab: TheLab, share: SharedBy, of: str = ""
+) -> AsyncIterator[ServerSentEvent]:
     """Says only that something changed; the page then fetches itself again."""
-    async for _ in lab.changes.of((share.run_id or share.study_id) if share else of or None):
+    user = user_of(request)
+    subject, passes = of or None, {user.token_hash} if user else set()
+    if share:
+        subject, passes = share.run_id or share.study_id, {share.token}
+    async for _ in lab.changes.of(subject, passes):
         yield ServerSentEvent(data="changed", retry=1000)

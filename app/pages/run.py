@@ -13,7 +13,7 @@ from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.specs import RunSpec
-from store import launching, lifecycle, queries, shares
+from store import launching, queries, roster, shares
 from store.tables import Item, Metric, Study
 
 router = APIRouter()
@@ -58,7 +58,7 @@ def run_page(
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),
-        no_worker=not lifecycle.living_workers(session),
+        waiting=roster.reasons_to_wait(session, [run]).get(run.id),
         items=items[:_PAGE],
         next_after=items[_PAGE - 1].number if items[_PAGE:] else None,
         chosen={"diagnostic": diagnostic, "split": split, "verdict": verdict, "labels": labels}

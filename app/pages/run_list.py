@@ -23,11 +23,12 @@ def run_list(
     status: str = "",
     study: str = "",
     world: str = "",
+    archived: bool = False,
     sort: str = "launched",
     ascending: bool = False,
     offset: Position = 0,
 ) -> Response:
-    where = queries.RunFilter(status, study, world, q)
+    where = queries.RunFilter(status, study, world, q, archived)
     sort = sort if sort in queries.RUN_ORDERS else "launched"
     return render(
         request,

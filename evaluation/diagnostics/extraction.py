@@ -57,8 +57,11 @@ class Extraction(SequenceDiagnostic):
         )
         walks = [
             tuple(token for token in walk[:longest] if token < symbols)
-            for walk in world.long_sequences(self.n)
-        ]
+            for pair in zip(
+                world.long_sequences(self.n), world.sequences("id", self.n), strict=True
+            )
+            for walk in pair
+        ][: self.n]
         noise = np.random.default_rng(0).integers(symbols, size=(self.n, longest)).tolist()
         mixed = [tuple(word) for pair in zip(walks, noise, strict=True) for word in pair]
         tests = [word for word in short if len(word) <= longest]
@@ -72,7 +75,7 @@ class Extraction(SequenceDiagnostic):
         source = require(world, FiniteWorld)
         true, (tests, held_out) = source.language(), self._strings(source)
         membership = learning.Membership(model, source.least_chance() / 2, source.end_token())
-        learned = learning.learn(membership, true.symbols, tests, self.max_states, self.max_queries)
+        learned = learning.learn(membership, true, tests, self.max_states, self.max_queries)
         outcome: dict[str, Json] = {"stopped_by": learned.stopped_by}
         items = []
         if dfa := learned.dfa:
@@ -98,12 +101,11 @@ class Extraction(SequenceDiagnostic):
         dfa = Dfa(true.symbols, tuple(map(tuple, found["moves"])), tuple(found["accepting"]))
         # A hypothesis that was given up is known to differ from the model, even if it is the truth.
         same = None if stopped and not found.get("confirmed") else float(difference is None)
+        length = len(difference) if same == 0 else None
         exact = {
             "same_language": (same, stopped),
             "extracted_states": (dfa.complete_size(), stopped or f"true: {true.complete_size()}"),
-            "shortest_difference": (None, "none")
-            if difference is None
-            else (len(difference), None),
+            "shortest_difference": (length, "none" if same else stopped),
         }
         metrics = [Metric(n, "id", v, None, None, 1, note=note) for n, (v, note) in exact.items()]
         metrics.append(statistics.proportion("fidelity", "id", found["faithful"], self.n))

@@ -42,6 +42,8 @@ class Length(SequenceDiagnostic):
         "error_agreement": Measure("Agreement between seeds", share=True, across_seeds=True),
     }
 
+    compared_keys = ("wrong", "lengths")
+
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
     """Long walks. Every run meets the same ones; a smaller n takes the first."""
 

@@ -14,12 +14,14 @@ from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Finding, Item, Measure, Metric, Report
 from evaluation.suffixes import Pair, Trace
 from simulators.boundaries import true_boundary
+from simulators.extras import KnowsChances
 from simulators.kinds import UserError, advanced
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import CORRECT, Json, World
 
 COMPRESSION, DISTINCTION = "compression", "distinction"
 _PRECISION, _RECALL = "distinction_precision", "distinction_recall"
+_USUAL_EPSILON = 0.01
 _EMPTY = {_PRECISION: "the model told no suffix apart", _RECALL: "the true boundary is empty"}
 
 
@@ -36,8 +38,9 @@ class MyhillNerode(SequenceDiagnostic):
 
     n: int = Field(100, ge=1, le=10_000)
     """Trials of compression, and as many of distinction. Every run meets the same prefixes."""
-    epsilon: float = advanced(0.01, gt=0, lt=1)
-    """The model accepts a suffix if each token's probability is above this."""
+    epsilon: float | None = advanced(None, gt=0, lt=1)
+    """The model accepts a suffix if each token's probability is above this. By default 0.01, or
+    half the smallest true probability where that would not pass."""
     depth: int = advanced(5, ge=1, le=20)
     """The most tokens in a suffix of the true boundary."""
     compression_suffixes: int = advanced(30, ge=1, le=1000)
@@ -54,7 +57,16 @@ class MyhillNerode(SequenceDiagnostic):
         if self.max_length and self.max_length <= half:
             raise UserError(f"max_length: must be above {half}, the length of the longest prefixes")
 
+    def threshold(self, world: TokenWorld) -> float:
+        least = world.least_chance() if isinstance(world, KnowsChances) else 1
+        if self.epsilon and self.epsilon >= least:
+            raise UserError(
+                f"epsilon: must be below {least:.3g}, or even the oracle rejects legal tokens"
+            )
+        return self.epsilon or (_USUAL_EPSILON if least > _USUAL_EPSILON * 1.01 else least / 2)
+
     def parts(self, world: TokenWorld) -> list[str]:
+        self.threshold(world)  # so that a run is refused before it trains
         return [
             f"{test}/{index}"
             for test in (COMPRESSION, DISTINCTION)
@@ -89,13 +101,13 @@ class MyhillNerode(SequenceDiagnostic):
     def _trials(
         self, world: TokenWorld, model: SequenceModel, test: str, batch: dict[int, Pair], seed: int
     ) -> Finding:
-        pairs = list(batch.values())
+        pairs, epsilon = list(batch.values()), self.threshold(world)
         draws = np.array([self.draws(world, test, index, seed) for index in batch])
-        sampled = suffixes.model_boundaries(model, pairs, draws, self.epsilon, world.end_token())
+        sampled = suffixes.model_boundaries(model, pairs, draws, epsilon, world.end_token())
         true = [self.boundary(world, pair, index) for index, pair in batch.items()]
-        traces = suffixes.traced(model, pairs, true, self.epsilon)
+        traces = suffixes.traced(model, pairs, true, epsilon)
         finding = Finding({}, [])
-        trials = map(partial(_Trial, world, self.epsilon), pairs, sampled, true, traces)
+        trials = map(partial(_Trial, world, epsilon), pairs, sampled, true, traces)
         for index, trial in zip(batch, trials, strict=True):
             scores = trial.compression() if test == COMPRESSION else trial.distinction()
             finding.units[f"{test}/{index}"] = {

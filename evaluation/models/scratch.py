@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import model_validator
 
 from evaluation.kinds import BEFORE_SIZE, ModelKind
-from simulators.kinds import Ability, advanced
+from simulators.kinds import Ability, UserError, advanced
 
 
 class Shape(NamedTuple):
@@ -48,6 +48,13 @@ class Scratch(ModelKind):
         if self.architecture != "transformer" and self.positions == "rotary":
             raise ValueError("positions: only a transformer has them")
         return self
+
+    def check_length(self, tokens: int) -> None:
+        if (self.architecture, self.positions) == (
+            "transformer",
+            "learned",
+        ) and tokens > self.context:
+            raise UserError(f"context: this run needs {tokens:,} positions, not {self.context:,}")
 
     def shape(self) -> Shape:
         usual = _SIZES[self.size]

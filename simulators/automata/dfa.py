@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from simulators.kinds import UserError
@@ -11,6 +12,7 @@ from simulators.token_worlds import Word
 DEAD = -1
 EMPTY_MOVE = ""
 MAX_STATES = 2000
+MAX_ARCS = 200_000
 MAX_SYMBOLS = 256
 MAX_SYMBOL_LENGTH = 40
 # Few subsets, each of them large, can take as long as many small ones.
@@ -78,7 +80,10 @@ class Declared:
         arcs: Iterable[tuple[object, object, object]],
         symbols: Iterable[object] = (),
     ) -> "Declared":
-        named = frozenset((str(source), str(read), str(target)) for source, read, target in arcs)
+        listed = list(islice(arcs, MAX_ARCS + 1))
+        if len(listed) > MAX_ARCS:
+            raise UserError(f"it has more transitions than the limit of {MAX_ARCS:,}")
+        named = frozenset((str(source), str(read), str(target)) for source, read, target in listed)
         alphabet = frozenset(map(str, symbols)) | {symbol for _, symbol, _ in named}
         return cls(
             frozenset(map(str, starts)), frozenset(map(str, accepting)), named,

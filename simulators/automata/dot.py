@@ -1,19 +1,20 @@
 """Reads Graphviz DOT, in the dialects of AALpy, LearnLib, PySimpleAutomata and the gallery."""
 
+import html
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, product
+from itertools import accumulate, islice, product
 from typing import Any
 
-from simulators.automata.dfa import Declared
+from simulators.automata.dfa import MAX_ARCS, Declared
 from simulators.automata.labels import alternatives
 from simulators.kinds import UserError
 
 # pydot reads some 20 kB a second, and each level of braces multiplies its time.
 MAX_DOT_CHARACTERS = 300_000
 _MOST_DEPTH = 3
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _MARKER_SHAPES = {"none", "point", "plaintext", "plain"}
 _PARSER_LOCK = threading.Lock()  # pyparsing is not thread-safe
 
@@ -22,26 +23,24 @@ Attributes = dict[str, str]
 
 def read_dot(text: str) -> Declared:
     nodes: dict[str, Attributes] = {}
-    edges = list(_edges(_parse(text), nodes, {}, {}))
+    edges = list(islice(_edges(_parse(text), nodes, {}, {}), MAX_ARCS + 1))
     entered = {target for _, _, target in edges}
-    labelled = {source for source, label, _ in edges if label}
-    markers = {
-        name
-        for name, look in nodes.items()
-        if name.startswith("__start") or (_is_hidden(look) and name not in entered | labelled)
-    }
-    starts = {target for source, _, target in edges if source in markers}
+    hidden = {name for name, look in nodes.items() if _is_hidden(look) and name not in entered}
+    named = {name for name in nodes if name.startswith("__start")}
+    # A state may be drawn without a shape too, but then its edges have symbols.
+    reading = {source for source, label, _ in edges if label.lower() not in ("", "start")}
+    markers = named | (hidden - reading)
+    starts = {target for source, _, target in edges if source in (named or markers)}
     starts = starts or {name for name, look in nodes.items() if look.get("root") == "true"}
     if not starts:
         raise UserError("it marks no start state; add an edge to it from a node named __start0")
-    arcs = []
-    for source, label, target in edges:
-        if source not in markers:
-            if not label:
-                raise UserError(
-                    f"the edge {source:.40} -> {target:.40} has no label; write ε for an empty move"
-                )
-            arcs += [(source, symbol, target) for symbol in alternatives(label)]
+    moves = [edge for edge in edges if edge[0] not in markers]
+    for source, label, target in moves:
+        if not label:
+            raise UserError(
+                f"the edge {source:.40} -> {target:.40} has no label; write ε for an empty move"
+            )
+    arcs = ((a, symbol, b) for a, label, b in moves for symbol in alternatives(label))
     accepting = [
         name
         for name, look in nodes.items()
@@ -53,7 +52,8 @@ def read_dot(text: str) -> Declared:
 
 
 def _is_hidden(look: Attributes) -> bool:
-    return look.get("shape") in _MARKER_SHAPES or look.get("style", "").startswith("invis")
+    is_speck = look.get("label") == "" and look.get("width") in ("0", "0.0")
+    return is_speck or look.get("shape") in _MARKER_SHAPES or "invis" in look.get("style", "")
 
 
 def _parse(text: str) -> Mapping[str, Any]:
@@ -71,7 +71,10 @@ def _parse(text: str) -> Mapping[str, Any]:
         with _PARSER_LOCK:  # pydot's own entry point prints an error instead of raising it
             graphs = GraphParser.parser.parse_string(text, parse_all=True)
     except ParseBaseException as error:
-        raise UserError(f"line {error.lineno} is not valid DOT") from None
+        raise UserError(
+            f"line {error.lineno} is not DOT that can be read. Check it; also give each node a "
+            "statement of its own, and part attributes with commas"
+        ) from None
     except RecursionError:
         raise UserError("it is nested too deeply") from None
     if len(graphs) != 1 or graphs[0].get_type().lower() != "digraph":
@@ -82,9 +85,11 @@ def _parse(text: str) -> Mapping[str, Any]:
 
 def _plain(value: object) -> str:
     text = str(value).strip()
-    if len(text) > 1 and text[0] + text[-1] in ('""', "<>"):
+    if text.startswith("<") and text.endswith(">"):
+        text = re.sub(r"<[^<>]*>", "", re.sub(r"(?i)<br[^<>]*>", "\n", text[1:-1]))
+    elif len(text) > 1 and text[0] == text[-1] == '"':
         text = text[1:-1]
-    return text.replace('\\"', '"').replace("\\n", "\n").strip()
+    return html.unescape(re.sub(r"\\[nlr]", "\n", text.replace('\\"', '"'))).strip()
 
 
 def _edges(
@@ -101,6 +106,15 @@ def _edges(
 
     def named(end: Any) -> list[str]:
         if isinstance(end, Mapping):  # such as {a b}
+            if (
+                end["edges"]
+                or end["subgraphs"]
+                or "node" in end["nodes"]
+                or any(n["attributes"] for alike in end["nodes"].values() for n in alike)
+            ):
+                raise UserError(
+                    "braces at the end of an edge may hold only names, as in a -> {b c}"
+                )
             return [name for inner in end["nodes"] for name in named(inner)]
         quoted = _QUOTED.match(str(end))
         name = _plain(quoted[0] if quoted else str(end).partition(":")[0])  # without its port
@@ -113,9 +127,14 @@ def _edges(
             for key, value in statement["attributes"].items()
         }
         if statement["type"] == "edge":
-            label = (on_edges | look).get("label", "")
+            look = on_edges | look
+            if "invis" in look.get("style", ""):  # it serves only the layout
+                continue
             for source, target in product(*map(named, statement["points"])):
-                yield source, label, target
+                if look.get("dir") != "back":
+                    yield source, look.get("label", ""), target
+                if look.get("dir") in ("back", "both"):
+                    yield target, look.get("label", ""), source
         elif statement["type"] != "node":
             yield from _edges(statement, nodes, usual, on_edges)
         elif (keyword := statement["name"].lower()) in ("node", "edge", "graph"):

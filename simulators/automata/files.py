@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
@@ -38,7 +39,13 @@ def _declared(text: str) -> Declared:
         return read_jflap(text)
     if opening in "{[":
         return _read_json(text)
-    return read_dot(text) if _DOT.search(text) else _read_att(text)
+    if _DOT.search(text):
+        return read_dot(text)
+    if '"transitions"' in text:
+        raise UserError(
+            "something stands before its JSON. Remove all that comes before the first {"
+        )
+    return _read_att(text)
 
 
 def _read_att(text: str) -> Declared:
@@ -61,6 +68,10 @@ def _read_att(text: str) -> Declared:
                 f"line {number} is neither an AT&T arc (source, target, symbol) nor an accepting "
                 "state, and the file is not DOT, JFLAP or JSON"
             )
+        if (not is_arc and line.strip("\r ").count("\t") > 1 and "\t " in line) or (
+            fields[3:] and fields[2].endswith(",") and fields[2] != ","
+        ):
+            raise UserError(f"line {number} must have one symbol, which cannot be a space")
         starts = starts or [int(fields[0])]
         if weights and weights[0].lower().startswith("inf"):  # which is how OpenFst says "never"
             continue
@@ -73,7 +84,7 @@ def _read_att(text: str) -> Declared:
 
 def _read_json(text: str) -> Declared:
     try:
-        values = json.loads(text)
+        values = json.loads(text, object_pairs_hook=_each_key_once)
     except json.JSONDecodeError as error:
         raise UserError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
@@ -94,11 +105,20 @@ def _read_json(text: str) -> Declared:
         _json_arcs(fields.get("transitions")),
         symbols,
     )
+    if not (declared.starts and declared.accepting):
+        raise UserError("its JSON must name an initial_state, and final_states or accepting_states")
     used = declared.starts | declared.accepting | {s for arc in declared.arcs for s in arc[::2]}
     for what, listed, found in (("state", states, used), ("symbol", symbols, declared.symbols)):
         if listed and (stray := found - set(listed)):
             raise UserError(f"the {what} {min(stray)!r:.60} is used but is not among its {what}s")
     return declared
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise UserError(f"the key {key!r:.60} is given twice; write several targets as a list")
+    return dict(pairs)
 
 
 def _names(value: Any, key: str) -> list[str]:

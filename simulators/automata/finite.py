@@ -138,6 +138,8 @@ class FiniteWorld(TokenWorld):
         """Within half the training length, which leaves the other half for suffixes."""
         lengths = range(self.training_length() // 2 + 1)
         words = [word[: lengths.stop] for word in self.long_sequences(_PREFIX_SOURCES)]
+        # Long walks shun the states from which a string must soon end.
+        words += self._walks("short", _PREFIX_SOURCES, lengths.stop, lambda _: self._tables.chances)
         prefixes = Prefixes(self, words)
         pairs = prefixes.pairs(count, (lengths, lengths), same_state=same_state, states_alike=True)
         return [(prefixes[first], prefixes[second]) for first, second in pairs]

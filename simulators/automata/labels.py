@@ -12,6 +12,7 @@ def as_symbol(label: str) -> str:
 
 
 def alternatives(label: str) -> list[str]:
-    """`0,1` means either symbol. A comma alone is a symbol."""
+    """`0,1` and `{0,1}` mean either symbol. A comma alone is a symbol."""
+    label = re.sub(r"^\{(.+,.+)\}$", r"\1", label)
     parts = [part for part in re.split(r"[,\n]", label) if part.strip()]
     return list(map(as_symbol, parts or [label]))

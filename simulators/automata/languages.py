@@ -5,6 +5,7 @@ from random import Random
 from string import digits
 
 from simulators.automata.dfa import DEAD, MAX_STATES, Declared, Dfa, refuse_oversize, table_arcs
+from simulators.automata.labels import as_symbol
 from simulators.kinds import UserError
 
 # For each state, where 0 and 1 lead; then the accepting states.
@@ -58,7 +59,8 @@ def from_regex(typed: str) -> Dfa:
     from automata.base.exceptions import AutomatonException, RegexException
     from automata.fa.nfa import NFA
 
-    parts = _REGEX_PART.findall("".join(typed.split()).replace("ε", "()"))
+    written = _REGEX_PART.findall("".join(typed.split()))
+    parts = [part for each in written for part in ([each] if as_symbol(each) else "()")]
     # Anchors say nothing, as the whole string must match.
     parts = parts[parts[:1] == ["^"] : len(parts) - (parts[-1:] == ["$"])]
     _refuse_blow_up(parts)
@@ -89,6 +91,8 @@ def _refuse_blow_up(parts: list[str]) -> None:
             last = groups.pop()
             groups[-1] += last
         elif part.startswith("{"):
+            if re.fullmatch(r"\{(\d*,)?0+\}", part):  # which automata-lib would read as "?"
+                raise UserError(f"{part} is not supported; leave that part out")
             copies = max([1, *map(int, re.findall(r"\d+", part))])
             groups[-1] += last * (copies - 1)
             last *= copies

@@ -130,7 +130,14 @@ def test_a_downloaded_split_can_be_answered_elsewhere_and_scored(client, sqlite_
 
 
 @pytest.mark.parametrize(
-    "headers", [{"Host": "lab.example"}, {"Origin": "http://site.example"}, {"Origin": "null"}]
+    "headers",
+    [
+        {"Host": "lab.example"},
+        {"Origin": "http://site.example"},
+        {"Origin": "null"},
+        {"X-Forwarded-For": "192.0.2.1"},
+        {"Forwarded": "for=192.0.2.1"},
+    ],
 )
 def test_other_sites_cannot_drive_the_lab(headers, client):
     assert client.post("/api/v1/runs", json=spec(), headers=headers).status_code == 403

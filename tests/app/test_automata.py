@@ -20,7 +20,7 @@ def test_describe_prints_the_language_or_the_cause(tmp_path):
     assert (facts["alphabet"], facts["minimal_complete_states"]) == (["<i>", "y"], 3)
     (tmp_path / "a.dot").write_bytes(DOT[:-2])
     result = CliRunner().invoke(cli, ["describe", "a.dot"])
-    assert result.exit_code == 2 and "a.dot: line 1 is not valid DOT" in result.stderr
+    assert result.exit_code == 2 and "a.dot: line 1 is not DOT" in result.stderr
 
 
 def test_an_uploaded_automaton_is_learned_examined_and_built_on(client, sqlite_database):

@@ -65,8 +65,7 @@ def test_a_bad_spec_names_its_line_or_field(text, message, worldlab, tmp_path):
     assert result.exit_code == 2 and message in result.stderr
 
 
-def test_the_server_binds_only_to_loopback_and_names_a_busy_port(worldlab):
-    assert "binds only to" in worldlab("up", "--host", "lab.example").stderr
+def test_the_server_names_a_busy_port(worldlab):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert (
             "--port: cannot listen" in worldlab("up", "--port", str(taken.getsockname()[1])).stderr

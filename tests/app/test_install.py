@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from benchmarks.servers import wait_for
 from tests.fixtures.labs import spec, stored
-from tests.fixtures.servers import wait_for
 
 ROOT = Path(__file__).parents[2]
 

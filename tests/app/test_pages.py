@@ -215,3 +215,11 @@ def test_a_failed_run_is_shown_as_a_missing_seed_and_is_no_template(sqlite_datab
     built = table(database)
     assert [run.id for run in built.cells["Oracle", "Zero-shot"].failed] == [bad_seed]
     assert built.columns["Zero-shot"].id == good
+
+
+def test_a_form_that_is_sent_twice_launches_once(client):
+    values = submitted(page(client.get("/launch")).select_one("#launch")) | {"action": "launch"}
+    first, second = (client.post("/launch", data=values).url for _ in range(2))
+    assert first == second != client.post("/launch", data=values | {"seeds": "1"}).url
+    study = submitted(page(client.get("/launch")).select_one("[action='/bundled/starter']"))
+    assert len({client.post("/bundled/starter", data=study).url for _ in range(2)}) == 1

@@ -288,3 +288,16 @@ def test_trials_do_not_depend_on_their_batch():
         for own in (model, Narrow(**vars(model)))
     ]
     assert results[0] == results[1] and len(results[0]) > 12
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"regex": "(a|b|c|d)*dcbadcba"}, {"regex": "(ab)*c?"}, {"name": "parity", "stop": 0.01}],
+    ids=["rarely accepts", "must soon end", "rarely ends"],
+)
+def test_awkward_languages_do_not_fail_the_oracle(values, examine):
+    world = Automaton(**values)
+    found = examine(world, None, *ALL[3:])
+    assert metric(found, "same_language").value == metric(found, "distinction_recall").value == 1
+    reached = {world.path(first)[-1] for first, _ in world.prefix_pairs(200, same_state=False)}
+    assert len(reached) >= min(7, len(world.language().moves))

@@ -100,6 +100,10 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (spec(TINY, "few_shot", diagnostics="probe"), "which Few-shot does not change"),
         (spec(splits="ood_col", world=SIMPLE | {"position": 1e6}), "splits: found no scene"),
         (spec("scratch"), "model: Network from scratch needs a world that is an automaton"),
+        (
+            spec("scratch", world={"kind": "lattice", "length": 200}, diagnostics="length"),
+            "model.context: this run needs 800 positions",
+        ),
         (spec(world="lattice"), "Accuracy needs a world that poses questions"),
         (spec("scratch", "lora", world="lattice"), "LoRA needs a model that can be fine-tuned"),
         (spec(splits="ood_big"), "diagnostics.0.splits: no split 'ood_big'"),

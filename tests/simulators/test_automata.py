@@ -71,6 +71,7 @@ def test_a_regex_means_what_it_does_in_python(regex):
         ({"regex": "((a{99}){99}){99}"}, "repeats written out"),
         ({"regex": "(a|b)*a(a|b){30}"}, "limit is 2,000 states"),
         ({"regex": "[!-\uffff]"}, "printable|limit of 256"),
+        ({"regex": "a{0}b"}, "not supported"),
         ({"regex": "a^b"}, "not supported"),
         ({"regex": "()"}, "only the empty string"),
         ({"regex": "a{40}", "long_strings": "discard"}, "long_strings: fewer than 1%"),

@@ -92,6 +92,10 @@ def dot(label):
         (jflap("0, 1"), [["0"], ["1"]]),
         (jflap("ab"), [["a", "b"]]),
         (jflap("[1-3]"), [["1"], ["2"], ["3"]]),
+        (dot("{a,b}"), [["a"], ["b"]]),
+        (dot("x\\l&#949;\\l"), [[], ["x"]]),
+        (dot("x")[:-1] + " note [shape=plaintext]; note -> b; b -> a [style=invis] }", [["x"]]),
+        (dot("x")[:-1] + " b -> a [dir=back, label=<<i>y</i>>] }", [["x"], ["y"]]),
         (dot("ab,c"), [["ab"], ["c"]]),
         (dot("x\\nε"), [[], ["x"]]),
         ("0 1 <eps> <eps>\n1 2 a a 0.5\n2 1.5\n1 Infinity", [["a"]]),
@@ -118,13 +122,28 @@ def nth_from_last(n):
     [
         ("", "empty"),
         ("0 1 a\nMy title\n1", "line 2 is neither"),
+        ("0 1 a, b\n1", "line 1 must have one symbol"),
+        ("0\t1\t \t \n1", "cannot be a space"),
+        ('{"transitions": {"a": {"1": "a", "1": "b"}}}', "key '1' is given twice"),
+        ('// mine\n{"transitions": {}}', "before its JSON"),
+        ("digraph { a -> {b -> c} }", "may hold only names"),
+        (
+            dot(",".join(map(str, range(200))))[:-1].replace(
+                'a:e -> "b"', "{%s} -> {%s}" % ((" ".join(map(str, range(40))),) * 2)
+            )
+            + "}",
+            "limit of 200,000",
+        ),
         ("0 1 a", "no accepting state"),
         ("digraph { a -> b [label=x] }", "no start state"),
         ("digraph { __start0 -> a; a -> b }", "a -> b has no label"),
-        ("digraph {\n a -> ;\n}", "line 2 is not valid DOT"),
+        ("digraph {\n a -> ;\n}", "line 2 is not DOT"),
         ("digraph " + "{" * 40 + "}" * 40, "nested more than"),
         ('{"transitions": [[1, 2]]}', "transitions must be"),
-        ('{"states": ["a"], "initial_state": "b", "transitions": {}}', "state 'b' is used"),
+        (
+            '{"states": ["a"], "initial_state": "b", "final_states": "a", "transitions": {}}',
+            "state 'b' is used",
+        ),
         ("[" * 100_000, "nested too deeply"),
         ('<!DOCTYPE a [<!ENTITY b "c">]><structure>&b;</structure>', "document type"),
         ("\n\n<structure>\n<a></structure>", "line 4 is not well-formed"),

@@ -13,6 +13,7 @@ from simulators.kinds import UserError
 from store import launching, lifecycle, queries, recording
 from store.database import OUTAGES, Database
 from store.lifecycle import LeaseLost, WrongStatus
+from store.migrating import migrate
 from store.settings import Settings
 from store.tables import Base
 from tests.fixtures.labs import launch, spec, stored, stored_items
@@ -28,7 +29,7 @@ def claim(database, lease=60):
 
 
 def test_migrations_build_the_schema_that_the_models_describe(database):
-    database.migrate()
+    migrate(database)
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
@@ -39,7 +40,7 @@ def test_a_newer_database_is_refused(database):
         lambda session: session.execute(text("UPDATE alembic_version SET version_num = 'x'")),
     )
     with pytest.raises(UserError, match="newer Worldlab"):
-        database.migrate()
+        migrate(database)
 
 
 def test_racing_workers_claim_each_run_once(database):

@@ -2,13 +2,47 @@
 
 import os
 import signal
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
 
+from benchmarks import faults, servers
+from benchmarks.servers import wait_for
 from store import queries
 from tests.fixtures.labs import launch, stored, stored_items, work
-from tests.fixtures.servers import wait_for
+from tests.fixtures.servers import started
+
+
+@pytest.fixture(scope="module", params=["embedded", "postgres"])
+def lab(request, tmp_path_factory):
+    with ExitStack() as stack:
+        wanted = (servers.postgres, servers.redis_server) if request.param == "postgres" else ()
+        own = [stack.enter_context(contextmanager(started)(server)) for server in wanted]
+        yield stack.enter_context(faults.opened(tmp_path_factory.mktemp("faults"), *own))
+
+
+# These leave the attempt as it is. All others must really have broken it off.
+UNNOTICED = {"kill_web_server", "lose_broker_data", "cancel_waiting", "double_click"}
+# Whether these break it off depends on the stack, and on the instant at which they strike.
+EITHER = {"kill_worker_but_not_its_child", "freeze_worker", "lose_database"}
+
+
+@pytest.mark.parametrize("fault", faults.FAULTS)
+def test_a_fault_in_training_changes_no_result(lab, fault):
+    run = faults.survive(lab, fault, share=0.05)
+    assert fault in EITHER or (run.attempt == 1) == (fault in UNNOTICED)
+
+
+@pytest.mark.parametrize("fault", ["kill_pool_child", "cancel_working"])
+def test_a_fault_among_the_items_changes_no_result(lab, fault):
+    faults.survive(lab, fault, share=1.1)
+
+
+def test_the_faults_would_notice_a_result_that_differs(lab, monkeypatch):
+    monkeypatch.setitem(lab.spec, "seed", 1)
+    with pytest.raises(AssertionError, match="results differ"):
+        faults.survive(lab, "cancel_waiting", 0)
 
 
 def log(database, run_id):
@@ -16,20 +50,17 @@ def log(database, run_id):
         return [line.message for line in queries.log_lines(session, run_id)]
 
 
-def test_a_killed_workers_run_is_queued_again_and_ends_as_if_undisturbed(with_models, stack):
-    database, slow = stack.database, with_models | {"batch_size": 1, "max_new_tokens": 100}
-    stack.environment["WORLDLAB_LEASE_SECONDS"] = "3"
-    stack.serve("serve")
-    worker = stack.start("worker")
+def test_a_killed_workers_run_keeps_its_items_and_computes_only_the_rest(with_models, processes):
+    database, slow = processes.database, with_models | {"batch_size": 1, "max_new_tokens": 100}
+    processes.environment["WORLDLAB_LEASE_SECONDS"] = "3"
+    processes.serve("serve")
+    worker = processes.start("worker")
     run_id = launch(database, model=slow, n=20)
     wait_for(lambda: stored(database, run_id).done >= 7)
-    os.killpg(worker.pid, signal.SIGKILL)
+    processes.kill(worker)
     wait_for(lambda: stored(database, run_id).status == "queued")
     saved = len(stored_items(database, run_id))
-    assert (stored(database, run_id).done, stored(database, run_id).total) == (
-        saved,
-        20,
-    ) and saved < 20
+    assert stored(database, run_id).done == saved < 20 == stored(database, run_id).total
 
     undisturbed = launch(database, model=slow, n=20)
     work(database)

@@ -8,8 +8,9 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from workers.models.drafts import Drafter
-from workers.models.forward import Network, Reading, agree, pad, read_padded, run_packed
-from workers.models.packing import Cache, Extension, Tokens, Tree
+from workers.models.forward import Network, Reading, agree, read_padded, run_packed
+from workers.models.packing import Cache, Extension, Tree
+from workers.models.padding import Tokens, pad
 
 # Finished rows cost only attention, so the cache is copied without them now and then.
 _COMPACT_BELOW = 0.75

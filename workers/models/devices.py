@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import mmap
 import os
 import platform
@@ -41,6 +42,20 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
         abilities = torch.cpu.get_capabilities()
         native = bool(abilities.get("amx_bf16") or abilities.get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def describe(setting: str) -> str:
+    """As JSON: the device's name and its own memory in GB, which is null for a CPU."""
+    device = choose_device(setting)
+    torch.empty(1, device=device)  # raises if there is no such device
+    if device.type == "mps":
+        return json.dumps(["mps", torch.mps.recommended_max_memory() / 1e9])
+    if device.type != "cuda":
+        return json.dumps(["cpu", None])
+    indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    cards = [torch.cuda.get_device_properties(index) for index in indices]
+    name = f"{len(cards)} × " * (len(cards) > 1) + cards[0].name
+    return json.dumps([name, sum(card.total_memory for card in cards) / 1e9])
 
 
 def provenance(device: torch.device) -> dict[str, str | int]:

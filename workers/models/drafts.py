@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from workers.models.packing import Tokens
+from workers.models.padding import Tokens
 
 _CONTEXT = 3
 _LONGEST_DRAFT = 12

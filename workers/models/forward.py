@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workers.models.packing import PACKED_ATTENTION, Layout, Tokens, Tree
+from workers.models.packing import PACKED_ATTENTION, Layout, Tree
+from workers.models.padding import Tokens, pad
 
 Network = Any
 """A transformers causal language model."""
@@ -73,16 +72,6 @@ def read_padded(network: Network, reading: Reading) -> Tensor:
             use_cache=False,
         ).logits
     return logits.squeeze(0)
-
-
-def pad(sequences: Sequence[Tokens], filler: int, side: str) -> tuple[Tensor, Tensor]:
-    """Ids and attention mask. The mask comes from lengths, as the filler may be a real token."""
-    lengths = np.array(list(map(len, sequences)))
-    columns = np.arange(lengths.max())
-    mask = (columns if side == "right" else columns[::-1]) < lengths[:, None]
-    ids = np.full(mask.shape, filler, dtype=np.int64)
-    ids[mask] = list(chain.from_iterable(sequences))
-    return torch.from_numpy(ids), torch.from_numpy(mask).long()
 
 
 @contextmanager

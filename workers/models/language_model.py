@@ -35,7 +35,7 @@ from workers.models.drafts import Drafter
 from workers.models.edits import Edit
 from workers.models.forward import Reading, Tap
 from workers.models.objective import answer_reading, summed_loss
-from workers.models.packing import Tokens
+from workers.models.padding import Tokens
 from workers.models.text import Encoded, TextFormat
 
 T = TypeVar("T")

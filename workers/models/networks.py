@@ -10,8 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
-from workers.models.forward import pad
-from workers.models.packing import Tokens
+from workers.models.padding import Tokens, pad
 
 _MAMBA = {"state_size": 16, "expand": 2, "conv_kernel": 4}
 _NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}

@@ -15,11 +15,12 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from workers.models.padding import Tokens
+
 PACKED_ATTENTION = "worldlab_packed"
 _CACHE_GROWTH = 16
 _MOST_PLAIN_QUERIES = 1024
 
-Tokens = Sequence[int]
 Pair = Sequence[Tensor]
 """Keys and values."""
 

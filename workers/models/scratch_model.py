@@ -20,8 +20,8 @@ from simulators.kinds import UserError
 from simulators.token_worlds import Word
 from simulators.worlds import Json
 from workers.models import devices, networks, training
-from workers.models.forward import pad
 from workers.models.networks import SequenceNetwork
+from workers.models.padding import pad
 
 _WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
 # Tokens × width in one pass. On a CPU, larger passes outgrow the caches.

@@ -1,6 +1,7 @@
 """Finds a model's files, in the operator's folders or on the hub. Imports no torch."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +11,14 @@ from pathlib import Path
 import httpx2
 import huggingface_hub
 from huggingface_hub import errors
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from simulators.kinds import UserError
 
 # No pickled weights, no code, and no adapter_config.json, which would name another model to load.
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 _UNWANTED = ["*/*", "adapter_*", "consolidated*"]
+_ONE_FILE = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -60,18 +62,32 @@ def local_names(model_folders: Sequence[Path]) -> list[str]:
 
 
 def linear_layers(name: str, revision: str | None, model_folders: Sequence[Path]) -> list[str]:
-    """Names of the layers that hold a matrix, read from the files' headers alone."""
+    """Names of the layers that hold a matrix."""
+    shapes = _shapes(name, revision, model_folders)
+    return [key.removesuffix(".weight") for key, shape in shapes.items() if len(shape) == 2]
+
+
+def parameter_count(name: str, revision: str | None, model_folders: Sequence[Path]) -> int:
+    return sum(map(math.prod, _shapes(name, revision, model_folders).values()))
+
+
+def _shapes(name: str, revision: str | None, model_folders: Sequence[Path]) -> dict[str, list[int]]:
+    """Read from the files' headers alone, so nothing is downloaded."""
     shapes: dict[str, list[int]] = {}
-    if folder := _local_folder(name, model_folders):
-        for path in folder.glob("*.safetensors"):
+    with _hub_errors(name, revision):
+        folder = _local_folder(name, model_folders)
+        files = list(folder.glob("*.safetensors")) if folder else []
+        if not folder:
+            cached = huggingface_hub.try_to_load_from_cache(name, _ONE_FILE, revision=revision)
+            files = [Path(cached)] if isinstance(cached, str) else []
+        if not (folder or files):
+            metadata = huggingface_hub.get_safetensors_metadata(name, revision=revision)
+            for header in metadata.files_metadata.values():
+                shapes |= {key: tensor.shape for key, tensor in header.tensors.items()}
+        for path in files:
             with safe_open(path, "numpy") as file:
                 shapes |= {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
-    else:
-        with _hub_errors(name, revision):
-            metadata = huggingface_hub.get_safetensors_metadata(name, revision=revision)
-        for header in metadata.files_metadata.values():
-            shapes |= {key: tensor.shape for key, tensor in header.tensors.items()}
-    return [key.removesuffix(".weight") for key, shape in shapes.items() if len(shape) == 2]
+    return shapes
 
 
 def _local_folder(name: str, model_folders: Sequence[Path]) -> Path | None:
@@ -97,6 +113,8 @@ def _hub_errors(name: str, revision: str | None) -> Iterator[None]:
         yield
     except errors.NotASafetensorsRepoError:
         raise UserError(f"{name} has no safetensors weights.") from None
+    except (SafetensorError, errors.SafetensorsParsingError):
+        raise UserError(f"The weights of {name} are damaged.") from None
     except (OSError, httpx2.HTTPError, errors.HFValidationError) as error:
         raise UserError(_explain(error, name, revision)) from error
 

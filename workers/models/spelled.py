@@ -17,7 +17,8 @@ from simulators.token_worlds import Word
 from workers.models.devices import chunks
 from workers.models.forward import Reading, run_packed
 from workers.models.language_model import LanguageModel
-from workers.models.packing import Cache, Extension, Tokens, Tree
+from workers.models.packing import Cache, Extension, Tree
+from workers.models.padding import Tokens
 from workers.models.text import Encoded
 
 Pieces = tuple[int, ...]

@@ -6,7 +6,7 @@ from typing import Any
 
 from evaluation.protocols import Example
 from simulators.kinds import UserError
-from workers.models.packing import Tokens
+from workers.models.padding import Tokens
 
 # A model without a chat template reads "Question: …\nAnswer: …" blocks, and runs on into the next.
 _NEXT_BLOCK = ("\n\n", "\nQuestion:")

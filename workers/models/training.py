@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluation.protocols import TRAINING, Interrupted, TrainingJob, Workspace
+from evaluation.protocols import TRAINING, Interrupted, StorageFailure, TrainingJob, Workspace
 from evaluation.results import Figure
 from simulators.kinds import UserError
 from workers.models import checkpoints
 from workers.models.checkpoints import History, Learner
 from workers.models.devices import Halving, chunks
 
-CHECKPOINT_SECONDS = 60.0
 _FIGURE_SECONDS = 2.0
 _FIGURE_POINTS = 300
 _WARM_UP, _DECAY = 0.03, 0.6
@@ -35,8 +34,11 @@ def train(
         workspace.log(f"Resuming after step {len(history.losses)}")
 
     def save_checkpoint() -> None:
-        with workspace.keep(job.checkpoint) as folder:
-            checkpoints.save(folder, history, learner)
+        try:
+            with workspace.keep(job.checkpoint) as folder:
+                checkpoints.save(folder, history, learner)
+        except StorageFailure as error:
+            workspace.log(f"Going on without this checkpoint. {error}")
 
     def gradients(rows: Sequence[int], size: int) -> float:
         optimiser.zero_grad()
@@ -76,7 +78,7 @@ def train(
         if step in checks or time.monotonic() - shown_at > _FIGURE_SECONDS:
             workspace.show(f"loss {job.name}", _loss_figure(history, job.name))
             shown_at = time.monotonic()
-        if step < job.steps and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+        if step < job.steps and time.monotonic() - saved_at >= workspace.checkpoint_seconds:
             save_checkpoint()
             saved_at = time.monotonic()
 

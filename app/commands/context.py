@@ -1,0 +1,52 @@
+"""What commands share."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from store.database import Database
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    from simulators.kinds import UserError
+
+    try:
+        yield
+    except UserError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+@contextmanager
+def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
+    """The database, and plain messages for what the user can mend."""
+    from pydantic import ValidationError
+
+    from simulators.kinds import UserError
+    from store.database import OUTAGES, Database
+    from store.migrating import migrate
+    from store.redaction import redact_logs
+    from store.settings import Settings
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    with plain_errors():
+        try:
+            database = Database(Settings())
+            redact_logs(database.settings)
+            if migrated:
+                migrate(database)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UserError(
+                f"WORLDLAB_{str(problem['loc'][0]).upper()}: {problem['msg']}"
+            ) from None
+        except OUTAGES as error:
+            raise UserError(f"WORLDLAB_DATABASE_URL: cannot open it. {error.orig}") from None
+        except OSError as error:
+            raise UserError(f"WORLDLAB_HOME: {error}") from None
+        yield database

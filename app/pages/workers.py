@@ -1,0 +1,24 @@
+"""Who is alive and doing what, and what waits."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.lab import Reader
+from app.pages.rendering import render
+from store import queries, roster
+from store.tables import QUEUED
+
+router = APIRouter()
+
+
+@router.get("/workers")
+def workers(request: Request, session: Reader) -> Response:
+    where = queries.RunFilter(status=QUEUED)
+    waiting = [run for run, _ in queries.list_runs(session, where, descending=False)]
+    return render(
+        request,
+        "workers.html",
+        workers=roster.living(session, None),
+        waiting=waiting,
+        total=queries.count_runs(session, where),
+        reasons=roster.reasons_to_wait(session, waiting),
+    )

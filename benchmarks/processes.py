@@ -1,0 +1,52 @@
+"""Real `worldlab` processes on one lab, each in a process group of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+
+from benchmarks.servers import wait_for
+from store.database import Database
+
+WORLDLAB = (sys.executable, "-P", "-m", "app")
+Process = subprocess.Popen[str]
+
+
+class Processes:
+    def __init__(self, database: Database) -> None:
+        self.database, self.started = database, list[Process]()
+        own = database.settings.model_dump(exclude_unset=True, exclude_none=True)
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("WORLDLAB_")}
+        self.environment |= {f"WORLDLAB_{name.upper()}": str(value) for name, value in own.items()}
+
+    def start(self, *arguments: str, command: Sequence[Any] = WORLDLAB, **settings: Any) -> Process:
+        changed = {f"WORLDLAB_{name.upper()}": str(value) for name, value in settings.items()}
+        process = subprocess.Popen(
+            [*command, *arguments], env=self.environment | changed, stdout=subprocess.PIPE,
+            text=True, start_new_session=True, cwd=self.database.settings.home.parent,
+        )  # fmt: skip
+        self.started.append(process)
+        return process
+
+    def serve(self, verb: str = "up", command: Sequence[Any] = WORLDLAB) -> tuple[Process, str]:
+        """The process and its address."""
+        process = self.start(verb, "--port", "0", command=command)
+        assert process.stdout
+        [address] = (word for word in process.stdout.readline().split() if "://" in word)
+        wait_for(
+            lambda: httpx2.get(f"{address}/healthz").is_success, ignoring=httpx2.TransportError
+        )
+        return process, address
+
+    def kill(self, *processes: Process) -> None:
+        """Those given, or else all."""
+        for process in processes or list(self.started):
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            self.started.remove(process)

@@ -1,0 +1,109 @@
+"""Postgres and Redis servers on loopback, for tests and benchmarks alone."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psycopg
+import redis
+
+T = TypeVar("T")
+Errors = type[Exception] | tuple[type[Exception], ...]
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def wait_for(condition: Callable[[], T], seconds: float = 180, ignoring: Errors = ()) -> T:
+    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            if value := condition():
+                return value
+        except ignoring:
+            pass
+        time.sleep(0.05)
+    raise TimeoutError(f"{condition} did not come true")
+
+
+class Server:
+    def __init__(
+        self, url: str, command: Sequence[Any], answers: Callable[[], object], **options: Any
+    ) -> None:
+        self.url, self._command, self._answers, self._options = url, command, answers, options
+        self.start()
+
+    def start(self) -> None:
+        quiet = subprocess.DEVNULL
+        self._process = subprocess.Popen(self._command, stdout=quiet, stderr=quiet, **self._options)
+        wait_for(self._answers, ignoring=(psycopg.OperationalError, redis.ConnectionError))
+
+    def stop(self) -> None:
+        self._process.send_signal(signal.SIGINT)  # neither server waits for its clients then
+        self._process.wait()
+
+
+def _execute(url: str, statement: str) -> bool:
+    with psycopg.connect(f"{url}/postgres", autocommit=True) as admin:
+        return bool(admin.execute(statement))
+
+
+def new_database(server: Server) -> str:
+    name = f"lab_{secrets.token_hex(4)}"
+    _execute(server.url, f"CREATE DATABASE {name}")
+    return f"{server.url}/{name}"
+
+
+@contextmanager
+def postgres() -> Iterator[Server]:
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not (initdb := shutil.which("initdb") or (debian and debian[-1])):
+        raise NotInstalled("Postgres is not installed")
+    port = free_port()
+    url = f"postgresql://lab@127.0.0.1:{port}"
+    with tempfile.TemporaryDirectory() as folder:
+        options: dict[str, Any] = {"cwd": folder}
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            shutil.chown(folder, "nobody")
+            options["user"] = "nobody"
+        setup = ["-Ddata", "-Ulab", "-Atrust", "-EUTF8", "--no-locale", "-N"]
+        subprocess.run([str(initdb), *setup], check=True, capture_output=True, **options)
+        program = Path(str(initdb)).resolve().with_name("postgres")
+        command = [program, "-Ddata", "-F", "-k", folder, "-h127.0.0.1", f"-p{port}"]
+        server = Server(url, command, lambda: _execute(url, "SELECT 1"), **options)
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def redis_server() -> Iterator[Server]:
+    """It saves nothing, so a restart loses its data."""
+    if not shutil.which("redis-server"):
+        raise NotInstalled("Redis is not installed")
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with tempfile.TemporaryDirectory() as folder:
+        ping = redis.Redis("127.0.0.1", port).ping
+        server = Server(f"redis://127.0.0.1:{port}/0", command, ping, cwd=folder)
+        try:
+            yield server
+        finally:
+            server.stop()

@@ -1,0 +1,41 @@
+"""Keeps the operator's secrets out of whatever is stored or logged."""
+
+import logging
+import os
+import re
+import traceback
+from typing import Any
+from urllib.parse import unquote
+
+from store.settings import Settings
+
+_SECRET_VARIABLE = re.compile(r"TOKEN$|SECRET|PASSWORD|_KEY$")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:(?=[^@\s]+@)|[?&]password=)([^@&\s]+)")
+_OWN_TOKEN = re.compile(r"\bwl_[\w-]{20,}")
+_SHORTEST_SECRET = 8  # a shorter one could be any word of a message
+
+
+def redact(text: str, settings: Settings) -> str:
+    urls = f"{settings.database_url} {settings.broker_url}"
+    passwords = [found[2] for found in _URL_PASSWORD.finditer(urls)]
+    variables = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    for secret in (*passwords, *map(unquote, passwords), *variables):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return _OWN_TOKEN.sub("***", re.sub(r"(://[^/:@\s]*:)[^@/\s]+@", r"\1***@", text))
+
+
+def redact_logs(settings: Settings) -> None:
+    """At the making of each record, because Celery and uvicorn bring handlers of their own."""
+
+    def make_record(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = logging.LogRecord(*arguments, **options)
+        message = record.getMessage()
+        if (cleaned := redact(message, settings)) != message:
+            record.msg, record.args = cleaned, ()
+        if record.exc_info:
+            lines = traceback.format_exception(*record.exc_info)
+            record.exc_text, record.exc_info = redact("".join(lines).rstrip(), settings), None
+        return record
+
+    logging.setLogRecordFactory(make_record)

@@ -1,0 +1,90 @@
+"""Where weights and uploads lie: a folder, or S3. Keys are paths with slashes."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from evaluation.protocols import StorageFailure
+from store.redaction import redact
+from store.settings import Settings
+
+
+class Storage:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        with self.guarded():
+            url = settings.storage_url or str(settings.home)
+            # Other processes write too, so no listing may be remembered.
+            self._files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, StorageFailure):
+            raise
+        except Exception as error:  # each back end has errors of its own
+            raise self.failure(error) from error
+
+    def failure(self, error: Exception) -> StorageFailure:
+        reason = error.strerror if isinstance(error, OSError) and error.errno else None
+        return StorageFailure(
+            f"The lab's storage failed: {redact(reason or str(error), self._settings):.300}. "
+            "Check its free space and WORLDLAB_STORAGE_URL, then retry."
+        )
+
+    def local_path(self, key: str) -> Path | None:
+        """Where the key lies, if the storage is a folder."""
+        return Path(self._root, key) if isinstance(self._files, LocalFileSystem) else None
+
+    def names(self, key: str) -> list[str]:
+        """Of what lies directly under the key."""
+        with suppress(FileNotFoundError), self.guarded():
+            found = self._files.ls(f"{self._root}/{key}", detail=False)
+            return sorted(PurePosixPath(path).name for path in found)
+        return []
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[IO[bytes]]:
+        """Raises FileNotFoundError if there is no such file."""
+        with self.guarded():
+            file = self._files.open(f"{self._root}/{key}", "rb")
+        with file:
+            yield file
+
+    def write(self, key: str, source: IO[bytes]) -> None:
+        """The file appears whole and durable, or not at all."""
+        with self.guarded():
+            if path := self.local_path(key):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partial = path.with_name(f".{secrets.token_hex(8)}")
+                try:
+                    with partial.open("wb") as file:
+                        shutil.copyfileobj(source, file)
+                    sync(partial)
+                    sync(partial.replace(path).parent)
+                finally:
+                    partial.unlink(missing_ok=True)
+            else:
+                with self._files.open(f"{self._root}/{key}", "wb") as file:
+                    shutil.copyfileobj(source, file)
+
+    def remove(self, key: str) -> None:
+        with suppress(FileNotFoundError), self.guarded():
+            self._files.rm(f"{self._root}/{key}", recursive=True)
+
+
+def sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
