@@ -1,7 +1,7 @@
 """What request handlers share: the lab's services, and look-ups that answer 404."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -11,6 +11,8 @@ from app.guard import user_of
 from app.live import Changes
 from app.rates import Rates
 from evaluation.specs import RunSpec, StudySpec
+from simulators.kinds import UserError
+from simulators.worlds import Json, World
 from store import launching, queries
 from store.database import Database
 from store.launching import Origin
@@ -27,6 +29,12 @@ class Lab:
         self.broker = Broker(database.settings)
         self.reconciler = Reconciler(database, self.broker)
         self.changes = Changes(database)
+
+    def drawn(self, world: World, draw: Callable[[World], Json]) -> Json:
+        """A picture of the world. Results stay readable without it, should its file be missing."""
+        with suppress(UserError):
+            return draw(launching.opened(self.settings, world))
+        return None
 
     def launch(self, spec: RunSpec | StudySpec, origin: Origin) -> list[Run]:
         runs = launching.launch(self.database, spec, origin)

@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import ExceptionContext
-from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 from sqlalchemy.orm import Session
 
+from simulators.kinds import UserError
 from store.settings import Settings
 from store.tables import Base
 
@@ -23,7 +24,12 @@ class Database:
         settings.home.mkdir(parents=True, exist_ok=True)
         url = URL.create("sqlite", database=str(settings.home / "worldlab.db"))
         if settings.database_url:
-            url = make_url(settings.database_url)
+            try:
+                url = make_url(settings.database_url)
+            except (ValueError, ArgumentError):  # whose message may quote the password
+                raise UserError(
+                    "WORLDLAB_DATABASE_URL: it is no URL. Percent-encode any @ : / in its password."
+                ) from None
         self.is_sqlite = url.drivername == "sqlite"
         self.engine = _sqlite(url) if self.is_sqlite else _postgres(url, settings.lease_seconds)
         self._writer = self.engine.execution_options(writes=True)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, and_, func, or_, select
 from sqlalchemy.orm import Session
 
 from store.columns import Now
+from store.recording import labels_key
 from store.tables import Figure, Finding, Item, LogLine, Metric, Run, Study
 
 RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
@@ -131,6 +132,27 @@ def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:
         session.scalars(select(Metric).where(Metric.run_id.in_(orders))), key=place
     ):
         by_run[metric.run_id].append(metric)
+    return by_run
+
+
+def metric_rows(
+    session: Session,
+    run_ids: Collection[str],
+    diagnostic: str,
+    labels: Iterable[Mapping[str, Any]],
+    *,
+    wanted: bool,
+) -> dict[str, list[Any]]:
+    """By run, the metrics that have one of these sets of labels or, unless `wanted`, the others."""
+    has_them = Metric.labels_key.in_(list(map(labels_key, labels)))
+    query = select(Metric.__table__).where(
+        Metric.run_id.in_(run_ids), has_them if wanted else ~has_them
+    )
+    by_run = defaultdict(list)
+    for row in session.execute(
+        query.where(Metric.diagnostic == diagnostic).order_by(Metric.number)
+    ):
+        by_run[row.run_id].append(row)
     return by_run
 
 

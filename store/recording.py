@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sqlalchemy import delete, func, insert, select
@@ -13,7 +14,7 @@ from store.database import Database
 from store.tables import Figure, Finding, Item, Metric
 
 
-def _labels_key(labels: results.Labels) -> str:
+def labels_key(labels: Mapping[str, Json]) -> str:
     return json.dumps(labels, sort_keys=True) if labels else ""
 
 
@@ -29,7 +30,7 @@ def add_finding(
     session.execute(
         database.insert(Item).on_conflict_do_nothing(),
         [
-            vars(item) | shared | {"number": number, "labels_key": _labels_key(item.labels)}
+            vars(item) | shared | {"number": number, "labels_key": labels_key(item.labels)}
             for number, item in enumerate(finding.items, last + 1)
         ],
     )
@@ -46,7 +47,7 @@ def set_report(session: Session, run_id: str, diagnostic: str, report: results.R
     rows = [
         vars(_defined(metric))
         | shared
-        | {"number": number, "labels_key": _labels_key(metric.labels)}
+        | {"number": number, "labels_key": labels_key(metric.labels)}
         for number, metric in enumerate(report.metrics)
     ]
     if rows:

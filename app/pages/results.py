@@ -70,7 +70,7 @@ def results(
         launchable={} if share or layout != "grid" else _launchable(session, table),
         layout=layout,
         layouts=layouts,
-        picture=launching.opened(lab.settings, table.world).picture(),
+        picture=lab.drawn(table.world, lambda opened: opened.picture()),
         problem=problem,
         world=world,
         worlds=worlds,

@@ -13,7 +13,7 @@ from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.specs import RunSpec
-from store import launching, queries, roster, shares
+from store import queries, roster, shares
 from store.tables import Item, Metric, Study
 
 router = APIRouter()
@@ -102,7 +102,7 @@ def item_page(
     item = session.get(Item, (run_id, number))
     if item is None:
         raise HTTPException(404, "This run has no such item.")
-    world = launching.opened(lab.settings, RunSpec.model_validate(run.spec).world)
+    world = RunSpec.model_validate(run.spec).world
     data = dict(item.data)
     given, prediction = data.pop("given"), data.pop("prediction", None)
     return render(
@@ -111,7 +111,7 @@ def item_page(
         run=run,
         item=item,
         gold=world.write(item.gold),
-        sketch=world.sketch(given, prediction),
+        sketch=lab.drawn(world, lambda opened: opened.sketch(given, prediction)),
         details=data,
         has_next=session.get(Item, (run_id, number + 1)) is not None,
     )

@@ -134,17 +134,15 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
         key for key, own in settings.items() if tolerance not in (None, dict(own).get("tolerance"))
     ]
     hits = queries.hits_within(session, rescored, kind, tolerance or 0) if rescored else {}
-    stored = queries.metrics(session, shown)
-    controls = {"oracle", STATE_BLIND, *world.baselines}
-    usable = {
-        run_id: [m for m in stored[run_id] if m.diagnostic == kind and _control(m) in controls]
-        for run_id in settings
-        if run_id not in rescored
-    }
-    yardsticks = _yardsticks(world, settings, splits, tolerance, usable)
+    # Every run stores the yardsticks, which are most of its rows. One run's will do for a split.
+    controls = [{"control": name} for name in ("oracle", STATE_BLIND, *world.baselines)]
+    stored = queries.metric_rows(session, settings.keys(), kind, controls, wanted=False)
+    finished = [run.id for run in shown if run.status == SUCCEEDED and run.id not in rescored]
+    sources = {split: _largest(world, settings, finished, split) for split in splits}
+    rows = queries.metric_rows(session, set(sources.values()), kind, controls, wanted=True)
+    yardsticks = _yardsticks(world, settings, tolerance, sources, rows)
     for cell in cells.values():
-        own = (m for run in cell.shown for m in stored[run.id] if m.diagnostic == kind)
-        cell.seeds = _by_seed(own, hits, controls)
+        cell.seeds = _by_seed((row for run in cell.shown for row in stored[run.id]), hits)
     if formats.measure(metric).across_seeds:
         yardsticks, pooled = {}, [cell for cell in cells.values() if len(cell.shown) > 1]
         groups = [(world, settings[c.shown[0].id], [run.id for run in c.shown]) for c in pooled]
@@ -161,28 +159,32 @@ def _control(metric: Any) -> str:
     return str(metric.labels.get("control", ""))
 
 
+def _largest(
+    world: World, settings: Mapping[str, Diagnostic], runs: Iterable[str], split: str
+) -> str:
+    """The run that met the most items of the split. Empty if none met it."""
+    tested = (run for run in runs if split in settings[run].tested_splits(world))
+    return max(tested, key=lambda run: vars(settings[run])["n"], default="")
+
+
 def _yardsticks(
     world: World,
     settings: Mapping[str, Diagnostic],
-    splits: Sequence[str],
     tolerance: float | None,
+    sources: Mapping[str, str],
     stored: Mapping[str, Sequence[Any]],
 ) -> dict[str, dict[Key, Metric]]:
-    """On the most items that a cell met, as a finished run stored them. Failing that, accuracy's
-    are quick enough to work out."""
+    """As each split's source stored them. Where a cell met more items, or none has finished,
+    accuracy's are quick enough to work out."""
     found: dict[str, dict[Key, Metric]] = defaultdict(dict)
-    for split in splits:
-        sizes = {
-            run: dict(s)["n"] for run, s in settings.items() if split in s.tested_splits(world)
-        }
-        largest = max(sizes, key=sizes.__getitem__)
-        source = max(filter(stored.get, sizes), key=sizes.__getitem__, default="")
-        rows = [row for row in stored.get(source, ()) if row.split == split]
-        if isinstance(settings[largest], Accuracy) and sizes.get(source) != sizes[largest]:
-            changes = {"splits": (split,), "n": min(sizes[largest], _MOST_YARDSTICK_ITEMS)}
+    for split, source in sources.items():
+        rows = [row for row in stored[source] if row.split == split]
+        largest = settings[_largest(world, settings, settings, split)]
+        if isinstance(largest, Accuracy) and not (rows and rows[0].n == largest.n):
+            changes = {"splits": (split,), "n": min(largest.n, _MOST_YARDSTICK_ITEMS)}
             scorer = {} if tolerance is None else {"tolerance": tolerance}
             with suppress(UserError):  # scenes too rare to find, which the runs report themselves
-                rows = settings[largest].model_copy(update=changes | scorer).controls(world)
+                rows = largest.model_copy(update=changes | scorer).controls(world)
         for row in rows:
             found[_control(row)][row.name, split, ""] = row
     return found
@@ -217,12 +219,11 @@ def _cells(runs: Sequence[Any]) -> dict[tuple[str, str], Cell]:
 def _by_seed(
     stored: Iterable[Any],
     hits: dict[tuple[str, str, str], tuple[int, int]],
-    yardsticks: Iterable[str],
 ) -> dict[Key, list[Metric]]:
     grouped = defaultdict(list)
     for row in stored:
         control = _control(row)
-        if row.labels.keys() - {"control"} or control in yardsticks:
+        if row.labels.keys() - {"control"}:
             continue
         metric = Metric(row.name, row.split, row.value, row.low, row.high, row.n, note=row.note)
         counted = hits.get((row.run_id, row.split, row.labels_key))

@@ -6,11 +6,11 @@ grids:
   - &sweep
     world: {kind: automaton, regex: (0|1)*01}
     models:
-      - {kind: scratch, size: tiny}
+      - &tiny {kind: scratch, size: tiny}
       - &learned {kind: scratch, size: small}
       - {kind: scratch, size: medium}
       - &rotary {kind: scratch, size: small, positions: rotary}
-      - {kind: scratch, size: small, positions: none}
+      - &none {kind: scratch, size: small, positions: none}
       - &lstm {kind: scratch, size: small, architecture: lstm}
     methods: [{kind: pretrain, steps: 600, batch_size: 16, dev_items: 200, dev_checks: 2}]
     diagnostics:
@@ -24,4 +24,6 @@ grids:
     world: {kind: automaton, regex: (0|1)*01, long_strings: discard}
     models: [*learned, *rotary, *lstm]
   - {<<: *sweep, world: {kind: automaton, name: tomita_3}}
-  - {<<: *sweep, world: {kind: automaton, name: parity}}
+  - <<: *sweep
+    world: {kind: automaton, name: parity}
+    models: [*tiny, *learned, *rotary, *none, *lstm]

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from simulators.point_mass.world import PointMass
+from store import tokens
 from tests.fixtures.labs import launch, work
 
 expect.set_options(timeout=120_000)
@@ -176,3 +177,22 @@ def test_an_uploaded_automaton_is_previewed_and_its_extraction_drawn(processes, 
     page.click("#submit")
     expect(page.get_by_text("They accept the same strings.")).to_be_visible()
     expect(page.locator(".graph .node")).to_have_count(4)
+
+
+def test_signing_in_deleting_a_run_and_being_revoked(processes, page):
+    database = processes.database
+    with database.write() as session:
+        token = tokens.create(session, "team")
+    run_id = launch(database)
+    work(database)
+    processes.environment["WORLDLAB_REQUIRE_SIGN_IN"] = "true"
+    _, address = processes.serve("serve")
+    page.goto(f"{address}/runs/{run_id}")
+    page.fill("#token", token)
+    page.keyboard.press("Enter")
+    page.click("#open-delete")
+    page.get_by_role("button", name="Delete for good").click()
+    expect(page.get_by_text("No runs yet.")).to_be_visible()
+    with database.write() as session:
+        tokens.revoke(session, "team")
+    expect(page.locator("#token")).to_be_visible()

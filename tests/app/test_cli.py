@@ -54,7 +54,7 @@ def test_a_study_reads_files_beside_its_spec(worldlab, tmp_path):
         ("seed: 1\nseed: 2", "line 2: seed is given twice"),
         ("world: point_mass", "model: required"),
         ("!!python/object/apply:print [1]", "line 1: could not determine a constructor"),
-        ("[" * 5000, "nested too deeply"),
+        ("[" * 5000, "limit of 20 levels"),
         ("", "a spec needs keys"),
     ],
     ids=range(6),
@@ -88,3 +88,16 @@ def test_a_forced_exit_still_reports_and_leaves_nothing_queued(with_models, proc
     (tmp_path / "s.json").write_text(json.dumps({"name": "s", "runs": [spec(with_models), spec()]}))
     runs = json.loads(processes.start("run", "s.json", "--json").stdout.read())["runs"]
     assert [run["status"] for run in runs] == ["failed", "cancelled"]
+
+
+def test_tokens_and_backups_from_the_command_line(worldlab, tmp_path):
+    token = worldlab("token", "create", "team").stdout.strip()
+    assert "has a token already" in worldlab("token", "create", "Team").stderr
+    listed = worldlab("token", "list").stdout
+    assert listed.startswith("team\t") and token not in listed
+    assert worldlab("backup", "lab.zip").exit_code == 0
+    assert "empty one" in worldlab("restore", "lab.zip").stderr
+    assert worldlab("token", "revoke", "team").exit_code == 0
+    assert "no token is named" in worldlab("token", "revoke", "team").stderr
+    assert worldlab("restore", "lab.zip").exit_code == 0
+    assert worldlab("token", "list").stdout == listed

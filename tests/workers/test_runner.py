@@ -8,9 +8,10 @@ import pytest
 import torch
 import yaml
 
+from benchmarks.processes import WORLDLAB
 from evaluation.asking import ByRule
 from store import lifecycle
-from tests.fixtures.labs import WORLDLAB, launch, spec, stored, stored_items, work
+from tests.fixtures.labs import launch, spec, stored, stored_items, work
 from workers.broker import Broker
 from workers.models import language_model
 from workers.reconciler import Reconciler
@@ -144,5 +145,5 @@ def test_the_reconciler_sends_only_the_messages_that_are_missing(stack):
     for seed in range(10):
         launch(database, seed=seed)
     for _ in range(5):
-        Reconciler(database, broker, ("worker", "runs")).reconcile()
+        Reconciler(database, broker, ("worker", "runs", lifecycle.Device("cpu", 1))).reconcile()
     assert broker.wake("runs", 3) == 2
