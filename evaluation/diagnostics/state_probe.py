@@ -136,10 +136,12 @@ def _fit(inputs: Array, labels: Array, pulse: Callable[[], None]) -> Callable[[A
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
 
     pulse()
     probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=200))
-    with warnings.catch_warnings():
+    # On small matrices, the threads of BLAS and of torch only get in each other's way.
+    with warnings.catch_warnings(), threadpool_limits(1 if inputs.size < 10**7 else None):
         warnings.simplefilter("ignore", ConvergenceWarning)  # classes settle long before weights
         predict: Callable[[Array], Array] = probe.fit(inputs, labels).predict
     return predict

@@ -12,13 +12,13 @@ grids:
       - {kind: scratch, size: tiny, positions: none}
       - &lstm {kind: scratch, size: tiny, architecture: lstm}
     methods:
-      - {kind: pretrain, steps: 400, batch_size: 16, learning_rate: 0.003, dev_items: 200}
+      - {kind: pretrain, steps: 400, batch_size: 16, learning_rate: 0.0015, dev_items: 200}
     diagnostics:
       - {kind: length, n: 100}
       - {kind: next_token, n: 200}
       - {kind: same_state, walks: 50}
       - {kind: probe, samples: 300}
-      - myhill_nerode
+      - {kind: myhill_nerode, n: 50}
       - extraction
     seeds: [0, 1]
   - {<<: *sweep, world: {kind: automaton, regex: (0|1)*01}}

@@ -1,10 +1,10 @@
 name: Rules or patterns
 description: >-
   Three sizes of transformer, three position encodings and an LSTM learn three regular languages,
-  and meet strings four times as long. It takes about half an hour on two cores.
+  and meet strings four times as long. It takes about twenty minutes on two cores.
 grids:
   - &sweep
-    world: {kind: automaton, regex: (0|1)*01}
+    world: {kind: automaton, name: tomita_3}
     models:
       - &tiny {kind: scratch, size: tiny}
       - &learned {kind: scratch, size: small}
@@ -12,18 +12,21 @@ grids:
       - &rotary {kind: scratch, size: small, positions: rotary}
       - &none {kind: scratch, size: small, positions: none}
       - &lstm {kind: scratch, size: small, architecture: lstm}
-    methods: [{kind: pretrain, steps: 600, batch_size: 16, dev_items: 200, dev_checks: 2}]
+    methods:
+      - {kind: pretrain, steps: 600, batch_size: 16, learning_rate: 0.001, dev_items: 200}
     diagnostics:
       - {kind: length, n: 100}
       - {kind: next_token, n: 200}
       - {kind: same_state, walks: 50}
       - myhill_nerode
     seeds: [0, 1, 2]
+  - <<: *sweep
+    world: {kind: automaton, regex: (0|1)*01}
+    models: [*tiny, *learned, *rotary, *none, *lstm]
   # The control: is it the discarding of long training strings that teaches a model not to end?
   - <<: *sweep
     world: {kind: automaton, regex: (0|1)*01, long_strings: discard}
     models: [*learned, *rotary, *lstm]
-  - {<<: *sweep, world: {kind: automaton, name: tomita_3}}
   - <<: *sweep
     world: {kind: automaton, name: parity}
-    models: [*tiny, *learned, *rotary, *none, *lstm]
+    models: [*learned, *rotary, *lstm]
