@@ -94,7 +94,7 @@ class Table:
             family, size = architecture(row)
             if size:
                 found[family][size] = row
-        return dict(sorted(found.items(), reverse=True))
+        return dict(sorted(found.items(), key=lambda family: (-len(family[1]), family[0])))
 
     @property
     def sizes(self) -> list[str]:
