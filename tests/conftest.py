@@ -14,6 +14,12 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a test instead of skipping it.")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The slowest file goes first, so that no process is left to work through it alone."""
+    items.sort(key=lambda item: item.path.name != "test_faults.py")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

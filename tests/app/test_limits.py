@@ -4,6 +4,7 @@ from unittest import SkipTest
 import pytest
 import requests
 import schemathesis
+import torch
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis.errors import Unsatisfiable
 from schemathesis.generation import GenerationMode
@@ -60,6 +61,7 @@ def test_simulations_are_limited(client, monkeypatch):
 
 
 def test_generated_requests_find_no_server_error(client, sqlite_database):
+    torch.set_flush_denormal(False)  # which an earlier test's model set, and hypothesis refuses
     run_id = launch(sqlite_database)
     work(sqlite_database)
     schema = schemathesis.openapi.from_dict(client.get("/api/v1/openapi.json").json())
@@ -85,9 +87,8 @@ def test_generated_requests_find_no_server_error(client, sqlite_database):
                 statuses.add(response.status_code)
                 assert response.status_code < 500, sent
 
-            with suppress(
-                Unsatisfiable, SkipTest
-            ):  # an operation without input that could be wrong
+            # An operation may have no input that could be wrong.
+            with suppress(Unsatisfiable, SkipTest):
                 call()
     assert {200, 201, 404, 422} <= statuses
 

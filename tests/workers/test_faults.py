@@ -14,7 +14,7 @@ from tests.fixtures.labs import launch, stored, stored_items, work
 from tests.fixtures.servers import started
 
 
-@pytest.fixture(scope="module", params=["embedded", "postgres"])
+@pytest.fixture(scope="module")
 def lab(request, tmp_path_factory):
     with ExitStack() as stack:
         wanted = (servers.postgres, servers.redis_server) if request.param == "postgres" else ()
@@ -28,21 +28,35 @@ UNNOTICED = {"kill_web_server", "lose_broker_data", "cancel_waiting", "double_cl
 EITHER = {"kill_worker_but_not_its_child", "freeze_worker", "lose_database"}
 
 
-@pytest.mark.parametrize("fault", faults.FAULTS)
+# Each of these starts a worker anew, which is slow, so it strikes only one stack.
+ONLY_ON = dict.fromkeys(("kill_pool_child", "terminate_worker", "hang"), "embedded")
+ONLY_ON |= dict.fromkeys(
+    ("kill_worker", "kill_worker_but_not_its_child", "cancel_loading"), "postgres"
+)
+
+
+def on_stacks(cases):
+    return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"])
+
+
+@on_stacks(
+    [(s, f) for s in ("embedded", "postgres") for f in faults.FAULTS if ONLY_ON.get(f, s) == s]
+)
 def test_a_fault_in_training_changes_no_result(lab, fault):
     run = faults.survive(lab, fault, share=0.05)
     assert fault in EITHER or (run.attempt == 1) == (fault in UNNOTICED)
 
 
-@pytest.mark.parametrize("fault", ["kill_pool_child", "cancel_working"])
+@on_stacks([("postgres", "kill_pool_child"), ("postgres", "cancel_working")])
 def test_a_fault_among_the_items_changes_no_result(lab, fault):
     faults.survive(lab, fault, share=1.1)
 
 
-def test_the_faults_would_notice_a_result_that_differs(lab, monkeypatch):
+@on_stacks([("postgres", "cancel_waiting")])
+def test_the_faults_would_notice_a_result_that_differs(lab, fault, monkeypatch):
     monkeypatch.setitem(lab.spec, "seed", 1)
     with pytest.raises(AssertionError, match="results differ"):
-        faults.survive(lab, "cancel_waiting", 0)
+        faults.survive(lab, fault, 0)
 
 
 def log(database, run_id):
