@@ -36,7 +36,7 @@ ONLY_ON |= dict.fromkeys(
 
 
 def on_stacks(cases):
-    return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"])
+    return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"], scope="module")
 
 
 @on_stacks(
