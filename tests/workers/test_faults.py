@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import psutil
 import pytest
@@ -15,11 +16,22 @@ from tests.fixtures.servers import started
 
 
 @pytest.fixture(scope="module")
-def lab(request, tmp_path_factory):
+def labs(tmp_path_factory):
+    """A function that gives a stack's lab, which is started once."""
     with ExitStack() as stack:
-        wanted = (servers.postgres, servers.redis_server) if request.param == "postgres" else ()
-        own = [stack.enter_context(contextmanager(started)(server)) for server in wanted]
-        yield stack.enter_context(faults.opened(tmp_path_factory.mktemp("faults"), *own))
+
+        @cache
+        def lab_on(name):
+            wanted = (servers.postgres, servers.redis_server) if name == "postgres" else ()
+            own = [stack.enter_context(contextmanager(started)(server)) for server in wanted]
+            return stack.enter_context(faults.opened(tmp_path_factory.mktemp("faults"), *own))
+
+        yield lab_on
+
+
+@pytest.fixture
+def lab(request, labs):
+    return labs(request.param)
 
 
 # These leave the attempt as it is. All others must really have broken it off.
@@ -36,7 +48,7 @@ ONLY_ON |= dict.fromkeys(
 
 
 def on_stacks(cases):
-    return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"], scope="module")
+    return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"])
 
 
 @on_stacks(
