@@ -1,7 +1,7 @@
 name: Rules or patterns, quickly
 description: >-
   Small transformers and an LSTM learn two regular languages, and meet every test of automata.
-  It takes five minutes on two cores.
+  Allow five or six minutes on two cores.
 grids:
   - &sweep
     world: {kind: automaton, name: tomita_3}
