@@ -128,6 +128,8 @@ class TrainingJob:
     gradient_checkpointing: bool = False
     max_length: int | None = None
     read_out: ReadOut | None = None
+    first_token_weight: float = 1
+    """In the loss, the first token of an answer counts as this many."""
 
     @property
     def checkpoint(self) -> str:

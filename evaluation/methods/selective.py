@@ -10,7 +10,16 @@ from evaluation.asking import AsksTextModel, Prompted, grade_reply, solved
 from evaluation.diagnostics import calling
 from evaluation.kinds import Subject, kept_folder, require
 from evaluation.methods.lora import AdapterTraining
-from evaluation.protocols import Choice, Example, Files, Prompt, Reply, TrainableModel, Workspace
+from evaluation.protocols import (
+    Choice,
+    Example,
+    Files,
+    Prompt,
+    Reply,
+    TrainableModel,
+    TrainingJob,
+    Workspace,
+)
 from simulators.extras import OffersSimulator
 from simulators.kinds import Ability, UserError, advanced
 from simulators.worlds import CORRECT, Question, QuestionWorld, World
@@ -35,6 +44,8 @@ class Selective(AdapterTraining):
     """Calls are taught on the fresh items that the model misses by more than this."""
     threshold_items: int = advanced(100, ge=1, le=2000)
     """Items of `dev` on which the threshold θ for P(`<sim>`) is chosen."""
+    choice_weight: float = advanced(10.0, ge=1, le=1000)
+    """In the loss, the token that decides between answer and call counts as this many."""
 
     def label(self) -> str:
         return f"{self.title} at cost {self.cost:g}"
@@ -49,6 +60,10 @@ class Selective(AdapterTraining):
             if arguments and grade_reply(world, question, reply, self.tolerance).verdict != CORRECT:
                 lessons[index] = Example(question.prompt, f"{CALL} {arguments}")
         return lessons
+
+    def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
+        job = super().job(subject, world, seed, workspace)
+        return replace(job, first_token_weight=self.choice_weight if self.cost else 1)
 
     def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
         super().prepare(subject, world, seed, workspace)

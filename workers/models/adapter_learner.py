@@ -53,7 +53,7 @@ class AdapterLearner:
                     loss, added = guided_losses(base, batch, read_out, part)
                     (loss / tokens + added / len(rows)).backward()
                 else:
-                    loss = summed_loss(base, batch)
+                    loss = summed_loss(base, batch, first_weight=self._job.first_token_weight)
                     (loss / tokens).backward()
                 total += loss.item() / tokens
         return total

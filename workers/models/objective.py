@@ -24,10 +24,18 @@ def answer_reading(batch: Sequence[Encoded]) -> tuple[Reading, list[int]]:
     return reading, [token for example in batch for token in example.answer]
 
 
-def summed_loss(base: BaseModel, batch: Sequence[Encoded], taps: Sequence[Tap] = ()) -> Tensor:
+def _first_readings(batch: Sequence[Encoded]) -> list[int]:
+    """Each example's is at its prompt's last token, which has seen no answer."""
+    return [0, *accumulate(len(example.answer) for example in batch[:-1])]
+
+
+def summed_loss(
+    base: BaseModel, batch: Sequence[Encoded], taps: Sequence[Tap] = (), first_weight: float = 1
+) -> Tensor:
     reading, targets = answer_reading(batch)
     logits = base.read(replace(reading, taps=taps)).float()
-    return F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="sum")
+    losses = F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
+    return losses.sum() + (first_weight - 1) * losses[_first_readings(batch)].sum()
 
 
 def guided_losses(
@@ -36,8 +44,7 @@ def guided_losses(
     """The summed loss on the answers, and the read-out's weighted loss summed over examples."""
     tap = Tap(base.blocks[read_out.layer])
     loss = summed_loss(base, batch, [tap])
-    # Each example's first reading is at its prompt's last token, which has seen no answer.
-    hidden = tap.value[[0, *accumulate(len(example.answer) for example in batch[:-1])]].float()
+    hidden = tap.value[_first_readings(batch)].float()
     weights, bias, targets = map(
         hidden.new_tensor, (read_out.weights, read_out.bias, read_out.targets[list(rows)])
     )

@@ -15,7 +15,7 @@ from simulators.point_mass.world import PointMass
 from tests.fixtures.models import CONFIGS
 from workers.models import adapter_learner, sources
 from workers.models.forward import Reading
-from workers.models.objective import answer_reading
+from workers.models.objective import answer_reading, summed_loss
 from workers.models.text import Encoded
 
 WORLD = PointMass(preset="simple")
@@ -53,6 +53,16 @@ def test_fast_training_equals_plain_and_leaves_the_base_intact(name, open_model,
     fast = logits(train(model, tmp_path, steps=2, micro_batch_size=2, gradient_checkpointing=True))
     assert (fast - plain).norm() < 0.01 * (plain - before).norm()
     assert torch.equal(logits(model), before)
+
+
+def test_a_weight_on_the_first_token_adds_that_token_alone(open_model):
+    model = open_model()
+    batch = model.format.encode_examples(EXAMPLES[:3])
+    firsts = [Encoded(example.prompt, example.answer[:1]) for example in batch]
+    with torch.no_grad():
+        expected = summed_loss(model.base, batch) + 4 * summed_loss(model.base, firsts)
+        weighted = summed_loss(model.base, batch, first_weight=5)
+    assert weighted.item() == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_the_end_token_is_a_target_even_where_it_is_the_padding_too(open_model, tmp_path):
