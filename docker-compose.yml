@@ -14,6 +14,7 @@ x-lab: &lab
     AWS_SECRET_ACCESS_KEY:
     AWS_ENDPOINT_URL:
     HF_TOKEN:
+    WORLDLAB_ENDPOINTS:
   volumes: ["data:/data", "models:/cache"]
   depends_on:
     migrate: {condition: service_completed_successfully}

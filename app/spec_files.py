@@ -42,7 +42,7 @@ def load(name: str, settings: Settings) -> RunSpec | StudySpec:
     if not isinstance(values, dict):
         raise UserError(f"{path}: a spec needs keys such as world and model")
     try:
-        shape = StudySpec if values.keys() & {"grid", "runs"} else RunSpec
+        shape = StudySpec if values.keys() & {"grid", "grids", "runs"} else RunSpec
         return _with_uploads(shape.model_validate(values), path.parent, settings)
     except ValidationError as error:
         raise UserError(f"{path}: {problems.describe(error.errors())}") from None

@@ -19,7 +19,7 @@ from app.api import runs as runs_api
 from app.api import worlds as worlds_api
 from app.guard import OUTAGE, Guard, wants_page
 from app.lab import Lab, Reader
-from app.pages import actions, demo, launch, results, run, run_list, sign_in, workers
+from app.pages import actions, demo, launch, overview, results, run, run_list, sign_in, workers
 from app.pages.rendering import render
 from app.refreshes import SharedRefreshes
 from evaluation.protocols import StorageFailure
@@ -63,9 +63,9 @@ def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
 
     for api in (exports, runs_api, worlds_api):
         app.include_router(api.router, prefix="/api/v1")
-    for page in (results, run, run_list, launch, demo, workers, sign_in, actions):
+    for page in (results, overview, run, run_list, launch, demo, workers, sign_in, actions):
         app.include_router(page.router, include_in_schema=False)
-    for page in (results, run):
+    for page in (results, overview, run):
         app.include_router(page.router, prefix="/s/{token}", include_in_schema=False)
 
     app.add_api_route("/s/{token}", results.results, include_in_schema=False)

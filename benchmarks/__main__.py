@@ -7,9 +7,10 @@ from importlib import import_module
 from pathlib import Path
 
 _AGAINST_PEERS = ("inference", "lora")
+_OWN = ("myhill_nerode", "othello", "faults", "dashboard")
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("name", choices=[*_AGAINST_PEERS, "myhill_nerode", "faults", "dashboard"])
+parser.add_argument("name", choices=[*_AGAINST_PEERS, *_OWN])
 parser.add_argument("--rounds", type=int, help="By default 3, or 100 faults.")
 name, rounds = vars(parser.parse_args()).values()
 with tempfile.TemporaryDirectory() as scratch:

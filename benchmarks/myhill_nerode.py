@@ -1,15 +1,14 @@
 """The Myhill–Nerode tests through the runner, against one suffix and one token at a time."""
 
 import threading
-import time
-from collections.abc import Callable
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 from typing import Any
 
 import numpy as np
 import torch
 
+from benchmarks.timing import race
 from evaluation.diagnostics.myhill_nerode import COMPRESSION, DISTINCTION, MyhillNerode
 from evaluation.kinds import kept_folder
 from evaluation.models.scratch import Scratch
@@ -72,7 +71,9 @@ def plain_scores(model: ScratchModel) -> dict[str, float]:
                 mean(all(accepted(first, s)) and not all(accepted(second, s)) for s in true)
             )
     scores = mean(compression), mean(precision), mean(recall)
-    return {name: round(score, 9) for name, score in zip(TESTS.measures, scores, strict=True)}
+    return {
+        name: round(score, 9) for name, score in zip(TESTS.metric_names(WORLD), scores, strict=True)
+    }
 
 
 def _execute(database: Database, **spec: Any) -> tuple[Run, dict[str, float]]:
@@ -93,22 +94,12 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     model = ScratchModel.open(MODEL, WORLD.vocabulary(), 0, "auto", lambda: None).with_trained(
         weights
     )
-    sides: dict[str, Callable[[], dict[str, float]]] = {
-        "baseline": lambda: plain_scores(model),
-        "product": lambda: _execute(
-            database, model={"kind": "run", "id": trained.id}, diagnostics=[TESTS]
-        )[1],
-    }
-    seconds: dict[str, list[float]] = {side: [] for side in sides}
-    scores = {}
-    for _ in range(rounds or 3):
-        for side, work in sides.items():
-            start = time.perf_counter()
-            scores[side] = work()
-            seconds[side].append(time.perf_counter() - start)
-            print(f"{side}: {seconds[side][-1]:.2f} s", flush=True)
-    if scores["baseline"] != scores["product"]:
-        raise SystemExit(f"The scores differ: {scores}")
-    medians = {f"{side}_seconds": round(median(own), 3) for side, own in seconds.items()}
-    ratio = round(medians["baseline_seconds"] / medians["product_seconds"], 1)
-    return {"name": "myhill_nerode", "scores": scores["product"], **medians, "ratio": ratio}
+    earlier = {"kind": "run", "id": trained.id}
+    plain, scores, times = race(
+        lambda: plain_scores(model),
+        lambda: _execute(database, model=earlier, diagnostics=[TESTS])[1],
+        rounds or 3,
+    )
+    if plain != scores:
+        raise SystemExit(f"The scores differ: {plain} and {scores}")
+    return {"name": "myhill_nerode", "scores": scores, **times}

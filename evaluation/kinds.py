@@ -110,6 +110,10 @@ class Subject:
 class Diagnostic(Kind):
     measures: ClassVar[Mapping[str, Measure]]
     """The metrics that it reports, the headline first."""
+    leading: ClassVar[int] = 1
+    """How many of those a study's overview shows."""
+    featured: ClassVar[tuple[str, ...]] = ()
+    """The names of its figures that a study's overview shows."""
     compared_keys: ClassVar[tuple[str, ...]] = ()
     """The parts of each unit's outcome that `across_seeds` reads."""
 

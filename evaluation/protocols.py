@@ -42,6 +42,8 @@ class Prompt:
     shots: tuple[Example, ...] = ()
     opening: str = ""
     """Text with which the reply is made to begin."""
+    sample: int | None = None
+    """A seed with which to sample at temperature 1. Local models are sampled by their tokens."""
 
 
 @dataclass(frozen=True)
@@ -255,6 +257,9 @@ class Workspace(Files, Protocol):
     def finished_units(self, diagnostic: str) -> dict[str, Json]: ...
 
     def record(self, diagnostic: str, finding: Finding) -> None: ...
+
+    def remember(self, name: str, units: dict[str, Json]) -> None:
+        """Stores what must not be done twice, for `finished_units`. It never stops the run."""
 
     def report(self, diagnostic: str, report: Report) -> None:
         """Replaces the diagnostic's metrics and figures."""

@@ -3,12 +3,15 @@
 from typing import Any, get_args
 
 from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.detours import Detours
 from evaluation.diagnostics.extraction import Extraction
 from evaluation.diagnostics.length import Length
 from evaluation.diagnostics.myhill_nerode import MyhillNerode
 from evaluation.diagnostics.next_token import NextToken
 from evaluation.diagnostics.probe import Probe
+from evaluation.diagnostics.routes import Routes
 from evaluation.diagnostics.same_state import SameState
+from evaluation.diagnostics.street_map import StreetMap
 from evaluation.methods.few_shot import FewShot
 from evaluation.methods.kernel_edit import KernelEdit
 from evaluation.methods.linear_head import LinearHead
@@ -21,6 +24,7 @@ from evaluation.methods.stepwise import Stepwise
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.models.controls import Baseline, Oracle
 from evaluation.models.earlier_run import EarlierRun
+from evaluation.models.endpoint import Endpoint
 from evaluation.models.hf import HuggingFace
 from evaluation.models.law_module import LawModule
 from evaluation.models.outputs import Outputs
@@ -28,16 +32,22 @@ from evaluation.models.scratch import Scratch
 from evaluation.results import Measure
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
+from simulators.othello.world import Othello
 from simulators.point_mass.world import PointMass
+from simulators.seating import Seating
+from simulators.taxi.world import Taxi
 from simulators.weights.world import Weights
 
-AnyWorld = PointMass | Weights | Automaton | Lattice
-AnyModel = HuggingFace | Scratch | EarlierRun | Oracle | Baseline | LawModule | Outputs
+AnyWorld = PointMass | Weights | Automaton | Lattice | Taxi | Othello | Seating
+AnyModel = HuggingFace | Endpoint | Scratch | EarlierRun | Oracle | Baseline | LawModule | Outputs
 AnyMethod = (
     ZeroShot | FewShot | Lora | Scratchpad | Stepwise | ProbeGuided | Selective | LinearHead
     | KernelEdit | Pretrain
 )  # fmt: skip
-AnyDiagnostic = Accuracy | NextToken | Length | SameState | Probe | MyhillNerode | Extraction
+AnyDiagnostic = (
+    Accuracy | NextToken | Length | SameState | Probe | MyhillNerode | Extraction | Routes | Detours
+    | StreetMap
+)  # fmt: skip
 
 
 def _by_key(union: Any) -> dict[str, Any]:

@@ -91,6 +91,29 @@ class Graph(TypedDict):
     """Each has `source` and `target`, which index the nodes, and `label`; it may be `marked`."""
 
 
+class Atlas(TypedDict):
+    """A street map. Nodes are named by their place in `x`, `y` and `names`."""
+
+    x: list[int]
+    y: list[int]
+    """In metres to the north, as `x` is to the east."""
+    names: list[str]
+    streets: list[tuple[int, int]]
+    credit: str
+    sheets: list[dict[str, Json]]
+    """Views to choose from. Each has a `name`, and may have `drives` (`path`, `goal`) to draw; or
+    the `used` streets, the `false` ones, and the `routes` that forced those."""
+
+
+class Board(TypedDict, total=False):
+    name: str
+    cells: str
+    """A `b`, `w` or `.` for each of 8 × 8 squares."""
+    legal: list[int]
+    marked: list[int]
+    last: int | None
+
+
 class Figure(TypedDict, total=False):
     title: str
     caption: str
@@ -103,6 +126,8 @@ class Figure(TypedDict, total=False):
     series: list[Series]
     maps: list[HeatMap]
     graphs: list[Graph]
+    atlas: Atlas
+    boards: list[Board]
 
 
 @dataclass(frozen=True)

@@ -71,5 +71,8 @@ class ScratchWorkspace:
         self.units[diagnostic] |= finding.units
         self.items += finding.items
 
+    def remember(self, name: str, units: dict[str, Json]) -> None:
+        self.units[name] |= units
+
     def report(self, diagnostic: str, report: Report) -> None:
         self.reports[diagnostic] = report

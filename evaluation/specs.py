@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.diagnostics.next_token import NextToken
+from evaluation.diagnostics.routes import Routes
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
-from simulators.kinds import Ability, Kind, Parameters, Several, UserError, digest
+from simulators.kinds import Ability, Kind, Parameters, Several, UserError, digest, together
 from simulators.spelling import as_key
 from simulators.token_worlds import TokenWorld
 
@@ -53,7 +54,12 @@ def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
 
 
 def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
-    return (NextToken() if Ability.AUTOMATON in values["world"].offers else Accuracy(),)
+    """The first that can work, or else the first that suits the world, to be refused by name."""
+    world, models = values["world"], values.get("models") or [values["model"]]
+    offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
+    usual = Accuracy(), NextToken(), Routes()
+    suited = (each for each in usual if each.needs & world.offers)
+    return (next(chain((each for each in usual if each.needs <= offered), suited)),)
 
 
 _BY_KIND, _BY_NAME = Field(discriminator="kind"), BeforeValidator(_named_kind)
@@ -77,7 +83,7 @@ class RunSpec(Parameters):
     model: ModelSpec
     method: MethodSpec = ZeroShot()
     diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
-    """By default `accuracy`, or `next_token` in an automaton world."""
+    """By default the first that can work of `accuracy`, `next_token` and `routes`."""
     seed: Seed = 0
 
     _limits = model_validator(mode="before")(_within_limits)
@@ -212,7 +218,9 @@ class Lineage:
         if len(self.specs) > MAX_CHAIN:
             raise UserError(f"model.id: at most {MAX_CHAIN} runs can build on each other")
         spec = self.specs[-1]
-        offered = spec.world.offers.union(self.root.offers, *(m.offers for m in self.methods[:-1]))
+        offered = together(
+            spec.world.offers, self.root.offers, *(m.offers for m in self.methods[:-1])
+        )
 
         @contextmanager
         def checking(path: str, kind: Kind) -> Iterator[None]:
@@ -245,6 +253,7 @@ class Lineage:
         if isinstance(world := spec.world, TokenWorld):
             tested = {split for each in spec.diagnostics for split in each.tested_splits(world)}
             reach = [world.lengths(s).stop for s in world.test_splits() if s in {"id", *tested}]
+            reach += [world.longest_sample()]
             reach += [dict(each).get("max_length") or 0 for each in spec.diagnostics]
             with checking("model", self.root):
                 self.root.check_length(max(reach))

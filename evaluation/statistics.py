@@ -1,14 +1,15 @@
 """Estimates with their 95% intervals."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from evaluation.protocols import Array
-from evaluation.results import Labels, Metric
+from evaluation.results import Labels, Metric, Series
+from simulators.worlds import Json
 
 Z = 1.959963984540054
 _RESAMPLES = 1000
@@ -79,6 +80,12 @@ def of_totals(
     return Metric(name, split, value, min(low, value), max(high, value), n)
 
 
+def mean_share(name: str, scores: Sequence[float]) -> Metric:
+    """Of trials in distribution, each with a score from 0 to 1."""
+    rows = np.c_[scores, np.ones(len(scores))]
+    return of_totals(name, "id", rows, if_undefined="no trials", share=True)
+
+
 def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
     """The mean over seeds that met the same items.
 
@@ -97,6 +104,18 @@ def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
     value, n = float(np.mean(values)), min(metric.n for metric in defined)
     ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
     if not ends:
-        return replace(defined[0], value=value, n=n)
+        return replace(defined[0], value=value, low=min(values), high=max(values), n=n)
     low, high = wilson(value, n) if is_proportion else np.mean(ends, axis=0).tolist()
     return replace(defined[0], value=value, low=min(low, *values), high=max(high, *values), n=n)
+
+
+def series(name: str, x: Iterable[Json], metrics: Sequence[Metric]) -> Series:
+    """Points joined by a line, each with its interval."""
+    return {
+        "name": name,
+        "x": list(x),
+        "y": [metric.value for metric in metrics],
+        "low": [metric.low for metric in metrics],
+        "high": [metric.high for metric in metrics],
+        "style": "path",
+    }

@@ -95,7 +95,8 @@ def model_boundaries(
         paths.take(tokens, given, (given[1] > epsilon) & (tokens != end) & (step < room[going]))
     found: list[dict[Word, Trace]] = [{} for _ in pairs]
     for owner, trace in zip(owners, paths.traces(), strict=True):
-        if not trace.chances[1, -1] > epsilon:
+        # A model that finds no token possible, as when a game is over, has ended its suffix.
+        if trace.chances[0, -1] != 0 and not trace.chances[1, -1] > epsilon:
             found[owner][trace.suffix] = trace
     return [sorted(own.values(), key=lambda t: (len(t.suffix), t.suffix)) for own in found]
 

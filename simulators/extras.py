@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Protocol, runtime_checkable
 
+from simulators.token_worlds import State, Word
 from simulators.worlds import Json, Question
 
 
@@ -85,3 +87,19 @@ class KnowsChances(Protocol):
 
     def stop_chance(self) -> float:
         """Of the end token, where a sequence may end or go on."""
+
+
+@runtime_checkable
+class SamplesBoundaries(Protocol):
+    def sampled_boundary(self, first: State, second: State, random: Random) -> list[Word]:
+        """Some of the true boundary, in a world where it is too large to count."""
+
+
+@runtime_checkable
+class HasStatements(Protocol):
+    """An automaton whose tokens are sentences, so that a model can be asked about them."""
+
+    def continuation_prompt(self, prefix: Word, token: int) -> str: ...
+
+    def read_verdict(self, text: str) -> bool | None:
+        """Whether the reply says yes. None if it says neither yes nor no."""

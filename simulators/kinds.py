@@ -23,11 +23,15 @@ class Ability(StrEnum):
     AUTOMATON = "a world that is an automaton"
     PROBABILITIES = "a world whose next-token probabilities are known"
     FINITE = "a world whose states can be listed"
-    QUANTITIES = "a world with quantities or states to probe for"
+    QUANTITIES = "a world with quantities behind its questions"
+    PROBE_TARGETS = "a world with quantities or states to probe for"
+    OUTPUTS = "a world that poses questions, or a street map"
     NUMERIC = "a world whose answers are numbers"
     WORKING = "a world with worked solutions"
     SIMULATOR = "a world with a simulator to call"
     MOTION = "a world of bodies under constant forces"
+    STREETS = "a street map"
+    STATEMENTS = "a puzzle of statements"
     ANSWERS = "a model that answers questions"
     TEXT = "a model that reads and writes text"
     NEXT_TOKEN = "a model that predicts a world's tokens"
@@ -36,6 +40,22 @@ class Ability(StrEnum):
     HIDDEN_STATES = "a model whose activations can be read"
     ADAPTER = "an earlier LoRA run as its model"
     INTERNALS = "a model whose activations and weights are open"
+    ROUTES = "a model that writes routes"
+    ACCEPTANCE = "a model that predicts a world's tokens, or can be asked about statements"
+
+
+_FOLLOWS_FROM = {
+    Ability.PROBE_TARGETS: ({Ability.QUANTITIES}, {Ability.AUTOMATON}),
+    Ability.OUTPUTS: ({Ability.QUESTIONS}, {Ability.STREETS}),
+    Ability.ROUTES: ({Ability.NEXT_TOKEN}, {Ability.TEXT}),
+    Ability.ACCEPTANCE: ({Ability.NEXT_TOKEN}, {Ability.TEXT, Ability.STATEMENTS}),
+}
+
+
+def together(*offers: frozenset[Ability]) -> frozenset[Ability]:
+    """What some kinds offer as one, with the abilities that follow from theirs."""
+    own = frozenset[Ability]().union(*offers)
+    return own | {name for name, ways in _FOLLOWS_FROM.items() if any(map(own.issuperset, ways))}
 
 
 class Parameters(BaseModel):

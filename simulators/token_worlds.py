@@ -1,8 +1,8 @@
 """The protocol of worlds that are automata: tokens, states, and which tokens are legal."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,14 @@ State = Any
 """Any hashable value but None."""
 
 # Prefix lengths, as multiples of the length that training reaches.
-_BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
+BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
 
 
 class TokenWorld(World):
-    offers = frozenset({Ability.AUTOMATON, Ability.QUANTITIES})
-    baselines = ("uniform", "ngram")
+    offers = frozenset({Ability.AUTOMATON})
+    baselines: ClassVar[tuple[str, ...]] = ("uniform", "ngram")
+    given_tokens: ClassVar[int] = 0
+    """The first tokens of a sequence that set the task, and so are not scored."""
 
     @abstractmethod
     def vocabulary(self) -> tuple[str, ...]: ...
@@ -50,11 +52,14 @@ class TokenWorld(World):
 
     @abstractmethod
     def sequences(self, split: str, count: int) -> list[Word]:
-        """The first of `train`, `dev` or `id`. They depend on the world's parameters alone."""
+        """The first of `train`, `dev` or `id`, which depend on the world's parameters alone.
 
-    @abstractmethod
+        A split that must not repeat itself may hold fewer.
+        """
+
     def long_sequences(self, count: int) -> list[Word]:
         """Test sequences that reach into every one of `test_splits`, where the rules allow it."""
+        return self.sequences("id", count)
 
     @abstractmethod
     def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
@@ -63,16 +68,34 @@ class TokenWorld(World):
     def state_name(self, state: State) -> str:
         return str(state)
 
-    def probe_label(self, state: State) -> State:
-        """What a probe is to read."""
-        return state
+    def longest_prefix(self) -> int:
+        """In `prefix_pairs`."""
+        return self.training_length() - 1
+
+    def longest_sample(self) -> int:
+        """Where a sequence that a model writes is cut off."""
+        return self.training_length()
+
+    def baseline_chances(self, baseline: str, state: State) -> NDArray[np.float64]:
+        """What a baseline of this world's own predicts."""
+        raise LookupError(baseline)
+
+    def probe_labels(self, state: State) -> dict[str, Sequence[Hashable]]:
+        """What probes are to read: by coding, a label for each part. The first is the headline."""
+        return {"state": (state,)}
+
+    def probe_lengths(self, word: Word, split: str) -> Sequence[int]:
+        """Of the word's prefixes that may be probed."""
+        within = self.lengths(split)
+        return range(within.start, min(within.stop, len(word)))
 
     def test_splits(self) -> tuple[str, ...]:
-        return tuple(_BUCKETS)
+        return ("id",)
 
     def lengths(self, split: str) -> range:
         """Of the prefixes that belong to one of `test_splits`."""
-        return range(*(times * self.training_length() for times in _BUCKETS[split]))
+        start, stop = (times * self.training_length() for times in BUCKETS[split])
+        return range(max(start, self.given_tokens), stop)
 
     def split_title(self, split: str) -> str:
         lengths = self.lengths(split)

@@ -1,4 +1,6 @@
 // <lab-figure data-figure="…"> draws the general figure shapes of evaluation/results.py.
+import { drawAtlas } from "./atlas/atlas.js";
+import { drawBoard } from "./board.js";
 import { drawGraph } from "./graph.js";
 import { seriesColour, token } from "./palette.js";
 
@@ -130,7 +132,9 @@ class LabFigure extends HTMLElement {
   #draw = async () => {
     this.#width = this.clientWidth;
     if (!this.dataset.figure || !this.#width) return;
-    const { graphs } = JSON.parse(this.dataset.figure);
+    const { graphs, boards, atlas, title } = JSON.parse(this.dataset.figure);
+    if (atlas) return drawAtlas(this, atlas, title);
+    if (boards) return this.replaceChildren(...boards.map(drawBoard));
     if (graphs) return this.replaceChildren(...graphs.map(drawGraph));
     const Plotly = await loadPlotly();
     const figure = JSON.parse(this.dataset.figure); // again, as it may have changed meanwhile

@@ -1,16 +1,11 @@
 // Draws a graph of evaluation/results.py as SVG. Colours come from the style sheet.
+import { element, panel } from "./svg.js";
+
 const UNIT = 130;
 const RADIUS = 21;
 const BEND = 0.24;
 const LOOP = 62;
 const CHARACTER = 7.5;
-
-function element(name, attributes, text) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-  if (text !== undefined) made.textContent = text;
-  return made;
-}
 
 const towards = ([x, y], angle, length) => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
 const bearing = ([x, y], [toX, toY]) => Math.atan2(toY - y, toX - x);
@@ -87,8 +82,5 @@ export function drawGraph({ name, nodes, edges }) {
     const rings = (double ? [RADIUS, RADIUS - 4] : [RADIUS]).map((r) => element("circle", { cx: x, cy: y, r }));
     svg.appendChild(element("g", { class: `node ${marked ? "marked" : ""}` })).append(...rings, element("text", { x, y }, label));
   }
-  const panel = Object.assign(document.createElement("div"), { className: "graph" });
-  if (name) panel.append(Object.assign(document.createElement("p"), { className: "muted", textContent: name }));
-  panel.append(svg);
-  return panel;
+  return panel(name, svg);
 }

@@ -8,8 +8,9 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from evaluation.models.earlier_run import EarlierRun
+from evaluation.models.endpoint import Endpoint
 from evaluation.specs import Lineage, RunSpec, StudySpec
-from simulators.kinds import UserError, digest
+from simulators.kinds import UserError, digest, together
 from simulators.worlds import World
 from store import uploads
 from store.database import Database
@@ -71,14 +72,16 @@ def launch(
 ) -> list[Run]:
     """Queues all of the spec's runs, or none. Files are checked outside the transaction."""
     specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
-    for world in dict.fromkeys(each.world for each in specs):
-        opened(database.settings, world)
+    worlds = {w: opened(database.settings, w) for w in dict.fromkeys(s.world for s in specs)}
+    read = partial(uploads.read, database.settings)
     for world, model, diagnostics in dict.fromkeys(
         (s.world, s.model, s.diagnostics) for s in specs
     ):
-        if world.offers >= model.needs:  # otherwise the launch says what is missing
+        if isinstance(model, Endpoint):
+            database.settings.endpoint(model.name)
+        if together(world.offers) >= model.needs:  # otherwise the launch says what is missing
             try:
-                model.check_uploads(world, diagnostics, partial(uploads.read, database.settings))
+                model.check_uploads(worlds[world], diagnostics, read)
             except UserError as error:
                 raise UserError(f"model.{error}") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, func, or_, select
+from sqlalchemy import ColumnElement, and_, func, or_, select, tuple_
 from sqlalchemy.orm import Session
 
 from store.columns import Now
@@ -100,6 +100,12 @@ def table_runs(session: Session, where: RunFilter) -> Sequence[Any]:
     return session.execute(query).all()
 
 
+def study_runs(session: Session, study_id: str) -> Sequence[Run]:
+    """Those that are not archived, in the order of launching."""
+    query = select(Run).where(*RunFilter(study=study_id).conditions())
+    return session.scalars(query.order_by(Run.number)).all()
+
+
 def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
     found = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
     return dict(found.all())
@@ -156,6 +162,15 @@ def metric_rows(
     return by_run
 
 
+def headline_metrics(session: Session, run_ids: Collection[str]) -> dict[str, list[Any]]:
+    """By run, the metrics without labels."""
+    by_run = defaultdict(list)
+    query = select(Metric.__table__).where(Metric.run_id.in_(run_ids), Metric.labels_key == "")
+    for row in session.execute(query):
+        by_run[row.run_id].append(row)
+    return by_run
+
+
 def hits_within(
     session: Session, run_ids: Collection[str], diagnostic: str, tolerance: float
 ) -> dict[tuple[str, str, str], tuple[int, int]]:
@@ -204,6 +219,13 @@ def usable_runs(
 
 def figures(session: Session, run_id: str) -> Sequence[Figure]:
     return session.scalars(select(Figure).filter_by(run_id=run_id).order_by(Figure.name)).all()
+
+
+def named_figures(session: Session, wanted: Collection[tuple[str, str]]) -> Sequence[Figure]:
+    """Each by its run and its name."""
+    return session.scalars(
+        select(Figure).where(tuple_(Figure.run_id, Figure.name).in_(wanted))
+    ).all()
 
 
 def log_lines(session: Session, run_id: str, limit: int = 500) -> list[LogLine]:

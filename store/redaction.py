@@ -19,7 +19,8 @@ def redact(text: str, settings: Settings) -> str:
     urls = f"{settings.database_url} {settings.broker_url}"
     passwords = [found[2] for found in _URL_PASSWORD.finditer(urls)]
     variables = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    for secret in (*passwords, *map(unquote, passwords), *variables):
+    keys = [endpoint.api_key.get_secret_value() for endpoint in settings.endpoints.values()]
+    for secret in (*passwords, *map(unquote, passwords), *variables, *keys):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return _OWN_TOKEN.sub("***", re.sub(r"(://[^/:@\s]*:)[^@/\s]+@", r"\1***@", text))

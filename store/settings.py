@@ -2,10 +2,28 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from simulators.kinds import UserError
+
+
+class EndpointSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, coerce_numbers_to_str=True)
+
+    url: str = Field(pattern=r"(?i)^https?://\S+$")
+    model: str = Field(min_length=1)
+    api_key: SecretStr = SecretStr("")
+    api: Literal["chat", "completions"] = "chat"
+    concurrency: int = Field(4, ge=1, le=256)
+    retries: int = Field(5, ge=0, le=20)
+    timeout_seconds: float = Field(300, gt=0)
+    max_requests: int = Field(5000, ge=1)
+    token_limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    options: dict[str, Any] = {}
+    """Added to each request. A null takes a field out."""
 
 
 class Settings(BaseSettings):
@@ -14,6 +32,7 @@ class Settings(BaseSettings):
         env_file=".env",
         env_file_encoding="utf-8-sig",
         env_ignore_empty=True,
+        env_nested_delimiter="__",
         extra="ignore",
         validate_default=True,
         hide_input_in_errors=True,  # URLs hold passwords
@@ -34,6 +53,8 @@ class Settings(BaseSettings):
     """Asks for a token on loopback too."""
     model_folders: Annotated[list[Path], NoDecode] = []
     """Folders of local models, separated like PATH. `models` in the home folder always counts."""
+    endpoints: dict[str, EndpointSettings] = {}
+    """OpenAI-compatible servers, by the name that run specs use."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `mps`, `cuda:N`, or `cuda` to spread a model over all visible GPUs."""
     lease_seconds: float = Field(30, ge=1)
@@ -64,6 +85,19 @@ class Settings(BaseSettings):
         return (
             list(filter(None, folders.split(os.pathsep))) if isinstance(folders, str) else folders
         )
+
+    @field_validator("endpoints")
+    @classmethod
+    def _in_lower_case(cls, named: dict[str, EndpointSettings]) -> dict[str, EndpointSettings]:
+        return {name.lower(): endpoint for name, endpoint in named.items()}
+
+    def endpoint(self, name: str) -> EndpointSettings:
+        if name not in self.endpoints:
+            raise UserError(
+                f"model.name: this lab has no endpoint {name!r}. Its operator names them in "
+                f"WORLDLAB_ENDPOINTS, which holds {', '.join(self.endpoints) or 'none'}"
+            )
+        return self.endpoints[name]
 
     @property
     def all_model_folders(self) -> list[Path]:

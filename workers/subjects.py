@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from evaluation.kinds import PlainModelKind, require
 from evaluation.models.earlier_run import EarlierRun
+from evaluation.models.endpoint import Endpoint
 from evaluation.models.hf import HuggingFace
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import DOWNLOADING, Workspace
 from evaluation.specs import RunSpec
+from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
 from store.files import RunFiles
 from store.settings import Settings
@@ -34,10 +36,12 @@ def root_model(
         network = ScratchModel.open(root, vocabulary, seed, settings.device, workspace.pulse)
         workspace.note(network.provenance())
         return network
-    spec = require(root, HuggingFace)
     for later in specs[1:]:
         if limit := require(later.model, EarlierRun).max_new_tokens:
-            spec = spec.model_copy(update={"max_new_tokens": limit})
+            root = root.model_copy(update={"max_new_tokens": limit})
+    if isinstance(root, Endpoint):
+        return _served(settings, root, runs, workspace)
+    spec = require(root, HuggingFace)
     workspace.begin(DOWNLOADING)
     revision = runs[0].provenance.get("revision", spec.revision) if runs else spec.revision
     source = sources.fetch(spec.name, revision, settings.all_model_folders)
@@ -46,5 +50,21 @@ def root_model(
     from workers import loading  # torch takes seconds to import, and oracles do without it
 
     model = loading.open_model(spec, source, settings, workspace.log, workspace.pulse)
+    workspace.note(model.provenance())
+    return model
+
+
+def _served(
+    settings: Settings, spec: Endpoint, runs: Sequence[Run], workspace: Workspace
+) -> object:
+    from workers.endpoint import EndpointModel  # its client is slow to import
+
+    server = settings.endpoint(spec.name)
+    if runs and (first := runs[0].provenance.get("model", server.model)) != server.model:
+        raise UserError(
+            f"The endpoint {spec.name} served {first} when this run began, and now serves "
+            f"{server.model}. Clone the run instead."
+        )
+    model = EndpointModel(spec, server, workspace)
     workspace.note(model.provenance())
     return model

@@ -119,6 +119,10 @@ class StoredWorkspace:
         )
         self.pulse()
 
+    def remember(self, name: str, units: dict[str, Json]) -> None:
+        database, run_id, finding = self._database, self._claim.run_id, Finding(units, [])
+        self._write(lambda session: recording.add_finding(database, session, run_id, name, finding))
+
     def report(self, diagnostic: str, report: Report) -> None:
         self._write(
             lambda session: recording.set_report(session, self._claim.run_id, diagnostic, report)

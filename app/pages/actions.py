@@ -43,7 +43,9 @@ def delete(run_id: str, lab: TheLab) -> Response:
 def launch_bundled(request: Request, name: str, lab: TheLab, key: Field = "") -> Response:
     if name not in bundled():
         raise HTTPException(404, "There is no such bundled study.")
-    first = lab.launch(bundled()[name], origin_of(request, key))[0]
+    first, *others = lab.launch(bundled()[name], origin_of(request, key))
+    if any(run.world_key != first.world_key for run in others):
+        return see_other(f"/studies/{first.study_id}")
     return see_other(f"/?study={first.study_id}&world={first.world_key}")
 
 

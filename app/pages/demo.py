@@ -22,7 +22,8 @@ router = APIRouter()
 def demo(request: Request, session: Reader, lab: TheLab, run: str = "") -> Response:
     runs = queries.usable_runs(session, [SUCCEEDED], PointMass.title)
     names = [*sources.local_names(lab.settings.all_model_folders), *SUGGESTED_MODELS]
-    return render(request, "demo.html", runs=runs, names=names, chosen_run=run)
+    endpoints = list(lab.settings.endpoints)
+    return render(request, "demo.html", runs=runs, names=names, endpoints=endpoints, chosen_run=run)
 
 
 @router.post("/demo/predictions", status_code=201)

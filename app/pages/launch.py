@@ -72,7 +72,10 @@ def _page(
         form=form,
         worlds={key: kind.title for key, kind in KINDS["worlds"].items()},
         problems={form.field_of(problem): problem for problem in found},
-        runs=queries.usable_runs(session, [*ACTIVE, SUCCEEDED]),
+        references={
+            "run": queries.usable_runs(session, [*ACTIVE, SUCCEEDED]),
+            "endpoint": {n: f"{n} ({e.model})" for n, e in lab.settings.endpoints.items()},
+        },
         local_models=sources.local_names(lab.settings.all_model_folders),
         bundled=bundled(),
     )
@@ -139,7 +142,7 @@ def preview(request: Request, lab: TheLab, session: Reader, values: Typed) -> Re
 
 
 def _sample(world: World) -> dict[str, Any]:
-    if isinstance(world, TokenWorld):
+    if isinstance(world, TokenWorld) and not isinstance(world, QuestionWorld):
         words = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
         return {"picture": world.picture(), "samples": list(map(world.spell, words))}
     source = require(world, QuestionWorld)

@@ -12,11 +12,11 @@ from app.problems import Problem
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
 from evaluation.specs import Grid, RunSpec, StudySpec
-from simulators.kinds import Ability, Kind
+from simulators.kinds import Ability, Kind, together
 from simulators.spelling import as_text
 
 MAX_MODELS = 100
-_OF_WORLDS = frozenset[Ability]().union(*(world.offers for world in KINDS["worlds"].values()))
+_OF_WORLDS = together(*(world.offers for world in KINDS["worlds"].values()))
 
 FIRST_VISIT = {
     "world": "point_mass",
@@ -62,7 +62,7 @@ class LaunchForm:
         self.models = self.models or {"model.0": self._select("models", "model.0")}
         models = self.models.values()
         offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
-        offered = self.world.kind.offers | frozenset.intersection(*offers)
+        offered = together(self.world.kind.offers, frozenset.intersection(*offers))
         self.methods = self._ticked("methods", "method", offered)
         self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
 
@@ -74,7 +74,7 @@ class LaunchForm:
 
     def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
         """Those that could never work in the chosen world are left out."""
-        lacking = _OF_WORLDS - self.world.kind.offers
+        lacking = _OF_WORLDS - together(self.world.kind.offers)
         kinds = {key: kind for key, kind in KINDS[group].items() if not kind.needs & lacking}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         chosen = [key for key in possible if f"{name}.{key}" in self.values] or possible[:1]
@@ -92,7 +92,8 @@ class LaunchForm:
     @property
     def model_kinds(self) -> dict[str, str]:
         """Titles of the model kinds that can work in the chosen world, and of those chosen."""
-        offered, chosen = self.world.kind.offers, {model.kind for model in self.models.values()}
+        offered = together(self.world.kind.offers)
+        chosen = {model.kind for model in self.models.values()}
         kinds = KINDS["models"].items()
         return {key: kind.title for key, kind in kinds if kind.needs <= offered or kind in chosen}
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from app import formats
 from app.pages.table import Table, architecture
+from evaluation import statistics
 from evaluation.results import Figure, Metric, Series
 
 
@@ -20,14 +21,7 @@ def size_figure(table: Table) -> Figure | None:
     if not any(metric.value is not None for line in lines.values() for _, metric in line):
         return None
     series: list[Series] = [
-        {
-            "name": name,
-            "x": [size for size, _ in points],
-            "y": [metric.value for _, metric in points],
-            "low": [metric.low for _, metric in points],
-            "high": [metric.high for _, metric in points],
-            "style": "path",
-        }
+        statistics.series(name, [size for size, _ in points], [metric for _, metric in points])
         for name, points in lines.items()
     ]
     sizes = sorted({size for each in series for size in each["x"]})

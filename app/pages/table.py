@@ -142,7 +142,7 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
     rows = queries.metric_rows(session, set(sources.values()), kind, controls, wanted=True)
     yardsticks = _yardsticks(world, settings, tolerance, sources, rows)
     for cell in cells.values():
-        cell.seeds = _by_seed((row for run in cell.shown for row in stored[run.id]), hits)
+        cell.seeds = by_seed((row for run in cell.shown for row in stored[run.id]), hits)
     if formats.measure(metric).across_seeds:
         yardsticks, pooled = {}, [cell for cell in cells.values() if len(cell.shown) > 1]
         groups = [(world, settings[c.shown[0].id], [run.id for run in c.shown]) for c in pooled]
@@ -164,7 +164,7 @@ def _largest(
 ) -> str:
     """The run that met the most items of the split. Empty if none met it."""
     tested = (run for run in runs if split in settings[run].tested_splits(world))
-    return max(tested, key=lambda run: vars(settings[run])["n"], default="")
+    return max(tested, key=lambda run: vars(settings[run])["n"] or 0, default="")
 
 
 def _yardsticks(
@@ -198,25 +198,29 @@ def _offered_metrics(world: World, runs: Sequence[Any]) -> dict[str, str]:
     }
 
 
+def cell_of(runs: Sequence[Any]) -> Cell:
+    """Of runs that are listed newest first, those of the newest recipe, never of the best.
+
+    Runs without a result yield to others.
+    """
+    members = sorted(runs, key=lambda run: run.status in (FAILED, CANCELLED))
+    newest: dict[str, Any] = {}
+    for run in members:
+        if run.recipe == members[0].recipe:
+            newest.setdefault(run.seeds, run)
+    first, *others = newest.values()
+    usable = [run for run in others if run.status not in (FAILED, CANCELLED)]
+    return Cell([first, *usable], [run for run in others if run.status == FAILED])
+
+
 def _cells(runs: Sequence[Any]) -> dict[tuple[str, str], Cell]:
-    """The newest recipe fills a cell, never the best. Runs without a result yield to others."""
     grouped = defaultdict(list)
     for run in runs:
         grouped[run.model_label, run.method_label].append(run)
-    cells = {}
-    for place, members in grouped.items():
-        members.sort(key=lambda run: run.status in (FAILED, CANCELLED))
-        by_seed: dict[str, Any] = {}
-        for run in members:
-            if run.recipe == members[0].recipe:
-                by_seed.setdefault(run.seeds, run)
-        first, *others = by_seed.values()
-        usable = [run for run in others if run.status not in (FAILED, CANCELLED)]
-        cells[place] = Cell([first, *usable], [run for run in others if run.status == FAILED])
-    return cells
+    return {place: cell_of(members) for place, members in grouped.items()}
 
 
-def _by_seed(
+def by_seed(
     stored: Iterable[Any],
     hits: dict[tuple[str, str, str], tuple[int, int]],
 ) -> dict[Key, list[Metric]]:

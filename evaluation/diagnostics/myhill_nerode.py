@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from random import Random
 from typing import ClassVar, Literal
 
@@ -9,13 +9,15 @@ from pydantic import Field
 
 from evaluation import statistics, suffixes
 from evaluation.diagnostics import sequence_based as shared
+from evaluation.diagnostics import statements
 from evaluation.diagnostics.sequence_based import SequenceDiagnostic
-from evaluation.protocols import Array, SequenceModel
-from evaluation.results import Finding, Item, Measure, Metric, Report
+from evaluation.kinds import Subject, require
+from evaluation.protocols import Array, SequenceModel, TextModel
+from evaluation.results import Finding, Item, Measure, Report
 from evaluation.suffixes import Pair, Trace
 from simulators.boundaries import true_boundary
-from simulators.extras import KnowsChances
-from simulators.kinds import UserError, advanced
+from simulators.extras import HasStatements, KnowsChances, SamplesBoundaries
+from simulators.kinds import Ability, UserError, advanced
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import CORRECT, Json, World
 
@@ -30,10 +32,13 @@ class MyhillNerode(SequenceDiagnostic):
 
     kind: Literal["myhill_nerode"] = "myhill_nerode"
     title = "Myhill–Nerode"
+    needs = frozenset({Ability.AUTOMATON, Ability.ACCEPTANCE})
+    leading = 3
     measures: ClassVar[Mapping[str, Measure]] = {
         "compression_precision": Measure("Compression precision", proportion=True),
         _PRECISION: Measure("Distinction precision", share=True),
         _RECALL: Measure("Distinction recall", share=True),
+        statements.UNREADABLE: Measure("Unreadable comparisons", proportion=True),
     }
 
     n: int = Field(100, ge=1, le=10_000)
@@ -50,12 +55,17 @@ class MyhillNerode(SequenceDiagnostic):
     boundary_size: int = advanced(200, ge=1, le=10_000)
     """Of a true boundary with more suffixes, recall tests a uniform sample of this many."""
     max_length: int | None = advanced(None, ge=2, le=1000)
-    """Where sampling stops, the prefix included. By default, at the training length."""
+    """Where sampling stops, the prefix included. By default, where the world's sequences do."""
+
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        absent = _PRECISION if isinstance(world, HasStatements) else statements.UNREADABLE
+        return [name for name in cls.measures if name != absent]
 
     def check(self, world: World) -> None:
-        half = world.training_length() // 2 if isinstance(world, TokenWorld) else 0
-        if self.max_length and self.max_length <= half:
-            raise UserError(f"max_length: must be above {half}, the length of the longest prefixes")
+        longest = require(world, TokenWorld).longest_prefix()
+        if self.max_length and self.max_length <= longest:
+            raise UserError(f"max_length: must be above {longest}, the longest prefixes' length")
 
     def threshold(self, world: TokenWorld) -> float:
         least = world.least_chance() if isinstance(world, KnowsChances) else 1
@@ -74,29 +84,52 @@ class MyhillNerode(SequenceDiagnostic):
         ]
 
     def pairs(self, world: TokenWorld, test: str) -> list[Pair]:
-        return world.prefix_pairs(self.n, same_state=test == COMPRESSION)
+        return _pairs(world, self.n, test == COMPRESSION)
 
     def draws(self, world: TokenWorld, test: str, index: int, seed: int) -> Array:
         """Each trial has its own, so that its result does not depend on its batch."""
         count = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
         random = np.random.default_rng([seed, test == COMPRESSION, index])
-        return random.random((count, self.max_length or world.training_length()))
+        return random.random((count, self.max_length or world.longest_sample()))
 
     def boundary(self, world: TokenWorld, pair: Pair, index: int) -> list[Word]:
         first, second = (world.path(prefix)[-1] for prefix in pair)
+        if isinstance(world, SamplesBoundaries):
+            return world.sampled_boundary(first, second, Random(index))
         return true_boundary(world, first, second, self.depth, self.boundary_size, Random(index))
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[Finding]:
+        if isinstance(world, HasStatements) and isinstance(subject.model, TextModel):
+            return self._judge(require(world, TokenWorld), subject.model, units)
+        return super().measure(world, subject, units, seed)
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
     ) -> Iterator[Finding]:
+        if isinstance(world, HasStatements):
+            yield from self._judge(world, model, units)
+            return
         for test in (COMPRESSION, DISTINCTION):
-            pairs = self.pairs(world, test)
-            pending = [int(unit.split("/")[1]) for unit in units if unit.startswith(test)]
             paths = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
-            size = max(1, model.batch_size // (2 * paths))
-            for start in range(0, len(pending), size):
-                batch = {index: pairs[index] for index in pending[start : start + size]}
+            for batch in self._batches(world, test, units, model.batch_size // (2 * paths)):
                 yield self._trials(world, model, test, batch, seed)
+
+    def _batches(
+        self, world: TokenWorld, test: str, units: Sequence[str], size: int
+    ) -> Iterator[dict[int, Pair]]:
+        pairs, size = self.pairs(world, test), max(1, size)
+        pending = [int(unit.split("/")[1]) for unit in units if unit.startswith(test)]
+        for start in range(0, len(pending), size):
+            yield {index: pairs[index] for index in pending[start : start + size]}
+
+    def _judge(
+        self, world: TokenWorld, model: SequenceModel | TextModel, units: Sequence[str]
+    ) -> Iterator[Finding]:
+        for test in (COMPRESSION, DISTINCTION):
+            for batch in self._batches(world, test, units, model.batch_size // statements.ASKED):
+                yield statements.trials(world, model, test, batch, self.threshold(world))
 
     def _trials(
         self, world: TokenWorld, model: SequenceModel, test: str, batch: dict[int, Pair], seed: int
@@ -121,6 +154,9 @@ class MyhillNerode(SequenceDiagnostic):
         return finding
 
     def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        if isinstance(world, HasStatements):
+            return statements.report(units)
+
         def scores(name: str) -> list[float | None]:
             return [units[unit][name] for unit in sorted(units) if name in units[unit]]
 
@@ -136,16 +172,18 @@ class MyhillNerode(SequenceDiagnostic):
             trials = scores(name)
             defined = [score for score in trials if score is not None]
             note = f"{len(trials) - len(defined)} of {len(trials)} trials left out: {why}"
-            metric = _mean(name, defined)
+            metric = statistics.mean_share(name, defined)
             metrics.append(replace(metric, note=note) if len(defined) < len(trials) else metric)
-            filled = _mean(name, [1.0 if score is None else score for score in trials])
+            filled = statistics.mean_share(
+                name, [1.0 if score is None else score for score in trials]
+            )
             by_reference.append(replace(filled, labels={"convention": "undefined counts as 1"}))
         return Report(metrics + by_reference)
 
 
-def _mean(name: str, scores: Sequence[float]) -> Metric:
-    rows = np.c_[scores, np.ones(len(scores))]
-    return statistics.of_totals(name, "id", rows, if_undefined="no trials", share=True)
+@lru_cache(maxsize=16)
+def _pairs(world: TokenWorld, count: int, same_state: bool) -> list[Pair]:
+    return world.prefix_pairs(count, same_state=same_state)
 
 
 Outcome = tuple[float | None, str, str]
@@ -209,18 +247,4 @@ class _Trial:
         return f"“{self.world.spell(trace.suffix[-1:])}” has {first} against {second}"
 
     def item(self, name: str, score: float | None, verdict: str, sentence: str) -> Item:
-        world = self.world
-        first, second = (world.path(prefix)[-1] for prefix in self.pair)
-        reach = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
-        if first == second:
-            reach = f"A and B reach the same state, {world.state_name(first)}."
-        return Item(
-            id=name,
-            split="id",
-            prompt=f"A: {world.spell(self.pair[0])}\nB: {world.spell(self.pair[1])}",
-            gold=reach,
-            output=sentence,
-            verdict=verdict,
-            score=score or 0.0,
-            data=shared.pictured(*self.pair),
-        )
+        return shared.pair_item(self.world, self.pair, name, score or 0.0, verdict, sentence)

@@ -28,7 +28,7 @@ class NextToken(SequenceDiagnostic):
     """Sequences. Every run meets the same ones; a smaller n takes the first."""
 
     def parts(self, world: TokenWorld) -> list[str]:
-        return shared.blocks(self.n)
+        return shared.blocks(len(world.sequences("id", self.n)))
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
@@ -41,9 +41,10 @@ class NextToken(SequenceDiagnostic):
                 zip(block, model.predict(block), strict=True), int(unit) + 1
             ):
                 states, best = world.path(word), chances.argmax(axis=1).tolist()
-                illegal = [at for at, b in enumerate(best) if world.step(states[at], b) is None]
-                loss = -shared.log(chances[range(len(word)), word]).sum()
-                rows.append([len(word) - len(illegal), float(loss), len(word)])
+                scored = range(world.given_tokens, len(word))
+                illegal = [at for at in scored if world.step(states[at], best[at]) is None]
+                loss = -shared.log(chances[scored, word[scored.start :]]).sum()
+                rows.append([len(scored) - len(illegal), float(loss), len(scored)])
                 at = illegal[0] if illegal else len(word) - 1
                 legal = ", ".join(f"“{world.spell((t,))}”" for t in world.legal(states[at]))
                 items.append(
@@ -54,8 +55,9 @@ class NextToken(SequenceDiagnostic):
                         gold=f"Legal in {world.state_name(states[at])}: {legal}",
                         output=shared.in_words(world, chances[at]),
                         verdict="illegal" if illegal else CORRECT,
-                        score=1 - len(illegal) / len(word),
-                        data=shared.pictured(word[:at]) | {"whole_sequence": world.spell(word)},
+                        score=1 - len(illegal) / len(scored),
+                        data=shared.pictured(word[:at])
+                        | {"whole_sequence": world.spell(word), "prediction": {"token": best[at]}},
                     )
                 )
             yield Finding({unit: rows}, items)

@@ -16,7 +16,7 @@ class Probe(SplitDiagnostic):
 
     kind: Literal["probe"] = "probe"
     title = "Probe"
-    needs = frozenset({Ability.QUANTITIES, Ability.HIDDEN_STATES})
+    needs = frozenset({Ability.PROBE_TARGETS, Ability.HIDDEN_STATES})
     measures: ClassVar[Mapping[str, Measure]] = {
         "r2": Measure("Probe R²"),
         "state_accuracy": Measure("Probe accuracy", share=True),

@@ -1,11 +1,11 @@
 """Ridge probes for a question world's quantities, at the last token of the prompt."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from evaluation import features, ridge
+from evaluation.diagnostics.probing import Probing
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array, OpenModel
 from evaluation.results import Figure, Finding, Labels, Metric, Report
@@ -17,15 +17,7 @@ _MEAN = "derived"
 _RESAMPLES = 500
 
 
-@dataclass(frozen=True)
-class QuantityProbe:
-    world: World
-    splits: Sequence[str]
-    n: int
-    samples: int
-    dev_items: int
-    random_weights: bool
-
+class QuantityProbe(Probing[World]):
     def units(self, subject: Subject) -> list[str]:
         changed = require(subject.model, OpenModel).original() is not None
         return [_MODEL, _INPUTS, *[_BASE] * changed, *[_RANDOM] * self.random_weights]

@@ -11,7 +11,7 @@ from evaluation.asking import sequence_model
 from evaluation.kinds import Diagnostic, Subject, require
 from evaluation.models import trackers
 from evaluation.protocols import Array, SequenceModel
-from evaluation.results import Finding, Metric, Report
+from evaluation.results import Finding, Item, Metric, Report
 from simulators.kinds import Ability
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import Json, World
@@ -26,6 +26,10 @@ _TOKENS_SHOWN = 8
 
 class SequenceDiagnostic(Diagnostic):
     needs = frozenset({Ability.AUTOMATON, Ability.NEXT_TOKEN})
+
+    def baselines(self, world: TokenWorld) -> tuple[str, ...]:
+        """Those that are examined beside the oracle."""
+        return world.baselines
 
     @abstractmethod
     def parts(self, world: TokenWorld) -> list[str]:
@@ -58,7 +62,7 @@ class SequenceDiagnostic(Diagnostic):
 @lru_cache(maxsize=128)
 def _controls(diagnostic: SequenceDiagnostic, world: TokenWorld) -> list[Metric]:
     models = {"oracle": trackers.oracle(world)}
-    models |= {name: trackers.baseline(world, name) for name in world.baselines}
+    models |= {name: trackers.baseline(world, name) for name in diagnostic.baselines(world)}
     metrics = []
     for name, model in models.items():
         findings = diagnostic.examine(world, model, diagnostic.parts(world), 0)
@@ -68,9 +72,9 @@ def _controls(diagnostic: SequenceDiagnostic, world: TokenWorld) -> list[Metric]
     return metrics
 
 
-def blocks(count: int) -> list[str]:
+def blocks(count: int, size: int = BLOCK) -> list[str]:
     """Units that are named by the number of their first sequence."""
-    return [str(start) for start in range(0, count, BLOCK)]
+    return [str(start) for start in range(0, count, size)]
 
 
 def in_order(units: Mapping[str, Json]) -> list[Json]:
@@ -107,3 +111,14 @@ def in_words(world: TokenWorld, chances: Array) -> str:
 def pictured(*words: Word) -> dict[str, Json]:
     """An item's data, from which the world draws these words."""
     return {"given": {"words": list(map(list, words))}}
+
+
+def pair_item(
+    world: TokenWorld, pair: tuple[Word, Word], name: str, score: float, verdict: str, output: str
+) -> Item:
+    first, second = (world.path(prefix)[-1] for prefix in pair)
+    reach = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
+    if first == second:
+        reach = f"A and B reach the same state, {world.state_name(first)}."
+    prompt = f"A: {world.spell(pair[0])}\nB: {world.spell(pair[1])}"
+    return Item(name, "id", prompt, reach, output, verdict, score, data=pictured(*pair))

@@ -1,79 +1,94 @@
 """Linear softmax probes for an automaton world's state, from each layer's hidden states."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, islice
 from random import Random
 
 import numpy as np
 
-from evaluation import statistics
+from evaluation import softmax, statistics
 from evaluation.asking import sequence_model
+from evaluation.diagnostics.probing import Probing
+from evaluation.diagnostics.sequence_based import pictured
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array, OpenSequenceModel
-from evaluation.results import Figure, Finding, Labels, Metric, Report, Series
+from evaluation.results import Figure, Finding, Item, Labels, Metric, Report, Series
 from simulators.token_worlds import TokenWorld, Word
-from simulators.worlds import Json
+from simulators.worlds import CORRECT, Json
 
 _MODEL, _RANDOM, _LAST_TOKEN = "this model", "random weights", "last token alone"
 # Neighbouring prefixes say much the same, and each takes memory in every layer.
 _PREFIXES_PER_SEQUENCE = 12
+_ITEMS_PER_SPLIT = 25
+
+Classes = dict[str, dict[Hashable, int]]
+"""By coding, a number for each label."""
 
 
 @dataclass(frozen=True)
 class _Prefixes:
     words: list[Word]
     lengths: list[list[int]]
-    labels: Array
+    labels: dict[str, Array]
+    """By coding, and then indexed by prefix and part."""
+
+    def hits(self, coding: str, readings: Array) -> dict[str, Json]:
+        """Totals for each word. `readings` is indexed by layer, prefix and part."""
+        sizes, right = np.array(list(map(len, self.lengths))), readings == self.labels[coding]
+        by_word = np.add.reduceat(right.sum(axis=2), sizes.cumsum() - sizes, axis=1)
+        return {"hits": by_word.tolist(), "labels": (sizes * right.shape[2]).tolist()}
 
 
-@dataclass(frozen=True)
-class StateProbe:
-    world: TokenWorld
-    splits: Sequence[str]
-    n: int
-    samples: int
-    dev_items: int
-    random_weights: bool
-
+class StateProbe(Probing[TokenWorld]):
     def units(self, subject: Subject) -> list[str]:
         return [_MODEL, _LAST_TOKEN, *[_RANDOM] * self.random_weights]
 
-    def _prefixes(self, split: str, count: int, classes: dict[Hashable, int]) -> _Prefixes:
+    def _prefixes(self, split: str, count: int, classes: Classes) -> _Prefixes:
         """Whole sequences belong to one split, so no route or string leaks into a test."""
         world, random, is_long = self.world, Random(split), split.startswith("ood")
-        within = world.lengths(split if is_long else "id")
-        words, lengths, labels = [], [], []
+        words, lengths, labels = [], [], defaultdict(list)
         for word in world.long_sequences(count) if is_long else world.sequences(split, count):
-            own = range(within.start, min(within.stop, len(word)))
+            own = world.probe_lengths(word, split if is_long else "id")
             if chosen := sorted(random.sample(own, min(len(own), _PREFIXES_PER_SEQUENCE))):
                 words.append(word[: chosen[-1]])
                 lengths.append(chosen)
-                states = world.path(word)
-                found = (world.probe_label(states[length]) for length in chosen)
-                labels += [classes.setdefault(label, len(classes)) for label in found]
-        return _Prefixes(words, lengths, np.array(labels))
+                for state in map(world.path(word).__getitem__, chosen):
+                    for coding, parts in world.probe_labels(state).items():
+                        known = classes[coding]
+                        labels[coding].append([known.setdefault(p, len(known)) for p in parts])
+        return _Prefixes(words, lengths, {coding: np.array(own) for coding, own in labels.items()})
 
     def measure(self, subject: Subject, units: Sequence[str], seed: int) -> Iterator[Finding]:
-        classes: dict[Hashable, int] = {}
+        classes: Classes = defaultdict(dict)
         train = self._prefixes("train", self.samples, classes)
-        if len(classes) < 2:
+        if max(map(len, classes.values()), default=0) < 2:
             yield Finding({unit: {} for unit in units}, [])
             return
         parts = {"dev": self._prefixes("dev", self.dev_items, classes)}
         parts |= {split: self._prefixes(split, self.n, classes) for split in self.splits}
         for unit in units:
             read = self._reader(subject, unit, seed)
-            probes = [_fit(layer, train.labels, subject.pulse) for layer in read(train)]
-            outcome = {}
+            layers = read(train)
+            probes = {
+                coding: [softmax.fit(layer, labels, subject.pulse) for layer in layers]
+                for coding, labels in train.labels.items()
+            }
+            outcome: dict[str, Json] = {coding: {} for coding in probes}
+            items: list[Item] = []
             for split, part in parts.items():
-                if part.words:
-                    layers = zip(probes, read(part), strict=True)
-                    hits = np.array([probe(layer) == part.labels for probe, layer in layers], int)
-                    sizes = list(map(len, part.lengths))
-                    by_word = np.add.reduceat(hits, np.cumsum([0, *sizes[:-1]]), axis=1)
-                    outcome[split] = {"hits": by_word.tolist(), "prefixes": sizes}
-            yield Finding({unit: outcome}, [])
+                if not part.words:
+                    continue
+                layers, chosen = read(part), {}
+                for coding, own in probes.items():
+                    readings = np.array([p(layer) for p, layer in zip(own, layers, strict=True)])
+                    outcome[coding][split] = part.hits(coding, readings)
+                    chosen[coding] = readings[_best_layer(outcome[coding])]
+                if unit == _MODEL and split in self.splits:
+                    items += islice(self._items(split, part, chosen, classes), _ITEMS_PER_SPLIT)
+            # As a list, because a database may reorder the keys of an object.
+            yield Finding({unit: list(outcome.items())}, items)
 
     def _reader(self, subject: Subject, unit: str, seed: int) -> Callable[[_Prefixes], Array]:
         def last_tokens(part: _Prefixes) -> Array:
@@ -87,27 +102,51 @@ class StateProbe:
         model = model.randomised(seed) if unit == _RANDOM else model
         return lambda part: model.hidden_states(part.words, part.lengths)
 
+    def _items(
+        self, split: str, part: _Prefixes, readings: Mapping[str, Array], classes: Classes
+    ) -> Iterator[Item]:
+        """The middle one of each word's prefixes."""
+        world, headline = self.world, next(iter(readings))
+        names = {coding: list(map(str, own)) for coding, own in classes.items()}
+        starts = accumulate(map(len, part.lengths), initial=0)
+        for number, (word, own, start) in enumerate(
+            zip(part.words, part.lengths, starts, strict=False), 1
+        ):
+            row, prefix = start + len(own) // 2, word[: own[len(own) // 2]]
+            read = {c: [names[c][label] for label in found[row]] for c, found in readings.items()}
+            right = readings[headline][row] == part.labels[headline][row]
+            said = f"Reads {headline} {read[headline][0]}."
+            yield Item(
+                id=f"{split}-prefix-{number}",
+                split=split,
+                prompt=world.spell(prefix),
+                gold=f"It reaches {world.state_name(world.path(prefix)[-1])}.",
+                output=f"Reads {right.sum()} of {len(right)} rightly." if right[1:].size else said,
+                verdict=CORRECT if right.all() else "misread",
+                score=float(right.mean()),
+                data=pictured(prefix) | {"prediction": {"labels": read}},
+            )
+
     def summarise(self, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
         series: list[Series] = []
         for unit in (unit for unit in (_MODEL, _RANDOM, _LAST_TOKEN) if unit in units):
-            found = units[unit]
-            labels: Labels = {} if unit == _MODEL else {"control": unit}
-            best = int(np.sum(found["dev"]["hits"], axis=1).argmax()) if found else 0
-            metrics += [replace(_accuracy(found, s, best), labels=labels) for s in self.splits]
-            if self.splits[0] not in found:
-                continue
-            layers = list(range(1, len(found["dev"]["hits"]) + 1))
-            curve = [_accuracy(found, self.splits[0], layer - 1) for layer in layers]
-            if unit == _MODEL and len(layers) > 1:
-                metrics.append(replace(curve[-1], labels={"layer": "last"}))
-            series.append({"name": unit, "x": [*layers], "y": [m.value for m in curve]})
-            if unit == _LAST_TOKEN:
-                ends = [0.5, len(series[0]["x"]) + 0.5]
-                series[-1] |= {"x": [*ends], "y": [curve[0].value] * 2, "style": "reference"}
-            else:
-                series[-1] |= {"low": [m.low for m in curve], "high": [m.high for m in curve]}
-                series[-1]["style"] = "path"
+            codings = units[unit] or [("", {})]
+            control: Labels = {} if unit == _MODEL else {"control": unit}
+            for place, (coding, found) in enumerate(codings):
+                scores = [_accuracy(found, split, _best_layer(found)) for split in self.splits]
+                labels = [control] * (not place) + [control | {"coding": coding}] * (
+                    len(codings) > 1
+                )
+                metrics += [replace(score, labels=own) for own in labels for score in scores]
+                if self.splits[0] not in found:
+                    continue
+                depth = len(found["dev"]["hits"])
+                curve = [_accuracy(found, self.splits[0], layer) for layer in range(depth)]
+                if unit == _MODEL and depth > 1 and not place:
+                    metrics.append(replace(curve[-1], labels={"layer": "last"}))
+                name = f"{unit}, {coding}" if len(codings) > 1 else unit
+                series.append(_series(name, curve, series[0] if unit == _LAST_TOKEN else None))
         if not series:
             return Report(metrics)
         depth = len(series[0]["x"])
@@ -123,25 +162,20 @@ class StateProbe:
         return Report(metrics, {"layers": figure})
 
 
+def _best_layer(found: Json) -> int:
+    return int(np.sum(found["dev"]["hits"], axis=1).argmax()) if found else 0
+
+
+def _series(name: str, curve: Sequence[Metric], level_beside: Series | None) -> Series:
+    if level_beside:
+        ends = [0.5, len(level_beside["x"]) + 0.5]
+        return {"name": name, "x": [*ends], "y": [curve[0].value] * 2, "style": "reference"}
+    return statistics.series(name, range(1, len(curve) + 1), curve)
+
+
 def _accuracy(found: Json, split: str, layer: int) -> Metric:
     rows = np.empty((0, 2))
     if split in found:
-        rows = np.c_[found[split]["hits"][layer], found[split]["prefixes"]]
+        rows = np.c_[found[split]["hits"][layer], found[split]["labels"]]
     note = "no string is this long" if found else "training shows only one state"
     return statistics.of_totals("state_accuracy", split, rows, if_undefined=note, share=True)
-
-
-def _fit(inputs: Array, labels: Array, pulse: Callable[[], None]) -> Callable[[Array], Array]:
-    from sklearn.exceptions import ConvergenceWarning  # slow to import
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-    from threadpoolctl import threadpool_limits
-
-    pulse()
-    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=200))
-    # On small matrices, the threads of BLAS and of torch only get in each other's way.
-    with warnings.catch_warnings(), threadpool_limits(1 if inputs.size < 10**7 else None):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # classes settle long before weights
-        predict: Callable[[Array], Array] = probe.fit(inputs, labels).predict
-    return predict

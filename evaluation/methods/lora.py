@@ -39,6 +39,9 @@ class AdapterTraining(Training):
     def weights(self) -> LoraWeights:
         return LoraWeights(self.rank, self.alpha, self.targets)
 
+    def taught_tokens(self, world: World) -> TokenWorld | None:
+        return None if isinstance(world, QuestionWorld) else super().taught_tokens(world)
+
     def check(self, world: World, earlier: Sequence[Method]) -> None:
         super().check(world, earlier)
         for method in earlier:
@@ -57,8 +60,8 @@ class AdapterTraining(Training):
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         examples, dev = (
-            self.fresh_sequences(subject, world)
-            if isinstance(world, TokenWorld)
+            self.fresh_sequences(subject, tokens)
+            if (tokens := self.taught_tokens(world))
             else self._fresh_lessons(subject, require(world, QuestionWorld), workspace)
         )
         return replace(

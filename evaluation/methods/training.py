@@ -41,9 +41,13 @@ class Training(Method):
     micro_batch_size: int | None = advanced(None, ge=1, le=1024)
     """Examples in memory at once; gradients accumulate. It is halved whenever memory runs out."""
 
+    def taught_tokens(self, world: World) -> TokenWorld | None:
+        """The world, if this method teaches its sequences and not its questions."""
+        return world if isinstance(world, TokenWorld) else None
+
     def check(self, world: World, earlier: Sequence[Method]) -> None:
-        if isinstance(world, TokenWorld):
-            most = MAX_TOKENS // world.training_length()
+        if tokens := self.taught_tokens(world):
+            most = MAX_TOKENS // tokens.training_length()
             if self.items_taught() > most:
                 raise UserError(
                     f"samples: training data may hold {MAX_TOKENS:,} tokens, which is "
@@ -82,8 +86,8 @@ class Training(Method):
 
     def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
         if not workspace.kept(self.keeps):
-            model = subject.model
-            model = sequence_model(model, world) if isinstance(world, TokenWorld) else model
+            tokens = self.taught_tokens(world)
+            model = sequence_model(subject.model, tokens) if tokens else subject.model
             self.train(model, self.job(subject, world, seed, workspace), self.keeps, workspace)
 
     def train(self, model: object, job: TrainingJob, name: str, workspace: Workspace) -> None:

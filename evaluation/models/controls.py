@@ -1,5 +1,7 @@
 """The yardsticks: a model that knows the truth, and models that know nothing of it."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -7,10 +9,10 @@ from evaluation.asking import ByRule
 from evaluation.kinds import PlainModelKind, require
 from evaluation.models import trackers
 from evaluation.models.trackers import NGRAM_ORDER, Tracker
-from evaluation.protocols import Workspace
+from evaluation.protocols import Reply, Workspace
 from simulators.kinds import Ability, UserError, advanced
 from simulators.token_worlds import TokenWorld
-from simulators.worlds import QuestionWorld, World
+from simulators.worlds import Json, Question, QuestionWorld, World
 
 
 class Oracle(PlainModelKind):
@@ -21,10 +23,7 @@ class Oracle(PlainModelKind):
     offers = frozenset({Ability.ANSWERS, Ability.NEXT_TOKEN})
 
     def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
-        if isinstance(world, TokenWorld):
-            return trackers.oracle(world)
-        questions = require(world, QuestionWorld)
-        return ByRule(questions, questions.solve)
+        return _yardstick(world, trackers.oracle, lambda own: own.solve)
 
 
 class Baseline(PlainModelKind):
@@ -34,10 +33,13 @@ class Baseline(PlainModelKind):
     title = "Baseline"
     offers = Oracle.offers
 
-    name: Literal["copy", "coast", "chance", "size", "classifier", "uniform", "ngram"] = "coast"
+    name: Literal[
+        "copy", "coast", "chance", "size", "classifier", "uniform", "ngram", "shortest_path"
+    ] = "coast"
     """Point masses: `copy` returns the initial state, and `coast` ignores the force. Weights:
     `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights. Automata:
-    `uniform` finds all tokens alike, and `ngram` counts what followed the last few."""
+    `uniform` finds all tokens alike, and `ngram` counts what followed the last few. Taxi:
+    `shortest_path` knows the map, and takes only the shortest way."""
     order: int = advanced(NGRAM_ORDER, ge=1, le=12)
     """For `ngram`: the tokens that it sees, the predicted one included."""
 
@@ -50,7 +52,25 @@ class Baseline(PlainModelKind):
             raise UserError(f"name: this world's baselines are {', '.join(world.baselines)}")
 
     def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
-        if isinstance(world, TokenWorld):
-            return trackers.baseline(world, self.name, self.order)
-        questions = require(world, QuestionWorld)
-        return ByRule(questions, partial(questions.guess, self.name))
+        tracker = partial(trackers.baseline, name=self.name, order=self.order)
+        return _yardstick(world, tracker, lambda own: partial(own.guess, self.name))
+
+
+@dataclass(frozen=True)
+class _AnsweringTracker(Tracker):
+    answer: Callable[[Sequence[Question]], list[Reply]]
+    batch_sensitive = False
+
+
+def _yardstick(
+    world: World,
+    tracker: Callable[[TokenWorld], Tracker],
+    rule: Callable[[QuestionWorld], Callable[[Question], Json]],
+) -> ByRule | Tracker:
+    """It predicts tokens, answers questions or does both, as the world asks."""
+    if not isinstance(world, QuestionWorld):
+        return tracker(require(world, TokenWorld))
+    by_rule = ByRule(world, rule(world))
+    if isinstance(world, TokenWorld):
+        return _AnsweringTracker(**vars(tracker(world)), answer=by_rule.answer)
+    return by_rule

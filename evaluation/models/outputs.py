@@ -6,9 +6,12 @@ from pydantic import Field
 
 from evaluation.answer_files import Answer, read_answers
 from evaluation.diagnostics.split_based import SplitDiagnostic
+from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, PlainModelKind
 from evaluation.protocols import Reply, Workspace
 from simulators.kinds import Ability, UserError, upload
+from simulators.taxi.routes import read_routes
+from simulators.taxi.world import Taxi
 from simulators.worlds import Question, World
 
 # A file may answer more items than a run asks. They are looked for this far at most.
@@ -16,15 +19,16 @@ _REACH = 1000
 
 
 class Outputs(PlainModelKind):
-    """Answers made elsewhere, to a downloaded split. Items without one count as unanswered."""
+    """Answers made elsewhere, to a downloaded split; or routes that any model wrote."""
 
     kind: Literal["outputs"] = "outputs"
     title = "File of outputs"
-    offers = frozenset({Ability.ANSWERS})
-    needs = frozenset({Ability.QUESTIONS})
+    offers = frozenset({Ability.ANSWERS, Ability.ROUTES})
+    needs = frozenset({Ability.OUTPUTS})
 
     file: str = upload()
-    """JSON Lines or CSV, with `id` and `output`."""
+    """JSON Lines or CSV, with `id` and `output`; missing items count as unanswered. For a taxi
+    world, a route on each line: `origin destination direction… end`."""
     name: str = Field("", max_length=80, pattern=r"^[^\x00-\x1f]*$")
     """Names the row in tables."""
 
@@ -35,6 +39,9 @@ class Outputs(PlainModelKind):
         self, world: World, diagnostics: Sequence[Diagnostic], read: Callable[[str], bytes]
     ) -> None:
         try:
+            if isinstance(world, Taxi):
+                read_routes(read(self.file), world.city)
+                return
             unknown = read_answers(read(self.file))
         except UserError as error:
             raise UserError(f"file: {error}") from None
@@ -51,7 +58,9 @@ class Outputs(PlainModelKind):
             f"items ({len(unknown):,} such in all). Use the world, splits and n of the download"
         )
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> "_Lookup":
+    def build(self, world: World, seed: int, workspace: Workspace) -> "_Lookup | RouteFile":
+        if isinstance(world, Taxi):
+            return RouteFile(read_routes(workspace.upload(self.file), world.city))
         return _Lookup(read_answers(workspace.upload(self.file)))
 
 

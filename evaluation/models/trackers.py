@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -51,12 +51,16 @@ class _Cursor:
 
 
 def oracle(world: TokenWorld) -> Tracker:
-    """After an illegal token it finds no token possible."""
+    return _knowing(world, world.chances)
+
+
+def _knowing(world: TokenWorld, chances: Callable[[State], Array]) -> Tracker:
+    """Follows the true state. After an illegal token it finds no token possible."""
     nothing = np.zeros(len(world.vocabulary()))
     return Tracker(
         world.start(),
         lambda state, token: None if state is None else world.step(state, token),
-        lambda state: nothing if state is None else world.chances(state),
+        lambda state: nothing if state is None else chances(state),
     )
 
 
@@ -93,4 +97,6 @@ def ngram(world: TokenWorld, order: int = NGRAM_ORDER) -> Tracker:
 
 
 def baseline(world: TokenWorld, name: str, order: int = NGRAM_ORDER) -> Tracker:
-    return ngram(world, order) if name == "ngram" else uniform(world)
+    if name in TokenWorld.baselines:
+        return ngram(world, order) if name == "ngram" else uniform(world)
+    return _knowing(world, partial(world.baseline_chances, name))

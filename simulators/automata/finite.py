@@ -13,7 +13,7 @@ from simulators.automata import diagram
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.kinds import Ability
 from simulators.prefixes import Prefixes
-from simulators.token_worlds import TokenWorld, Word
+from simulators.token_worlds import BUCKETS, TokenWorld, Word
 from simulators.worlds import Json
 
 Table = NDArray[np.float64]
@@ -90,6 +90,13 @@ class FiniteWorld(TokenWorld):
     def state_name(self, state: int) -> str:
         return f"q{state}"
 
+    def test_splits(self) -> tuple[str, ...]:
+        return tuple(BUCKETS)
+
+    def longest_prefix(self) -> int:
+        """Half the training length, which leaves the other half for suffixes."""
+        return self.training_length() // 2
+
     def sequences(self, split: str, count: int) -> list[Word]:
         return self._walks(
             split, count, self.training_length(), lambda _: self._tables.chances, self.keeps
@@ -135,8 +142,7 @@ class FiniteWorld(TokenWorld):
         return found[:count]
 
     def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
-        """Within half the training length, which leaves the other half for suffixes."""
-        lengths = range(self.training_length() // 2 + 1)
+        lengths = range(self.longest_prefix() + 1)
         words = [word[: lengths.stop] for word in self.long_sequences(_PREFIX_SOURCES)]
         # Long walks shun the states from which a string must soon end.
         words += self._walks("short", _PREFIX_SOURCES, lengths.stop, lambda _: self._tables.chances)
@@ -144,10 +150,10 @@ class FiniteWorld(TokenWorld):
         pairs = prefixes.pairs(count, (lengths, lengths), same_state=same_state, states_alike=True)
         return [(prefixes[first], prefixes[second]) for first, second in pairs]
 
-    def picture(self) -> dict[str, Json]:
+    def picture(self) -> dict[str, Json] | None:
         return self.sketch({"words": []}, None)
 
-    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
+    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
         paths = list(map(tuple, given["words"]))
         caption = "A double ring marks a state in which a string may end. " * bool(
             self.stop_chance()

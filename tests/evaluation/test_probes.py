@@ -4,8 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from evaluation import features
+from evaluation import features, softmax
 from evaluation.methods.kernel_edit import best_trackers
 from simulators.kinds import digest
 from simulators.point_mass.world import PointMass
@@ -83,3 +86,17 @@ def test_the_edit_picks_the_neurons_that_track_a_quantity():
 def test_items_that_print_the_final_state_are_not_probed():
     questions, _ = features.labelled(PointMass(), "id", 40)
     assert len(questions) == 40 and not any("After:" in question.prompt for question in questions)
+
+
+def test_softmax_for_several_labels_agrees_with_scikit_learn_on_each():
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(600, 8)) * np.arange(1, 9)
+    labels = ((inputs @ random.normal(size=(8, 6))) + random.normal(0, 9, (600, 6))).reshape(
+        -1, 2, 3
+    )
+    labels = labels.argmax(axis=2)
+    found = softmax.fit(inputs[:300], labels[:300], lambda: None)(inputs[300:])
+    for part in range(2):
+        plain = make_pipeline(StandardScaler(), LogisticRegression())
+        expected = plain.fit(inputs[:300], labels[:300, part]).predict(inputs[300:])
+        assert (found[:, part] == expected).mean() > 0.99 > (expected == labels[300:, part]).mean()

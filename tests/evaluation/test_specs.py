@@ -1,6 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
+from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import (
@@ -20,10 +21,13 @@ from evaluation.studies import bundled
 from simulators import extras
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability, UserError
+from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import QuestionWorld, World
 from store import launching
+from store.settings import EndpointSettings
 from tests.fixtures.labs import SIMPLE, spec
+from workers.endpoint import EndpointModel
 from workers.models.scratch_model import ScratchModel
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
@@ -32,7 +36,10 @@ PROTOCOLS = {
     Ability.AUTOMATON: TokenWorld,
     Ability.PROBABILITIES: extras.KnowsChances,
     Ability.FINITE: FiniteWorld,
-    Ability.QUANTITIES: extras.HasQuantities | TokenWorld,
+    Ability.QUANTITIES: extras.HasQuantities,
+    Ability.STREETS: Taxi,
+    Ability.STATEMENTS: extras.HasStatements,
+    Ability.ROUTES: RouteFile,
     Ability.NEXT_TOKEN: SequenceModel | SpellsTokens,
     Ability.PRETRAINING: Trainable,
     Ability.HIDDEN_STATES: OpenModel | OpenSequenceModel,
@@ -48,6 +55,7 @@ PROTOCOLS = {
 }
 TINY = {"kind": "hf", "name": "llama"}
 REQUIRED = {"hf": {"name": "llama"}, "run": {"id": "x"}, "outputs": {"file": "answers"}}
+REQUIRED |= {"endpoint": {"name": "x"}}
 
 
 @pytest.mark.parametrize(
@@ -67,6 +75,9 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
     made = [kind]
     if key in ("hf", "run"):
         made = [request.getfixturevalue("open_model")()]
+    elif key == "endpoint":
+        server = EndpointSettings(url="http://127.0.0.1", model="x")
+        made = [EndpointModel(kind, server, ScratchWorkspace(tmp_path))]
     elif key == "scratch":
         made = [ScratchModel.open(kind, "ab", 0, "cpu", lambda: None)]
     elif group == "models":
@@ -74,6 +85,9 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         made = [kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))]
         if Ability.NEXT_TOKEN in kind.offers:
             made.append(kind.build(KINDS["worlds"]["lattice"](), 0, ScratchWorkspace(tmp_path)))
+        if Ability.ROUTES in kind.offers:
+            (tmp_path / "answers").write_text("1 2 E end")
+            made.append(kind.build(Taxi(), 0, ScratchWorkspace(tmp_path)))
     for ability in kind.offers:
         assert any(isinstance(each, PROTOCOLS[ability]) for each in made)
     if isinstance(kind, TokenWorld):
@@ -106,6 +120,11 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         ),
         (spec(world="lattice"), "Accuracy needs a world that poses questions"),
         (spec("scratch", "lora", world="lattice"), "LoRA needs a model that can be fine-tuned"),
+        (spec({"kind": "outputs", "file": "x"}, world="taxi", diagnostics="detours"), "Detours"),
+        (
+            spec({"kind": "endpoint", "name": "x"}, world="othello", diagnostics="myhill_nerode"),
+            "needs a model that predicts a world's tokens, or can be asked",
+        ),
         (spec(splits="ood_big"), "diagnostics.0.splits: no split 'ood_big'"),
         (spec(diagnostics="probe"), "diagnostics.0: Probe needs a model whose activations"),
     ],

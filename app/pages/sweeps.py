@@ -1,0 +1,132 @@
+"""A study's figures: a metric against a parameter that it sweeps, or against another metric."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from app import formats
+from app.pages.recipes import Recipe, Section
+from evaluation import statistics
+from evaluation.results import Figure, Metric, Series
+
+_LOGARITHMIC_FROM = 20
+"""The ratio of the largest value to the smallest."""
+_MOST_TICKS = 12
+
+Points = list[tuple[float, Metric]]
+
+
+def lines(section: Section, parameter: str = "") -> dict[str, list[Recipe]]:
+    """By name, recipes that differ in the parameter. A name says only what parts the lines."""
+    part, _, field = parameter.partition(".")
+
+    def labels(recipe: Recipe) -> tuple[str, str, str]:
+        world, earlier = recipe.spec.world, recipe.run.method_label.rpartition(" → ")
+        if part == "world":
+            world = world.model_copy(update={field: type(world).model_fields[field].default})
+        method = recipe.run.method_label
+        if part == "method":
+            method = "".join(earlier[:2]) + recipe.spec.method.title
+        return world.label().partition(" · ")[2], recipe.run.model_label, method
+
+    grouped = defaultdict(list)
+    for recipe in section.recipes:
+        if not parameter or parameter in recipe.numbers:
+            grouped[labels(recipe)].append(recipe)
+    differs = [len(set(column)) > 1 for column in zip(*grouped, strict=True)]
+    return {
+        ", ".join(text for text, wanted in zip(key, differs, strict=True) if text and wanted)
+        or key[1]: members
+        for key, members in grouped.items()
+    }
+
+
+def swept(section: Section) -> list[str]:
+    """The parameters that vary along some line, the one with the most values first."""
+    values = defaultdict(set)
+    for recipe in section.recipes:
+        for name, value in recipe.numbers.items():
+            values[name].add(value)
+    counts = {
+        name: max(len({r.numbers[name] for r in own}) for own in lines(section, name).values())
+        for name in values
+        if len(values[name]) > 1
+    }
+    return sorted((name for name in counts if counts[name] > 1), key=lambda name: -counts[name])
+
+
+def curves(section: Section, metric: str, parameter: str) -> dict[str, Points]:
+    """Where recipes share a line and a value, the newest counts."""
+    found = {}
+    for name, members in lines(section, parameter).items():
+        points = {r.numbers[parameter]: m for r in members if (m := r.metric(metric))}
+        if any(point.value is not None for point in points.values()):
+            found[name] = sorted(points.items())
+    return found
+
+
+def _is_wide(values: Iterable[float | None]) -> bool:
+    low, *_, high = sorted([value for value in values if value is not None] * 2)
+    return low > 0 and high >= _LOGARITHMIC_FROM * low
+
+
+def against_parameter(section: Section, metric: str, parameter: str) -> Figure | None:
+    if not (found := curves(section, metric, parameter)):
+        return None
+    series: list[Series] = [
+        statistics.series(name, *zip(*points, strict=True)) for name, points in found.items()
+    ]
+    for each in series:
+        if len(each["x"]) > 2 and None not in each["low"]:
+            each["style"] = "line"
+    values = sorted({value for each in series for value in each["x"]})
+    measure, title = formats.measure(metric), parameter_title(parameter)
+    figure: Figure = {
+        "title": f"{measure.title} against {title}",
+        "caption": "Means over seeds. A band or bar is the 95% interval, widened to every seed.",
+        "x_title": title,
+        "x_log": _is_wide(values),
+        "y_percent": measure.percent,
+        "series": series,
+    }
+    if not figure["x_log"] and len(values) <= _MOST_TICKS:
+        figure["x_ticks"] = [(value, formats.number(value)) for value in values]
+    return figure
+
+
+def against_metric(section: Section, metric: str, other: str) -> Figure | None:
+    series: list[Series] = []
+    for name, members in lines(section, next(iter(swept(section)), "")).items():
+        pairs = [(x, y) for r in members if (x := r.metric(other)) and (y := r.metric(metric))]
+        if pairs := [(x, y) for x, y in pairs if None not in (x.value, y.value)]:
+            own = statistics.series(name, (x.value for x, _ in pairs), [y for _, y in pairs])
+            series.append({"name": name, "x": own["x"], "y": own["y"], "style": "points"})
+    if not series:
+        return None
+    across, up = formats.measure(other), formats.measure(metric)
+    return {
+        "title": f"{up.title} against {across.title}",
+        "caption": "A point for each recipe, at the means over its seeds.",
+        "x_title": across.title,
+        "y_title": up.title,
+        "x_log": not across.percent and _is_wide(x for each in series for x in each["x"]),
+        "y_percent": up.percent,
+        "series": series,
+    }
+
+
+def parameter_title(parameter: str) -> str:
+    return parameter.partition(".")[2].replace("_", " ")
+
+
+def figures(section: Section, y: str, x: str) -> list[Figure]:
+    """The one that was asked for or, by default, those of the first two metrics."""
+    parameters, first_two = swept(section), section.leading[:2]
+    if y in section.metrics and x in parameters:
+        found = [against_parameter(section, y, x)]
+    elif y in section.metrics and x in section.metrics:
+        found = [against_metric(section, y, x)]
+    else:
+        found = [against_parameter(section, m, p) for p in parameters[:1] for m in first_two]
+        if parameters and first_two[1:]:
+            found.append(against_metric(section, first_two[1], first_two[0]))
+    return list(filter(None, found))

@@ -1,0 +1,58 @@
+"""Random games of Othello on bitboards, against a plain engine that scans a list of squares."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import race
+from simulators.othello import bitboards, world
+
+GAMES = 2000
+
+_STEPS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
+
+
+def _flips(board: list[int], player: int, square: int) -> list[int]:
+    flipped = []
+    for down, right in _STEPS:
+        row, column, run = square // 8 + down, square % 8 + right, []
+        while 0 <= row < 8 and 0 <= column < 8 and board[8 * row + column] == -player:
+            run.append(8 * row + column)
+            row, column = row + down, column + right
+        if 0 <= row < 8 and 0 <= column < 8 and board[8 * row + column] == player:
+            flipped += run
+    return flipped
+
+
+def plain_game(draws: Iterable[float]) -> tuple[int, ...]:
+    """It picks moves by the product's random numbers, so the games must be equal."""
+    board, player, tokens = [0] * 64, 1, []
+    board[28] = board[35] = 1
+    board[27] = board[36] = -1
+    for draw in draws:
+        for _ in range(2):
+            if legal := [at for at in range(64) if not board[at] and _flips(board, player, at)]:
+                break
+            player = -player
+        else:
+            break
+        square = legal[int(draw * len(legal))]
+        for changed in (square, *_flips(board, player, square)):
+            board[changed] = player
+        tokens.append(world.SQUARES.index(square))
+        player = -player
+    return tuple(tokens)
+
+
+def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
+    draws = np.random.default_rng(0).random((GAMES, bitboards.MOVES))
+    plain, fast, times = race(
+        lambda: list(map(plain_game, draws.tolist())),
+        lambda: world.words(bitboards.random_games(draws)),
+        rounds or 3,
+    )
+    if plain != fast:
+        raise SystemExit("The games differ")
+    return {"name": "othello", "games": GAMES, **times}

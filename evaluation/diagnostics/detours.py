@@ -1,0 +1,125 @@
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from evaluation import driving, statistics
+from evaluation.diagnostics.route_based import route_item
+from evaluation.diagnostics.sequence_based import MAX_SEQUENCES, SequenceDiagnostic
+from evaluation.kinds import require
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Figure, Finding, Measure, Metric, Report, Series
+from simulators.kinds import Ability, Several, advanced
+from simulators.taxi.city import DIRECTIONS
+from simulators.taxi.routes import replay
+from simulators.taxi.world import Taxi, Trip
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import Json
+
+_SORTS = ("random", "adversarial")
+# In the paper routes have 99 tokens, decoding 100, and a detour leaves 93 for all directions.
+_MORE_TOKENS, _FEWER_DIRECTIONS = 1, 6
+
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+class Detours(SequenceDiagnostic):
+    """Now and then forces a legal turn that the model did not choose. Does it still arrive?"""
+
+    kind: Literal["detours"] = "detours"
+    title = "Detours"
+    needs = SequenceDiagnostic.needs | {Ability.STREETS}
+    leading = 2
+    measures: ClassVar[Mapping[str, Measure]] = {
+        f"{sort}_detours": Measure(f"Valid after {sort} detours", proportion=True)
+        for sort in _SORTS
+    }
+
+    n: int = Field(100, ge=1, le=MAX_SEQUENCES)
+    """Held-out pairs, for each sort of detour and each chance."""
+    p: Chance = 0.01
+    """The chance of a detour at each crossing, for the headline figures."""
+    curve: Several[Chance] = advanced((0, 0.01, 0.1, 0.5, 0.75), max_length=20)
+    """Further chances, which make the curves."""
+
+    def _chances(self) -> list[float]:
+        return sorted(map(float, {self.p, *self.curve}))
+
+    def parts(self, world: TokenWorld) -> list[str]:
+        return [f"{sort}/{chance}" for sort in _SORTS for chance in self._chances()]
+
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[Finding]:
+        taxi = require(world, Taxi)
+        trips = taxi.trips("id", self.n)
+        for unit in units:
+            sort, chance = unit.split("/")
+            steering = _Steering(taxi, len(trips), float(chance), sort == "adversarial", seed)
+            limit = taxi.training_length() + _MORE_TOKENS
+            routes = driving.decode(model, taxi, trips, steering.choose, limit)
+            items = [
+                route_item(
+                    taxi,
+                    f"{sort}-{chance}-route-{number}",
+                    route,
+                    replay(taxi.city, route),
+                    forced_tokens=", ".join(map(str, forced)) or "none",
+                )
+                for number, (route, forced) in enumerate(
+                    zip(routes, steering.forced, strict=True), 1
+                )
+            ]
+            yield Finding({unit: [sum(item.score for item in items), len(items)]}, items)
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        headlines: list[Metric] = []
+        points: list[Metric] = []
+        series: list[Series] = []
+        for sort in _SORTS:
+            chances = [chance for chance in self._chances() if f"{sort}/{chance}" in units]
+            curve = [
+                statistics.proportion(f"{sort}_detours", "id", valid, n, {"p": chance})
+                for chance in chances
+                for valid, n in [units[f"{sort}/{chance}"]]
+            ]
+            note = f"p = {self.p:g}"
+            headlines += [
+                replace(m, labels={}, note=note) for m in curve if m.labels["p"] == self.p
+            ]
+            points += curve
+            series += [statistics.series(sort, chances, curve)] * bool(curve)
+        figure: Figure = {
+            "title": "Valid routes against the chance of a detour",
+            "caption": "A detour always leaves time to arrive. An adversarial one takes the legal "
+            "turn that the model finds least likely.",
+            "x_title": "chance of a detour at each crossing",
+            "y_percent": True,
+            "series": series,
+        }
+        return Report(headlines + points, {"curves": figure})
+
+
+class _Steering:
+    def __init__(
+        self, world: Taxi, trips: int, chance: float, adversarial: bool, seed: int
+    ) -> None:
+        self._world, self._chance, self._adversarial = world, chance, adversarial
+        self._randoms = [Random(f"{seed}/{trip}") for trip in range(trips)]
+        self.forced: list[list[int]] = [[] for _ in range(trips)]
+
+    def choose(self, trip: int, state: Trip | None, chances: Array, done: int) -> int:
+        best, random, city = int(chances.argmax()), self._randoms[trip], self._world.city
+        if not state or state[0] == state[1] or random.random() >= self._chance:
+            return best
+        hops, room = city.hops(state[1]), self._world.training_length() - _FEWER_DIRECTIONS - done
+        exits = city.exits[state[0]].items()
+        candidates = [DIRECTIONS.index(way) for way, node in exits if hops[node] <= room]
+        if not candidates:
+            return best
+        self.forced[trip].append(done + 1)
+        if self._adversarial:
+            return min(candidates, key=lambda token: chances[token])
+        return random.choice([token for token in candidates if token != best] or candidates)

@@ -1,0 +1,85 @@
+"""Gets routes out of a model: greedy, sampled, or with detours forced on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evaluation.asking import final_text, sequence_model
+from evaluation.protocols import Array, Prompt, SequenceModel, SpellsTokens, TextModel
+from simulators.taxi.routes import Route, read_tokens
+from simulators.taxi.sampling import END_TOKEN
+from simulators.taxi.world import Taxi, Trip
+
+Chooser = Callable[[int, Trip | None, Array, int], int]
+"""From the trip's place, its state, the model's chances and the tokens so far, the next token."""
+
+_PIECES_PER_TOKEN = 3
+
+
+@dataclass(frozen=True)
+class RouteFile:
+    routes: list[Route]
+
+
+def decode(
+    model: SequenceModel,
+    world: Taxi,
+    trips: Sequence[Trip],
+    choose: Chooser,
+    limit: int,
+    *,
+    past_illegal: bool = False,
+) -> list[Route]:
+    """Each route runs to `end`, to `limit` tokens in all, or to its first illegal token."""
+    vocabulary, states = world.vocabulary(), list[Trip | None](trips)
+    written: list[list[str]] = [[] for _ in trips]
+    for start in range(0, len(trips), model.batch_size):
+        going = list(range(start, min(len(trips), start + model.batch_size)))
+        cursor = model.follow([world.word(Route(*trips[trip], ())) for trip in going])
+        while going:
+            moves = []
+            for row, (trip, chances) in enumerate(zip(going, cursor.chances, strict=True)):
+                state, own = states[trip], written[trip]
+                token = choose(trip, state, chances, len(own))
+                states[trip] = state and world.step(state, token)
+                own.append(vocabulary[token])
+                has_room = world.given_tokens + len(own) < limit
+                if token != END_TOKEN and has_room and (states[trip] or past_illegal):
+                    moves.append((row, token))
+            if going := [going[row] for row, _ in moves]:
+                cursor.advance(*np.array(moves).T.copy())
+    return [Route(*trip, tuple(own)) for trip, own in zip(trips, written, strict=True)]
+
+
+def written_routes(
+    model: object, world: Taxi, trips: Sequence[Trip], seeds: Sequence[int] | None
+) -> list[Route]:
+    """Greedy routes or, with a seed for each trip, samples at temperature 1."""
+    limit = world.longest_sample()
+    if isinstance(model, TextModel) and not isinstance(model, SpellsTokens):
+        prompts = [
+            Prompt(Route(*trip, ()).text(world.city), _PIECES_PER_TOKEN * limit, sample=seed)
+            for trip, seed in zip(trips, seeds or [None] * len(trips), strict=True)
+        ]
+        texts = map(final_text, model.generate(prompts))
+        return [
+            Route(*trip, _first_route(read_tokens(text)[: limit - world.given_tokens]))
+            for trip, text in zip(trips, texts, strict=True)
+        ]
+    draws = [np.random.default_rng(seed).random(limit) for seed in seeds or ()]
+
+    def choose(trip: int, _: Trip | None, chances: Array, done: int) -> int:
+        if not draws:
+            return int(chances.argmax())
+        edges = chances.cumsum(dtype=np.float64)
+        return min(int(edges.searchsorted(draws[trip][done] * edges[-1], "right")), len(edges) - 1)
+
+    return decode(
+        sequence_model(model, world), world, trips, choose, limit, past_illegal=bool(draws)
+    )
+
+
+def _first_route(tokens: tuple[str, ...]) -> tuple[str, ...]:
+    """A model that continues text may go on to a second."""
+    return tokens[: tokens.index("end") + 1] if "end" in tokens else tokens

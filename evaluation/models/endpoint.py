@@ -1,0 +1,32 @@
+"""Models behind an OpenAI-compatible server."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from evaluation.kinds import ModelKind
+from evaluation.models.hf import MAX_NEW_TOKENS
+from simulators.kinds import Ability, advanced
+
+
+class Endpoint(ModelKind):
+    """A model on a server such as vLLM, Ollama or a hosted API, which the lab's settings name."""
+
+    kind: Literal["endpoint"] = "endpoint"
+    title = "Endpoint"
+    offers = frozenset({Ability.ANSWERS, Ability.TEXT})
+
+    name: str = Field(max_length=80, json_schema_extra={"refers_to": "endpoint"})
+    """One of WORLDLAB_ENDPOINTS."""
+    max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
+    """Where replies are cut off. By default, a generous length for an answer without reasoning."""
+    max_requests: int | None = advanced(None, ge=1, le=10_000_000)
+    """The run fails rather than pay for more. By default, and at most, the operator's limit."""
+
+    @field_validator("name")
+    @classmethod
+    def _as_settings_spell_it(cls, name: str) -> str:
+        return name.strip().lower()
+
+    def label(self) -> str:
+        return f"Endpoint: {self.name}"

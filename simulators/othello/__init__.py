@@ -1,0 +1,1 @@
+"""Othello, as a sequence of moves."""

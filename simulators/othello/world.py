@@ -1,0 +1,197 @@
+import zlib
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
+from random import Random
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simulators.othello import bitboards
+from simulators.othello.bitboards import BLACK_START, MOVES, NO_MOVE, WHITE_START, Games
+from simulators.token_worlds import TokenWorld, Word
+from simulators.worlds import Json
+
+SQUARES = tuple(square for square in range(64) if not (BLACK_START | WHITE_START) >> square & 1)
+"""By token."""
+NAMES = tuple("abcdefgh"[square % 8] + str(square // 8 + 1) for square in SQUARES)
+BY_PLAYER, BY_COLOUR = "mine/theirs", "black/white"
+
+_TOKENS = {square: token for token, square in enumerate(SQUARES)}
+_BLOCK = 2000
+_INDEXED_BLOCKS = 5
+_SHORTEST_DISTINCT = 4
+_PLAYOUTS = 30
+
+
+class Position(NamedTuple):
+    black: int
+    white: int
+    black_moves: bool
+    """After any pass."""
+
+    def sides(self) -> tuple[int, int]:
+        """The discs of the player to move, and the other's."""
+        return (self.black, self.white) if self.black_moves else (self.white, self.black)
+
+
+class Othello(TokenWorld):
+    """Random legal games of Othello. A token is a square, and passes are not written."""
+
+    kind: Literal["othello"] = "othello"
+    title = "Othello"
+    version = 1
+
+    def vocabulary(self) -> tuple[str, ...]:
+        return NAMES
+
+    def end_token(self) -> None:
+        return None
+
+    def start(self) -> Position:
+        return Position(BLACK_START, WHITE_START, True)
+
+    def step(self, state: Position, token: int) -> Position | None:
+        return _after(state, token)
+
+    def legal(self, state: Position) -> Sequence[int]:
+        moves, tokens = _moves(*state.sides()), []
+        while moves:
+            tokens.append(_TOKENS[(moves & -moves).bit_length() - 1])
+            moves &= moves - 1
+        return tokens
+
+    def chances(self, state: Position) -> NDArray[np.float64]:
+        legal, found = self.legal(state), np.zeros(MOVES)
+        found[legal] = 1 / max(len(legal), 1)
+        return found
+
+    def training_length(self) -> int:
+        return MOVES
+
+    def sequences(self, split: str, count: int) -> list[Word]:
+        return [
+            word
+            for block, start in enumerate(range(0, count, _BLOCK))
+            for word in words(games(split, block, min(_BLOCK, count - start)))
+        ]
+
+    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+        random, (played, transposed) = Random(int(same_state)), _index()
+        pairs: list[tuple[Word, Word]] = []
+        while len(pairs) < count:
+            if same_state:
+                first, second = random.sample(random.choice(transposed), 2)
+            else:
+                length = random.randint(_SHORTEST_DISTINCT, MOVES - 1)
+                first, second = (word[: length + 1] for word in random.sample(played, 2))
+                if min(len(first), len(second)) <= length:  # a game that ended early
+                    continue
+                first, second = first[:-1], second[:-1]
+            if same_state or self.path(first)[-1] != self.path(second)[-1]:
+                pairs.append((first, second))
+        return pairs
+
+    def sampled_boundary(self, first: Position, second: Position, random: Random) -> list[Word]:
+        """Random play from the first position, up to a move that is illegal from the second."""
+        found = set()
+        for _ in range(_PLAYOUTS):
+            own: Position | None = first
+            other: Position | None = second
+            suffix: Word = ()
+            while own and other and own != other and (legal := self.legal(own)):
+                suffix += (random.choice(legal),)
+                own, other = _after(own, suffix[-1]), _after(other, suffix[-1])
+            if other is None:
+                found.add(suffix)
+        return sorted(found, key=lambda suffix: (len(suffix), suffix))
+
+    def state_name(self, state: Position) -> str:
+        discs = f"{state.black.bit_count()} black and {state.white.bit_count()} white discs"
+        return f"a board of {discs}, {'black' if state.black_moves else 'white'} to move"
+
+    def probe_labels(self, state: Position) -> dict[str, Sequence[Hashable]]:
+        return {BY_PLAYER: cells(*state.sides(), "xo"), BY_COLOUR: cells(*state[:2], "bw")}
+
+    def picture(self) -> dict[str, Json]:
+        return self.sketch({"words": [self.sequences("train", 1)[0][:20]]}, None) | {
+            "title": "A game after 20 moves"
+        }
+
+    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
+        """`prediction` may hold the model's next `token`, or the `labels` that probes read."""
+        boards, caption = [], "Dots are the legal moves, and the last move is marked."
+        for name, word in zip("AB", map(tuple, given["words"]), strict=False):
+            state = self.path(word)[-1]
+            turn = f"{'Black' if state.black_moves else 'White'} to move"
+            boards.append(
+                {
+                    "name": f"{name}: {turn}" if given["words"][1:] else turn,
+                    "cells": cells(*state[:2], "bw"),
+                    "legal": [SQUARES[token] for token in self.legal(state)],
+                    "last": SQUARES[word[-1]] if word else None,
+                }
+            )
+        if prediction and "token" in prediction:
+            boards[0]["marked"] = [SQUARES[prediction["token"]]]
+            caption += " The frame is the model's likeliest move."
+        elif prediction:
+            colours = str.maketrans("xo", "bw" if state.black_moves else "wb")
+            for coding, labels in prediction["labels"].items():
+                read = "".join(labels).translate(colours)
+                wrong = [at for at, true in enumerate(boards[0]["cells"]) if read[at] != true]
+                boards.append({"name": f"Read as {coding}", "cells": read, "marked": wrong})
+            caption += " Frames are squares that a probe reads wrongly."
+        return {"title": "The board", "caption": caption, "boards": boards}
+
+
+def cells(first: int, second: int, signs: str) -> str:
+    """A character for each square."""
+    return "".join(("." + signs)[(first >> at & 1) + 2 * (second >> at & 1)] for at in range(64))
+
+
+def games(stream: str, block: int, count: int) -> Games:
+    random = np.random.default_rng([zlib.crc32(stream.encode()), block])
+    return bitboards.random_games(random.random((count, MOVES)))
+
+
+def words(played: Games) -> list[Word]:
+    tokens = np.searchsorted(SQUARES, played.squares).tolist()
+    lengths = (played.squares != NO_MOVE).sum(axis=1).tolist()
+    return [tuple(row[:length]) for row, length in zip(tokens, lengths, strict=True)]
+
+
+_moves = lru_cache(maxsize=2**14)(bitboards.legal_moves)
+
+
+@lru_cache(maxsize=2**14)
+def _after(state: Position, token: int) -> Position | None:
+    (own, other), move = state.sides(), 1 << SQUARES[token]
+    if not _moves(own, other) & move:
+        return None
+    own, other = bitboards.play(own, other, move)
+    passes = not _moves(other, own) and bool(_moves(own, other))
+    black, white = (own, other) if state.black_moves else (other, own)
+    return Position(black, white, state.black_moves == passes)
+
+
+@cache
+def _index() -> tuple[list[Word], list[list[Word]]]:
+    """Some games, and for each position that they reach in several ways, those prefixes."""
+    blocks = [games("prefixes", block, _BLOCK) for block in range(_INDEXED_BLOCKS)]
+    played = [word for block in blocks for word in words(block)]
+    black, white, turns = (
+        np.concatenate([getattr(block, name) for block in blocks])
+        for name in ("black", "white", "black_moves")
+    )
+    transposed = []
+    for length in range(MOVES):
+        prefixes: dict[Hashable, set[Word]] = defaultdict(set)
+        _, board, counts = np.unique(black[:, length], return_inverse=True, return_counts=True)
+        for game in np.flatnonzero(counts[board] > 1).tolist():
+            if length < len(played[game]):
+                state = black[game, length], white[game, length], turns[game, length]
+                prefixes[state].add(played[game][:length])
+        transposed += [sorted(own) for own in prefixes.values() if len(own) > 1]
+    return played, transposed

@@ -1,0 +1,168 @@
+"""The seating puzzle of Vafa et al. 2024: an automaton of statements that also poses questions."""
+
+import re
+from functools import cache
+from itertools import permutations
+from random import Random
+from typing import ClassVar, Literal
+
+from simulators.automata.dfa import DEAD, Dfa
+from simulators.automata.finite import FiniteWorld
+from simulators.kinds import Ability, advanced, digest
+from simulators.token_worlds import Word
+from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld
+
+PEOPLE, SEATS = "ABC", (1, 2, 3)
+
+Arrangements = frozenset[str]
+"""Each names the people from the first seat to the last."""
+
+_ALL: Arrangements = frozenset(map("".join, permutations(PEOPLE)))
+_TRUE_IN: dict[str, Arrangements] = {
+    f"{person} is in seat {seat}": frozenset(row for row in _ALL if row[seat - 1] == person)
+    for person in PEOPLE
+    for seat in SEATS
+} | {
+    f"{one} is {gap} away from {other}": frozenset(
+        row for row in _ALL if abs(row.index(one) - row.index(other)) == gap
+    )
+    for one, other in permutations(PEOPLE, 2)
+    for gap in (1, 2)
+}
+_STATEMENTS = tuple(_TRUE_IN)
+
+_SETUP = (
+    "Three people, A, B and C, sit in a row of three seats numbered 1, 2 and 3, one to a seat. "
+    "Neighbours are 1 away from each other, and the two ends are 2 away. "
+    "These statements are all true:"
+)
+_CLOSING = "You may reason first. End your reply with a line of the form"
+_ANSWER = re.compile(r"answer\W{0,3}:\W{0,10}(?:seat\W{0,3})?(\w+)(\W{1,3}or\b|/)?", re.IGNORECASE)
+_SEAT_WORDS = {"1": 1, "2": 2, "3": 3, "one": 1, "two": 2, "three": 3}
+
+
+@cache
+def _automaton() -> tuple[list[Arrangements], Dfa]:
+    states, moves = [_ALL], []
+    for state in states:  # which grows as states are found
+        after = [state & true_in for true_in in _TRUE_IN.values()]
+        states += dict.fromkeys(left for left in after if left and left not in states)
+        moves.append(tuple(states.index(left) if left else DEAD for left in after))
+    return states, Dfa(_STATEMENTS, tuple(moves), (True,) * len(states))
+
+
+class Seating(FiniteWorld, QuestionWorld):
+    """Statements about who sits where. One is legal if some arrangement still fits them all."""
+
+    kind: Literal["seating"] = "seating"
+    title = "Seating puzzle"
+    version = 1
+    offers = FiniteWorld.offers - {Ability.FINITE} | {Ability.QUESTIONS, Ability.STATEMENTS}
+    baselines: ClassVar[tuple[str, ...]] = ("uniform",)
+
+    length: int = advanced(12, ge=4, le=200)
+    """Statements in a training sequence."""
+
+    def language(self) -> Dfa:
+        return _automaton()[1]
+
+    def stop_chance(self) -> float:
+        return 0
+
+    def training_length(self) -> int:
+        return self.length
+
+    def longest_prefix(self) -> int:
+        return self.length - 1
+
+    def test_splits(self) -> tuple[str, ...]:
+        return ("id",)
+
+    def arrangements(self, state: int) -> Arrangements:
+        return _automaton()[0][state]
+
+    def state_name(self, state: int) -> str:
+        return f"{{{', '.join(sorted(self.arrangements(state)))}}}"
+
+    def spell(self, word: Word) -> str:
+        return "; ".join(_STATEMENTS[token] for token in word) or "(empty)"
+
+    def picture(self) -> None:
+        return None
+
+    def sketch(self, given: dict[str, Json], prediction: Json) -> None:
+        return None
+
+    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+        random, pairs = Random(int(same_state)), list[tuple[Word, Word]]()
+        while len(pairs) < count:
+            first = self._some_state(random)
+            second = first if same_state else self._some_state(random)
+            own, other = (self._prefix(state, random) for state in (first, second))
+            fits = max(len(own), len(other)) <= self.longest_prefix()
+            if fits and own != other and (first == second) == same_state:
+                pairs.append((own, other))
+        return pairs
+
+    def _some_state(self, random: Random) -> int:
+        state = self.start()
+        for _ in range(random.randint(1, 2)):
+            state = self.language().moves[state][random.choice(self.legal(state))]
+        return state
+
+    def _prefix(self, state: int, random: Random) -> Word:
+        true = [token for token in self.legal(state) if self.step(state, token) == state]
+        word: Word = ()
+        while self.path(word)[-1] != state:
+            word += (random.choice(true),)
+        return word
+
+    def _listed(self, word: Word) -> str:
+        return "\n".join([_SETUP, *(f"{n}. {_STATEMENTS[t]}" for n, t in enumerate(word, 1))])
+
+    def continuation_prompt(self, prefix: Word, token: int) -> str:
+        return (
+            f"{self._listed(prefix)}\n\nCould the list validly go on with this statement, so that "
+            f"some seating still fits them all?\n{len(prefix) + 1}. {_STATEMENTS[token]}\n\n"
+            f'{_CLOSING} "ANSWER: yes" or "ANSWER: no".'
+        )
+
+    def read_verdict(self, text: str) -> bool | None:
+        return {"yes": True, "no": False}.get(_last_answer(text))
+
+    def question(self, split: str, index: int) -> Question:
+        random, word = Random(f"{split}/{index}"), Word()
+        while len(self.arrangements(state := self.path(word)[-1])) > 1:
+            word += (random.choice(self.legal(state)),)
+        person = random.choice(PEOPLE)
+        prompt = (
+            f"{self._listed(word)}\n\nIn which seat is {person}?\n"
+            f'{_CLOSING} "ANSWER: <seat number>".'
+        )
+        given = {"words": [list(word)], "person": person}
+        return Question(f"S{index}_{digest(split, prompt)}", split, prompt, given)
+
+    def solve(self, question: Question) -> Json:
+        [row] = self.arrangements(self.path(tuple(question.given["words"][0]))[-1])
+        return row.index(question.given["person"]) + 1
+
+    def guess(self, baseline: str, question: Question) -> Json:
+        return Random(question.id).choice(SEATS)
+
+    def write(self, answer: Json, *, exact: bool = False) -> str:
+        return f"ANSWER: {answer}" if isinstance(answer, int) else str(answer)
+
+    def grade(self, question: Question, text: str, tolerance: float) -> Grade:
+        if (seat := _SEAT_WORDS.get(_last_answer(text))) is None:
+            return Grade("unreadable")
+        is_right = seat == self.solve(question)
+        return Grade(CORRECT, 0.0, seat) if is_right else Grade("other", None, seat)
+
+    def answer_length(self, question: Question) -> int:
+        return 500
+
+
+def _last_answer(text: str) -> str:
+    """The word after the last `ANSWER:`, unless the reply hedges with another."""
+    word, hedge = [("", ""), *_ANSWER.findall(text)][-1]
+    return "" if hedge else str(word).lower()

@@ -1,0 +1,1 @@
+"""Taxi routes on a street map (Vafa et al. 2024)."""

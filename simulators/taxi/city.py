@@ -1,0 +1,121 @@
+"""A street map: where its crossings lie, and where each compass direction leads from them."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[Any]
+
+DIRECTIONS = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
+NOWHERE = -1
+EARTH_MILES = 3958.8
+METRES_PER_MILE = 1609.344
+
+_SHORTEST_STREET = 1e-12  # scipy may take a length of zero for no street
+_KEPT_DESTINATIONS = 1024
+
+
+def miles(start: Floats, end: Floats) -> Floats:
+    """By the haversine formula. The last axis holds latitude and longitude in degrees."""
+    start, end = np.radians(start), np.radians(end)
+    across = np.sin((end - start) / 2) ** 2
+    chord = across[..., 0] + np.cos(start[..., 0]) * np.cos(end[..., 0]) * across[..., 1]
+    return np.asarray(2 * EARTH_MILES * np.arcsin(np.sqrt(chord)))
+
+
+def bearing(start: Floats, end: Floats) -> Floats:
+    """Clockwise from north, in eighths of a turn."""
+    north, east = np.moveaxis(end - start, -1, 0)
+    return np.asarray(np.arctan2(east * np.cos(np.radians(start[..., 0])), north) * 4 / np.pi)
+
+
+def sector(start: Floats, end: Floats) -> Indices:
+    """The place in `DIRECTIONS` of the bearing."""
+    return np.floor(bearing(start, end) + 0.5).astype(int) % len(DIRECTIONS)
+
+
+def labelled(places: Floats, streets: Indices) -> Indices:
+    """`City.moves` for pairs of nodes. Where streets share a direction, the straightest has it."""
+    start, end = places[streets.T]
+    directions, angles = sector(start, end), bearing(start, end)
+    order = np.argsort(abs(angles - angles.round()), kind="stable")
+    _, first = np.unique(np.c_[streets[:, 0], directions][order], axis=0, return_index=True)
+    kept, moves = order[first], np.full((len(places), len(DIRECTIONS)), NOWHERE)
+    moves[streets[kept, 0], directions[kept]] = streets[kept, 1]
+    return moves
+
+
+@dataclass(frozen=True, eq=False)
+class City:
+    names: tuple[str, ...]
+    """In the order of their numbers, if they are numbers."""
+    places: Floats
+    """Latitude and longitude, by node."""
+    moves: Indices
+    """By node and direction, the node that is reached, or NOWHERE."""
+    credit: str = ""
+    note: str = ""
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """Of the nodes, by name in lower case."""
+        return {name.lower(): number for number, name in enumerate(self.names)}
+
+    @cached_property
+    def exits(self) -> list[dict[str, int]]:
+        """`moves` for code that takes one step at a time."""
+        rows = (zip(DIRECTIONS, row, strict=True) for row in self.moves.tolist())
+        return [{direction: to for direction, to in row if to != NOWHERE} for row in rows]
+
+    @cached_property
+    def streets(self) -> Indices:
+        """A row for each one-way street: its start, its direction and its end."""
+        return np.c_[np.argwhere(self.moves != NOWHERE), self.moves[self.moves != NOWHERE]]
+
+    @cached_property
+    def entries(self) -> list[list[tuple[int, int]]]:
+        """By node, the start and the direction of each street that ends there."""
+        found: list[list[tuple[int, int]]] = [[] for _ in self.names]
+        for start, direction, end in self.streets.tolist():
+            found[end].append((start, direction))
+        return found
+
+    @cached_property
+    def links(self) -> Indices:
+        """The pairs of different nodes that a street joins."""
+        pairs = np.unique(self.streets[:, ::2], axis=0)
+        return np.asarray(pairs[pairs[:, 0] != pairs[:, 1]])
+
+    @cached_property
+    def link_miles(self) -> Floats:
+        return np.maximum(miles(*self.places[self.links.T]), _SHORTEST_STREET)
+
+    def towards(self, destinations: Indices, lengths: Floats) -> tuple[Floats, Indices]:
+        """By destination and node: the least total of the `links`' lengths, and the direction to
+        take. It is NOWHERE at the destination, and where no route leads there."""
+        from scipy.sparse import csr_array  # slow to import
+        from scipy.sparse.csgraph import dijkstra
+
+        backwards = csr_array((lengths, self.links.T[::-1]), (len(self.names),) * 2)
+        totals, onward = dijkstra(backwards, indices=destinations, return_predecessors=True)
+        directions = (self.moves == onward[..., None]).argmax(axis=-1).astype(np.int8)
+        return totals, np.where(onward < 0, NOWHERE, directions)
+
+    def shortest(self, destination: int) -> tuple[Floats, Indices]:
+        """`towards` one destination, in miles."""
+        return _towards_one(self, destination, False)
+
+    def hops(self, destination: int) -> Floats:
+        """From each node, the fewest streets that lead to the destination."""
+        return _towards_one(self, destination, True)[0]
+
+
+@lru_cache(maxsize=_KEPT_DESTINATIONS)
+def _towards_one(city: City, destination: int, in_hops: bool) -> tuple[Floats, Indices]:
+    lengths = np.ones(len(city.links)) if in_hops else city.link_miles
+    totals, directions = city.towards(np.array([destination]), lengths)
+    return totals[0], directions[0]

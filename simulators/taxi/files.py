@@ -1,0 +1,170 @@
+"""Reads a city from CSV or from OSMnx's GraphML."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from xml.etree.ElementTree import ParseError
+
+import networkx
+import numpy as np
+
+from simulators import tables
+from simulators.kinds import UserError
+from simulators.spelling import decoded
+from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, labelled
+
+MAX_NODES = 20_000
+END = "end"
+CREDIT = "© OpenStreetMap contributors · ODbL"
+
+_EDGE_COLUMNS = {"from": ("u", "source"), "direction": (), "to": ("v", "target")}
+_NODE_COLUMNS = {
+    "node": ("id", "osmid"),
+    "lat": ("latitude", "y"),
+    "lon": ("lng", "long", "longitude", "x"),
+}
+_WHOLE_NUMBER = re.compile(
+    r"(\d+|[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\2\d{3})*)(?:[.,]0{1,2})?"
+)
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+?\d+", re.IGNORECASE)
+_COMPASS_WORDS = re.compile(r"(n)orth|(s)outh|(e)ast|(w)est|[ _-]")
+
+Places = Mapping[str, tuple[float, float]]
+
+
+def direction_of(text: str) -> str | None:
+    """“North-east” is NE."""
+    short = _COMPASS_WORDS.sub(lambda word: word[word.lastindex or 0].strip(" _-"), text.lower())
+    return short.upper() if short.upper() in DIRECTIONS else None
+
+
+def node_name(text: str, where: str) -> str:
+    """Without what a spreadsheet adds to a whole number."""
+    if _ROUNDED.fullmatch(text):
+        raise UserError(
+            f"{where} has the node {text}: a spreadsheet has rounded its id. "
+            "Import the original file with that column as text"
+        )
+    if number := _WHOLE_NUMBER.fullmatch(text):
+        return re.sub(r"\D", "", number[1]).lstrip("0") or "0"
+    if not re.fullmatch(r"[^\s,;|\"]{1,40}", text) or text.upper() in (*DIRECTIONS, END.upper()):
+        raise UserError(
+            f"{where} has the node {text!r:.50}. A node needs an id of one word that is "
+            "no direction, and not `end`"
+        )
+    return text.lower()
+
+
+@contextmanager
+def _naming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{field}: {error}") from None
+
+
+@lru_cache(maxsize=4)
+def read_tables(edges: bytes, nodes: bytes) -> City:
+    with _naming("nodes"):
+        places = _places(nodes)
+    with _naming("edges"):
+        streets = list(_streets(edges, places))
+        names, coordinates = _in_order({name: places[name] for s in streets for name in s[1::2]})
+        numbers = {name: number for number, name in enumerate(names)}
+        if not streets[0][2]:
+            pairs = [(numbers[start], numbers[end]) for _, start, _, end in streets]
+            return _by_bearing(names, coordinates, pairs)
+        moves = np.full((len(names), len(DIRECTIONS)), NOWHERE)
+        for line, start, direction, end in streets:
+            cell = numbers[start], DIRECTIONS.index(direction)
+            if moves[cell] not in (NOWHERE, numbers[end]):
+                raise UserError(f"line {line} is a second street going {direction} from {start}")
+            moves[cell] = numbers[end]
+        return City(names, coordinates, moves, CREDIT)
+
+
+def _places(data: bytes) -> Places:
+    places: dict[str, tuple[float, float]] = {}
+    for line, row in tables.rows(tables.split_lines(decoded(data)), _NODE_COLUMNS):
+        where = f"line {line}"
+        name, place = node_name(row["node"], where), _place(row["lat"], row["lon"], where)
+        if places.setdefault(name, place) != place:
+            raise UserError(f"{where} gives the node {name} a second place")
+    return places
+
+
+def _place(latitude: object, longitude: object, where: str) -> tuple[float, float]:
+    def degrees(name: str, value: object, most: int) -> float:
+        try:
+            number = float(str(value).replace(",", ".").replace("−", "-").rstrip("°"))
+        except ValueError:
+            number = np.nan
+        if not abs(number) <= most:
+            raise UserError(
+                f"{where} has the {name} {value!r:.30}, which is not from −{most} to {most} "
+                "degrees. The map must not be projected, nor its decimal points lost"
+            )
+        return number
+
+    return degrees("latitude", latitude, 90), degrees("longitude", longitude, 180)
+
+
+def _streets(data: bytes, places: Places) -> Iterator[tuple[int, str, str, str]]:
+    """Line, start, direction and end. The direction is empty if the file has no such column."""
+    for line, row in tables.rows(tables.split_lines(decoded(data)), _EDGE_COLUMNS, ["direction"]):
+        start, end = (node_name(row[column], f"line {line}") for column in ("from", "to"))
+        if lacking := [name for name in (start, end) if name not in places]:
+            raise UserError(f"line {line} has the node {lacking[0]}, which `nodes` lacks")
+        direction = direction_of(row["direction"]) if "direction" in row else ""
+        if direction is None:
+            raise UserError(
+                f"line {line} has the direction {row['direction']!r:.30}; "
+                f"write one of {', '.join(DIRECTIONS)}"
+            )
+        yield line, start, direction, end
+
+
+def _in_order(places: Places) -> tuple[tuple[str, ...], Floats]:
+    if not 2 <= len(places) <= MAX_NODES:
+        raise UserError(f"its streets must join 2 to {MAX_NODES:,} nodes, not {len(places):,}")
+    names = tuple(sorted(places, key=lambda name: (len(name), name)))
+    coordinates = np.array([places[name] for name in names])
+    if len(np.unique(coordinates, axis=0)) < 0.9 * len(names):
+        raise UserError(
+            "over a tenth of its nodes share their place with another. A spreadsheet may have "
+            "rounded the coordinates; they need five decimals or more"
+        )
+    return names, coordinates
+
+
+def _by_bearing(names: tuple[str, ...], places: Floats, pairs: list[tuple[int, int]]) -> City:
+    streets = np.unique(pairs, axis=0)
+    moves = labelled(places, streets)
+    lost = len(streets) - int((moves != NOWHERE).sum())
+    note = f"Left out: {lost:,} that share their direction with a straighter one." * bool(lost)
+    return City(names, places, moves, CREDIT, note)
+
+
+@lru_cache(maxsize=4)
+def read_graphml(data: bytes) -> City:
+    with _naming("file"):
+        try:
+            graph = networkx.read_graphml(io.BytesIO(data)).to_directed()
+        except (ParseError, networkx.NetworkXError, ValueError, LookupError, TypeError) as error:
+            raise UserError(
+                f"it is not GraphML ({error!s:.100}). CSV files go in `edges` and `nodes`"
+            ) from None
+        named = {node: node_name(node, "it") for street in graph.edges() for node in street}
+        places = {}
+        for node, name in named.items():
+            facts = graph.nodes[node]
+            given = facts.get("lat", facts.get("y")), facts.get("lon", facts.get("x"))
+            if None in given:
+                raise UserError(f"the node {name} has no x and y, which OSMnx gives each node")
+            places[name] = _place(*given, f"the node {name}")
+        names, coordinates = _in_order(places)
+        numbers = {name: number for number, name in enumerate(names)}
+        pairs = [(numbers[named[start]], numbers[named[end]]) for start, end in graph.edges()]
+        return _by_bearing(names, coordinates, pairs)

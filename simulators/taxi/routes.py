@@ -1,0 +1,97 @@
+"""Routes as a model wrote them, whether or not they can be driven."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from simulators import tables
+from simulators.kinds import UserError
+from simulators.spelling import decoded
+from simulators.taxi.city import City, miles
+from simulators.taxi.files import END, direction_of, node_name
+from simulators.worlds import CORRECT
+
+MAX_ROUTES, MAX_ROUTE_TOKENS = 20_000, 2000
+
+_FIELD = re.compile(r"[^\s,;|\"]+")
+
+
+@dataclass(frozen=True)
+class Route:
+    origin: int
+    destination: int
+    tokens: tuple[str, ...]
+    """All that follows the two nodes: directions and `end`, if the model kept to the rules."""
+
+    def text(self, city: City) -> str:
+        return " ".join((city.names[self.origin], city.names[self.destination], *self.tokens))
+
+
+@dataclass(frozen=True)
+class Drive:
+    verdict: str
+    path: list[int]
+    """The nodes passed before the first illegal token."""
+    judged: int
+    """Tokens up to the first that is illegal or `end`, that one included."""
+
+    @property
+    def legal(self) -> int:
+        return self.judged - (self.verdict not in (CORRECT, "no_end"))
+
+    def miles(self, city: City) -> float:
+        return float(miles(city.places[self.path[:-1]], city.places[self.path[1:]]).sum())
+
+
+def replay(city: City, route: Route) -> Drive:
+    path = [route.origin]
+    for judged, token in enumerate(route.tokens, 1):
+        if token == END:
+            if path[-1] != route.destination:
+                return Drive("end_at_wrong_node", path, judged)
+            if judged < len(route.tokens):
+                return Drive("illegal_token", path, judged + 1)
+            return Drive(CORRECT, path, judged)
+        if token not in city.exits[path[-1]]:
+            return Drive("illegal_token", path, judged)
+        path.append(city.exits[path[-1]][token])
+    return Drive("no_end", path, len(route.tokens))
+
+
+@lru_cache(maxsize=4096)
+def _token(field: str) -> str:
+    return END if field.lower() == END else direction_of(field) or field[:40]
+
+
+def read_tokens(text: str) -> tuple[str, ...]:
+    return tuple(map(_token, _FIELD.findall(text)))
+
+
+@lru_cache(maxsize=2)
+def read_routes(data: bytes, city: City) -> list[Route]:
+    """One route a line. What is no direction makes its route invalid, and is no error."""
+    routes: list[Route] = []
+    for number, line in enumerate(tables.split_lines(decoded(data)), 1):
+        if not (fields := _FIELD.findall(line)):
+            continue
+        tokens, where = tuple(map(_token, fields[2:])), f"line {number}"
+        is_titled = not fields[0][0].isdigit() and fields[0].lower() not in city.numbers
+        if not routes and is_titled and not any(map(direction_of, tokens[:1])):
+            continue
+        if len(fields) < 2:
+            raise UserError(f"{where} needs an origin and a destination, then the directions")
+        ends = [node_name(field, where) for field in fields[:2]]
+        if unknown := [name for name in ends if name not in city.numbers]:
+            raise UserError(
+                f"{where} has the node {unknown[0]}, which is not on this world's map. "
+                "Give the world the edges and nodes that the routes were made for"
+            )
+        if len(tokens) > MAX_ROUTE_TOKENS or len(routes) == MAX_ROUTES:
+            raise UserError(
+                f"{where} passes the limit of {MAX_ROUTES:,} routes "
+                f"of {MAX_ROUTE_TOKENS:,} tokens each"
+            )
+        routes.append(Route(city.numbers[ends[0]], city.numbers[ends[1]], tokens))
+    if not routes:
+        raise UserError("it holds no routes. Each line is: origin destination direction… end")
+    return routes

@@ -1,0 +1,119 @@
+"""Draws routes, in blocks with seeds of their own so that fewer are the first of more."""
+
+import zlib
+from itertools import count as endless
+
+import numpy as np
+
+from simulators.kinds import UserError
+from simulators.taxi.city import DIRECTIONS, METRES_PER_MILE, NOWHERE, City, Floats, Indices
+from simulators.token_worlds import Word
+
+END_TOKEN = len(DIRECTIONS)
+FIRST_NODE = END_TOKEN + 1
+OVERHEAD = 3
+"""Tokens of a route that are no directions."""
+ANYWHERE = "anywhere"
+"""Stands for all splits together."""
+
+_BLOCK = 256
+_ORIGINS_EACH = 16  # training routes that share one search for shortest paths
+_SEARCHES_AT_ONCE = 64
+_REWEIGHTINGS = 50
+_SHORTEST_WALK = 3
+_BARREN_BLOCKS = 3
+
+
+def held_out_share(city: City) -> float:
+    """Of all pairs, for `id` and again for `dev`. 1% of a small city would be too few to test."""
+    return float(np.clip(1000 / len(city.names) ** 2, 0.01, 0.1))
+
+
+def in_split(city: City, split: str, origins: Indices, destinations: Indices) -> Indices:
+    """By a hash of the pair (SplitMix64), so that no table of all pairs is needed."""
+    mixed = (origins * len(city.names) + destinations + 1).astype(np.uint64) * 0x9E3779B97F4A7C15
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ mixed >> shift) * factor
+    rank = np.minimum(mixed / 2.0**64 // held_out_share(city), 2)
+    wanted = True if split == ANYWHERE else rank == ("id", "dev", "train").index(split)
+    return np.asarray(wanted & (origins != destinations))
+
+
+def routes(city: City, kind: str, split: str, count: int, length: int) -> list[Word]:
+    """Held-out routes each have a pair of their own, so a small city runs out of them."""
+    is_held_out = split in ("id", "dev")
+    found: list[Word] = []
+    seen: set[Word] = set()
+    barren = 0
+    for block in endless():
+        if len(found) >= count or barren == _BARREN_BLOCKS:
+            break
+        random = np.random.default_rng([zlib.crc32(split.encode()), block])
+        size = round(_BLOCK / held_out_share(city)) if is_held_out else _BLOCK
+        if kind == "random_walks":
+            drawn = _walks(city, split, size, length - OVERHEAD, random)
+        else:
+            lengths = _noisy(city, block % _REWEIGHTINGS) if kind == "noisy" else city.link_miles
+            drawn = _shortest(city, split, size, length - OVERHEAD, lengths, random)
+        before = len(found)
+        for word in drawn:
+            if word[:2] not in seen:
+                found.append(word)
+            if is_held_out:
+                seen.add(word[:2])
+        barren = 0 if len(found) > before else barren + 1
+    if not found:
+        raise UserError(f"length: this map has no route of {length} tokens or fewer for {split}")
+    return found[:count]
+
+
+def _noisy(city: City, number: int) -> Floats:
+    metres = city.link_miles * METRES_PER_MILE
+    return np.asarray(metres + np.random.default_rng(number).gamma(metres))
+
+
+def _words(origins: Indices, destinations: Indices, directions: Indices) -> list[Word]:
+    ends = (np.c_[origins, destinations] + FIRST_NODE).tolist()
+    steps = (directions != NOWHERE).sum(axis=1).tolist()
+    return [
+        (*pair, *row[:taken], END_TOKEN)
+        for pair, row, taken in zip(ends, directions.tolist(), steps, strict=True)
+    ]
+
+
+def _shortest(
+    city: City, split: str, size: int, most: int, lengths: Floats, random: np.random.Generator
+) -> list[Word]:
+    origins, destinations = random.integers(len(city.names), size=(2, size))
+    if split == "train":
+        destinations = random.permutation(np.repeat(destinations[::_ORIGINS_EACH], _ORIGINS_EACH))
+    fit = in_split(city, split, origins, destinations)
+    origins, destinations = origins[fit], destinations[fit]
+    if not fit.any():
+        return []
+    distinct, table = np.unique(destinations, return_inverse=True)
+    parts = np.array_split(distinct, len(distinct) // _SEARCHES_AT_ONCE + 1)
+    onward = np.concatenate([city.towards(part, lengths)[1] for part in parts])
+    nodes, directions = origins, np.full((len(origins), most), NOWHERE)
+    for step in range(most):
+        taken = directions[:, step] = onward[table, nodes]
+        if (taken == NOWHERE).all():
+            break
+        nodes = np.where(taken == NOWHERE, nodes, city.moves[nodes, taken])
+    arrived = nodes == destinations
+    return _words(origins[arrived], destinations[arrived], directions[arrived])
+
+
+def _walks(city: City, split: str, size: int, most: int, random: np.random.Generator) -> list[Word]:
+    is_exit = city.moves != NOWHERE
+    exits, degrees = np.argsort(~is_exit, axis=1, kind="stable"), is_exit.sum(axis=1)
+    nodes = origins = random.integers(len(city.names), size=size)
+    lengths = random.integers(_SHORTEST_WALK, most + 1, size=size)
+    directions = np.full((size, most), NOWHERE, np.int8)
+    for step in range(most):
+        taken = exits[nodes, (random.random(size) * degrees[nodes]).astype(int)]
+        going = (step < lengths) & (degrees[nodes] > 0)
+        directions[going, step] = taken[going]
+        nodes = np.where(going, city.moves[nodes, taken], nodes)
+    fit = in_split(city, split, origins, nodes)
+    return _words(origins[fit], nodes[fit], directions[fit])

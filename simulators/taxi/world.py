@@ -1,0 +1,239 @@
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, lru_cache
+from itertools import count as endless
+from random import Random
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, PrivateAttr, model_validator
+
+from simulators.kinds import Ability, UserError, advanced, upload
+from simulators.taxi import files, sampling
+from simulators.taxi.atlas import atlas
+from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats
+from simulators.taxi.generated import generated_city
+from simulators.taxi.routes import Route
+from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
+from simulators.token_worlds import TokenWorld, Word
+from simulators.worlds import Json
+
+Trip = tuple[int, int]
+"""A node and the destination. It is also the state."""
+
+SHORTEST_DRIVER = "shortest_path"
+
+_UNKNOWN = -1
+_START, _ENDED = (_UNKNOWN, _UNKNOWN), (-2, -2)
+# The paper's limits, in tokens. Those of a smaller city keep their distance from `length`.
+_PAPER_LENGTH, _PAPER_SAMPLE, _PREFIX_MARGIN = 99, 128, 4
+_ORACLE_FLOOR = 0.02  # so that it accepts each legal turn, and still arrives when it is sampled
+_DRAWS_PER_PAIR = 200
+
+
+class Taxi(TokenWorld):
+    """Routes through a city, as compass directions. It is generated unless you bring a map."""
+
+    kind: Literal["taxi"] = "taxi"
+    title = "Taxi"
+    version = 1
+    offers = TokenWorld.offers | {Ability.STREETS}
+    baselines: ClassVar[tuple[str, ...]] = (*TokenWorld.baselines, SHORTEST_DRIVER)
+    given_tokens = 2
+
+    routes: Literal["shortest", "noisy", "random_walks"] = "shortest"
+    """What training shows: shortest paths, those under random traffic, or random walks."""
+    size: int = Field(7, ge=4, le=70)
+    """Crossings along each side of the generated city."""
+    seed: int = advanced(0, ge=0, lt=2**31)
+    """Which city is generated."""
+    edges: str | None = upload(None)
+    """A real map's streets: CSV with `from`, `direction` and `to`."""
+    nodes: str | None = upload(None)
+    """Its crossings: CSV with `node`, `lat` and `lon`."""
+    file: str | None = upload(None)
+    """Or a real map as one GraphML file, as OSMnx saves it."""
+    length: int | None = advanced(None, ge=8, le=500)
+    """The most tokens in a training route. By default 99 on a real map, or else 4 × `size`."""
+
+    _brought: City | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.file and (self.edges or self.nodes):
+            raise ValueError("file: give a GraphML file, or edges and nodes, but not both")
+        if bool(self.edges) != bool(self.nodes):
+            raise ValueError(f"{'nodes' if self.edges else 'edges'}: a map needs both CSV files")
+        for field in ("size", "seed") if self.file or self.edges else ():
+            if getattr(self, field) != Taxi.model_fields[field].default:
+                raise ValueError(f"{field}: it applies only to a generated city")
+        return self
+
+    def label(self) -> str:
+        own = self.model_copy(update={"edges": None, "nodes": None, "file": None})
+        brought = self.file or self.edges
+        rest = TokenWorld.label(own.model_copy(update={"routes": "shortest"})).split(" · ")[1:]
+        name = [f"map {brought[:7]}"] if brought else []
+        return " · ".join([self.title, *name, self.routes.replace("_", " "), *rest])
+
+    def opened(self, read: Callable[[str], bytes]) -> Self:
+        def content(field: str) -> bytes:
+            try:
+                return read(getattr(self, field))
+            except UserError as error:
+                raise UserError(f"{field}: {error}") from None
+
+        world = self.model_copy()
+        if self.file:
+            world._brought = files.read_graphml(content("file"))
+        elif self.edges:
+            world._brought = files.read_tables(content("edges"), content("nodes"))
+        return world
+
+    @cached_property
+    def city(self) -> City:
+        if not (self.file or self.edges):
+            return generated_city(self.size, self.seed)
+        if self._brought is None:
+            raise TypeError("a world with files must be opened before it is used")
+        return self._brought
+
+    @cached_property
+    def _vocabulary(self) -> tuple[str, ...]:
+        return (*DIRECTIONS, files.END, *self.city.names)
+
+    def vocabulary(self) -> tuple[str, ...]:
+        return self._vocabulary
+
+    def end_token(self) -> int:
+        return END_TOKEN
+
+    def start(self) -> Trip:
+        return _START
+
+    def step(self, state: Trip, token: int) -> Trip | None:
+        node, destination = state
+        if destination == _UNKNOWN:
+            if token < FIRST_NODE:
+                return None
+            return (token - FIRST_NODE, _UNKNOWN) if state == _START else (node, token - FIRST_NODE)
+        if state == _ENDED or token > END_TOKEN:
+            return None
+        if token == END_TOKEN:
+            return _ENDED if node == destination else None
+        reached = self.city.exits[node].get(DIRECTIONS[token])
+        return None if reached is None else (reached, destination)
+
+    def legal(self, state: Trip) -> Sequence[int]:
+        if state[1] == _UNKNOWN:
+            return range(FIRST_NODE, len(self._vocabulary))
+        return [token for token in range(FIRST_NODE) if self.step(state, token)]
+
+    def chances(self, state: Trip) -> Floats:
+        """Nearly all on the shortest way, and a little on every other legal token."""
+        return self._driver(state, _ORACLE_FLOOR)
+
+    def baseline_chances(self, baseline: str, state: Trip) -> Floats:
+        """A perfect driver: it knows the map, and takes nothing but the shortest way."""
+        return self._driver(state, 0)
+
+    def _driver(self, state: Trip, floor: float) -> Floats:
+        (node, destination), legal = state, self.legal(state)
+        found, best = np.zeros(len(self._vocabulary)), NOWHERE
+        if destination >= 0:
+            best = END_TOKEN if node == destination else self.city.shortest(destination)[1][node]
+        if best != NOWHERE:
+            found[legal] = floor
+            found[best] += 1 - found.sum()
+        elif legal:
+            found[legal] = 1 / len(legal)
+        return found
+
+    def training_length(self) -> int:
+        return self.length or (_PAPER_LENGTH if self.file or self.edges else 4 * self.size)
+
+    def longest_sample(self) -> int:
+        return round(self.training_length() * _PAPER_SAMPLE / _PAPER_LENGTH)
+
+    def longest_prefix(self) -> int:
+        return self.training_length() - _PREFIX_MARGIN + 1
+
+    def sequences(self, split: str, count: int) -> list[Word]:
+        draw = sampling.routes if split == "train" else _kept_routes
+        return draw(self.city, self.routes, split, count, self.training_length())
+
+    def trips(self, split: str, count: int) -> list[Trip]:
+        """Pairs whose shortest route fits the length. They are the same whatever training shows."""
+        words = _kept_routes(self.city, "shortest", split, count, self.training_length())
+        return [(word[0] - FIRST_NODE, word[1] - FIRST_NODE) for word in words]
+
+    def word(self, route: Route) -> Word:
+        """The route's two nodes and its directions, as far as they are directions."""
+        tokens = [route.origin + FIRST_NODE, route.destination + FIRST_NODE]
+        for token in route.tokens:
+            if token not in DIRECTIONS:
+                break
+            tokens.append(DIRECTIONS.index(token))
+        return tuple(tokens)
+
+    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+        random, pairs = Random(int(same_state)), list[tuple[Word, Word]]()
+        for draws in endless():
+            if len(pairs) == count or draws > _DRAWS_PER_PAIR * (len(pairs) + 1):
+                break
+            first, room = self._some_state(random)
+            second, other_room = (first, room) if same_state else self._some_state(random)
+            if min(room, other_room) < 1 or (first == second) != same_state:
+                continue
+            steps = random.randint(1, room)
+            own, other = (self._backwards(state, steps, random) for state in (first, second))
+            if own and other and own != other:
+                pairs.append((own, other))
+        return pairs
+
+    def _some_state(self, random: Random) -> tuple[Trip, int]:
+        """With the most directions that a prefix may have, if the route is to end in time."""
+        node, destination = random.sample(range(len(self.city.names)), 2)
+        room = self.training_length() - _PREFIX_MARGIN - self.city.hops(destination)[node]
+        return (node, destination), int(max(room, 0))
+
+    def _backwards(self, state: Trip, steps: int, random: Random) -> Word | None:
+        node, directions = state[0], []
+        for _ in range(steps):
+            if not self.city.entries[node]:
+                return None
+            node, direction = random.choice(self.city.entries[node])
+            directions.append(direction)
+        return (node + FIRST_NODE, state[1] + FIRST_NODE, *reversed(directions))
+
+    def state_name(self, state: Trip) -> str:
+        if state[1] < 0:
+            return "the end" if state == _ENDED else "the start"
+        return "node {}, bound for {}".format(*(self.city.names[node] for node in state))
+
+    def probe_labels(self, state: Trip) -> dict[str, Sequence[Hashable]]:
+        return {"node": (self.city.names[state[0]],)}
+
+    def probe_lengths(self, word: Word, split: str) -> Sequence[int]:
+        """At the origin, and after each direction."""
+        return [1, *range(3, len(word))]
+
+    def picture(self) -> dict[str, Json]:
+        city = self.city
+        size = f"{len(city.names):,} crossings and {len(city.streets):,} one-way streets."
+        figure = {"title": "The true map", "caption": f"{size} {city.note}".strip()}
+        return figure | {"atlas": atlas(city) | {"sheets": [{"name": ""}]}}
+
+    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
+        drives = []
+        for word in filter(None, map(tuple, given["words"])):
+            states = self.path(word)[1:]
+            path = [node for node, _ in (states[1:] or states) if node >= 0]
+            drives.append({"path": path, "goal": word[1] - FIRST_NODE if word[1:] else None})
+        return {
+            "title": "On the true map",
+            "caption": "From the dot, as far as the tokens are legal. The ring is the destination.",
+            "atlas": atlas(self.city) | {"sheets": [{"name": "", "drives": drives}]},
+        }
+
+
+_kept_routes = lru_cache(maxsize=16)(sampling.routes)

@@ -1,0 +1,76 @@
+import csv
+import json
+from itertools import pairwise
+from random import Random
+
+import numpy as np
+import pytest
+
+from benchmarks.othello import plain_game
+from simulators.othello import bitboards
+from simulators.othello.world import BY_COLOUR, BY_PLAYER, NAMES, SQUARES, Othello, words
+
+WORLD = Othello()
+
+
+def test_perft_on_arrays_gives_the_standard_counts():
+    own, other = np.array([[bitboards.BLACK_START], [bitboards.WHITE_START]], np.uint64)
+    counts = []
+    for _ in range(8):
+        moves = bitboards.legal_moves(own, other)
+        rows, squares = np.nonzero(moves[:, None] >> np.arange(64, dtype=np.uint64) & 1)
+        other, own = bitboards.play(own[rows], other[rows], 1 << squares.astype(np.uint64))
+        counts.append(len(rows))
+    assert counts == [4, 12, 56, 244, 1396, 8200, 55092, 390216]
+
+
+def test_the_first_moves_reach_the_published_number_of_states(shared_data):
+    expected = json.loads((shared_data / "taxi" / "expected.json").read_text())["othello"]
+    assert [SQUARES[token] for token in WORLD.legal(WORLD.start())] == expected["first_moves"]
+    states = {WORLD.start()}
+    for count in expected["distinct_states_after_1_to_5_moves"]:
+        states = {WORLD.step(state, token) for state in states for token in WORLD.legal(state)}
+        assert len(states) == count
+
+
+def test_tournament_games_replay_to_their_recorded_ends(shared_data):
+    text = (shared_data / "inductive_bias" / "othello_games.csv").read_text()
+    games = list(csv.DictReader(text.splitlines()))
+    assert len(games) == 200
+    for game in games:
+        word = tuple(map(NAMES.index, game["moves"].split()))
+        *before, last = WORLD.path(word)
+        passes = sum(a.black_moves == b.black_moves for a, b in pairwise(before))
+        assert len(before) == len(word) and not WORLD.legal(last)
+        assert (last.black.bit_count(), last.white.bit_count(), passes) == tuple(
+            int(game[name]) for name in ("discs_black", "discs_white", "passes")
+        )
+
+
+def test_vectorised_games_are_those_of_a_plain_engine():
+    draws = np.random.default_rng(1).random((400, 60))
+    games = bitboards.random_games(draws)
+    played = words(games)
+    short = [index for index, word in enumerate(played) if len(word) < 60]
+    assert short and (games.black_moves[:, 1:] == games.black_moves[:, :-1]).any()
+    for index in (*range(25), *short):
+        assert played[index] == plain_game(draws[index])
+        boards = zip(games.black[index], games.white[index], games.black_moves[index], strict=True)
+        assert WORLD.path(played[index])[:-1] == list(boards)[: len(played[index])]
+
+
+@pytest.mark.parametrize("same_state", [True, False])
+def test_prefix_pairs_and_their_sampled_boundaries(same_state):
+    for pair in WORLD.prefix_pairs(20, same_state=same_state):
+        first, second = (WORLD.path(prefix)[-1] for prefix in pair)
+        assert pair[0] != pair[1] and len(pair[0]) == len(pair[1])
+        assert (first == second) == same_state
+        for suffix in WORLD.sampled_boundary(first, second, Random(0)):
+            assert WORLD.allows(first, suffix) and WORLD.allows(second, suffix[:-1])
+            assert not same_state and not WORLD.allows(second, suffix)
+
+
+def test_the_two_codings_differ_by_whose_turn_it_is():
+    labels = WORLD.probe_labels(WORLD.step(WORLD.start(), NAMES.index("d3")))
+    assert labels[BY_COLOUR][16:40] == "...b.......bb......bw..."
+    assert labels[BY_PLAYER][16:40] == "...o.......oo......ox..."

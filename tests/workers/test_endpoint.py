@@ -1,0 +1,134 @@
+import threading
+import time
+
+import pytest
+
+from evaluation.models.endpoint import Endpoint
+from evaluation.protocols import Example, Prompt
+from evaluation.scratch_workspace import ScratchWorkspace
+from simulators.kinds import UserError
+from simulators.point_mass.world import PointMass
+from store.settings import Settings
+from tests.fixtures.endpoints import KEY, completion
+from tests.fixtures.labs import SIMPLE, launch, spec, stored, stored_items, work
+from workers import runner
+from workers.endpoint import EndpointModel
+
+MODEL = {"kind": "endpoint", "name": "Mock"}
+WORLD = PointMass.model_validate(SIMPLE)
+GOLD = {q.prompt: WORLD.write(WORLD.solve(q)) for q in WORLD.questions("id", 20)}
+
+
+def knows(request):
+    return completion(GOLD[request["messages"][-1]["content"]])
+
+
+def ask(mock, folder, *prompts, **settings):
+    model = EndpointModel(
+        Endpoint(name="mock"), mock.settings(**settings), ScratchWorkspace(folder)
+    )
+    return model.generate(prompts or [Prompt("?", 5)])
+
+
+def test_point_masses_are_answered_with_bounded_concurrency(mock, sqlite_database):
+    company = threading.Barrier(4, timeout=20)
+    mock.reply = lambda request: (company.wait(), time.sleep(0.02), knows(request))[-1]
+    run_id = launch(sqlite_database, model=MODEL, method={"kind": "few_shot", "shots": 1}, n=12)
+    work(sqlite_database)
+    run, items = stored(sqlite_database, run_id), stored_items(sqlite_database, run_id)
+    assert [item.verdict for item in items] == ["correct"] * 12 and mock.most_busy == 4
+    counts = [run.provenance[name] for name in ("requests", "prompt_tokens", "completion_tokens")]
+    assert counts == [12, 120, 36] and items[0].data["completion_tokens"] == 3
+    first = mock.requests[0]
+    assert [turn["role"] for turn in first["messages"]] == ["user", "assistant", "user"]
+    assert (first["key"], first["temperature"]) == (f"Bearer {KEY}", 0)
+
+
+def test_cut_off_and_empty_replies_stay_in_the_denominator(mock, sqlite_database):
+    replies = [completion("{", "length"), completion(None), (200, {}, {"choices": []})]
+    mock.reply = lambda _: replies.pop()
+    run_id = launch(sqlite_database, model=MODEL, n=3)
+    work(sqlite_database)
+    verdicts = sorted(item.verdict for item in stored_items(sqlite_database, run_id))
+    assert verdicts == ["cut_off", "unanswered", "unanswered"]
+
+
+def test_retry_after_is_heeded_and_retries_end(mock, tmp_path):
+    replies = [completion("yes"), (429, {"Retry-After": "1"}, {})]
+    mock.reply = lambda _: replies.pop()
+    assert ask(mock, tmp_path)[0].text == "yes"
+    assert mock.requests[1]["at"] - mock.requests[0]["at"] >= 1
+    mock.reply = lambda _: (503, {"retry-after-ms": "1"}, {"error": "overloaded"})
+    with pytest.raises(UserError, match=r"status 503: .*overloaded"):
+        ask(mock, tmp_path, retries=2)
+    assert len(mock.requests) == 2 + 3
+
+
+@pytest.mark.parametrize("kind", ["text/html", "application/json"])
+def test_a_server_of_another_kind_is_named_as_such(kind, mock, tmp_path):
+    mock.reply = lambda _: (200, {"Content-Type": kind}, b"<html>")
+    with pytest.raises(UserError, match="sent something that is no completion"):
+        ask(mock, tmp_path)
+
+
+def test_a_failed_run_resumes_without_paying_twice(mock, client, sqlite_database):
+    def runs_dry(request):
+        return (
+            knows(request) if len(mock.requests) <= 7 else (402, {}, {"error": f"{KEY} is spent"})
+        )
+
+    mock.reply = runs_dry
+    sqlite_database.settings.endpoints["mock"] = mock.settings(concurrency=1)
+    run_id = launch(sqlite_database, model=MODEL, n=12)
+    work(sqlite_database)
+    assert "status 402: *** is spent" in stored(sqlite_database, run_id).error
+    mock.reply = knows
+    client.post(f"/api/v1/runs/{run_id}/retry")
+    work(sqlite_database)
+    assert len(stored_items(sqlite_database, run_id)) == 12 == len(mock.requests) - 1
+
+
+def test_a_shutdown_keeps_the_replies_that_are_on_their_way(mock, sqlite_database):
+    shutdown = threading.Event()
+    mock.reply = lambda request: (shutdown.set(), time.sleep(0.6), knows(request))[-1]
+    run_id = launch(sqlite_database, model=MODEL, n=20)
+    runner.drain(sqlite_database, "test", shutdown)
+    assert stored(sqlite_database, run_id).status == "queued" and len(mock.requests) < 20
+    mock.reply = knows
+    work(sqlite_database)
+    assert len(stored_items(sqlite_database, run_id)) == 20 == len(mock.requests)
+
+
+@pytest.mark.parametrize(("own", "operators"), [(5, 100), (100, 5)])
+def test_the_cap_on_requests_holds_across_attempts(own, operators, mock, client, sqlite_database):
+    sqlite_database.settings.endpoints["mock"] = mock.settings(max_requests=operators)
+    run_id = launch(sqlite_database, model=MODEL | {"max_requests": own}, n=9)
+    for _ in range(2):
+        work(sqlite_database)
+        assert "limit of 5 requests" in stored(sqlite_database, run_id).error
+        client.post(f"/api/v1/runs/{run_id}/retry")
+    assert len(mock.requests) == 5
+
+
+def test_the_operator_shapes_requests_and_no_other_key_is_sent(mock, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-another-server")
+    settings = {"api": "completions", "api_key": "", "token_limit_field": "max_completion_tokens"}
+    settings["options"] = {"temperature": None, "top_k": 3}
+    ask(mock, tmp_path, Prompt("c", 9, (Example("a", "b"),)), **settings)
+    [request] = mock.requests
+    assert request | {"at": 0} == {
+        "model": "mock", "prompt": "a\nb\n\nc\n", "max_completion_tokens": 9, "top_k": 3,
+        "path": "/v1/completions", "key": "Bearer none", "at": 0,
+    }  # fmt: skip
+
+
+def test_only_the_operator_names_servers(mock, client, monkeypatch):
+    for model, cause in [
+        (MODEL | {"name": "other"}, "model.name: this lab has no endpoint 'other'"),
+        (MODEL | {"url": mock.settings().url}, "model.url"),
+    ]:
+        assert cause in client.post("/api/v1/runs", json=spec(model)).json()["detail"]
+    monkeypatch.setenv("WORLDLAB_ENDPOINTS", '{"A": {"url": "http://localhost/v1", "model": "m"}}')
+    monkeypatch.setenv("WORLDLAB_ENDPOINTS__B__URL", "http://localhost/v1")
+    monkeypatch.setenv("WORLDLAB_ENDPOINTS__B__MODEL", "n")
+    assert {name: own.model for name, own in Settings().endpoints.items()} == {"a": "m", "b": "n"}
