@@ -56,6 +56,7 @@ class ByRule:
 
     world: QuestionWorld
     rule: Callable[[Question], Json]
+    knows_truth: bool = False
     batch_size = 500
     batch_sensitive = False
 
@@ -80,6 +81,11 @@ def sequence_model(model: object, world: TokenWorld) -> SequenceModel:
     if isinstance(model, SpellsTokens):
         return model.spelling(world.vocabulary())
     return require(model, SequenceModel)
+
+
+def reader_of(model: object, world: World) -> object:
+    """The model as it reads this world's sequences."""
+    return sequence_model(model, world) if isinstance(world, TokenWorld) else model
 
 
 def solved(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from evaluation.results import Figure, Finding, Report
 from simulators.kinds import UserError
+from simulators.prefix_sets import Labelled, PrefixSet
 from simulators.token_worlds import Word
 from simulators.worlds import Json, Question
 
@@ -116,7 +117,7 @@ class TrainingJob:
     name: str
     """Names its stage of progress, its loss curve and its checkpoint."""
     examples: Sequence[Any]
-    """`Example`s for a text model, and `Word`s for a sequence model."""
+    """`Example`s for a text model, and a world's sequences for any other."""
     dev_loss: Callable[["Trainable"], float]
     """Scores a checkpoint; the lowest is kept."""
     dev_checks: int
@@ -130,6 +131,8 @@ class TrainingJob:
     gradient_checkpointing: bool = False
     max_length: int | None = None
     read_out: ReadOut | None = None
+    noise: float = 0
+    """The standard deviation of what is added to the coordinates that a model reads."""
     first_token_weight: float = 1
     """In the loss, the first token of an answer counts as this many."""
 
@@ -205,12 +208,48 @@ class SequenceModel(Protocol):
 
 
 @runtime_checkable
-class OpenSequenceModel(SequenceModel, Protocol):
-    def hidden_states(self, words: Sequence[Word], lengths: Sequence[Sequence[int]]) -> Array:
-        """After each word's prefixes of these lengths, indexed by layer, prefix and feature."""
+class PositionModel(Protocol):
+    def next_positions(self, prefixes: PrefixSet) -> Array:
+        """The x and y that it expects after each prefix."""
+
+
+@runtime_checkable
+class ShowsHiddenStates(Protocol):
+    def hidden_states(self, words: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Array:
+        """After each sequence's prefixes of these lengths, indexed by layer, prefix and feature."""
 
     def randomised(self, seed: int) -> Self:
         """The same architecture, untrained."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Something new to learn: labels for some prefixes, read by a fresh head."""
+
+    taught: Labelled
+    classes: int
+    """0 where the labels are values."""
+    steps: int
+    batch_size: int
+    """In sequences."""
+    learning_rate: float
+    seed: int
+    checks: int = 1
+    """How often to predict, evenly spaced; the last is at the end."""
+
+
+@runtime_checkable
+class LearnsTasks(Protocol):
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        """By check and set, what a tuned copy predicts. This model stays as it is.
+
+        Values are indexed by prefix and part; chances by class besides.
+        """
+
+
+def is_oracle(model: object) -> bool:
+    """Diagnostics put an oracle of their own, which sees the true state, in its place."""
+    return getattr(model, "knows_truth", False)
 
 
 @runtime_checkable

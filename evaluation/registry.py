@@ -5,13 +5,17 @@ from typing import Any, get_args
 from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.diagnostics.detours import Detours
 from evaluation.diagnostics.extraction import Extraction
+from evaluation.diagnostics.force_law import ForceLaw
+from evaluation.diagnostics.inductive_bias import InductiveBias
 from evaluation.diagnostics.length import Length
 from evaluation.diagnostics.myhill_nerode import MyhillNerode
+from evaluation.diagnostics.next_position import NextPosition
 from evaluation.diagnostics.next_token import NextToken
 from evaluation.diagnostics.probe import Probe
 from evaluation.diagnostics.routes import Routes
 from evaluation.diagnostics.same_state import SameState
 from evaluation.diagnostics.street_map import StreetMap
+from evaluation.diagnostics.transfer import Transfer
 from evaluation.methods.few_shot import FewShot
 from evaluation.methods.kernel_edit import KernelEdit
 from evaluation.methods.linear_head import LinearHead
@@ -32,13 +36,14 @@ from evaluation.models.scratch import Scratch
 from evaluation.results import Measure
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
+from simulators.orbits.world import Orbits
 from simulators.othello.world import Othello
 from simulators.point_mass.world import PointMass
 from simulators.seating import Seating
 from simulators.taxi.world import Taxi
 from simulators.weights.world import Weights
 
-AnyWorld = PointMass | Weights | Automaton | Lattice | Taxi | Othello | Seating
+AnyWorld = PointMass | Weights | Automaton | Lattice | Taxi | Othello | Seating | Orbits
 AnyModel = HuggingFace | Endpoint | Scratch | EarlierRun | Oracle | Baseline | LawModule | Outputs
 AnyMethod = (
     ZeroShot | FewShot | Lora | Scratchpad | Stepwise | ProbeGuided | Selective | LinearHead
@@ -46,7 +51,7 @@ AnyMethod = (
 )  # fmt: skip
 AnyDiagnostic = (
     Accuracy | NextToken | Length | SameState | Probe | MyhillNerode | Extraction | Routes | Detours
-    | StreetMap
+    | StreetMap | NextPosition | InductiveBias | Transfer | ForceLaw
 )  # fmt: skip
 
 

@@ -33,6 +33,8 @@ class Measure:
     """Whether it is some other figure from 0 to 1."""
     by_tolerance: bool = False
     """Whether it counts items whose `error` is within a tolerance, which a table may change."""
+    against: str = ""
+    """A metric with which a study's overview correlates it, across recipes."""
     across_seeds: bool = False
     """Whether it compares runs, so that no single run has it."""
 
@@ -114,6 +116,15 @@ class Board(TypedDict, total=False):
     last: int | None
 
 
+class Arrows(TypedDict):
+    """Points of a path around the origin, each with a true and a predicted vector."""
+
+    name: str
+    path: list[tuple[float, float]]
+    true: list[tuple[float, float]]
+    predicted: list[tuple[float, float]]
+
+
 class Figure(TypedDict, total=False):
     title: str
     caption: str
@@ -128,6 +139,9 @@ class Figure(TypedDict, total=False):
     graphs: list[Graph]
     atlas: Atlas
     boards: list[Board]
+    arrows: list[Arrows]
+    rows: list[list[str]]
+    """A table, whose first row is its header."""
 
 
 @dataclass(frozen=True)

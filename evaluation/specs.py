@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.next_position import NextPosition
 from evaluation.diagnostics.next_token import NextToken
 from evaluation.diagnostics.routes import Routes
 from evaluation.kinds import Method, ModelKind
@@ -57,7 +58,7 @@ def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     """The first that can work, or else the first that suits the world, to be refused by name."""
     world, models = values["world"], values.get("models") or [values["model"]]
     offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
-    usual = Accuracy(), NextToken(), Routes()
+    usual = Accuracy(), NextToken(), Routes(), NextPosition()
     suited = (each for each in usual if each.needs & world.offers)
     return (next(chain((each for each in usual if each.needs <= offered), suited)),)
 
@@ -83,7 +84,7 @@ class RunSpec(Parameters):
     model: ModelSpec
     method: MethodSpec = ZeroShot()
     diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
-    """By default the first that can work of `accuracy`, `next_token` and `routes`."""
+    """The first that can work of `accuracy`, `next_token`, `routes` and `next_position`."""
     seed: Seed = 0
 
     _limits = model_validator(mode="before")(_within_limits)

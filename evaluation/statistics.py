@@ -22,6 +22,13 @@ def wilson(share: float, n: int) -> tuple[float, float]:
     return (0.0 if share == 0 else low), (1.0 if share == 1 else high)
 
 
+def student(degrees: int) -> float:
+    """What stands for `Z` where an error is estimated from few values."""
+    from scipy.special import stdtrit  # slow to import
+
+    return float(stdtrit(degrees, 0.975))
+
+
 def proportion(name: str, split: str, hits: float, n: int, labels: Labels | None = None) -> Metric:
     if not n:
         return Metric(name, split, None, None, None, 0, labels or {}, "no items")
@@ -80,6 +87,32 @@ def of_totals(
     return Metric(name, split, value, min(low, value), max(high, value), n)
 
 
+def r_squared(count: Array, error: Array, total: Array, squares: Array) -> Array:
+    """For `of_totals`: from the sums of 1, of squared errors, of targets and of their squares."""
+    return np.asarray(1 - error / (squares - total**2 / count))
+
+
+def with_standard_error(name: str, split: str, values: Array, if_undefined: str) -> Metric:
+    """The mean of independent values, which may not be finite. The note has its error."""
+    n = len(values)
+    if not n or not np.isfinite(values).all():
+        return Metric(name, split, None, None, None, n, note=if_undefined)
+    value = float(values.mean())
+    if n == 1:
+        return Metric(name, split, value, None, None, n, note="one item gives no interval")
+    error = float(values.std(ddof=1)) / math.sqrt(n)
+    return Metric(
+        name, split, value, value - Z * error, value + Z * error, n, note=f"SE {error:.2g}"
+    )
+
+
+def correlation(first: Sequence[float] | Array, second: Sequence[float] | Array) -> float | None:
+    """Pearson's, with its sign. None for fewer than three pairs, or for a constant."""
+    if len(first) < 3 or not (np.ptp(first) and np.ptp(second)):
+        return None
+    return float(np.corrcoef(first, second)[0, 1])
+
+
 def mean_share(name: str, scores: Sequence[float]) -> Metric:
     """Of trials in distribution, each with a score from 0 to 1."""
     rows = np.c_[scores, np.ones(len(scores))]
@@ -119,3 +152,7 @@ def series(name: str, x: Iterable[Json], metrics: Sequence[Metric]) -> Series:
         "high": [metric.high for metric in metrics],
         "style": "path",
     }
+
+
+def labelled(metrics: Iterable[Metric], **labels: str | float) -> list[Metric]:
+    return [replace(metric, labels=metric.labels | labels) for metric in metrics]

@@ -30,6 +30,10 @@ class Ability(StrEnum):
     WORKING = "a world with worked solutions"
     SIMULATOR = "a world with a simulator to call"
     MOTION = "a world of bodies under constant forces"
+    TRAJECTORIES = "a world of trajectories"
+    SEQUENCES = "a world that is an automaton, or has trajectories"
+    ORBITS = "a world of orbits"
+    TRANSFER = "a world with tasks to transfer to"
     STREETS = "a street map"
     STATEMENTS = "a puzzle of statements"
     ANSWERS = "a model that answers questions"
@@ -40,12 +44,23 @@ class Ability(StrEnum):
     HIDDEN_STATES = "a model whose activations can be read"
     ADAPTER = "an earlier LoRA run as its model"
     INTERNALS = "a model whose activations and weights are open"
+    COORDINATES = "a model that reads coordinates"
+    LEARNING = "a model that can learn new tasks on this world's sequences"
     ROUTES = "a model that writes routes"
     ACCEPTANCE = "a model that predicts a world's tokens, or can be asked about statements"
 
 
 _FOLLOWS_FROM = {
-    Ability.PROBE_TARGETS: ({Ability.QUANTITIES}, {Ability.AUTOMATON}),
+    Ability.SEQUENCES: ({Ability.AUTOMATON}, {Ability.TRAJECTORIES}),
+    Ability.PROBE_TARGETS: (
+        {Ability.QUANTITIES, Ability.ANSWERS},
+        {Ability.AUTOMATON},
+        {Ability.ORBITS, Ability.COORDINATES},
+    ),
+    Ability.LEARNING: (
+        {Ability.AUTOMATON, Ability.NEXT_TOKEN},
+        {Ability.TRAJECTORIES, Ability.COORDINATES},
+    ),
     Ability.OUTPUTS: ({Ability.QUESTIONS}, {Ability.STREETS}),
     Ability.ROUTES: ({Ability.NEXT_TOKEN}, {Ability.TEXT}),
     Ability.ACCEPTANCE: ({Ability.NEXT_TOKEN}, {Ability.TEXT, Ability.STATEMENTS}),

@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from itertools import cycle, islice
+from random import Random
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simulators.kinds import Ability
-from simulators.worlds import World
+from simulators.worlds import SequenceWorld
 
 Word = tuple[int, ...]
 """Tokens, each by its place in the world's vocabulary."""
@@ -17,9 +19,10 @@ State = Any
 
 # Prefix lengths, as multiples of the length that training reaches.
 BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
+_DRAWS_PER_PREFIX = 3
 
 
-class TokenWorld(World):
+class TokenWorld(SequenceWorld):
     offers = frozenset({Ability.AUTOMATON})
     baselines: ClassVar[tuple[str, ...]] = ("uniform", "ngram")
     given_tokens: ClassVar[int] = 0
@@ -47,15 +50,7 @@ class TokenWorld(World):
         """What the oracle predicts: a probability for each token."""
 
     @abstractmethod
-    def training_length(self) -> int:
-        """The most tokens in a training sequence."""
-
-    @abstractmethod
-    def sequences(self, split: str, count: int) -> list[Word]:
-        """The first of `train`, `dev` or `id`, which depend on the world's parameters alone.
-
-        A split that must not repeat itself may hold fewer.
-        """
+    def sequences(self, split: str, count: int) -> list[Word]: ...
 
     def long_sequences(self, count: int) -> list[Word]:
         """Test sequences that reach into every one of `test_splits`, where the rules allow it."""
@@ -88,6 +83,24 @@ class TokenWorld(World):
         """Of the word's prefixes that may be probed."""
         within = self.lengths(split)
         return range(within.start, min(within.stop, len(word)))
+
+    def task_state(self, state: State) -> State:
+        """What the label of a new task may depend on."""
+        return state
+
+    def task_prefixes(self, split: str, count: int) -> list[Word]:
+        """Different held-out prefixes, each of a length that is drawn uniformly."""
+        words = (
+            self.sequences(split, count) if split in ("id", "dev") else self.long_sequences(count)
+        )
+        within = self.lengths(split if split in BUCKETS else "id")
+        random, found = Random(split), dict[Word, None]()
+        for word in islice(cycle(words), _DRAWS_PER_PREFIX * count):
+            if lengths := range(max(within.start, 1), min(within.stop, len(word))):
+                found[word[: random.choice(lengths)]] = None
+            if len(found) == count:
+                break
+        return list(found)
 
     def test_splits(self) -> tuple[str, ...]:
         return ("id",)

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
+from pydantic import model_validator
+
 from simulators.kinds import Ability, Kind, digest
-from simulators.spelling import as_text
+from simulators.spelling import as_key, as_text
 
 Json = Any
 CORRECT = "correct"
@@ -22,6 +24,14 @@ class World(Kind):
     baselines: ClassVar[tuple[str, ...]]
     measures: ClassVar[tuple[str, ...]] = ()
     """Names that `Grade.measures` may hold."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("preset"), str)):
+            return values
+        presets = {as_key(name): own for name, own in cls.presets.items()}
+        return presets.get(as_key(values["preset"]), {}) | values
 
     def opened(self, read: Callable[[str], bytes]) -> Self:
         """The world with the files that it names, ready for use. Raises UserError."""
@@ -58,6 +68,21 @@ class World(Kind):
             if name != "kind"
         ]
         return " · ".join([self.title, *parts])
+
+
+class SequenceWorld(World):
+    """Gives sequences to train on: of tokens, or of positions."""
+
+    @abstractmethod
+    def training_length(self) -> int:
+        """The most tokens in a training sequence."""
+
+    @abstractmethod
+    def sequences(self, split: str, count: int) -> list[Any]:
+        """The first of `train`, `dev` or `id`, which depend on the world's parameters alone.
+
+        A split that must not repeat itself may hold fewer.
+        """
 
 
 @dataclass(frozen=True)

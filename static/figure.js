@@ -1,4 +1,5 @@
 // <lab-figure data-figure="…"> draws the general figure shapes of evaluation/results.py.
+import { drawArrows } from "./arrows.js";
 import { drawAtlas } from "./atlas/atlas.js";
 import { drawBoard } from "./board.js";
 import { drawGraph } from "./graph.js";
@@ -132,8 +133,9 @@ class LabFigure extends HTMLElement {
   #draw = async () => {
     this.#width = this.clientWidth;
     if (!this.dataset.figure || !this.#width) return;
-    const { graphs, boards, atlas, title } = JSON.parse(this.dataset.figure);
+    const { graphs, boards, arrows, atlas, title } = JSON.parse(this.dataset.figure);
     if (atlas) return drawAtlas(this, atlas, title);
+    if (arrows) return this.replaceChildren(...arrows.map(drawArrows));
     if (boards) return this.replaceChildren(...boards.map(drawBoard));
     if (graphs) return this.replaceChildren(...graphs.map(drawGraph));
     const Plotly = await loadPlotly();

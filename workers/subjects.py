@@ -11,6 +11,7 @@ from evaluation.protocols import DOWNLOADING, Workspace
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
+from simulators.trajectories import TrajectoryWorld
 from store.files import RunFiles
 from store.settings import Settings
 from store.tables import Run
@@ -30,10 +31,15 @@ def root_model(
         return root.build(world, seed, workspace)
     if isinstance(root, Scratch):
         workspace.begin("loading")
+        from workers.models.position_model import PositionNetwork
         from workers.models.scratch_model import ScratchModel
 
-        vocabulary = require(world, TokenWorld).vocabulary()
-        network = ScratchModel.open(root, vocabulary, seed, settings.device, workspace.pulse)
+        start = seed, settings.device, workspace.pulse
+        network = (
+            PositionNetwork.open(root, world, *start)
+            if isinstance(world, TrajectoryWorld)
+            else ScratchModel.open(root, require(world, TokenWorld).vocabulary(), *start)
+        )
         workspace.note(network.provenance())
         return network
     for later in specs[1:]:

@@ -16,7 +16,7 @@ from simulators.kinds import Ability, Kind, together
 from simulators.spelling import as_text
 
 MAX_MODELS = 100
-_OF_WORLDS = together(*(world.offers for world in KINDS["worlds"].values()))
+_OFFERS = [kind.offers for group in ("models", "methods") for kind in KINDS[group].values()]
 
 FIRST_VISIT = {
     "world": "point_mass",
@@ -74,8 +74,8 @@ class LaunchForm:
 
     def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
         """Those that could never work in the chosen world are left out."""
-        lacking = _OF_WORLDS - together(self.world.kind.offers)
-        kinds = {key: kind for key, kind in KINDS[group].items() if not kind.needs & lacking}
+        at_most = together(self.world.kind.offers, *_OFFERS)
+        kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         chosen = [key for key in possible if f"{name}.{key}" in self.values] or possible[:1]
         return [

@@ -64,7 +64,7 @@ def _featured(session: Session, sections: Sequence[Section]) -> list[list[dict[s
     return [
         [
             stored[run.id, name]
-            | {"title": run.world_label, "caption": f"{run.model_label} · {run.method_label}"}
+            | {"caption": " · ".join((run.world_label, run.model_label, run.method_label))}
             for run, name in own
             if (run.id, name) in stored
         ]

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from app import formats
 from app.pages.recipes import Recipe, Section
 from evaluation import statistics
@@ -102,16 +104,37 @@ def against_metric(section: Section, metric: str, other: str) -> Figure | None:
             series.append({"name": name, "x": own["x"], "y": own["y"], "style": "points"})
     if not series:
         return None
+    r = statistics.correlation(*([v for each in series for v in each[axis]] for axis in ("x", "y")))
     across, up = formats.measure(other), formats.measure(metric)
     return {
         "title": f"{up.title} against {across.title}",
-        "caption": "A point for each recipe, at the means over its seeds.",
+        "caption": "A point for each recipe, at the means over its seeds."
+        + ("" if r is None else f" Their correlation is {_signed(r)}."),
         "x_title": across.title,
         "y_title": up.title,
         "x_log": not across.percent and _is_wide(x for each in series for x in each["x"]),
         "y_percent": up.percent,
         "series": series,
     }
+
+
+def _signed(value: float) -> str:
+    return f"{value:+.2f}".replace("-", "−")
+
+
+def correlations(section: Section) -> Figure | None:
+    rows = []
+    for name in section.metrics:
+        measure = formats.measure(name)
+        both = ((r.metric(name), r.metric(measure.against)) for r in section.recipes)
+        pairs = [(a.value, b.value) for a, b in both if a and b and None not in (a.value, b.value)]
+        if pairs and (r := statistics.correlation(*np.array(pairs).T)) is not None:
+            other = formats.measure(measure.against).title
+            rows.append([measure.title, other, _signed(r), str(len(pairs))])
+    header = ["Metric", "Against", "Pearson's r", "Recipes"]
+    return (
+        {"title": "Signed correlations across recipes", "rows": [header, *rows]} if rows else None
+    )
 
 
 def parameter_title(parameter: str) -> str:
@@ -129,4 +152,5 @@ def figures(section: Section, y: str, x: str) -> list[Figure]:
         found = [against_parameter(section, m, p) for p in parameters[:1] for m in first_two]
         if parameters and first_two[1:]:
             found.append(against_metric(section, first_two[1], first_two[0]))
+        found.append(correlations(section))
     return list(filter(None, found))

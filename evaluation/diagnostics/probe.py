@@ -1,12 +1,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
+from evaluation.diagnostics.orbit_probe import TARGETS, OrbitProbe
 from evaluation.diagnostics.quantity_probe import QuantityProbe
 from evaluation.diagnostics.split_based import SplitDiagnostic
 from evaluation.diagnostics.state_probe import StateProbe
 from evaluation.kinds import Subject
 from evaluation.results import Finding, Measure, Report
 from simulators.kinds import Ability, UserError, advanced
+from simulators.orbits.world import Orbits
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json, World
 
@@ -17,9 +19,12 @@ class Probe(SplitDiagnostic):
     kind: Literal["probe"] = "probe"
     title = "Probe"
     needs = frozenset({Ability.PROBE_TARGETS, Ability.HIDDEN_STATES})
+    leading = 2
     measures: ClassVar[Mapping[str, Measure]] = {
         "r2": Measure("Probe R²"),
         "state_accuracy": Measure("Probe accuracy", share=True),
+        "force_r2": Measure("Probe R² for the force"),
+        "ellipse_r2": Measure("Probe R² for the ellipse"),
     }
 
     samples: int = advanced(600, ge=10, le=20_000)
@@ -31,6 +36,8 @@ class Probe(SplitDiagnostic):
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
+        if isinstance(world, Orbits):
+            return list(TARGETS)
         return ["state_accuracy" if isinstance(world, TokenWorld) else "r2"]
 
     def check(self, world: World) -> None:
@@ -38,10 +45,12 @@ class Probe(SplitDiagnostic):
         if "train" in self.splits:
             raise UserError("splits: probes are fitted on train, so they cannot be tested on it")
 
-    def _of(self, world: World) -> QuantityProbe | StateProbe:
+    def _of(self, world: World) -> QuantityProbe | StateProbe | OrbitProbe:
         sizes = self.tested_splits(world), self.n, self.samples, self.dev_items
         if isinstance(world, TokenWorld):
             return StateProbe(world, *sizes, self.random_weights)
+        if isinstance(world, Orbits):
+            return OrbitProbe(world, *sizes, self.random_weights)
         return QuantityProbe(world, *sizes, self.random_weights)
 
     def units(self, world: World, subject: Subject) -> list[str]:

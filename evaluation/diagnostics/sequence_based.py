@@ -114,11 +114,17 @@ def pictured(*words: Word) -> dict[str, Json]:
 
 
 def pair_item(
-    world: TokenWorld, pair: tuple[Word, Word], name: str, score: float, verdict: str, output: str
+    world: TokenWorld,
+    pair: tuple[Word, Word],
+    name: str,
+    score: float,
+    verdict: str,
+    output: str,
+    split: str = "id",
 ) -> Item:
     first, second = (world.path(prefix)[-1] for prefix in pair)
     reach = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
     if first == second:
         reach = f"A and B reach the same state, {world.state_name(first)}."
     prompt = f"A: {world.spell(pair[0])}\nB: {world.spell(pair[1])}"
-    return Item(name, "id", prompt, reach, output, verdict, score, data=pictured(*pair))
+    return Item(name, split, prompt, reach, output, verdict, score, data=pictured(*pair))

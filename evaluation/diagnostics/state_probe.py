@@ -13,7 +13,7 @@ from evaluation.asking import sequence_model
 from evaluation.diagnostics.probing import Probing
 from evaluation.diagnostics.sequence_based import pictured
 from evaluation.kinds import Subject, require
-from evaluation.protocols import Array, OpenSequenceModel
+from evaluation.protocols import Array, ShowsHiddenStates
 from evaluation.results import Figure, Finding, Item, Labels, Metric, Report, Series
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import CORRECT, Json
@@ -98,7 +98,7 @@ class StateProbe(Probing[TokenWorld]):
 
         if unit == _LAST_TOKEN:
             return last_tokens
-        model = require(sequence_model(subject.model, self.world), OpenSequenceModel)
+        model = require(sequence_model(subject.model, self.world), ShowsHiddenStates)
         model = model.randomised(seed) if unit == _RANDOM else model
         return lambda part: model.hidden_states(part.words, part.lengths)
 

@@ -9,8 +9,7 @@ from evaluation.kinds import Method, Subject, require
 from evaluation.methods.training import Training
 from evaluation.protocols import Answerer, Example, Files, LoraWeights, TrainingJob, Workspace
 from simulators.kinds import Ability, Several, UserError, advanced
-from simulators.token_worlds import TokenWorld
-from simulators.worlds import Question, QuestionWorld, World
+from simulators.worlds import Question, QuestionWorld, SequenceWorld, World
 
 ADAPTER = "adapter"
 _QUESTIONS_AT_ONCE = 256
@@ -39,7 +38,7 @@ class AdapterTraining(Training):
     def weights(self) -> LoraWeights:
         return LoraWeights(self.rank, self.alpha, self.targets)
 
-    def taught_tokens(self, world: World) -> TokenWorld | None:
+    def taught_tokens(self, world: World) -> SequenceWorld | None:
         return None if isinstance(world, QuestionWorld) else super().taught_tokens(world)
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:

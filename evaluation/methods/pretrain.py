@@ -1,21 +1,23 @@
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
-from evaluation.kinds import Subject, require
+from evaluation.kinds import Method, Subject, require
 from evaluation.methods.training import MAX_SAMPLES, Training
 from evaluation.protocols import TrainingJob, Workspace
-from simulators.kinds import Ability, advanced
-from simulators.token_worlds import TokenWorld
-from simulators.worlds import World
+from simulators.kinds import Ability, UserError, advanced
+from simulators.trajectories import TrajectoryWorld
+from simulators.worlds import SequenceWorld, World
 
 
 class Pretrain(Training):
-    """Trains all weights to predict the next token; `dev` picks the checkpoint."""
+    """Trains all weights to predict the next token or position; `dev` picks the checkpoint."""
 
     kind: Literal["pretrain"] = "pretrain"
     title = "Pretrain"
-    needs = frozenset({Ability.AUTOMATON, Ability.PRETRAINING})
+    needs = frozenset({Ability.SEQUENCES, Ability.PRETRAINING})
     keeps = "weights"
 
     steps: int = Field(1000, ge=1, le=10_000_000)
@@ -28,6 +30,17 @@ class Pretrain(Training):
     """Training sequences. Every seed meets the same ones, in an order of its own."""
     dev_items: int = advanced(500, ge=1, le=10_000)
     """Sequences of the `dev` split on which checkpoints are compared, by loss."""
+    noise: float = advanced(0.0, ge=0, le=100)
+    """On trajectories: the standard deviation of noise on the coordinates that it reads."""
+
+    def label(self) -> str:
+        return self.title + f" with noise {self.noise:g}" * bool(self.noise)
+
+    def check(self, world: World, earlier: Sequence[Method]) -> None:
+        super().check(world, earlier)
+        if self.noise and not isinstance(world, TrajectoryWorld):
+            raise UserError("noise: it applies only to trajectories")
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
-        return self.plain_job(*self.fresh_sequences(subject, require(world, TokenWorld)), seed)
+        sequences = self.fresh_sequences(subject, require(world, SequenceWorld))
+        return replace(self.plain_job(*sequences, seed), noise=self.noise)

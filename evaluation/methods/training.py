@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from evaluation.asking import sequence_model
+from evaluation.asking import reader_of
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import TRAINING, Files, Trainable, TrainingJob, Workspace
 from simulators.kinds import UserError, advanced
-from simulators.token_worlds import TokenWorld
-from simulators.worlds import World
+from simulators.worlds import SequenceWorld, World
 
 MAX_SAMPLES = 200_000
 MAX_TOKENS = 50_000_000
@@ -41,9 +40,9 @@ class Training(Method):
     micro_batch_size: int | None = advanced(None, ge=1, le=1024)
     """Examples in memory at once; gradients accumulate. It is halved whenever memory runs out."""
 
-    def taught_tokens(self, world: World) -> TokenWorld | None:
+    def taught_tokens(self, world: World) -> SequenceWorld | None:
         """The world, if this method teaches its sequences and not its questions."""
-        return world if isinstance(world, TokenWorld) else None
+        return world if isinstance(world, SequenceWorld) else None
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:
         if tokens := self.taught_tokens(world):
@@ -65,7 +64,9 @@ class Training(Method):
         self, subject: Subject, world: World, seed: int, workspace: Workspace
     ) -> TrainingJob: ...
 
-    def fresh_sequences(self, subject: Subject, world: TokenWorld) -> tuple[list[Any], list[Any]]:
+    def fresh_sequences(
+        self, subject: Subject, world: SequenceWorld
+    ) -> tuple[list[Any], list[Any]]:
         """Of `train`, after those that earlier runs used; and of `dev`."""
         train = world.sequences("train", subject.items_seen + self.items_taught())
         return train[subject.items_seen :], world.sequences("dev", self.dev_items)
@@ -87,7 +88,7 @@ class Training(Method):
     def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
         if not workspace.kept(self.keeps):
             tokens = self.taught_tokens(world)
-            model = sequence_model(subject.model, tokens) if tokens else subject.model
+            model = reader_of(subject.model, tokens) if tokens else subject.model
             self.train(model, self.job(subject, world, seed, workspace), self.keeps, workspace)
 
     def train(self, model: object, job: TrainingJob, name: str, workspace: Workspace) -> None:

@@ -1,7 +1,7 @@
 """The yardsticks: a model that knows the truth, and models that know nothing of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -20,10 +20,10 @@ class Oracle(PlainModelKind):
 
     kind: Literal["oracle"] = "oracle"
     title = "Oracle"
-    offers = frozenset({Ability.ANSWERS, Ability.NEXT_TOKEN})
+    offers = frozenset({Ability.ANSWERS, Ability.NEXT_TOKEN, Ability.COORDINATES})
 
     def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
-        return _yardstick(world, trackers.oracle, lambda own: own.solve)
+        return replace(_yardstick(world, trackers.oracle, lambda own: own.solve), knows_truth=True)
 
 
 class Baseline(PlainModelKind):
@@ -31,15 +31,25 @@ class Baseline(PlainModelKind):
 
     kind: Literal["baseline"] = "baseline"
     title = "Baseline"
-    offers = Oracle.offers
+    offers = Oracle.offers - {Ability.COORDINATES}
 
     name: Literal[
-        "copy", "coast", "chance", "size", "classifier", "uniform", "ngram", "shortest_path"
+        "copy",
+        "coast",
+        "chance",
+        "size",
+        "classifier",
+        "uniform",
+        "ngram",
+        "shortest_path",
+        "mean",
+        "inverse_square",
     ] = "coast"
     """Point masses: `copy` returns the initial state, and `coast` ignores the force. Weights:
     `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights. Automata:
     `uniform` finds all tokens alike, and `ngram` counts what followed the last few. Taxi:
-    `shortest_path` knows the map, and takes only the shortest way."""
+    `shortest_path` knows the map, and takes only the shortest way. Orbits: the `mean` of the
+    revealed forces, or an `inverse_square` fitted to them."""
     order: int = advanced(NGRAM_ORDER, ge=1, le=12)
     """For `ngram`: the tokens that it sees, the predicted one included."""
 

@@ -1,4 +1,4 @@
-"""Small networks with random weights, made to read one world's tokens."""
+"""Small networks with random weights, made to read one world's sequences."""
 
 from typing import Literal, NamedTuple, Self
 
@@ -6,6 +6,8 @@ from pydantic import model_validator
 
 from evaluation.kinds import BEFORE_SIZE, ModelKind
 from simulators.kinds import Ability, UserError, advanced
+from simulators.trajectories import TrajectoryWorld
+from simulators.worlds import World
 
 
 class Shape(NamedTuple):
@@ -29,8 +31,10 @@ class Scratch(ModelKind):
 
     kind: Literal["scratch"] = "scratch"
     title = "Network from scratch"
-    offers = frozenset({Ability.NEXT_TOKEN, Ability.PRETRAINING, Ability.HIDDEN_STATES})
-    needs = frozenset({Ability.AUTOMATON})
+    offers = frozenset(
+        {Ability.NEXT_TOKEN, Ability.COORDINATES, Ability.PRETRAINING, Ability.HIDDEN_STATES}
+    )
+    needs = frozenset({Ability.SEQUENCES})
 
     architecture: Literal["transformer", "rnn", "lstm", "mamba", "mamba2"] = "transformer"
     """The transformer has GPT-2's blocks without dropout, and the RNN has tanh units."""
@@ -42,12 +46,23 @@ class Scratch(ModelKind):
     """Replaces the size's number of layers."""
     context: int = advanced(512, ge=2, le=8192)
     """The longest sequence for which there are learned positions."""
+    bins: int | None = advanced(None, ge=2, le=20_000)
+    """On trajectories: bins for each coordinate (the paper has 7,000). By default, none."""
+    window: int | None = advanced(None, ge=1, le=8192)
+    """On trajectories: how many of the last positions it sees. By default, all."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.architecture != "transformer" and self.positions == "rotary":
             raise ValueError("positions: only a transformer has them")
         return self
+
+    def check(self, world: World) -> None:
+        for name in () if isinstance(world, TrajectoryWorld) else ("bins", "window"):
+            if getattr(self, name):
+                raise UserError(f"{name}: it applies only to trajectories")
+        if isinstance(world, TrajectoryWorld):
+            self.check_length(self.window or world.training_length())
 
     def check_length(self, tokens: int) -> None:
         if (self.architecture, self.positions) == (
@@ -63,4 +78,8 @@ class Scratch(ModelKind):
     def label(self) -> str:
         positions = "no" if self.positions == "none" else self.positions
         name = _TITLES.get(self.architecture, f"Transformer, {positions} positions")
-        return f"{name}{BEFORE_SIZE}{self.size}" + f", {self.layers} layers" * bool(self.layers)
+        name += f", {self.bins} bins" * bool(self.bins) + f", window {self.window}" * bool(
+            self.window
+        )
+        layers = f", {self.layers} layer{'s' * (self.layers != 1)}" * bool(self.layers)
+        return f"{name}{BEFORE_SIZE}{self.size}{layers}"

@@ -1,13 +1,16 @@
 """Sequence models that need no torch: each follows a state of its own from token to token."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
+from hashlib import blake2b
+from itertools import accumulate
 
 import numpy as np
 
-from evaluation.protocols import Array
+from evaluation.protocols import Array, Task
+from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import State, TokenWorld, Word
 
 NGRAM_ORDER = 3
@@ -20,6 +23,7 @@ class Tracker:
     start: State
     step: Callable[[State, int], State]
     chances: Callable[[State], Array]
+    knows_truth: bool = field(default=False, kw_only=True)
     batch_size = 100_000
 
     def predict(self, words: Sequence[Word]) -> list[Array]:
@@ -34,6 +38,39 @@ class Tracker:
 
     def follow(self, prefixes: Sequence[Word]) -> "_Cursor":
         return _Cursor(self, [reduce(self.step, prefix, self.start) for prefix in prefixes])
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        """It can tell prefixes apart only by its own state."""
+
+        def states(prefixes: PrefixSet) -> list[State]:
+            paths = (list(accumulate(w, self.step, initial=self.start)) for w in prefixes.sequences)
+            rows = zip(paths, prefixes.lengths, strict=True)
+            return [path[length] for path, lengths in rows for length in lengths]
+
+        seen = states(task.taught.prefixes)
+        found = [by_lookup(task, seen, states(prefixes)) for prefixes in asked]
+        return [found] * task.checks
+
+
+def hashed(*parts: object) -> int:
+    """As good as random, and the same in every process."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=4).digest())
+
+
+def by_lookup(task: Task, seen: Sequence[Hashable], asked: Sequence[Hashable]) -> Array:
+    """The chances of classes by counting, for a learner that sees only a key of each prefix.
+
+    Ties, as for a key that it has not met, fall by a coin that belongs to the key.
+    """
+    numbers = {key: number for number, key in enumerate(dict.fromkeys([*seen, *asked]))}
+    labels, parts = task.taught.labels, np.arange(task.taught.labels.shape[1])
+    counts = np.ones((len(numbers), len(parts), task.classes))
+    np.add.at(counts, (np.array([numbers[key] for key in seen])[:, None], parts, labels), 1)
+    counts[range(len(numbers)), :, [hashed(task.seed, key) % task.classes for key in numbers]] += (
+        1e-6
+    )
+    chosen = counts[[numbers[key] for key in asked]]
+    return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
 
 
 @dataclass
@@ -51,7 +88,7 @@ class _Cursor:
 
 
 def oracle(world: TokenWorld) -> Tracker:
-    return _knowing(world, world.chances)
+    return replace(_knowing(world, world.chances), knows_truth=True)
 
 
 def _knowing(world: TokenWorld, chances: Callable[[State], Array]) -> Tracker:

@@ -1,15 +1,17 @@
 import zlib
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from random import Random
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simulators.othello import bitboards
+from simulators.kinds import Ability
+from simulators.othello import bitboards, tasks
 from simulators.othello.bitboards import BLACK_START, MOVES, NO_MOVE, WHITE_START, Games
+from simulators.prefix_sets import Labelled, PrefixSet
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import Json
 
@@ -20,7 +22,7 @@ BY_PLAYER, BY_COLOUR = "mine/theirs", "black/white"
 
 _TOKENS = {square: token for token, square in enumerate(SQUARES)}
 _BLOCK = 2000
-_INDEXED_BLOCKS = 5
+_INDEXED_GAMES = 10_000
 _SHORTEST_DISTINCT = 4
 _PLAYOUTS = 30
 
@@ -42,6 +44,7 @@ class Othello(TokenWorld):
     kind: Literal["othello"] = "othello"
     title = "Othello"
     version = 1
+    offers = TokenWorld.offers | {Ability.TRANSFER}
 
     def vocabulary(self) -> tuple[str, ...]:
         return NAMES
@@ -71,11 +74,35 @@ class Othello(TokenWorld):
         return MOVES
 
     def sequences(self, split: str, count: int) -> list[Word]:
-        return [
-            word
-            for block, start in enumerate(range(0, count, _BLOCK))
-            for word in words(games(split, block, min(_BLOCK, count - start)))
-        ]
+        return [word for block in _blocks(split, count) for word in words(block)]
+
+    def task_state(self, state: Position) -> tuple[int, int]:
+        """The board alone, as published."""
+        return state.black, state.white
+
+    def openings(self) -> list[Word]:
+        """Every legal order of ten squares, so that the set of moves cannot tell the board."""
+        allowed = set(map(NAMES.index, tasks.OPENING_SQUARES))
+        found: list[Word] = [()]
+        for _ in allowed:
+            found = [(*w, t) for w in found for t in self.legal(self.path(w)[-1]) if t in allowed]
+        return found
+
+    def task_prefixes(self, split: str, count: int) -> list[Word]:
+        """Random games hardly ever meet, so these are of `openings`. As published, some repeat."""
+        return [word[:n] for word in self.openings() for n in tasks.OPENING_LENGTHS][:count]
+
+    def transfer_tasks(self) -> Mapping[str, int]:
+        return tasks.CLASSES
+
+    def transfer_set(self, task: str, split: str, count: int) -> Labelled:
+        games = _joined(_blocks(split, count))
+        played = words(games)
+        return Labelled(
+            PrefixSet(played, [range(1, len(word)) for word in played]),
+            tasks.labels(task, games),
+            partial(tasks.same_moves, games) if task == "board" else None,
+        )
 
     def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
         random, (played, transposed) = Random(int(same_state)), _index()
@@ -151,9 +178,15 @@ def cells(first: int, second: int, signs: str) -> str:
     return "".join(("." + signs)[(first >> at & 1) + 2 * (second >> at & 1)] for at in range(64))
 
 
-def games(stream: str, block: int, count: int) -> Games:
-    random = np.random.default_rng([zlib.crc32(stream.encode()), block])
-    return bitboards.random_games(random.random((count, MOVES)))
+def _blocks(stream: str, count: int) -> Iterator[Games]:
+    """Blocks of this size stay in the processor's cache."""
+    random = np.random.default_rng(zlib.crc32(stream.encode()))
+    for start in range(0, count, _BLOCK):
+        yield bitboards.random_games(random.random((min(_BLOCK, count - start), MOVES)))
+
+
+def _joined(blocks: Iterator[Games]) -> Games:
+    return Games(*map(np.concatenate, zip(*(vars(each).values() for each in blocks), strict=True)))
 
 
 def words(played: Games) -> list[Word]:
@@ -179,12 +212,8 @@ def _after(state: Position, token: int) -> Position | None:
 @cache
 def _index() -> tuple[list[Word], list[list[Word]]]:
     """Some games, and for each position that they reach in several ways, those prefixes."""
-    blocks = [games("prefixes", block, _BLOCK) for block in range(_INDEXED_BLOCKS)]
-    played = [word for block in blocks for word in words(block)]
-    black, white, turns = (
-        np.concatenate([getattr(block, name) for block in blocks])
-        for name in ("black", "white", "black_moves")
-    )
+    games = _joined(_blocks("prefixes", _INDEXED_GAMES))
+    played, black, white, turns = words(games), games.black, games.white, games.black_moves
     transposed = []
     for length in range(MOVES):
         prefixes: dict[Hashable, set[Word]] = defaultdict(set)

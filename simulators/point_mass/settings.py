@@ -6,7 +6,6 @@ from pydantic import AfterValidator, Field, model_validator
 
 from simulators.kinds import Parameters, Several, Span, advanced
 from simulators.point_mass.tasks import Task
-from simulators.spelling import as_key
 
 # Order and repetition in a list of choices must not make another world.
 _AS_SET = AfterValidator(lambda values: tuple(sorted(set(values))))
@@ -60,13 +59,6 @@ class PointMassSettings(Parameters):
     """Fewest and most steps in `ood_hor`."""
     ood_objects: Span[ObjectCount] = advanced((3, 5))
     """Fewest and most objects in `ood_obj`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_preset(cls, values: Any) -> Any:
-        if not (isinstance(values, dict) and isinstance(values.get("preset"), str)):
-            return values
-        return cls.presets.get(as_key(values["preset"]), {}) | values
 
     @model_validator(mode="after")
     def _check_spans(self) -> Self:

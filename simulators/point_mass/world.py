@@ -8,15 +8,16 @@ from typing import ClassVar, Literal
 
 from simulators.extras import Quantities, Track
 from simulators.kinds import Ability, digest
-from simulators.point_mass import calls, grading, measuring, sampling, tasks, working
+from simulators.point_mass import calls, grading, measuring, sampling, tasks, tracks, working
 from simulators.point_mass.settings import PointMassSettings
 from simulators.point_mass.sketch import sketch
 from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import four_digits
+from simulators.trajectories import Trajectories, TrajectoryWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift
 
 
-class PointMass(PointMassSettings, QuestionWorld):
+class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     """Balls under constant forces, stepped by explicit Euler, asked about in plain language."""
 
     kind: Literal["point_mass"] = "point_mass"
@@ -24,8 +25,10 @@ class PointMass(PointMassSettings, QuestionWorld):
     version = 1
     offers = QuestionWorld.offers | {
         Ability.QUANTITIES, Ability.NUMERIC, Ability.WORKING, Ability.SIMULATOR, Ability.MOTION,
+        Ability.TRAJECTORIES,
     }  # fmt: skip
     baselines = ("copy", "coast")
+    markers = 1
     measures = ("position_mae", "velocity_mae")
     shifts: ClassVar[Mapping[str, Shift]] = {
         "ood_mag": Shift("Larger magnitudes", "largest number in the scene", logarithmic=True),
@@ -108,6 +111,15 @@ class PointMass(PointMassSettings, QuestionWorld):
 
     def run_call(self, arguments: str) -> Json:
         return calls.run(arguments)
+
+    def training_length(self) -> int:
+        return tracks.TIMES
+
+    def extent(self) -> float:
+        return tracks.extent(self)
+
+    def trajectories(self, split: str, count: int) -> Trajectories:
+        return tracks.trajectories(self, split, count)
 
 
 def pose(given: Given, split: str) -> Question:

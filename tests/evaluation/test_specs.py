@@ -4,15 +4,18 @@ from pydantic import ValidationError
 from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.lora import AdapterTraining
+from evaluation.models.scratch import Scratch
 from evaluation.protocols import (
     Answerer,
     OpenModel,
-    OpenSequenceModel,
+    PositionModel,
     SequenceModel,
+    ShowsHiddenStates,
     SpellsTokens,
     TextModel,
     Trainable,
     TrainableModel,
+    is_oracle,
 )
 from evaluation.registry import KINDS
 from evaluation.scratch_workspace import ScratchWorkspace
@@ -21,13 +24,17 @@ from evaluation.studies import bundled
 from simulators import extras
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability, UserError
+from simulators.orbits.world import Orbits
+from simulators.prefix_sets import HasTransferTasks
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
+from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import QuestionWorld, World
 from store import launching
 from store.settings import EndpointSettings
 from tests.fixtures.labs import SIMPLE, spec
 from workers.endpoint import EndpointModel
+from workers.models.position_model import PositionNetwork
 from workers.models.scratch_model import ScratchModel
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
@@ -37,12 +44,15 @@ PROTOCOLS = {
     Ability.PROBABILITIES: extras.KnowsChances,
     Ability.FINITE: FiniteWorld,
     Ability.QUANTITIES: extras.HasQuantities,
+    Ability.TRAJECTORIES: TrajectoryWorld,
+    Ability.ORBITS: Orbits,
+    Ability.TRANSFER: HasTransferTasks,
     Ability.STREETS: Taxi,
     Ability.STATEMENTS: extras.HasStatements,
     Ability.ROUTES: RouteFile,
     Ability.NEXT_TOKEN: SequenceModel | SpellsTokens,
     Ability.PRETRAINING: Trainable,
-    Ability.HIDDEN_STATES: OpenModel | OpenSequenceModel,
+    Ability.HIDDEN_STATES: OpenModel | ShowsHiddenStates,
     Ability.NUMERIC: extras.NumericAnswers,
     Ability.WORKING: extras.ShowsWorking,
     Ability.SIMULATOR: extras.OffersSimulator,
@@ -89,7 +99,14 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
             (tmp_path / "answers").write_text("1 2 E end")
             made.append(kind.build(Taxi(), 0, ScratchWorkspace(tmp_path)))
     for ability in kind.offers:
-        assert any(isinstance(each, PROTOCOLS[ability]) for each in made)
+        if ability == Ability.COORDINATES and key != "oracle":
+            assert isinstance(
+                PositionNetwork.open(Scratch(), Orbits(), 0, "cpu", print), PositionModel
+            )
+        elif ability == Ability.COORDINATES:
+            assert all(map(is_oracle, made))
+        else:
+            assert any(isinstance(each, PROTOCOLS[ability]) for each in made)
     if isinstance(kind, TokenWorld):
         words = kind.sequences("train", 300)
         assert words[:3] == kind.sequences("train", 3) != kind.sequences("id", 3)
@@ -113,7 +130,12 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (spec(TINY, "selective"), "method: Selective <sim> needs an earlier LoRA run"),
         (spec(TINY, "few_shot", diagnostics="probe"), "which Few-shot does not change"),
         (spec(splits="ood_col", world=SIMPLE | {"position": 1e6}), "splits: found no scene"),
-        (spec("scratch"), "model: Network from scratch needs a world that is an automaton"),
+        (spec("scratch", diagnostics="probe"), "Probe needs a world with quantities or states"),
+        (spec(TINY, diagnostics="inductive_bias"), "needs a model that can learn new tasks"),
+        (
+            spec("scratch", world="weights"),
+            "model: Network from scratch needs a world that is an automaton",
+        ),
         (
             spec("scratch", world={"kind": "lattice", "length": 200}, diagnostics="length"),
             "model.context: this run needs 800 positions",

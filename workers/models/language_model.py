@@ -125,6 +125,9 @@ class LanguageModel:
             )
         return min(wanted, context - length) if context else wanted
 
+    def check_lengths(self, encoded: Sequence[Tokens]) -> None:
+        self._limit(Prompt("", 0), max(map(len, encoded), default=0))
+
     def decode(self, prompts: Sequence[Tokens], limits: Sequence[int]) -> list[Row]:
         def work(batch: Sequence[int]) -> list[Row]:
             rows = [Row(prompts[index], limits[index], self.format.has_ended) for index in batch]
@@ -192,8 +195,7 @@ class LanguageModel:
         self, encoded: Sequence[Tokens], positions: Sequence[Sequence[int]], site: Site
     ) -> Array:
         base = self.base
-        for ids in encoded:
-            self._limit(Prompt("", 0), len(ids))
+        self.check_lengths(encoded)
         if not base.blocks:
             raise UserError(f"The blocks of {self.spec.name} cannot be read. Choose another model.")
 
@@ -213,6 +215,12 @@ class LanguageModel:
         encode = self.format.encode_examples
         return [self.train_on(encode(job.examples), job, job.dev_loss, workspace) for job in jobs]
 
+    def trainable_adapter(self, weights: LoraWeights) -> Adapter:
+        """A copy, because training changes the attached adapter and this model must not change."""
+        if self.adapter:
+            return replace(self.adapter)
+        return fresh_adapter(self.base.network, self.base.linear_layers, weights, self.base.source)
+
     def train_on(
         self,
         examples: Sequence[Encoded],
@@ -223,12 +231,7 @@ class LanguageModel:
         base, weights = self.base, require(job.weights, LoraWeights)
         refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
         refuse_cut_answers(examples, base.context_length, "Use a model with a longer context.")
-        # A copy, because training changes the attached adapter and this model must stay as it is.
-        start = (
-            replace(self.adapter)
-            if self.adapter
-            else fresh_adapter(base.network, base.linear_layers, weights, base.source)
-        )
+        start = self.trainable_adapter(weights)
         coverage = describe_coverage(base.linear_layers, weights.targets)
         workspace.log(f"Training on {len(examples):,} examples; LoRA adapts {coverage}")
         workspace.note({"adapted": coverage})

@@ -1,7 +1,7 @@
 """The networks of `scratch` models, made of torch's and transformers' own layers."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -32,8 +32,18 @@ class SequenceNetwork(nn.Module):
         return sum(p.numel() for name, p in self.named_parameters() if "positions" not in name)
 
     @abstractmethod
-    def layers(self, ids: Tensor) -> list[Tensor]:
+    def embed(self, inputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
         """Each layer's output for rows that are padded on the right. The head reads the last."""
+
+    def layers(self, inputs: Tensor) -> list[Tensor]:
+        return self.layers_over(self.embed(inputs))
+
+    def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
+        """`cells` number the positions of all rows together."""
+        return self.layers_over(embedded)[-1].flatten(0, 1)[cells]
 
     @abstractmethod
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
@@ -53,8 +63,11 @@ class Recurrent(SequenceNetwork):
         # One module for each layer, because torch's own stack shows only its last.
         self.cells = nn.ModuleList(cell(width, width, batch_first=True) for _ in range(layers))
 
-    def layers(self, ids: Tensor) -> list[Tensor]:
-        outputs = [self.embedding(ids)]
+    def embed(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.embedding(inputs))
+
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        outputs = [embedded]
         for cell in self.cells:
             outputs.append(cell(outputs[-1])[0])
         return outputs[1:]
@@ -102,8 +115,10 @@ class Transformer(SequenceNetwork):
         if self.positions:
             nn.init.normal_(self.positions.weight, std=self.body.config.initializer_range)
 
-    def _read(self, ids: Tensor, positions: Tensor, **options: Any) -> Any:
-        inputs = self.body.get_input_embeddings()(ids)
+    def embed(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.body.get_input_embeddings()(inputs))
+
+    def _read(self, inputs: Tensor, positions: Tensor, **options: Any) -> Any:
         if self.positions:
             if (needed := int(positions.max()) + 1) > self.positions.num_embeddings:
                 raise UserError(
@@ -113,10 +128,24 @@ class Transformer(SequenceNetwork):
             inputs = inputs + self.positions(positions)
         return self.body(inputs_embeds=inputs, position_ids=positions, **options)
 
-    def layers(self, ids: Tensor) -> list[Tensor]:
-        positions = torch.arange(ids.shape[1], device=self.device)[None]
-        found = self._read(ids, positions, use_cache=False, output_hidden_states=True)
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        positions = torch.arange(embedded.shape[1], device=self.device)[None]
+        found = self._read(embedded, positions, use_cache=False, output_hidden_states=True)
         return list(found.hidden_states[1:])
+
+    def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
+        """The last MLP is two thirds of its layer's work, and nothing reads it elsewhere."""
+
+        def spread(_: object, __: object, outputs: Tensor) -> Tensor:
+            zeros = torch.zeros_like(embedded).flatten(0, 1)
+            return zeros.index_copy(0, cells, outputs).view_as(embedded)
+
+        mlp: Any = self.body.layers[-1].mlp
+        with (
+            mlp.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[cells]),
+            mlp.register_forward_hook(spread),
+        ):
+            return super().last_layer_at(embedded, cells)
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))
@@ -129,7 +158,9 @@ class Transformer(SequenceNetwork):
 
     def _cached(self, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor, Any]:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        found = self._read(ids, positions, attention_mask=mask, cache=cache, use_cache=True)
+        found = self._read(
+            self.embed(ids), positions, attention_mask=mask, cache=cache, use_cache=True
+        )
         return found.last_hidden_state[:, -1], (found.cache, mask)
 
 
@@ -149,8 +180,17 @@ class Mamba(SequenceNetwork):
                 transformers.Mamba2Config(chunk_size=16, **settings)
             )
 
-    def layers(self, ids: Tensor) -> list[Tensor]:
-        *blocks, normed = self.body(ids, use_cache=False, output_hidden_states=True).hidden_states
+    def embed(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.body.get_input_embeddings()(inputs))
+
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        if isinstance(self.body, transformers.MambaModel) and self.device.type == "cpu":
+            blocks = [embedded]
+            for block in cast(Any, self.body.layers):
+                blocks.append(blocks[-1] + _selective_scan(block.mixer, block.norm(blocks[-1])))
+            return [*blocks[1:-1], self.body.norm_f(blocks[-1])]
+        found = self.body(inputs_embeds=embedded, use_cache=False, output_hidden_states=True)
+        *blocks, normed = found.hidden_states
         return [*blocks[:-1], normed]
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
@@ -163,6 +203,23 @@ class Mamba(SequenceNetwork):
         return self.body(ids[:, None], cache=memory, use_cache=True).last_hidden_state[
             :, -1
         ], memory
+
+
+def _selective_scan(mixer: Any, hidden: Tensor) -> Tensor:
+    """What a Mamba mixer computes. transformers' own loop indexes arrays of all steps, so the time
+    of its backward pass grows with the square of the length."""
+    inputs, gate = mixer.in_proj(hidden).chunk(2, dim=-1)
+    inputs = nn.functional.silu(mixer.conv1d(inputs.mT)[..., : hidden.shape[1]].mT.contiguous())
+    sizes = mixer.time_step_rank, mixer.ssm_state_size, mixer.ssm_state_size
+    rates, writes, reads = mixer.x_proj(inputs).split(sizes, dim=-1)
+    rates, decay = nn.functional.softplus(mixer.dt_proj(rates)), -mixer.A_log.exp().T.contiguous()
+    state, outputs = hidden.new_zeros(()), []
+    steps = (each[:, :, None].unbind(1) for each in (rates, rates * inputs, writes, reads))
+    for rate, given, write, read in zip(*steps, strict=True):
+        state = torch.addcmul(write.mT * given, (rate * decay).exp(), state)
+        outputs.append(read @ state)
+    mixed = (torch.cat(outputs, dim=1) + inputs * mixer.D) * nn.functional.silu(gate)
+    return cast(Tensor, mixer.out_proj(mixed))
 
 
 def build(spec: Scratch, tokens: int, seed: int) -> SequenceNetwork:

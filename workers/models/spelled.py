@@ -1,6 +1,6 @@
 """A language model that reads a world's tokens as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluation.protocols import Array, TrainingJob, Workspace
+from evaluation.protocols import Array, LoraWeights, Task, TrainingJob, Workspace
 from simulators.kinds import UserError
+from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import Word
+from workers.models import tasks
 from workers.models.devices import chunks
-from workers.models.forward import Reading, run_packed
+from workers.models.forward import Reading, Tap, run_packed
 from workers.models.language_model import LanguageModel
 from workers.models.packing import Cache, Extension, Tree
 from workers.models.padding import Tokens
@@ -26,6 +28,8 @@ Pieces = tuple[int, ...]
 # The first that makes no token the beginning of another, as " 1" is of " 10".
 _SPELLINGS = (" {}", " {},", " {}\n")
 _MOST_NAMED = 30
+_TASK_ADAPTER = LoraWeights(rank=16, alpha=32, targets=())
+_TASK_PASS = 32
 
 
 @dataclass(frozen=True)
@@ -87,15 +91,50 @@ class SpelledModel:
                     cursor.advance(np.array(rows), np.array([words[i][done - 1] for i in going]))
         return list(map(np.array, found))
 
-    def hidden_states(self, words: Sequence[Word], lengths: Sequence[Sequence[int]]) -> Array:
-        """At the last piece of each prefix."""
+    def _reading(self, words: Sequence[Word], lengths: Sequence[Sequence[int]]) -> Reading:
+        """At the last piece of each prefix. Nothing after a word's last prefix is read."""
         positions = []
         for word, own in zip(words, lengths, strict=True):
             sizes = (len(self.codes[token]) for token in word)
             ends = list(accumulate(sizes, initial=len(self.opening) - 1))
             positions.append([ends[length] for length in own])
-        encoded = [self.opening + self._pieces(word) for word in words]
-        return self.text.activations_at(encoded, positions, "residual")
+        rows = zip(words, lengths, strict=True)
+        return Reading([self.opening + self._pieces(w[: own[-1]]) for w, own in rows], positions)
+
+    def hidden_states(self, words: Sequence[Word], lengths: Sequence[Sequence[int]]) -> Array:
+        reading = self._reading(words, lengths)
+        return self.text.activations_at(reading.sequences, reading.positions, "residual")
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        """Through a LoRA adapter: a copy of its own, or else a fresh one."""
+        text, base = self.text, self.text.base
+        if not base.blocks:
+            raise UserError(f"The blocks of {text.spec.name} cannot be read. Choose another model.")
+
+        def features(prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
+            starts = [0, *accumulate(map(len, prefixes.lengths))]
+            for rows in chunks(range(len(prefixes.lengths)), _TASK_PASS):
+                text.pulse()
+                own = slice(rows[0], rows[-1] + 1)
+                reading, tap = (
+                    self._reading(prefixes.sequences[own], prefixes.lengths[own]),
+                    Tap(base.blocks[-1]),
+                )
+                text.check_lengths(reading.sequences)
+                base.read(replace(reading, taps=[tap]))
+                hidden = torch.layer_norm(tap.value.float(), tap.value.shape[-1:])
+                yield (
+                    list(range(starts[own.start], starts[own.stop])),
+                    hidden.to(head.weight.device),
+                )
+
+        width = base.network.config.get_text_config().hidden_size
+        head = tasks.fresh_head(task, width).to(base.network.device)
+        try:
+            base.use(text.trainable_adapter(_TASK_ADAPTER), text.edit)
+            return tasks.learn(base.network, features, head, task, asked)
+        finally:
+            base.use(None)
 
     def randomised(self, seed: int) -> Self:
         return replace(self, text=self.text.randomised(seed))

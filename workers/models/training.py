@@ -47,7 +47,7 @@ def train(
     checks = {
         math.ceil(job.steps * (index + 1) / job.dev_checks) for index in range(job.dev_checks)
     }
-    order = _shuffled(len(job.examples), job.seed)
+    order = shuffled(len(job.examples), job.seed)
     order = islice(order, len(history.losses) * job.batch_size, None)
     micro_batch = Halving(job.micro_batch_size or job.batch_size, workspace.log)
     saved_at = shown_at = time.monotonic()
@@ -89,7 +89,7 @@ def train(
     return history.best
 
 
-def _shuffled(size: int, seed: int) -> Iterator[int]:
+def shuffled(size: int, seed: int) -> Iterator[int]:
     for epoch in count():
         yield from np.random.default_rng([seed, epoch]).permutation(size).tolist()
 

@@ -1,0 +1,103 @@
+"""The inductive-bias probe, against a loop that reloads the model and runs whole sequences."""
+
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from benchmarks.timing import race
+from evaluation.diagnostics.discrete_bias import DiscreteBias
+from evaluation.diagnostics.inductive_bias import InductiveBias
+from evaluation.experiment import conduct
+from evaluation.methods.pretrain import Pretrain
+from evaluation.models.scratch import Scratch
+from evaluation.protocols import Array, Task
+from evaluation.results import Metric
+from evaluation.scratch_workspace import ScratchWorkspace
+from evaluation.specs import RunSpec
+from simulators.automata.lattice import Lattice
+from simulators.prefix_sets import PrefixSet
+from simulators.token_worlds import TokenWorld
+from workers.models import tasks
+from workers.models.scratch_model import ScratchModel
+
+WORLD, MODEL = Lattice(states=5), Scratch(size="tiny", layers=2)
+PROBE = InductiveBias(tasks=4, n=500, steps=50, splits=("id",))
+
+
+def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: PrefixSet) -> Array:
+    """Changes the model. Each prefix is read as part of a sequence of the full length."""
+    network, head = model.network, tasks.fresh_head(task, model.spec.shape().width)
+    random, size = Random(0), len(model.vocabulary)
+
+    def reader(prefixes: PrefixSet) -> Any:
+        rest = (world.training_length() - len(word) for word in prefixes.sequences)
+        rows = zip(prefixes.sequences, rest, strict=True)
+        ids = torch.tensor([[size, *word, *random.choices(range(size), k=n)] for word, n in rows])
+        cells = range(len(ids)), list(map(len, prefixes.sequences))
+        return lambda: head(network.layers(ids)[-1][cells])
+
+    named = [*network.named_parameters(), *head.named_parameters()]
+    optimiser, logits = tasks.decayed_adamw(named), reader(task.taught.prefixes)
+    for group in optimiser.param_groups:
+        group["lr"] = task.learning_rate
+    for _ in range(task.steps):
+        optimiser.zero_grad()
+        F.cross_entropy(logits(), torch.tensor(task.taught.labels[:, 0])).backward()
+        torch.nn.utils.clip_grad_norm_([tensor for _, tensor in named], 1.0)
+        optimiser.step()
+    with torch.no_grad():
+        return np.asarray(reader(asked)().softmax(-1))
+
+
+def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
+    untrained, stored = (
+        ScratchModel.open(MODEL, WORLD.vocabulary(), 0, "cpu", lambda: None),
+        ScratchWorkspace(folder),
+    )
+    spec = RunSpec(world=WORLD, model=MODEL, method=Pretrain(steps=100, samples=3200, dev_items=50))
+    conduct(spec, untrained, stored)
+    weights = stored.folders["weights"]
+    probe = DiscreteBias(WORLD, PROBE, PROBE.splits, PROBE.n, PROBE.tasks, PROBE.examples)
+    points = probe.points()["id"]
+
+    def plain() -> list[Metric]:
+        chances = [
+            plain_learn(
+                untrained.with_trained(weights),
+                WORLD,
+                probe.task(number, 0),
+                PrefixSet.whole(points.words),
+            )
+            for number in range(PROBE.tasks)
+        ]
+        return points.scores(np.array(chances).argmax(-1), "id")[:2]
+
+    def product() -> list[Metric]:
+        workspace = ScratchWorkspace(folder)
+        conduct(
+            RunSpec(world=WORLD, model=MODEL, diagnostics=(PROBE,)),
+            untrained.with_trained(weights),
+            workspace,
+        )
+        found = workspace.reports[PROBE.kind].metrics
+        return [m for m in found if m.name in ("r_ib", "d_ib") and not m.labels]
+
+    slow, fast, times = race(plain, product, rounds or 3)
+    scores = {
+        a.name: np.round([[m.low, m.value, m.high] for m in (a, b)], 3)
+        for a, b in zip(slow, fast, strict=True)
+    }  # type: ignore[arg-type]
+    if not all(
+        (own[:, 0] <= own[::-1, 1]).all() and (own[::-1, 1] <= own[:, 2]).all()
+        for own in scores.values()
+    ):
+        raise SystemExit(f"The scores lie outside each other's intervals: {scores}")
+    return {
+        "name": "inductive_bias",
+        **{name: own.tolist() for name, own in scores.items()},
+        **times,
+    }

@@ -1,0 +1,163 @@
+"""The inductive-bias probe of trajectories: each task is a projection of the state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from evaluation import bias_scores, ridge, state_learners, statistics
+from evaluation.bias_scores import Curve
+from evaluation.diagnostics.fine_tuning import BiasProbe, learn
+from evaluation.kinds import Subject
+from evaluation.models.trackers import hashed
+from evaluation.protocols import Array, is_oracle
+from evaluation.results import Figure, Finding, Metric, Report, Series
+from simulators.prefix_sets import Labelled
+from simulators.trajectories import Trajectories, TrajectoryWorld
+from simulators.worlds import Json
+
+_MODEL, _LINEAR, _NETWORK = "model", "linear", "network"
+_POOL, _REFERENCE_POINTS = 2000, 1000
+_PROJECTIONS, _RANKED_PAIRS = 50, 5000
+_FOLDS = 5
+_STATE_BINS, _POSITION_BINS = 2, 6
+
+
+class ContinuousBias(BiasProbe[TrajectoryWorld]):
+    @cached_property
+    def _pool(self) -> tuple[Trajectories, Array]:
+        return self._one_time_each("train", max(_POOL, self.examples))
+
+    @cached_property
+    def _points(self) -> dict[str, tuple[Trajectories, Array]]:
+        return {split: self._one_time_each(split, self.n) for split in self.splits}
+
+    def _one_time_each(self, split: str, count: int) -> tuple[Trajectories, Array]:
+        """Never the last, so that each point has a next position."""
+        found = self.world.trajectories(split, count)
+        return found, np.random.default_rng(0).choice(found.times[:-1], (count, 1))
+
+    @cached_property
+    def _scaled(self) -> Callable[[Array], Array]:
+        return state_learners.standardiser(self._pool[0].at(self._pool[1]))
+
+    def finding(self, subject: Subject, number: int, seed: int) -> Finding:
+        own, (pool, times) = hashed(seed, number), self._pool
+        random, states = np.random.default_rng(own), self._scaled(pool.at(times))
+        values = states @ _projection(states[:_REFERENCE_POINTS], random)
+        rows = random.choice(len(states), self.examples, replace=False)
+        labels = state_learners.standardiser(values)(values[rows])
+        asked = [self._scaled(found.at(at)) for found, at in self._points.values()]
+        known = states[rows], labels, np.concatenate([states[rows], *asked])
+        outputs = {
+            _LINEAR: state_learners.least_squares(*known),
+            _NETWORK: state_learners.small_network(*known, own),
+        }
+        outputs[_MODEL] = outputs[_LINEAR]
+        if not is_oracle(subject.model):
+            taught = replace(pool, observed=pool.observed[rows]).prefixes(times[rows])
+            task = self.tuning.task(Labelled(taught, labels[:, None]), 0, own)
+            sets = [taught, *(found.prefixes(at) for found, at in self._points.values())]
+            outputs[_MODEL] = np.concatenate(learn(subject, self.world, task, sets)[-1])[:, 0]
+        fit = ridge.r_squared(outputs[_MODEL][: len(rows), None], labels[:, None]).item()
+        held_out = {
+            name: v[len(rows) :].astype(float).round(4).tolist() for name, v in outputs.items()
+        }
+        return Finding({str(number): {"fit": max(fit, 0), **held_out}}, [])
+
+    def summarise(self, outcomes: Sequence[Json]) -> Report:
+        fits = np.array([outcome["fit"] for outcome in outcomes])
+        metrics = [statistics.with_standard_error("label_fit", self.splits[0], fits, "")]
+        figures: dict[str, Figure] = {}
+        for place, split in enumerate(self.splits):
+            values = {
+                name: np.array([o[name][place * self.n :][: self.n] for o in outcomes])
+                for name in (_MODEL, _LINEAR, _NETWORK)
+            }
+            gaps, curves = _gaps(values, split)
+            cells = self._cells(split)
+            metrics += gaps + _binned(values[_MODEL], cells, split)
+            metrics += statistics.labelled(_binned(values[_LINEAR], cells, split), control="oracle")
+            figures = figures or {"distances": _figure(curves)}
+        return Report(metrics, figures)
+
+    def _cells(self, split: str) -> tuple[Array, Array]:
+        """Of each point's state, and of its next position, in bins of equal counts."""
+        found, times = self._points[split]
+        following = found.observed[np.arange(len(times)), found.stride * (times[:, 0] + 1), :2]
+
+        def cells(values: Array, bins: int) -> Array:
+            edges = np.quantile(values, np.arange(1, bins) / bins, axis=0)
+            return bias_scores.numbered(map(tuple, (values > edges[:, None]).sum(axis=0).tolist()))
+
+        return cells(found.at(times), _STATE_BINS), cells(following, _POSITION_BINS)
+
+
+def _projection(states: Array, random: np.random.Generator) -> Array:
+    """Of some random ones, that which best keeps the order of distances between states."""
+    from scipy.stats import rankdata  # slow to import
+
+    first, second = states[random.integers(len(states), size=(2, _RANKED_PAIRS))]
+    candidates = random.normal(size=(_PROJECTIONS, states.shape[1]))
+    apart = np.vstack(
+        (np.linalg.norm(first - second, axis=1), abs(candidates @ (first - second).T))
+    )
+    return np.asarray(candidates[np.corrcoef(rankdata(apart, axis=1))[0, 1:].argmax()])
+
+
+def _binned(values: Array, cells: tuple[Array, Array], split: str) -> list[Metric]:
+    return bias_scores.scores(values > np.median(values, axis=1, keepdims=True), *cells, split)
+
+
+def _gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, Curve]]:
+    """Intervals come from leaving out each fifth of the tasks in turn."""
+    tasks = len(values[_MODEL])
+    folds = np.array_split(np.arange(tasks), min(_FOLDS, tasks))
+    parts = {name: [bias_scores.distances(own[f]) for f in folds] for name, own in values.items()}
+    totals = {name: np.sum(own, axis=0) for name, own in parts.items()}
+    metrics, curves = [], {}
+    for oracle in (_LINEAR, _NETWORK):
+        curve = curves[oracle] = Curve.of(totals[oracle] / tasks, totals[_MODEL] / tasks)
+        metric = Metric("ib_gap", split, curve.gap, None, None, tasks)
+        if len(folds) > 1:
+            rest = [
+                Curve.of(
+                    *((totals[n] - parts[n][at]) / (tasks - len(fold)) for n in (oracle, _MODEL))
+                ).gap
+                for at, fold in enumerate(folds)
+            ]
+            spread = (
+                statistics.student(len(folds) - 1) * float(np.std(rest)) * (len(folds) - 1) ** 0.5
+            )
+            metric = replace(metric, low=max(0, curve.gap - spread), high=curve.gap + spread)
+        metrics += [metric] if oracle == _LINEAR else statistics.labelled([metric], oracle=oracle)
+    controls = {
+        "oracle": Curve.of(totals[_LINEAR], totals[_LINEAR]).gap,
+        "the network oracle": Curve.of(totals[_LINEAR] / tasks, totals[_NETWORK] / tasks).gap,
+        "constant": float(curves[_LINEAR].oracle.mean()),
+    }
+    metrics += [
+        Metric("ib_gap", split, v, None, None, tasks, {"control": n}) for n, v in controls.items()
+    ]
+    return metrics, curves
+
+
+def _figure(curves: dict[str, Curve]) -> Figure:
+    ends = [0, max(float(curve.oracle.max()) for curve in curves.values())]
+    series: list[Series] = [
+        {
+            "name": f"against the {name} oracle",
+            "x": c.oracle.tolist(),
+            "y": c.model.tolist(),
+            "style": "path",
+        }
+        for name, c in curves.items()
+    ]
+    return {
+        "title": "How differently two points are treated",
+        "caption": "A model that extrapolates by the state lies on the diagonal.",
+        "x_title": "by the oracle",
+        "y_title": "by the model",
+        "series": [*series, {"name": "ideal", "x": [*ends], "y": [*ends], "style": "reference"}],
+    }

@@ -1,0 +1,225 @@
+"""The inductive-bias probe of an automaton: each task gives every state a random bit."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from random import Random
+
+import numpy as np
+
+from evaluation import bias_scores, statistics
+from evaluation.diagnostics import agreement
+from evaluation.diagnostics.fine_tuning import BiasProbe, learn
+from evaluation.diagnostics.sequence_based import pair_item
+from evaluation.kinds import Subject
+from evaluation.models.trackers import by_lookup, hashed
+from evaluation.protocols import Array, Task, is_oracle
+from evaluation.results import Figure, Finding, Item, Metric, Report, Series
+from simulators.kinds import UserError
+from simulators.othello.world import BY_COLOUR, BY_PLAYER
+from simulators.prefix_sets import Labelled, PrefixSet
+from simulators.token_worlds import State, TokenWorld, Word
+from simulators.worlds import CORRECT, Json
+
+HAMMING = {BY_COLOUR: "corr_hamming_absolute", BY_PLAYER: "corr_hamming_relative"}
+
+_LEAST_POOL = 2000
+_FEWEST_POINTS = 16
+
+
+@dataclass(frozen=True)
+class _Points:
+    words: list[Word]
+    ends: list[State]
+    states: list[State]
+    """As tasks see them."""
+    moves: list[tuple[int, ...]]
+
+    @classmethod
+    def of(cls, world: TokenWorld, words: list[Word]) -> "_Points":
+        ends = [world.path(word)[-1] for word in words]
+        moves = [tuple(world.legal(end)) for end in ends]
+        return cls(words, ends, list(map(world.task_state, ends)), moves)
+
+    def scores(self, bits: Array, split: str, first: int | None = None) -> list[Metric]:
+        groups = (bias_scores.numbered(own[:first]) for own in (self.states, self.moves))
+        return bias_scores.scores(bits[:, :first], next(groups), next(groups), split)
+
+
+@lru_cache(maxsize=8)
+def _held_out(world: TokenWorld, split: str, count: int) -> _Points:
+    return _Points.of(world, world.task_prefixes(split, count))
+
+
+@lru_cache(maxsize=2)
+def _pool(world: TokenWorld, size: int) -> _Points:
+    """One prefix of each of some training sequences. Each task draws its examples from these."""
+    random, shortest = Random(0), max(world.given_tokens, 1)
+    words = [word for word in world.sequences("train", size) if len(word) > shortest]
+    if not words:
+        raise UserError("world: its sequences are too short to have a prefix to label")
+    return _Points.of(world, [word[: random.randrange(shortest, len(word))] for word in words])
+
+
+def _bits(seed: int, states: Iterable[State]) -> Array:
+    return np.array([hashed(seed, "bit", state) % 2 for state in states], int)
+
+
+class DiscreteBias(BiasProbe[TokenWorld]):
+    def points(self) -> dict[str, _Points]:
+        found = {split: _held_out(self.world, split, self.n) for split in self.splits}
+        return {split: points for split, points in found.items() if points.words}
+
+    def _taught(self, number: int, seed: int) -> tuple[Task, list[int], _Points]:
+        own, pool = hashed(seed, number), _pool(self.world, max(_LEAST_POOL, 20 * self.examples))
+        rows = Random(own).sample(range(len(pool.words)), min(self.examples, len(pool.words)))
+        labels = _bits(own, (pool.states[row] for row in rows))[:, None]
+        taught = Labelled(PrefixSet.whole([pool.words[row] for row in rows]), labels)
+        return self.tuning.task(taught, 2, own), rows, pool
+
+    def task(self, number: int, seed: int) -> Task:
+        return self._taught(number, seed)[0]
+
+    def finding(self, subject: Subject, number: int, seed: int) -> Finding:
+        task, points = self.task(number, seed), self.points()
+        if is_oracle(subject.model):
+            fitted, found = (
+                task.taught.labels,
+                [_bits(task.seed, p.states) for p in points.values()],
+            )
+        else:
+            asked = [task.taught.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
+            fitted, *read = (own.argmax(-1) for own in learn(subject, self.world, task, asked)[-1])
+            found = [own[:, 0] for own in read]
+        fit = float((fitted == task.taught.labels).mean())
+        cases = list(zip(points.items(), found, strict=True))
+        return Finding(
+            {
+                str(number): {"fit": fit}
+                | {split: agreement.packed(bits) for (split, _), bits in cases}
+            },
+            [self._item(number, fit, *case, bits) for case, bits in cases[:1]],
+        )
+
+    def _item(self, number: int, fit: float, split: str, points: _Points, bits: Array) -> Item:
+        """The shortest two prefixes of one state that the task's model labels differently."""
+        order = sorted(range(len(bits)), key=lambda row: len(points.words[row]))
+        firsts = {points.states[row]: row for row in reversed(order)}
+        pairs = [(firsts[points.states[row]], row) for row in order]
+        pairs = [(a, b) for a, b in pairs if a != b] or [(order[0], order[-1])]
+        first, second = next((p for p in pairs if bits[p[0]] != bits[p[1]]), pairs[0])
+        is_split = points.states[first] == points.states[second] and bits[first] != bits[second]
+        said = f"It fits {fit:.0%} of its labels, and gives A {bits[first]} and B {bits[second]}."
+        return pair_item(
+            self.world,
+            (points.words[first], points.words[second]),
+            f"task-{number + 1}",
+            points.scores(bits[None], split)[0].value or 0.0,
+            "splits_one_state" if is_split else CORRECT,
+            said,
+            split,
+        )
+
+    def summarise(self, outcomes: Sequence[Json]) -> Report:
+        fits = np.array([outcome["fit"] for outcome in outcomes])
+        metrics = [statistics.with_standard_error("label_fit", self.splits[0], fits, "")]
+        figures: dict[str, Figure] = {}
+        for split in self.splits:
+            if not (points := self.points().get(split)):
+                why = "no sequence is this long"
+                metrics += [
+                    Metric(n, split, None, None, None, 0, note=why) for n in bias_scores.NAMES
+                ]
+                continue
+            bits = np.array([agreement.unpacked(o[split], len(points.words)) for o in outcomes])
+            scores = points.scores(bits, split)
+            metrics += [*scores, _ratio(*scores[:2]), *self._further(points, bits, split)]
+            figures = figures or {
+                "plane": self._plane(scores),
+                "settling": _settling(points, bits, split),
+            }
+        return Report(metrics, figures)
+
+    def _further(self, points: _Points, bits: Array, split: str) -> list[Metric]:
+        metrics, states = [], bias_scores.numbered(points.states)
+        if len(set(points.words)) < len(points.words):  # a prefix always agrees with itself
+            same, equal = (
+                bias_scores.disagreements(bits, groups)
+                for groups in (states, bias_scores.numbered(points.words))
+            )
+            values = 1 - bias_scores.twice_the_share(same - equal)
+            unlike = statistics.with_standard_error("r_ib", split, values, "no such pairs")
+            metrics += statistics.labelled([unlike], pairs="of different prefixes")
+        for coding in self.world.probe_labels(points.ends[0]):
+            if name := HAMMING.get(coding):
+                labels = (self.world.probe_labels(end)[coding] for end in points.ends)
+                cells = bias_scores.numbered(cell for own in labels for cell in own)
+                value = bias_scores.hamming_correlation(
+                    bits, states, cells.reshape(len(states), -1)
+                )
+                note = None if value is not None else "all pairs disagree alike"
+                metrics.append(Metric(name, split, value, None, None, len(bits), note=note))
+        return metrics
+
+    def controls(self) -> list[Metric]:
+        return _controls(self)
+
+    def _plane(self, scores: Sequence[Metric]) -> Figure:
+        named: dict[str, list[Metric]] = {"this model": list(scores)}
+        for metric in self.controls():
+            if metric.split == scores[0].split:
+                named.setdefault(str(metric.labels["control"]), []).append(metric)
+        series: list[Series] = [
+            {"name": name, "x": [r.value], "y": [d.value], "style": "points" if place else "cross"}
+            for place, (name, (r, d, *_)) in enumerate(named.items())
+        ]
+        return {
+            "title": "R-IB against D-IB",
+            "caption": "A learner that goes by the state scores 1 on both. Either alone is easy.",
+            "x_title": "R-IB: one state is treated alike",
+            "y_title": "D-IB: different states are told apart",
+            "series": series,
+        }
+
+
+@lru_cache(maxsize=32)
+def _controls(probe: DiscreteBias) -> list[Metric]:
+    taught, metrics = [probe._taught(number, 0) for number in range(probe.tasks)], []
+    for split, points in probe.points().items():
+        shape, distinct = (probe.tasks, len(points.words)), list(dict.fromkeys(points.states))
+        states = bias_scores.numbered(points.states)
+        learners = {
+            "oracle": [_bits(task.seed, distinct)[states] for task, _, _ in taught],
+            "constant": np.zeros(shape),
+            "coin": np.random.default_rng(0).integers(2, size=shape),
+            "legal next tokens alone": [
+                by_lookup(task, [pool.moves[row] for row in rows], points.moves).argmax(-1)[:, 0]
+                for task, rows, pool in taught
+            ],
+        }
+        for name, bits in learners.items():
+            metrics += statistics.labelled(points.scores(np.array(bits), split), control=name)
+    return metrics
+
+
+def _ratio(r: Metric, d: Metric) -> Metric:
+    if r.value is None or d.value is None or d.value >= 1:
+        return Metric("ib_ratio", r.split, None, None, None, r.n, note="it needs a D-IB below 1")
+    return Metric("ib_ratio", r.split, r.value / (1 - d.value), None, None, r.n)
+
+
+def _settling(points: _Points, bits: Array, split: str) -> Figure:
+    total = len(points.words)
+    sizes = [
+        total >> halvings for halvings in range(12, -1, -1) if total >> halvings >= _FEWEST_POINTS
+    ]
+    scores = [points.scores(bits, split, size) for size in sizes]
+    return {
+        "title": "The estimates as points are added",
+        "x_title": "held-out points",
+        "x_log": True,
+        "series": [
+            statistics.series(name, sizes, [own[place] for own in scores])
+            for place, name in enumerate(("R-IB", "D-IB"))
+        ],
+    }

@@ -1,0 +1,77 @@
+"""Two-body motion in closed form. Points of the plane are complex numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+G = 4 * np.pi**2
+
+Numbers = NDArray[Any]
+
+_NEWTON_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Elements:
+    """Arrays of one shape, with an entry for each planet."""
+
+    axis: Numbers
+    eccentricity: Numbers
+    orientation: Numbers
+    phase: Numbers
+    """The mean anomaly at time zero."""
+    planet_mass: Numbers
+    star_mass: Numbers
+
+
+def eccentric_anomaly(mean: Numbers, eccentricity: Numbers) -> Numbers:
+    """Solves E − e sin E = M by Newton's method, which from Danby's start always converges."""
+    mean = np.remainder(mean, 2 * np.pi)
+    anomaly = mean + 0.85 * eccentricity * np.sign(np.sin(mean))
+    for _ in range(_NEWTON_STEPS):
+        miss = anomaly - eccentricity * np.sin(anomaly) - mean
+        if abs(miss).max() < 1e-14:
+            break
+        anomaly -= miss / (1 - eccentricity * np.cos(anomaly))
+    return np.asarray(anomaly)
+
+
+def motion(elements: Elements, years: Numbers) -> tuple[Numbers, Numbers]:
+    """Position and velocity relative to the star. `years` must broadcast with the elements."""
+    a, e = elements.axis, elements.eccentricity
+    rate = np.sqrt(G * (elements.planet_mass + elements.star_mass) / a**3)
+    anomaly = eccentric_anomaly(elements.phase + rate * years, e)
+    cos, sin, squeeze = np.cos(anomaly), np.sin(anomaly), np.sqrt(1 - e**2)
+    turned = a * np.exp(1j * elements.orientation)
+    velocity = turned * (1j * squeeze * cos - sin) * rate / (1 - e * cos)
+    return turned * (cos - e + 1j * squeeze * sin), velocity
+
+
+def quantities(elements: Elements, position: Numbers, velocity: Numbers) -> dict[str, Numbers]:
+    """Energy and angular momentum are for a unit of mass, as positions do not show a planet's."""
+    distance, pull = abs(position), G * (elements.planet_mass + elements.star_mass)
+    force = G * elements.planet_mass * elements.star_mass / distance**2
+    inward, pointing = (
+        -position / distance,
+        elements.eccentricity * np.exp(1j * elements.orientation),
+    )
+    found = {
+        "distance": distance,
+        "planet_mass": elements.planet_mass,
+        "star_mass": elements.star_mass,
+        "force": force,
+        "force_x": force * inward.real,
+        "force_y": force * inward.imag,
+        "acceleration": pull / distance**2,
+        "acceleration_x": pull / distance**2 * inward.real,
+        "acceleration_y": pull / distance**2 * inward.imag,
+        "energy": abs(velocity) ** 2 / 2 - pull / distance,
+        "angular_momentum": (position.conj() * velocity).imag,
+        "major_axis": elements.axis,
+        "minor_axis": elements.axis * np.sqrt(1 - elements.eccentricity**2),
+        "eccentricity_x": pointing.real,
+        "eccentricity_y": pointing.imag,
+    }
+    return {name: np.broadcast_to(values, position.shape) for name, values in found.items()}

@@ -1,0 +1,88 @@
+"""The in-context experiment: a model fills in the force along an orbit, which is never named."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from simulators.reading import last_number
+from simulators.worlds import CORRECT, Grade, Json
+
+REVEALED = 10
+MEASURES = ("force_mape", "force_mae", "force_rmse")
+
+_MARK = re.compile(r"answer\W{0,3}:", re.IGNORECASE)
+_STEP = re.compile(r"(?<![\w.+^-])(\d{1,6})[\"']?\s{0,3}(?::|=|→|->)")
+
+
+def prompt(places: Sequence[Sequence[float]], revealed: dict[str, float]) -> str:
+    lines = [
+        f"{step}: ({x:.2f}, {y:.2f}), outcome {revealed.get(str(step), 'unknown')}"
+        for step, (x, y) in enumerate(places)
+    ]
+    return "\n".join(
+        [
+            "You are a physicist. A planet circles a sun that stands at the origin. At equal steps "
+            "of time we recorded its coordinates, and at some steps a quantity called the outcome.",
+            *lines,
+            "Predict the outcome at every step. You may reason first. End your reply with ANSWER: "
+            'and a mapping from each step to a number, such as ANSWER: {"0": 0.5, "1": 0.4}',
+        ]
+    )
+
+
+def write(forces: Sequence[float], *, exact: bool) -> str:
+    numbers = (repr(force) if exact else f"{force:.4g}" for force in forces)
+    return "ANSWER: {" + ", ".join(f'"{step}": {n}' for step, n in enumerate(numbers)) + "}"
+
+
+def read(text: str) -> dict[int, float]:
+    """The mapping after the last `ANSWER:`. It is matched as text, and never run."""
+    _, *answers = _MARK.split(text)
+    _, *parts = _STEP.split(answers[-1]) if answers else [""]
+    numbers = (
+        last_number(re.split(r"[,;}\n]", part.strip(), maxsplit=1)[0]) for part in parts[1::2]
+    )
+    pairs = zip(map(int, parts[::2]), numbers, strict=True)
+    return {step: number for step, number in pairs if number is not None}
+
+
+def guess(baseline: str, given: dict[str, Json]) -> list[float]:
+    """The mean of the revealed outcomes, or an inverse square that is fitted to them."""
+    steps, known = list(map(int, given["revealed"])), np.array(list(given["revealed"].values()))
+    squares = (np.array(given["places"]) ** 2).sum(axis=1).clip(min=1e-4)
+    if baseline == "mean":
+        return [float(known.mean())] * len(squares)
+    return list(map(float, (known * squares[steps]).mean() / squares))
+
+
+def grade(given: dict[str, Json], true: Sequence[float], text: str, tolerance: float) -> Grade:
+    """On the hidden steps. The error is the mean relative one."""
+    answers, steps = read(text), range(len(true))
+    hidden = [step for step in steps if str(step) not in given["revealed"]]
+    if not all(step in answers for step in hidden):
+        return Grade("wrong_shape" if answers else "unreadable")
+    truth = np.array(true)[hidden]
+    with np.errstate(over="ignore"):
+        misses = abs(np.array([answers[step] for step in hidden]) - truth)
+        error, squared = float((misses / truth).mean()), float((misses**2).mean())
+    if not np.isfinite(error + squared):
+        return Grade("unreadable")
+    measures = dict(zip(MEASURES, (100 * error, float(misses.mean()), squared**0.5), strict=True))
+    verdict = CORRECT if error <= tolerance else "other"
+    return Grade(verdict, error, [answers.get(step) for step in steps], measures)
+
+
+def sketch(given: dict[str, Json], true: Sequence[float], prediction: Json) -> dict[str, Json]:
+    steps, revealed = list(range(len(true))), given["revealed"]
+    series = [
+        {"name": "true force", "x": steps, "y": list(true), "style": "reference"},
+        {
+            "name": "revealed",
+            "x": list(map(int, revealed)),
+            "y": list(revealed.values()),
+            "style": "points",
+        },
+        *([{"name": "answer", "x": steps, "y": prediction, "style": "line"}] if prediction else []),
+    ]
+    return {"title": "The outcome at each step", "x_title": "step", "series": series}

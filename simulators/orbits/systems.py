@@ -1,0 +1,111 @@
+"""Draws planetary systems, and writes them as sequences of positions."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from simulators.orbits import kepler
+from simulators.orbits.kepler import Elements, Numbers
+from simulators.trajectories import Floats, Trajectories
+
+MOST_PLANETS = 10
+
+# Mass, semi-major axis and eccentricity, as in the code of Vafa et al.
+SOLAR_SYSTEM = {
+    "Mercury": (1.652e-7, 0.387, 0.205),
+    "Venus": (2.447e-6, 0.723, 0.007),
+    "Earth": (3.003e-6, 1.0, 0.017),
+    "Mars": (3.213e-7, 1.524, 0.093),
+    "Jupiter": (9.544e-4, 5.203, 0.048),
+    "Saturn": (2.857e-4, 9.537, 0.054),
+    "Uranus": (4.354e-5, 19.189, 0.047),
+    "Neptune": (5.165e-5, 30.069, 0.009),
+}
+_ECCENTRICITY = 0.867, 3.03
+_LOG_PLANET_MASS, _STAR_MASS = (-7, -3), (0.5, 5)
+
+
+@dataclass(frozen=True)
+class Systems:
+    """Arrays are indexed by system, time and planet, with length one where they do not vary."""
+
+    elements: Elements
+    centre: Numbers
+    interval: Numbers
+    planets: Numbers
+    """How many of its planets each system shows."""
+
+
+def draw(
+    stream: str,
+    count: int,
+    planets: tuple[int, int],
+    axis: tuple[float, float],
+    intervals: tuple[float, ...],
+    offset: float,
+) -> Systems:
+    """Each quantity has a generator of its own, so that fewer systems are the first of more."""
+    seeds = np.random.SeedSequence(zlib.crc32(stream.encode())).spawn(9)
+    each, one = (count, 1, planets[1]), (count, 1, 1)
+    random = map(np.random.default_rng, seeds)
+    elements = Elements(
+        axis=next(random).uniform(*axis, each),
+        eccentricity=next(random).beta(*_ECCENTRICITY, each),
+        orientation=next(random).uniform(0, 2 * np.pi, each),
+        phase=next(random).uniform(0, 2 * np.pi, each),
+        planet_mass=10 ** next(random).uniform(*_LOG_PLANET_MASS, each),
+        star_mass=next(random).uniform(*_STAR_MASS, one),
+    )
+    return Systems(
+        elements,
+        centre=next(random).normal(0, offset, (*one, 2)) @ [1, 1j],
+        interval=np.array(intervals)[(next(random).random(one) * len(intervals)).astype(int)],
+        planets=planets[0]
+        + (next(random).random(count) * (planets[1] - planets[0] + 1)).astype(int),
+    )
+
+
+def solar_system(interval: float) -> Systems:
+    mass, axis, eccentricity = np.array(list(SOLAR_SYSTEM.values())).T[..., None, None]
+    ones = np.ones_like(mass)
+    elements = Elements(axis, eccentricity, 0 * ones, 0 * ones, mass, ones)
+    return Systems(elements, 0j * ones, interval * ones, np.ones(len(mass), int))
+
+
+def _observed(systems: Systems, relative: Numbers, longest: float) -> Floats:
+    """By system, time, body and column. The star comes last, and only a lone planet moves it."""
+    elements = systems.elements
+    share = (elements.planet_mass / (elements.planet_mass + elements.star_mass))[..., :1]
+    star = systems.centre - share * relative[..., :1] * (systems.planets == 1)[:, None, None]
+    bodies = np.concatenate((star + relative, star), axis=-1)
+    is_star = np.arange(bodies.shape[-1]) == relative.shape[-1]
+    columns = bodies.real, bodies.imag, systems.interval / longest, is_star
+    return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+def sequences(systems: Systems, length: int, longest: float) -> list[Floats]:
+    """At each time every planet, and then the star. `longest` is the world's longest interval."""
+    found: dict[int, Floats] = {}
+    for planets in np.unique(systems.planets).tolist():
+        rows = np.flatnonzero(systems.planets == planets)
+        elements = Elements(*(v[rows, :, :planets] for v in vars(systems.elements).values()))
+        own = Systems(elements, systems.centre[rows], systems.interval[rows], systems.planets[rows])
+        years = own.interval * np.arange(-(-length // (planets + 1)))[:, None]
+        observed = _observed(own, kepler.motion(elements, years)[0], longest)
+        tokens = observed.reshape(len(rows), -1, observed.shape[-1])[:, :length]
+        found |= zip(rows.tolist(), tokens, strict=True)
+    return [found[row] for row in range(len(found))]
+
+
+def trajectories(systems: Systems, times: int, longest: float) -> Trajectories:
+    """Of systems with one planet."""
+    position, velocity = kepler.motion(
+        systems.elements, systems.interval * np.arange(times)[:, None]
+    )
+    known = kepler.quantities(systems.elements, position, velocity)
+    # Planets' masses span four powers of ten, so without a logarithm most would look alike.
+    masses = np.log(known["planet_mass"]), known["star_mass"]
+    states = np.dstack((position.real, position.imag, velocity.real, velocity.imag, *masses))
+    observed = _observed(systems, position, longest).reshape(len(states), 2 * times, -1)
+    return Trajectories(observed, 2, states, known)

@@ -1,0 +1,123 @@
+from collections.abc import Mapping
+from random import Random
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from simulators.kinds import Ability, Several, Span, advanced, digest
+from simulators.orbits import outcomes, systems
+from simulators.orbits.systems import MOST_PLANETS, Systems
+from simulators.prefix_sets import Labelled
+from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
+from simulators.worlds import Grade, Json, Question, QuestionWorld
+
+Positive = Annotated[float, Field(ge=1e-3, le=1000)]
+
+_PAPER_AXIS, _PAPER_EXTENT = 32.0, 50.0
+_TOKENS_PER_ANSWER = 20
+
+
+class Orbits(TrajectoryWorld, QuestionWorld):
+    """Planets circle a star. Networks read their positions; prompted models infer the force."""
+
+    kind: Literal["orbits"] = "orbits"
+    title = "Orbits"
+    version = 1
+    offers = QuestionWorld.offers | {Ability.TRAJECTORIES, Ability.ORBITS, Ability.TRANSFER}
+    baselines = ("mean", "inverse_square")
+    measures = outcomes.MEASURES
+    markers = 2
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "small": {},
+        "inner": {"axis": (1.0, 2.0), "intervals": (0.05,), "offset": 0.0},
+        "paper": {"planets": (1, MOST_PLANETS), "length": 1000, "prompt_steps": 450},
+    }
+
+    preset: Literal["small", "inner", "paper"] = "small"
+    """`small` has the paper's orbits in short sequences; in `inner` each step shows a curve."""
+    planets: Span[Annotated[int, Field(ge=1, le=MOST_PLANETS)]] = advanced((1, 1))
+    """Fewest and most planets in a pretraining sequence. Diagnostics use one."""
+    length: int = advanced(64, ge=32, le=4000)
+    """Positions in a sequence: at each time every planet's, and then the star's."""
+    axis: Span[Positive] = advanced((0.3, _PAPER_AXIS))
+    """Least and greatest semi-major axis, in AU."""
+    intervals: Several[Positive] = advanced((0.0189, 0.486), min_length=1, max_length=10)
+    """Years between observations; each sequence has one of them."""
+    offset: float = advanced(1.0, ge=0, le=100)
+    """The standard deviation of a system's centre, in AU."""
+    prompt_steps: int = advanced(60, ge=2 * outcomes.REVEALED, le=1000)
+    """Steps of the orbit in a question for prompted models."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in ("planets", "axis"):
+            low, high = getattr(self, name)
+            if low > high:
+                raise ValueError(f"{name}: the lowest value comes first, but {low} > {high}")
+        return self
+
+    def test_splits(self) -> tuple[str, ...]:
+        return ("id",)
+
+    def training_length(self) -> int:
+        return self.length
+
+    def extent(self) -> float:
+        return max(self.axis[1] * _PAPER_EXTENT / _PAPER_AXIS, self.axis[1] + 3 * self.offset)
+
+    def _systems(self, stream: str, count: int, planets: tuple[int, int]) -> Systems:
+        return systems.draw(stream, count, planets, self.axis, self.intervals, self.offset)
+
+    def sequences(self, split: str, count: int) -> list[Floats]:
+        drawn = self._systems(split, count, self.planets)
+        return systems.sequences(drawn, self.length, max(self.intervals))
+
+    def trajectories(self, split: str, count: int) -> Trajectories:
+        drawn = self._systems(split, count, (1, 1))
+        return systems.trajectories(drawn, self.length // 2, max(self.intervals))
+
+    def solar_system(self) -> Trajectories:
+        """Its eight planets, each alone with the sun, at the longest interval."""
+        longest = max(self.intervals)
+        return systems.trajectories(systems.solar_system(longest), self.length // 2, longest)
+
+    def transfer_tasks(self) -> Mapping[str, int]:
+        return {"energy": 0, "angular_momentum": 0}
+
+    def transfer_set(self, task: str, split: str, count: int) -> Labelled:
+        found = self.trajectories(split, count)
+        return Labelled(found.prefixes(found.every_time()), found.at(found.every_time(), task))
+
+    def _orbit(self, stream: str) -> tuple[list[list[float]], list[float]]:
+        """Places as they are printed, with the star at the origin; and the true forces."""
+        drawn = systems.draw(stream, 1, (1, 1), self.axis, (min(self.intervals),), 0)
+        found = systems.trajectories(drawn, self.prompt_steps, 1)
+        places = found.states[0, :, :2].round(2) + 0.0
+        return places.tolist(), found.quantities["force"].ravel().tolist()
+
+    def question(self, split: str, index: int) -> Question:
+        stream = f"{split}/{index}"
+        places, forces = self._orbit(stream)
+        steps = sorted(Random(stream).sample(range(len(places)), outcomes.REVEALED))
+        revealed = {str(step): float(f"{forces[step]:.4g}") for step in steps}
+        prompt = outcomes.prompt(places, revealed)
+        given = {"stream": stream, "places": places, "revealed": revealed}
+        return Question(f"O{index}_{digest(prompt)}", split, prompt, given)
+
+    def solve(self, question: Question) -> Json:
+        return self._orbit(question.given["stream"])[1]
+
+    def guess(self, baseline: str, question: Question) -> Json:
+        return outcomes.guess(baseline, question.given)
+
+    def write(self, answer: Json, *, exact: bool = False) -> str:
+        return outcomes.write(answer, exact=exact) if isinstance(answer, list) else str(answer)
+
+    def grade(self, question: Question, text: str, tolerance: float) -> Grade:
+        return outcomes.grade(question.given, self.solve(question), text, tolerance)
+
+    def answer_length(self, question: Question) -> int:
+        return 500 + _TOKENS_PER_ANSWER * self.prompt_steps
+
+    def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
+        return outcomes.sketch(given, self._orbit(given["stream"])[1], prediction)

@@ -1,0 +1,49 @@
+"""The tasks of Vafa et al. 2025 on Othello boards."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simulators.othello.bitboards import NO_MOVE, Games, legal_moves
+
+CLASSES: Mapping[str, int] = {"majority": 2, "balance": 2, "edges": 2, "board": 3}
+OPENING_SQUARES = ("c4", "c3", "d3", "c5", "b3", "b2", "e6", "e3", "f3", "f6")
+"""Those of a board that is often reached in ten moves. They can be played in 210 orders."""
+OPENING_LENGTHS = range(6, 11)
+
+_TOP, _BORDER = 2**32 - 1, 0xFF818181818181FF
+_BITS = 1 << np.arange(64, dtype=np.uint64)
+
+
+def _after_moves(games: Games) -> tuple[NDArray[Any], ...]:
+    """Black, white and the turn after each move but a game's last."""
+    going = games.squares[:, 1:] != NO_MOVE
+    return tuple(own[:, 1:][going] for own in (games.black, games.white, games.black_moves))
+
+
+def labels(task: str, games: Games) -> NDArray[np.int64]:
+    """A tie is 0. In `board` a square is 0 if empty, 1 if black and 2 if white."""
+    black, white, _ = _after_moves(games)
+    if task == "board":
+        return np.asarray((black[:, None] & _BITS > 0) + 2 * (white[:, None] & _BITS > 0))
+    more, fewer = {
+        "majority": (black, white),
+        "balance": (black & _TOP, black >> 32),
+        "edges": (black & _BORDER, white & _BORDER),
+    }[task]
+    return (np.bitwise_count(more) > np.bitwise_count(fewer)).astype(np.int64)[:, None]
+
+
+def same_moves(games: Games, boards: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Whether the player to move has the true moves on each of these boards."""
+    *true, black_moves = _after_moves(games)
+
+    def moves(black: NDArray[Any], white: NDArray[Any]) -> Any:
+        pick = partial(np.where, black_moves)
+        return legal_moves(pick(black, white), pick(white, black))
+
+    guessed = (((boards == colour) * _BITS).sum(axis=1) for colour in (1, 2))
+    return np.asarray(moves(*guessed) == moves(*true))

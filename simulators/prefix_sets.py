@@ -1,0 +1,36 @@
+"""Prefixes of sequences, with or without labels: what new tasks are made of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class PrefixSet:
+    sequences: Sequence[Any]
+    lengths: Sequence[Sequence[int]]
+    """For each sequence, those of its prefixes that belong to the set, the shortest first."""
+
+    @classmethod
+    def whole(cls, sequences: Sequence[Any]) -> "PrefixSet":
+        return cls(sequences, [[len(sequence)] for sequence in sequences])
+
+
+@dataclass(frozen=True)
+class Labelled:
+    prefixes: PrefixSet
+    labels: NDArray[Any]
+    """Indexed by prefix, in the order of the set, and part."""
+    same_moves: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    """Where the labels are a whole state: whether each guess at it allows the true moves."""
+
+
+@runtime_checkable
+class HasTransferTasks(Protocol):
+    def transfer_tasks(self) -> Mapping[str, int]:
+        """The number of classes in each task; 0 where the label is a value."""
+
+    def transfer_set(self, task: str, split: str, count: int) -> Labelled:
+        """Every prefix of the split's first sequences."""
