@@ -55,7 +55,7 @@ def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: Prefi
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     untrained, stored = (
-        ScratchModel.open(MODEL, WORLD.vocabulary(), 0, "cpu", lambda: None),
+        ScratchModel.open(MODEL, WORLD, 0, "cpu", lambda: None),
         ScratchWorkspace(folder),
     )
     spec = RunSpec(world=WORLD, model=MODEL, method=Pretrain(steps=100, samples=3200, dev_items=50))
@@ -90,7 +90,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     scores = {
         a.name: np.round([[m.low, m.value, m.high] for m in (a, b)], 3)
         for a, b in zip(slow, fast, strict=True)
-    }  # type: ignore[arg-type]
+    }
     if not all(
         (own[:, 0] <= own[::-1, 1]).all() and (own[::-1, 1] <= own[:, 2]).all()
         for own in scores.values()

@@ -91,9 +91,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     method = {"kind": "pretrain", "steps": 300}
     trained, _ = _execute(database, model=MODEL, method=method, diagnostics="next_token")
     weights = kept_folder(RunFiles(database.settings, trained.id, trained.files), "weights")
-    model = ScratchModel.open(MODEL, WORLD.vocabulary(), 0, "auto", lambda: None).with_trained(
-        weights
-    )
+    model = ScratchModel.open(MODEL, WORLD, 0, "auto", lambda: None).with_trained(weights)
     earlier = {"kind": "run", "id": trained.id}
     plain, scores, times = race(
         lambda: plain_scores(model),

@@ -32,7 +32,7 @@ def disagreements(bits: Array, groups: Array) -> Array:
     """
     sizes = np.bincount(groups)
     ones = np.array([np.bincount(groups, row, len(sizes)) for row in bits])
-    return np.r_[(sizes * (sizes - 1) // 2).sum(), (ones * (sizes - ones)).sum(axis=1)]
+    return np.hstack(((sizes * (sizes - 1) // 2).sum(), (ones * (sizes - ones)).sum(axis=1)))
 
 
 def twice_the_share(counts: Array) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar, TypeVar, cast
 
 from evaluation.protocols import Answerer, Files, Workspace
-from evaluation.results import Finding, Measure, Metric, Report
+from evaluation.results import Finding, Measure, Metric, Report, Series
 from simulators.kinds import Kind, UserError
 from simulators.worlds import Json, World
 
@@ -143,6 +143,12 @@ class Diagnostic(Kind):
 
     def controls(self, world: World) -> list[Metric]:
         """The same metrics for the oracle and the trivial baselines, labelled `control`."""
+        return []
+
+    def bounds(
+        self, world: World, metric: str, parameter: str, values: Sequence[float]
+    ) -> list[Series]:
+        """Lines from theory, for a study's figure of a metric against these values."""
         return []
 
     def across_seeds(self, world: World, seeds: Sequence[Mapping[str, Json]]) -> list[Metric]:

@@ -15,17 +15,22 @@ from evaluation.diagnostics.probe import Probe
 from evaluation.diagnostics.routes import Routes
 from evaluation.diagnostics.same_state import SameState
 from evaluation.diagnostics.street_map import StreetMap
+from evaluation.diagnostics.structure import Structure
 from evaluation.diagnostics.transfer import Transfer
+from evaluation.diagnostics.tv_distance import TvDistance
 from evaluation.methods.few_shot import FewShot
+from evaluation.methods.fit import Fit
 from evaluation.methods.kernel_edit import KernelEdit
 from evaluation.methods.linear_head import LinearHead
 from evaluation.methods.lora import Lora
+from evaluation.methods.pipeline import Pipeline
 from evaluation.methods.pretrain import Pretrain
 from evaluation.methods.probe_guided import ProbeGuided
 from evaluation.methods.scratchpad import Scratchpad
 from evaluation.methods.selective import Selective
 from evaluation.methods.stepwise import Stepwise
 from evaluation.methods.zero_shot import ZeroShot
+from evaluation.models.classical import Classical
 from evaluation.models.controls import Baseline, Oracle
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.endpoint import Endpoint
@@ -36,6 +41,7 @@ from evaluation.models.scratch import Scratch
 from evaluation.results import Measure
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
+from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
 from simulators.othello.world import Othello
 from simulators.point_mass.world import PointMass
@@ -43,15 +49,18 @@ from simulators.seating import Seating
 from simulators.taxi.world import Taxi
 from simulators.weights.world import Weights
 
-AnyWorld = PointMass | Weights | Automaton | Lattice | Taxi | Othello | Seating | Orbits
-AnyModel = HuggingFace | Endpoint | Scratch | EarlierRun | Oracle | Baseline | LawModule | Outputs
+AnyWorld = PointMass | Weights | Automaton | Lattice | Taxi | Othello | Seating | Orbits | Lever
+AnyModel = (
+    HuggingFace | Endpoint | Scratch | EarlierRun | Oracle | Baseline | Classical | LawModule
+    | Outputs
+)  # fmt: skip
 AnyMethod = (
     ZeroShot | FewShot | Lora | Scratchpad | Stepwise | ProbeGuided | Selective | LinearHead
-    | KernelEdit | Pretrain
+    | KernelEdit | Pretrain | Fit | Pipeline
 )  # fmt: skip
 AnyDiagnostic = (
     Accuracy | NextToken | Length | SameState | Probe | MyhillNerode | Extraction | Routes | Detours
-    | StreetMap | NextPosition | InductiveBias | Transfer | ForceLaw
+    | StreetMap | NextPosition | InductiveBias | Transfer | ForceLaw | TvDistance | Structure
 )  # fmt: skip
 
 

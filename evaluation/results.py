@@ -33,6 +33,8 @@ class Measure:
     """Whether it is some other figure from 0 to 1."""
     by_tolerance: bool = False
     """Whether it counts items whose `error` is within a tolerance, which a table may change."""
+    goals: tuple[float, ...] = ()
+    """Values for which a study's overview says where a sweep first falls to them."""
     against: str = ""
     """A metric with which a study's overview correlates it, across recipes."""
     across_seeds: bool = False
@@ -140,6 +142,8 @@ class Figure(TypedDict, total=False):
     atlas: Atlas
     boards: list[Board]
     arrows: list[Arrows]
+    levers: list[dict[str, Json]]
+    """Each has `objects`, the `latent` distance's shares, and a `true` and `predicted` chance."""
     rows: list[list[str]]
     """A table, whose first row is its header."""
 

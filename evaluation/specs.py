@@ -12,6 +12,7 @@ from evaluation.diagnostics.accuracy import Accuracy
 from evaluation.diagnostics.next_position import NextPosition
 from evaluation.diagnostics.next_token import NextToken
 from evaluation.diagnostics.routes import Routes
+from evaluation.diagnostics.tv_distance import TvDistance
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
@@ -21,6 +22,7 @@ from simulators.token_worlds import TokenWorld
 
 MAX_STUDY_RUNS = 2000
 MAX_CHAIN = 20
+_ASKING = {Ability.ANSWERS, Ability.CHANCES}
 MAX_NESTING, MAX_VALUES = 20, 500_000
 TOO_DEEP = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
 
@@ -58,7 +60,7 @@ def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     """The first that can work, or else the first that suits the world, to be refused by name."""
     world, models = values["world"], values.get("models") or [values["model"]]
     offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
-    usual = Accuracy(), NextToken(), Routes(), NextPosition()
+    usual = TvDistance(), Accuracy(), NextToken(), Routes(), NextPosition()
     suited = (each for each in usual if each.needs & world.offers)
     return (next(chain((each for each in usual if each.needs <= offered), suited)),)
 
@@ -84,7 +86,7 @@ class RunSpec(Parameters):
     model: ModelSpec
     method: MethodSpec = ZeroShot()
     diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
-    """The first that can work of `accuracy`, `next_token`, `routes` and `next_position`."""
+    """By default the plainest that can work, such as `accuracy` or `next_token`."""
     seed: Seed = 0
 
     _limits = model_validator(mode="before")(_within_limits)
@@ -246,7 +248,7 @@ class Lineage:
             with checking(f"diagnostics.{index}", diagnostic):
                 diagnostic.check(spec.world)
                 last = next(reversed(self._changes()), None)
-                if last and not last.method.trains and Ability.ANSWERS not in diagnostic.needs:
+                if last and not last.method.trains and not diagnostic.needs & _ASKING:
                     raise UserError(
                         f"kind: {diagnostic.title} reads the model itself, which "
                         f"{last.method.title} does not change. Use another method"

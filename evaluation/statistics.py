@@ -135,9 +135,13 @@ def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
         return (defined or metrics)[0]
     values = [metric.value for metric in defined if metric.value is not None]
     value, n = float(np.mean(values)), min(metric.n for metric in defined)
+    if is_proportion and all(metric.n == 1 for metric in defined):  # each is about its own run
+        return proportion(defined[0].name, defined[0].split, sum(values), len(values))
     ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
     if not ends:
-        return replace(defined[0], value=value, low=min(values), high=max(values), n=n)
+        return replace(
+            defined[0], value=value, low=min(values), high=max(values), n=n, note="range of seeds"
+        )
     low, high = wilson(value, n) if is_proportion else np.mean(ends, axis=0).tolist()
     return replace(defined[0], value=value, low=min(low, *values), high=max(high, *values), n=n)
 

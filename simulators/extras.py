@@ -90,6 +90,15 @@ class KnowsChances(Protocol):
 
 
 @runtime_checkable
+class HasVocabulary(Protocol):
+    @property
+    def given_tokens(self) -> int:
+        """The first tokens of a sequence that set the task, and so are not taught or scored."""
+
+    def vocabulary(self) -> tuple[str, ...]: ...
+
+
+@runtime_checkable
 class SamplesBoundaries(Protocol):
     def sampled_boundary(self, first: State, second: State, random: Random) -> list[Word]:
         """Some of the true boundary, in a world where it is too large to count."""

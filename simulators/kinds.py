@@ -31,9 +31,10 @@ class Ability(StrEnum):
     SIMULATOR = "a world with a simulator to call"
     MOTION = "a world of bodies under constant forces"
     TRAJECTORIES = "a world of trajectories"
-    SEQUENCES = "a world that is an automaton, or has trajectories"
+    SEQUENCES = "a world that is an automaton, a lever, or has trajectories"
     ORBITS = "a world of orbits"
     TRANSFER = "a world with tasks to transfer to"
+    LEVER = "a lever"
     STREETS = "a street map"
     STATEMENTS = "a puzzle of statements"
     ANSWERS = "a model that answers questions"
@@ -46,15 +47,19 @@ class Ability(StrEnum):
     INTERNALS = "a model whose activations and weights are open"
     COORDINATES = "a model that reads coordinates"
     LEARNING = "a model that can learn new tasks on this world's sequences"
+    FITTING = "a classical learner"
+    CHANCES = "a model that gives the chance that a lever tips left"
     ROUTES = "a model that writes routes"
     ACCEPTANCE = "a model that predicts a world's tokens, or can be asked about statements"
 
 
 _FOLLOWS_FROM = {
-    Ability.SEQUENCES: ({Ability.AUTOMATON}, {Ability.TRAJECTORIES}),
+    Ability.SEQUENCES: ({Ability.AUTOMATON}, {Ability.TRAJECTORIES}, {Ability.LEVER}),
+    Ability.CHANCES: ({Ability.TEXT}, {Ability.NEXT_TOKEN}, {Ability.FITTING}),
     Ability.PROBE_TARGETS: (
         {Ability.QUANTITIES, Ability.ANSWERS},
         {Ability.AUTOMATON},
+        {Ability.LEVER},
         {Ability.ORBITS, Ability.COORDINATES},
     ),
     Ability.LEARNING: (

@@ -41,6 +41,10 @@ class World(Kind):
     def test_splits(self) -> tuple[str, ...]:
         """The in-distribution split, then the shifted ones. `train` and `dev` exist besides."""
 
+    def training_split(self, seed: int) -> str:
+        """Where a run with this seed takes its training items from."""
+        return "train"
+
     def split_title(self, split: str) -> str:
         return "In distribution" if split == "id" else split
 

@@ -3,10 +3,12 @@ import { drawArrows } from "./arrows.js";
 import { drawAtlas } from "./atlas/atlas.js";
 import { drawBoard } from "./board.js";
 import { drawGraph } from "./graph.js";
+import { drawLever } from "./lever.js";
 import { seriesColour, token } from "./palette.js";
 
 const HEIGHT = 320;
 const MAP_HEIGHT = 220;
+const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, levers: drawLever };
 let loading;
 
 function loadPlotly() {
@@ -133,11 +135,10 @@ class LabFigure extends HTMLElement {
   #draw = async () => {
     this.#width = this.clientWidth;
     if (!this.dataset.figure || !this.#width) return;
-    const { graphs, boards, arrows, atlas, title } = JSON.parse(this.dataset.figure);
-    if (atlas) return drawAtlas(this, atlas, title);
-    if (arrows) return this.replaceChildren(...arrows.map(drawArrows));
-    if (boards) return this.replaceChildren(...boards.map(drawBoard));
-    if (graphs) return this.replaceChildren(...graphs.map(drawGraph));
+    const shapes = JSON.parse(this.dataset.figure);
+    if (shapes.atlas) return drawAtlas(this, shapes.atlas, shapes.title);
+    const drawn = Object.keys(DRAWINGS).find((shape) => shapes[shape]);
+    if (drawn) return this.replaceChildren(...shapes[drawn].map(DRAWINGS[drawn]));
     const Plotly = await loadPlotly();
     const figure = JSON.parse(this.dataset.figure); // again, as it may have changed meanwhile
     const { data, layout } = figure.maps ? mapPlot(figure, this.#width) : seriesPlot(figure);

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from store.columns import Now
 from store.recording import labels_key
-from store.tables import Figure, Finding, Item, LogLine, Metric, Run, Study
+from store.tables import ACTIVE, FAILED, Figure, Finding, Item, LogLine, Metric, Run, Study
 
 RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
 # Longer than any transaction, so that none commits a change from before the window.
@@ -28,6 +28,8 @@ class RunFilter:
     world: str | None = None
     text: str | None = None
     archived: bool = False
+    folded: Collection[str] = ()
+    """Studies whose runs are left out."""
 
     def conditions(self) -> list[ColumnElement[bool]]:
         exact = ((Run.status, self.status), (Run.study_id, self.study), (Run.world_key, self.world))
@@ -41,6 +43,7 @@ class RunFilter:
         )
         return (
             [Run.archived == self.archived]
+            + [or_(Run.study_id.is_(None), Run.study_id.not_in(self.folded))] * bool(self.folded)
             + [column == value for column, value in exact if value]
             + [
                 or_(*(column.icontains(word, autoescape=True) for column in searched))
@@ -51,6 +54,22 @@ class RunFilter:
 
 def count_runs(session: Session, where: RunFilter) -> int:
     return session.scalar(select(func.count(Run.number)).where(*where.conditions())) or 0
+
+
+def large_studies(session: Session, least: int) -> Sequence[Any]:
+    """Those with more runs than this, the newest first, each with its counts."""
+    counts = (
+        func.count().label("runs"),
+        func.count().filter(Run.status.in_(ACTIVE)).label("active"),
+        func.count().filter(Run.status == FAILED).label("failed"),
+    )
+    query = (
+        select(Study.id, Study.name, *counts)
+        .join(Run, Run.study_id == Study.id)
+        .where(~Run.archived)
+    )
+    query = query.group_by(Study.id).having(func.count() > least)
+    return session.execute(query.order_by(Study.created_at.desc())).all()
 
 
 def list_runs(

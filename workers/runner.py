@@ -4,6 +4,7 @@ import logging
 import platform
 import threading
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 
 from evaluation.experiment import conduct
@@ -21,7 +22,7 @@ from workers.workspace import StoredWorkspace, outlast_outage
 
 logger = logging.getLogger(__name__)
 
-_LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy")
+_LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy", "scikit-learn")
 
 
 def drain(
@@ -75,6 +76,11 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error)[:500]} (the worker's log has details)"
 
 
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
 def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Device | None) -> None:
     def read() -> list[Run]:
         with database.read() as session:
@@ -91,13 +97,7 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Devic
         workspace.claim_memory(*needs)
         if device.needed(*needs) > device.memory_gb:
             raise Stop(QUEUED, f"it does not fit this worker's {device.memory_gb:.3g} GB")
-    workspace.note(
-        {
-            "world": runs[-1].world_key,
-            "versions": {"python": platform.python_version()}
-            | {library: version(library) for library in _LIBRARIES},
-        }
-    )
+    workspace.note({"world": runs[-1].world_key, "versions": _versions()})
     model = subjects.root_model(database.settings, specs, runs, workspace)
     workspace.begin("preparing")
     conduct(specs[-1], model, workspace, subjects.with_files(database.settings, runs[:-1]))

@@ -9,8 +9,8 @@ from evaluation.models.hf import HuggingFace
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import DOWNLOADING, Workspace
 from evaluation.specs import RunSpec
+from simulators.extras import HasVocabulary
 from simulators.kinds import UserError
-from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from store.files import RunFiles
 from store.settings import Settings
@@ -38,7 +38,7 @@ def root_model(
         network = (
             PositionNetwork.open(root, world, *start)
             if isinstance(world, TrajectoryWorld)
-            else ScratchModel.open(root, require(world, TokenWorld).vocabulary(), *start)
+            else ScratchModel.open(root, require(world, HasVocabulary), *start)
         )
         workspace.note(network.provenance())
         return network

@@ -1,5 +1,6 @@
 """All runs, filtered and sorted."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -13,6 +14,7 @@ from store.tables import STATUSES
 router = APIRouter()
 
 _PAGE = 50
+_MOST_UNFOLDED = 100
 
 
 @router.get("/runs")
@@ -30,6 +32,9 @@ def run_list(
 ) -> Response:
     where = queries.RunFilter(status, study, world, q, archived)
     sort = sort if sort in queries.RUN_ORDERS else "launched"
+    is_plain = sort == "launched" and not (q or status or study or world or archived)
+    folded = queries.large_studies(session, _MOST_UNFOLDED) if is_plain else []
+    where = replace(where, folded=[each.id for each in folded])
     return render(
         request,
         "runs.html",
@@ -37,6 +42,7 @@ def run_list(
             session, where, order=sort, descending=not ascending, offset=offset, limit=_PAGE
         ),
         total=queries.count_runs(session, where),
+        folded=folded,
         where=where,
         sort=sort,
         ascending=ascending,

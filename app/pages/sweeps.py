@@ -81,12 +81,16 @@ def against_parameter(section: Section, metric: str, parameter: str) -> Figure |
         if len(each["x"]) > 2 and None not in each["low"]:
             each["style"] = "line"
     values = sorted({value for each in series for value in each["x"]})
+    if len(section.worlds) == 1:
+        world = section.recipes[0].spec.world
+        series += section.metrics[metric].bounds(world, metric, parameter, values)
     measure, title = formats.measure(metric), parameter_title(parameter)
     figure: Figure = {
         "title": f"{measure.title} against {title}",
         "caption": "Means over seeds. A band or bar is the 95% interval, widened to every seed.",
         "x_title": title,
         "x_log": _is_wide(values),
+        "y_log": not measure.percent and _is_wide(y for each in series for y in each["y"]),
         "y_percent": measure.percent,
         "series": series,
     }
@@ -104,7 +108,7 @@ def against_metric(section: Section, metric: str, other: str) -> Figure | None:
             series.append({"name": name, "x": own["x"], "y": own["y"], "style": "points"})
     if not series:
         return None
-    r = statistics.correlation(*([v for each in series for v in each[axis]] for axis in ("x", "y")))
+    r = statistics.correlation(*np.hstack([[each["x"], each["y"]] for each in series]))
     across, up = formats.measure(other), formats.measure(metric)
     return {
         "title": f"{up.title} against {across.title}",
@@ -115,6 +119,25 @@ def against_metric(section: Section, metric: str, other: str) -> Figure | None:
         "x_log": not across.percent and _is_wide(x for each in series for x in each["x"]),
         "y_percent": up.percent,
         "series": series,
+    }
+
+
+def goals(section: Section, metric: str, parameter: str) -> Figure | None:
+    measure, found = formats.measure(metric), curves(section, metric, parameter)
+    if not (measure.goals and found):
+        return None
+
+    def first(points: Points, goal: float) -> str:
+        reached = [x for x, point in points if point.value is not None and point.value <= goal]
+        return formats.number(reached[0]) if reached else f"over {formats.number(points[-1][0])}"
+
+    rows = [
+        [name, *(first(points, goal) for goal in measure.goals)] for name, points in found.items()
+    ]
+    return {
+        "title": f"{parameter_title(parameter).capitalize()} needed",
+        "caption": "The first of the values tried at which the mean over seeds reaches the goal.",
+        "rows": [["", *(f"{measure.title} {goal:g}" for goal in measure.goals)], *rows],
     }
 
 
@@ -145,12 +168,13 @@ def figures(section: Section, y: str, x: str) -> list[Figure]:
     """The one that was asked for or, by default, those of the first two metrics."""
     parameters, first_two = swept(section), section.leading[:2]
     if y in section.metrics and x in parameters:
-        found = [against_parameter(section, y, x)]
+        found = [against_parameter(section, y, x), goals(section, y, x)]
     elif y in section.metrics and x in section.metrics:
         found = [against_metric(section, y, x)]
     else:
         found = [against_parameter(section, m, p) for p in parameters[:1] for m in first_two]
         if parameters and first_two[1:]:
             found.append(against_metric(section, first_two[1], first_two[0]))
+        found += [goals(section, first_two[0], p) for p in parameters[:1]]
         found.append(correlations(section))
     return list(filter(None, found))

@@ -80,7 +80,7 @@ def _positions(found: Trajectories, back: int) -> Array:
 def _totals(true: Array, predicted: Array) -> Array:
     misses = np.linalg.norm(predicted - true, axis=-1)
     spread = ((true - true.mean(axis=(0, 1))) ** 2).sum(axis=-1)
-    return np.stack([np.ones_like(misses), misses, misses**2, spread], axis=-1).sum(axis=1)
+    return np.asarray(np.dstack([np.ones_like(misses), misses, misses**2, spread]).sum(axis=1))
 
 
 def _metrics(rows: Array) -> list[Metric]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from evaluation import features, ridge
 from evaluation.diagnostics.probing import Probing
-from evaluation.kinds import Subject, require
-from evaluation.protocols import Array, OpenModel
+from evaluation.kinds import Subject
+from evaluation.protocols import Array
 from evaluation.results import Figure, Finding, Labels, Metric, Report
 from simulators.worlds import Json, World
 
@@ -19,11 +19,11 @@ _RESAMPLES = 500
 
 class QuantityProbe(Probing[World]):
     def units(self, subject: Subject) -> list[str]:
-        changed = require(subject.model, OpenModel).original() is not None
+        changed = features.reader(subject.model, self.world).original() is not None
         return [_MODEL, _INPUTS, *[_BASE] * changed, *[_RANDOM] * self.random_weights]
 
     def measure(self, subject: Subject, units: Sequence[str], seed: int) -> Iterator[Finding]:
-        model = require(subject.model, OpenModel)
+        model = features.reader(subject.model, self.world)
         sizes = [("train", self.samples), ("dev", self.dev_items)]
         sizes += [(split, self.n) for split in self.splits]
         parts, facts = zip(*(features.labelled(self.world, *size) for size in sizes), strict=True)
@@ -39,7 +39,7 @@ class QuantityProbe(Probing[World]):
             reader = {_MODEL: model, _BASE: model.original()}.get(unit)
             reader = model.randomised(seed) if unit == _RANDOM else reader
 
-            def read(part: int, reader: OpenModel | None = reader) -> Array:
+            def read(part: int, reader: object = reader) -> Array:
                 if reader is None:
                     return np.array([[fact.inputs for fact in facts[part]]])
                 return features.activations(reader, parts[part])

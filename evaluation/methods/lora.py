@@ -59,9 +59,9 @@ class AdapterTraining(Training):
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         examples, dev = (
-            self.fresh_sequences(subject, tokens)
+            self.fresh_sequences(subject, tokens, seed)
             if (tokens := self.taught_tokens(world))
-            else self._fresh_lessons(subject, require(world, QuestionWorld), workspace)
+            else self._fresh_lessons(subject, require(world, QuestionWorld), seed, workspace)
         )
         return replace(
             self.plain_job(examples, dev, seed),
@@ -71,14 +71,14 @@ class AdapterTraining(Training):
         )
 
     def _fresh_lessons(
-        self, subject: Subject, world: QuestionWorld, workspace: Workspace
+        self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
     ) -> tuple[list[Example], list[Example]]:
-        examples: list[Example] = []
+        examples, split = list[Example](), world.training_split(seed)
         fresh = range(subject.items_seen, subject.items_seen + self.items_taught())
         for start in range(0, len(fresh), _QUESTIONS_AT_ONCE):
             workspace.pulse()
             questions = [
-                world.question("train", i) for i in fresh[start : start + _QUESTIONS_AT_ONCE]
+                world.question(split, i) for i in fresh[start : start + _QUESTIONS_AT_ONCE]
             ]
             examples += self.lessons(subject, world, questions)
             if not self.samples and len(examples) >= len(fresh):

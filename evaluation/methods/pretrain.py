@@ -27,14 +27,14 @@ class Pretrain(Training):
     batch_size: int = advanced(32, ge=1, le=4096)
     """Sequences in a step."""
     samples: int = advanced(20_000, ge=1, le=10 * MAX_SAMPLES)
-    """Training sequences. Every seed meets the same ones, in an order of its own."""
+    """Training sequences. But for a lever's, every seed meets the same, in an order of its own."""
     dev_items: int = advanced(500, ge=1, le=10_000)
     """Sequences of the `dev` split on which checkpoints are compared, by loss."""
     noise: float = advanced(0.0, ge=0, le=100)
     """On trajectories: the standard deviation of noise on the coordinates that it reads."""
 
     def label(self) -> str:
-        return self.title + f" with noise {self.noise:g}" * bool(self.noise)
+        return super().label() + f" with noise {self.noise:g}" * bool(self.noise)
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:
         super().check(world, earlier)
@@ -42,5 +42,5 @@ class Pretrain(Training):
             raise UserError("noise: it applies only to trajectories")
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
-        sequences = self.fresh_sequences(subject, require(world, SequenceWorld))
+        sequences = self.fresh_sequences(subject, require(world, SequenceWorld), seed)
         return replace(self.plain_job(*sequences, seed), noise=self.noise)

@@ -55,7 +55,8 @@ class ProbeGuided(AdapterTraining):
         workspace.note({"read_out_layer": layer + 1})
         job = super().job(subject, world, seed, workspace)
         question = require(world, QuestionWorld).question
-        taught = [question("train", subject.items_seen + i) for i in range(len(job.examples))]
+        split = world.training_split(seed)
+        taught = [question(split, subject.items_seen + i) for i in range(len(job.examples))]
         values = features.derived(list(map(require(world, HasQuantities).quantities, taught)))
         targets = features.standardised(values, reference)
         read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)

@@ -53,6 +53,10 @@ class Training(Method):
                     f"{most:,} of this world's sequences"
                 )
 
+    def label(self) -> str:
+        is_usual = self.samples == type(self).model_fields["samples"].default
+        return self.title if is_usual else f"{self.title} on {self.samples:,}"
+
     def training_stages(self) -> dict[str, int]:
         return {TRAINING: self.steps}
 
@@ -65,10 +69,12 @@ class Training(Method):
     ) -> TrainingJob: ...
 
     def fresh_sequences(
-        self, subject: Subject, world: SequenceWorld
+        self, subject: Subject, world: SequenceWorld, seed: int
     ) -> tuple[list[Any], list[Any]]:
         """Of `train`, after those that earlier runs used; and of `dev`."""
-        train = world.sequences("train", subject.items_seen + self.items_taught())
+        train = world.sequences(
+            world.training_split(seed), subject.items_seen + self.items_taught()
+        )
         return train[subject.items_seen :], world.sequences("dev", self.dev_items)
 
     def plain_job(self, examples: Sequence[Any], dev: Sequence[Any], seed: int) -> TrainingJob:

@@ -7,10 +7,12 @@ from typing import Literal
 
 from evaluation.asking import ByRule
 from evaluation.kinds import PlainModelKind, require
+from evaluation.lever.estimators import Estimator, constant
 from evaluation.models import trackers
 from evaluation.models.trackers import NGRAM_ORDER, Tracker
 from evaluation.protocols import Reply, Workspace
 from simulators.kinds import Ability, UserError, advanced
+from simulators.lever.world import GUESSES, Lever
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json, Question, QuestionWorld, World
 
@@ -22,7 +24,9 @@ class Oracle(PlainModelKind):
     title = "Oracle"
     offers = frozenset({Ability.ANSWERS, Ability.NEXT_TOKEN, Ability.COORDINATES})
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
+    def build(self, world: World, seed: int, workspace: Workspace) -> object:
+        if isinstance(world, Lever):
+            return Estimator.of(world.true_chances)
         return replace(_yardstick(world, trackers.oracle, lambda own: own.solve), knows_truth=True)
 
 
@@ -44,12 +48,13 @@ class Baseline(PlainModelKind):
         "shortest_path",
         "mean",
         "inverse_square",
+        "always_right",
     ] = "coast"
     """Point masses: `copy` returns the initial state, and `coast` ignores the force. Weights:
     `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights. Automata:
     `uniform` finds all tokens alike, and `ngram` counts what followed the last few. Taxi:
     `shortest_path` knows the map, and takes only the shortest way. Orbits: the `mean` of the
-    revealed forces, or an `inverse_square` fitted to them."""
+    revealed forces, or an `inverse_square` fitted to them. Levers: `uniform`, or `always_right`."""
     order: int = advanced(NGRAM_ORDER, ge=1, le=12)
     """For `ngram`: the tokens that it sees, the predicted one included."""
 
@@ -61,7 +66,9 @@ class Baseline(PlainModelKind):
         if self.name not in world.baselines:
             raise UserError(f"name: this world's baselines are {', '.join(world.baselines)}")
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule | Tracker:
+    def build(self, world: World, seed: int, workspace: Workspace) -> object:
+        if isinstance(world, Lever):
+            return constant(GUESSES[self.name])
         tracker = partial(trackers.baseline, name=self.name, order=self.order)
         return _yardstick(world, tracker, lambda own: partial(own.guess, self.name))
 

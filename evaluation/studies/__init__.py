@@ -7,7 +7,14 @@ import yaml
 
 from evaluation.specs import StudySpec
 
-_NAMES = ("starter", "phillm", "phillm-qwen", "rules-or-patterns-quick", "rules-or-patterns")
+_NAMES = (
+    "starter",
+    "phillm", "phillm-qwen",
+    "rules-or-patterns-quick", "rules-or-patterns",
+    "implicit-maps-quick", "implicit-maps",
+    "inductive-bias-quick", "inductive-bias",
+    "leverworlds-classical", "leverworlds", "leverworlds-opt",
+)  # fmt: skip
 
 
 @cache

@@ -34,7 +34,7 @@ def labels(task: str, games: Games) -> NDArray[np.int64]:
         "balance": (black & _TOP, black >> 32),
         "edges": (black & _BORDER, white & _BORDER),
     }[task]
-    return (np.bitwise_count(more) > np.bitwise_count(fewer)).astype(np.int64)[:, None]
+    return np.asarray(np.bitwise_count(more) > np.bitwise_count(fewer), np.int64)[:, None]
 
 
 def same_moves(games: Games, boards: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -139,7 +139,10 @@ class Othello(TokenWorld):
         return f"a board of {discs}, {'black' if state.black_moves else 'white'} to move"
 
     def probe_labels(self, state: Position) -> dict[str, Sequence[Hashable]]:
-        return {BY_PLAYER: cells(*state.sides(), "xo"), BY_COLOUR: cells(*state[:2], "bw")}
+        return {
+            BY_PLAYER: cells(*state.sides(), "xo"),
+            BY_COLOUR: cells(state.black, state.white, "bw"),
+        }
 
     def picture(self) -> dict[str, Json]:
         return self.sketch({"words": [self.sequences("train", 1)[0][:20]]}, None) | {
@@ -148,14 +151,15 @@ class Othello(TokenWorld):
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         """`prediction` may hold the model's next `token`, or the `labels` that probes read."""
-        boards, caption = [], "Dots are the legal moves, and the last move is marked."
+        boards: list[dict[str, Json]] = []
+        caption = "Dots are the legal moves, and the last move is marked."
         for name, word in zip("AB", map(tuple, given["words"]), strict=False):
             state = self.path(word)[-1]
             turn = f"{'Black' if state.black_moves else 'White'} to move"
             boards.append(
                 {
                     "name": f"{name}: {turn}" if given["words"][1:] else turn,
-                    "cells": cells(*state[:2], "bw"),
+                    "cells": cells(state.black, state.white, "bw"),
                     "legal": [SQUARES[token] for token in self.legal(state)],
                     "last": SQUARES[word[-1]] if word else None,
                 }

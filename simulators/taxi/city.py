@@ -35,7 +35,7 @@ def bearing(start: Floats, end: Floats) -> Floats:
 
 def sector(start: Floats, end: Floats) -> Indices:
     """The place in `DIRECTIONS` of the bearing."""
-    return np.floor(bearing(start, end) + 0.5).astype(int) % len(DIRECTIONS)
+    return np.asarray(np.floor(bearing(start, end) + 0.5), int) % len(DIRECTIONS)
 
 
 def labelled(places: Floats, streets: Indices) -> Indices:
@@ -74,7 +74,8 @@ class City:
     @cached_property
     def streets(self) -> Indices:
         """A row for each one-way street: its start, its direction and its end."""
-        return np.c_[np.argwhere(self.moves != NOWHERE), self.moves[self.moves != NOWHERE]]
+        is_street = self.moves != NOWHERE
+        return np.column_stack((np.argwhere(is_street), self.moves[is_street]))
 
     @cached_property
     def entries(self) -> list[list[tuple[int, int]]]:

@@ -59,4 +59,4 @@ def _grid(size: int) -> list[tuple[int, int]]:
 
 
 def _pairs(moves: np.ndarray) -> np.ndarray:
-    return np.c_[np.nonzero(moves >= 0)[0], moves[moves >= 0]]
+    return np.column_stack((np.nonzero(moves >= 0)[0], moves[moves >= 0]))

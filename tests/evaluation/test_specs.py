@@ -4,6 +4,7 @@ from pydantic import ValidationError
 from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.lora import AdapterTraining
+from evaluation.models.classical import Unfitted
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import (
     Answerer,
@@ -24,6 +25,7 @@ from evaluation.studies import bundled
 from simulators import extras
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability, UserError
+from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
 from simulators.prefix_sets import HasTransferTasks
 from simulators.taxi.world import Taxi
@@ -47,6 +49,8 @@ PROTOCOLS = {
     Ability.TRAJECTORIES: TrajectoryWorld,
     Ability.ORBITS: Orbits,
     Ability.TRANSFER: HasTransferTasks,
+    Ability.LEVER: Lever,
+    Ability.FITTING: Unfitted,
     Ability.STREETS: Taxi,
     Ability.STATEMENTS: extras.HasStatements,
     Ability.ROUTES: RouteFile,
@@ -89,7 +93,7 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         server = EndpointSettings(url="http://127.0.0.1", model="x")
         made = [EndpointModel(kind, server, ScratchWorkspace(tmp_path))]
     elif key == "scratch":
-        made = [ScratchModel.open(kind, "ab", 0, "cpu", lambda: None)]
+        made = [ScratchModel.open(kind, Taxi(), 0, "cpu", lambda: None)]
     elif group == "models":
         (tmp_path / "answers").write_text("id,output\na,b")
         made = [kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))]

@@ -45,6 +45,10 @@ class OwnNetwork:
         """Padded on the right; and the position at which a prefix of length one ends."""
 
     @abstractmethod
+    def taught(self, sequences: Sequence[Any]) -> int:
+        """How many predictions `summed_loss` sums over."""
+
+    @abstractmethod
     def summed_loss(self, sequences: Sequence[Any], noise: float = 0) -> Tensor: ...
 
     @abstractmethod
@@ -116,7 +120,7 @@ class OwnNetwork:
     @torch.inference_mode()
     def loss(self, examples: Sequence[Any]) -> float:
         parts = ([examples[index] for index in group] for group in self.passes(examples))
-        return sum(self.summed_loss(part).item() for part in parts) / sum(map(len, examples))
+        return sum(self.summed_loss(part).item() for part in parts) / self.taught(examples)
 
     def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
         models = [self._copy() for _ in jobs]
@@ -164,7 +168,7 @@ class _Learner:
 
     def gradients(self, rows: Sequence[int], size: int) -> float:
         sequences = [self._job.examples[row] for row in rows]
-        tokens, total = sum(map(len, sequences)), 0.0
+        tokens, total = self._model.taught(sequences), 0.0
         for group in self._model.passes(sequences, size):
             part = [sequences[index] for index in group]
             loss = self._model.summed_loss(part, self._job.noise) / tokens

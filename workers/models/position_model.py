@@ -75,6 +75,9 @@ class PositionNetwork(OwnNetwork):
     def _encoder(self) -> Any:
         return self.network.encoder
 
+    def taught(self, sequences: Sequence[Array]) -> int:
+        return sum(len(sequence) - 1 for sequence in sequences)
+
     def summed_loss(self, sequences: Sequence[Array], noise: float = 0) -> Tensor:
         """Noise goes on what is read, never on what is to be predicted."""
         following = np.concatenate([sequence[1:, :2] for sequence in sequences])

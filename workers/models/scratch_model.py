@@ -10,6 +10,7 @@ from torch import Tensor
 
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Array
+from simulators.extras import HasVocabulary
 from simulators.token_worlds import Word
 from simulators.worlds import Json
 from workers.models import devices, networks
@@ -23,19 +24,21 @@ _CURSOR_FEATURES = 2**19
 @dataclass(frozen=True)
 class ScratchModel(OwnNetwork):
     vocabulary: tuple[str, ...]
+    given: int
 
     @classmethod
     def open(
         cls,
         spec: Scratch,
-        vocabulary: Sequence[str],
+        world: HasVocabulary,
         seed: int,
         device: str,
         pulse: Callable[[], None],
     ) -> Self:
         devices.tune_cpu()
+        vocabulary = world.vocabulary()
         network = networks.build(spec, len(vocabulary), seed).to(devices.choose_device(device))
-        return cls(spec, network, pulse, tuple(vocabulary))
+        return cls(spec, network, pulse, vocabulary, world.given_tokens)
 
     def reads(self) -> Json:
         return {"tokens": list(self.vocabulary)}
@@ -55,17 +58,21 @@ class ScratchModel(OwnNetwork):
         ids, _ = pad(list(map(self._marked, sequences)), filler=0, side="right")
         return self.network.embed(ids.to(self.network.device)), 1
 
-    def _logits(self, words: Sequence[Word]) -> Tensor:
-        """Before each token of the words, in order."""
+    def _logits(self, words: Sequence[Word], skipped: int = 0) -> Tensor:
+        """Before each token of the words but the first few, in order."""
         ids, mask = pad([self._marked(word[:-1]) for word in words], filler=0, side="right")
+        mask[:, :skipped] = 0
         hidden = self.network.layers(ids.to(self.network.device))[-1]
         logits: Tensor = self.network.head(hidden[mask.to(hidden.device) > 0])
         return logits
 
+    def taught(self, sequences: Sequence[Word]) -> int:
+        return sum(len(word) - self.given for word in sequences)
+
     def summed_loss(self, sequences: Sequence[Word], noise: float = 0) -> Tensor:
-        targets = torch.tensor([token for word in sequences for token in word])
+        targets = torch.tensor([token for word in sequences for token in word[self.given :]])
         return F.cross_entropy(
-            self._logits(sequences), targets.to(self.network.device), reduction="sum"
+            self._logits(sequences, self.given), targets.to(self.network.device), reduction="sum"
         )
 
     @torch.inference_mode()

@@ -22,7 +22,7 @@ WORDS = [(0, 1, 1, 0, 0, 1, 0, 2), (1,), (1, 0, 0, 1, 1, 0, 1, 1, 0, 1, 0, 0, 1,
 
 def scratch(world=WORLD, **values):
     spec = Scratch(**{"size": "tiny", "layers": 2} | values)
-    return ScratchModel.open(spec, world.vocabulary(), 0, "cpu", lambda: None)
+    return ScratchModel.open(spec, world, 0, "cpu", lambda: None)
 
 
 def assert_cursor_agrees(model, plain):

@@ -24,7 +24,7 @@ TASK = Task(Labelled(PrefixSet.whole(WORDS), LAST_IS_R), 2, 3, 128, 1e-3, seed=0
 
 def scratch(architecture):
     spec = Scratch(architecture=architecture, size="tiny", layers=2)
-    return ScratchModel.open(spec, WORLD.vocabulary(), 0, "cpu", lambda: None)
+    return ScratchModel.open(spec, WORLD, 0, "cpu", lambda: None)
 
 
 @pytest.mark.parametrize("architecture", ["transformer", "rnn", "lstm", "mamba", "mamba2"])

@@ -1,0 +1,1 @@
+"""How each sort of model gives the chance that a lever tips left."""

@@ -1,0 +1,146 @@
+"""Gets chances of tipping left out of any model, by its tokens or by what it writes."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from evaluation.asking import Prompted, final_text
+from evaluation.kinds import Subject, require
+from evaluation.protocols import (
+    Array,
+    Example,
+    Prompt,
+    Reply,
+    SequenceModel,
+    ShowsHiddenStates,
+    TextModel,
+    TrainableModel,
+)
+from simulators.lever.world import LEFT, RIGHT, Lever
+from simulators.reading import as_number, json_values
+from simulators.worlds import Question
+
+DESCRIPTION = (
+    "Each row describes objects on a lever: their masses, their distances from the fulcrum and "
+    "their sides, L or R. `balance` is the side to which the lever tips."
+)
+LISTED = 10
+"""Inputs in one prompt that asks for written chances."""
+
+_LIST_TOKENS = 1000
+_PERCENT = re.compile(r"(?<=\d) ?%")
+
+
+@dataclass(frozen=True)
+class Estimates:
+    chances: Array
+    """NaN where the model gave none."""
+    details: Sequence[dict[str, str]] = field(default_factory=list)
+    """For each input, if there is more to show."""
+
+
+@dataclass(frozen=True)
+class Estimator:
+    estimate: Callable[[Array], Estimates]
+    batch_size: int = 10_000
+    batch_sensitive = False
+
+    @classmethod
+    def of(cls, chances: Callable[[Array], Array], batch_size: int = 10_000) -> Self:
+        return cls(lambda inputs: Estimates(chances(inputs)), batch_size=batch_size)
+
+    def answer(self, questions: Sequence[Question]) -> list[Reply]:
+        """The likelier side."""
+        chances = self.estimate(np.concatenate([q.given["inputs"] for q in questions])).chances
+        return [
+            Reply("" if np.isnan(chance) else LEFT if chance > 0.5 else RIGHT, question.prompt)
+            for question, chance in zip(questions, chances, strict=True)
+        ]
+
+
+def constant(chance: float) -> Estimator:
+    return Estimator.of(lambda inputs: np.full(len(inputs), chance))
+
+
+def estimator(subject: Subject, world: Lever) -> Estimator:
+    answerer, model = subject.answerer, subject.model
+    if isinstance(answerer, Estimator):
+        return answerer
+    shots = answerer.shots if isinstance(answerer, Prompted) else ()
+    if isinstance(model, TrainableModel) and not shots:
+        return Estimator.of(lambda inputs: _by_openings(model, world, inputs), 4 * model.batch_size)
+    if isinstance(model, TextModel):
+        size = LISTED * model.batch_size
+        return Estimator(lambda inputs: _written(model, world, shots, inputs), batch_size=size)
+    network = require(model, SequenceModel)
+    return Estimator.of(
+        lambda inputs: _of_two(network.follow(world.words(inputs)).chances[:, :2]),
+        network.batch_size,
+    )
+
+
+def _of_two(chances: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(chances[:, 0] / chances.sum(axis=1, dtype=float))
+
+
+def _by_openings(model: TrainableModel, world: Lever, inputs: Array) -> Array:
+    prompts = [
+        Prompt(text, 1, opening=side) for text in world.prompts(inputs) for side in (LEFT, RIGHT)
+    ]
+    return _of_two(np.reshape(model.opening_chances(prompts), (-1, 2)))
+
+
+def _written(model: TextModel, world: Lever, shots: Sequence[Example], inputs: Array) -> Estimates:
+    texts = world.prompts(inputs)
+    groups = [texts[start : start + LISTED] for start in range(0, len(texts), LISTED)]
+    seen = ["Observed rows:", *(f"{shot.prompt} {shot.answer}" for shot in shots)] * bool(shots)
+    prompts = [
+        Prompt(
+            "\n".join(
+                [
+                    DESCRIPTION,
+                    *seen,
+                    "New rows:",
+                    *(text.removesuffix(", balance:") for text in group),
+                    f"For each of the {len(group)} new rows, give the probability that the balance "
+                    "is L. End your reply with a JSON list of these numbers, in order.",
+                ]
+            ),
+            _LIST_TOKENS,
+        )
+        for group in groups
+    ]
+    chances, details = [], []
+    for group, reply in zip(groups, model.generate(prompts), strict=True):
+        chances += read_chances("" if reply.cut_off else final_text(reply), len(group))
+        details += [{"whole_prompt": reply.prompt, "reply": reply.text}] * len(group)
+    return Estimates(np.array(chances), details)
+
+
+def read_chances(text: str, count: int) -> list[float]:
+    """The reply's last list, if it has this many probabilities; or else NaN for each."""
+    values = next((v for v in json_values(_PERCENT.sub("e-2", text)) if isinstance(v, list)), [])
+    numbers = [n for n in map(as_number, values) if n is not None and 0 <= n <= 1]
+    return numbers if len(numbers) == len(values) == count else [np.nan] * count
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """Lets the probes of questions read a network that takes a lever's values as tokens."""
+
+    network: ShowsHiddenStates
+    world: Lever
+
+    def activations_after(self, questions: Sequence[Question]) -> Array:
+        words = self.world.words(np.concatenate([q.given["inputs"] for q in questions]))
+        return self.network.hidden_states(words, [[len(word)] for word in words])
+
+    def original(self) -> None:
+        return None
+
+    def randomised(self, seed: int) -> "RowReader":
+        return RowReader(self.network.randomised(seed), self.world)

@@ -1,0 +1,78 @@
+"""The classical learners. Each sees the layout and its samples, and never the latent truth."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from evaluation.protocols import Array
+from simulators.lever.physics import DISTANCES, Layout
+
+Chances = Callable[[Array], Array]
+
+_TINY = 1e-300
+
+
+def naive_mle(inputs: Array, left: Array) -> Chances:
+    """The share among identical inputs, and a half for one that was never seen."""
+    seen, tipped = (Counter(map(tuple, own.tolist())) for own in (inputs, inputs[left]))
+    return lambda asked: np.array(
+        [tipped[row] / seen[row] if row in seen else 0.5 for row in map(tuple, asked.tolist())]
+    )
+
+
+def logistic_regression(features: Array, left: Array) -> Chances:
+    """Minimises summed log-loss + ½‖w‖². With one class, it gives Laplace's rule."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import
+    from sklearn.linear_model import LogisticRegression
+
+    if left.all() or not left.any():
+        return lambda asked: np.full(len(asked), (left.sum() + 1) / (len(left) + 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # on features of wild sizes
+        fitted = LogisticRegression(max_iter=2000, tol=1e-5).fit(features, left)
+    return lambda asked: fitted.predict_proba(asked)[:, 1]
+
+
+def logistic(layout: Layout, inputs: Array, left: Array, degree: int) -> Chances:
+    """On the standardised monomials of the printed numbers."""
+    from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+    def monomials(rows: Array) -> Array:
+        numbers = np.array(list(layout.shown(rows).values()), float).T
+        return np.asarray(PolynomialFeatures(degree, include_bias=False).fit_transform(numbers))
+
+    scaler = StandardScaler()
+    fitted = logistic_regression(scaler.fit_transform(monomials(inputs)), left)
+    return lambda asked: fitted(scaler.transform(monomials(asked)))
+
+
+def structure_mle(layout: Layout, inputs: Array, left: Array) -> Chances:
+    """It knows the physics, and finds the latent distribution by maximum likelihood."""
+    from scipy.optimize import minimize, minimize_scalar
+
+    rows, counts = np.unique(np.c_[inputs, left], axis=0, return_counts=True)
+    inputs, left, shares = rows[:, :-1], rows[:, -1], counts / counts.sum()
+    if layout.is_normal:
+
+        def loss(mean: float) -> float:
+            return float(
+                -shares @ np.log(layout.normal_chances(inputs, mean, 2 * left - 1) + _TINY)
+            )
+
+        mean = minimize_scalar(loss, bounds=(1, 5), method="bounded", options={"xatol": 1e-7}).x
+        return lambda asked: layout.normal_chances(asked, mean)
+
+    likelihoods = abs(layout.chances_by_distance(inputs) - (1 - left)[:, None])
+
+    def loss_and_gradient(weights: Array) -> tuple[float, Array]:
+        mixed = likelihoods @ weights + 1e-12
+        return -shares @ np.log(mixed), -(shares / mixed) @ likelihoods
+
+    weights = minimize(
+        loss_and_gradient, np.full(len(DISTANCES), 1 / len(DISTANCES)), jac=True, method="SLSQP",
+        bounds=[(0, 1)] * len(DISTANCES), tol=1e-12,
+        constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
+    ).x  # fmt: skip
+    return lambda asked: (layout.chances_by_distance(asked) @ weights).clip(0, 1)

@@ -1,0 +1,31 @@
+from typing import Literal
+
+from pydantic import Field
+
+from evaluation.kinds import Method, Subject, require
+from evaluation.lever.estimators import Estimator
+from evaluation.models.classical import Unfitted
+from evaluation.protocols import Files
+from simulators.kinds import Ability
+from simulators.lever.world import Lever
+from simulators.worlds import World
+
+
+class Fit(Method):
+    """Fits a classical learner. Each seed has samples of its own."""
+
+    kind: Literal["fit"] = "fit"
+    title = "Fit"
+    needs = frozenset({Ability.LEVER, Ability.FITTING})
+
+    samples: int = Field(100, ge=1, le=100_000)
+    """Observed levers."""
+
+    def label(self) -> str:
+        return f"{self.title} on {self.samples:,}"
+
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Estimator:
+        """Nothing is stored, as fitting again is quicker than reading a file."""
+        lever = require(world, Lever)
+        seen = lever.samples(lever.training_split(seed), self.samples)
+        return require(subject.model, Unfitted).fitted(lever, *seen)

@@ -1,0 +1,49 @@
+"""Runs a function that a model wrote, in Monty: a separate process with no way to the host."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evaluation.protocols import Array
+from simulators.worlds import Json
+
+SECONDS, MEGABYTES, MOST_FEATURES, MOST_CHARACTERS = 10, 200, 200, 50_000
+LANGUAGE = (
+    "It runs in a small sandbox: plain Python with functions, lists, dicts, comprehensions and "
+    f"`import math`. There is no numpy, pandas, file or network, and it has {SECONDS} seconds."
+)
+
+_LARGEST = 1e100
+
+
+class ProgramFailure(Exception):
+    """The fault of the program, in words for its reader."""
+
+
+def features(code: str, rows: Sequence[Json]) -> Array:
+    """What the program's `features` gives for each row. It is handed nothing but the rows."""
+    from pydantic_monty import Monty, MontyError, ResourceLimits
+
+    if len(code) > MOST_CHARACTERS:
+        raise ProgramFailure(f"The program is longer than {MOST_CHARACTERS:,} characters.")
+    limits = ResourceLimits(
+        max_feed_duration_secs=SECONDS, max_memory=MEGABYTES * 2**20, max_total_sleep_secs=0
+    )
+    # Only numbers are let out, so that nothing large or strange is built on this side.
+    call = f"[[float(x) for x in list(features(row))[:{MOST_FEATURES + 1}]] for row in rows]"
+    try:
+        with Monty(request_timeout=3 * SECONDS) as pool, pool.checkout(limits=limits) as session:
+            session.feed_run(f"{code}\nNone", print_callback=lambda *_: None)
+            found = session.feed_run(
+                call, inputs={"rows": list(rows)}, print_callback=lambda *_: None
+            )
+    except (MontyError, UnicodeError) as error:
+        raise ProgramFailure(str(error)[:1000]) from None
+    lengths = set(map(len, found))
+    if len(lengths) > 1 or not 1 <= max(lengths) <= MOST_FEATURES:
+        raise ProgramFailure(
+            f"Each row must give the same count of features, from 1 to {MOST_FEATURES}."
+        )
+    if not all(type(x) is float and abs(x) < _LARGEST for row in found for x in row):
+        raise ProgramFailure("A feature is not a finite number.")
+    return np.array(found)

@@ -1,0 +1,36 @@
+name: Implicit maps
+description: >-
+  Transformers learn a city from shortest routes, noisy ones and random walks. Which map does each
+  believe in? With Othello and the seating puzzle. Allow twenty minutes on two cores.
+runs:
+  - &taxi
+    world: {kind: taxi, routes: shortest}
+    model: &network {kind: scratch, size: tiny, layers: 3}
+    method: {kind: pretrain, steps: 2400, batch_size: 64, samples: 100000, learning_rate: 0.003}
+    diagnostics:
+      - next_token
+      - {kind: probe, n: 200}
+      - &trials {kind: myhill_nerode, n: 100}
+      - routes
+      # Routes here are a fifth as long as Manhattan's, so the paper's 0.01 would seldom strike.
+      - &detours {kind: detours, p: 0.1}
+      - {kind: map, n: 1000}
+  - {<<: *taxi, world: {kind: taxi, routes: noisy}}
+  - {<<: *taxi, world: {kind: taxi, routes: random_walks}}
+  - world: {kind: taxi, routes: shortest}
+    model: {kind: baseline, name: shortest_path}
+    diagnostics: [next_token, *trials, routes, *detours]
+  - world: othello
+    model: *network
+    method: {kind: pretrain, steps: 1200, batch_size: 16, samples: 19200, learning_rate: 0.003, dev_items: 100}
+    diagnostics:
+      - {kind: next_token, n: 200}
+      - {kind: probe, samples: 300, dev_items: 50}
+      - {kind: myhill_nerode, n: 50, distinction_suffixes: 30}
+  - world: seating
+    model: *network
+    method: {kind: pretrain, steps: 600, learning_rate: 0.003}
+    diagnostics: [{kind: next_token, n: 200}, {kind: probe, n: 200}, *trials]
+  - world: seating
+    model: {kind: hf, name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 64}
+    diagnostics: [{kind: accuracy, n: 20}, {kind: myhill_nerode, n: 2}]

@@ -1,0 +1,40 @@
+name: Inductive bias, quickly
+description: >-
+  Five tiny architectures, untrained and pretrained, learn 20 new tasks on two lattices. A
+  transformer does so on Othello and on orbits. Allow ten minutes on two cores.
+grids:
+  - &lattice
+    world: {kind: lattice, states: 2, length: 20}
+    models:
+      - {kind: scratch, architecture: rnn, size: tiny}
+      - {kind: scratch, architecture: lstm, size: tiny}
+      - {kind: scratch, architecture: transformer, size: tiny}
+      - {kind: scratch, architecture: mamba, size: tiny}
+      - {kind: scratch, architecture: mamba2, size: tiny}
+    methods:
+      - zero_shot
+      - {kind: pretrain, steps: 200, batch_size: 16, learning_rate: 0.005, dev_items: 50}
+    diagnostics:
+      - {kind: inductive_bias, tasks: 20, n: 200, examples: 40, steps: 25, learning_rate: 0.003}
+  - {<<: *lattice, world: {kind: lattice, states: 5, length: 20}}
+  - world: othello
+    models: [&transformer {kind: scratch, size: tiny, layers: 2}]
+    methods:
+      - zero_shot
+      - {kind: pretrain, steps: 300, batch_size: 16, learning_rate: 0.003, dev_items: 50}
+    diagnostics:
+      - {kind: inductive_bias, tasks: 20, examples: 40, steps: 15, learning_rate: 0.003}
+      - {kind: transfer, n: 50, steps: 50, batch_size: 8, samples: 400, learning_rate: 0.003}
+  - world: orbits
+    models: [*transformer]
+    methods: [&positions {kind: pretrain, steps: 500, batch_size: 16, dev_items: 50}]
+    diagnostics:
+      - next_position
+      - {kind: inductive_bias, tasks: 20, n: 300, examples: 40, steps: 15, learning_rate: 0.003}
+      - {kind: transfer, steps: 100, learning_rate: 0.002}
+      - {kind: force_law, n: 300, samples: 600, steps: 200, batch_size: 16, learning_rate: 0.002}
+  # The follow-up's claim: a window of two times makes a network hold the force, not the ellipse.
+  - world: {kind: orbits, preset: inner, length: 32}
+    models: [*transformer, {<<: *transformer, window: 4}]
+    methods: [{<<: *positions, noise: 0.01}]
+    diagnostics: [next_position, {kind: probe, n: 200}]

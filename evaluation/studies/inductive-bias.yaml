@@ -1,0 +1,35 @@
+name: Inductive bias
+description: >-
+  Five architectures, untrained and pretrained, learn the paper's 100 tasks on lattices of 2 to 5
+  states and on Othello; a transformer does so on orbits. It is meant for a GPU.
+grids:
+  - &lattice
+    world: {kind: lattice, states: 2}
+    models: &architectures
+      - {kind: scratch, architecture: rnn, size: small}
+      - {kind: scratch, architecture: lstm, size: small}
+      - {kind: scratch, architecture: transformer, size: small}
+      - {kind: scratch, architecture: mamba, size: small}
+      - {kind: scratch, architecture: mamba2, size: small}
+    methods: [zero_shot, {kind: pretrain, steps: 3000, samples: 100000, learning_rate: 0.001}]
+    diagnostics: [inductive_bias]
+  - {<<: *lattice, world: {kind: lattice, states: 3}}
+  - {<<: *lattice, world: {kind: lattice, states: 4}}
+  - {<<: *lattice, world: {kind: lattice, states: 5}}
+  - world: othello
+    models: *architectures
+    methods: [zero_shot, &long {kind: pretrain, steps: 10000, batch_size: 64, samples: 640000}]
+    diagnostics: [inductive_bias, {kind: transfer, steps: 5000, samples: 50000}]
+  - world: {kind: orbits, length: 200}
+    models: [&transformer {kind: scratch, size: medium}, {<<: *transformer, bins: 7000}]
+    methods: [&positions {<<: *long, samples: 200000, learning_rate: 0.0006}]
+    diagnostics:
+      - next_position
+      - inductive_bias
+      - {kind: transfer, steps: 5000}
+      - {kind: force_law, steps: 10000, batch_size: 64, samples: 9000, learning_rate: 0.0002}
+  # The follow-up's claim: a window of two times makes a network hold the force, not the ellipse.
+  - world: {kind: orbits, preset: inner}
+    models: [*transformer, {<<: *transformer, window: 16}, {<<: *transformer, window: 4}]
+    methods: [{<<: *positions, noise: 0.01}]
+    diagnostics: [next_position, {kind: probe, n: 500, samples: 2000}]
