@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from app.commands import operations
-from app.commands.context import opened_lab, plain_errors
+from app.commands import operations, results
+from app.commands.context import AsJson, opened_lab, plain_errors
 
 cli = typer.Typer(
     help="Does a model hold a model of the world, or only patterns?",
@@ -15,6 +15,7 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+cli.add_typer(results.commands)
 cli.add_typer(operations.commands)
 cli.add_typer(operations.token, name="token")
 
@@ -57,9 +58,7 @@ def worker(
 @cli.command()
 def run(
     spec: Annotated[str, typer.Argument(help="A YAML or JSON file, or a bundled study's name.")],
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print only the finished run or study, as JSON.")
-    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Execute a run or a study in this process, into the lab's store."""
     from app import foreground, spec_files
@@ -90,7 +89,7 @@ def run(
 @cli.command()
 def describe(
     file: Annotated[Path, typer.Argument(help="An automaton as DOT, JFLAP, AT&T text or JSON.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say what language an automaton's file defines."""
     from app.spec_files import read_file

@@ -35,11 +35,11 @@ def _percent(share: float) -> str:
 def value(metric: Any) -> str:
     if metric.value is None:
         return "–"
-    return _amount(metric.name, metric.value)
+    return amount(metric.name, metric.value)
 
 
-def _amount(name: str, amount: float) -> str:
-    return f"{_percent(amount)}%" if measure(name).percent else number(amount)
+def amount(name: str, figure: float) -> str:
+    return f"{_percent(figure)}%" if measure(name).percent else number(figure)
 
 
 def spread(seeds: Sequence[Any]) -> str:
@@ -47,7 +47,7 @@ def spread(seeds: Sequence[Any]) -> str:
     values = [metric.value for metric in seeds if metric.value is not None]
     if len(values) < 2:
         return ""
-    low, high, deviation = (_amount(seeds[0].name, pick(values)) for pick in (min, max, stdev))
+    low, high, deviation = (amount(seeds[0].name, pick(values)) for pick in (min, max, stdev))
     return f"SD {deviation}, from {low} to {high}"
 
 

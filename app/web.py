@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import distribution, version
-from pathlib import Path
+from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,12 +13,25 @@ from sqlalchemy import text
 from starlette.exceptions import HTTPException
 
 from app import problems
-from app.api import exports
+from app.api import exports, reports, takeaways
 from app.api import runs as runs_api
 from app.api import worlds as worlds_api
 from app.guard import OUTAGE, Guard, wants_page
 from app.lab import Lab, Reader
-from app.pages import actions, demo, launch, overview, results, run, run_list, sign_in, workers
+from app.offline import PLOTLY, STATIC
+from app.pages import (
+    actions,
+    card,
+    compare,
+    demo,
+    launch,
+    overview,
+    results,
+    run,
+    run_list,
+    sign_in,
+    workers,
+)
 from app.pages.rendering import render
 from app.refreshes import SharedRefreshes
 from evaluation.protocols import StorageFailure
@@ -30,7 +42,6 @@ from store.database import OUTAGES, Database
 from store.launching import QueueFull
 from store.lifecycle import WrongStatus
 
-_STATIC = Path(__file__).parent.parent / "static"
 _STATUSES: dict[type, int] = {WrongStatus: 409, QueueFull: 429, StorageFailure: 503}
 
 
@@ -61,11 +72,23 @@ def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
     for kind in (HTTPException, RequestValidationError, UserError, *OUTAGES):
         app.add_exception_handler(kind, _refuse)
 
-    for api in (exports, runs_api, worlds_api):
+    for api in (exports, takeaways, reports, runs_api, worlds_api):
         app.include_router(api.router, prefix="/api/v1")
-    for page in (results, overview, run, run_list, launch, demo, workers, sign_in, actions):
+    for page in (
+        results,
+        overview,
+        card,
+        compare,
+        run,
+        run_list,
+        launch,
+        demo,
+        workers,
+        sign_in,
+        actions,
+    ):
         app.include_router(page.router, include_in_schema=False)
-    for page in (results, overview, run):
+    for page in (results, overview, card, run):
         app.include_router(page.router, prefix="/s/{token}", include_in_schema=False)
 
     app.add_api_route("/s/{token}", results.results, include_in_schema=False)
@@ -78,10 +101,9 @@ def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
 
     @app.get("/static/vendor/plotly.js", include_in_schema=False)
     def plotly() -> FileResponse:
-        path = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-        return FileResponse(str(path), headers={"Cache-Control": "max-age=86400"})
+        return FileResponse(PLOTLY, headers={"Cache-Control": "max-age=86400"})
 
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.mount("/static", StaticFiles(directory=STATIC))
     return app
 
 

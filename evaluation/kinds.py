@@ -114,6 +114,8 @@ class Diagnostic(Kind):
     """How many of those a study's overview shows."""
     featured: ClassVar[tuple[str, ...]] = ()
     """The names of its figures that a study's overview shows."""
+    paired: ClassVar[bool] = True
+    """Whether an item's id names the same test for every model."""
     compared_keys: ClassVar[tuple[str, ...]] = ()
     """The parts of each unit's outcome that `across_seeds` reads."""
 
@@ -121,6 +123,10 @@ class Diagnostic(Kind):
     def metric_names(cls, world: World) -> list[str]:
         """Those of `measures` that a table of this world can show."""
         return list(cls.measures)
+
+    def scorer(self) -> dict[str, Json]:
+        """Its settings, but for those that only say which items are met or kept."""
+        return self.model_dump(mode="json", exclude={"n", "splits", "items", "recheck"})
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return ("id",)

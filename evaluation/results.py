@@ -33,6 +33,8 @@ class Measure:
     """Whether it is some other figure from 0 to 1."""
     by_tolerance: bool = False
     """Whether it counts items whose `error` is within a tolerance, which a table may change."""
+    best: Literal["high", "low", ""] = ""
+    """Which end is the better, if a table may rank by it."""
     goals: tuple[float, ...] = ()
     """Values for which a study's overview says where a sweep first falls to them."""
     against: str = ""

@@ -1,15 +1,16 @@
 // <lab-figure data-figure="…"> draws the general figure shapes of evaluation/results.py.
 import { drawArrows } from "./arrows.js";
-import { drawAtlas } from "./atlas/atlas.js";
+import { drawAtlas, saveAtlas } from "./atlas/atlas.js";
 import { drawBoard } from "./board.js";
 import { drawGraph } from "./graph.js";
 import { drawLever } from "./lever.js";
+import { download, merged, saveDrawing } from "./saving.js";
 import { seriesColour, token } from "./palette.js";
 
 const HEIGHT = 320;
 const MAP_HEIGHT = 220;
 const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, levers: drawLever };
-let loading;
+let loading = window.Plotly; // which a page that opens offline brings with it
 
 function loadPlotly() {
   loading ??= new Promise((resolve, reject) => {
@@ -132,6 +133,15 @@ class LabFigure extends HTMLElement {
     if (before !== after) this.#draw();
   }
 
+  async save(format) {
+    const { atlas, title } = JSON.parse(this.dataset.figure);
+    if (atlas) return saveAtlas(this, format);
+    if (this.querySelector(".graph")) return saveDrawing(merged(this), format, title);
+    const { data, layout } = this.firstElementChild;
+    const picture = { data, layout: { ...layout, paper_bgcolor: token("surface") } };
+    download(await (await loadPlotly()).toImage(picture, { format, width: layout.width, height: layout.height, scale: format === "png" ? 3 : 1 }), `${title}.${format}`);
+  }
+
   #draw = async () => {
     this.#width = this.clientWidth;
     if (!this.dataset.figure || !this.#width) return;
@@ -158,3 +168,7 @@ class LabFigure extends HTMLElement {
 }
 
 customElements.define("lab-figure", LabFigure);
+
+addEventListener("click", ({ target }) => {
+  if (target.dataset.saves) target.closest("figure").querySelector("lab-figure").save(target.dataset.saves);
+});

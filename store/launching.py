@@ -32,6 +32,12 @@ def ancestry(session: Session, run_id: str | None) -> list[Run]:
 
 def lineage(session: Session, spec: RunSpec) -> Lineage:
     """Raises UserError unless the spec can be launched."""
+    found = unchecked_lineage(session, spec)
+    found.check()
+    return found
+
+
+def unchecked_lineage(session: Session, spec: RunSpec) -> Lineage:
     ancestors: Sequence[Run] = []
     if isinstance(spec.model, EarlierRun):
         ancestors = ancestry(session, spec.model.id)
@@ -43,9 +49,7 @@ def lineage(session: Session, spec: RunSpec) -> Lineage:
             raise UserError(
                 f"model.id: that run's status is {ancestors[-1].status}; retry it first"
             )
-    found = Lineage([*(RunSpec.model_validate(run.spec) for run in ancestors), spec])
-    found.check()
-    return found
+    return Lineage([*(RunSpec.model_validate(run.spec) for run in ancestors), spec])
 
 
 def opened(settings: Settings, world: World) -> World:
@@ -132,7 +136,9 @@ def launch_lineage(session: Session, family: Lineage, study_id: str | None) -> R
     spec = family.specs[-1]
     if len(family.specs) > 1:
         earlier = Lineage(family.specs[:-1])
-        alike = select(Run).filter_by(recipe=earlier.recipe(), seeds=earlier.seeds())
+        alike = select(Run).filter_by(
+            recipe=earlier.recipe(), seeds=earlier.seeds(), imported=False
+        )
         parent = session.scalar(alike.where(Run.status.not_in((FAILED, CANCELLED))).limit(1))
         parent = parent or launch_lineage(session, earlier, study_id)
         spec = spec.model_copy(update={"model": spec.model.model_copy(update={"id": parent.id})})
@@ -142,8 +148,16 @@ def launch_lineage(session: Session, family: Lineage, study_id: str | None) -> R
 def launch_run(
     session: Session, spec: RunSpec, study_id: str | None = None, label: str | None = None
 ) -> Run:
-    family = lineage(session, spec)
-    run = Run(
+    run = described(lineage(session, spec), study_id, label)
+    session.add(run)
+    session.flush()
+    return run
+
+
+def described(family: Lineage, study_id: str | None, label: str | None) -> Run:
+    """A new row for the last spec."""
+    spec = family.specs[-1]
+    return Run(
         id=new_id(),
         study_id=study_id,
         parent_id=spec.model.id if isinstance(spec.model, EarlierRun) else None,
@@ -159,9 +173,6 @@ def launch_run(
         recipe=family.recipe(),
         seeds=family.seeds(),
     )
-    session.add(run)
-    session.flush()
-    return run
 
 
 def launch_study(session: Session, spec: StudySpec) -> list[Run]:

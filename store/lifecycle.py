@@ -154,6 +154,8 @@ def retry(session: Session, run_id: str) -> None:
         raise WrongStatus(
             f"Only a failed or cancelled run can be retried; this one is {run.status}."
         )
+    if run.imported:
+        raise WrongStatus("An imported run cannot be retried here. Clone it instead.")
     if session.scalar(select(Run.status).where(Run.id == run.parent_id)) in (FAILED, CANCELLED):
         raise WrongStatus(f"Retry run {run.parent_id} first: this one builds on it.")
     run.status, run.crashes, run.cancel_requested = QUEUED, 0, False

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, func, or_, select, tuple_
 from sqlalchemy.orm import Session
 
+from simulators.worlds import CORRECT
 from store.columns import Now
 from store.recording import labels_key
 from store.tables import ACTIVE, FAILED, Figure, Finding, Item, LogLine, Metric, Run, Study
@@ -112,7 +113,7 @@ def table_runs(session: Session, where: RunFilter) -> Sequence[Any]:
     """What a results table needs to know of each run, the newest first."""
     columns = (
         Run.id, Run.status, Run.model_label, Run.model_size, Run.method_label, Run.diagnostics,
-        Run.model_caveat, Run.method_caveat, Run.recipe, Run.seeds,
+        Run.model_caveat, Run.method_caveat, Run.recipe, Run.seeds, Run.imported,
         Run.stage, Run.done, Run.total, Run.seconds_left,
     )  # fmt: skip
     query = select(*columns).where(*where.conditions()).order_by(Run.number.desc())
@@ -210,6 +211,36 @@ def items(
     filters = {name: value for name, value in where.items() if value is not None}
     query = select(Item).filter_by(run_id=run_id, **filters).where(Item.number > after)
     return session.scalars(query.order_by(Item.number).limit(limit)).all()
+
+
+def numbered_items(session: Session, run_id: str, numbers: Collection[int]) -> dict[int, Item]:
+    found = session.scalars(select(Item).where(Item.run_id == run_id, Item.number.in_(numbers)))
+    return {item.number: item for item in found}
+
+
+def worst_item(
+    session: Session, run_id: str, diagnostic: str, split: str, stem: str
+) -> Item | None:
+    """Of the failures with the lowest score, that with the shortest prompt. Ids that begin with
+    `stem` come first."""
+    query = select(Item).filter_by(run_id=run_id, diagnostic=diagnostic, labels_key="")
+    order = ~Item.id.startswith(stem), Item.split != split, Item.score, func.length(Item.prompt)
+    return session.scalar(
+        query.where(Item.verdict != CORRECT).order_by(*order, Item.number).limit(1)
+    )
+
+
+def errors(
+    session: Session, run_ids: Collection[str], diagnostic: str, split: str
+) -> dict[str, dict[str, float | None]]:
+    """By run and item id, without those of controls."""
+    query = select(Item.run_id, Item.id, Item.error).where(Item.run_id.in_(run_ids))
+    found: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for run_id, name, error in session.execute(
+        query.filter_by(diagnostic=diagnostic, split=split, labels_key="")
+    ):
+        found[run_id][name] = error
+    return found
 
 
 def item_counts(session: Session, run_id: str) -> Sequence[Any]:

@@ -49,6 +49,7 @@ class Study(Base):
     created_at: Mapped[float] = mapped_column(default=Now())
     served_at: Mapped[float] = mapped_column(default=Now())
     """When a worker last took one of its runs; studies take turns."""
+    imported: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class Run(Base):
@@ -65,6 +66,8 @@ class Run(Base):
     launch_key: Mapped[str | None] = mapped_column(index=True, unique=True)
     """On the first run of a launch, so that repeating the request launches nothing."""
     archived: Mapped[bool] = mapped_column(default=False, server_default=false())
+    imported: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether its results came from another lab."""
     cpu_gb: Mapped[float | None]
     gpu_gb: Mapped[float | None]
     """The least memory that it needs on each device, once a worker has looked."""

@@ -17,10 +17,14 @@ def is_id(text: str) -> bool:
     return bool(re.fullmatch(r"u[0-9a-f]{24}", text))
 
 
+def id_of(data: bytes) -> str:
+    return "u" + hashlib.sha256(data).hexdigest()[:24]
+
+
 def save(settings: Settings, data: bytes) -> str:
     if len(data) > MAX_UPLOAD_BYTES:
         raise UserError(f"file: it is larger than the limit of {MAX_UPLOAD_BYTES >> 20} MB")
-    upload_id = "u" + hashlib.sha256(data).hexdigest()[:24]
+    upload_id = id_of(data)
     Storage(settings).write(f"{FOLDER}/{upload_id}", io.BytesIO(data))
     return upload_id
 

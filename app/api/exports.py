@@ -1,6 +1,8 @@
-"""Runs and items as JSON Lines, of any number. No page of rows holds the database for long."""
+"""Runs and items, of any number. No page of rows holds the database for long."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
@@ -10,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from app.api import shapes
 from app.lab import Lab, Reader, TheLab, existing_run
+from app.tabular import csv_lines
 from store import queries
 from store.tables import Run
 
@@ -21,19 +24,35 @@ Page = Callable[[Session, int], Sequence[tuple[int, BaseModel]]]
 """The numbered records that follow a number."""
 
 
-def _lines(lab: Lab, name: str, page: Page) -> StreamingResponse:
+def attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+def _as_csv(record: BaseModel) -> list[Any]:
+    values = record.model_dump().values()
+    return [json.dumps(v, ensure_ascii=False) if isinstance(v, dict | list) else v for v in values]
+
+
+def _lines(lab: Lab, name: str, page: Page, columns: Sequence[str] = ()) -> StreamingResponse:
+    """As CSV if it is given columns, or else as JSON Lines."""
+
     def blocks() -> Iterator[str]:
         after = 0
+        if columns:
+            yield "\ufeff" + csv_lines([columns])  # the mark by which Excel knows UTF-8
         while True:
             with lab.database.read() as session:
                 records = page(session, after)
             if not records:
                 return
             after = records[-1][0]
-            yield "".join(f"{record.model_dump_json()}\n" for _, record in records)
+            if columns:
+                yield csv_lines(_as_csv(record) for _, record in records)
+            else:
+                yield "".join(f"{record.model_dump_json()}\n" for _, record in records)
 
-    headers = {"Content-Disposition": f'attachment; filename="{name}.jsonl"'}
-    return StreamingResponse(blocks(), headers=headers, media_type="application/jsonl")
+    kind = "text/csv" if columns else "application/jsonl"
+    return StreamingResponse(blocks(), headers=attachment(name), media_type=kind)
 
 
 @router.get("/runs.jsonl", response_class=StreamingResponse)
@@ -48,13 +67,16 @@ def export_runs(
         runs = session.scalars(query.limit(_RUNS_AT_ONCE)).all()
         return list(zip((run.number for run in runs), shapes.of(session, runs), strict=True))
 
-    return _lines(lab, "runs", page)
+    return _lines(lab, "runs.jsonl", page)
 
 
-@router.get("/runs/{run_id}/items.jsonl", response_class=StreamingResponse)
-def export_items(run_id: str, session: Reader, lab: TheLab) -> StreamingResponse:
+@router.get("/runs/{run_id}/items.{form}", response_class=StreamingResponse)
+def export_items(
+    run_id: str, form: Literal["jsonl", "csv"], session: Reader, lab: TheLab
+) -> StreamingResponse:
     def page(session: Session, after: int) -> list[tuple[int, BaseModel]]:
         items = queries.items(session, run_id, {}, after, _ITEMS_AT_ONCE)
         return [(item.number, shapes.ItemShape.model_validate(item)) for item in items]
 
-    return _lines(lab, f"{existing_run(session, run_id).id}-items", page)
+    columns = list(shapes.ItemShape.model_fields) if form == "csv" else []
+    return _lines(lab, f"{existing_run(session, run_id).id}-items.{form}", page, columns)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, UploadFile
 from fastapi.responses import StreamingResponse
 
 from app.api import shapes
+from app.api.exports import attachment
 from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
 from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
 from evaluation.specs import RunSpec, StudySpec
@@ -127,10 +128,12 @@ def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingR
     with zipfile.ZipFile(archive, "w") as packed:
         for path in sorted(folder.iterdir()):
             packed.write(path, path.name)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{run.id}-{name}.zip"',
-        "Content-Length": str(archive.tell()),
-    }
+    return zip_download(archive, f"{run.id}-{name}.zip")
+
+
+def zip_download(archive: IO[bytes], name: str) -> StreamingResponse:
+    """Closes the file once it is sent."""
+    headers = attachment(name) | {"Content-Length": str(archive.tell())}
     return StreamingResponse(_chunks(archive), headers=headers, media_type="application/zip")
 
 

@@ -48,6 +48,7 @@ class RunShape(_Shape):
     method: str
     launched_by: str | None
     archived: bool
+    imported: bool
     waiting: str | None
     attempt: int
     progress: Progress
@@ -74,6 +75,7 @@ class StudyShape(_Shape):
     id: str
     name: str
     description: str
+    imported: bool
     runs: list[RunShape]
     across_seeds: list[SeedGroup]
 

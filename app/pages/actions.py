@@ -2,14 +2,16 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Form, HTTPException, Request, Response
+from fastapi import APIRouter, Form, HTTPException, Request, Response, UploadFile
 from sqlalchemy.orm import Session
 
+from app.api import reports
 from app.api import runs as runs_api
 from app.lab import TheLab, existing_run, existing_study, origin_of
 from app.pages.rendering import render, see_other
+from evaluation.specs import RunSpec
 from evaluation.studies import bundled
-from store import launching, shares
+from store import bundles, launching, shares
 from store.tables import Run
 
 router = APIRouter()
@@ -37,6 +39,23 @@ def archive(run_id: str, lab: TheLab, archived: Annotated[bool, Form()]) -> Resp
 def delete(run_id: str, lab: TheLab) -> Response:
     runs_api.delete_run(run_id, lab)
     return see_other("/runs")
+
+
+@router.post("/runs/{run_id}/report")
+def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Response:
+    """Launches every test of the model as that run left it."""
+    with lab.database.read() as session:
+        run = existing_run(session, run_id)
+    values = {"world": run.spec["world"], "model": {"kind": "run", "id": run.id}}
+    spec = reports.planned(lab.database, RunSpec.model_validate(values))
+    return see_other(f"/runs/{lab.launch(spec, origin_of(request, key))[0].id}/report")
+
+
+@router.post("/bundles")
+def import_study(request: Request, file: UploadFile, lab: TheLab) -> Response:
+    return see_other(
+        f"/studies/{bundles.read(lab.database, file.file, origin_of(request, None).user)}"
+    )
 
 
 @router.post("/bundled/{name}")

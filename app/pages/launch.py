@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from sqlalchemy.orm import Session
 
 from app import problems
+from app.api import reports
 from app.lab import Lab, Reader, TheLab, existing_run, origin_of
 from app.pages.launch_form import FIRST_VISIT, Invalid, LaunchForm, cloned
 from app.pages.rendering import render, see_other
@@ -20,6 +21,7 @@ from evaluation.methods.lora import AdapterTraining
 from evaluation.models.hf import HuggingFace
 from evaluation.registry import KINDS
 from evaluation.specs import Grid, Lineage, RunSpec, StudySpec
+from evaluation.statistics import wilson
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
@@ -101,9 +103,11 @@ def submit(request: Request, lab: TheLab, session: Reader, values: Typed) -> Res
     if action == "add":
         free = next(n for n in range(_MOST_FIELDS + 1) if f"model.{n}" not in values)
         values[f"model.{free}"] = "hf"
-    elif action == "launch":
+    elif action in ("launch", "report"):
         try:
             spec = _form(session, values).spec()
+            if action == "report":
+                return _report(request, lab, spec, values.get("key"))
             first = lab.launch(spec, origin_of(request, values.get("key")))[0]
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:
@@ -113,6 +117,18 @@ def submit(request: Request, lab: TheLab, session: Reader, values: Typed) -> Res
     else:
         values.pop(action.removeprefix("remove "), None)
     return _page(request, lab, session, values, found)
+
+
+def _report(request: Request, lab: Lab, spec: RunSpec | StudySpec, key: str | None) -> Response:
+    first, *others = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
+    if others:
+        raise UserError("A report card is of one model, one method and one seed.")
+    # A diagnostic that is ticked as it stands takes the card's settings, like those that are not.
+    changed = [each for each in first.diagnostics if len(each.brief()) > 1]
+    values = first.brief() | {"diagnostics": changed}
+    own = RunSpec.model_validate({name: value for name, value in values.items() if value != []})
+    [run] = lab.launch(reports.planned(lab.database, own), origin_of(request, key))
+    return see_other(f"/runs/{run.id}/report")
 
 
 @router.post("/launch/preview")
@@ -135,9 +151,10 @@ def preview(request: Request, lab: TheLab, session: Reader, values: Typed) -> Re
         spec=_brief(spec),
         size=len(grid.runs()),
         coverages=_coverages(grid, lab),
+        widths=_widths(grid),
         world=json.dumps(grid.world.brief()),
         splits=[*grid.world.test_splits(), "dev", "train"],
-        n=grid.diagnostics[0].n,
+        n=grid.diagnostics[0].n or 200,
     )
 
 
@@ -154,6 +171,18 @@ def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
     if isinstance(spec, RunSpec):
         return spec.brief()
     return {"name": spec.name, "grid": spec.grid and spec.grid.brief()}
+
+
+def _widths(grid: Grid) -> list[str]:
+    """What each n can tell, before anything is spent on it."""
+    return [
+        f"{each.title}: with n = {each.n:,}, a score of 50% has the interval "
+        + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
+            *wilson(0.5, each.n), *wilson(0.9, each.n)
+        )
+        for each in grid.diagnostics
+        if each.n and each.measures[each.metric_names(grid.world)[0]].proportion
+    ]
 
 
 def _coverages(grid: Grid, lab: Lab) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import secrets
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import yaml
 from fastapi import Request, Response
@@ -33,8 +34,9 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
     def here(**changes: Any) -> str:
         """This page's URL with other parameters; None removes one."""
         kept = {name: value for name, value in changes.items() if value is not None}
-        url = request.url.remove_query_params(list(changes)).include_query_params(**kept)
-        return url.path + (f"?{url.query}" if url.query else "")
+        others = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
+        query = urlencode([*others, *kept.items()])
+        return request.url.path + (query and f"?{query}")
 
     origin = request.app.state.lab.settings.public_url or str(request.base_url).rstrip("/")
     token = request.path_params.get("token")

@@ -13,6 +13,7 @@ from app import problems
 from app.guard import user_of
 from app.lab import Reader, TheLab, existing_study
 from app.pages import table as tables
+from app.pages.ranking import rank
 from app.pages.rendering import render, see_other
 from app.pages.scope import SharedBy
 from app.pages.size_figure import size_figure
@@ -66,6 +67,7 @@ def results(
         request,
         "results.html",
         table=table,
+        ranking=rank(session, table),
         figure=size_figure(table),
         launchable={} if share or layout != "grid" else _launchable(session, table),
         layout=layout,

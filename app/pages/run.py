@@ -3,16 +3,18 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
 
 from app.api.runs import Position
 from app.api.shapes import downloads
-from app.lab import Reader, TheLab
+from app.lab import Lab, Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.specs import RunSpec
+from simulators.worlds import Json, World
 from store import queries, roster, shares
 from store.tables import Item, Metric, Study
 
@@ -89,6 +91,15 @@ def _pivot(metrics: Sequence[Metric]) -> list[dict[str, Any]]:
     return list(tables.values())
 
 
+def sketch_of(lab: Lab, world: World, item: Item) -> Json:
+    """An item from another lab may hold what this world cannot draw."""
+    with suppress(LookupError, TypeError, ValueError):
+        return lab.drawn(
+            world, lambda own: own.sketch(item.data["given"], item.data.get("prediction"))
+        )
+    return None
+
+
 @router.get("/runs/{run_id}/items/{number}")
 def item_page(
     request: Request,
@@ -103,15 +114,13 @@ def item_page(
     if item is None:
         raise HTTPException(404, "This run has no such item.")
     world = RunSpec.model_validate(run.spec).world
-    data = dict(item.data)
-    given, prediction = data.pop("given"), data.pop("prediction", None)
     return render(
         request,
         "item.html",
         run=run,
         item=item,
         gold=world.write(item.gold),
-        sketch=lab.drawn(world, lambda opened: opened.sketch(given, prediction)),
-        details=data,
+        sketch=sketch_of(lab, world, item),
+        details={k: v for k, v in item.data.items() if k not in ("given", "prediction")},
         has_next=session.get(Item, (run_id, number + 1)) is not None,
     )

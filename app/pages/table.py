@@ -74,6 +74,8 @@ class Table:
     cells: dict[tuple[str, str], Cell]
     splits: list[str]
     yardsticks: dict[str, dict[Key, Metric]]
+    settings: Mapping[str, Diagnostic]
+    """Of the diagnostic, by the id of each run that is shown."""
 
     @property
     def lines(self) -> list[tuple[str, str, str]]:
@@ -151,7 +153,7 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
     titles = {name: formats.measure(name).title for name in offered}
     return Table(
         world, titles, metric, kind, tolerance, _rows(shown), _columns(shown), cells,
-        splits, yardsticks,
+        splits, yardsticks, settings,
     )  # fmt: skip
 
 

@@ -25,10 +25,10 @@ class Accuracy(SplitDiagnostic):
     title = "Accuracy"
     needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
     measures: ClassVar[Mapping[str, Measure]] = {
-        "accuracy": Measure("Accuracy", proportion=True, by_tolerance=True),
+        "accuracy": Measure("Accuracy", best="high", proportion=True, by_tolerance=True),
         "position_mae": Measure("Position MAE"),
         "velocity_mae": Measure("Velocity MAE"),
-        "force_mape": Measure("Force MAPE (%)"),
+        "force_mape": Measure("Force MAPE (%)", best="low"),
         "force_mae": Measure("Force MAE"),
         "force_rmse": Measure("Force RMSE"),
         "call_rate": Measure("Call rate", proportion=True),

@@ -33,7 +33,7 @@ class Detours(SequenceDiagnostic):
     needs = SequenceDiagnostic.needs | {Ability.STREETS}
     leading = 2
     measures: ClassVar[Mapping[str, Measure]] = {
-        f"{sort}_detours": Measure(f"Valid after {sort} detours", proportion=True)
+        f"{sort}_detours": Measure(f"Valid after {sort} detours", proportion=True, best="high")
         for sort in _SORTS
     }
 

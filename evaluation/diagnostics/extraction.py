@@ -26,6 +26,7 @@ class Extraction(SequenceDiagnostic):
 
     kind: Literal["extraction"] = "extraction"
     title = "Extraction"
+    paired = False
     needs = SequenceDiagnostic.needs | {Ability.FINITE}
     measures: ClassVar[Mapping[str, Measure]] = {
         "same_language": Measure("Same language", share=True),

@@ -21,9 +21,10 @@ class InductiveBias(FineTuning):
 
     kind: Literal["inductive_bias"] = "inductive_bias"
     title = "Inductive bias"
+    paired = False
     leading = 3
     measures: ClassVar[Mapping[str, Measure]] = {
-        "ib_gap": Measure("Gap to the oracle's distances"),
+        "ib_gap": Measure("Gap to the oracle's distances", best="low"),
         "r_ib": Measure("R-IB"),
         "d_ib": Measure("D-IB"),
         "label_fit": Measure("Fit to its own labels", share=True),

@@ -33,11 +33,11 @@ class Length(SequenceDiagnostic):
     title = "Length"
     needs = SequenceDiagnostic.needs | {Ability.PROBABILITIES}
     measures: ClassVar[Mapping[str, Measure]] = {
-        "excess_cross_entropy": Measure("Excess cross-entropy (nats)"),
-        "termination_accuracy": Measure("Termination accuracy", share=True),
+        "excess_cross_entropy": Measure("Excess cross-entropy (nats)", best="low"),
+        "termination_accuracy": Measure("Termination accuracy", best="high", share=True),
         "termination_error": Measure("Error of p(end)"),
         "termination_excess": Measure("Excess from termination (nats)"),
-        "wrong_prefixes": Measure("Wrong prefixes", share=True),
+        "wrong_prefixes": Measure("Wrong prefixes", best="low", share=True),
         "error_kappa": Measure("Errors shared by seeds (κ)", across_seeds=True),
         "error_agreement": Measure("Agreement between seeds", share=True, across_seeds=True),
     }

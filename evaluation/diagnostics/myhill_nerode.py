@@ -36,8 +36,8 @@ class MyhillNerode(SequenceDiagnostic):
     leading = 3
     measures: ClassVar[Mapping[str, Measure]] = {
         "compression_precision": Measure("Compression precision", proportion=True),
-        _PRECISION: Measure("Distinction precision", share=True),
-        _RECALL: Measure("Distinction recall", share=True),
+        _PRECISION: Measure("Distinction precision", best="high", share=True),
+        _RECALL: Measure("Distinction recall", best="high", share=True),
         statements.UNREADABLE: Measure("Unreadable comparisons", proportion=True),
     }
 

@@ -26,8 +26,8 @@ class NextPosition(Diagnostic):
     needs = frozenset({Ability.TRAJECTORIES, Ability.COORDINATES})
     leading = 2
     measures: ClassVar[Mapping[str, Measure]] = {
-        "position_r2": Measure("Next position: R²"),
-        "position_error": Measure("Next position: mean error"),
+        "position_r2": Measure("Next position: R²", best="high"),
+        "position_error": Measure("Next position: mean error", best="low"),
     }
 
     n: int = Field(500, ge=2, le=MAX_SEQUENCES)

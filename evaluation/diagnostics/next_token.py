@@ -19,9 +19,9 @@ class NextToken(SequenceDiagnostic):
     kind: Literal["next_token"] = "next_token"
     title = "Next token"
     measures: ClassVar[Mapping[str, Measure]] = {
-        "legal": Measure("Legal predictions", share=True),
-        "loss": Measure("Loss (nats)"),
-        "perplexity": Measure("Perplexity"),
+        "legal": Measure("Legal predictions", best="high", share=True),
+        "loss": Measure("Loss (nats)", best="low"),
+        "perplexity": Measure("Perplexity", best="low"),
     }
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)

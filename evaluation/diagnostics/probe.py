@@ -21,8 +21,8 @@ class Probe(SplitDiagnostic):
     needs = frozenset({Ability.PROBE_TARGETS, Ability.HIDDEN_STATES})
     leading = 2
     measures: ClassVar[Mapping[str, Measure]] = {
-        "r2": Measure("Probe R²"),
-        "state_accuracy": Measure("Probe accuracy", share=True),
+        "r2": Measure("Probe R²", best="high"),
+        "state_accuracy": Measure("Probe accuracy", best="high", share=True),
         "force_r2": Measure("Probe R² for the force"),
         "ellipse_r2": Measure("Probe R² for the ellipse"),
     }

@@ -23,8 +23,8 @@ class Routes(RouteDiagnostic):
     title = "Routes"
     trips_from, sampled, leading = "id", False, 2
     measures: ClassVar[Mapping[str, Measure]] = {
-        "valid": Measure("Valid routes", proportion=True),
-        "shortest": Measure("Shortest routes", proportion=True),
+        "valid": Measure("Valid routes", best="high", proportion=True),
+        "shortest": Measure("Shortest routes", best="high", proportion=True),
         "legal_tokens": Measure("Legal tokens in routes", share=True),
     }
 

@@ -26,6 +26,7 @@ class SameState(SequenceDiagnostic):
 
     kind: Literal["same_state"] = "same_state"
     title = "Same state"
+    paired = False
     measures: ClassVar[Mapping[str, Measure]] = {
         _SAME: Measure("Divergence within a state"),
         _DIFFERENT: Measure("Divergence between states"),

@@ -22,7 +22,7 @@ class Structure(LeverDiagnostic):
     leading = 2
     measures: ClassVar[Mapping[str, Measure]] = {
         "structure": Measure("Structure score", proportion=True),
-        "structure_strict": Measure("Strict structure score", proportion=True),
+        "structure_strict": Measure("Strict structure score", best="high", proportion=True),
     }
 
     def cases(self, world: Lever) -> Array:

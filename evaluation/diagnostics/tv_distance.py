@@ -20,7 +20,7 @@ class TvDistance(LeverDiagnostic):
     kind: Literal["tv_distance"] = "tv_distance"
     title = "TV distance"
     measures: ClassVar[Mapping[str, Measure]] = {
-        "tv": Measure("TV distance", goals=(_SUCCESS, 0.05)),
+        "tv": Measure("TV distance", best="low", goals=(_SUCCESS, 0.05)),
         "tv_success": Measure(f"Runs with TV < {_SUCCESS}", proportion=True),
         "no_answer": Measure("Inputs without an answer", proportion=True),
     }

@@ -1,6 +1,7 @@
 // A street map of evaluation/results.py that pans and zooms. A click on a false street shows its route.
+import { download, saveDrawing } from "../saving.js";
 import { boundsOf, layOut, nearest } from "./geometry.js";
-import { paint, prepare } from "./painting.js";
+import { asSvg, paint, prepare } from "./painting.js";
 import { Viewport } from "./viewport.js";
 
 const PICKING_PIXELS = 10;
@@ -31,7 +32,6 @@ class AtlasView {
       button("+", "Zoom in", () => this.view.zoom(1.6)),
       button("−", "Zoom out", () => this.view.zoom(1 / 1.6)),
       button("⤢", "Show the whole map", () => this.#fit(this.scene.points)),
-      button("↓", "Save as PNG", () => this.#save()),
     ];
     this.tabs = make("div", { className: "actions" });
     this.story = make("p", { className: "story muted", role: "status" });
@@ -109,14 +109,13 @@ class AtlasView {
     this.#frame = requestAnimationFrame(() => this.#paintOn(this.canvas, devicePixelRatio));
   }
 
-  #save() {
-    this.#paintOn(make("canvas", {}), SAVED_RATIO).toBlob((picture) => {
-      const link = make("a", { href: URL.createObjectURL(picture), download: `${this.title}.png` });
-      link.click();
-      URL.revokeObjectURL(link.href);
-    });
+  save(format) {
+    if (format === "svg") saveDrawing(asSvg(this.view, this.scene), format, this.title);
+    else download(this.#paintOn(make("canvas", {}), SAVED_RATIO).toDataURL(), `${this.title}.png`);
   }
 }
+
+export const saveAtlas = (host, format) => shown.get(host).save(format);
 
 /** The view is kept when the data, the width or the theme changes. */
 export function drawAtlas(host, atlas, title) {

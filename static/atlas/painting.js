@@ -1,5 +1,6 @@
 // Paints one sheet of a street map: true streets quiet, false ones loud.
 import { token } from "../palette.js";
+import { element } from "../svg.js";
 import { curveOf, pathOf } from "./geometry.js";
 
 const SHADES = 7;
@@ -105,6 +106,22 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
     }
   }
   furnish(context, view, scene);
+}
+
+/** The same view as plain lines, for print. */
+export function asSvg(view, scene) {
+  const [width, height] = view.size;
+  const svg = element("svg", { width, height, fill: "none", "stroke-linecap": "round", "font-family": "sans-serif", "font-size": 12 });
+  const draw = (lines, colour, pixels) => {
+    const d = lines.map((line) => `M${line.map((point) => view.toScreen(point).map((value) => value.toFixed(1))).join(" ")}`).join("");
+    svg.append(element("path", { d, stroke: token(colour), "stroke-width": pixels }));
+  };
+  svg.append(element("rect", { width, height, fill: token("map-ground") }));
+  draw(scene.atlas.streets.map(scene.line), "map-street", 0.8);
+  draw(scene.curves, "map-false-end", 1);
+  draw((scene.sheet.drives ?? []).map((route) => course(scene, route)), "map-route", 3);
+  svg.append(element("text", { x: width - 12, y: height - 12, "text-anchor": "end", fill: token("muted") }, scene.atlas.credit));
+  return svg;
 }
 
 /** The scale bar, the north arrow and the credit, which a saved picture must carry too. */

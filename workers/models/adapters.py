@@ -1,6 +1,7 @@
 """LoRA adapters: their files, and putting one on a network and taking it off again."""
 
 import copy
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from workers.models.linear import speed_up_adapter
 from workers.models.sources import Source
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
+_SETTINGS = (
+    "r", "lora_alpha", "target_modules", "fan_in_fan_out", "task_type", "base_model_name_or_path",
+    "revision",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +37,10 @@ class Adapter:
 
     @classmethod
     def load(cls, folder: Path) -> "Adapter":
-        config = peft.LoraConfig.from_pretrained(str(folder))
-        return cls(replace(config, inference_mode=False), load_file(folder / _WEIGHTS_FILE))
+        """Only what `fresh_adapter` sets is read: a bundle's other settings could name code."""
+        stored = json.loads((folder / "adapter_config.json").read_text())
+        config = peft.LoraConfig(**{name: stored[name] for name in _SETTINGS})
+        return cls(config, load_file(folder / _WEIGHTS_FILE))
 
 
 def linear_layers(network: Network) -> list[str]:

@@ -1,0 +1,132 @@
+"""Commands for results: report cards, repetitions and bundles."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.commands.context import AsJson, opened_lab
+
+commands = typer.Typer()
+
+_DIFFERENCES_SHOWN = 40
+
+
+@commands.command()
+def report(
+    spec: Annotated[str, typer.Argument(help="A YAML or JSON file with a world and a model.")],
+    as_json: AsJson = False,
+) -> None:
+    """Run every diagnostic that applies, and print a verdict on each of six rungs."""
+    from app import foreground, formats, spec_files
+    from app.api import reports
+    from evaluation.specs import RunSpec
+    from simulators.kinds import UserError
+    from store import launching
+    from store.tables import SUCCEEDED
+
+    with opened_lab() as database:
+        if not isinstance(loaded := spec_files.load(spec, database.settings), RunSpec):
+            raise UserError(f"{spec}: a report card is of one run, and this is a study")
+        runs = launching.launch(database, reports.planned(database, loaded))
+
+        def say() -> int:
+            with database.read() as session:
+                card = reports.report(session, runs[0].id)
+            run = card.run
+            lines = [f"{run.model} · {run.method}: {run.error or run.status} (run {run.id})"]
+            for rung in card.rungs:
+                figure = (
+                    f" [{rung.metric.name} {formats.value(rung.metric)}]" if rung.metric else ""
+                )
+                lines.append(f"{rung.verdict:>14}  {rung.title}{figure}. {rung.sentence}")
+            typer.echo(card.model_dump_json() if as_json else "\n".join(lines))
+            return int(card.run.status != SUCCEEDED)
+
+        foreground.execute(database, runs, say, quiet=as_json)
+        raise typer.Exit(say())
+
+
+@commands.command()
+def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Repeat a run as a new one, and report any difference. Exit with 1 if there is one."""
+    import json
+
+    from app import comparing, foreground
+    from evaluation.specs import RunSpec
+    from simulators.kinds import UserError
+    from store import launching
+    from store.tables import SUCCEEDED
+
+    with opened_lab() as database:
+        with database.read() as session:
+            *_, first = launching.ancestry(session, run_id) or [None]
+        if not first or first.status != SUCCEEDED:
+            raise UserError(f"ID: this lab has no run {run_id} that has succeeded")
+        runs = launching.launch(database, RunSpec.model_validate(first.spec))
+
+        def say() -> int:
+            with database.read() as session:
+                second = launching.ancestry(session, runs[0].id)[-1]
+                found = [second.error or second.status]
+                if second.status == SUCCEEDED:
+                    found = list(comparing.differences(session, first, second))
+            lines = [f"Run {second.id} repeats {first.id} with {len(found) or 'no'} differences."]
+            lines += found[:_DIFFERENCES_SHOWN] + [
+                f"{name} was {first.provenance.get(name)}, and is {second.provenance.get(name)}"
+                for name in ("device", "precision", "threads", "versions")
+                if found and first.provenance.get(name) != second.provenance.get(name)
+            ]
+            outcome = {"run": second.id, "repeats": first.id, "differences": found}
+            typer.echo(json.dumps(outcome) if as_json else "\n".join(lines))
+            return int(bool(found))
+
+        foreground.execute(database, runs, say, quiet=as_json)
+        raise typer.Exit(say())
+
+
+@commands.command("export")
+def export_study(
+    study: Annotated[
+        str, typer.Argument(help="A study's id, or its name for the newest so named.")
+    ],
+    file: Annotated[Path, typer.Argument(help="The zip file to create.")],
+    weights: Annotated[bool, typer.Option(help="Include what its runs trained.")] = True,
+    items: Annotated[
+        int | None, typer.Option(min=0, help="Keep this many items of each split.")
+    ] = None,
+) -> None:
+    """Save a study as a bundle that another lab can import."""
+    from simulators.kinds import UserError
+    from store import bundles, queries
+
+    with opened_lab() as database:
+        with database.read() as session:
+            found = [each.id for each in queries.studies(session) if study in (each.id, each.name)]
+        if not found:
+            raise UserError(f"STUDY: this lab has no study {study!r}")
+        try:
+            with file.open("xb") as opened:
+                try:
+                    bundles.write(database, found[0], opened, weights=weights, items=items)
+                except BaseException:
+                    file.unlink()
+                    raise
+        except OSError as error:
+            raise UserError(f"{file}: {error.strerror}") from None
+
+
+@commands.command("import")
+def import_study(
+    file: Annotated[Path, typer.Argument(help="A file from `worldlab export`.")],
+) -> None:
+    """Add the study of a bundle, whole or not at all, and print its new id."""
+    from simulators.kinds import UserError
+    from store import bundles
+
+    with opened_lab() as database:
+        try:
+            with file.open("rb") as opened:
+                typer.echo(bundles.read(database, opened))
+        except OSError as error:
+            raise UserError(f"{file}: {error.strerror}") from None

@@ -1,0 +1,248 @@
+"""Moves one study between labs."""
+
+import json
+import shutil
+import zipfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, Any
+
+from sqlalchemy import insert, select
+from sqlalchemy.exc import DataError, IntegrityError
+from sqlalchemy.orm import Session
+
+from evaluation.models.earlier_run import EarlierRun
+from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
+from simulators.kinds import UserError
+from store import bundle_format as shapes
+from store import launching, uploads
+from store.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
+from store.database import Database
+from store.files import RunFiles
+from store.lifecycle import WrongStatus
+from store.recording import labels_key
+from store.storage import Storage
+from store.tables import ACTIVE, Figure, Finding, Item, LogLine, Metric, Run, Study, new_id
+
+MAX_RECORD_BYTES, MAX_RECORDS_BYTES, MAX_BYTES = 64 * 2**20, 2**30, 20 * 2**30
+MAX_RUNS, MAX_FILES = 5000, 50_000
+
+# No real results shrink this much, but a file that is made to exhaust the disk does.
+_MOST_COMPRESSION, _ALWAYS_FINE_BYTES = 200, 16 * 2**20
+_ROWS_AT_ONCE = 1000
+_TABLES: dict[Any, Any] = {
+    shapes.MetricRecord: Metric,
+    shapes.FigureRecord: Figure,
+    shapes.LogRecord: LogLine,
+    shapes.FindingRecord: Finding,
+    shapes.ItemRecord: Item,
+}
+
+
+def write(
+    database: Database,
+    study_id: str,
+    file: IO[bytes],
+    *,
+    weights: bool = True,
+    items: int | None = None,
+) -> None:
+    """With `items`, it keeps that many of each diagnostic's split, and no more working state than
+    comparing seeds needs. The runs that the study builds on go with it."""
+    with database.read() as session:
+        study = session.get_one(Study, study_id)
+        own = session.scalars(select(Run).filter_by(study_id=study_id)).all()
+        earlier = [a for run in own for a in launching.ancestry(session, run.parent_id)]
+        runs = sorted({*own, *earlier}, key=lambda run: run.number)
+    if working := sum(run.status in ACTIVE for run in runs):
+        raise WrongStatus(f"{working} of the study's runs have not ended. Wait, or cancel them.")
+    stored: dict[str, str] = {}
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        count = 0
+        with archive.open(RECORDS, "w", force_zip64=True) as lines:
+            for run in runs:
+                record, files = (
+                    RunRecord.model_validate(run),
+                    RunFiles(database.settings, run.id, run.files),
+                )
+                for name in (n for n in run.files if weights and not n.startswith("checkpoint")):
+                    keys = {key.rpartition("/")[2]: key for key in files.keys(name)}
+                    record.kept[name] = list(keys)
+                    stored |= {f"runs/{run.id}/{name}/{own}": key for own, key in keys.items()}
+                with database.read() as session:
+                    results = list(_results(session, run, items))
+                for each in (record, *results):
+                    lines.write(each.model_dump_json().encode() + b"\n")
+                    count += 1
+        named = sorted({u for run in runs for u in _uploads_of(run.spec)})
+        stored |= {key: key for key in (f"{uploads.FOLDER}/{name}" for name in named)}
+        storage = Storage(database.settings)
+        for path, key in stored.items():
+            try:
+                with storage.open(key) as source, archive.open(path, "w", force_zip64=True) as copy:
+                    shutil.copyfileobj(source, copy)
+            except FileNotFoundError:
+                raise UserError(f"The lab's storage has lost {key}.") from None
+        facts = {"name": study.name, "description": study.description, "records": count}
+        archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": named} | facts))
+
+
+def _uploads_of(spec: dict[str, Any]) -> list[str]:
+    values = (*spec["world"].values(), *spec["model"].values())
+    return [value for value in values if isinstance(value, str) and uploads.is_id(value)]
+
+
+def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.Result]:
+    compared = [d.kind for d in RunSpec.model_validate(run.spec).diagnostics if d.compared_keys]
+    seen = Counter[tuple[str, str]]()
+    for shape, table in _TABLES.items():
+        query = select(table).filter_by(run_id=run.id).order_by(*table.__table__.primary_key)
+        if items is not None and table is Finding:
+            query = query.where(Finding.diagnostic.in_(compared))
+        for row in session.scalars(query):
+            if items is not None and table is Item:
+                seen[row.diagnostic, row.split] += 1
+                if seen[row.diagnostic, row.split] > items:
+                    continue
+            yield shape.model_validate(row)
+
+
+def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
+    """Whole or not at all. Returns the id of the new study."""
+    storage, runs = Storage(database.settings), dict[str, Run]()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest, study_id = _manifest(archive), new_id()
+            # All is checked first, so that the database is held only for the writing.
+            runs, paths = _new_runs(archive, manifest, study_id, user)
+            contents = (archive.read(f"{uploads.FOLDER}/{name}") for name in manifest.uploads)
+            if list(map(uploads.id_of, contents)) != manifest.uploads:
+                raise ValueError("an upload is not what its id says")
+            for path, key in paths.items():
+                with archive.open(path) as source:
+                    storage.write(key, source)
+            with database.write() as session:
+                facts = manifest.model_dump(include={"name", "description"})
+                session.add(Study(id=study_id, imported=True, **facts))
+                session.flush()
+                _insert(session, archive, runs)
+                for name in manifest.uploads:
+                    uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
+            return study_id
+    except BaseException as error:
+        for run in runs.values():
+            if run.files:
+                storage.remove(f"runs/{run.id}")
+        damage = (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            LookupError,
+            ValueError,
+            RuntimeError,
+            IntegrityError,
+            DataError,
+        )
+        if isinstance(error, damage):
+            raise UserError(
+                "file: it is damaged, or no bundle of a study. Nothing was imported"
+            ) from error
+        raise
+
+
+def _manifest(archive: zipfile.ZipFile) -> Manifest:
+    entries = archive.infolist()
+    size, packed = (
+        sum(getattr(e, name) for e in entries) for name in ("file_size", "compress_size")
+    )
+    limits = {MANIFEST: 2**20, RECORDS: MAX_RECORDS_BYTES}
+    if (
+        len(entries) > MAX_FILES
+        or size > min(MAX_BYTES, max(_ALWAYS_FINE_BYTES, _MOST_COMPRESSION * packed))
+        or any(e.file_size > limits.get(e.filename, MAX_BYTES) for e in entries)
+        or any(
+            e.file_size > uploads.MAX_UPLOAD_BYTES
+            for e in entries
+            if e.filename.startswith(uploads.FOLDER)
+        )
+    ):
+        raise UserError(
+            f"file: a bundle may unpack to {MAX_FILES:,} files, {MAX_BYTES >> 30} GB and "
+            f"{_MOST_COMPRESSION} times its size, with {MAX_RECORDS_BYTES >> 30} GB of results"
+        )
+    for name in (entry.filename.replace("\\", "/") for entry in entries):
+        if name.startswith("/") or ".." in name.split("/") or ":" in name:
+            raise UserError(f"file: the path {name!r:.100} leaves the bundle. Nothing was imported")
+    values = json.loads(archive.read(MANIFEST))
+    if (
+        isinstance(values, dict)
+        and isinstance(values.get("format"), int)
+        and values["format"] > FORMAT
+    ):
+        raise UserError("file: a newer Worldlab made this bundle. Upgrade to import it")
+    if archive.testzip():
+        raise ValueError("a checksum is wrong")
+    return Manifest.model_validate(values)
+
+
+def _records(archive: zipfile.ZipFile) -> Iterator[RunRecord | shapes.Result]:
+    with archive.open(RECORDS) as lines:
+        yield from map(RECORD.validate_json, iter(partial(lines.readline, MAX_RECORD_BYTES), b""))
+
+
+def _new_runs(
+    archive: zipfile.ZipFile, manifest: Manifest, study_id: str, user: str | None
+) -> tuple[dict[str, Run], dict[str, str]]:
+    """Rows by their ids in the bundle, and the storage's keys by their paths in it."""
+    runs, paths, count = dict[str, Run](), dict[str, str](), 0
+    families: dict[str, list[RunSpec]] = {}
+    for record in _records(archive):
+        count += 1
+        if not isinstance(record, RunRecord):
+            continue
+        spec, earlier = RunSpec.model_validate(record.spec), list[RunSpec]()
+        if isinstance(spec.model, EarlierRun):
+            earlier, parent = families[spec.model.id], runs[spec.model.id]
+            spec = spec.model_copy(
+                update={"model": spec.model.model_copy(update={"id": parent.id})}
+            )
+        if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
+            raise ValueError("a run is repeated, or there are too many")
+        families[record.id] = [*earlier, spec]
+        run = runs[record.id] = launching.described(
+            Lineage(families[record.id]), study_id, record.label
+        )
+        for name, value in record.model_dump(exclude={"record", "id", "spec", "kept"}).items():
+            setattr(run, name, value)
+        run.imported, run.launched_by, run.files = True, user, {name: name for name in record.kept}
+        for path in (f"{folder}/{name}" for folder, names in record.kept.items() for name in names):
+            paths[archive.getinfo(f"runs/{record.id}/{path}").filename] = f"runs/{run.id}/{path}"
+    if not runs or count != manifest.records:
+        raise ValueError("records are missing")
+    return runs, paths
+
+
+def _insert(session: Session, archive: zipfile.ZipFile, runs: dict[str, Run]) -> None:
+    session.add_all(runs.values())
+    session.flush()
+    waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+    run_id, items = "", 0
+    for record in _records(archive):
+        if isinstance(record, RunRecord):
+            run_id, items = runs[record.id].id, 0
+            continue
+        table, row = (
+            _TABLES[type(record)],
+            record.model_dump(exclude={"record"}) | {"run_id": run_id},
+        )
+        if table is Item:
+            row["number"] = items = items + 1
+        if "labels" in row:
+            row["labels_key"] = labels_key(row["labels"])
+        waiting[table].append(row)
+        if len(waiting[table]) == (_ROWS_AT_ONCE if table in (Item, Metric, LogLine) else 10):
+            session.execute(insert(table.__table__), waiting.pop(table))
+    for table, rows in waiting.items():
+        session.execute(insert(table.__table__), rows)

@@ -1,0 +1,74 @@
+"""The card's verdicts on planted models."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from evaluation import report_card
+from evaluation.models import trackers
+from evaluation.models.trackers import Tracker
+from evaluation.specs import Lineage, RunSpec
+from simulators.automata.lattice import Lattice
+from simulators.automata.world import Automaton
+from tests.fixtures.models import conducted
+
+TOMITA_3 = Automaton(name="tomita_3", length=16)
+SMALL = {"length": 40, "next_token": 40, "same_state": 10, "myhill_nerode": 40, "extraction": 10}
+AUTOMATON = [{"kind": kind, "n": n} for kind, n in SMALL.items()]
+
+
+def card(folder, world, model=None, kind="oracle", **more):
+    spec = report_card.planned(
+        Lineage([RunSpec.model_validate({"world": world, "model": kind} | more)])
+    )
+    found = conducted(spec.model_dump(), model, folder)
+    metrics = [metric for report in found.reports.values() for metric in report.metrics]
+    return {rung.name: rung for rung in report_card.rungs(Lineage([spec]), metrics)}
+
+
+def verdicts(rungs):
+    return "".join({"not_applicable": "-"}.get(r.verdict, r.verdict[0]) for r in rungs.values())
+
+
+@pytest.mark.parametrize(
+    ("world", "more", "expected"),
+    [
+        (TOMITA_3, {"diagnostics": AUTOMATON}, "pp-ppp"),
+        (Lattice(states=2, length=12), {"diagnostics": AUTOMATON, "seed": 3}, "pp-ppp"),
+        ({"kind": "taxi", "size": 5}, {"diagnostics": {"kind": "map", "n": 5}}, "pp-ppp"),
+        ("lever", {}, "p---p-"),
+        ("weights", {"diagnostics": {"kind": "accuracy", "n": 30}}, "p-----"),
+    ],
+    ids=str,
+)
+def test_the_oracle_passes_all_that_apply(world, more, expected, tmp_path):
+    rungs = card(tmp_path, world, **more)
+    assert verdicts(rungs) == expected
+    assert "needs a model whose activations can be read" in rungs["readable"].sentence
+
+
+@pytest.mark.parametrize("chances", [[1 / 3] * 3, [0.45, 0.5, 0.05], [0.0, 1.0, 0.0]])
+def test_a_model_that_says_the_same_everywhere_passes_nothing(chances, tmp_path):
+    model = Tracker(0, lambda *_: 0, lambda _: np.array(chances))
+    rungs = card(tmp_path, TOMITA_3, model, diagnostics=AUTOMATON)
+    assert verdicts(rungs) == "ff-fff"
+    for name in ("compresses", "learns_by_state"):
+        assert rungs[name].metric.value == 1 and "says the same everywhere" in rungs[name].sentence
+
+
+def test_legal_tokens_from_a_wrong_automaton_are_caught(tmp_path):
+    world, shorter = Lattice(states=5, length=30), Lattice(states=3, length=30)
+    right = trackers.oracle(shorter)
+    # It takes all beyond the third state for the third, so its likeliest token is always legal.
+    model = replace(right, step=lambda s, t: min(max(s + t - 1, 0), 2), knows_truth=False)
+    values = {"world": world, "model": "oracle", "diagnostics": "next_token"}
+    assert conducted(values, model, tmp_path).reports["next_token"].metrics[0].value == 1
+    rungs = card(tmp_path, world, model, diagnostics=AUTOMATON)
+    assert rungs["distinguishes"].verdict == "fail" and "p" not in verdicts(rungs)[3:]
+
+
+def test_few_items_are_inconclusive(tmp_path):
+    diagnostics = [{"kind": "accuracy", "n": 3}, {"kind": "inductive_bias", "n": 10, "tasks": 2}]
+    rungs = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
+    assert verdicts(rungs)[:2] == "ii" and "n = 3 cannot place it" in rungs["predicts"].sentence
