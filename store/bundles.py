@@ -30,7 +30,7 @@ MAX_RECORD_BYTES, MAX_RECORDS_BYTES, MAX_BYTES = 64 * 2**20, 2**30, 20 * 2**30
 MAX_RUNS, MAX_FILES = 5000, 50_000
 
 # No real results shrink this much, but a file that is made to exhaust the disk does.
-_MOST_COMPRESSION, _ALWAYS_FINE_BYTES = 200, 16 * 2**20
+_MOST_COMPRESSION, _SLACK = 200, 16 * 2**20
 _ROWS_AT_ONCE = 1000
 _TABLES: dict[Any, Any] = {
     shapes.MetricRecord: Metric,
@@ -152,21 +152,18 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
         raise
 
 
+def _largest(path: str) -> int:
+    usual = uploads.MAX_UPLOAD_BYTES if path.startswith(uploads.FOLDER) else MAX_BYTES
+    return {MANIFEST: 2**20, RECORDS: MAX_RECORDS_BYTES}.get(path, usual)
+
+
 def _manifest(archive: zipfile.ZipFile) -> Manifest:
     entries = archive.infolist()
-    size, packed = (
-        sum(getattr(e, name) for e in entries) for name in ("file_size", "compress_size")
-    )
-    limits = {MANIFEST: 2**20, RECORDS: MAX_RECORDS_BYTES}
     if (
         len(entries) > MAX_FILES
-        or size > min(MAX_BYTES, max(_ALWAYS_FINE_BYTES, _MOST_COMPRESSION * packed))
-        or any(e.file_size > limits.get(e.filename, MAX_BYTES) for e in entries)
-        or any(
-            e.file_size > uploads.MAX_UPLOAD_BYTES
-            for e in entries
-            if e.filename.startswith(uploads.FOLDER)
-        )
+        or sum(entry.file_size for entry in entries) > MAX_BYTES
+        or sum(max(0, e.file_size - _MOST_COMPRESSION * e.compress_size) for e in entries) > _SLACK
+        or any(entry.file_size > _largest(entry.filename) for entry in entries)
     ):
         raise UserError(
             f"file: a bundle may unpack to {MAX_FILES:,} files, {MAX_BYTES >> 30} GB and "

@@ -12,12 +12,15 @@ from app.pages import recipes, sweeps
 from app.pages.recipes import Section
 from app.pages.rendering import render
 from app.pages.scope import SharedBy
+from evaluation.diagnostics.discrete_bias import LEGAL_ALONE
+from evaluation.diagnostics.length import STATE_BLIND
 from store import queries, roster, shares
 from store.tables import SUCCEEDED
 
 router = APIRouter()
 
 _MOST_FEATURED = 6
+_OTHER_YARDSTICKS = (STATE_BLIND, "constant", "coin", LEGAL_ALONE)
 
 
 @router.get("/studies/{study_id}")
@@ -79,7 +82,8 @@ def _yardsticks(session: Session, sections: Sequence[Section]) -> dict[str, dict
     stored = queries.metrics(session, [recipe.run for recipe in firsts])
     found: dict[str, dict[str, Any]] = {}
     for recipe in firsts:
-        for control in ("oracle", *recipe.spec.world.baselines):
+        known = "oracle", *recipe.spec.world.baselines, *_OTHER_YARDSTICKS
+        for control in known:
             own = (m for m in stored[recipe.run.id] if m.labels == {"control": control})
             if row := {metric.name: metric for metric in own if metric.split == "id"}:
                 found.setdefault(recipe.run.world_key, {})[control] = row

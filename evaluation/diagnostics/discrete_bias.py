@@ -22,6 +22,7 @@ from simulators.token_worlds import State, TokenWorld, Word
 from simulators.worlds import CORRECT, Json
 
 HAMMING = {BY_COLOUR: "corr_hamming_absolute", BY_PLAYER: "corr_hamming_relative"}
+LEGAL_ALONE = "legal next tokens alone"
 
 _LEAST_POOL = 2000
 _FEWEST_POINTS = 16
@@ -192,7 +193,7 @@ def _controls(probe: DiscreteBias) -> list[Metric]:
             "oracle": [_bits(task.seed, distinct)[states] for task, _, _ in taught],
             "constant": np.zeros(shape),
             "coin": np.random.default_rng(0).integers(2, size=shape),
-            "legal next tokens alone": [
+            LEGAL_ALONE: [
                 by_lookup(task, [pool.moves[row] for row in rows], points.moves).argmax(-1)[:, 0]
                 for task, rows, pool in taught
             ],

@@ -35,7 +35,7 @@ class AtlasView {
     ];
     this.tabs = make("div", { className: "actions" });
     this.story = make("p", { className: "story muted", role: "status" });
-    this.next = button("Next false street", "Next false street", () => this.#visitNext());
+    this.next = button("Next ›", "Next false street", () => this.#visitNext());
     const stage = make("div", { className: "stage" }, this.canvas, make("div", { className: "tools" }, ...tools));
     host.replaceChildren(make("div", { className: "atlas" }, this.tabs, stage, this.story));
   }

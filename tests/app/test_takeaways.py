@@ -148,5 +148,5 @@ def test_an_unfit_bundle_changes_nothing(client, sqlite_database):
         (rewritten(bundle, lambda _: {manifest: b'{"format": 2}'}), "a newer Worldlab"),
     ]:
         response = client.post("/api/v1/bundles", files={"file": data})
-        assert response.status_code == 422 and cause in response.json()["detail"], len(data)-len(bundle)
+        assert response.status_code == 422 and cause in response.json()["detail"]
         assert state() == before
