@@ -2,9 +2,9 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 PEERS := benchmarks/.peers
-INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test lint bench
+.PHONY: run test lint docs examples bench
 
 run: .venv/.product
 	@exec $(BIN)/worldlab up --port $(PORT)
@@ -17,6 +17,12 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.product
+	$(BIN)/python -m app.kinds_page > docs/kinds.md
+
+examples: .venv/.product
+	$(BIN)/python -m app.examples
 
 bench: .venv/.product $(if $(filter inference lora,$(NAME)),$(PEERS)/.installed)
 	$(BIN)/python -m benchmarks "$(NAME)"

@@ -30,6 +30,7 @@ from app.pages import (
     run,
     run_list,
     sign_in,
+    study_list,
     workers,
 )
 from app.pages.rendering import render
@@ -81,6 +82,7 @@ def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
         compare,
         run,
         run_list,
+        study_list,
         launch,
         demo,
         workers,

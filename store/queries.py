@@ -57,7 +57,7 @@ def count_runs(session: Session, where: RunFilter) -> int:
     return session.scalar(select(func.count(Run.number)).where(*where.conditions())) or 0
 
 
-def large_studies(session: Session, least: int) -> Sequence[Any]:
+def counted_studies(session: Session, more_than: int = 0) -> Sequence[Any]:
     """Those with more runs than this, the newest first, each with its counts."""
     counts = (
         func.count().label("runs"),
@@ -65,11 +65,9 @@ def large_studies(session: Session, least: int) -> Sequence[Any]:
         func.count().filter(Run.status == FAILED).label("failed"),
     )
     query = (
-        select(Study.id, Study.name, *counts)
-        .join(Run, Run.study_id == Study.id)
-        .where(~Run.archived)
+        select(Study.__table__, *counts).join(Run, Run.study_id == Study.id).where(~Run.archived)
     )
-    query = query.group_by(Study.id).having(func.count() > least)
+    query = query.group_by(Study.id).having(func.count() > more_than)
     return session.execute(query.order_by(Study.created_at.desc())).all()
 
 

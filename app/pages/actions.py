@@ -1,10 +1,12 @@
 """What the buttons of the pages do. No share link leads here."""
 
+import threading
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, HTTPException, Request, Response, UploadFile
 from sqlalchemy.orm import Session
 
+from app import examples
 from app.api import reports
 from app.api import runs as runs_api
 from app.lab import TheLab, existing_run, existing_study, origin_of
@@ -17,6 +19,7 @@ from store.tables import Run
 router = APIRouter()
 
 Field = Annotated[str, Form()]
+_ONE_LOADER = threading.Lock()
 Subjects = Literal["runs", "studies"]
 
 
@@ -49,6 +52,13 @@ def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Respo
     values = {"world": run.spec["world"], "model": {"kind": "run", "id": run.id}}
     spec = reports.planned(lab.database, RunSpec.model_validate(values))
     return see_other(f"/runs/{lab.launch(spec, origin_of(request, key))[0].id}/report")
+
+
+@router.post("/examples")
+def load_examples(request: Request, lab: TheLab) -> Response:
+    with _ONE_LOADER:
+        examples.load(lab.database, origin_of(request, None).user)
+    return see_other("/studies")
 
 
 @router.post("/bundles")

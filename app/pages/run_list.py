@@ -33,7 +33,7 @@ def run_list(
     where = queries.RunFilter(status, study, world, q, archived)
     sort = sort if sort in queries.RUN_ORDERS else "launched"
     is_plain = sort == "launched" and not (q or status or study or world or archived)
-    folded = queries.large_studies(session, _MOST_UNFOLDED) if is_plain else []
+    folded = queries.counted_studies(session, _MOST_UNFOLDED) if is_plain else []
     where = replace(where, folded=[each.id for each in folded])
     return render(
         request,

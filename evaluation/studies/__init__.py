@@ -8,7 +8,7 @@ import yaml
 from evaluation.specs import StudySpec
 
 _NAMES = (
-    "starter",
+    "starter", "report-card",
     "phillm", "phillm-qwen",
     "rules-or-patterns-quick", "rules-or-patterns",
     "implicit-maps-quick", "implicit-maps",

@@ -196,3 +196,29 @@ def test_signing_in_deleting_a_run_and_being_revoked(processes, page):
     with database.write() as session:
         tokens.revoke(session, "team")
     expect(page.locator("#token")).to_be_visible()
+
+
+def test_a_downloaded_study_draws_offline_and_its_map_tells_its_routes(
+    page, client, sqlite_database, tmp_path
+):
+    grid = {
+        "models": [{"kind": "baseline", "name": "ngram"}],
+        "diagnostics": [{"kind": "map", "n": 40}],
+    }
+    grids = [grid | {"world": {"kind": "taxi", "size": size}} for size in (4, 5)]
+    study = client.post("/api/v1/studies", json={"name": "Maps", "grids": grids}).json()["id"]
+    work(sqlite_database)
+    (tmp_path / "study.html").write_bytes(
+        client.get(f"/api/v1/studies/{study}/overview.html").content
+    )
+    page.context.set_offline(True)
+    page.goto((tmp_path / "study.html").as_uri())
+    expect(page.locator(".js-plotly-plot")).to_have_count(1)
+    figure = page.locator("figure:has(canvas)").first
+    figure.get_by_label("Next false street").click()
+    expect(figure.locator(".story")).to_contain_text("needs a street")
+    for source in (figure, page.locator("figure").first):
+        for form, start in (("SVG", b"<svg"), ("PNG", b"\x89PNG")):
+            with page.expect_download() as saved:
+                source.get_by_label(f"Save as {form}").click()
+            assert saved.value.path().read_bytes().startswith(start)

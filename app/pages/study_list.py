@@ -1,0 +1,14 @@
+"""The lab's studies."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.lab import Reader
+from app.pages.rendering import render
+from store import queries
+
+router = APIRouter()
+
+
+@router.get("/studies")
+def study_list(request: Request, session: Reader) -> Response:
+    return render(request, "studies.html", studies=queries.counted_studies(session))

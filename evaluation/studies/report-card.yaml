@@ -1,0 +1,18 @@
+name: Two report cards
+description: >-
+  A transformer and an LSTM learn one regular language, and meet every test. Both predict legal
+  tokens; open each run's report card for the rest. Allow three minutes on two cores.
+grid:
+  world: {kind: automaton, name: tomita_3, length: 24}
+  models:
+    - {kind: scratch, size: tiny, layers: 2, positions: rotary}
+    - {kind: scratch, size: tiny, architecture: lstm}
+  methods: [{kind: pretrain, steps: 1000, batch_size: 16, dev_items: 200}]
+  diagnostics:
+    - {kind: next_token, n: 200}
+    - {kind: length, n: 100}
+    - {kind: same_state, walks: 50}
+    - {kind: probe, n: 100, samples: 300}
+    - myhill_nerode
+    - extraction
+    - {kind: inductive_bias, tasks: 20, n: 300, steps: 30, learning_rate: 0.003, splits: [id]}
