@@ -15,6 +15,11 @@ x-lab: &lab
     AWS_ENDPOINT_URL:
     HF_TOKEN:
     WORLDLAB_ENDPOINTS:
+    WORLDLAB_LEASE_SECONDS:
+    WORLDLAB_GRACE_SECONDS:
+    WORLDLAB_STALL_SECONDS:
+    WORLDLAB_CHECKPOINT_SECONDS:
+    WORLDLAB_MEMORY_LIMIT_GB:
   volumes: ["data:/data", "models:/cache"]
   depends_on:
     migrate: {condition: service_completed_successfully}

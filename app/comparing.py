@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,10 @@ from store.tables import Item, Metric, Run
 ABSENT = "–"
 
 
+def flattened(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    return {f"{part}.{name}": as_text(v) for part, own in parts.items() for name, v in own.items()}
+
+
 def _settings(session: Session, run: Run) -> dict[str, str]:
     """With the model that its chain began with, and the settings of the runs that it builds on."""
     *earlier, last = (each.spec for each in launching.ancestry(session, run.id))
@@ -30,9 +34,9 @@ def _settings(session: Session, run: Run) -> dict[str, str]:
         "method": last["method"],
     }
     parts |= {f"earlier method {n}": spec["method"] for n, spec in enumerate(earlier, 1)}
+    parts |= {f"earlier world {n}": spec["world"] for n, spec in enumerate(earlier, 1)}
     parts |= {each["kind"]: each for each in last["diagnostics"]}
-    flat = {f"{part}.{name}": as_text(v) for part, own in parts.items() for name, v in own.items()}
-    return flat | {"seed": run.seeds}
+    return flattened(parts) | {"seed": run.seeds}
 
 
 def spec_differences(session: Session, a: Run, b: Run) -> list[tuple[str, str, str]]:
@@ -95,6 +99,14 @@ def paired(session: Session, a: Run, b: Run) -> tuple[list[Paired], list[str]]:
         # Other diagnostics number their items within each sort of trial.
         group = split if kind == Accuracy.key() else name.rpartition("-")[0].replace("-", " ")
         groups[kind, group].append(row)
+    for (kind, _), rows in groups.items():
+        if len(rows) in (vars(first[kind]).get("items"), vars(second[kind]).get("items")):
+            notes.append(
+                f"{first[kind].title} pairs only the {len(rows)} items that were kept. "
+                "Raise its `items` to pair more."
+            )
+    if a.imported or b.imported:
+        notes.append("An imported run may hold only some of the items that it met.")
     return [
         Paired(*key, [(m, n) for m, n, _, _ in rows], [(x or 0, y or 0) for _, _, x, y in rows])
         for key, rows in groups.items()

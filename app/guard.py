@@ -123,5 +123,6 @@ def _oversized(request: Request, limit: int) -> Response | None:
     length = request.headers.get("content-length", "")
     if length.isdecimal() and int(length) > limit:
         body, file = MAX_BODY_BYTES >> 20, MAX_UPLOAD_BYTES >> 20
-        return _refusal(413, f"A request may hold {body} MB, and a file {file} MB.")
+        advice = " `worldlab import FILE` takes more." * request.scope["path"].endswith("/bundles")
+        return _refusal(413, f"A request may hold {body} MB, and a file {file} MB.{advice}")
     return None

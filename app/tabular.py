@@ -11,6 +11,18 @@ from app.pages.table import Table
 from evaluation.results import Metric
 from store.tables import SUCCEEDED
 
+_COLUMNS = (
+    "model",
+    "method",
+    "metric",
+    "split",
+    "value",
+    "low",
+    "high",
+    "n",
+    "tolerance",
+    "caveat",
+)
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$!]")
 _LATEX = str.maketrans(
@@ -20,7 +32,8 @@ _LATEX = str.maketrans(
     | {"–": "--", "−": "$-$", "→": r"$\to$", "·": r"$\cdot$", "²": "$^2$", "κ": r"$\kappa$"}
 )
 
-Row = tuple[str, str, list[Metric | None]]
+Row = tuple[str, str, str, list[Metric | None]]
+"""A model, a method, what a reader must know about them, and their figures."""
 
 
 def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
@@ -41,25 +54,27 @@ def _rows(table: Table) -> Iterator[Row]:
     for model in table.rows:
         for method in table.columns:
             if (cell := table.cells.get((model, method))) and cell.shown[0].status == SUCCEEDED:
+                run = cell.shown[0]
+                notes = run.model_caveat, run.method_caveat, "imported" * run.imported
                 for control in ("", *cell.controls(table.metric, table.splits[0])):
                     own = [
                         cell.metrics.get((name, split, control)) for _, name, split in table.lines
                     ]
-                    yield model, method + f" (control: {control})" * bool(control), own
+                    name = method + f" (control: {control})" * bool(control)
+                    yield model, name, "; ".join(filter(None, notes)), own
     for control, metrics in table.yardsticks.items():
-        yield "Yardstick", control, [metrics.get((n, split, "")) for _, n, split in table.lines]
+        yield "Yardstick", control, "", [metrics.get((n, split, "")) for _, n, split in table.lines]
 
 
 def as_csv(table: Table) -> str:
     """A line for each figure, with every digit."""
-    header = ["model", "method", "metric", "split", "value", "low", "high", "n"]
     lines = (
-        [model, method, m.name, m.split, m.value, m.low, m.high, m.n]
-        for model, method, metrics in _rows(table)
-        for m in metrics
-        if m
+        [model, method, m.name, m.split, m.value, m.low, m.high, m.n, tolerance, caveat]
+        for model, method, caveat, metrics in _rows(table)
+        for m in filter(None, metrics)
+        for tolerance in [table.tolerance if formats.measure(m.name).by_tolerance else None]
     )
-    return csv_lines([header, *lines])
+    return csv_lines([_COLUMNS, *lines])
 
 
 def _cells(table: Table) -> list[list[str]]:
@@ -69,8 +84,12 @@ def _cells(table: Table) -> list[list[str]]:
         interval = f"{formats.interval(metric)}; " * (metric.low is not None)
         return f"{formats.value(metric)} ({interval}n = {metric.n:,})"
 
-    header = [table.metrics[table.metric], "Method", *(title for title, _, _ in table.lines)]
-    return [header, *([model, method, *map(shown, own)] for model, method, own in _rows(table))]
+    within = "" if table.tolerance is None else f" within {table.tolerance:g}"
+    header = [table.metrics[table.metric] + within, "Method", *(line[0] for line in table.lines)]
+    return [header] + [
+        [model, method + f" ({caveat})" * bool(caveat), *map(shown, own)]
+        for model, method, caveat, own in _rows(table)
+    ]
 
 
 def as_markdown(table: Table) -> str:

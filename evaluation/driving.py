@@ -65,8 +65,8 @@ def written_routes(
         ]
         texts = map(final_text, model.generate(prompts))
         return [
-            Route(*trip, _first_route(read_tokens(text)[: limit - world.given_tokens]))
-            for trip, text in zip(trips, texts, strict=True)
+            Route(*trip, _first_route(text, prompt.text)[: limit - world.given_tokens])
+            for trip, prompt, text in zip(trips, prompts, texts, strict=True)
         ]
     draws = [np.random.default_rng(seed).random(limit) for seed in seeds or ()]
 
@@ -81,6 +81,8 @@ def written_routes(
     )
 
 
-def _first_route(tokens: tuple[str, ...]) -> tuple[str, ...]:
-    """A model that continues text may go on to a second."""
+def _first_route(text: str, prompt: str) -> tuple[str, ...]:
+    """A chat model may repeat the two nodes, and one that continues text may go on to a second."""
+    tokens, nodes = read_tokens(text), read_tokens(prompt)
+    tokens = tokens[len(nodes) :] if tokens[: len(nodes)] == nodes else tokens
     return tokens[: tokens.index("end") + 1] if "end" in tokens else tokens

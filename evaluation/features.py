@@ -33,7 +33,9 @@ def labelled(world: World, split: str, count: int) -> tuple[list[Question], list
     questions = (source.question(split, index) for index in range(10 * count))
     pairs = list(islice(((q, found) for q in questions if (found := quantities(q))), count))
     if len(pairs) < count:
-        raise UserError("world: its items give the derived quantities away. Add other tasks.")
+        raise UserError(
+            f"world: too few of its {split} items can be probed. Add tasks or variables."
+        )
     return [question for question, _ in pairs], [found for _, found in pairs]
 
 
@@ -42,10 +44,3 @@ def derived(facts: Sequence[Quantities | None]) -> Array:
     rows = [list(fact.derived.values()) if fact else [] for fact in facts]
     blank = [np.nan] * max(1, *map(len, rows))
     return np.array([row or blank for row in rows])
-
-
-def standardised(values: Array, like: Array) -> Array:
-    """Columns that are constant in `like` become zero."""
-    spread = np.where(np.ptp(like, axis=0) > 0, like.std(axis=0), np.inf)
-    scaled: Array = (values - like.mean(axis=0)) / spread
-    return scaled

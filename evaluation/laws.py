@@ -46,7 +46,8 @@ def find(inputs: Array, forces: Array, seed: int) -> Law:
         return Law("a constant" if np.isfinite(forces).all() else "not finite", None, 0)
     formula, found = _search(inputs, forces, seed) if can_search() else _power_law(inputs, forces)
     fit = 1 - float(((found - forces) ** 2).mean() / forces.var())
-    return Law(formula, exponents(inputs, found), fit)
+    large = abs(forces) >= 1  # least squares leaves a small constant, which would swamp the others
+    return Law(formula, exponents(inputs[large], found[large]), fit)
 
 
 def _power_law(inputs: Array, forces: Array) -> tuple[str, Array]:

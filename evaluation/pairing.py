@@ -9,6 +9,7 @@ from evaluation import statistics
 from evaluation.protocols import Array
 
 _POWER_Z = 0.8416  # for a chance of 80% to find a difference of the size that was seen
+_LEAST_CHANGES = 6  # fewer could all go one way by chance, however alike they are
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Difference:
 
     @property
     def is_settled(self) -> bool:
-        return self.p < 0.05 if self.p is not None else not self.low <= 0 <= self.high
+        if self.p is not None:
+            return self.p < 0.05
+        return self.better + self.worse >= _LEAST_CHANGES and not self.low <= 0 <= self.high
 
 
 def mcnemar(better: int, worse: int) -> float:
@@ -56,9 +59,12 @@ def difference(first: Array, second: Array) -> Difference:
         )
     needed = None
     if value:
-        # Without scatter, the exact test still needs six differing items.
         needed = math.ceil(
-            max((statistics.Z + _POWER_Z) ** 2 * changes.var() / value**2, 6 / abs(value), n + 1)
+            max(
+                (statistics.Z + _POWER_Z) ** 2 * changes.var() / value**2,
+                _LEAST_CHANGES * n / (better + worse),
+                n + 1,
+            )
         )
     return Difference(
         n, better, worse, value, max(-1, centre - spread), min(1, centre + spread), p, needed

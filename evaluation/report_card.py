@@ -146,6 +146,9 @@ def _judged(rung: Rung, test: _Test, world: World, metrics: Sequence[Metric]) ->
         return None
     order = "fail", "inconclusive", "pass", "not_applicable"
     worst = min(readings, key=lambda each: (order.index(each.verdict), each.way or ()))
+    if worst.verdict == "pass" and len(readings) < len(splits):
+        sentence = f"It holds on {len(readings)} of {len(splits)} splits, and has not met the rest."
+        return replace(rung, verdict="inconclusive", sentence=sentence)
     if test.shifted and worst.metric:
         where = f"At worst ({world.split_title(worst.metric.split).lower()}): "
         worst = replace(worst, sentence=where + worst.sentence[0].lower() + worst.sentence[1:])
@@ -177,9 +180,12 @@ def _reading(rung: Rung, test: _Test, split: str, metrics: Sequence[Metric]) -> 
     if not (own := next((m for m in alike if not m.labels), None)):
         return None
     rung = replace(rung, diagnostic=test.diagnostic, metric=own)
+    controls = {m.labels["control"]: m.value for m in alike if list(m.labels) == ["control"]}
+    if own.value is None and controls.get("oracle") is not None:
+        sentence = f"The oracle has a figure here, and it has none: {own.note}."
+        return replace(rung, verdict="fail", sentence=sentence)
     if own.value is None:
         return replace(rung, sentence=f"It is undefined here: {own.note}.")
-    controls = {m.labels["control"]: m.value for m in alike if list(m.labels) == ["control"]}
     trivial = [value for name, value in controls.items() if name in _TRIVIAL and value is not None]
     is_error = MEASURES[test.metric].best == "low"
     if test.metric == "d_ib":  # a coin tells everything apart, but is not blind to the state

@@ -30,17 +30,17 @@ def features(code: str, rows: Sequence[Json]) -> Array:
         max_feed_duration_secs=SECONDS, max_memory=MEGABYTES * 2**20, max_total_sleep_secs=0
     )
     # Only numbers are let out, so that nothing large or strange is built on this side.
-    call = f"[[float(x) for x in list(features(row))[:{MOST_FEATURES + 1}]] for row in rows]"
+    call = f"[[float(x) for x in list(features(row))[:{MOST_FEATURES + 1}]] for row in _all]"
     try:
         with Monty(request_timeout=3 * SECONDS) as pool, pool.checkout(limits=limits) as session:
             session.feed_run(f"{code}\nNone", print_callback=lambda *_: None)
             found = session.feed_run(
-                call, inputs={"rows": list(rows)}, print_callback=lambda *_: None
+                call, inputs={"_all": list(rows)}, print_callback=lambda *_: None
             )
     except (MontyError, UnicodeError) as error:
         raise ProgramFailure(str(error)[:1000]) from None
     lengths = set(map(len, found))
-    if len(lengths) > 1 or not 1 <= max(lengths) <= MOST_FEATURES:
+    if len(found) != len(rows) or len(lengths) > 1 or not 1 <= max(lengths) <= MOST_FEATURES:
         raise ProgramFailure(
             f"Each row must give the same count of features, from 1 to {MOST_FEATURES}."
         )

@@ -1,16 +1,11 @@
 """Oracles for tasks with real labels. They are given the true state."""
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 
 from evaluation.protocols import Array
-
-
-def standardiser(reference: Array) -> Callable[[Array], Array]:
-    centre, spread = reference.mean(axis=0), reference.std(axis=0)
-    return lambda values: (values - centre) / np.where(spread > 1e-12 * abs(centre), spread, np.inf)
+from evaluation.statistics import standardiser
 
 
 def least_squares(states: Array, labels: Array, asked: Array) -> Array:

@@ -14,6 +14,9 @@ from simulators.worlds import Json
 Z = 1.959963984540054
 _RESAMPLES = 1000
 
+EXACT, RANGE_OF_SEEDS = "exact, over all inputs", "range of seeds"
+"""Notes of figures that more items would not change."""
+
 
 def wilson(share: float, n: int) -> tuple[float, float]:
     centre = share + Z**2 / (2 * n)
@@ -87,6 +90,14 @@ def of_totals(
     return Metric(name, split, value, min(low, value), max(high, value), n)
 
 
+def standardiser(reference: Array) -> Callable[[Array], Array]:
+    """Columns that are constant in the reference become zero."""
+    centre = reference.mean(axis=0)
+    varies = np.ptp(reference, axis=0) > 1e-12 * abs(centre)
+    spread = np.where(varies, reference.std(axis=0), np.inf)
+    return lambda values: (values - centre) / spread
+
+
 def r_squared(count: Array, error: Array, total: Array, squares: Array) -> Array:
     """For `of_totals`: from the sums of 1, of squared errors, of targets and of their squares."""
     return np.asarray(1 - error / (squares - total**2 / count))
@@ -140,7 +151,7 @@ def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
     ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
     if not ends:
         return replace(
-            defined[0], value=value, low=min(values), high=max(values), n=n, note="range of seeds"
+            defined[0], value=value, low=min(values), high=max(values), n=n, note=RANGE_OF_SEEDS
         )
     low, high = wilson(value, n) if is_proportion else np.mean(ends, axis=0).tolist()
     return replace(defined[0], value=value, low=min(low, *values), high=max(high, *values), n=n)

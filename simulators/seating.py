@@ -1,7 +1,7 @@
 """The seating puzzle of Vafa et al. 2024: an automaton of statements that also poses questions."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from itertools import permutations
 from random import Random
 from typing import ClassVar, Literal
@@ -37,7 +37,11 @@ _SETUP = (
     "These statements are all true:"
 )
 _CLOSING = "You may reason first. End your reply with a line of the form"
-_ANSWER = re.compile(r"answer\W{0,3}:\W{0,10}(?:seat\W{0,3})?(\w+)(\W{1,3}or\b|/)?", re.IGNORECASE)
+_ANSWER = re.compile(
+    r"answer\W{0,3}:\W{0,10}(?:(?:boxed|seat)\W{0,3}){0,2}(\w+)"
+    r"(\W{1,3}or\b(?:\W{1,3}answer)?|/|, ?\d)?",  # a hedge, which an echo of the prompt is too
+    re.IGNORECASE,
+)
 _SEAT_WORDS = {"1": 1, "2": 2, "3": 3, "one": 1, "two": 2, "three": 3}
 
 
@@ -130,10 +134,17 @@ class Seating(FiniteWorld, QuestionWorld):
     def read_verdict(self, text: str) -> bool | None:
         return {"yes": True, "no": False}.get(_last_answer(text))
 
-    def question(self, split: str, index: int) -> Question:
-        random, word = Random(f"{split}/{index}"), Word()
+    def _puzzle(self, random: Random) -> Word:
+        word: Word = ()
         while len(self.arrangements(state := self.path(word)[-1])) > 1:
             word += (random.choice(self.legal(state)),)
+        return word
+
+    def question(self, split: str, index: int) -> Question:
+        random = Random(f"{split}/{index}")
+        word = next(
+            word for word in iter(partial(self._puzzle, random), None) if _split(word) == split
+        )
         person = random.choice(PEOPLE)
         prompt = (
             f"{self._listed(word)}\n\nIn which seat is {person}?\n"
@@ -160,6 +171,11 @@ class Seating(FiniteWorld, QuestionWorld):
 
     def answer_length(self, question: Question) -> int:
         return 500
+
+
+def _split(word: Word) -> str:
+    """Short puzzles are few, so each set of statements belongs to one split."""
+    return {0: "id", 1: "dev"}.get(int(digest(sorted(set(word))), 16) % 7, "train")
 
 
 def _last_answer(text: str) -> str:

@@ -1,6 +1,7 @@
 """A whole lab in one zip file: each table as JSON Lines, and the stored files."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -19,6 +20,8 @@ from store.database import Database
 from store.files import RunFiles
 from store.storage import Storage
 from store.tables import QUEUED, RUNNING, Run, Study, Token
+
+logger = logging.getLogger(__name__)
 
 _FORMAT = 1
 _MANIFEST = "worldlab-backup.json"
@@ -71,7 +74,13 @@ def _write(database: Database, archive: zipfile.ZipFile) -> int:
         for name in storage.names(uploads.FOLDER)
         if uploads.is_id(name)
     ]
-    folders += [RunFiles(database.settings, r, names).keys(n) for r, names in kept for n in names]
+    for run_id, names in kept:
+        for name in names:
+            folders.append(keys := RunFiles(database.settings, run_id, names).keys(name))
+            if not keys and not name.startswith("checkpoint"):
+                logger.warning(
+                    "The backup lacks the %s of run %s, as the storage does.", name, run_id
+                )
     for keys in folders:
         # A working run may replace its checkpoint meanwhile. Without one it trains from the start.
         with suppress(FileNotFoundError):

@@ -47,6 +47,8 @@ class RunRecord(_Record):
     created_at: Moment
     started_at: Moment | None
     finished_at: Moment | None
+    member: bool = True
+    """False for a run outside the study that one of its runs builds on."""
     kept: dict[Name, list[Name]] = {}
     """The names of the files in each folder, which lie under `runs/ID/FOLDER/`."""
 

@@ -63,12 +63,16 @@ def write(
         count = 0
         with archive.open(RECORDS, "w", force_zip64=True) as lines:
             for run in runs:
-                record, files = (
-                    RunRecord.model_validate(run),
-                    RunFiles(database.settings, run.id, run.files),
-                )
+                record = RunRecord.model_validate(run)
+                record.member = run.study_id == study_id
+                files = RunFiles(database.settings, run.id, run.files)
                 for name in (n for n in run.files if weights and not n.startswith("checkpoint")):
                     keys = {key.rpartition("/")[2]: key for key in files.keys(name)}
+                    if not keys:
+                        raise UserError(
+                            f"The lab's storage has lost the {name} of run {run.id}. "
+                            "Export the study without weights."
+                        )
                     record.kept[name] = list(keys)
                     stored |= {f"runs/{run.id}/{name}/{own}": key for own, key in keys.items()}
                 with database.read() as session:
@@ -209,9 +213,11 @@ def _new_runs(
             raise ValueError("a run is repeated, or there are too many")
         families[record.id] = [*earlier, spec]
         run = runs[record.id] = launching.described(
-            Lineage(families[record.id]), study_id, record.label
+            Lineage(families[record.id]), study_id if record.member else None, record.label
         )
-        for name, value in record.model_dump(exclude={"record", "id", "spec", "kept"}).items():
+        for name, value in record.model_dump(
+            exclude={"record", "id", "spec", "kept", "member"}
+        ).items():
             setattr(run, name, value)
         run.imported, run.launched_by, run.files = True, user, {name: name for name in record.kept}
         for path in (f"{folder}/{name}" for folder, names in record.kept.items() for name in names):

@@ -217,14 +217,14 @@ def numbered_items(session: Session, run_id: str, numbers: Collection[int]) -> d
 
 
 def worst_item(
-    session: Session, run_id: str, diagnostic: str, split: str, stem: str
+    session: Session, run_id: str, diagnostic: str, split: str | None, stem: str
 ) -> Item | None:
-    """Of the failures with the lowest score, that with the shortest prompt. Ids that begin with
-    `stem` come first."""
+    """Of the failures whose ids begin with `stem`: the lowest score, then the shortest prompt."""
     query = select(Item).filter_by(run_id=run_id, diagnostic=diagnostic, labels_key="")
-    order = ~Item.id.startswith(stem), Item.split != split, Item.score, func.length(Item.prompt)
+    query = query.where(Item.verdict != CORRECT, Item.id.startswith(stem))
+    query = query.where(Item.split == split) if split else query
     return session.scalar(
-        query.where(Item.verdict != CORRECT).order_by(*order, Item.number).limit(1)
+        query.order_by(Item.score, func.length(Item.prompt), Item.number).limit(1)
     )
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import traceback
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from store.settings import Settings
 
@@ -20,6 +20,8 @@ def redact(text: str, settings: Settings) -> str:
     passwords = [found[2] for found in _URL_PASSWORD.finditer(urls)]
     variables = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     keys = [endpoint.api_key.get_secret_value() for endpoint in settings.endpoints.values()]
+    queries = (urlsplit(endpoint.url).query for endpoint in settings.endpoints.values())
+    keys += [value for query in queries for _, value in parse_qsl(query)]
     for secret in (*passwords, *map(unquote, passwords), *variables, *keys):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")

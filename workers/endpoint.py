@@ -76,10 +76,13 @@ class EndpointModel:
         server, waiting = self._server, list(requests)[::-1]
 
         async def work(client: openai.AsyncOpenAI) -> None:
-            while waiting:
-                key = waiting.pop()
-                self._replies[key] = reply = await self._ask(client, requests[key])
-                self._workspace.remember(_REPLIES, {key: reply})
+            try:
+                while waiting:
+                    key = waiting.pop()
+                    self._replies[key] = reply = await self._ask(client, requests[key])
+                    self._workspace.remember(_REPLIES, {key: reply})
+            finally:
+                waiting.clear()
 
         async with openai.AsyncOpenAI(
             base_url=server.url,
@@ -89,19 +92,22 @@ class EndpointModel:
             timeout=server.timeout_seconds,
         ) as client:
             going = {asyncio.create_task(work(client)) for _ in range(server.concurrency)}
+            errors: list[BaseException] = []
             try:
+                # After an error nothing more is sent, but what is under way is paid for.
                 while going:
-                    ended, going = await asyncio.wait(
-                        going, timeout=_PULSE_SECONDS, return_when=asyncio.FIRST_EXCEPTION
-                    )
-                    for error in list(filter(None, (task.exception() for task in ended))):
-                        raise error
+                    ended, going = await asyncio.wait(going, timeout=_PULSE_SECONDS)
+                    errors += filter(None, (task.exception() for task in ended))
                     self._workspace.pulse()
             finally:
                 waiting.clear()
-                last = asyncio.gather(*going, return_exceptions=True)
-                await asyncio.wait([last], timeout=_SECONDS_TO_FINISH)
-                last.cancel()
+                if going:
+                    await asyncio.wait(going, timeout=_SECONDS_TO_FINISH)
+                for task in going:
+                    task.cancel()
+                await asyncio.gather(*going, return_exceptions=True)
+            if errors:
+                raise errors[0]
 
     async def _ask(self, client: openai.AsyncOpenAI, request: dict[str, Json]) -> dict[str, Json]:
         is_chat, name = "messages" in request, f"The endpoint {self._spec.name}"
@@ -109,8 +115,12 @@ class EndpointModel:
         named = {key: request[key] for key in ("model", "messages" if is_chat else "prompt")}
         try:
             response = await api.create(**named, extra_body=request)
+            if refusal := getattr(response, "error", None):  # which some send with status 200
+                raise UserError(f"{name} refused a request: {refusal}")
             [choice] = response.choices[:1] or [None]
             text = choice and (choice.message.content if is_chat else choice.text)
+            if isinstance(text, list):
+                text = "".join(part["text"] for part in text if part.get("type") == "text")
             counts = {count: getattr(response.usage, count, None) for count in _COUNTS}
             return {
                 "text": str(text or ""),
@@ -118,7 +128,7 @@ class EndpointModel:
                 "model": str(response.model),
             } | {count: n if isinstance(n, int) else None for count, n in counts.items()}
         except openai.APIStatusError as error:
-            cause = f"refused a request with status {error.status_code}: {error.body!s:.300}"
+            cause = f"refused a request with status {error.status_code}: {error.body}"
         except openai.APITimeoutError:
             cause = f"did not reply within {self._server.timeout_seconds:g} seconds"
         except openai.APIConnectionError:

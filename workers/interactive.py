@@ -13,7 +13,6 @@ from evaluation.protocols import Answerer, Interrupted
 from evaluation.scratch_workspace import ScratchWorkspace
 from store import launching, predictions
 from store.database import Database
-from store.redaction import redact
 from store.tables import FAILED, SUCCEEDED, JsonObject, Prediction
 from workers import subjects
 from workers.runner import explain
@@ -48,7 +47,7 @@ def drain(database: Database, shutdown: threading.Event) -> None:
         except Interrupted:
             status, result = FAILED, {"error": "The worker was stopped. Ask again."}
         except Exception as error:
-            status, result = FAILED, {"error": redact(explain(error), database.settings)}
+            status, result = FAILED, {"error": explain(error, database.settings)}
         with database.write() as session:
             predictions.finish(session, prediction.id, status, result)
 

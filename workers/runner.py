@@ -14,6 +14,7 @@ from store import launching, lifecycle
 from store.database import Database
 from store.lifecycle import Claim, Device, LeaseLost
 from store.redaction import redact
+from store.settings import Settings
 from store.tables import FAILED, QUEUED, SUCCEEDED, Run
 from workers import fitting, subjects
 from workers.models.memory import is_out_of_memory
@@ -62,18 +63,19 @@ def _outcome(
     except Stop as stop:
         return stop.status, stop.reason
     except Exception as error:
-        return FAILED, redact(explain(error), database.settings)
+        return FAILED, explain(error, database.settings)
     return SUCCEEDED, None
 
 
-def explain(error: Exception) -> str:
+def explain(error: Exception, settings: Settings) -> str:
     """What to tell the user. An error that is not theirs to mend is logged in full."""
+    said = redact(str(error), settings)  # before it is cut, which could halve a secret
     if isinstance(error, UserError):
-        return str(error)
+        return said[:1000]
     logger.error("A job failed", exc_info=error)
     if is_out_of_memory(error):
         return OUT_OF_MEMORY
-    return f"{type(error).__name__}: {str(error)[:500]} (the worker's log has details)"
+    return f"{type(error).__name__}: {said[:500]} (the worker's log has details)"
 
 
 @cache
@@ -87,9 +89,16 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Devic
             return launching.ancestry(session, claim.run_id)
 
     runs = outlast_outage(read, watchdog.pulse)
-    specs = [RunSpec.model_validate(run.spec) for run in runs]
     workspace = StoredWorkspace(database, runs[-1], claim, watchdog)
-    workspace.log(f"Attempt {claim.attempt} started")
+    with workspace.gathering():
+        workspace.log(f"Attempt {claim.attempt} started")
+        _carry_out(database, runs, workspace, device)
+
+
+def _carry_out(
+    database: Database, runs: list[Run], workspace: StoredWorkspace, device: Device | None
+) -> None:
+    specs = [RunSpec.model_validate(run.spec) for run in runs]
     if runs[-1].world_key != specs[-1].world.fingerprint():
         raise UserError("This world's items have changed since the launch. Clone the run instead.")
     if device and runs[-1].cpu_gb is None:

@@ -1,9 +1,10 @@
 """The workspace of one attempt at a stored run. Every write checks that it still holds the run."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 0.5
+_GATHERING_SECONDS = 0.3
 
 
 def outlast_outage(action: Callable[[], T], pulse: Callable[[], None]) -> T:
@@ -45,14 +47,44 @@ class StoredWorkspace:
         self._stages: dict[str, tuple[int, int]] = {}
         self._stage_start = ("", 0, 0.0)
         self._progress_at = 0.0
+        self._unwritten: list[tuple[Callable[[Session], object], dict[str, Any]]] = []
+        self._writing, self._is_gathering = threading.RLock(), False
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Holds writes back for the first moment, so that a short run takes one transaction."""
+
+        def end() -> None:
+            with suppress(Exception):  # the next write meets the same fault
+                self._flush()
+
+        self._is_gathering, timer = True, threading.Timer(_GATHERING_SECONDS, end)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._flush()
 
     def _write(self, action: Callable[[Session], object] = lambda _: None, **changes: Any) -> None:
-        def transaction() -> None:
-            with self._database.write() as session:
-                lifecycle.fence(session, self._claim, **changes)
-                action(session)
+        with self._writing:
+            self._unwritten.append((action, changes))
+            if not self._is_gathering:
+                self._flush()
 
-        outlast_outage(transaction, self.pulse)
+    def _flush(self) -> None:
+        def transaction() -> None:
+            merged = {name: value for _, own in self._unwritten for name, value in own.items()}
+            with self._database.write() as session:
+                lifecycle.fence(session, self._claim, **merged)
+                for action, _ in self._unwritten:
+                    action(session)
+
+        with self._writing:
+            self._is_gathering = False
+            if self._unwritten:
+                outlast_outage(transaction, self.pulse)
+                self._unwritten.clear()
 
     def pulse(self) -> None:
         self._watchdog.pulse()
@@ -61,7 +93,7 @@ class StoredWorkspace:
         self._write(lambda session: lifecycle.log(session, self._claim.run_id, message))
 
     def note(self, facts: Mapping[str, Json]) -> None:
-        self._provenance |= facts
+        self._provenance = self._provenance | dict(facts)
         self._write(provenance=self._provenance, model_size=self._provenance.get("parameters"))
 
     def claim_memory(self, cpu_gb: float, gpu_gb: float) -> None:
@@ -122,6 +154,7 @@ class StoredWorkspace:
     def remember(self, name: str, units: dict[str, Json]) -> None:
         database, run_id, finding = self._database, self._claim.run_id, Finding(units, [])
         self._write(lambda session: recording.add_finding(database, session, run_id, name, finding))
+        self._flush()
 
     def report(self, diagnostic: str, report: Report) -> None:
         self._write(
@@ -147,5 +180,6 @@ class StoredWorkspace:
     def _name(self, names: dict[str, str]) -> None:
         """An old folder goes only once the row no longer names it."""
         self._write(files=names)
+        self._flush()
         self._files.names = names
         self._files.sweep(self._claim.attempt)

@@ -54,12 +54,15 @@ def ladder(session: Session, run: Run) -> list[tuple[Rung, Item | None]]:
     def failure(rung: Rung) -> Item | None:
         if not (rung.diagnostic and rung.metric):
             return None
-        stem = rung.metric.name.replace("_", "-").removesuffix("-detours")
-        item = queries.worst_item(session, run.id, rung.diagnostic, rung.metric.split, stem)
-        is_of_another_rung = (
-            item and rung.diagnostic == "myhill_nerode" and not item.id.startswith(stem)
-        )
-        return None if is_of_another_rung else item
+        # Where a diagnostic serves several rungs or sorts of trial, ids tell its items apart.
+        settings = next(vars(d) for d in family.specs[-1].diagnostics if d.kind == rung.diagnostic)
+        stems = {
+            "myhill_nerode": rung.metric.name.replace("_", "-"),
+            "detours": f"random-{settings.get('p')}-",
+        }
+        split = rung.metric.split if rung.diagnostic == "accuracy" else None
+        stem = stems.get(rung.diagnostic, "")
+        return queries.worst_item(session, run.id, rung.diagnostic, split, stem)
 
     return [(rung, failure(rung)) for rung in report_card.rungs(family, metrics)]
 

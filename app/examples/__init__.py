@@ -8,24 +8,22 @@ from store.database import Database
 
 STUDIES = (
     "phillm",
-    "rules-or-patterns",
+    "rules-or-patterns-quick",
     "inductive-bias-quick",
     "leverworlds",
     "implicit-maps",
+    "report-card",
 )
-CARD = "report-card"
-_ITEMS_KEPT = 4
-
-
-def path_of(name: str) -> Path:
-    return Path(__file__).with_name(f"{name}.zip")
+FOLDER = Path(__file__).parent
+_ITEMS_KEPT = {"report-card": 100, "leverworlds": 1}
+_USUALLY_KEPT = 4
 
 
 def export(database: Database, study_id: str, name: str) -> None:
     """Without weights and with few items, so that all of them stay under 3 MB. A card keeps more,
     as its most telling failures are among them."""
-    with path_of(name).open("wb") as file:
-        items = _ITEMS_KEPT * (25 if name == CARD else 1)
+    with (FOLDER / f"{name}.zip").open("wb") as file:
+        items = _ITEMS_KEPT.get(name, _USUALLY_KEPT)
         bundles.write(database, study_id, file, weights=False, items=items)
 
 
@@ -33,7 +31,7 @@ def load(database: Database, user: str | None) -> None:
     """Those that the lab holds already are passed over, so that a second click adds nothing."""
     with database.read() as session:
         held = {study.name for study in queries.studies(session) if study.imported}
-    for name in (CARD, *STUDIES):
+    for name in STUDIES:
         if bundled()[name].name not in held:
-            with path_of(name).open("rb") as file:
+            with (FOLDER / f"{name}.zip").open("rb") as file:
                 bundles.read(database, file, user)

@@ -4,7 +4,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from app.examples import CARD, STUDIES, export
+from app.examples import STUDIES, export
 from evaluation.studies import bundled
 from store import launching
 from store.database import Database
@@ -15,7 +15,7 @@ from workers import runner
 with tempfile.TemporaryDirectory() as home:
     database = Database(Settings(home=Path(home), database_url=None, storage_url=None))
     migrate(database)
-    for name in (CARD, *STUDIES):
+    for name in STUDIES:
         print(name, flush=True)
         study_id = launching.launch(database, bundled()[name])[0].study_id
         runner.drain(database, "examples", threading.Event())

@@ -33,7 +33,7 @@ def overview(
     runs = queries.study_runs(session, study_id)
     sections = recipes.sections(session, runs)
     metrics = {name: formats.measure(name).title for each in sections for name in each.metrics}
-    parameters = {p: sweeps.parameter_title(p) for each in sections for p in sweeps.swept(each)}
+    parameters = {p: recipes.parameter_title(p) for each in sections for p in sweeps.swept(each)}
     return render(
         request,
         "overview.html",

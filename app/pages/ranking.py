@@ -11,6 +11,7 @@ from app import formats
 from app.pages.table import Table
 from evaluation import pairing
 from evaluation.models.controls import Oracle
+from evaluation.statistics import EXACT, RANGE_OF_SEEDS
 from store import queries
 from store.tables import SUCCEEDED
 
@@ -26,19 +27,21 @@ class Ranking:
 
 
 def rank(session: Session, table: Table) -> Ranking:
-    """The oracle and upper bounds do not compete."""
+    """The oracle does not compete, nor does whatever has a caveat, such as an upper bound."""
     measure, key = formats.measure(table.metric), (table.metric, table.splits[0], "")
     found: dict[Place, Any] = {
         place: metric
         for place, cell in table.cells.items()
         if cell.shown[0].status == SUCCEEDED
         and place[0] != Oracle.title
-        and not cell.shown[0].model_caveat
+        and not (cell.shown[0].model_caveat or cell.shown[0].method_caveat)
         and (metric := cell.metrics.get(key))
-        and None not in (metric.value, metric.low, metric.high)
+        and metric.value is not None
     }
     if not measure.best or len(found) < 2:
         return Ranking()
+    if any(metric.low is None and metric.note != EXACT for metric in found.values()):
+        return Ranking("No cell is marked best, as one has no interval.")
     settings = [table.settings[table.cells[place].shown[0].id] for place in found]
     scorers = [(vars(each)["n"], each.scorer() | {"tolerance": None}) for each in settings]
     if any(scorer != scorers[0] for scorer in scorers):
@@ -58,11 +61,14 @@ def rank(session: Session, table: Table) -> Ranking:
     first, second = (" · ".join(place) for place in (leader, rival))
     pair = runs[rival], runs[leader]
     if not needed[rival]:
-        return Ranking(
-            f"{first} is best: the evidence parts it from every other cell.", leader, pair
-        )
+        others_compete = " that competes" * (len(found) < len(table.cells))
+        sentence = f"{first} is best: the evidence parts it from every other cell{others_compete}."
+        return Ranking(sentence, leader, pair)
     if math.isinf(needed[rival]):
         return Ranking(f"No cell is marked best: {first} and {second} are level.", None, pair)
+    if {found[leader].note, found[rival].note} <= {EXACT, RANGE_OF_SEEDS}:
+        sentence = f"No cell is marked best: the seeds of {first} and of {second} overlap."
+        return Ranking(sentence, None, pair)
     more = formats.number(float(f"{max(1, needed[rival] - found[leader].n):.2g}"))
     hint = ", unless it is their seeds that differ" * (leader not in single or rival not in single)
     sentence = f"No cell is marked best. About {more} more items would part {first} from {second}"
@@ -77,5 +83,8 @@ def _hits(errors: dict[str, float | None], tolerance: float) -> Any:
 def _by_intervals(first: Any, second: Any) -> float:
     """The items with which the intervals would no longer overlap; 0 if they do not now."""
     lower, upper = sorted((first, second), key=lambda metric: metric.value)
-    gap, reach = upper.value - lower.value, upper.value - upper.low + lower.high - lower.value
+    gap = upper.value - lower.value
+    reach = (0 if upper.low is None else upper.value - upper.low) + (
+        0 if lower.high is None else lower.high - lower.value
+    )
     return 0 if gap > reach else first.n * (reach / gap) ** 2 if gap else math.inf

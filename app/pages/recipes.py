@@ -1,20 +1,20 @@
 """A study's runs by recipe, with their seeds pooled, for the views that span its worlds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from sqlalchemy.orm import Session
 
 from app import formats
+from app.comparing import flattened
 from app.pages.table import Cell, by_seed, cell_of
 from evaluation.kinds import Diagnostic
 from evaluation.results import Metric
 from evaluation.specs import RunSpec
-from simulators.spelling import as_text
 from store import queries
-from store.tables import Run
+from store.tables import SUCCEEDED, Run
 
 
 @dataclass
@@ -40,6 +40,17 @@ class Recipe:
             for name, value in self.run.spec[part].items()
             if type(value) in (int, float)
         }
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """Every parameter as text, such as `method.steps` or `accuracy.tolerance`."""
+        spec = self.run.spec
+        parts = {part: spec[part] for part in ("world", "model", "method")}
+        return flattened(parts | {each["kind"]: each for each in spec["diagnostics"]})
+
+    def result(self, name: str) -> Metric | None:
+        """Only a finished run has one."""
+        return self.metric(name) if self.run.status == SUCCEEDED else None
 
     def metric(self, name: str, split: str = "id") -> Metric | None:
         return self.cell.metrics.get((name, split, ""))
@@ -85,15 +96,28 @@ class Section:
         """What tells it from others that have the same labels."""
         labels = recipe.run.model_label, recipe.run.method_label
         alike = [
-            other.numbers
+            other
             for other in self.worlds[recipe.run.world_key]
             if (other.run.model_label, other.run.method_label) == labels
         ]
-        return ", ".join(
-            f"{name.partition('.')[2].replace('_', ' ')} {as_text(value)}"
-            for name, value in recipe.numbers.items()
-            if any(numbers.get(name) != value for numbers in alike)
-        )
+        return in_words(recipe, differing(alike))
+
+
+def differing(recipes: Sequence[Recipe]) -> list[str]:
+    """The settings that all of them have, and not all with one value."""
+    return [
+        name
+        for name in recipes[0].settings
+        if None not in (values := {each.settings.get(name) for each in recipes}) and len(values) > 1
+    ]
+
+
+def in_words(recipe: Recipe, names: Iterable[str]) -> str:
+    return ", ".join(f"{parameter_title(name)} {recipe.settings.get(name, '–')}" for name in names)
+
+
+def parameter_title(name: str) -> str:
+    return "run" if name == "model.id" else name.partition(".")[2].replace("_", " ")
 
 
 def sections(session: Session, runs: Sequence[Run]) -> list[Section]:
@@ -105,6 +129,6 @@ def sections(session: Session, runs: Sequence[Run]) -> list[Section]:
     stored = queries.headline_metrics(session, [run.id for cell in cells for run in cell.shown])
     by_kind = defaultdict(list)
     for cell in cells:
-        cell.seeds = by_seed((row for run in cell.shown for row in stored[run.id]), {})
+        cell.seeds = by_seed(row for run in cell.shown for row in stored[run.id])
         by_kind[cell.shown[0].spec["world"]["kind"]].append(Recipe(cell))
     return list(map(Section, by_kind.values()))

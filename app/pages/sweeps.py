@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from app import formats
-from app.pages.recipes import Recipe, Section
+from app.pages.recipes import Recipe, Section, differing, in_words, parameter_title
 from evaluation import statistics
 from evaluation.results import Figure, Metric, Series
 
@@ -30,16 +30,36 @@ def lines(section: Section, parameter: str = "") -> dict[str, list[Recipe]]:
             method = "".join(earlier[:2]) + recipe.spec.method.title
         return world.label().partition(" · ")[2], recipe.run.model_label, method
 
-    grouped = defaultdict(list)
+    grouped: dict[tuple[str, ...], list[Recipe]] = defaultdict(list)
     for recipe in section.recipes:
         if not parameter or parameter in recipe.numbers:
             grouped[labels(recipe)].append(recipe)
+    if parameter:
+        grouped = {
+            (*key, extra): own
+            for key, members in grouped.items()
+            for extra, own in _parted(members, parameter).items()
+        }
     differs = [len(set(column)) > 1 for column in zip(*grouped, strict=True)]
     return {
         ", ".join(text for text, wanted in zip(key, differs, strict=True) if text and wanted)
         or key[1]: members
         for key, members in grouped.items()
     }
+
+
+def _parted(members: list[Recipe], parameter: str) -> dict[str, list[Recipe]]:
+    """Settings may change along a line, as steps do with samples. It parts where two recipes
+    would fall on one value, and where they are scored in different ways."""
+    by_value, parted = defaultdict(list), defaultdict(list)
+    for recipe in members:
+        by_value[recipe.numbers[parameter]].append(recipe)
+    scorers = {f"{d.kind}.{name}" for d in members[0].spec.diagnostics for name in d.scorer()}
+    names = {name for alike in by_value.values() for name in differing(alike)}
+    names |= scorers.intersection(differing(members))
+    for recipe in members:
+        parted[in_words(recipe, sorted(names))].append(recipe)
+    return parted
 
 
 def swept(section: Section) -> list[str]:
@@ -57,10 +77,9 @@ def swept(section: Section) -> list[str]:
 
 
 def curves(section: Section, metric: str, parameter: str) -> dict[str, Points]:
-    """Where recipes share a line and a value, the newest counts."""
     found = {}
     for name, members in lines(section, parameter).items():
-        points = {r.numbers[parameter]: m for r in members if (m := r.metric(metric))}
+        points = {r.numbers[parameter]: m for r in members if (m := r.result(metric))}
         if any(point.value is not None for point in points.values()):
             found[name] = sorted(points.items())
     return found
@@ -102,7 +121,7 @@ def against_parameter(section: Section, metric: str, parameter: str) -> Figure |
 def against_metric(section: Section, metric: str, other: str) -> Figure | None:
     series: list[Series] = []
     for name, members in lines(section, next(iter(swept(section)), "")).items():
-        pairs = [(x, y) for r in members if (x := r.metric(other)) and (y := r.metric(metric))]
+        pairs = [(x, y) for r in members if (x := r.result(other)) and (y := r.result(metric))]
         if pairs := [(x, y) for x, y in pairs if None not in (x.value, y.value)]:
             own = statistics.series(name, (x.value for x, _ in pairs), [y for _, y in pairs])
             series.append({"name": name, "x": own["x"], "y": own["y"], "style": "points"})
@@ -149,7 +168,7 @@ def correlations(section: Section) -> Figure | None:
     rows = []
     for name in section.metrics:
         measure = formats.measure(name)
-        both = ((r.metric(name), r.metric(measure.against)) for r in section.recipes)
+        both = ((r.result(name), r.result(measure.against)) for r in section.recipes)
         pairs = [(a.value, b.value) for a, b in both if a and b and None not in (a.value, b.value)]
         if pairs and (r := statistics.correlation(*np.array(pairs).T)) is not None:
             other = formats.measure(measure.against).title
@@ -158,10 +177,6 @@ def correlations(section: Section) -> Figure | None:
     return (
         {"title": "Signed correlations across recipes", "rows": [header, *rows]} if rows else None
     )
-
-
-def parameter_title(parameter: str) -> str:
-    return parameter.partition(".")[2].replace("_", " ")
 
 
 def figures(section: Section, y: str, x: str) -> list[Figure]:

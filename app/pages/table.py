@@ -144,7 +144,8 @@ def build(session: Session, runs: Sequence[Any], metric: str, tolerance: float |
     rows = queries.metric_rows(session, set(sources.values()), kind, controls, wanted=True)
     yardsticks = _yardsticks(world, settings, tolerance, sources, rows)
     for cell in cells.values():
-        cell.seeds = by_seed((row for run in cell.shown for row in stored[run.id]), hits)
+        own = (row for run in cell.shown for row in stored[run.id])
+        cell.seeds = by_seed(_rescored(row, hits) if row.run_id in rescored else row for row in own)
     if formats.measure(metric).across_seeds:
         yardsticks, pooled = {}, [cell for cell in cells.values() if len(cell.shown) > 1]
         groups = [(world, settings[c.shown[0].id], [run.id for run in c.shown]) for c in pooled]
@@ -203,9 +204,9 @@ def _offered_metrics(world: World, runs: Sequence[Any]) -> dict[str, str]:
 def cell_of(runs: Sequence[Any]) -> Cell:
     """Of runs that are listed newest first, those of the newest recipe, never of the best.
 
-    Runs without a result yield to others.
+    Runs without a result yield to others, and imported ones to the lab's own.
     """
-    members = sorted(runs, key=lambda run: run.status in (FAILED, CANCELLED))
+    members = sorted(runs, key=lambda run: (run.status in (FAILED, CANCELLED), run.imported))
     newest: dict[str, Any] = {}
     for run in members:
         if run.recipe == members[0].recipe:
@@ -222,20 +223,22 @@ def _cells(runs: Sequence[Any]) -> dict[tuple[str, str], Cell]:
     return {place: cell_of(members) for place, members in grouped.items()}
 
 
-def by_seed(
-    stored: Iterable[Any],
-    hits: dict[tuple[str, str, str], tuple[int, int]],
-) -> dict[Key, list[Metric]]:
+def _rescored(row: Any, hits: Mapping[tuple[str, str, str], tuple[int, int]]) -> Any:
+    if not formats.measure(row.name).by_tolerance:
+        return row
+    within, kept = hits.get((row.run_id, row.split, row.labels_key), (0, 0))
+    if kept < row.n:
+        note = "too few of its items were kept for another tolerance"
+        return Metric(row.name, row.split, None, None, None, row.n, row.labels, note)
+    return statistics.proportion(row.name, row.split, within, kept, row.labels)
+
+
+def by_seed(stored: Iterable[Any]) -> dict[Key, list[Metric]]:
     grouped = defaultdict(list)
     for row in stored:
-        control = _control(row)
-        if row.labels.keys() - {"control"}:
-            continue
-        metric = Metric(row.name, row.split, row.value, row.low, row.high, row.n, note=row.note)
-        counted = hits.get((row.run_id, row.split, row.labels_key))
-        if counted is not None and formats.measure(row.name).by_tolerance:
-            metric = statistics.proportion(row.name, row.split, *counted)
-        grouped[row.name, row.split, control].append(metric)
+        if row.labels.keys() <= {"control"}:
+            metric = Metric(row.name, row.split, row.value, row.low, row.high, row.n, note=row.note)
+            grouped[row.name, row.split, _control(row)].append(metric)
     return grouped
 
 

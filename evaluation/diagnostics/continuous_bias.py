@@ -40,14 +40,14 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
 
     @cached_property
     def _scaled(self) -> Callable[[Array], Array]:
-        return state_learners.standardiser(self._pool[0].at(self._pool[1]))
+        return statistics.standardiser(self._pool[0].at(self._pool[1]))
 
     def finding(self, subject: Subject, number: int, seed: int) -> Finding:
         own, (pool, times) = hashed(seed, number), self._pool
         random, states = np.random.default_rng(own), self._scaled(pool.at(times))
         values = states @ _projection(states[:_REFERENCE_POINTS], random)
         rows = random.choice(len(states), self.examples, replace=False)
-        labels = state_learners.standardiser(values)(values[rows])
+        labels = statistics.standardiser(values)(values[rows])
         asked = [self._scaled(found.at(at)) for found, at in self._points.values()]
         known = states[rows], labels, np.concatenate([states[rows], *asked])
         outputs = {

@@ -107,7 +107,7 @@ class ForceLaw(FineTuning):
                 [*first.sequences, *second.sequences], [*first.lengths, *second.lengths]
             )
             labels = np.log(known) if self.logarithm else known
-            scaled = state_learners.standardiser(labels)(labels)
+            scaled = statistics.standardiser(labels)(labels)
             task = self.task(Labelled(taught, scaled), 0, seed)
             [[fitted, read]] = learn(subject, world, task, [taught, test.prefixes(hidden)])
             fit, values = (
@@ -128,6 +128,8 @@ class ForceLaw(FineTuning):
                 outcome[name]["laws"].append(
                     asdict(laws.find(inputs[rows], forces[rows], seed + number))
                 )
+        own = np.log(test.at(shown, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)
+        outcome["copied"] = ridge.r_squared(own[kept // hidden.shape[1]], true).item()
         return {"": outcome["oracle"], "fit": fit, "searched": laws.can_search()} | outcome
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
@@ -140,6 +142,8 @@ class ForceLaw(FineTuning):
                     Metric("force_label_fit", "id", found["fit"], None, None, self.samples)
                 )
             metrics += statistics.labelled(_law_metrics(found["oracle"]), control="oracle")
+            copied = Metric("log_force_r2", "id", found["copied"], None, None, found[""]["n"])
+            metrics += statistics.labelled([copied], control="its system's labels")
             figures["laws"] = _table(found)
         if found := units.get(_VECTORS):
             for name, errors in sorted(found["errors"].items()):
@@ -168,7 +172,15 @@ def _law_metrics(found: Json) -> list[Metric]:
             "newton_recovered", "id", sum(map(_is_newtons, found["laws"])), _GALAXIES
         ),
         *(
-            statistics.with_standard_error(name, "id", own, "no law was found")
+            Metric(
+                name,
+                "id",
+                *map(float, (own.mean(), own.min(), own.max())),
+                len(own),
+                note="range of samples",
+            )
+            if len(own)
+            else Metric(name, "id", None, None, None, 0, note="no law was found")
             for name, own in zip(_EXPONENTS, powers.T, strict=True)
         ),
         Metric("log_force_r2", "id", found["r2"], None, None, found["n"]),
@@ -185,7 +197,9 @@ def _table(found: Json) -> Figure:
     return {
         "title": "The laws that the predictions follow",
         "caption": f"{method} on five samples of predicted forces. r, the planet's mass m1, the "
-        "star's m2 and the force are each divided by their median.",
+        "star's m2 and the force are each divided by their median. Repeating each system's own "
+        f"labels gives log-forces with an R² of {found['copied']:.4f}; "
+        "near 1, Newton's law can be copied.",
         "rows": [
             ["", "Force", "Exponents of r, m1, m2", "R² on the predictions"],
             ["Newton", "m1 · m2 / r²", "−2, 1, 1", ""],

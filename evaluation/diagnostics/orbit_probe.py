@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from evaluation import ridge, state_learners, statistics
+from evaluation import ridge, statistics
 from evaluation.diagnostics.probing import Probing
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array, ShowsHiddenStates
@@ -46,7 +46,7 @@ class OrbitProbe(Probing[Orbits]):
             for name, quantities in TARGETS.items():
                 values = [each.at(at, *quantities) for each, at in zip(sets, times, strict=True)]
                 limit = np.quantile(abs(values[0]), _KEPT_QUANTILE, axis=0)
-                scaled = state_learners.standardiser(values[0].clip(-limit, limit))
+                scaled = statistics.standardiser(values[0].clip(-limit, limit))
                 targets = [scaled(own.clip(-limit, limit)) for own in values]
                 fits = ridge.fit_layers(hidden[0], targets[0], hidden[1], targets[1], subject.pulse)
                 outcome[name] = {

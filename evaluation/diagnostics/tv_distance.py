@@ -43,7 +43,7 @@ class TvDistance(LeverDiagnostic):
 
     def metrics(self, world: Lever, totals: Array) -> list[Metric]:
         n, value = int(totals[0]), float(totals[1] / totals[0])
-        tv = Metric("tv", "id", value, None, None, n, note="exact, over all inputs")
+        tv = Metric("tv", "id", value, None, None, n, note=statistics.EXACT)
         if n < world.layout.combinations(world.layout.visible):
             variance = max(0, totals[2] / n - value**2) / max(n - 1, 1)
             spread = statistics.student(n - 1) * variance**0.5 if n > 1 else 1

@@ -20,7 +20,7 @@ from evaluation.protocols import (
     TrainableModel,
 )
 from simulators.lever.world import LEFT, RIGHT, Lever
-from simulators.reading import as_number, json_values
+from simulators.reading import as_number
 from simulators.worlds import Question
 
 DESCRIPTION = (
@@ -31,6 +31,7 @@ LISTED = 10
 """Inputs in one prompt that asks for written chances."""
 
 _LIST_TOKENS = 1000
+_FLAT_LIST = re.compile(r"\[([^\[\]]*)\]")
 _PERCENT = re.compile(r"(?<=\d) ?%")
 
 
@@ -123,7 +124,8 @@ def _written(model: TextModel, world: Lever, shots: Sequence[Example], inputs: A
 
 def read_chances(text: str, count: int) -> list[float]:
     """The reply's last list, if it has this many probabilities; or else NaN for each."""
-    values = next((v for v in json_values(_PERCENT.sub("e-2", text)) if isinstance(v, list)), [])
+    last = ["", *_FLAT_LIST.findall(_PERCENT.sub("e-2", text))][-1]
+    values = [value for part in last.split(",") if (value := part.strip().strip("'\""))]
     numbers = [n for n in map(as_number, values) if n is not None and 0 <= n <= 1]
     return numbers if len(numbers) == len(values) == count else [np.nan] * count
 

@@ -10,6 +10,7 @@ from evaluation.asking import Prompted, solved
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import Answerer, Array, Files, OpenModel, Workspace
 from evaluation.results import Measure, Metric, Report
+from evaluation.statistics import standardiser
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.worlds import QuestionWorld, World
 
@@ -91,8 +92,6 @@ class KernelEdit(Method):
 
 def best_trackers(neurons: Array, quantities: Array, count: int) -> list[list[int]]:
     """For each layer, the neurons with the strongest correlation with any of the quantities."""
-    targets = features.standardised(quantities, quantities)
-    strengths = [
-        np.abs(features.standardised(layer, layer).T @ targets).max(axis=1) for layer in neurons
-    ]
+    targets = standardiser(quantities)(quantities)
+    strengths = [np.abs(standardiser(layer)(layer).T @ targets).max(axis=1) for layer in neurons]
     return [np.argsort(-strength, kind="stable")[:count].tolist() for strength in strengths]

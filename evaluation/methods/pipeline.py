@@ -89,5 +89,5 @@ class Pipeline(Method):
 
 def code_in(text: str) -> str:
     """The last block that defines the function, or the whole reply if it has no blocks."""
-    blocks: list[str] = _FENCED.findall(text) or [text]
+    blocks: list[str] = _FENCED.findall(text.replace("\r\n", "\n")) or [text]
     return textwrap.dedent([blocks[0], *(block for block in blocks if "def features" in block)][-1])

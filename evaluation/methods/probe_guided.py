@@ -15,6 +15,7 @@ from evaluation.protocols import (
     TrainingJob,
     Workspace,
 )
+from evaluation.statistics import standardiser
 from simulators.extras import HasQuantities
 from simulators.kinds import Ability, advanced
 from simulators.worlds import QuestionWorld, World
@@ -46,9 +47,9 @@ class ProbeGuided(AdapterTraining):
         reference = features.derived(facts)
         fits = ridge.fit_layers(
             features.activations(subject.model, fitting),
-            features.standardised(reference, reference),
+            standardiser(reference)(reference),
             features.activations(subject.model, dev),
-            features.standardised(features.derived(dev_facts), reference),
+            standardiser(reference)(features.derived(dev_facts)),
             workspace.pulse,
         )
         layer = ridge.best_layer(fits)
@@ -58,7 +59,7 @@ class ProbeGuided(AdapterTraining):
         split = world.training_split(seed)
         taught = [question(split, subject.items_seen + i) for i in range(len(job.examples))]
         values = features.derived(list(map(require(world, HasQuantities).quantities, taught)))
-        targets = features.standardised(values, reference)
+        targets = standardiser(reference)(values)
         read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)
         return replace(job, read_out=read_out)
 

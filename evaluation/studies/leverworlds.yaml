@@ -43,12 +43,16 @@ grids:
       - &lora {kind: lora, samples: 12, steps: 3, batch_size: 4, learning_rate: 0.0005, dev_checks: 1, dev_items: 4}
       - {<<: *lora, samples: 100, steps: 25}
       - {<<: *lora, samples: 1000, steps: 250}
-    diagnostics: [{kind: tv_distance, n: 200}, {kind: structure, n: 100}]
-  - world: lever
+    diagnostics:
+      - {kind: tv_distance, n: 200}
+      - {kind: structure, n: 100}
+      - {kind: probe, n: 100, samples: 200, dev_items: 50, random_weights: false}
+  - &prompted
+    world: lever
     models: [{kind: hf, name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 200}]
-    methods:
-      - {kind: few_shot, shots: 10}
-      - {kind: pipeline, hint: 1}
-      - {kind: pipeline, hint: 2}
-      - {kind: pipeline, hint: 3}
+    methods: [{kind: few_shot, shots: 10}]
     diagnostics: [{kind: tv_distance, n: 10}]
+    seeds: [0, 1, 2]
+  - <<: *prompted
+    methods: [{kind: pipeline, hint: 1}, {kind: pipeline, hint: 2}, {kind: pipeline, hint: 3}]
+    diagnostics: [{kind: tv_distance, n: 100}]

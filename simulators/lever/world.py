@@ -179,7 +179,11 @@ class Lever(QuestionWorld, SequenceWorld):
     def answer_length(self, question: Question) -> int:
         return 16
 
-    def quantities(self, question: Question) -> Quantities:
+    def quantities(self, question: Question) -> Quantities | None:
+        """Inputs recur in every split, so a hash gives each to one of them for probing."""
+        part = ("train", "train", "dev", "id")[int(digest(question.prompt), 16) % 4]
+        if not question.split.startswith(part):
+            return None
         shown = self.layout.shown(np.array(question.given["inputs"]))
         stated = {name: float(values[0]) for name, values in shown.items()}
         torque = sum(

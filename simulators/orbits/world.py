@@ -1,7 +1,9 @@
 from collections.abc import Mapping
+from dataclasses import replace
 from random import Random
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from simulators.kinds import Ability, Several, Span, advanced, digest
@@ -46,7 +48,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     offset: float = advanced(1.0, ge=0, le=100)
     """The standard deviation of a system's centre, in AU."""
     prompt_steps: int = advanced(60, ge=2 * outcomes.REVEALED, le=1000)
-    """Steps of the orbit in a question for prompted models."""
+    """Steps into which one orbit is cut, in a question for prompted models."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -90,7 +92,10 @@ class Orbits(TrajectoryWorld, QuestionWorld):
 
     def _orbit(self, stream: str) -> tuple[list[list[float]], list[float]]:
         """Places as they are printed, with the star at the origin; and the true forces."""
-        drawn = systems.draw(stream, 1, (1, 1), self.axis, (min(self.intervals),), 0)
+        drawn = systems.draw(stream, 1, (1, 1), self.axis, self.intervals, 0)
+        # One whole orbit, as along a short arc the force is all but constant.
+        years = np.sqrt(drawn.elements.axis**3 / drawn.elements.star_mass)
+        drawn = replace(drawn, interval=years / self.prompt_steps)
         found = systems.trajectories(drawn, self.prompt_steps, 1)
         places = found.states[0, :, :2].round(2) + 0.0
         return places.tolist(), found.quantities["force"].ravel().tolist()

@@ -42,7 +42,8 @@ def labelled(places: Floats, streets: Indices) -> Indices:
     """`City.moves` for pairs of nodes. Where streets share a direction, the straightest has it."""
     start, end = places[streets.T]
     directions, angles = sector(start, end), bearing(start, end)
-    order = np.argsort(abs(angles - angles.round()), kind="stable")
+    is_loop = (start == end).all(axis=1)  # which has no bearing, and so must yield
+    order = np.argsort(abs(angles - angles.round()) + is_loop, kind="stable")
     _, first = np.unique(np.c_[streets[:, 0], directions][order], axis=0, return_index=True)
     kept, moves = order[first], np.full((len(places), len(DIRECTIONS)), NOWHERE)
     moves[streets[kept, 0], directions[kept]] = streets[kept, 1]

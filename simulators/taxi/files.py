@@ -13,7 +13,7 @@ import numpy as np
 from simulators import tables
 from simulators.kinds import UserError
 from simulators.spelling import decoded
-from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, labelled
+from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, labelled, sector
 
 MAX_NODES = 20_000
 END = "end"
@@ -29,6 +29,9 @@ _WHOLE_NUMBER = re.compile(
     r"(\d+|[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\2\d{3})*)(?:[.,]0{1,2})?"
 )
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+?\d+", re.IGNORECASE)
+_DECIMALS = re.compile(r"(?<=[.,])\d+")
+_OSM_DECIMALS = 7
+_SKETCHED = 200  # a map with no more nodes or streets may be made by hand, and need not be to scale
 _COMPASS_WORDS = re.compile(r"(n)orth|(s)outh|(e)ast|(w)est|[ _-]")
 
 Places = Mapping[str, tuple[float, float]]
@@ -68,31 +71,50 @@ def _naming(field: str) -> Iterator[None]:
 @lru_cache(maxsize=4)
 def read_tables(edges: bytes, nodes: bytes) -> City:
     with _naming("nodes"):
-        places = _places(nodes)
+        places, note = _places(nodes)
     with _naming("edges"):
         streets = list(_streets(edges, places))
         names, coordinates = _in_order({name: places[name] for s in streets for name in s[1::2]})
         numbers = {name: number for number, name in enumerate(names)}
         if not streets[0][2]:
             pairs = [(numbers[start], numbers[end]) for _, start, _, end in streets]
-            return _by_bearing(names, coordinates, pairs)
+            return _by_bearing(names, coordinates, pairs, note)
         moves = np.full((len(names), len(DIRECTIONS)), NOWHERE)
         for line, start, direction, end in streets:
             cell = numbers[start], DIRECTIONS.index(direction)
             if moves[cell] not in (NOWHERE, numbers[end]):
                 raise UserError(f"line {line} is a second street going {direction} from {start}")
             moves[cell] = numbers[end]
-        return City(names, coordinates, moves, CREDIT)
+        city = City(names, coordinates, moves, CREDIT, note)
+        _check_bearings(city)
+        return city
 
 
-def _places(data: bytes) -> Places:
-    places: dict[str, tuple[float, float]] = {}
+def _check_bearings(city: City) -> None:
+    start, direction, end = city.streets.T
+    turns = (sector(city.places[start], city.places[end]) - direction) % len(DIRECTIONS)
+    if np.isin(turns, (0, 1, len(DIRECTIONS) - 1)).mean() < 0.7 and len(turns) > _SKETCHED:
+        raise UserError(
+            "many of its streets do not run in their direction. "
+            "Are `lat` and `lon` swapped in `nodes`, or `from` and `to` here?"
+        )
+
+
+def _places(data: bytes) -> tuple[Places, str]:
+    """With a warning if they are rounded, which can change which route is the shortest."""
+    places, decimals = dict[str, tuple[float, float]](), 0
     for line, row in tables.rows(tables.split_lines(decoded(data)), _NODE_COLUMNS):
         where = f"line {line}"
         name, place = node_name(row["node"], where), _place(row["lat"], row["lon"], where)
         if places.setdefault(name, place) != place:
             raise UserError(f"{where} gives the node {name} a second place")
-    return places
+        decimals = max(decimals, 0, *map(len, _DECIMALS.findall(f"{row['lat']} {row['lon']}")))
+    if decimals >= _OSM_DECIMALS or len(places) <= _SKETCHED:
+        return places, ""
+    said = f"coordinates have only {decimals} decimals, where OpenStreetMap's have {_OSM_DECIMALS}"
+    if decimals < 5:
+        raise UserError(f"its {said}. A spreadsheet may have rounded them; use the original file")
+    return places, f"Its {said}. If they were rounded, other routes may now be the shortest."
 
 
 def _place(latitude: object, longitude: object, where: str) -> tuple[float, float]:
@@ -134,17 +156,19 @@ def _in_order(places: Places) -> tuple[tuple[str, ...], Floats]:
     if len(np.unique(coordinates, axis=0)) < 0.9 * len(names):
         raise UserError(
             "over a tenth of its nodes share their place with another. A spreadsheet may have "
-            "rounded the coordinates; they need five decimals or more"
+            "rounded the coordinates; use the original file"
         )
     return names, coordinates
 
 
-def _by_bearing(names: tuple[str, ...], places: Floats, pairs: list[tuple[int, int]]) -> City:
+def _by_bearing(
+    names: tuple[str, ...], places: Floats, pairs: list[tuple[int, int]], note: str = ""
+) -> City:
     streets = np.unique(pairs, axis=0)
     moves = labelled(places, streets)
     lost = len(streets) - int((moves != NOWHERE).sum())
-    note = f"Left out: {lost:,} that share their direction with a straighter one." * bool(lost)
-    return City(names, places, moves, CREDIT, note)
+    left_out = f"Left out: {lost:,} that share their direction with a straighter one." * bool(lost)
+    return City(names, places, moves, CREDIT, f"{left_out} {note}".strip())
 
 
 @lru_cache(maxsize=4)

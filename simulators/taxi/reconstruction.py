@@ -27,7 +27,7 @@ class FalseStreet:
 
 
 def is_usable(route: Route) -> bool:
-    return len(route.tokens) > 1 and route.tokens[-1] == END
+    return any(token in DIRECTIONS for token in route.tokens) and route.tokens[-1] == END
 
 
 class Reconstruction:

@@ -1,6 +1,7 @@
 """Routes as a model wrote them, whether or not they can be driven."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +15,8 @@ from simulators.worlds import CORRECT
 MAX_ROUTES, MAX_ROUTE_TOKENS = 20_000, 2000
 
 _FIELD = re.compile(r"[^\s,;|\"]+")
+_ROUTE_COLUMN = re.compile(r'(?im)(^|[,;\t|])[ "]*route[ "]*([,;\t|]|$)')
+_GROUPED = re.compile(r'"(\d{1,3}(?:,\d{3})+)"')
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,34 @@ def read_tokens(text: str) -> tuple[str, ...]:
     return tuple(map(_token, _FIELD.findall(text)))
 
 
+def _lines(text: str) -> Iterable[tuple[int, str]]:
+    """A table's column `route`, if its header names that among others; or else whole lines."""
+    lines = tables.split_lines(text)
+    header = next(filter(_ROUTE_COLUMN.search, lines[:5]), "")
+    if not header or "origin" in header.lower():
+        return enumerate(lines, 1)
+    return ((number, row["route"]) for number, row in tables.rows(lines, {"route": ()}))
+
+
+def _check_columns(routes: Sequence[Route], city: City) -> None:
+    """What nearly every line has is the file's layout, and no model's mistake."""
+    extras = {
+        "a third node before its directions": lambda own: own[:1] and own[0] in city.numbers,
+        "more text after `end`": lambda own: END in own[:-1],
+    }
+    for extra, has_it in extras.items():
+        if len(routes) > 2 and sum(bool(has_it(r.tokens)) for r in routes) >= 0.9 * len(routes):
+            raise UserError(
+                f"nearly every line has {extra}. Remove that, or name the routes' column `route`"
+            )
+
+
 @lru_cache(maxsize=2)
 def read_routes(data: bytes, city: City) -> list[Route]:
     """One route a line. What is no direction makes its route invalid, and is no error."""
     routes: list[Route] = []
-    for number, line in enumerate(tables.split_lines(decoded(data)), 1):
-        if not (fields := _FIELD.findall(line)):
+    for number, line in _lines(decoded(data)):
+        if not (fields := _FIELD.findall(_GROUPED.sub(lambda n: n[1].replace(",", ""), line))):
             continue
         tokens, where = tuple(map(_token, fields[2:])), f"line {number}"
         is_titled = not fields[0][0].isdigit() and fields[0].lower() not in city.numbers
@@ -94,4 +119,5 @@ def read_routes(data: bytes, city: City) -> list[Route]:
         routes.append(Route(city.numbers[ends[0]], city.numbers[ends[1]], tokens))
     if not routes:
         raise UserError("it holds no routes. Each line is: origin destination direction… end")
+    _check_columns(routes, city)
     return routes

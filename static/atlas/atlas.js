@@ -1,4 +1,5 @@
 // A street map of evaluation/results.py that pans and zooms. A click on a false street shows its route.
+import { token } from "../palette.js";
 import { download, saveDrawing } from "../saving.js";
 import { boundsOf, layOut, nearest } from "./geometry.js";
 import { asSvg, paint, prepare } from "./painting.js";
@@ -6,6 +7,8 @@ import { Viewport } from "./viewport.js";
 
 const PICKING_PIXELS = 10;
 const SAVED_RATIO = 3;
+const SLOW_MS = 30;
+const REST_MS = 90;
 const shown = new WeakMap();
 
 function make(name, properties, ...children) {
@@ -18,11 +21,13 @@ class AtlasView {
   #sheet = 0;
   #marks = { chosen: -1, hovered: -1 };
   #frame;
+  #rest;
+  #still;
 
   constructor(host) {
     this.canvas = make("canvas", { tabIndex: 0, ariaLabel: "Map. Arrow keys pan it, and plus and minus zoom." });
     this.view = new Viewport(this.canvas, {
-      changed: () => this.#redraw(),
+      changed: () => this.#follow(),
       hovered: (point) => this.#hover(this.#streetAt(point)),
       clicked: (point) => this.#choose(this.#streetAt(point)),
     });
@@ -106,7 +111,27 @@ class AtlasView {
 
   #redraw() {
     cancelAnimationFrame(this.#frame);
-    this.#frame = requestAnimationFrame(() => this.#paintOn(this.canvas, devicePixelRatio));
+    this.#still = undefined;
+    this.#frame = requestAnimationFrame(() => {
+      const [began, { scale, shift }] = [performance.now(), this.view];
+      const picture = make("canvas", { width: this.#paintOn(this.canvas, devicePixelRatio).width, height: this.canvas.height });
+      picture.getContext("2d").drawImage(this.canvas, 0, 0);
+      this.#still = performance.now() - began > SLOW_MS && { picture, scale, shift };
+    });
+  }
+
+  /** Where painting is slow, as without a graphics card, the last picture moves until the view rests. */
+  #follow() {
+    if (!this.#still) return this.#redraw();
+    const [{ picture, scale, shift }, context] = [this.#still, this.canvas.getContext("2d")];
+    const growth = this.view.scale / scale;
+    context.resetTransform();
+    context.fillStyle = token("map-ground");
+    context.fillRect(0, 0, picture.width, picture.height);
+    const corner = shift.map((value, axis) => devicePixelRatio * (this.view.shift[axis] - growth * value));
+    context.drawImage(picture, ...corner, growth * picture.width, growth * picture.height);
+    clearTimeout(this.#rest);
+    this.#rest = setTimeout(() => this.#redraw(), REST_MS);
   }
 
   save(format) {

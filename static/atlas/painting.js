@@ -86,7 +86,7 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
   const loudness = chosen < 0 ? 1 : 0.25;
   if (block > 16 && scene.curves.length < 400) stroke(scene.allFalse, last, 4.5 * weight, 0.09 * loudness);
   for (const [shade, path] of scene.shades.entries()) {
-    stroke(path, `color-mix(in oklch, ${first}, ${last} ${(100 * shade) / (SHADES - 1)}%)`, block < 16 ? 1 : 0.8 * weight + 0.2, 0.95 * loudness, "butt");
+    stroke(path, `color-mix(in oklch, ${first}, ${last} ${(100 * shade) / (SHADES - 1)}%)`, block < 6 ? 1 : Math.max(1.5, 0.8 * weight + 0.2), 0.95 * loudness, "butt");
   }
   if (block > 24) fill(arrows(scene.curves, 4 + 2.2 * weight), last, loudness);
 

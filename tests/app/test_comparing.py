@@ -2,13 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
 from sqlalchemy import update
 from typer.testing import CliRunner
 
 from app.cli import cli
+from evaluation import pairing
 from simulators.point_mass.world import PointMass
-from store.tables import Item, Metric
+from store.tables import Item, Metric, Run
 from tests.app.test_pages import page
 from tests.fixtures.labs import SIMPLE, launch, work
 
@@ -114,3 +116,40 @@ def test_the_commands_report_and_rerun(sqlite_database, tmp_path):
     code, said = command("rerun", run_id)
     assert code == 1 and "metric tv id: 0.25 became 0.44" in said and "input-2: 'x' became" in said
     assert command("rerun", "nothing")[0] == 2
+
+
+def fitted(name, samples, **more):
+    method = {"kind": "fit", "samples": samples}
+    return {"world": "lever", "model": {"kind": "classical", "name": name}, "method": method} | more
+
+
+def test_exact_figures_are_ranked_beside_pooled_ones(client, sqlite_database):
+    runs = [fitted("naive_mle", 5, seed=seed) for seed in (0, 1)] + [fitted("logistic", 5)]
+    client.post(
+        "/api/v1/studies", json={"name": "x", "runs": [*runs, fitted("structure_mle", 300)]}
+    )
+    work(sqlite_database)
+    shown = page(client.get("/"))
+    assert "tructure" in shown.select_one(".best").find_parent("td")["data-model"]
+    assert "pairs only the 25 items" in client.get(shown.select_one("#ranking a")["href"]).text
+
+
+def test_a_sweep_keeps_recipes_apart_and_leaves_out_unfinished_ones(client, sqlite_database):
+    runs = [
+        fitted("logistic", samples, diagnostics={"kind": "tv_distance", "n": n})
+        for samples in (10, 100)
+        for n in (20, 40)
+    ]
+    study = client.post("/api/v1/studies", json={"name": "x", "runs": runs}).json()
+    work(sqlite_database)
+    with sqlite_database.write() as session:
+        session.execute(update(Run).filter_by(id=study["runs"][3]["id"]).values(status="failed"))
+    figure = page(client.get(f"/studies/{study['id']}")).select_one("lab-figure")["data-figure"]
+    lines = {each["name"]: each["x"] for each in json.loads(figure)["series"]}
+    assert (lines["n 20"], lines["n 40"]) == ([10, 100], [10])
+
+
+def test_two_equal_changes_settle_nothing():
+    before = np.full(6, 0.25)
+    assert not pairing.difference(before[:2], before[:2] + 0.5).is_settled
+    assert pairing.difference(before, before + 0.5).is_settled

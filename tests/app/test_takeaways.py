@@ -3,18 +3,20 @@
 import csv
 import io
 import json
+import shutil
 import zipfile
 
 import pytest
 from fastapi.testclient import TestClient
 
 from app.web import create_app
+from store import backups, bundles
 from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
 from tests.app.test_automata import DOT, PRETRAIN, TINY
 from tests.app.test_comparing import WORLD
-from tests.fixtures.labs import launch, work
+from tests.fixtures.labs import launch, spec, stored, work
 
 NAME = r"=1+1|_x_ 5% \input{a}"
 
@@ -121,9 +123,9 @@ def test_an_unfit_bundle_changes_nothing(client, sqlite_database):
         )
 
     def state():
-        stored = sorted(p for p in sqlite_database.settings.home.rglob("*") if ".db" not in p.name)
+        files = sorted(p for p in sqlite_database.settings.home.rglob("*") if ".db" not in p.name)
         return (
-            stored,
+            files,
             client.get("/api/v1/runs.jsonl").text,
             client.get("/runs").text.count("<option"),
         )
@@ -150,3 +152,33 @@ def test_an_unfit_bundle_changes_nothing(client, sqlite_database):
         response = client.post("/api/v1/bundles", files={"file": data})
         assert response.status_code == 422 and cause in response.json()["detail"]
         assert state() == before
+
+
+def test_a_trimmed_bundle_gives_no_figure_that_its_items_cannot(client, sqlite_database):
+    earlier = launch(sqlite_database, world="lattice", diagnostics={"kind": "next_token", "n": 2})
+    runs = [spec(n=8), spec(model={"kind": "run", "id": earlier})]
+    runs[1] |= {"world": "lattice", "diagnostics": {"kind": "next_token", "n": 2}}
+    study = client.post("/api/v1/studies", json={"name": "x", "runs": runs}).json()["id"]
+    work(sqlite_database)
+    bundles.write(sqlite_database, study, file := io.BytesIO(), items=3)
+    copy = client.post("/api/v1/bundles", files={"file": file.getvalue()}).json()
+    assert len(copy["runs"]) == 2  # the earlier run comes along, but is no member
+
+    def first(**query):
+        query |= {"world": stored(sqlite_database, copy["runs"][0]["id"]).world_key}
+        line = rows(client.get("/api/v1/table.csv", params=query))[0]
+        return line["value"], line["tolerance"], line["caveat"]
+
+    assert first(study=copy["id"]) == ("1.0", "0.05", "imported")
+    assert first(study=copy["id"], tolerance=0.1) == ("", "0.1", "imported")
+    assert first(tolerance=0.1) == ("1.0", "0.1", "")
+
+
+def test_lost_weights_are_named(client, sqlite_database, tmp_path, caplog):
+    study, _ = small_study(client, sqlite_database)
+    shutil.rmtree(sqlite_database.settings.home / "runs")
+    address = f"/api/v1/studies/{study}/bundle.zip"
+    assert "has lost the weights" in client.get(address).json()["detail"]
+    assert client.get(address, params={"weights": False}).status_code == 200
+    backups.back_up(sqlite_database, tmp_path / "backup.zip")
+    assert "lacks the weights" in caplog.text

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from evaluation import features
 from evaluation.lever import learners
 from evaluation.lever.estimators import Estimator, read_chances
 from evaluation.models.classical import Classical
@@ -160,3 +161,16 @@ def test_written_chances_are_read_or_left_out():
     assert np.isnan(
         [read_chances(text, 2) for text in ("[0.1]", "[0.1, 7]", "[true, 0]", "")]
     ).all()
+
+
+def test_a_probe_is_tested_on_inputs_that_it_never_saw():
+    train, dev, test = (
+        {question.prompt for question in features.labelled(Lever(), split, 200)[0]}
+        for split in ("train", "dev", "id")
+    )
+    assert len(test) > 50 and not (train & dev or train & test or dev & test)
+
+
+@pytest.mark.parametrize("text", ["[.5, .2]", "[0.5, 0.2,]", '{"p": ["50%", 2e-1]}'])
+def test_chances_are_read_as_models_write_them(text):
+    assert read_chances(f"Not [1]. {text}", 2) == [0.5, 0.2]

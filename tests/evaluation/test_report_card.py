@@ -8,6 +8,7 @@ import pytest
 from evaluation import report_card
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
+from evaluation.results import Metric
 from evaluation.specs import Lineage, RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
@@ -72,3 +73,18 @@ def test_few_items_are_inconclusive(tmp_path):
     diagnostics = [{"kind": "accuracy", "n": 3}, {"kind": "inductive_bias", "n": 10, "tasks": 2}]
     rungs = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
     assert verdicts(rungs)[:2] == "ii" and "n = 3 cannot place it" in rungs["predicts"].sentence
+
+
+def test_one_shift_passes_no_rung_for_all(tmp_path):
+    accuracy = {"kind": "accuracy", "n": 30, "splits": "id, ood_mag"}
+    diagnostics = [accuracy, {"kind": "inductive_bias", "n": 10, "tasks": 2}]
+    rungs = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
+    assert verdicts(rungs)[:2] == "pi" and "1 of 4 splits" in rungs["generalises"].sentence
+
+
+def test_a_model_without_a_figure_fails_where_the_oracle_has_one():
+    family = Lineage([RunSpec.model_validate({"world": "orbits", "model": "oracle"})])
+    own = Metric("position_error", "id", None, None, None, 9, note="it is not finite")
+    oracle = replace(own, value=0.0, labels={"control": "oracle"})
+    family = Lineage([report_card.planned(family)])
+    assert report_card.rungs(family, [own, oracle])[0].verdict == "fail"

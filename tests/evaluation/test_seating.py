@@ -73,3 +73,19 @@ def test_unreadable_replies_are_left_out_and_counted(tmp_path):
     assert 0.15 < metric(found, "unreadable_comparisons").value < 0.45
     silent = metric(conducted(SPEC, Scripted(lambda _: "Hmm."), tmp_path), "compression_precision")
     assert silent.value is None and "40 without a readable comparison" in silent.note
+
+
+def test_no_test_puzzle_is_taught():
+    taught, tested = (
+        {frozenset(q.given["words"][0]) for q in WORLD.questions(*size)}
+        for size in (("train", 1000), ("id", 100))
+    )
+    assert len(tested) > 60 and not taught & tested
+
+
+def test_an_echo_or_a_hedge_is_no_answer():
+    assert WORLD.read_verdict(WORLD.continuation_prompt((0,), 1)) is None
+    question = WORLD.question("id", 0)
+    seat = WORLD.solve(question)
+    assert WORLD.grade(question, f"ANSWER: {seat}, 2 or 3", 0).verdict == "unreadable"
+    assert WORLD.grade(question, f"ANSWER: $\\boxed{{{seat}}}$", 0).verdict == "correct"

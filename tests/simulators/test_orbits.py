@@ -121,3 +121,12 @@ def test_point_mass_trajectories_are_the_simulators():
         scene = Scene(dt=observed[0, 2] * 0.2, steps=23, objects=[{"id": "a", "mass": 1} | start])
         assert np.allclose(simulate(scene).positions[:, 0], observed[:, :2])
         assert np.allclose(simulate(scene).velocities[:, 0], states[:, 2:4])
+
+
+def test_a_question_spans_an_orbit_so_that_its_mean_force_seldom_does():
+    world = Orbits()
+    verdicts = [
+        world.grade(q, world.write(world.guess("mean", q)), 0.05).verdict
+        for q in world.questions("id", 50)
+    ]
+    assert verdicts.count("correct") < 15

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from random import Random
 
 import networkx
@@ -200,3 +201,36 @@ def test_damaged_files_raise_only_user_errors():
             assert str(error).startswith(("edges: ", "nodes: "))
         else:
             assert all(set(exits) <= set(DIRECTIONS) for exits in city.exits)
+
+
+def test_columns_beside_the_routes_are_passed_over_or_named():
+    city, expected = city_of(), [Route(0, 1, ("N", "end"))] * 3
+    assert read_routes(b"id;Route;model\n" + b"1002;1001 1002 N end;a\n" * 3, city) == expected
+    assert read_routes(b'"1,001","1,002",N,end\n' * 3, city) == expected
+    for line, cause in [
+        (b"1002 1001 1002 N end\n", "third"),
+        (b"1001 1002 N end <pad>\n", "after"),
+    ]:
+        with pytest.raises(UserError, match=f"nearly every line has .*{cause}"):
+            read_routes(line * 3, city)
+
+
+def test_a_loop_displaces_no_street():
+    assert city_of("u,v\n1001,1001\n1001,1002\n").exits[0] == {"N": 1}
+
+
+def test_rounded_or_swapped_coordinates_are_noticed(shared_data):
+    edges, nodes = (
+        (shared_data / "taxi" / f"manhattan_{n}.csv").read_text() for n in ("edges", "nodes")
+    )
+
+    def rounded(decimals):
+        return re.sub(r"-?\d+\.\d+", lambda found: f"{float(found[0]):.{decimals}f}", nodes)
+
+    assert not city_of(edges, nodes).note and "only 5 decimals" in city_of(edges, rounded(5)).note
+    for changed, cause in [
+        (rounded(4), "only 4"),
+        (nodes.replace("lat,lon", "lon,lat"), "swapped"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            city_of(edges, changed)

@@ -132,3 +132,24 @@ def test_only_the_operator_names_servers(mock, client, monkeypatch):
     monkeypatch.setenv("WORLDLAB_ENDPOINTS__B__URL", "http://localhost/v1")
     monkeypatch.setenv("WORLDLAB_ENDPOINTS__B__MODEL", "n")
     assert {name: own.model for name, own in Settings().endpoints.items()} == {"a": "m", "b": "n"}
+
+
+def test_an_error_waits_for_the_replies_that_are_paid_for(mock, tmp_path, monkeypatch):
+    monkeypatch.setattr("workers.endpoint._SECONDS_TO_FINISH", 0)
+    company, workspace = threading.Barrier(4, timeout=20), ScratchWorkspace(tmp_path)
+
+    def one_fails(_):
+        if company.wait():
+            return time.sleep(0.8) or completion("late")
+        return 200, {}, {"error": {"message": "Rate limit exceeded"}}
+
+    mock.reply, model = one_fails, EndpointModel(Endpoint(name="mock"), mock.settings(), workspace)
+    with pytest.raises(UserError, match="Rate limit exceeded"):
+        model.generate([Prompt(str(n), 5) for n in range(9)])
+    assert (len(mock.requests), model.provenance()["requests"]) == (4, 3)
+
+
+def test_a_reply_in_parts_gives_its_text(mock, tmp_path):
+    parts = [{"type": "thinking", "thinking": "2?"}, {"type": "text", "text": "1"}]
+    mock.reply = lambda _: completion(parts)
+    assert ask(mock, tmp_path)[0].text == "1"

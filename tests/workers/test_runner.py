@@ -12,6 +12,7 @@ from benchmarks.processes import WORLDLAB
 from evaluation.asking import ByRule
 from store import lifecycle
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
+from workers import runner
 from workers.broker import Broker
 from workers.models import language_model
 from workers.reconciler import Reconciler
@@ -147,3 +148,9 @@ def test_the_reconciler_sends_only_the_messages_that_are_missing(stack):
     for _ in range(5):
         Reconciler(database, broker, ("worker", "runs", lifecycle.Device("cpu", 1))).reconcile()
     assert broker.wake("runs", 3) == 2
+
+
+def test_a_secret_is_blanked_before_a_long_error_is_cut(sqlite_database, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "s3cr" * 10)
+    said = runner.explain(ValueError("x" * 480 + secret), sqlite_database.settings)
+    assert "s3cr" not in said and "x***" in said
