@@ -29,6 +29,8 @@ class Measure:
     title: str
     proportion: bool = False
     """Whether it is k of n."""
+    of_runs: bool = False
+    """Whether each run is one trial, so that seeds add to n."""
     share: bool = False
     """Whether it is some other figure from 0 to 1."""
     by_tolerance: bool = False

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from evaluation.protocols import Array
-from evaluation.results import Labels, Metric, Series
+from evaluation.results import Labels, Measure, Metric, Series
 from simulators.worlds import Json
 
 Z = 1.959963984540054
@@ -130,7 +130,7 @@ def mean_share(name: str, scores: Sequence[float]) -> Metric:
     return of_totals(name, "id", rows, if_undefined="no trials", share=True)
 
 
-def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
+def pool(metrics: Sequence[Metric], measure: Measure) -> Metric:
     """The mean over seeds that met the same items.
 
     More seeds bring no new items, so n stays that of one seed and the interval does not narrow.
@@ -146,14 +146,14 @@ def pool(metrics: Sequence[Metric], *, is_proportion: bool) -> Metric:
         return (defined or metrics)[0]
     values = [metric.value for metric in defined if metric.value is not None]
     value, n = float(np.mean(values)), min(metric.n for metric in defined)
-    if is_proportion and all(metric.n == 1 for metric in defined):  # each is about its own run
+    if measure.of_runs:
         return proportion(defined[0].name, defined[0].split, sum(values), len(values))
     ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
     if not ends:
         return replace(
             defined[0], value=value, low=min(values), high=max(values), n=n, note=RANGE_OF_SEEDS
         )
-    low, high = wilson(value, n) if is_proportion else np.mean(ends, axis=0).tolist()
+    low, high = wilson(value, n) if measure.proportion else np.mean(ends, axis=0).tolist()
     return replace(defined[0], value=value, low=min(low, *values), high=max(high, *values), n=n)
 
 

@@ -41,7 +41,7 @@ class Cell:
     @cached_property
     def metrics(self) -> dict[Key, Metric]:
         return {
-            key: statistics.pool(seeds, is_proportion=formats.measure(key[0]).proportion)
+            key: statistics.pool(seeds, formats.measure(key[0]))
             for key, seeds in self.seeds.items()
         }
 

@@ -21,7 +21,7 @@ class TvDistance(LeverDiagnostic):
     title = "TV distance"
     measures: ClassVar[Mapping[str, Measure]] = {
         "tv": Measure("TV distance", best="low", goals=(_SUCCESS, 0.05)),
-        "tv_success": Measure(f"Runs with TV < {_SUCCESS}", proportion=True),
+        "tv_success": Measure(f"Runs with TV < {_SUCCESS}", proportion=True, of_runs=True),
         "no_answer": Measure("Inputs without an answer", proportion=True),
     }
 

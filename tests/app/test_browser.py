@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.servers import wait_for
 from simulators.point_mass.world import PointMass
 from store import tokens
 from tests.fixtures.labs import launch, work
@@ -119,6 +120,7 @@ def test_dragging_changes_the_demo_and_a_model_draws_its_ghost(with_models, proc
     page.click("#step")
     expect(page.locator("#trouble")).to_be_hidden()
 
+    wait_for(lambda: "listening" in httpx2.get(f"{address}/workers").text)
     page.select_option("#preset", "One ball on a line")
     page.select_option("#model", label="Baseline: coast")
     page.get_by_role("button", name="Predict").click()

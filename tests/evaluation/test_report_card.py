@@ -37,7 +37,7 @@ def verdicts(rungs):
     [
         (TOMITA_3, {"diagnostics": AUTOMATON}, "pp-ppp"),
         (Lattice(states=2, length=12), {"diagnostics": AUTOMATON, "seed": 3}, "pp-ppp"),
-        ({"kind": "taxi", "size": 5}, {"diagnostics": {"kind": "map", "n": 5}}, "pp-ppp"),
+        ({"kind": "taxi", "size": 6}, {"diagnostics": {"kind": "map", "n": 5}}, "pp-ppp"),
         ("lever", {}, "p---p-"),
         ("weights", {"diagnostics": {"kind": "accuracy", "n": 30}}, "p-----"),
     ],

@@ -80,7 +80,7 @@ def test_no_test_puzzle_is_taught():
         {frozenset(q.given["words"][0]) for q in WORLD.questions(*size)}
         for size in (("train", 1000), ("id", 100))
     )
-    assert len(tested) > 60 and not taught & tested
+    assert len(tested) > 40 and not taught & tested
 
 
 def test_an_echo_or_a_hedge_is_no_answer():

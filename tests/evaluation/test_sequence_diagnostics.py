@@ -54,7 +54,7 @@ def altered(world, change):
 )
 def test_the_oracle_is_perfect(world, examine):
     found = examine(world, None, *ALL)
-    for name in (*MyhillNerode.measures, "legal", "same_language", "fidelity"):
+    for name in (*MyhillNerode.metric_names(world), "legal", "same_language", "fidelity"):
         assert metric(found, name).value == 1
     for split in world.test_splits():
         for name in ("excess_cross_entropy", "wrong_prefixes", "same_state_divergence"):

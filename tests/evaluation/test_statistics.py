@@ -6,6 +6,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 from evaluation import pairing, ridge, statistics
+from evaluation.results import Measure
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 50), (19, 50), (1, 30), (200, 200)])
@@ -24,10 +25,10 @@ def test_the_bootstrap_covers_the_true_mean():
 
 def test_seeds_on_the_same_items_do_not_narrow_the_interval():
     one = statistics.proportion("accuracy", "id", 20, 50)
-    same = statistics.pool([one] * 5, is_proportion=True)
+    same = statistics.pool([one] * 5, Measure("a", proportion=True))
     assert (same.n, same.low, same.high) == pytest.approx((50, one.low, one.high))
     apart = statistics.pool(
-        [statistics.proportion("a", "id", k, 50) for k in (5, 45)], is_proportion=True
+        [statistics.proportion("a", "id", k, 50) for k in (5, 45)], Measure("a", proportion=True)
     )
     assert (apart.low, apart.value, apart.high) == pytest.approx((0.1, 0.5, 0.9))
 

@@ -11,7 +11,7 @@ from evaluation.scratch_workspace import ScratchWorkspace
 from simulators.automata.world import Automaton
 from simulators.kinds import UserError
 from tests.fixtures.models import conducted, metric
-from workers.models import scratch_model
+from workers.models import own_network
 from workers.models.scratch_model import ScratchModel
 
 WORLD = Automaton(name="tomita_4", length=12)
@@ -99,14 +99,14 @@ def test_interrupted_or_regrouped_training_gives_the_same_model(tmp_path, monkey
     resumed = trained(model, tmp_path, workspace)
     assert "Resuming after step 5" in workspace.lines
     assert np.array_equal(np.concatenate(resumed.predict(WORDS)), expected)
-    monkeypatch.setattr(scratch_model, "_WORTH_A_PASS", 0)
+    monkeypatch.setattr(own_network, "_WORTH_A_PASS", 0)
     regrouped = trained(model, tmp_path, micro_batch_size=5)
     assert np.allclose(np.concatenate(regrouped.predict(WORDS)), expected, atol=1e-4)
 
 
 def test_a_network_refuses_other_tokens_and_too_many_positions(tmp_path):
     scratch().save_trained(tmp_path)
-    with pytest.raises(UserError, match="reads the tokens 0, 1, end"):
+    with pytest.raises(UserError, match=r'reads .*"0", "1", "end"'):
         scratch(Automaton(regex="(ab)*")).with_trained(tmp_path)
     with pytest.raises(UserError, match="only 10 are learned"):
         scratch(context=10).predict(WORDS)

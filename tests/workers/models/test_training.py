@@ -136,7 +136,9 @@ def test_an_adapter_whose_names_do_not_match_fails(open_model, tmp_path):
 
 def test_nan_loss_names_its_step(open_model, tmp_path, monkeypatch):
     real, factors = adapter_learner.summed_loss, iter([1, 1, float("nan")])
-    monkeypatch.setattr(adapter_learner, "summed_loss", lambda *given: real(*given) * next(factors))
+    monkeypatch.setattr(
+        adapter_learner, "summed_loss", lambda *given, **more: real(*given, **more) * next(factors)
+    )
     with pytest.raises(UserError, match=r"NaN or infinite at step 3\. Lower"):
         train(open_model(), tmp_path, steps=5)
 
