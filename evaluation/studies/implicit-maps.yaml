@@ -1,7 +1,7 @@
 name: Implicit maps
 description: >-
   Transformers learn a city from shortest routes, noisy ones and random walks. Which map does each
-  believe in? With Othello and the seating puzzle. Allow twenty minutes on two cores.
+  believe in? With Othello and the seating puzzle. Allow ten to twenty minutes on two cores.
 runs:
   - &taxi
     world: {kind: taxi, routes: shortest}
