@@ -55,7 +55,7 @@ def interval(metric: Any) -> str:
     if metric.low is None or metric.high is None:
         return str(metric.note or "")
     if measure(metric.name).percent:
-        return f"{_percent(metric.low)}–{_percent(metric.high)}%"
+        return f"{_percent(max(0, metric.low))}–{_percent(min(1, metric.high))}%"
     return f"{number(metric.low)}{' to ' if metric.low < 0 else '–'}{number(metric.high)}"
 
 

@@ -8,6 +8,9 @@ import { download, merged, saveDrawing } from "./saving.js";
 import { seriesColour, token } from "./palette.js";
 
 const HEIGHT = 320;
+const MOST_LEGEND_ABOVE = 7;
+const COLOURS = 8;
+const SYMBOLS = ["circle", "diamond-open", "square", "triangle-up-open"];
 const MAP_HEIGHT = 220;
 const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, levers: drawLever };
 let loading = window.Plotly; // which a page that opens offline brings with it
@@ -27,6 +30,7 @@ const plain = (value) =>
 function traces(series, index, references) {
   const isReference = series.style === "reference";
   const colour = isReference ? token("muted") : seriesColour(series.group ?? index);
+  const round = Math.floor((series.group ?? index) / COLOURS); // colours repeat, so marks and dashes differ
   const x = series.x.map(plain);
   const trace = {
     x,
@@ -38,8 +42,8 @@ function traces(series, index, references) {
     cliponaxis: false,
     line: isReference
       ? { color: colour, width: 1.2, dash: ["dash", "dot", "dashdot", "longdash"][references.indexOf(series) % 4] }
-      : { color: colour, width: 2 },
-    marker: { color: colour, size: series.style === "cross" ? 12 : 7, symbol: series.style === "cross" ? "x" : "circle" },
+      : { color: colour, width: 2, dash: round ? "dash" : "solid" },
+    marker: { color: colour, size: series.style === "cross" ? 12 : 7, symbol: series.style === "cross" ? "x" : SYMBOLS[round % SYMBOLS.length] },
   };
   if (!series.low) return [trace];
   if (series.style !== "line") {
@@ -77,20 +81,29 @@ function logTicks(values) {
   return { dtick: Math.max(...powers) - Math.min(...powers) < 2 ? "D2" : Math.ceil((Math.max(...powers) - Math.min(...powers)) / 6), tickformat: "~g" };
 }
 
-function seriesPlot(figure) {
+/** An interval that nears zero would take up most of the axis, so it is cut a little below the values. */
+function logScale(heights, values) {
+  const least = Math.min(...values.filter((value) => value > 0)) / 3;
+  if (!Number.isFinite(least)) return logTicks(heights);
+  const shown = heights.filter((height) => height > 0).map((height) => Math.max(height, least));
+  return { ...logTicks(shown), range: [Math.log10(Math.min(...shown) / 1.2), Math.log10(1.2 * Math.max(...shown))] };
+}
+
+function seriesPlot(figure, width) {
+  const hasSideLegend = figure.series.length > MOST_LEGEND_ABOVE && width > 700;
   const references = figure.series.filter(({ style }) => style === "reference");
   const ticks = figure.x_ticks && { tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
   const heights = figure.series.flatMap(({ y, low = [], high = [] }) => [...y, ...low, ...high]);
-  const yScale = figure.y_percent ? { tickformat: ".0%", range: [-0.03, 1.03] } : figure.y_log && logTicks(heights);
+  const yScale = figure.y_percent ? { tickformat: ".0%", range: [-0.03, 1.03] } : figure.y_log && logScale(heights, figure.series.flatMap(({ y }) => y));
   return {
     data: figure.series.flatMap((series, index) => traces(series, index, references)),
     layout: {
-      height: HEIGHT + 20 * Math.floor(figure.series.length / 3),
+      height: HEIGHT + (hasSideLegend ? 100 : 20 * Math.floor(figure.series.length / (figure.series.length > MOST_LEGEND_ABOVE ? 0.7 : 3))),
       scattermode: typeof figure.series[0]?.x[0] === "string" ? "group" : "overlay",
       scattergap: 0.4,
       xaxis: axis(figure.x_title, figure.x_log, ticks ?? (figure.x_log && logTicks(figure.series.flatMap(({ x }) => x)))),
       yaxis: axis(figure.y_title, figure.y_log, yScale),
-      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+      legend: hasSideLegend ? { tracegroupgap: 2 } : { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", tracegroupgap: 2 },
     },
   };
 }
@@ -151,7 +164,7 @@ class LabFigure extends HTMLElement {
     if (drawn) return this.replaceChildren(...shapes[drawn].map(DRAWINGS[drawn]));
     const Plotly = await loadPlotly();
     const figure = JSON.parse(this.dataset.figure); // again, as it may have changed meanwhile
-    const { data, layout } = figure.maps ? mapPlot(figure, this.#width) : seriesPlot(figure);
+    const { data, layout } = figure.maps ? mapPlot(figure, this.#width) : seriesPlot(figure, this.#width);
     const look = {
       width: this.#width,
       uirevision: figure.title,

@@ -20,6 +20,11 @@ class Lattice(FiniteWorld):
     length: int = advanced(100, ge=2, le=1000)
     """Tokens in a sequence."""
 
+    def label(self) -> str:
+        """With the states even at their default, as studies set lattices beside each other."""
+        title, *rest = super().label().split(" · ")
+        return " · ".join(dict.fromkeys([title, f"states {self.states}", *rest]))
+
     def language(self) -> Dfa:
         return _line(self.states)
 
