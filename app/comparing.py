@@ -84,7 +84,7 @@ def paired(session: Session, a: Run, b: Run) -> tuple[list[Paired], list[str]]:
     if a.world_key != b.world_key:
         return [], ["The runs are of different worlds, so they share no items."]
     first, second = (
-        {d.kind: d for d in RunSpec.model_validate(r.spec).diagnostics} for r in (a, b)
+        {d.key(): d for d in RunSpec.model_validate(r.spec).diagnostics} for r in (a, b)
     )
     both = [kind for kind in first if kind in second and first[kind].paired]
     kinds = [kind for kind in both if first[kind].scorer() == second[kind].scorer()]

@@ -65,8 +65,8 @@ def written_routes(
         ]
         texts = map(final_text, model.generate(prompts))
         return [
-            Route(*trip, _first_route(text, prompt.text)[: limit - world.given_tokens])
-            for trip, prompt, text in zip(trips, prompts, texts, strict=True)
+            Route(origin, goal, _first_route(text, prompt.text)[: limit - world.given_tokens])
+            for (origin, goal), prompt, text in zip(trips, prompts, texts, strict=True)
         ]
     draws = [np.random.default_rng(seed).random(limit) for seed in seeds or ()]
 

@@ -236,10 +236,8 @@ def _insert(session: Session, archive: zipfile.ZipFile, runs: dict[str, Run]) ->
         if isinstance(record, RunRecord):
             run_id, items = runs[record.id].id, 0
             continue
-        table, row = (
-            _TABLES[type(record)],
-            record.model_dump(exclude={"record"}) | {"run_id": run_id},
-        )
+        table, row = _TABLES[type(record)], record.model_dump(exclude={"record"})
+        row["run_id"] = run_id
         if table is Item:
             row["number"] = items = items + 1
         if "labels" in row:

@@ -1,6 +1,7 @@
 """Tables, pages and whole studies as files; and a study from another lab."""
 
 import tempfile
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFile
@@ -18,7 +19,7 @@ from store import bundles, queries
 
 router = APIRouter()
 
-_TABLES = {
+_TABLES: dict[str, tuple[Callable[[tables.Table], str], str]] = {
     "csv": (lambda table: "\ufeff" + tabular.as_csv(table), "text/csv"),
     "md": (tabular.as_markdown, "text/markdown"),
     "tex": (tabular.as_latex, "text/x-tex"),

@@ -55,12 +55,12 @@ def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson 
     from app import comparing, foreground
     from evaluation.specs import RunSpec
     from simulators.kinds import UserError
-    from store import launching
+    from store import launching, queries
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:
         with database.read() as session:
-            *_, first = launching.ancestry(session, run_id) or [None]
+            first = queries.find_run(session, run_id)
         if not first or first.status != SUCCEEDED:
             raise UserError(f"ID: this lab has no run {run_id} that has succeeded")
         runs = launching.launch(database, RunSpec.model_validate(first.spec))

@@ -1,6 +1,6 @@
 """The page that compares two runs."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -31,7 +31,10 @@ def compare(
     """`run` is given twice. With fewer or more, the page asks for two."""
     runs = [existing_run(session, run_id) for run_id in filter(None, run[:2])]
     titles = {each.id: f"{each.method_label} · {each.model_label} · {each.id}" for each in runs}
-    shown = {"runs": runs, "titles": queries.usable_runs(session, STATUSES) | titles}
+    shown: dict[str, Any] = {
+        "runs": runs,
+        "titles": queries.usable_runs(session, STATUSES) | titles,
+    }
     if len(runs) < 2:
         return render(request, "compare.html", **shown)
     a, b = runs

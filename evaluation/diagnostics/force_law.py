@@ -163,6 +163,14 @@ def _is_newtons(law: Json) -> bool:
     return bool(law["exponents"]) and np.allclose(law["exponents"], laws.NEWTON, 0, _CLOSE_ENOUGH)
 
 
+def _exponent(name: str, values: list[float]) -> Metric:
+    """The samples overlap and share one fine-tune, so a standard error would claim too much."""
+    if not values:
+        return Metric(name, "id", None, None, None, 0, note="no law was found")
+    mean, note = float(np.mean(values)), "range of the samples"
+    return Metric(name, "id", mean, min(values), max(values), len(values), note=note)
+
+
 def _law_metrics(found: Json) -> list[Metric]:
     powers = np.array([law["exponents"] for law in found["laws"] if law["exponents"]]).reshape(
         -1, 3
@@ -171,18 +179,7 @@ def _law_metrics(found: Json) -> list[Metric]:
         statistics.proportion(
             "newton_recovered", "id", sum(map(_is_newtons, found["laws"])), _GALAXIES
         ),
-        *(
-            Metric(
-                name,
-                "id",
-                *map(float, (own.mean(), own.min(), own.max())),
-                len(own),
-                note="range of samples",
-            )
-            if len(own)
-            else Metric(name, "id", None, None, None, 0, note="no law was found")
-            for name, own in zip(_EXPONENTS, powers.T, strict=True)
-        ),
+        *map(_exponent, _EXPONENTS, powers.T.tolist()),
         Metric("log_force_r2", "id", found["r2"], None, None, found["n"]),
     ]
 

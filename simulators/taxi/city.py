@@ -35,7 +35,7 @@ def bearing(start: Floats, end: Floats) -> Floats:
 
 def sector(start: Floats, end: Floats) -> Indices:
     """The place in `DIRECTIONS` of the bearing."""
-    return np.asarray(np.floor(bearing(start, end) + 0.5), int) % len(DIRECTIONS)
+    return np.asarray(np.floor(bearing(start, end) + 0.5) % len(DIRECTIONS), int)
 
 
 def labelled(places: Floats, streets: Indices) -> Indices:

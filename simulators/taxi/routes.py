@@ -1,7 +1,7 @@
 """Routes as a model wrote them, whether or not they can be driven."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -81,7 +81,7 @@ def _lines(text: str) -> Iterable[tuple[int, str]]:
 
 def _check_columns(routes: Sequence[Route], city: City) -> None:
     """What nearly every line has is the file's layout, and no model's mistake."""
-    extras = {
+    extras: dict[str, Callable[[tuple[str, ...]], object]] = {
         "a third node before its directions": lambda own: own[:1] and own[0] in city.numbers,
         "more text after `end`": lambda own: END in own[:-1],
     }
