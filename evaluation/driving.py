@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 import numpy as np
 
@@ -61,7 +60,7 @@ def written_routes(
     if isinstance(model, TextModel) and not isinstance(model, SpellsTokens):
         prompts = [
             Prompt(Route(*trip, ()).text(world.city), _PIECES_PER_TOKEN * limit, sample=seed)
-            for trip, seed in zip_longest(trips, seeds or ())
+            for trip, seed in zip(trips, seeds or [None] * len(trips), strict=True)
         ]
         texts = map(final_text, model.generate(prompts))
         return [

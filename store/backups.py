@@ -23,6 +23,12 @@ from store.tables import QUEUED, RUNNING, Run, Study, Token
 
 logger = logging.getLogger(__name__)
 
+DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError,
+    IntegrityError, DataError,
+)  # fmt: skip
+"""What reading an archive of rows raises, if it is broken or of another sort."""
+
 _FORMAT = 1
 _MANIFEST = "worldlab-backup.json"
 _FLEETING = {"alembic_version", "workers", "predictions"}
@@ -100,16 +106,7 @@ def restore(database: Database, path: Path) -> int:
             return _read(database, archive, connection)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        IntegrityError,
-        DataError,
-    ) as error:
+    except DAMAGE as error:
         raise UserError(f"{path}: it is damaged, or no backup of a lab") from error
 
 

@@ -3,14 +3,12 @@
 import json
 import shutil
 import zipfile
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
 
 from sqlalchemy import insert, select
-from sqlalchemy.exc import DataError, IntegrityError
 from sqlalchemy.orm import Session
 
 from evaluation.models.earlier_run import EarlierRun
@@ -18,6 +16,7 @@ from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
 from simulators.kinds import UserError
 from store import bundle_format as shapes
 from store import launching, uploads
+from store.backups import DAMAGE
 from store.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
 from store.database import Database
 from store.files import RunFiles
@@ -139,17 +138,7 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
         for run in runs.values():
             if run.files:
                 storage.remove(f"runs/{run.id}")
-        damage = (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            LookupError,
-            ValueError,
-            RuntimeError,
-            IntegrityError,
-            DataError,
-        )
-        if isinstance(error, damage):
+        if isinstance(error, DAMAGE):
             raise UserError(
                 "file: it is damaged, or no bundle of a study. Nothing was imported"
             ) from error

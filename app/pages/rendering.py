@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from app import formats
 from app.guard import user_of
 from store.columns import clean
+from store.roster import NO_WORKER
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent.parent.parent / "templates"),
@@ -22,7 +23,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["formats"] = formats
+_templates.globals.update(formats=formats, NO_WORKER=NO_WORKER)
 _templates.filters["zip"] = zip
 _templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
 _templates.filters["yaml"] = lambda value: yaml.safe_dump(

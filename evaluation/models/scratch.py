@@ -65,10 +65,8 @@ class Scratch(ModelKind):
             self.check_length(self.window or world.training_length())
 
     def check_length(self, tokens: int) -> None:
-        if (self.architecture, self.positions) == (
-            "transformer",
-            "learned",
-        ) and tokens > self.context:
+        is_bounded = self.architecture == "transformer" and self.positions == "learned"
+        if is_bounded and tokens > self.context:
             raise UserError(f"context: this run needs {tokens:,} positions, not {self.context:,}")
 
     def shape(self) -> Shape:
@@ -78,8 +76,7 @@ class Scratch(ModelKind):
     def label(self) -> str:
         positions = "no" if self.positions == "none" else self.positions
         name = _TITLES.get(self.architecture, f"Transformer, {positions} positions")
-        name += f", {self.bins} bins" * bool(self.bins) + f", window {self.window}" * bool(
-            self.window
-        )
+        name += f", {self.bins} bins" * bool(self.bins)
+        name += f", window {self.window}" * bool(self.window)
         layers = f", {self.layers} layer{'s' * (self.layers != 1)}" * bool(self.layers)
         return f"{name}{BEFORE_SIZE}{self.size}{layers}"

@@ -66,9 +66,8 @@ def by_lookup(task: Task, seen: Sequence[Hashable], asked: Sequence[Hashable]) -
     labels, parts = task.taught.labels, np.arange(task.taught.labels.shape[1])
     counts = np.ones((len(numbers), len(parts), task.classes))
     np.add.at(counts, (np.array([numbers[key] for key in seen])[:, None], parts, labels), 1)
-    counts[range(len(numbers)), :, [hashed(task.seed, key) % task.classes for key in numbers]] += (
-        1e-6
-    )
+    coins = [hashed(task.seed, key) % task.classes for key in numbers]
+    counts[range(len(numbers)), :, coins] += 1e-6
     chosen = counts[[numbers[key] for key in asked]]
     return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
 

@@ -200,9 +200,8 @@ class Mamba(SequenceNetwork):
 
     def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
         memory.reorder_cache(rows)
-        return self.body(ids[:, None], cache=memory, use_cache=True).last_hidden_state[
-            :, -1
-        ], memory
+        found = self.body(ids[:, None], cache=memory, use_cache=True)
+        return found.last_hidden_state[:, -1], memory
 
 
 def _selective_scan(mixer: Any, hidden: Tensor) -> Tensor:

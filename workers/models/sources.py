@@ -126,12 +126,8 @@ def _explain(error: BaseException, name: str, revision: str | None) -> str:
         return f"{name} is gated. Accept its terms on the hub, and set HF_TOKEN for the worker."
     if isinstance(cause, errors.RevisionNotFoundError):
         return f"{name} has no revision {revision}. Check it, or leave it out."
-    refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (
-        401,
-        403,
-        404,
-    )
-    if refused or isinstance(cause, errors.HFValidationError):
+    status = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code
+    if status in (401, 403, 404) or isinstance(cause, errors.HFValidationError):
         return (
             f"No model named {name} was found on the hub or in the model folders. Check its "
             "spelling, which is owner/model; for a private model, set HF_TOKEN for the worker."
