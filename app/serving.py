@@ -1,5 +1,6 @@
 """Runs the web server, and for `worldlab up` the workers beside it."""
 
+import gc
 import ipaddress
 import signal
 import socket
@@ -23,11 +24,14 @@ _RESTART_SECONDS = 3
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise UserError(
             f"--port: cannot listen on {host}, port {port} ({error.strerror}). Choose another."
         ) from None
+    # asyncio does this only for its own sockets. Without it, a page's body waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def serve(database: Database, listener: socket.socket) -> None:
@@ -52,6 +56,7 @@ def serve(database: Database, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
     )
+    gc.freeze()  # or each full collection holds a page up while it walks all that was imported
     Server(config).run([listener])
 
 

@@ -25,10 +25,10 @@ from store.tables import SUCCEEDED, Base, Item, Metric, Run
 from workers import runner
 
 RUNS, ITEMS_EACH, PAGES = 10_000, 200, 200
-_REQUESTS = 100
+_REQUESTS = 60
 _SIZES, _METHODS, _SEEDS, _WORLDS = 5, 4, 5, 5
 _STUDY = _SIZES * _METHODS * _SEEDS
-_MARK = b"12.3%"
+_MARKED, _MARK = 0.9994, b"99.94%"  # which no other figure of the lab can read
 
 
 def _fill(database: Database, runs: int) -> None:
@@ -59,7 +59,7 @@ def _fill(database: Database, runs: int) -> None:
             method_label=f"'Method ' || {method}", recipe=f"concat({study}, '/', {size}, {method})",
             seeds=f"(n / {_SIZES * _METHODS} % {_SEEDS})::text", updated_at="0",
         ),
-        copy("metrics", f"{each}, metrics o", run_id="'r' || n", value="o.value * random()"),
+        copy("metrics", f"{each}, metrics o", run_id="'r' || n.n", value="o.value * random()"),
         copy("figures", f"{each}, figures o", run_id="'r' || n"),
         copy("items", f"{each}, items o ORDER BY n, o.number", run_id="'r' || n"),
     ]  # fmt: skip
@@ -101,7 +101,7 @@ async def _seconds_to_reach(database: Database, address: str, token: str, study:
     async def watch() -> float:
         events, writer = await asyncio.open_connection(host, int(port))
         writer.write(request(f"/events?of={study}"))
-        while await events.readuntil(b"data: changed") and _MARK not in await fetch():
+        while await events.readuntil(b"changed") and _MARK not in await fetch():
             ready.release()
         writer.close()
         return time.perf_counter()
@@ -113,7 +113,9 @@ async def _seconds_to_reach(database: Database, address: str, token: str, study:
     with database.write() as session:
         members = select(Run.id).filter_by(study_id=study, model_label="Model 0")
         session.execute(
-            update(Metric).where(Metric.run_id.in_(members), Metric.number == 0).values(value=0.123)
+            update(Metric)
+            .where(Metric.run_id.in_(members), Metric.number == 0)
+            .values(value=_MARKED)
         )
         session.execute(update(Run).where(Run.id.in_(members)).values(status=SUCCEEDED))
     committed = time.perf_counter()
@@ -152,7 +154,9 @@ def _measure(postgres: servers.Server, folder: Path, runs: int, rounds: int) -> 
             with client.stream("GET", "/api/v1/runs.jsonl") as export:
                 report["exported_runs"] = sum(1 for _ in export.iter_lines())
         report["slowest_reach_seconds"] = max(
-            asyncio.run(_seconds_to_reach(database, address, token, f"s{n + 1}"))
+            asyncio.run(
+                asyncio.wait_for(_seconds_to_reach(database, address, token, f"s{n + 1}"), 60)
+            )
             for n in range(rounds)
         )
         report["web_mb"] = round(psutil.Process(web.pid).memory_info().rss / 1e6)

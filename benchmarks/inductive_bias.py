@@ -24,8 +24,8 @@ from simulators.token_worlds import TokenWorld
 from workers.models import tasks
 from workers.models.scratch_model import ScratchModel
 
-WORLD, MODEL = Lattice(states=5), Scratch(size="tiny", layers=2)
-PROBE = InductiveBias(tasks=4, n=500, steps=50, splits=("id",))
+WORLD, MODEL = Lattice(states=5), Scratch()
+PROBE = InductiveBias(tasks=4, n=200, steps=20, splits=("id",))
 
 
 def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: PrefixSet) -> Array:
@@ -58,7 +58,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
         ScratchModel.open(MODEL, WORLD, 0, "cpu", lambda: None),
         ScratchWorkspace(folder),
     )
-    spec = RunSpec(world=WORLD, model=MODEL, method=Pretrain(steps=100, samples=3200, dev_items=50))
+    spec = RunSpec(world=WORLD, model=MODEL, method=Pretrain(steps=60, samples=1920, dev_items=50))
     conduct(spec, untrained, stored)
     weights = stored.folders["weights"]
     probe = DiscreteBias(WORLD, PROBE, PROBE.splits, PROBE.n, PROBE.tasks, PROBE.examples)

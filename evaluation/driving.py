@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def written_routes(
     if isinstance(model, TextModel) and not isinstance(model, SpellsTokens):
         prompts = [
             Prompt(Route(*trip, ()).text(world.city), _PIECES_PER_TOKEN * limit, sample=seed)
-            for trip, seed in zip(trips, seeds or [None] * len(trips), strict=True)
+            for trip, seed in zip(trips, seeds or repeat(None), strict=False)
         ]
         texts = map(final_text, model.generate(prompts))
         return [

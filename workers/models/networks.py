@@ -7,6 +7,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
+from transformers.models.gpt_neox.modeling_gpt_neox import apply_rotary_pos_emb
 
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
@@ -118,7 +119,7 @@ class Transformer(SequenceNetwork):
     def embed(self, inputs: Tensor) -> Tensor:
         return cast(Tensor, self.body.get_input_embeddings()(inputs))
 
-    def _read(self, inputs: Tensor, positions: Tensor, **options: Any) -> Any:
+    def _placed(self, inputs: Tensor, positions: Tensor) -> Tensor:
         if self.positions:
             if (needed := int(positions.max()) + 1) > self.positions.num_embeddings:
                 raise UserError(
@@ -126,7 +127,11 @@ class Transformer(SequenceNetwork):
                     f"{self.positions.num_embeddings:,} are learned. Launch it with more."
                 )
             inputs = inputs + self.positions(positions)
-        return self.body(inputs_embeds=inputs, position_ids=positions, **options)
+        return inputs
+
+    def _read(self, inputs: Tensor, positions: Tensor, **options: Any) -> Any:
+        placed = self._placed(inputs, positions)
+        return self.body(inputs_embeds=placed, position_ids=positions, **options)
 
     def layers_over(self, embedded: Tensor) -> list[Tensor]:
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
@@ -134,18 +139,29 @@ class Transformer(SequenceNetwork):
         return list(found.hidden_states[1:])
 
     def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
-        """The last MLP is two thirds of its layer's work, and nothing reads it elsewhere."""
-
-        def spread(_: object, __: object, outputs: Tensor) -> Tensor:
-            zeros = torch.zeros_like(embedded).flatten(0, 1)
-            return zeros.index_copy(0, cells, outputs).view_as(embedded)
-
-        mlp: Any = self.body.layers[-1].mlp
-        with (
-            mlp.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[cells]),
-            mlp.register_forward_hook(spread),
-        ):
+        """Where each row is read once, its other positions give the last layer only their keys
+        and values."""
+        if len(cells) > len(embedded):
             return super().last_layer_at(embedded, cells)
+        positions = torch.arange(embedded.shape[1], device=self.device)[None]
+        hidden = self._placed(embedded, positions)
+        turns = self.body.rotary_emb(hidden, position_ids=positions)
+        *earlier, last = cast(Any, self.body.layers)
+        for layer in earlier:
+            hidden = layer(hidden, position_embeddings=turns)
+        attention, (rows, ends) = last.attention, torch.unravel_index(cells, embedded.shape[:2])
+        joined = attention.query_key_value(last.input_layernorm(hidden))
+        heads = joined.unflatten(-1, (-1, 3 * attention.head_size)).transpose(1, 2)
+        query, key, value = heads.chunk(3, dim=-1)
+        if attention.rotary_ndims:
+            query, key = apply_rotary_pos_emb(query, key, *turns)
+        seen = (positions <= ends[:, None])[:, None, None]
+        read = nn.functional.scaled_dot_product_attention(
+            query[rows, :, ends, None], key, value, seen
+        )
+        hidden = hidden[rows, ends] + attention.dense(read.flatten(1))
+        hidden = hidden + last.mlp(last.post_attention_layernorm(hidden))
+        return cast(Tensor, self.body.final_layer_norm(hidden))
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))

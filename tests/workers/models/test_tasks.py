@@ -13,6 +13,7 @@ from simulators.automata.lattice import Lattice
 from simulators.orbits.world import Orbits
 from simulators.prefix_sets import Labelled, PrefixSet
 from tests.fixtures.models import conducted, metric
+from workers.models import networks
 from workers.models.position_model import PositionNetwork
 from workers.models.scratch_model import ScratchModel
 
@@ -34,6 +35,15 @@ def test_cut_and_grouped_passes_learn_what_whole_sequences_do(architecture, monk
     assert len(list(model.passes(WORDS))) > 1
     [[fast]] = model.learn(TASK, [asked])
     assert fast[:, 0] == pytest.approx(plain_learn(model, WORLD, TASK, asked), abs=2e-4)
+
+
+@pytest.mark.parametrize("positions", ["learned", "rotary", "none"])
+@pytest.mark.parametrize("layers", [1, 3])
+def test_one_cell_of_each_row_is_what_the_whole_layer_holds_there(positions, layers):
+    network = networks.build(Scratch(size="tiny", layers=layers, positions=positions), 3, seed=0)
+    embedded, cells = 20 * torch.randn(3, 7, 64), torch.tensor([0, 13, 17])
+    expected = network.layers_over(embedded)[-1].flatten(0, 1)[cells]
+    assert torch.allclose(network.last_layer_at(embedded, cells), expected, atol=1e-5)
 
 
 def test_our_scan_is_transformers_own_mamba():
