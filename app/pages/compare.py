@@ -57,7 +57,7 @@ def compare(
         world=RunSpec.model_validate(a.spec).world,
         differences=comparing.spec_differences(session, a, b),
         metrics=[
-            p for p in comparing.metric_pairs(session, a, b) if not any(m and m.labels for m in p)
+            p for p in comparing.metric_pairs(session, a, b) if all(m and not m.labels for m in p)
         ],
         groups=groups,
         notes=notes,
