@@ -7,7 +7,7 @@ from store import bundles, queries
 from store.database import Database
 
 STUDIES = (
-    "phillm",
+    "phillm-quick",
     "rules-or-patterns-quick",
     "inductive-bias-quick",
     "leverworlds",

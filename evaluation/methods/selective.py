@@ -29,12 +29,12 @@ _THRESHOLD = "threshold"
 
 
 class Selective(AdapterTraining):
-    """Teaches a LoRA model to write a `<sim>` call where it would be wrong. Calls have a cost."""
+    """Teaches a model, by LoRA, to write a `<sim>` call where it would be wrong, at a cost."""
 
     kind: Literal["selective"] = "selective"
     title = "Selective <sim>"
     caveat = "may call the simulator"
-    needs = AdapterTraining.needs | {Ability.SIMULATOR, Ability.ADAPTER}
+    needs = AdapterTraining.needs | {Ability.SIMULATOR}
 
     steps: int = Field(100, ge=1, le=1_000_000)
     """Optimiser steps."""

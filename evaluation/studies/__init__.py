@@ -9,7 +9,7 @@ from evaluation.specs import StudySpec
 
 _NAMES = (
     "starter", "report-card",
-    "phillm", "phillm-qwen",
+    "phillm-quick", "phillm", "phillm-qwen",
     "rules-or-patterns-quick", "rules-or-patterns",
     "implicit-maps-quick", "implicit-maps",
     "inductive-bias-quick", "inductive-bias",

@@ -24,12 +24,26 @@ runs:
     model: &tuned {kind: run, id: lora}
     method: {kind: selective, steps: 60, learning_rate: 0.0005, cost: 0.7, dev_checks: 1}
     diagnostics: *inside
-  # With one and two objects in training, so that calls can carry over to more.
+  # Only late MLPs learn, from one and two objects. An adapter of every layer learns that the second
+  # object is the last, and then leaves out most others.
   - world: {kind: point_mass, preset: simple}
-    model: *tuned
-    method: {kind: selective, steps: 50, learning_rate: 0.0005, cost: 0, dev_checks: 1}
+    model: *small
+    method:
+      kind: selective
+      cost: 0
+      steps: 48
+      batch_size: 4
+      learning_rate: 0.004
+      dev_checks: 1
+      dev_items: 4
+      targets: [
+        20.mlp.down_proj, 21.mlp.down_proj, 22.mlp.down_proj, 23.mlp.down_proj, 24.mlp.down_proj,
+        25.mlp.down_proj, 26.mlp.down_proj, 27.mlp.down_proj, 28.mlp.down_proj, 29.mlp.down_proj,
+      ]
     diagnostics: [{kind: accuracy, n: 40}]
-  - {world: *one, model: {kind: run, id: scratchpad}, diagnostics: [{kind: accuracy, n: 20}]}
+  - world: *one
+    model: {kind: run, id: scratchpad}
+    diagnostics: [{kind: accuracy, n: 20, splits: [ood_mag, ood_hor, ood_obj, ood_col]}]
   - world: *one
     model: *tuned
     method: {kind: probe_guided, steps: 20, learning_rate: 0.0002, probe_samples: 200, dev_checks: 1}

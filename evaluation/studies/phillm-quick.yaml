@@ -1,0 +1,36 @@
+name: PhiLLM, quickly
+description: >-
+  PhiLLM's main methods with SmolLM2-135M, on less training and fewer items than its full study.
+  Allow 25 minutes on two cores with bfloat16 instructions, and three times that without.
+runs:
+  - &usual
+    world: &one {kind: point_mass, preset: simple, objects: 1}
+    model: &small {kind: hf, name: HuggingFaceTB/SmolLM2-135M-Instruct}
+    diagnostics: [{kind: accuracy, n: 20, splits: [id, ood_mag]}]
+  - <<: *usual
+    model: {<<: *small, batch_size: 200}
+    method: {kind: stepwise, steps: 400, dev_checks: 1}
+    diagnostics: &all [{kind: accuracy, n: 40}]
+  - <<: *usual
+    method: {kind: lora, steps: 300, learning_rate: 0.0015, dev_checks: 1}
+    diagnostics: [{kind: accuracy, n: 40}, {kind: probe, n: 50, splits: [id]}]
+  - {<<: *usual, model: law_module, diagnostics: *all}
+  - {<<: *usual, model: {kind: law_module, shuffle: true}, diagnostics: *all}
+  - {<<: *usual, method: linear_head}
+  # Only late MLPs learn, from one and two objects. An adapter of every layer learns that the second
+  # object is the last, and then leaves out most others.
+  - world: {kind: point_mass, preset: simple}
+    model: *small
+    method:
+      kind: selective
+      cost: 0
+      steps: 48
+      batch_size: 4
+      learning_rate: 0.004
+      dev_checks: 1
+      dev_items: 4
+      targets: [
+        20.mlp.down_proj, 21.mlp.down_proj, 22.mlp.down_proj, 23.mlp.down_proj, 24.mlp.down_proj,
+        25.mlp.down_proj, 26.mlp.down_proj, 27.mlp.down_proj, 28.mlp.down_proj, 29.mlp.down_proj,
+      ]
+    diagnostics: [{kind: accuracy, n: 40}]
