@@ -131,7 +131,7 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (spec("oracle", "lora"), "method: LoRA needs a model that can be fine-tuned"),
         (spec("law_module", world="weights"), "model: Law module needs a world of bodies"),
         (spec({"kind": "baseline", "name": "chance"}), "model.name: this world's baselines"),
-        (spec(TINY, "probe_guided"), "method: Probe-guided LoRA needs an earlier LoRA run"),
+        (spec(TINY, "probe_guided"), "method: Probe-guided needs an earlier LoRA run"),
         (spec(TINY, "few_shot", diagnostics="probe"), "which Few-shot does not change"),
         (spec(splits="ood_col", world=SIMPLE | {"position": 1e6}), "splits: found no scene"),
         (spec("scratch", diagnostics="probe"), "Probe needs a world with quantities or states"),
