@@ -56,13 +56,16 @@ def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
     return diagnostics
 
 
+USUAL_DIAGNOSTICS = TvDistance(), Accuracy(), NextToken(), Routes(), NextPosition()
+
+
 def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     """The first that can work, or else the first that suits the world, to be refused by name."""
     world, models = values["world"], values.get("models") or [values["model"]]
     offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
-    usual = TvDistance(), Accuracy(), NextToken(), Routes(), NextPosition()
-    suited = (each for each in usual if each.needs & world.offers)
-    return (next(chain((each for each in usual if each.needs <= offered), suited)),)
+    possible = (each for each in USUAL_DIAGNOSTICS if each.needs <= offered)
+    suited = (each for each in USUAL_DIAGNOSTICS if each.needs & world.offers)
+    return (next(chain(possible, suited)),)
 
 
 _BY_KIND, _BY_NAME = Field(discriminator="kind"), BeforeValidator(_named_kind)

@@ -39,10 +39,18 @@ async function reshape(button) {
   preview();
 }
 
+/** With none ticked, the server picks the one that suits the world. */
+function untickDiagnostics() {
+  for (const box of form().querySelectorAll("#diagnostics .tick > label > input")) box.checked = false;
+}
+
 let pending;
+let choseDiagnostics = false;
 addEventListener("input", ({ target }) => {
   edits += 1;
   clearTimeout(pending);
+  choseDiagnostics ||= Boolean(target.closest("#diagnostics"));
+  if (target.id === "world" && !choseDiagnostics) untickDiagnostics();
   if (target.matches("[data-reshapes]")) reshape();
   else pending = setTimeout(preview, 300);
 });

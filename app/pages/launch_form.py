@@ -11,7 +11,7 @@ from app.pages.fields import Field, fields, typed_values
 from app.problems import Problem
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
-from evaluation.specs import Grid, RunSpec, StudySpec
+from evaluation.specs import USUAL_DIAGNOSTICS, Grid, RunSpec, StudySpec
 from simulators.kinds import Ability, Kind, together
 from simulators.spelling import as_text
 
@@ -77,7 +77,9 @@ class LaunchForm:
         at_most = together(self.world.kind.offers, *_OFFERS)
         kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
-        chosen = [key for key in possible if f"{name}.{key}" in self.values] or possible[:1]
+        ticked = [key for key in possible if f"{name}.{key}" in self.values]
+        usual = [each.kind for each in USUAL_DIAGNOSTICS if each.kind in possible]
+        chosen = ticked or (usual or possible)[:1]
         return [
             Choice(
                 kind,

@@ -155,6 +155,18 @@ def test_the_form_reshapes_takes_a_file_and_shows_markup_as_text(processes, page
     assert page.locator("main img").count() == 0
 
 
+def test_the_diagnostic_follows_the_world_until_one_is_chosen(processes, page):
+    _, address = processes.serve("serve")
+    page.goto(f"{address}/launch")
+    field(page, "world").select_option("lever")
+    expect(field(page, "diagnostic.tv_distance")).to_be_checked()
+    expect(field(page, "diagnostic.accuracy")).not_to_be_checked()
+    field(page, "diagnostic.probe").check()
+    field(page, "world").select_option("point_mass")
+    expect(field(page, "world.point_mass.preset")).to_be_visible()
+    expect(field(page, "diagnostic.probe")).to_be_checked()
+
+
 def test_no_page_is_wider_than_a_phone(processes, page):
     run_id = launch(processes.database, splits=[])
     work(processes.database)
