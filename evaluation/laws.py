@@ -13,6 +13,7 @@ NEWTON = (-2, 1, 1)
 _SYMBOLS = "add,mul,div,sin,cos,exp,constant,variable"
 _LEAST_LOSS = 1e-10  # the search works in single precision
 _RESTARTS = 3
+_DECIMALS = 12  # a tiny coefficient may multiply a huge one
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,21 @@ def _search(inputs: Array, forces: Array, seed: int) -> tuple[str, Array]:
             found = search.evaluate_model(tree, inputs).astype(float)
             if np.isfinite(found).all():
                 loss = max(((found - forces) ** 2).mean() / forces.var(), _LEAST_LOSS)
-                formula = search.get_model_string(tree, 3, list(VARIABLES))
+                formula = search.get_model_string(tree, _DECIMALS, list(VARIABLES))
                 candidates.append((tree.Length, loss, formula, found))
-    last, best, steepest = (0, 1.0), ("a constant", np.full_like(forces, forces.mean())), 0.0
+    last, best, steepest = (0, 1.0), (str(forces.mean()), np.full_like(forces, forces.mean())), 0.0
     for length, loss, formula, found in sorted(candidates, key=lambda each: each[:2]):
         if loss < last[1] and length > last[0]:
             if (drop := np.log(last[1] / loss) / (length - last[0])) > steepest:
                 best, steepest = (formula, found), drop
             last = length, loss
-    return best
+    return _tidied(best[0]), best[1]
+
+
+def _tidied(formula: str) -> str:
+    """The search's own text has a coefficient on each variable, and brackets on each step."""
+    import sympy  # slow to import
+
+    merged = sympy.parse_expr(formula.replace("^", "**"))
+    rounded = merged.xreplace({n: sympy.Float(n, 3) for n in merged.atoms(sympy.Float)})
+    return str(sympy.sstr(rounded, full_prec=False)).replace("**", "^").replace("*", " · ")

@@ -131,10 +131,11 @@ def _gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str,
                 statistics.student(len(folds) - 1) * float(np.std(rest)) * (len(folds) - 1) ** 0.5
             )
             metric = replace(metric, low=max(0, curve.gap - spread), high=curve.gap + spread)
-        metrics += [metric] if oracle == _LINEAR else statistics.labelled([metric], oracle=oracle)
+        labels = {} if oracle == _LINEAR else {"against": f"the {oracle} oracle"}
+        metrics += statistics.labelled([metric], **labels)
     controls = {
         "oracle": Curve.of(totals[_LINEAR], totals[_LINEAR]).gap,
-        "the network oracle": Curve.of(totals[_LINEAR] / tasks, totals[_NETWORK] / tasks).gap,
+        "network oracle": Curve.of(totals[_LINEAR] / tasks, totals[_NETWORK] / tasks).gap,
         "constant": float(curves[_LINEAR].oracle.mean()),
     }
     metrics += [

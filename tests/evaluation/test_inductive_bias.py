@@ -176,7 +176,7 @@ def test_the_continuous_probe_catches_a_learner_that_sees_no_velocity(world, tmp
     assert metric(examine(world, None, tmp_path, probe), "ib_gap").value == 0
     found = examine(world, SeesOnlyPositions(), tmp_path, probe)
     assert metric(found, "ib_gap", control="constant").value > metric(found, "ib_gap").value > 0.3
-    assert metric(found, "ib_gap", control="the network oracle").value < 0.3
+    assert metric(found, "ib_gap", control="network oracle").value < 0.3
     assert (
         metric(found, "d_ib_same_next").value
         < metric(found, "d_ib_same_next", control="oracle").low
@@ -205,3 +205,4 @@ def test_another_law_is_found_as_it_is(searching, monkeypatch):
     inputs = np.random.default_rng(0).uniform([1, 1e-5, 0.5], [30, 1e-3, 5], (200, 3))
     law = laws.find(inputs, inputs[:, 1] / inputs[:, 0], 0)
     assert law.exponents == pytest.approx([-1, 1, 0], abs=0.02) and law.fit > 0.999
+    assert "m1" in law.formula and "(" not in law.formula
