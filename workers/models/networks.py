@@ -7,7 +7,6 @@ import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
-from transformers.models.gpt_neox.modeling_gpt_neox import apply_rotary_pos_emb
 
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
@@ -139,27 +138,29 @@ class Transformer(SequenceNetwork):
         return list(found.hidden_states[1:])
 
     def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
-        """Where each row is read once, its other positions give the last layer only their keys
-        and values."""
-        if len(cells) > len(embedded):
+        """Where each row is read once, the last layer has one query in it. The projections of keys
+        and values then act on that query and on its result, in place of every position."""
+        *earlier, last = cast(Any, self.body.layers)
+        attention = last.attention
+        if len(cells) > len(embedded) or attention.rotary_ndims:
             return super().last_layer_at(embedded, cells)
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
         hidden = self._placed(embedded, positions)
         turns = self.body.rotary_emb(hidden, position_ids=positions)
-        *earlier, last = cast(Any, self.body.layers)
         for layer in earlier:
             hidden = layer(hidden, position_embeddings=turns)
-        attention, (rows, ends) = last.attention, torch.unravel_index(cells, embedded.shape[:2])
-        joined = attention.query_key_value(last.input_layernorm(hidden))
-        heads = joined.unflatten(-1, (-1, 3 * attention.head_size)).transpose(1, 2)
-        query, key, value = heads.chunk(3, dim=-1)
-        if attention.rotary_ndims:
-            query, key = apply_rotary_pos_emb(query, key, *turns)
-        seen = (positions <= ends[:, None])[:, None, None]
-        read = nn.functional.scaled_dot_product_attention(
-            query[rows, :, ends, None], key, value, seen
-        )
-        hidden = hidden[rows, ends] + attention.dense(read.flatten(1))
+        rows, ends = torch.unravel_index(cells, embedded.shape[:2])
+        joined, by_head = attention.query_key_value, (-1, 3, attention.head_size)
+        to_query, to_key, to_value = joined.weight.unflatten(0, by_head).unbind(1)
+        # The keys' bias adds the same to every score, and so drops out.
+        query_bias, _, value_bias = joined.bias.unflatten(0, by_head).unbind(1)
+        normed, hidden = last.input_layernorm(hidden), hidden[rows, ends]
+        query = torch.einsum("rw,hdw->rhd", last.input_layernorm(hidden), to_query) + query_bias
+        scores = torch.einsum("rhd,hdw->rhw", query * attention.scaling, to_key) @ normed.mT
+        unseen = (positions > ends[:, None])[:, None]
+        mixed = scores.masked_fill(unseen, -torch.inf).softmax(-1) @ normed
+        read = torch.einsum("rhw,hdw->rhd", mixed, to_value) + value_bias
+        hidden = hidden + attention.dense(read.flatten(1))
         hidden = hidden + last.mlp(last.post_attention_layernorm(hidden))
         return cast(Tensor, self.body.final_layer_norm(hidden))
 

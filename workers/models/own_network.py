@@ -27,7 +27,7 @@ _WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
 # Tokens × width in one pass. On a CPU, larger passes outgrow the caches.
 _CPU_PASS, _GPU_PASS = 2**19, 2**24
 # Parameters × padding tokens from which another pass is cheaper than the padding.
-_WORTH_A_PASS = 4e7
+_WORTH_A_PASS = 1.6e8
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,9 @@ def test_cut_and_grouped_passes_learn_what_whole_sequences_do(architecture, monk
 @pytest.mark.parametrize("layers", [1, 3])
 def test_one_cell_of_each_row_is_what_the_whole_layer_holds_there(positions, layers):
     network = networks.build(Scratch(size="tiny", layers=layers, positions=positions), 3, seed=0)
+    for name, tensor in network.named_parameters():
+        if name.endswith("bias"):  # they start at zero, which would hide their misuse
+            torch.nn.init.normal_(tensor)
     embedded, cells = 20 * torch.randn(3, 7, 64), torch.tensor([0, 13, 17])
     expected = network.layers_over(embedded)[-1].flatten(0, 1)[cells]
     assert torch.allclose(network.last_layer_at(embedded, cells), expected, atol=1e-5)
