@@ -28,5 +28,7 @@ addEventListener("submit", (event) => {
   if (event.defaultPrevented || event.target.getAttribute("method") !== "post") return;
   if (leaving) event.preventDefault();
   leaving = true;
+  const busy = event.submitter?.dataset.busy;
+  if (busy) Object.assign(event.submitter, { textContent: busy, disabled: true });
   setTimeout(() => (leaving = false), 5000);
 });

@@ -76,7 +76,7 @@ def _featured(session: Session, sections: Sequence[Section]) -> list[list[dict[s
 
 
 def _yardsticks(session: Session, sections: Sequence[Section]) -> dict[str, dict[str, Any]]:
-    """By world, then by control and metric, as each section's first finished run stored them."""
+    """By world, control, metric and split, as each section's first finished run stored them."""
     finished = ([r for r in each.recipes if r.run.status == SUCCEEDED] for each in sections)
     firsts = [own[0] for own in finished if own]
     stored = queries.metrics(session, [recipe.run for recipe in firsts])
@@ -85,6 +85,6 @@ def _yardsticks(session: Session, sections: Sequence[Section]) -> dict[str, dict
         known = "oracle", *recipe.spec.world.baselines, *_OTHER_YARDSTICKS
         for control in known:
             own = (m for m in stored[recipe.run.id] if m.labels == {"control": control})
-            if row := {metric.name: metric for metric in own if metric.split == "id"}:
+            if row := {(metric.name, metric.split): metric for metric in own}:
                 found.setdefault(recipe.run.world_key, {})[control] = row
     return found

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
@@ -56,6 +57,13 @@ class Recipe:
         return self.cell.metrics.get((name, split, ""))
 
 
+class Column(NamedTuple):
+    metric: str
+    split: str
+    shift: str
+    """The split's title, outside the distribution."""
+
+
 @dataclass
 class Section:
     """The recipes of one kind of world."""
@@ -84,6 +92,19 @@ class Section:
     @cached_property
     def leading(self) -> list[str]:
         return list(self._metrics(leading=True))
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The leading metrics in distribution, and the first of them outside it."""
+        inside = [Column(name, "id", "") for name in self.leading]
+        titles: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for recipe in self.recipes:
+            for split in recipe.spec.world.test_splits():
+                for name in self.leading[:1]:
+                    if split != "id" and recipe.metric(name, split):
+                        titles[name, split].add(recipe.spec.world.split_title(split))
+        outside = [Column(*key, " or ".join(sorted(own))) for key, own in titles.items()]
+        return [*inside[:1], *outside, *inside[1:]]
 
     @cached_property
     def worlds(self) -> dict[str, list[Recipe]]:

@@ -63,6 +63,17 @@ def test_a_study_plots_a_metric_against_what_it_sweeps_or_another_metric(client,
     assert chosen["series"][0]["x"] == [1] * 3 and round(chosen["series"][1]["y"][0], 6) == 3
 
 
+def test_a_study_shows_its_first_metric_out_of_distribution(client, sqlite_database):
+    accuracy = {"kind": "accuracy", "n": 4, "splits": ["id", "ood_col"]}
+    grid = {"world": {"kind": "point_mass", "preset": "simple"}, "models": ["law_module"]}
+    spec = {"name": "Shifts", "grids": [grid | {"diagnostics": [accuracy]}]}
+    study = client.post("/api/v1/studies", json=spec).json()["id"]
+    work(sqlite_database)
+    shown = page(client.get(f"/studies/{study}"))
+    assert [th.text for th in shown.select("thead th")[1:]] == ["Accuracy", "AccuracyCollisions"]
+    assert [cell.text for cell in shown.select("td .value")[:4]] == ["100%", "0%", "100%", "100%"]
+
+
 def test_an_uploaded_map_and_its_routes_are_checked_at_launch(client, sqlite_database):
     def uploaded(text):
         return client.post("/api/v1/uploads", files={"file": text.encode()}).json()["id"]
