@@ -12,8 +12,8 @@ def in_decoder(layer: str) -> bool:
 
 
 def is_target(layer: str, targets: Sequence[str]) -> bool:
-    """Matches as peft does: by the last parts of the layer's name."""
-    return not targets or any(f".{layer}".endswith(f".{target}") for target in targets)
+    """By whole parts of the layer's name, so that a target may also name a module around it."""
+    return not targets or any(f".{target}." in f".{layer}." for target in targets)
 
 
 def describe_coverage(layers: Iterable[str], targets: Sequence[str]) -> str:

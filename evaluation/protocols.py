@@ -33,6 +33,8 @@ class StorageFailure(UserError):
 class Example:
     prompt: str
     answer: str
+    ends: bool = True
+    """Whether training also teaches that nothing follows the answer."""
 
 
 @dataclass(frozen=True)

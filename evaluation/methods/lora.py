@@ -29,7 +29,7 @@ class AdapterTraining(Training):
     alpha: float = advanced(32.0, gt=0, le=4096)
     """The update is scaled by alpha / rank."""
     targets: Several[LayerName] = advanced((), max_length=50)
-    """Layers to adapt, such as `q_proj, v_proj`. By default every linear layer of the decoder."""
+    """Layers or blocks to adapt, such as `q_proj, v_proj` or `layers.20`. By default, all."""
     gradient_checkpointing: bool = advanced(False)
     """Recompute activations, to train in much less memory."""
     max_length: int | None = advanced(None, ge=1, le=1_000_000)

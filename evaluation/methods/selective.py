@@ -53,13 +53,30 @@ class Selective(AdapterTraining):
     def lessons(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
-        replies = Prompted(require(subject.model, TrainableModel), world).answer(questions)
-        lessons = solved(world, questions)
-        for index, (question, reply) in enumerate(zip(questions, replies, strict=True)):
-            arguments = require(world, OffersSimulator).call_arguments(question)
-            if arguments and grade_reply(world, question, reply, self.tolerance).verdict != CORRECT:
-                lessons[index] = Example(question.prompt, f"{CALL} {arguments}")
+        calls = {
+            index: f"{CALL} {arguments}"
+            for index in self._needing_calls(subject, world, questions)
+            if (arguments := require(world, OffersSimulator).call_arguments(questions[index]))
+        }
+        lessons, sizes = solved(world, questions), {call.count("\n") for call in calls.values()}
+        # Shorter calls teach where one ends; the longest would teach that none is longer. Left
+        # open, they sometimes run on, which is too dear where calls have a cost.
+        left_open = max(sizes) if len(sizes) > 1 and not self.cost else None
+        for index, call in calls.items():
+            lessons[index] = Example(questions[index].prompt, call, call.count("\n") != left_open)
         return lessons
+
+    def _needing_calls(
+        self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
+    ) -> Sequence[int]:
+        if not self.cost:
+            return range(len(questions))
+        replies = Prompted(require(subject.model, TrainableModel), world).answer(questions)
+        return [
+            index
+            for index, (question, reply) in enumerate(zip(questions, replies, strict=True))
+            if grade_reply(world, question, reply, self.tolerance).verdict != CORRECT
+        ]
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         job = super().job(subject, world, seed, workspace)

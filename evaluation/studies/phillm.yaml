@@ -24,23 +24,22 @@ runs:
     model: &tuned {kind: run, id: lora}
     method: {kind: selective, steps: 60, learning_rate: 0.0005, cost: 0.7, dev_checks: 1}
     diagnostics: *inside
-  # Only late MLPs learn, from one and two objects. An adapter of every layer learns that the second
-  # object is the last, and then leaves out most others.
+  # Only the last ten layers learn, from one and two objects. That carries over best to more.
   - world: {kind: point_mass, preset: simple}
     model: *small
     method:
       kind: selective
       cost: 0
-      steps: 48
+      steps: 100
       batch_size: 4
-      learning_rate: 0.004
+      learning_rate: 0.0015
       dev_checks: 1
       dev_items: 4
       targets: [
-        20.mlp.down_proj, 21.mlp.down_proj, 22.mlp.down_proj, 23.mlp.down_proj, 24.mlp.down_proj,
-        25.mlp.down_proj, 26.mlp.down_proj, 27.mlp.down_proj, 28.mlp.down_proj, 29.mlp.down_proj,
+        layers.20, layers.21, layers.22, layers.23, layers.24,
+        layers.25, layers.26, layers.27, layers.28, layers.29,
       ]
-    diagnostics: [{kind: accuracy, n: 40}]
+    diagnostics: [{kind: accuracy, n: 60}]
   - world: *one
     model: {kind: run, id: scratchpad}
     diagnostics: [{kind: accuracy, n: 20, splits: [ood_mag, ood_hor, ood_obj, ood_col]}]

@@ -100,6 +100,16 @@ def test_calls_are_taught_exactly_where_the_model_is_wrong():
     assert all(lesson.answer.startswith("<sim>") == ("o1:" in lesson.prompt) for lesson in lessons)
 
 
+def test_the_longest_free_calls_are_left_open_if_shorter_ones_teach_the_end():
+    questions, model = WORLD.questions("id", 30), Caller()
+    single = [question for question in questions if "o1:" not in question.prompt]
+    model.reply = lambda _: "{}"
+    for method, taught in ((Selective(), questions), (Selective(cost=0), single)):
+        assert all(each.ends for each in method.lessons(Subject(model, None), WORLD, taught))
+    lessons = Selective(cost=0).lessons(Subject(model, None), WORLD, questions)
+    assert [each.ends for each in lessons] == ["o1:" not in each.prompt for each in lessons]
+
+
 def test_the_sweep_never_splits_a_tie():
     chances, without, with_call = np.array([[0.9, 0.5, 0.5, 0.1], [0, 0, 1, 1], [1, 1, 1, 0]])
     thresholds, rates, accuracies = calling.sweep(chances, without, with_call)

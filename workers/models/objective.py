@@ -17,7 +17,7 @@ from workers.models.text import Encoded
 def answer_reading(batch: Sequence[Encoded]) -> tuple[Reading, list[int]]:
     """The positions that predict an answer's token, and those tokens."""
     reading = Reading(
-        # The end token is only ever a target: nothing reads what follows it.
+        # The last token is only ever a target: nothing reads what follows it.
         [example.prompt + example.answer[:-1] for example in batch],
         [range(len(example.prompt) - 1, len(example) - 1) for example in batch],
     )

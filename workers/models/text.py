@@ -17,7 +17,7 @@ _MARK = "REPLY"
 class Encoded:
     prompt: list[int]
     answer: list[int]
-    """Ends with the end token, which is learned like any other."""
+    """With the end token, where that is to be learned."""
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.answer)
@@ -72,8 +72,8 @@ class TextFormat:
         prompts = self.encode_prompts([self.render(example.prompt) for example in examples])
         answers = self.encode_replies([example.answer for example in examples])
         return [
-            Encoded(prompt, [*answer, self.end_tokens[0]])
-            for prompt, answer in zip(prompts, answers, strict=True)
+            Encoded(prompt, [*answer, self.end_tokens[0]] if example.ends else answer)
+            for example, prompt, answer in zip(examples, prompts, answers, strict=True)
         ]
 
     def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:

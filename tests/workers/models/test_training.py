@@ -76,6 +76,14 @@ def test_the_end_token_is_a_target_even_where_it_is_the_padding_too(open_model, 
         assert (reply.text, reply.cut_off) == ("42", False)
 
 
+def test_an_open_example_has_no_end_token(open_model):
+    text = open_model().format
+    closed, opened = text.encode_examples(
+        [Example("Say it.", "42", ends) for ends in (True, False)]
+    )
+    assert closed.answer == [*opened.answer, text.end_tokens[0]]
+
+
 @pytest.mark.parametrize("cap", [80, 100])
 def test_a_cap_that_cuts_answers_is_refused(cap, open_model, tmp_path):
     with pytest.raises(UserError, match=r"10 of 10 answers .* 110 tokens are needed"):
@@ -97,6 +105,7 @@ def test_default_targets_reach_every_hybrid_block_and_no_vision_layer(
         "visual" in name for name in names
     )
     assert describe_coverage(in_files, ["q_proj", "v_proj"]) == "1 of 4 attention blocks"
+    assert describe_coverage(in_files, ["layers.0", "layers.2"]) == "2 of 4 attention blocks"
 
 
 def test_an_adapter_loads_with_plain_peft_in_a_new_process(open_model, model_folder, tmp_path):
