@@ -4,6 +4,9 @@ BIN := .venv/bin
 PEERS := benchmarks/.peers
 INSTALL := -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
+# Modules are compiled at their first import. Unless that is kept, every process compiles torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint docs examples bench
 
 run: .venv/.product
