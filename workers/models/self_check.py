@@ -25,6 +25,7 @@ from workers.models.sources import Source
 
 _FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 _ANSWER_TOKENS = 32
+_TIMED_SHAPE = 256, 4  # width and layers
 
 
 class _Skipped(Exception):
@@ -117,7 +118,7 @@ class _Checks:
         return packed and math.isclose(*gains, rel_tol=0.15)
 
     def speeds(self, *, large: bool) -> dict[str, Any]:
-        config = random_models.llama(*((2048, 24) if large else (256, 4)))
+        config = random_models.llama(*((2048, 24) if large else _TIMED_SHAPE))
         random_models.save_model(self.root / "timed", config, torch.bfloat16)
         found: dict[str, Any] = {}
         for path, fast in (("plain", False), ("fast", True)):

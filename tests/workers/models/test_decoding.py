@@ -130,7 +130,8 @@ def test_auto_precision_avoids_bfloat16_where_it_would_swamp_the_logits(
     )
 
 
-def test_the_device_check_passes_on_a_cpu():
+def test_the_device_check_passes_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(self_check, "_TIMED_SHAPE", (64, 1))  # its speeds are not judged here
     report = self_check.run("cpu", large=False, say=lambda _: None)
     assert report["checks"].pop("split_over_gpus").startswith("skipped")
     assert set(report["checks"].values()) == {"passed"}, report
