@@ -1,0 +1,43 @@
+"""Items, keys and metrics that were recorded with the first release must stay as they are."""
+
+import json
+
+import pytest
+
+from evaluation.specs import Lineage
+from tests.frozen.cases import DIAGNOSTICS, FOLDER, WORLDS, first_items, measured, run_spec
+from tests.frozen.record import lab
+
+
+def frozen(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def frozen_lab(tmp_path_factory):
+    database = lab(tmp_path_factory.mktemp("frozen"))
+    yield database
+    database.engine.dispose()
+
+
+@pytest.mark.parametrize("world", WORLDS)
+def test_a_world_keeps_its_first_items(world):
+    assert first_items(world) == frozen("items")[world]
+
+
+def test_a_spec_keeps_the_keys_under_which_it_is_stored():
+    for diagnostic, cases in frozen("keys").items():
+        for case, keys in cases.items():
+            spec = run_spec(case, diagnostic)
+            assert [spec.world.fingerprint(), Lineage([spec]).recipe()] == keys, (diagnostic, case)
+
+
+@pytest.mark.parametrize("diagnostic", DIAGNOSTICS)
+def test_a_diagnostic_keeps_its_metrics(frozen_lab, diagnostic):
+    """A run may report further metrics. A network's figures differ a little between processors."""
+    for case, expected in frozen(f"metrics/{diagnostic}").items():
+        _, metrics = measured(frozen_lab, case, diagnostic)
+        tolerance = 1e-5 if case.endswith(("oracle", "baseline")) else 2e-3
+        for name, figures in expected.items():
+            close = pytest.approx(figures, rel=tolerance, abs=tolerance)
+            assert metrics.get(name) == close, f"{case}: {name}"
