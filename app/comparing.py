@@ -10,9 +10,9 @@ import numpy as np
 from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session, aliased
 
-from evaluation import pairing
+from evaluation.analysis import pairing
+from evaluation.analysis.pairing import Difference
 from evaluation.diagnostics.accuracy import Accuracy
-from evaluation.pairing import Difference
 from evaluation.specs import RunSpec
 from simulators.spelling import as_text
 from store import launching, queries

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from app import formats
 from app.pages.table import Table
-from evaluation import pairing
+from evaluation.analysis import pairing
 from evaluation.models.controls import Oracle
 from evaluation.statistics import EXACT, RANGE_OF_SEEDS
 from store import queries

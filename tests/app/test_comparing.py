@@ -8,7 +8,7 @@ from sqlalchemy import update
 from typer.testing import CliRunner
 
 from app.cli import cli
-from evaluation import pairing
+from evaluation.analysis import pairing
 from simulators.point_mass.world import PointMass
 from store.tables import Item, Metric, Run
 from tests.app.test_pages import page

@@ -5,7 +5,8 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
-from evaluation import pairing, ridge, statistics
+from evaluation import ridge, statistics
+from evaluation.analysis import pairing
 from evaluation.results import Measure
 
 

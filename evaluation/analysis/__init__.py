@@ -1,0 +1,1 @@
+"""Pools, ranks and compares the results of finished runs."""
