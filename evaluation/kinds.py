@@ -108,6 +108,8 @@ class Subject:
 
 
 class Diagnostic(Kind):
+    scorer_version: ClassVar[int] = 1
+    """Raise this whenever the same outputs of a model would give other figures."""
     measures: ClassVar[Mapping[str, Measure]]
     """The metrics that it reports, the headline first."""
     leading: ClassVar[int] = 1

@@ -94,6 +94,24 @@ class RunSpec(Parameters):
 
     _limits = model_validator(mode="before")(_within_limits)
 
+    def scorer_versions(self) -> dict[str, str]:
+        """Returns `W.D` for each diagnostic: the world's scorer version, then the diagnostic's."""
+        return {
+            diagnostic.kind: f"{self.world.scorer_version}.{diagnostic.scorer_version}"
+            for diagnostic in self.diagnostics
+        }
+
+    def keyed_values(self) -> dict[str, Any]:
+        """Returns what makes this run's configuration: not its seed, nor an earlier run's id."""
+        return {
+            "world": self.world.keyed_values(),
+            "model": {
+                name: value for name, value in self.model.keyed_values().items() if name != "id"
+            },
+            "method": self.method.keyed_values(),
+            "diagnostics": [diagnostic.keyed_values() for diagnostic in self.diagnostics],
+        }
+
     def brief(self) -> dict[str, Any]:
         """The shortest spec that gives this run."""
         kinds = {name: getattr(self, name).brief() for name in ("world", "model", "method")}
@@ -212,12 +230,7 @@ class Lineage:
 
     def recipe(self) -> str:
         """Equal for runs that differ only in their seeds, whose results can be pooled."""
-        return digest(
-            [
-                spec.model_dump(mode="json", exclude={"seed": True, "label": True, "model": {"id"}})
-                for spec in self.specs
-            ]
-        )
+        return digest([spec.keyed_values() for spec in self.specs])
 
     def check(self) -> None:
         """Raises UserError, naming the field, unless the last spec can work."""

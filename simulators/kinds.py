@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from simulators.keyed_parameters import ALWAYS_KEYED
 from simulators.spelling import as_sequence, as_span, respell
 
 T = TypeVar("T")
@@ -97,6 +98,16 @@ class Kind(Parameters):
     @classmethod
     def key(cls) -> str:
         return str(cls.model_fields["kind"].default)
+
+    def keyed_values(self) -> dict[str, Any]:
+        """Returns the values from which stored keys and the seeds of items are made.
+
+        A parameter that a kind gains later is left out while it has its default, so adding one
+        changes no key and no item.
+        """
+        changed = self.model_dump(exclude_defaults=True)
+        keyed = {"kind", *changed, *ALWAYS_KEYED.get(self.kind, ())}
+        return self.model_dump(mode="json", include=keyed)
 
     def brief(self) -> dict[str, Any]:
         """The shortest spec that gives this: its kind and preset, and what departs from them."""

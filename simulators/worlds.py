@@ -16,7 +16,9 @@ CORRECT = "correct"
 
 class World(Kind):
     version: ClassVar[int]
-    """Raised whenever the same parameters would give other items or other scores."""
+    """Raise this whenever the same parameters would give other items."""
+    scorer_version: ClassVar[int] = 1
+    """Raise this whenever the same reply to the same item would be graded differently."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
@@ -61,8 +63,13 @@ class World(Kind):
         return None
 
     def fingerprint(self) -> str:
-        """Equal for worlds that give the same items, however their parameters were spelled."""
-        return digest(self.version, self.model_dump(mode="json", exclude={"preset"}))
+        """Returns the key under which runs on this world are stored and put in one table."""
+        return self.item_seed()
+
+    def item_seed(self) -> str:
+        """Returns a seed for the items. It ignores the scorer and how parameters were spelled."""
+        values = {name: value for name, value in self.keyed_values().items() if name != "preset"}
+        return digest(self.version, values)
 
     def label(self) -> str:
         """The title, the preset, and each parameter that differs from the preset's."""

@@ -41,6 +41,14 @@ def finished_units(session: Session, run_id: str, diagnostic: str) -> dict[str, 
     return {unit: outcome for units in session.scalars(stored) for unit, outcome in units.items()}
 
 
+def forget(session: Session, run_id: str, diagnostic: str) -> None:
+    """Removes all that one diagnostic has stored for the run."""
+    for table in (Finding, Item, Metric):
+        session.execute(delete(table).filter_by(run_id=run_id, diagnostic=diagnostic))
+    is_its_figure = Figure.name.startswith(f"{diagnostic}/", autoescape=True)
+    session.execute(delete(Figure).where(Figure.run_id == run_id, is_its_figure))
+
+
 def set_report(session: Session, run_id: str, diagnostic: str, report: results.Report) -> None:
     shared = {"run_id": run_id, "diagnostic": diagnostic}
     session.execute(delete(Metric).filter_by(**shared))

@@ -9,8 +9,8 @@ from importlib.metadata import version
 
 from evaluation.experiment import conduct
 from evaluation.specs import RunSpec
-from simulators.kinds import UserError
-from store import launching, lifecycle
+from simulators.kinds import UserError, digest
+from store import launching, lifecycle, scorers
 from store.database import Database
 from store.lifecycle import Claim, Device, LeaseLost
 from store.redaction import redact
@@ -99,14 +99,29 @@ def _carry_out(
     database: Database, runs: list[Run], workspace: StoredWorkspace, device: Device | None
 ) -> None:
     specs = [RunSpec.model_validate(run.spec) for run in runs]
-    if runs[-1].world_key != specs[-1].world.fingerprint():
+    if not _has_same_items(runs[-1], specs[-1]):
         raise UserError("This world's items have changed since the launch. Clone the run instead.")
     if device and runs[-1].cpu_gb is None:
         needs = fitting.least_memory(database.settings, specs)
         workspace.claim_memory(*needs)
         if device.needed(*needs) > device.memory_gb:
             raise Stop(QUEUED, f"it does not fit this worker's {device.memory_gb:.3g} GB")
-    workspace.note({"world": runs[-1].world_key, "versions": _versions()})
+    if runs[-1].attempt > 1:  # one run must never mix the figures of two scorers
+        for diagnostic in scorers.changed_since(runs[-1].provenance, specs[-1]):
+            workspace.forget(diagnostic)
+    workspace.note(
+        {
+            "world": runs[-1].world_key,
+            "versions": _versions(),
+            scorers.PROVENANCE_KEY: specs[-1].scorer_versions(),
+        }
+    )
     model = subjects.root_model(database.settings, specs, runs, workspace)
     workspace.begin("preparing")
     conduct(specs[-1], model, workspace, subjects.with_files(database.settings, runs[:-1]))
+
+
+def _has_same_items(run: Run, spec: RunSpec) -> bool:
+    """Worldlab 0.1 hashed every parameter of a user's own world, so that key is accepted too."""
+    launched = {name: value for name, value in run.spec["world"].items() if name != "preset"}
+    return run.world_key in (spec.world.fingerprint(), digest(spec.world.version, launched))

@@ -151,6 +151,11 @@ class StoredWorkspace:
         )
         self.pulse()
 
+    def forget(self, diagnostic: str) -> None:
+        """Drops what earlier attempts measured, so that the diagnostic starts again."""
+        self._write(lambda session: recording.forget(session, self._claim.run_id, diagnostic))
+        self._flush()
+
     def remember(self, name: str, units: dict[str, Json]) -> None:
         database, run_id, finding = self._database, self._claim.run_id, Finding(units, [])
         self._write(lambda session: recording.add_finding(database, session, run_id, name, finding))

@@ -133,6 +133,4 @@ def _given(question: Question) -> Given:
 
 @lru_cache(maxsize=8192)
 def _question(world: PointMass, split: str, index: int) -> Question:
-    return pose(
-        sampling.draw(world, split, Random(f"{world.fingerprint()}/{split}/{index}")), split
-    )
+    return pose(sampling.draw(world, split, Random(f"{world.item_seed()}/{split}/{index}")), split)

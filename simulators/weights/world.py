@@ -83,7 +83,7 @@ def _prompt(layers: list[list[list[float]]]) -> str:
 
 @lru_cache(maxsize=256)
 def _block(world: Weights, split: str, number: int) -> networks.Trained:
-    random = np.random.default_rng(int(digest(world.fingerprint(), split, number), 16))
+    random = np.random.default_rng(int(digest(world.item_seed(), split, number), 16))
     return networks.train(random, _BLOCK, hidden=world.architecture == "hidden")
 
 

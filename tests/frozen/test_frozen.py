@@ -39,5 +39,8 @@ def test_a_diagnostic_keeps_its_metrics(frozen_lab, diagnostic):
         _, metrics = measured(frozen_lab, case, diagnostic)
         tolerance = 1e-5 if case.endswith(("oracle", "baseline")) else 2e-3
         for name, figures in expected.items():
-            close = pytest.approx(figures, rel=tolerance, abs=tolerance)
+            close = [
+                None if figure is None else pytest.approx(figure, rel=tolerance, abs=tolerance)
+                for figure in figures
+            ]
             assert metrics.get(name) == close, f"{case}: {name}"

@@ -1,0 +1,36 @@
+"""Which version of each scorer gave a stored run's results.
+
+A run records its versions in its provenance, so they travel in backups and bundles.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from evaluation.specs import RunSpec
+from store.tables import SUCCEEDED, Run
+
+PROVENANCE_KEY = "scorers"
+_UNRECORDED = "1.1"
+
+
+def stored_version(provenance: Mapping[str, Any], diagnostic: str) -> str:
+    """Returns the version that scored the diagnostic. Worldlab 0.1 recorded none, and had 1.1."""
+    versions = provenance.get(PROVENANCE_KEY)
+    return str(versions.get(diagnostic, _UNRECORDED)) if isinstance(versions, dict) else _UNRECORDED
+
+
+def changed_since(provenance: Mapping[str, Any], spec: RunSpec) -> list[str]:
+    """Returns the spec's diagnostics whose scorer is no longer the one that was recorded."""
+    versions = spec.scorer_versions().items()
+    return [kind for kind, version in versions if stored_version(provenance, kind) != version]
+
+
+def is_outdated(run: Run) -> bool:
+    """Says whether the run succeeded under another scorer than this lab has now."""
+    try:
+        spec = RunSpec.model_validate(run.spec)
+    except ValidationError:  # one of its kinds is not installed, so there is nothing to compare
+        return False
+    return run.status == SUCCEEDED and bool(changed_since(run.provenance, spec))
