@@ -83,13 +83,15 @@ def launch_cell(
     request: Request, lab: TheLab, row: Field, column: Field, study: Field = "", key: Field = ""
 ) -> Response:
     """Runs the model of one run with the methods and settings of another."""
+    with lab.database.read() as session:
+        lines = [launching.ancestry(session, existing_run(session, i).id) for i in (row, column)]
+    family = launching.recombined(*lines)
 
-    def queue(session: Session) -> list[Run]:
-        lines = (launching.ancestry(session, existing_run(session, i).id) for i in (row, column))
+    def queue(session: Session) -> Run:
         study_id = existing_study(session, study).id if study else None
-        return [launching.launch_lineage(session, launching.recombined(*lines), study_id)]
+        return launching.launch_lineage(session, family, study_id)
 
-    run = launching.once(lab.database, queue, f"{row} {column} {study}", origin_of(request, key))[0]
+    run = launching.once(lab.database, queue, f"{row} {column} {study}", origin_of(request, key))
     lab.reconciler.nudge()
     return see_other(f"/?study={run.study_id or ''}&world={run.world_key}")
 

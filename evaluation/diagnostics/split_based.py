@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from evaluation.kinds import Diagnostic, require
+from simulators.deadlines import OutOfTime, check_time
 from simulators.kinds import Several, UserError
 from simulators.spelling import as_key
 from simulators.worlds import Question, QuestionWorld, World
@@ -21,7 +22,10 @@ def check_split(world: World, split: str, field: str) -> None:
         raise UserError(f"{field}: no split {split!r} here; choose from {', '.join(known)}")
     try:
         if isinstance(world, QuestionWorld):
+            check_time()
             world.question(split, 0)
+    except OutOfTime:
+        pass  # the split may well have items, so the verdict is left to the worker
     except UserError as error:
         raise UserError(f"{field}: {str(error).removeprefix('world: ')}") from None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from simulators.deadlines import check_time
 from simulators.kinds import UserError, digest
 from simulators.point_mass.engine import Trajectory, simulate
 from simulators.point_mass.scene import Body, Scene
@@ -39,6 +40,7 @@ class _Outline:
 def draw(settings: PointMassSettings, split: str, random: Random) -> Given:
     outline = _draw_outline(settings, split, random)
     for _ in range(_MAX_DRAWS):
+        check_time()
         bodies = [_draw_body(settings, outline, random) for _ in outline.units]
         if split == "ood_col" and not _may_collide(outline, *bodies):
             continue
