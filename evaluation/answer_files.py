@@ -1,65 +1,91 @@
-"""Reads answers made elsewhere: JSON Lines or CSV, with `id` and `output`."""
+"""Reads a file of answers made elsewhere: JSON Lines, CSV, or a JSON log of Inspect's."""
 
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
+from evaluation.answer_formats import Answer, read_record
 from simulators import tables
 from simulators.kinds import UserError
 from simulators.spelling import decoded
+from simulators.worlds import Json
 
 MAX_ANSWERS = 100_000
-_JSON_START = re.compile(r"\s*(\[\s*)?\{")
-_COLUMNS = ("id", "output")
+# Each parsed value takes some 70 bytes, however short it is in the file.
+_MAX_JSON_VALUES = 3_000_000
+_JSON_START = re.compile(r"\s*+(\[\s*+)?\{")
+_OPTIONAL_COLUMNS = ("error", "finish_reason")
+_COLUMNS = dict.fromkeys(("id", "output", *_OPTIONAL_COLUMNS), ())
 
-
-@dataclass(frozen=True)
-class Answer:
-    line: int
-    id: str
-    output: str
+Records = Iterator[tuple[str, dict[str, Json]]]
+"""Each record, after its place in the file."""
 
 
 def read_answers(data: bytes) -> dict[str, Answer]:
-    """Answers by their id in lower case."""
-    text = decoded(data)
-    lines = tables.split_lines(text)
+    """Returns the answers by their id in lower case."""
+    if data.startswith(b"PK\x03\x04"):
+        raise UserError(
+            "it is a zip archive. Save a spreadsheet as CSV, or turn an .eval log of Inspect's "
+            "into JSON with `inspect log dump`"
+        )
     answers: dict[str, Answer] = {}
-    for answer in (_json_lines if _JSON_START.match(text) else _table)(lines):
-        if not answer.id:
-            raise UserError(f"line {answer.line} has no id")
-        if (first := answers.setdefault(answer.id.lower(), answer)) is not answer:
-            raise UserError(
-                f"line {answer.line} repeats the id {answer.id:.60} of line {first.line}"
-            )
-        if len(answers) > MAX_ANSWERS:
+    for count, (place, record) in enumerate(_records(decoded(data)), 1):
+        if count > MAX_ANSWERS:
             raise UserError(f"a file may hold {MAX_ANSWERS:,} answers at most")
+        answer = read_record(record, place)
+        if not answer.id:
+            raise UserError(f"{place} has no id")
+        key = answer.id.lower()
+        answers[key] = _one_of(answers[key], answer) if key in answers else answer
     if not answers:
         raise UserError("the file holds no answers")
     return answers
 
 
-def _json_lines(lines: list[str]) -> Iterator[Answer]:
+def _one_of(first: Answer, second: Answer) -> Answer:
+    """Chooses between two records of one item, where the tool had a reason to write both."""
+    if first.failure or second.failure:  # a failed request was sent again
+        return second if first.failure else first
+    if first.epoch is not None and second.epoch is not None and first.epoch != second.epoch:
+        return replace(first if first.epoch < second.epoch else second, has_more=True)
+    if first.filter != second.filter and first.output == second.output:
+        return first
+    raise UserError(f"{second.place} repeats the id {second.id:.60} of {first.place}")
+
+
+def _records(text: str) -> Records:
+    lines = tables.split_lines(text)
+    if not _JSON_START.match(text):
+        rows = tables.rows(lines, _COLUMNS, _OPTIONAL_COLUMNS)
+        return ((f"line {number}", row) for number, row in rows)
+    if sum(map(text.count, "{[,")) > _MAX_JSON_VALUES:
+        raise UserError(f"it has more brackets and commas than the limit of {_MAX_JSON_VALUES:,}")
+    log = _json_object(text)
+    if log is not None and "eval" in log and "output" not in log:
+        return _inspect_samples(log)
+    return _json_lines(lines)
+
+
+def _json_object(text: str) -> dict[str, Json] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _inspect_samples(log: dict[str, Json]) -> Records:
+    samples = log.get("samples")
+    if not isinstance(samples, list) or not all(isinstance(sample, dict) for sample in samples):
+        raise UserError("this log of Inspect's holds no samples; dump it without --header-only")
+    return ((f"sample {number}", sample) for number, sample in enumerate(samples, 1))
+
+
+def _json_lines(lines: list[str]) -> Records:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if line.isspace():
             continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
+        if (record := _json_object(line)) is None:
             raise UserError(f"line {number} is not a JSON object; JSON Lines has one on each line")
-        fields = {key.strip().lower(): value for key, value in record.items()}
-        if missing := [name for name in _COLUMNS if name not in fields]:
-            raise UserError(f"line {number} has no {missing[0]!r}")
-        name, output = (
-            value if isinstance(value, str) else "" if value is None else json.dumps(value)
-            for value in map(fields.get, _COLUMNS)
-        )
-        yield Answer(number, name.strip(), output.strip())
-
-
-def _table(lines: list[str]) -> Iterator[Answer]:
-    for number, row in tables.rows(lines, dict.fromkeys(_COLUMNS, ())):
-        yield Answer(number, row["id"], row["output"])
+        yield f"line {number}", record

@@ -1,11 +1,12 @@
 """Reads CSV as spreadsheets save it: with any usual separator, titles and empty rows."""
 
 import csv
-import io
 from collections.abc import Collection, Iterator, Mapping
 
 from simulators.kinds import UserError
 
+MAX_LINES = 1_000_000
+MAX_CELLS = 5_000_000
 _HEADER_WITHIN = 50
 
 Columns = Mapping[str, Collection[str]]
@@ -13,7 +14,12 @@ Columns = Mapping[str, Collection[str]]
 
 
 def split_lines(text: str) -> list[str]:
-    return io.StringIO(text, newline=None).readlines()
+    """Counts the lines first, so that a file of tiny ones is refused before it takes memory."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if (count := text.count("\n")) > MAX_LINES:
+        raise UserError(f"it has {count:,} lines, empty ones included; the limit is {MAX_LINES:,}")
+    *ended, last = text.split("\n")
+    return [f"{line}\n" for line in ended] + ([last] if last else [])
 
 
 def rows(
@@ -21,23 +27,29 @@ def rows(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that holds anything, with the number of its first line."""
     start, separator, header = _find_header(lines, columns, optional)
+    if sum(line.count(separator) for line in lines) > MAX_CELLS:
+        raise UserError(f"it has more cells than the limit of {MAX_CELLS:,}")
     places = {column: header.index(column) for column in columns if column in header}
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     number = start + 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * len(header)
+            first_line, number = number, start + reader.line_num + 1
+            if not "".join(row).strip():
+                continue
+            cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
                 raise UserError(
-                    f"line {number} has more cells than the header. "
+                    f"line {first_line} has more cells than the header. "
                     f"Put a value that holds {separator!r} in double quotes"
                 )
             is_last = start + reader.line_num == len(lines)
-            if is_last and any("\n" in cell for cell in cells) and _is_open(lines, number):
-                raise UserError(f"line {number} opens a double quote that is never closed")
-            if any(cells):
-                yield number, {column: cells[place] for column, place in places.items()}
-            number = start + reader.line_num + 1
+            if is_last and any("\n" in cell for cell in cells) and _is_open(lines, first_line):
+                raise UserError(f"line {first_line} opens a double quote that is never closed")
+            yield (
+                first_line,
+                {name: cells[at] if at < len(cells) else "" for name, at in places.items()},
+            )
     except csv.Error as error:
         raise UserError(f"line {number} cannot be read: {error}") from None
 

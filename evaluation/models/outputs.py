@@ -4,15 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluation.answer_files import Answer, read_answers
+from evaluation.answer_files import read_answers
+from evaluation.answer_formats import Answer
 from evaluation.diagnostics.split_based import SplitDiagnostic
 from evaluation.driving import RouteFile
-from evaluation.kinds import Diagnostic, PlainModelKind
+from evaluation.kinds import Diagnostic, PlainModelKind, require
 from evaluation.protocols import Reply, Workspace
 from simulators.kinds import Ability, UserError, upload
 from simulators.taxi.routes import read_routes
 from simulators.taxi.world import Taxi
-from simulators.worlds import Question, World
+from simulators.worlds import Question, QuestionWorld, World
 
 # A file may answer more items than a run asks. They are looked for this far at most.
 _REACH = 1000
@@ -27,8 +28,9 @@ class Outputs(PlainModelKind):
     needs = frozenset({Ability.OUTPUTS})
 
     file: str = upload()
-    """JSON Lines or CSV, with `id` and `output`; missing items count as unanswered. For a taxi
-    world, a route on each line: `origin destination direction… end`."""
+    """JSON Lines or CSV with `id` and `output`, or the output of the OpenAI Batch API, Inspect or
+    lm-eval. Missing items count as unanswered. For a taxi world, a route on each line:
+    `origin destination direction… end`."""
     name: str = Field("", max_length=80, pattern=r"^[^\x00-\x1f]*$")
     """Names the row in tables."""
 
@@ -37,31 +39,76 @@ class Outputs(PlainModelKind):
 
     def check_uploads(
         self, world: World, diagnostics: Sequence[Diagnostic], read: Callable[[str], bytes]
-    ) -> None:
+    ) -> list[str]:
         try:
             if isinstance(world, Taxi):
-                read_routes(read(self.file), world.city)
-                return
-            unknown = read_answers(read(self.file))
+                return [f"Routes in the file: {len(read_routes(read(self.file), world.city)):,}."]
+            tests = [test for test in diagnostics if isinstance(test, SplitDiagnostic)]
+            return _match(read_answers(read(self.file)), require(world, QuestionWorld), tests)
         except UserError as error:
             raise UserError(f"file: {error}") from None
-        reach = min(_REACH, 2 * len(unknown) + 100)
-        for diagnostic in diagnostics:
-            if isinstance(diagnostic, SplitDiagnostic):
-                for question in diagnostic.questions(world, reach):
-                    unknown.pop(question.id.lower(), None)
-                    if not unknown:
-                        return
-        first = next(iter(unknown.values()))
-        raise UserError(
-            f"file: line {first.line} has the id {first.id:.60}, which is not among this run's "
-            f"items ({len(unknown):,} such in all). Use the world, splits and n of the download"
-        )
 
     def build(self, world: World, seed: int, workspace: Workspace) -> "_Lookup | RouteFile":
         if isinstance(world, Taxi):
             return RouteFile(read_routes(workspace.upload(self.file), world.city))
         return _Lookup(read_answers(workspace.upload(self.file)))
+
+
+def _match(
+    answers: dict[str, Answer], world: QuestionWorld, diagnostics: Sequence[SplitDiagnostic]
+) -> list[str]:
+    """Returns notices on how the answers cover the items that the diagnostics ask."""
+    asked = [
+        question.id.lower()
+        for diagnostic in diagnostics
+        for split in diagnostic.tested_splits(world)
+        for question in world.questions(split, diagnostic.n)
+    ]
+    asked_ids = set(asked)
+    matched = [answer for key, answer in answers.items() if key in asked_ids]
+    spare = {key: answer for key, answer in answers.items() if key not in asked_ids}
+    _refuse_unknown(spare, world, diagnostics, reach=min(_REACH, 2 * len(answers) + 100))
+    _refuse_failed(matched)
+    missing = sum(key not in answers for key in asked)
+    coverage = (
+        f"Answers that match an item of this run: {len(matched):,} of {len(answers):,}. "
+        f"Items with no answer: {missing:,} of {len(asked):,}."
+    )
+    notices = [coverage + " They are scored as unanswered, which counts as wrong." * bool(missing)]
+    if cut_off := sum(answer.cut_off for answer in matched):
+        notices.append(f"Replies cut off by a token limit, which count as wrong: {cut_off:,}.")
+    if several := sum(answer.has_more for answer in matched):
+        notices.append(f"Items with several replies, of which the first is scored: {several:,}.")
+    return notices
+
+
+def _refuse_unknown(
+    spare: dict[str, Answer],
+    world: QuestionWorld,
+    diagnostics: Sequence[SplitDiagnostic],
+    reach: int,
+) -> None:
+    """An answer that the run does not ask for must still belong to one of the world's items."""
+    unknown = dict(spare)
+    for diagnostic in diagnostics:
+        for question in diagnostic.questions(world, reach):
+            unknown.pop(question.id.lower(), None)
+            if not unknown:
+                return
+    if first := next(iter(unknown.values()), None):
+        raise UserError(
+            f"{first.place} has the id {first.id:.60}, which is not among this run's "
+            f"items ({len(unknown):,} such in all). Use the world, splits and n of the download"
+        )
+
+
+def _refuse_failed(answers: Sequence[Answer]) -> None:
+    if failed := [answer for answer in answers if answer.failure]:
+        raise UserError(
+            f"{failed[0].place} is a request that failed ({failed[0].failure}), and a failure is "
+            f"not the model's answer. Send the failed requests again ({len(failed):,} in all), "
+            "and add their results to the file"
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +118,9 @@ class _Lookup:
     batch_sensitive = False
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        found = [self.answers.get(question.id.lower()) for question in questions]
+        answers = [self.answers.get(question.id.lower(), Answer()) for question in questions]
+        _refuse_failed(answers)
         return [
-            Reply(a.output if a else "", q.prompt) for a, q in zip(found, questions, strict=True)
+            Reply(answer.output, question.prompt, answer.cut_off)
+            for answer, question in zip(answers, questions, strict=True)
         ]

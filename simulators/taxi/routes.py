@@ -13,6 +13,8 @@ from simulators.taxi.files import END, direction_of, node_name
 from simulators.worlds import CORRECT
 
 MAX_ROUTES, MAX_ROUTE_TOKENS = 20_000, 2000
+_MAX_LINE_LENGTH = 100_000
+_MAX_TITLE_LINES = 1000
 
 _FIELD = re.compile(r"[^\s,;|\"]+")
 _ROUTE_COLUMN = re.compile(r'(?im)(^|[,;\t|])[ "]*route[ "]*([,;\t|]|$)')
@@ -96,12 +98,19 @@ def _check_columns(routes: Sequence[Route], city: City) -> None:
 def read_routes(data: bytes, city: City) -> list[Route]:
     """One route a line. What is no direction makes its route invalid, and is no error."""
     routes: list[Route] = []
+    titles = 0
     for number, line in _lines(decoded(data)):
-        if not (fields := _FIELD.findall(_GROUPED.sub(lambda n: n[1].replace(",", ""), line))):
+        if len(line) > _MAX_LINE_LENGTH:
+            raise UserError(f"line {number} is longer than {_MAX_LINE_LENGTH:,} characters")
+        if not _FIELD.search(line):
             continue
+        fields = _FIELD.findall(_GROUPED.sub(lambda n: n[1].replace(",", ""), line))
         tokens, where = tuple(map(_token, fields[2:])), f"line {number}"
         is_titled = not fields[0][0].isdigit() and fields[0].lower() not in city.numbers
         if not routes and is_titled and not any(map(direction_of, tokens[:1])):
+            titles += 1
+            if titles > _MAX_TITLE_LINES:
+                break
             continue
         if len(fields) < 2:
             raise UserError(f"{where} needs an origin and a destination, then the directions")
