@@ -60,9 +60,8 @@ def ladder(session: Session, run: Run) -> list[tuple[Rung, Item | None]]:
             "myhill_nerode": rung.metric.name.replace("_", "-"),
             "detours": f"random-{settings.get('p')}-",
         }
-        split = rung.metric.split if rung.diagnostic == "accuracy" else None
         stem = stems.get(rung.diagnostic, "")
-        return queries.worst_item(session, run.id, rung.diagnostic, split, stem)
+        return queries.worst_item(session, run.id, rung.diagnostic, rung.metric.split, stem)
 
     return [(rung, failure(rung)) for rung in report_card.rungs(family, metrics)]
 

@@ -2,7 +2,7 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from itertools import count as endless
 
@@ -89,6 +89,10 @@ class FiniteWorld(TokenWorld):
 
     def state_name(self, state: int) -> str:
         return f"q{state}"
+
+    def probe_labels(self, state: int) -> dict[str, Sequence[Hashable]]:
+        """Pages show what a probe read beside the true state, so both must use the same name."""
+        return {"state": (self.state_name(state),)}
 
     def test_splits(self) -> tuple[str, ...]:
         return tuple(BUCKETS)
