@@ -1,7 +1,6 @@
 """The launch form's state: from typed text to a spec, and back."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -54,11 +53,17 @@ class LaunchForm:
     def __init__(self, values: dict[str, str], earlier: dict[str, frozenset[Ability]]) -> None:
         """`earlier` gives what the model of each earlier run that is named offers."""
         self.values = values
+        self._refusals: list[Problem] = []
+        """Why the choices, as they were sent, cannot be launched."""
+        self._shows_ticks = "ticks" in values
+        """Whether the values come from the page, where an unticked box is a choice."""
         self.world = self._select("worlds", "world")
-        keys = (
+        keys = [
             n for n in values if n.startswith("model.") and n.removeprefix("model.").isdecimal()
-        )
-        self.models = {key: self._select("models", key) for key in islice(keys, MAX_MODELS)}
+        ]
+        if len(keys) > MAX_MODELS:
+            self._refusals.append(Problem("models", f"choose at most {MAX_MODELS} models"))
+        self.models = {key: self._select("models", key) for key in keys[:MAX_MODELS]}
         self.models = self.models or {"model.0": self._select("models", "model.0")}
         models = self.models.values()
         offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
@@ -68,18 +73,30 @@ class LaunchForm:
 
     def _select(self, group: str, name: str) -> Choice:
         kinds = KINDS[group]
+        if name in self.values and self.values[name] not in kinds:
+            self._refusals.append(Problem(group, f"choose a kind of {group.removesuffix('s')}"))
         kind = kinds.get(self.values.get(name, "")) or next(iter(kinds.values()))
         prefix = f"{name}.{kind.key()}"
         return Choice(kind, prefix, fields(kind, prefix, self.values))
 
     def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
-        """Those that could never work in the chosen world are left out."""
+        """Lists the kinds that could work in the chosen world.
+
+        While the form is being filled in, it unticks what cannot run and ticks a usual choice if
+        nothing is left. The user sees both. A launch does neither, and is refused instead.
+        """
         at_most = together(self.world.kind.offers, *_OFFERS)
         kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         ticked = [key for key in possible if f"{name}.{key}" in self.values]
         usual = [each.kind for each in USUAL_DIAGNOSTICS if each.kind in possible]
-        chosen = ticked or (usual or possible)[:1]
+        is_launch = self._shows_ticks and self.values.get("action") in ("launch", "report")
+        chosen = ticked if is_launch else ticked or (usual or possible)[:1]
+        for key, kind in KINDS[group].items():
+            if f"{name}.{key}" in self.values and key not in possible:
+                needs = " and ".join(sorted(kind.needs - offered))
+                message = f"{kind.title} was ticked, but it needs {needs}, which these choices lack"
+                self._refusals.append(Problem(group, message))
         return [
             Choice(
                 kind,
@@ -108,15 +125,42 @@ class LaunchForm:
         return {name: [c for c in choices if c.chosen] for name, choices in groups.items()}
 
     def grid(self) -> Grid:
+        """Returns exactly what was ticked and typed. Raises Invalid if that cannot be launched."""
+        return self._grid(("methods", "diagnostics"))
+
+    def _grid(self, required: tuple[str, ...]) -> Grid:
         def typed(choice: Choice) -> dict[str, str]:
             return typed_values(choice.kind, choice.prefix, self.values)
 
-        values: dict[str, Any] = {n: list(map(typed, group)) for n, group in self._chosen().items()}
+        chosen = self._chosen()
+        for group in ("methods", "diagnostics") if self._shows_ticks else ():
+            chosen[group] = [choice for choice in chosen[group] if choice.prefix in self.values]
+        empty = [Problem(group, "tick at least one") for group in required if not chosen[group]]
+        if self._refusals or empty:
+            raise Invalid(self._refusals or empty)
+        values: dict[str, Any] = {
+            n: list(map(typed, group)) for n, group in chosen.items() if group
+        }
         values |= {"world": typed(self.world), "seeds": self.values.get("seeds", "").strip() or "0"}
         try:
             return Grid.model_validate(values)
         except ValidationError as error:
             raise Invalid(problems.from_errors(error.errors())) from None
+
+    def card_spec(self) -> RunSpec:
+        """Returns the run from which a report card is planned.
+
+        Ticked diagnostics keep the settings that the form shows, and the card adds the others.
+        """
+        grid = self._grid(("methods",))
+        if grid.size() > 1:
+            message = "A report card is of one model, one method and one seed."
+            raise Invalid([Problem("", message)])
+        run = grid.runs()[0]
+        values = {name: getattr(run, name) for name in ("world", "model", "method", "seed")}
+        if "diagnostics" in grid.model_fields_set:
+            values["diagnostics"] = run.diagnostics
+        return RunSpec.model_validate(values)
 
     def spec(self) -> RunSpec | StudySpec:
         grid, name = self.grid(), self.values.get("name", "").strip()
@@ -133,6 +177,8 @@ class LaunchForm:
         group, *rest = problem.path.split(".")
         if group == "world":
             return ".".join([self.world.prefix, *rest[:1]])
+        if not rest and group in ("models", "methods", "diagnostics"):
+            return group
         choices = self._chosen().get(group.removesuffix("s") + "s", [])
         index = (
             int(rest.pop(0)) if rest and rest[0].isdecimal() else 0 if len(choices) == 1 else None
