@@ -1,10 +1,9 @@
 """Moves one study between labs."""
 
 import json
-import shutil
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import IO, Any
 
@@ -16,7 +15,7 @@ from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
 from simulators.kinds import UserError
 from store import bundle_format as shapes
 from store import launching, uploads
-from store.backups import DAMAGE
+from store.backup_format import DAMAGE, is_checkpoint
 from store.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
 from store.database import Database
 from store.files import RunFiles
@@ -51,21 +50,51 @@ def write(
     """With `items`, it keeps that many of each diagnostic's split, and no more working state than
     comparing seeds needs. The runs that the study builds on go with it."""
     with database.read() as session:
-        study = session.get_one(Study, study_id)
+        if not (study := session.get(Study, study_id)):
+            raise WrongStatus("This study has been deleted.")
         own = session.scalars(select(Run).filter_by(study_id=study_id)).all()
         earlier = [a for run in own for a in launching.ancestry(session, run.parent_id)]
         runs = sorted({*own, *earlier}, key=lambda run: run.number)
     if working := sum(run.status in ACTIVE for run in runs):
         raise WrongStatus(f"{working} of the study's runs have not ended. Wait, or cancel them.")
+    # Runs are read one at a time, so a deletion or a retry meanwhile could leave one incomplete.
+    try:
+        _write_archive(database, study, runs, file, weights=weights, items=items)
+    except UserError:
+        _refuse_if_changed(database, runs)
+        raise
+    _refuse_if_changed(database, runs)
+
+
+def _refuse_if_changed(database: Database, runs: Sequence[Run]) -> None:
+    query = select(Run.id, Run.status, Run.attempt).where(Run.id.in_([run.id for run in runs]))
+    with database.read() as session:
+        present = set(map(tuple, session.execute(query)))
+    for run in runs:
+        if (run.id, run.status, run.attempt) not in present:
+            raise WrongStatus(
+                f"Run {run.id} was deleted or retried during the export. Export the study again."
+            )
+
+
+def _write_archive(
+    database: Database,
+    study: Study,
+    runs: Sequence[Run],
+    file: IO[bytes],
+    *,
+    weights: bool,
+    items: int | None,
+) -> None:
     stored: dict[str, str] = {}
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         count = 0
         with archive.open(RECORDS, "w", force_zip64=True) as lines:
             for run in runs:
                 record = RunRecord.model_validate(run)
-                record.member = run.study_id == study_id
+                record.member = run.study_id == study.id
                 files = RunFiles(database.settings, run.id, run.files)
-                for name in (n for n in run.files if weights and not n.startswith("checkpoint")):
+                for name in (n for n in run.files if weights and not is_checkpoint(n)):
                     keys = {key.rpartition("/")[2]: key for key in files.keys(name)}
                     if not keys:
                         raise UserError(
@@ -79,22 +108,17 @@ def write(
                 for each in (record, *results):
                     lines.write(each.model_dump_json().encode() + b"\n")
                     count += 1
-        named = sorted({u for run in runs for u in _uploads_of(run.spec)})
+        named = sorted({u for run in runs for u in uploads.named_in(run.spec)})
         stored |= {key: key for key in (f"{uploads.FOLDER}/{name}" for name in named)}
         storage = Storage(database.settings)
         for path, key in stored.items():
             try:
-                with storage.open(key) as source, archive.open(path, "w", force_zip64=True) as copy:
-                    shutil.copyfileobj(source, copy)
+                with archive.open(path, "w", force_zip64=True) as copy:
+                    storage.copy(key, copy)
             except FileNotFoundError:
                 raise UserError(f"The lab's storage has lost {key}.") from None
         facts = {"name": study.name, "description": study.description, "records": count}
         archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": named} | facts))
-
-
-def _uploads_of(spec: dict[str, Any]) -> list[str]:
-    values = (*spec["world"].values(), *spec["model"].values())
-    return [value for value in values if isinstance(value, str) and uploads.is_id(value)]
 
 
 def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.Result]:

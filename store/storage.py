@@ -12,8 +12,11 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from evaluation.protocols import StorageFailure
+from store import faults
 from store.redaction import redact
 from store.settings import Settings
+
+_CHUNK_BYTES = 2**20
 
 
 class Storage:
@@ -34,6 +37,10 @@ class Storage:
             raise self.failure(error) from error
 
     def failure(self, error: Exception) -> StorageFailure:
+        if faults.is_disk_full(error):
+            # The files of a remote storage pass through a temporary folder.
+            is_local = not (self._settings.storage_url or "").startswith("s3://")
+            return StorageFailure(faults.STORAGE_FULL if is_local else faults.DISK_FULL)
         reason = error.strerror if isinstance(error, OSError) and error.errno else None
         return StorageFailure(
             f"The lab's storage failed: {redact(reason or str(error), self._settings):.300}. "
@@ -58,6 +65,16 @@ class Storage:
             file = self._files.open(f"{self._root}/{key}", "rb")
         with file:
             yield file
+
+    def copy(self, key: str, target: IO[bytes]) -> None:
+        """Raises FileNotFoundError if there is no such file. The target's errors stay its own."""
+        with self.open(key) as source:
+            while True:
+                with self.guarded():
+                    chunk = source.read(_CHUNK_BYTES)
+                if not chunk:
+                    return
+                target.write(chunk)
 
     def write(self, key: str, source: IO[bytes]) -> None:
         """The file appears whole and durable, or not at all."""

@@ -3,7 +3,9 @@
 import hashlib
 import io
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from simulators.kinds import UserError
 from store.settings import Settings
@@ -15,6 +17,12 @@ MAX_UPLOAD_BYTES = 32 * 2**20
 
 def is_id(text: str) -> bool:
     return bool(re.fullmatch(r"u[0-9a-f]{24}", text))
+
+
+def named_in(spec: Mapping[str, Any]) -> list[str]:
+    """The ids of the uploads that a run's stored spec names."""
+    values = (*spec["world"].values(), *spec["model"].values())
+    return [value for value in values if isinstance(value, str) and is_id(value)]
 
 
 def id_of(data: bytes) -> str:

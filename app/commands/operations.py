@@ -53,21 +53,33 @@ def migrate() -> None:
 
 
 @commands.command()
-def backup(file: Annotated[Path, typer.Argument(help="The zip file to create.")]) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(help="The zip file to create.")],
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Save the rest if the storage has lost files.")
+    ] = False,
+) -> None:
     """Save the whole lab, with its weights and uploads. It may go on working meanwhile."""
     from store import backups
 
     with opened_lab() as database:
-        typer.echo(f"Saved {backups.back_up(database, file):,} runs to {file}.")
+        count = backups.back_up(database, file, allow_missing=allow_missing)
+        typer.echo(f"Saved {count:,} runs to {file}.")
 
 
 @commands.command()
-def restore(file: Annotated[Path, typer.Argument(help="A file from `worldlab backup`.")]) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file from `worldlab backup`.")],
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Restore the rest if the backup lacks files.")
+    ] = False,
+) -> None:
     """Fill an empty lab from a backup, on any database and storage."""
     from store import backups
 
     with opened_lab() as database:
-        typer.echo(f"Restored {backups.restore(database, file):,} runs.")
+        count = backups.restore(database, file, allow_missing=allow_missing)
+        typer.echo(f"Restored {count:,} runs.")
 
 
 @commands.command()

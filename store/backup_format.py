@@ -1,0 +1,76 @@
+"""Format 1 of a lab's backup, and the check that a backup is whole.
+
+A backup is a zip file of `MANIFEST`, each table as JSON Lines, and the stored files. Only the
+files that the manifest lists belong to it.
+"""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.exc import DataError, IntegrityError
+
+from simulators.kinds import UserError
+from store import migrating, uploads
+
+FORMAT = 1
+MANIFEST = "worldlab-backup.json"
+
+DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError,
+    AttributeError, IntegrityError, DataError,
+)  # fmt: skip
+"""What reading an archive of rows raises, if it is broken or of another sort."""
+
+_KEY = re.compile(r"uploads/\w+|runs/\w+(/\w[\w.-]*){2}")
+_MISSING_SHOWN = 5
+
+
+def table_path(table: str) -> str:
+    return f"tables/{table}.jsonl"
+
+
+def is_checkpoint(name: str) -> bool:
+    """A run can do without a checkpoint: it then trains from the start, to the same result."""
+    return name.startswith("checkpoint")
+
+
+def verify(archive: zipfile.ZipFile) -> tuple[dict[str, Any], list[str]]:
+    """Returns the manifest, and in words each file that the rows name but the archive lacks.
+
+    Raises one of `DAMAGE` if the archive does not match its manifest or its checksums.
+    """
+    manifest = json.loads(archive.read(MANIFEST))
+    if manifest["format"] != FORMAT or manifest["revision"] not in migrating.revisions():
+        raise UserError("This backup was made by a newer Worldlab; upgrade to restore it.")
+    keys = set(manifest["files"])
+    if not all(map(_KEY.fullmatch, keys)):
+        raise ValueError("a path leaves its folder")
+    if not keys <= set(archive.namelist()) or archive.testzip():
+        raise ValueError("a file is missing, or a checksum is wrong")
+    for table, count in manifest["rows"].items():
+        with archive.open(table_path(table)) as lines:
+            if sum(1 for _ in lines) != count:
+                raise ValueError("rows are missing")
+    held = keys | {key.rpartition("/")[0] for key in keys}
+    with archive.open(table_path("runs")) as lines:
+        runs = map(json.loads, lines)
+        missing = {key: words for run in runs for key, words in _needed(run) if key not in held}
+    return manifest, list(missing.values())
+
+
+def _needed(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The key of each folder or upload that the run needs, with its description."""
+    for name, folder in run["files"].items():
+        if not is_checkpoint(name):
+            yield f"runs/{run['id']}/{folder}", f"the {name} of run {run['id']}"
+    for upload_id in uploads.named_in(run["spec"]):
+        yield f"{uploads.FOLDER}/{upload_id}", f"the upload {upload_id}"
+
+
+def summary(missing: Sequence[str]) -> str:
+    unshown = len(missing) - _MISSING_SHOWN
+    return ", ".join(missing[:_MISSING_SHOWN]) + (f" and {unshown:,} more" if unshown > 0 else "")

@@ -1,0 +1,88 @@
+"""Recognises a full disk and a damaged database, and says in one sentence what to do."""
+
+import errno
+import os
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy.exc import OperationalError
+
+from simulators.kinds import UserError
+
+DATABASE_DAMAGED = (
+    "The lab's database is damaged, so stop the lab, keep its files as they are, and restore your "
+    "latest backup into a new, empty lab with `worldlab restore FILE`."
+)
+DATABASE_FULL = (
+    "The disk that holds the lab's database is full, so free some space there and try again; "
+    "nothing that was stored is lost."
+)
+DATABASE_UNWRITABLE = (
+    "The lab's database file could not be read or written, usually because its disk or your quota "
+    "is full, so free some space there or check the disk, and try again."
+)
+STORAGE_FULL = (
+    "The disk that holds the lab's weights and uploads is full, so free some space there and "
+    "retry; nothing that was stored is lost."
+)
+DISK_FULL = (
+    "A disk is full, so free some space for temporary files (TMPDIR) and downloaded models "
+    "(HF_HOME) and retry; nothing that was stored is lost."
+)
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SQLITE_FAULTS = {
+    sqlite3.SQLITE_CORRUPT: DATABASE_DAMAGED,
+    sqlite3.SQLITE_NOTADB: DATABASE_DAMAGED,
+    sqlite3.SQLITE_FULL: DATABASE_FULL,
+    # SQLite reports a quota, and a full disk under its shared-memory file, as an I/O error.
+    sqlite3.SQLITE_IOERR: DATABASE_UNWRITABLE,
+}
+_POSTGRES_FAULTS = {"53100": DATABASE_FULL, "XX001": DATABASE_DAMAGED, "XX002": DATABASE_DAMAGED}
+
+
+class DatabaseFault(OperationalError):
+    """An outage whose cause is known. Workers wait for its end as they do for any other's."""
+
+    def __init__(self, sentence: str, cause: BaseException) -> None:
+        super().__init__(None, None, cause)
+        self.sentence = sentence
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+def database_fault(error: BaseException) -> str | None:
+    """The sentence for a driver's error, if it means that the database is damaged or full."""
+    if isinstance(error, sqlite3.Error):
+        # The low byte of an extended result code is the primary code.
+        return _SQLITE_FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+    return _POSTGRES_FAULTS.get(getattr(error, "sqlstate", ""))
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno in _NO_SPACE:
+        return True
+    # Libraries written in Rust, such as safetensors, and `tempfile` say so only in words.
+    signs = [f"{os.strerror(number)} (os error {number})" for number in _NO_SPACE]
+    return any(sign in str(error) for sign in (*signs, "No usable temporary directory"))
+
+
+def explain(error: BaseException | None) -> str | None:
+    """The sentence for an error that a full disk or a damaged database caused, or else None."""
+    while error and not isinstance(error, UserError):
+        if isinstance(error, DatabaseFault):
+            return error.sentence
+        if sentence := database_fault(error):
+            return sentence
+        if is_disk_full(error):
+            return DISK_FULL
+        error = error.__cause__
+    return None
+
+
+def file_failure(path: Path, error: OSError) -> UserError:
+    """For a file that the user named on the command line."""
+    if is_disk_full(error):
+        return UserError(f"{path}: its disk is full, so free some space there or choose another.")
+    return UserError(f"{path}: {error.strerror}")
