@@ -20,6 +20,8 @@ class Metric:
     n: int
     labels: Labels = field(default_factory=dict)
     note: str | None = None
+    errors: tuple[float | None, ...] | None = field(default=None, compare=False, repr=False)
+    """Each item's error, for a metric that is `by_tolerance`. None stands for no answer."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Measure:
     goals: tuple[float, ...] = ()
     """Values for which a study's overview says where a sweep first falls to them."""
     against: str = ""
-    """A metric with which a study's overview correlates it, across recipes."""
+    """A metric with which a study's overview correlates it, across configurations."""
     across_seeds: bool = False
     """Whether it compares runs, so that no single run has it."""
 

@@ -65,6 +65,7 @@ class MetricRecord(_Record):
     high: float | None
     n: Count
     note: str | None
+    errors: list[float | None] | None = None
 
 
 class ItemRecord(_Record):

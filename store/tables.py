@@ -54,6 +54,7 @@ class Study(Base):
 
 class Run(Base):
     __tablename__ = "runs"
+    __table_args__ = (Index(None, "archived", "world_key", "number"),)
 
     number: Mapped[int] = mapped_column(primary_key=True)
     """The order of launching."""
@@ -81,7 +82,8 @@ class Run(Base):
     method_caveat: Mapped[str]
     diagnostics: Mapped[str]
     """Their kinds, each between spaces."""
-    recipe: Mapped[str]
+    recipe: Mapped[str] = mapped_column(index=True)
+    """The key of its configuration: equal for runs that differ only in their seeds."""
     seeds: Mapped[str]
     model_size: Mapped[float | None]
 
@@ -155,6 +157,8 @@ class Metric(Base):
     high: Mapped[float | None]
     n: Mapped[int]
     note: Mapped[str | None]
+    errors: Mapped[list[float | None] | None] = mapped_column(CleanJson, deferred=True)
+    """Each item's error, if the metric counts the items that lie within a tolerance."""
 
 
 class Figure(Base):
