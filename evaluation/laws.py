@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from evaluation.protocols import Array
+from evaluation.statistics import r_squared
 
 VARIABLES = ("r", "m1", "m2")
 NEWTON = (-2, 1, 1)
@@ -46,7 +47,7 @@ def find(inputs: Array, forces: Array, seed: int) -> Law:
     if not np.isfinite(forces).all() or not np.ptp(forces):
         return Law("a constant" if np.isfinite(forces).all() else "not finite", None, 0)
     formula, found = _search(inputs, forces, seed) if can_search() else _power_law(inputs, forces)
-    fit = 1 - float(((found - forces) ** 2).mean() / forces.var())
+    fit = r_squared(found[:, None], forces[:, None]).item()
     large = abs(forces) >= 1  # least squares leaves a small constant, which would swamp the others
     return Law(formula, exponents(inputs[large], found[large]), fit)
 
@@ -73,7 +74,7 @@ def _search(inputs: Array, forces: Array, seed: int) -> tuple[str, Array]:
         for tree in (each["tree"] for each in search.pareto_front_):
             found = search.evaluate_model(tree, inputs).astype(float)
             if np.isfinite(found).all():
-                loss = max(((found - forces) ** 2).mean() / forces.var(), _LEAST_LOSS)
+                loss = max(1 - r_squared(found[:, None], forces[:, None]).item(), _LEAST_LOSS)
                 formula = search.get_model_string(tree, _DECIMALS, list(VARIABLES))
                 candidates.append((tree.Length, loss, formula, found))
     last, best, steepest = (0, 1.0), (str(forces.mean()), np.full_like(forces, forces.mean())), 0.0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evaluation.protocols import Array
+from evaluation.statistics import r_squared
 
 PENALTIES = 10.0 ** np.arange(-6, 3.5, 0.5)
 """Relative to the number of items, on standardised features."""
@@ -21,13 +22,6 @@ class Fit:
 
     def predict(self, features: Array) -> Array:
         return np.asarray(features @ self.weights + self.bias)
-
-
-def r_squared(predicted: Array, targets: Array) -> Array:
-    """Items lie along the second last axis. NaN stands for a constant target, which has no R²."""
-    varies = np.ptp(targets, axis=-2) > 0
-    error = ((predicted - targets) ** 2).mean(axis=-2)
-    return np.where(varies, 1 - error / np.where(varies, targets.var(axis=-2), 1), np.nan)
 
 
 def fit(features: Array, targets: Array, dev_features: Array, dev_targets: Array) -> Fit:

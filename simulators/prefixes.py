@@ -31,6 +31,15 @@ class Prefixes:
     def __getitem__(self, number: Any) -> Word:
         return self._words[int(self._word[number])][: self._length[number]]
 
+    def word_of(self, numbers: Indices) -> Indices:
+        """Returns the index of the word from which each prefix was cut."""
+        return np.asarray(self._word[numbers])
+
+    def groups(self, *, same_state: bool, equal_length: bool) -> Indices:
+        """Returns a number for each prefix. `pairs` draws a partner with the same number."""
+        states = self._state * same_state * (self._length.max() + 1)
+        return np.asarray(states + self._length * equal_length)
+
     def pairs(
         self,
         count: int,
@@ -48,7 +57,7 @@ class Prefixes:
             np.flatnonzero((self._length >= own.start) & (self._length < own.stop))
             for own in lengths
         )
-        group = self._state * same_state * (self._length.max() + 1) + self._length * equal_length
+        group = self.groups(same_state=same_state, equal_length=equal_length)
         seconds = seconds[np.argsort(group[seconds], kind="stable")]
         firsts = firsts[np.isin(group[firsts], group[seconds])]
         found = np.empty((0, 2), dtype=np.int64)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evaluation import bias_scores, ridge, state_learners, statistics
+from evaluation import bias_scores, state_learners, statistics
 from evaluation.bias_scores import Curve
 from evaluation.diagnostics.fine_tuning import BiasProbe, learn
 from evaluation.kinds import Subject
@@ -60,7 +60,7 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
             task = self.tuning.task(Labelled(taught, labels[:, None]), 0, own)
             sets = [taught, *(found.prefixes(at) for found, at in self._points.values())]
             outputs[_MODEL] = np.concatenate(learn(subject, self.world, task, sets)[-1])[:, 0]
-        fit = ridge.r_squared(outputs[_MODEL][: len(rows), None], labels[:, None]).item()
+        fit = statistics.r_squared(outputs[_MODEL][: len(rows), None], labels[:, None]).item()
         held_out = {
             name: v[len(rows) :].astype(float).round(4).tolist() for name, v in outputs.items()
         }
@@ -75,9 +75,9 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
                 name: np.array([o[name][place * self.n :][: self.n] for o in outcomes])
                 for name in (_MODEL, _LINEAR, _NETWORK)
             }
-            gaps, curves = _gaps(values, split)
+            gap_metrics, curves = gaps(values, split)
             cells = self._cells(split)
-            metrics += gaps + _binned(values[_MODEL], cells, split)
+            metrics += gap_metrics + _binned(values[_MODEL], cells, split)
             metrics += statistics.labelled(_binned(values[_LINEAR], cells, split), control="oracle")
             figures = figures or {"distances": _figure(curves)}
         return Report(metrics, figures)
@@ -110,7 +110,7 @@ def _binned(values: Array, cells: tuple[Array, Array], split: str) -> list[Metri
     return bias_scores.scores(values > np.median(values, axis=1, keepdims=True), *cells, split)
 
 
-def _gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, Curve]]:
+def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, Curve]]:
     """Intervals come from leaving out each fifth of the tasks in turn."""
     tasks = len(values[_MODEL])
     folds = np.array_split(np.arange(tasks), min(_FOLDS, tasks))

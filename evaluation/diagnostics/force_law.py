@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from evaluation import laws, ridge, state_learners, statistics
+from evaluation import laws, state_learners, statistics
 from evaluation.diagnostics.fine_tuning import FineTuning, learn
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array, is_oracle
@@ -23,6 +23,7 @@ _VECTOR_LABELS, _TEST_LABELS = 10, 2
 _GALAXIES, _GALAXY_POINTS = 5, 1000
 _KEPT_PER_SYSTEM = 2
 _CLOSE_ENOUGH = 0.1
+_NOT_INDEPENDENT = "no interval, as the samples overlap and share one fine-tune"
 
 
 class ForceLaw(FineTuning):
@@ -30,10 +31,11 @@ class ForceLaw(FineTuning):
 
     kind: Literal["force_law"] = "force_law"
     title = "Force law"
+    scorer_version = 2
     needs = FineTuning.needs | {Ability.ORBITS}
     leading, featured = 2, (_VECTORS, "laws")
     measures: ClassVar[Mapping[str, Measure]] = {
-        "newton_recovered": Measure("Samples that give Newton's law", proportion=True),
+        "newton_recovered": Measure("Samples that give Newton's law", share=True, of_runs=True),
         "force_vector_error": Measure("Error of force vectors"),
         **{f"exponent_{name}": Measure(f"Exponent of {name}") for name in laws.VARIABLES},
         "log_force_r2": Measure("R² of the force's logarithm"),
@@ -111,7 +113,7 @@ class ForceLaw(FineTuning):
             task = self.task(Labelled(taught, scaled), 0, seed)
             [[fitted, read]] = learn(subject, world, task, [taught, test.prefixes(hidden)])
             fit, values = (
-                ridge.r_squared(fitted, scaled).item(),
+                statistics.r_squared(fitted, scaled).item(),
                 read[kept, 0] * labels.std() + labels.mean(),
             )
             outputs[""] = np.exp(values) if self.logarithm else values
@@ -119,17 +121,19 @@ class ForceLaw(FineTuning):
         true, random = np.log(test.at(hidden, "force")[kept]), np.random.default_rng(seed)
         size = min(_GALAXY_POINTS, len(kept) // 2)
         galaxies = [random.choice(len(kept), size, replace=False) for _ in range(_GALAXIES)]
+        systems = kept // hidden.shape[1]
         outcome: dict[str, Json] = {}
         for name, forces in outputs.items():
             logs = np.log(np.maximum(forces, known.min()))[:, None]
-            outcome[name] = {"laws": [], "r2": ridge.r_squared(logs, true).item(), "n": len(kept)}
+            outcome[name] = {"laws": [], "n": len(kept)}
+            outcome[name]["r2"], outcome[name]["ends"] = _r_squared(logs, true, systems)
             for number, rows in enumerate(galaxies):
                 subject.pulse()
                 outcome[name]["laws"].append(
                     asdict(laws.find(inputs[rows], forces[rows], seed + number))
                 )
         own = np.log(test.at(shown, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)
-        outcome["copied"] = ridge.r_squared(own[kept // hidden.shape[1]], true).item()
+        outcome["copied"], outcome["copied_ends"] = _r_squared(own[systems], true, systems)
         return {"": outcome["oracle"], "fit": fit, "searched": laws.can_search()} | outcome
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
@@ -138,11 +142,10 @@ class ForceLaw(FineTuning):
         if found := units.get(_MAGNITUDES):
             metrics += _law_metrics(found[""])
             if found["fit"] is not None:
-                metrics.append(
-                    Metric("force_label_fit", "id", found["fit"], None, None, self.samples)
-                )
+                fit = Metric("force_label_fit", "id", found["fit"], None, None, self.samples)
+                metrics.append(replace(fit, note="exact, over all training labels"))
             metrics += statistics.labelled(_law_metrics(found["oracle"]), control="oracle")
-            copied = Metric("log_force_r2", "id", found["copied"], None, None, found[""]["n"])
+            copied = _log_force_r2(found["copied"], found.get("copied_ends"), found[""]["n"])
             metrics += statistics.labelled([copied], control="its system's labels")
             figures["laws"] = _table(found)
         if found := units.get(_VECTORS):
@@ -163,24 +166,37 @@ def _is_newtons(law: Json) -> bool:
     return bool(law["exponents"]) and np.allclose(law["exponents"], laws.NEWTON, 0, _CLOSE_ENOUGH)
 
 
+def _r_squared(predicted: Array, true: Array, systems: Array) -> tuple[float, list[float | None]]:
+    """Returns R² and its interval's ends. The points of one system count as one unit."""
+    units = np.unique(systems, return_inverse=True)[1]
+    terms = statistics.squared_errors(predicted, true)[:, 0]
+    rows = np.column_stack([np.bincount(units, term) for term in terms.T])
+    metric = statistics.r_squared_metric("", "id", rows, "")
+    return np.nan if metric.value is None else metric.value, [metric.low, metric.high]
+
+
+def _log_force_r2(value: float | None, ends: Json, points: int) -> Metric:
+    low, high = ends or (None, None)  # Units that the first release stored have no ends.
+    note = "the systems give no interval" if low is None and value is not None else None
+    return Metric("log_force_r2", "id", value, low, high, points, note=note)
+
+
 def _exponent(name: str, values: list[float]) -> Metric:
-    """The samples overlap and share one fine-tune, so a standard error would claim too much."""
     if not values:
         return Metric(name, "id", None, None, None, 0, note="no law was found")
-    mean, note = float(np.mean(values)), "range of the samples"
-    return Metric(name, "id", mean, min(values), max(values), len(values), note=note)
+    note = f"the samples range from {min(values):.2f} to {max(values):.2f}; no interval"
+    return Metric(name, "id", float(np.mean(values)), None, None, len(values), note=note)
 
 
 def _law_metrics(found: Json) -> list[Metric]:
     powers = np.array([law["exponents"] for law in found["laws"] if law["exponents"]]).reshape(
         -1, 3
     )
+    recovered = sum(map(_is_newtons, found["laws"])) / _GALAXIES
     return [
-        statistics.proportion(
-            "newton_recovered", "id", sum(map(_is_newtons, found["laws"])), _GALAXIES
-        ),
+        Metric("newton_recovered", "id", recovered, None, None, _GALAXIES, note=_NOT_INDEPENDENT),
         *map(_exponent, _EXPONENTS, powers.T.tolist()),
-        Metric("log_force_r2", "id", found["r2"], None, None, found["n"]),
+        _log_force_r2(found["r2"], found.get("ends"), found["n"]),
     ]
 
 

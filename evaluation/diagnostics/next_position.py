@@ -78,16 +78,16 @@ def _positions(found: Trajectories, back: int) -> Array:
 
 
 def _totals(true: Array, predicted: Array) -> Array:
+    """Returns each trajectory's steps, and its totals of the distance and the two terms of R²."""
     misses = np.linalg.norm(predicted - true, axis=-1)
-    spread = ((true - true.mean(axis=(0, 1))) ** 2).sum(axis=-1)
-    return np.asarray(np.dstack([np.ones_like(misses), misses, misses**2, spread]).sum(axis=1))
+    squares = statistics.squared_errors(predicted.reshape(-1, 2), true.reshape(-1, 2))
+    squares = squares.reshape(*true.shape, 2).sum(axis=2)
+    return np.asarray(np.dstack([np.ones_like(misses), misses, squares]).sum(axis=1))
 
 
 def _metrics(rows: Array) -> list[Metric]:
     why = "the model's output is not finite"
     return [
-        statistics.of_totals(
-            "position_r2", "id", rows[:, 2:], lambda e, s: 1 - e / s, if_undefined=why
-        ),
+        statistics.r_squared_metric("position_r2", "id", rows[:, 2:], why),
         statistics.of_totals("position_error", "id", rows[:, [1, 0]], if_undefined=why),
     ]

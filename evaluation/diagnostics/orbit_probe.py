@@ -87,11 +87,11 @@ class OrbitProbe(Probing[Orbits]):
 
 
 def _totals(predicted: Array, true: Array) -> Json:
-    """For each trajectory, the squared error and the squared distance from the mean."""
-    squares = np.stack([(true - other) ** 2 for other in (predicted, true.mean(axis=0))], axis=-1)
+    """Returns each trajectory's totals of the two terms of R²."""
+    squares = statistics.squared_errors(predicted, true)
     return squares.reshape(-1, _TIMES_EACH * true.shape[1], 2).sum(axis=1).round(5).tolist()
 
 
 def _r_squared(name: str, split: str, rows: Json) -> Metric:
-    totals, why = np.array(rows, float), "the targets are constant"
-    return statistics.of_totals(name, split, totals, lambda e, s: 1 - e / s, if_undefined=why)
+    totals = np.array(rows, float)
+    return statistics.r_squared_metric(name, split, totals, "the targets are constant")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from evaluation import features, ridge
+from evaluation import features, ridge, statistics
 from evaluation.diagnostics.probing import Probing
 from evaluation.kinds import Subject
 from evaluation.protocols import Array
@@ -14,7 +14,6 @@ from simulators.worlds import Json, World
 _MODEL, _BASE, _RANDOM = "this model", "base model", "random weights"
 _INPUTS, _SHUFFLED = "raw inputs", "shuffled labels"
 _MEAN = "derived"
-_RESAMPLES = 500
 
 
 class QuantityProbe(Probing[World]):
@@ -84,21 +83,17 @@ def _defined(values: Array) -> Json:
 def _score(predicted: Array, targets: Array, best: Json, names: list[str], derived: int) -> Json:
     """`predicted` is indexed by layer, item and quantity; the derived quantities come last."""
     chosen = predicted[best, :, np.arange(len(names))].T
-    random = np.random.default_rng(0)
-    draws = [
-        np.arange(len(targets)),
-        *random.integers(len(targets), size=(_RESAMPLES, len(targets))),
-    ]
-    scores = np.ma.masked_invalid([ridge.r_squared(chosen[draw], targets[draw]) for draw in draws])
+    terms = statistics.squared_errors(chosen, targets)
+    varying = terms[:, -derived:][:, np.ptp(targets[:, -derived:], axis=0) > 0]
     figures = {}
-    columns = zip([_MEAN, *names], [scores[:, -derived:].mean(axis=1), *scores.T], strict=True)
-    for (name, column), layer in zip(columns, [None, *(best + 1).tolist()], strict=True):
-        if column[0] is np.ma.masked:
-            figures[name] = [None, None, None, layer]
-        else:
-            ends = np.quantile(column.compressed(), [0.025, 0.975]).tolist()
-            figures[name] = [float(column[0]), *ends, layer]
-    return {"best": figures, "map": _defined(ridge.r_squared(predicted, targets).T.round(3))}
+    columns = zip([_MEAN, *names], [varying, *terms.swapaxes(0, 1)], strict=True)
+    for (name, rows), layer in zip(columns, [None, *(best + 1).tolist()], strict=True):
+        figures[name] = [None, None, None, layer]
+        if rows.size:
+            metric = statistics.r_squared_metric(name, "", rows, "")
+            figures[name] = [metric.value, metric.low, metric.high, layer]
+    by_layer = np.array([statistics.r_squared(layer, targets) for layer in predicted])
+    return {"best": figures, "map": _defined(by_layer.T.round(3))}
 
 
 def _labels(variant: str, quantity: str, layer: int | None) -> Labels:

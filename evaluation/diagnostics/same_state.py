@@ -1,5 +1,5 @@
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ _SAME, _DIFFERENT = "same_state_divergence", "different_state_divergence"
 _EQUAL_LENGTH, _FROM_SHORT = "equal_length_divergence", "position_divergence"
 _ALL = "all"
 _WORST_KEPT = 10
+_FEWEST_WALKS = 5
 
 
 class SameState(SequenceDiagnostic):
@@ -26,6 +27,7 @@ class SameState(SequenceDiagnostic):
 
     kind: Literal["same_state"] = "same_state"
     title = "Same state"
+    scorer_version = 2
     paired = False
     measures: ClassVar[Mapping[str, Measure]] = {
         _SAME: Measure("Divergence within a state"),
@@ -56,14 +58,12 @@ class SameState(SequenceDiagnostic):
         for name in self.measures:
             for split in world.test_splits():
                 own = world.lengths(split)
-                pairs = prefixes.pairs(
-                    self.n,
-                    (world.lengths("id") if name == _FROM_SHORT else own, own),
-                    same_state=name != _DIFFERENT,
-                    equal_length=name == _EQUAL_LENGTH,
-                )
+                sort = {"same_state": name != _DIFFERENT, "equal_length": name == _EQUAL_LENGTH}
+                first_lengths = world.lengths("id") if name == _FROM_SHORT else own
+                pairs = prefixes.pairs(self.n, (first_lengths, own), **sort)
                 values = jensen_shannon(*chances[pairs.T])
-                metrics.append(statistics.mean(name, split, values.tolist(), "no such pairs"))
+                walks, groups = prefixes.word_of(pairs), prefixes.groups(**sort)[pairs[:, 0]]
+                metrics.append(mean_over_walks(name, split, values, walks, groups))
                 for index in np.argsort(-values)[: _WORST_KEPT * (name == _SAME)]:
                     pair = pairs[index]
                     items.append(_item(world, prefixes, pair, chances[pair], split, index))
@@ -90,6 +90,32 @@ class SameState(SequenceDiagnostic):
             "series": series,
         }
         return Report(metrics, {"divergences": figure} if series else {})
+
+
+def mean_over_walks(name: str, split: str, values: Array, walks: Array, groups: Array) -> Metric:
+    """Returns the pairs' mean, with an interval over the walks, since many pairs share a walk.
+
+    `walks` names the two walks of each pair. A walk moves the mean through the pairs that it
+    starts. As a partner it only moves the mean of the group from which the partner is drawn.
+    """
+    if not len(values):
+        return Metric(name, split, None, None, None, 0, note="no such pairs")
+    value, pairs = float(values.mean()), len(values)
+    first, second = np.unique(walks, return_inverse=True)[1].reshape(-1, 2).T
+    groups, count = np.unique(groups, return_inverse=True)[1], len(np.unique(walks))
+    if count < _FEWEST_WALKS:
+        return Metric(name, split, value, None, None, pairs, note="too few walks for an interval")
+    within_group = values - (np.bincount(groups, values) / np.bincount(groups))[groups]
+    influence = np.bincount(first, values - value, count) + np.bincount(second, within_group, count)
+    # Both walks of a pair carry that pair's own noise, which must count once.
+    if squares := (influence**2).sum():
+        once = max(squares - (within_group**2).sum(), ((values - value) ** 2).sum())
+        influence *= np.sqrt(once / squares)
+    rows = np.c_[value + influence * count / pairs, np.ones(count)]
+    metric = statistics.of_totals(
+        name, split, rows, if_undefined="the model's output is not finite", bounds=(0, np.log(2))
+    )
+    return replace(metric, n=pairs, note=metric.note or f"interval over {count:,} walks")
 
 
 def jensen_shannon(first: Array, second: Array) -> Array:

@@ -143,9 +143,10 @@ def _totals(test: Labelled, predicted: Array) -> list[list[float]]:
 def _metrics(task: str, classes: int, totals: Json) -> list[Metric]:
     rows, why = np.array(totals, float), "the model's output is not finite"
     if not classes:
-        return [
-            statistics.of_totals(f"{task}_r2", "id", rows, statistics.r_squared, if_undefined=why)
-        ]
+        counts, errors, sums, squares = rows.T
+        centre = sums.sum() / counts.sum()
+        spreads = squares - 2 * centre * sums + counts * centre**2
+        return [statistics.r_squared_metric(f"{task}_r2", "id", np.c_[errors, spreads], why)]
     names = [f"{task}_accuracy", f"{task}_nll", *_WHOLE][: rows.shape[1] - 1]
     return [
         statistics.of_totals(name, "id", rows[:, [column, 0]], if_undefined=why, share=column != 2)

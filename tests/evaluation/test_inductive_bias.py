@@ -42,7 +42,7 @@ def as_bits(texts):
 
 def assert_scores(bits, states, moves, expected):
     for found in bias_scores.scores(bits, np.array(states, int), np.array(moves, int), "id"):
-        error = (found.high - found.value) / statistics.Z
+        error = (found.high - found.value) / statistics.student(found.n - 1)
         wanted = expected[found.name], expected[f"{found.name}_se"]
         assert (found.value, error) == pytest.approx(wanted, abs=1e-8)
 
@@ -172,7 +172,7 @@ class SeesOnlyPositions:
 
 @pytest.mark.parametrize("world", ["orbits", "point_mass"])
 def test_the_continuous_probe_catches_a_learner_that_sees_no_velocity(world, tmp_path):
-    probe = PROBE | {"tasks": 5}
+    probe = PROBE | {"tasks": 12}
     assert metric(examine(world, None, tmp_path, probe), "ib_gap").value == 0
     found = examine(world, SeesOnlyPositions(), tmp_path, probe)
     assert metric(found, "ib_gap", control="constant").value > metric(found, "ib_gap").value > 0.3
