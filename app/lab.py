@@ -1,7 +1,8 @@
 """What request handlers share: the lab's services, and look-ups that answer 404."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -9,11 +10,12 @@ from sqlalchemy.orm import Session
 
 from app.guard import user_of
 from app.live import Changes
+from app.pool.lanes import LAUNCHES, Pool
+from app.pool.pictures import Pictures
+from app.pool.readers import Readers, release_connection
 from app.rates import Rates
 from evaluation.specs import RunSpec, StudySpec
-from simulators.kinds import UserError
-from simulators.worlds import Json, World
-from store import launching, queries
+from store import launching, planning, queries
 from store.database import Database
 from store.launching import Origin
 from store.tables import Run, Study
@@ -22,24 +24,28 @@ from workers.reconciler import Reconciler
 
 
 class Lab:
-    def __init__(self, database: Database, *, exposed: bool) -> None:
+    def __init__(self, database: Database, *, exposed: bool, pool: Pool) -> None:
         self.database, self.settings = database, database.settings
         self.sign_in = bool(exposed or self.settings.public_url or self.settings.require_sign_in)
         self.rates = Rates(behind_proxy=bool(self.settings.public_url))
         self.broker = Broker(database.settings)
         self.reconciler = Reconciler(database, self.broker)
         self.changes = Changes(database)
-
-    def drawn(self, world: World, draw: Callable[[World], Json]) -> Json:
-        """A picture of the world. Results stay readable without it, should its file be missing."""
-        with suppress(UserError):
-            return draw(launching.opened(self.settings, world))
-        return None
+        self.pool, self.readers = pool, Readers(database)
+        self.pictures = Pictures(self.pool, self.settings)
 
     def launch(self, spec: RunSpec | StudySpec, origin: Origin) -> list[Run]:
-        runs = launching.launch(self.database, spec, origin)
+        release_connection()
+        planner = partial(self.pool.run, LAUNCHES, planning.plan)
+        runs = launching.launch(self.database, spec, origin, planner)
         self.reconciler.nudge()
         return runs
+
+    def report_spec(self, spec: RunSpec) -> RunSpec:
+        """The spec with every diagnostic that applies."""
+        with self.database.read() as session:
+            parents = launching.parents(session, planning.parent_ids(spec))
+        return self.pool.run(LAUNCHES, planning.report_spec, spec, parents)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -49,7 +55,7 @@ class Lab:
         self.reconciler.nudge()
 
 
-def _lab(request: Request) -> Lab:
+async def _lab(request: Request) -> Lab:
     lab: Lab = request.app.state.lab
     return lab
 
@@ -57,12 +63,13 @@ def _lab(request: Request) -> Lab:
 TheLab = Annotated[Lab, Depends(_lab)]
 
 
-def _session(lab: TheLab) -> Iterator[Session]:
-    with lab.database.read() as session:
+async def _session(lab: TheLab) -> AsyncIterator[Session]:
+    async with lab.readers.session() as session:
         yield session
 
 
 Reader = Annotated[Session, Depends(_session, scope="function")]
+"""Rendering a template and using the pool both hand its connection back first."""
 
 
 def origin_of(request: Request, key: str | None) -> Origin:

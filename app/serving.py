@@ -13,6 +13,7 @@ from types import FrameType
 
 import uvicorn
 
+from app.pool.lanes import Pool
 from simulators.kinds import UserError
 from store import tokens
 from store.database import Database
@@ -35,10 +36,12 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(database: Database, listener: socket.socket) -> None:
+    pool = Pool()
+    pool.start_one()  # while the server loads, so that the first launch need not wait for it
     from app.web import create_app  # after the workers have been started, so that they overlap
 
     host, port = listener.getsockname()[:2]
-    app = create_app(database, exposed=not ipaddress.ip_address(host).is_loopback)
+    app = create_app(database, exposed=not ipaddress.ip_address(host).is_loopback, pool=pool)
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:

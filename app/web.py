@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy import text
+from sqlalchemy.exc import TimeoutError as NoFreeConnection
 from starlette.exceptions import HTTPException
 
 from app import problems
@@ -34,6 +36,8 @@ from app.pages import (
     workers,
 )
 from app.pages.rendering import render
+from app.pool.lanes import BUSY, MOST_JOBS, Pool
+from app.pool.processes import Busy
 from app.refreshes import SharedRefreshes
 from evaluation.protocols import StorageFailure
 from evaluation.specs import TOO_DEEP
@@ -43,19 +47,24 @@ from store.database import OUTAGES, Database
 from store.launching import QueueFull
 from store.lifecycle import WrongStatus
 
-_STATUSES: dict[type, int] = {WrongStatus: 409, QueueFull: 429, StorageFailure: 503}
+_STATUSES: dict[type, int] = {WrongStatus: 409, QueueFull: 429, StorageFailure: 503, Busy: 503}
+_THREADS = 40
+_RETRY_SECONDS = 5
 
 
-def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
+def create_app(database: Database, *, exposed: bool = False, pool: Pool | None = None) -> FastAPI:
     """`exposed` says that it is bound to more than loopback."""
-    lab = Lab(database, exposed=exposed)
+    lab = Lab(database, exposed=exposed, pool=pool or Pool())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # Requests that wait for the pool must leave threads for all others.
+        current_default_thread_limiter().total_tokens = _THREADS + MOST_JOBS
         lab.reconciler.start()
         poller = asyncio.create_task(lab.changes.poll())
         yield
         poller.cancel()
+        lab.pool.close()
         lab.reconciler.stop()
 
     app = FastAPI(
@@ -70,7 +79,7 @@ def create_app(database: Database, *, exposed: bool = False) -> FastAPI:
     app.state.lab = lab
     app.add_middleware(SharedRefreshes, changes=lab.changes)
     app.add_middleware(Guard, database=database, sign_in=lab.sign_in)
-    for kind in (HTTPException, RequestValidationError, UserError, *OUTAGES):
+    for kind in (HTTPException, RequestValidationError, UserError, NoFreeConnection, *OUTAGES):
         app.add_exception_handler(kind, _refuse)
 
     for api in (exports, takeaways, reports, runs_api, worlds_api):
@@ -117,8 +126,14 @@ def _refuse(request: Request, error: Exception) -> Response:
         status, detail = 422, problems.describe(error.errors())
     elif isinstance(error, UserError):
         status, detail = _STATUSES.get(type(error), 422), clean(str(error))
+    elif isinstance(error, NoFreeConnection):
+        status, detail = 503, BUSY
     else:
         status, detail = 503, OUTAGE
     if wants_page(request):
-        return render(request, "error.html", status=status, detail=detail)
-    return JSONResponse({"detail": detail}, status, getattr(error, "headers", None))
+        response = render(request, "error.html", status=status, detail=detail)
+    else:
+        response = JSONResponse({"detail": detail}, status, getattr(error, "headers", None))
+    if status == 503:
+        response.headers["Retry-After"] = str(_RETRY_SECONDS)
+    return response

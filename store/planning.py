@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from evaluation import report_card
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.endpoint import Endpoint
 from evaluation.specs import Lineage, RunSpec, StudySpec
@@ -26,6 +27,9 @@ class Parent:
     status: str
     specs: Sequence[Mapping[str, Any]]
     """Its own after those of its ancestors."""
+
+    def lineage(self) -> Lineage:
+        return Lineage([RunSpec.model_validate(spec) for spec in self.specs])
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def lineage(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
         return Lineage([spec])
     parent = parents.get(spec.model.id)
     check_parent(spec.model.id, parent.status if parent else None)
-    return Lineage([*map(RunSpec.model_validate, parents[spec.model.id].specs), spec])
+    return Lineage([*parents[spec.model.id].lineage().specs, spec])
 
 
 def with_parent(spec: RunSpec, parent_id: str) -> RunSpec:
@@ -80,20 +84,18 @@ def opened(settings: Settings, world: World) -> World:
 
 def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Parent]) -> Plan:
     """Raises UserError, naming the field, unless every run of the spec can be launched."""
+    notices(settings, spec)
     if isinstance(spec, RunSpec):
-        _check_files(settings, [spec])
         family = lineage(spec, parents)
         with time_limit(SEARCH_SECONDS):
             family.check()
         return Plan([row(family, None, None)], None)
 
-    entries = spec.all_runs()
-    _check_files(settings, entries)
     study = {"id": new_id(), "name": spec.name, "description": spec.description}
     rows: list[dict[str, Any]] = []
     labelled: dict[str, tuple[str, Lineage]] = {}
     with time_limit(SEARCH_SECONDS):
-        for number, entry in enumerate(entries, 1):
+        for number, entry in enumerate(spec.all_runs(), 1):
             try:
                 if isinstance(entry.model, EarlierRun) and entry.model.id in labelled:
                     parent_id, earlier = labelled[entry.model.id]
@@ -109,7 +111,16 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
     return Plan(rows, study)
 
 
-def _check_files(settings: Settings, specs: Sequence[RunSpec]) -> None:
+def report_spec(spec: RunSpec, parents: Mapping[str, Parent]) -> RunSpec:
+    """The spec with every diagnostic that applies."""
+    with time_limit(SEARCH_SECONDS):
+        return report_card.planned(lineage(spec, parents))
+
+
+def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
+    """What users should know of the files that the spec names. Raises UserError if one is unfit."""
+    specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
+    remarks: list[str] = []
     worlds = {world: opened(settings, world) for world in dict.fromkeys(s.world for s in specs)}
     read = partial(uploads.read, settings)
     for world, model, diagnostics in dict.fromkeys(
@@ -119,9 +130,10 @@ def _check_files(settings: Settings, specs: Sequence[RunSpec]) -> None:
             settings.endpoint(model.name)
         if together(world.offers) >= model.needs:  # otherwise the launch says what is missing
             try:
-                model.check_uploads(worlds[world], diagnostics, read)
+                remarks += model.check_uploads(worlds[world], diagnostics, read) or []
             except UserError as error:
                 raise UserError(f"model.{error}") from None
+    return list(dict.fromkeys(remarks))
 
 
 def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, Any]:

@@ -8,7 +8,8 @@ for variable in [name for name in os.environ if name.startswith("WORLDLAB_")]:
 import pytest  # noqa: E402
 
 pytest_plugins = [
-    f"tests.fixtures.{name}" for name in ("servers", "labs", "models", "shared", "endpoints")
+    f"tests.fixtures.{name}"
+    for name in ("servers", "labs", "models", "shared", "endpoints", "pool")
 ]
 
 

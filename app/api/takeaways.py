@@ -1,7 +1,10 @@
 """Tables, pages and whole studies as files; and a study from another lab."""
 
+import os
+import shutil
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFile
@@ -12,10 +15,12 @@ from app.api import shapes
 from app.api.exports import attachment
 from app.api.runs import zip_download
 from app.api.shapes import StudyShape
-from app.lab import Reader, TheLab, existing_study, origin_of
+from app.lab import Lab, Reader, TheLab, existing_study, origin_of
 from app.pages import card, overview
 from app.pages import table as tables
-from store import bundles, queries
+from app.pool import bundle_jobs
+from app.pool.lanes import BUNDLES, DOWNLOADS
+from store import queries
 
 router = APIRouter()
 
@@ -43,22 +48,23 @@ def table(
     return Response(write(built), headers=attachment(f"{built.metric}.{form}"), media_type=kind)
 
 
-def _offline(page: Response, name: str) -> Response:
-    return Response(
-        offline.standalone(bytes(page.body)), headers=attachment(name), media_type="text/html"
-    )
+def _offline(lab: Lab, page: Response, name: str) -> Response:
+    html = lab.pool.run(DOWNLOADS, offline.standalone, bytes(page.body))
+    return Response(html, headers=attachment(name), media_type="text/html")
 
 
 @router.get("/studies/{study_id}/overview.html", response_class=Response)
-def offline_study(request: Request, study_id: str, session: Reader) -> Response:
+def offline_study(request: Request, study_id: str, lab: TheLab, session: Reader) -> Response:
     """The study's overview as one file that opens offline."""
-    return _offline(overview.overview(request, study_id, session, None), f"study-{study_id}.html")
+    return _offline(
+        lab, overview.overview(request, study_id, session, None), f"study-{study_id}.html"
+    )
 
 
 @router.get("/runs/{run_id}/report.html", response_class=Response)
 def offline_card(request: Request, run_id: str, lab: TheLab, session: Reader) -> Response:
     """The run's report card as one file that opens offline."""
-    return _offline(card.card(request, run_id, lab, session, None), f"report-{run_id}.html")
+    return _offline(lab, card.card(request, run_id, lab, session, None), f"report-{run_id}.html")
 
 
 @router.get("/studies/{study_id}/bundle.zip", response_class=StreamingResponse)
@@ -67,15 +73,21 @@ def export_study(
 ) -> StreamingResponse:
     """All that another lab needs to hold the study. Its runs must have ended."""
     study = existing_study(session, study_id)
-    session.close()
-    archive = tempfile.TemporaryFile()  # noqa: SIM115 (the stream closes it)
-    bundles.write(lab.database, study.id, archive, weights=weights)
+    with tempfile.NamedTemporaryFile() as named:
+        path = Path(named.name)
+        lab.pool.run(BUNDLES, bundle_jobs.write, lab.settings, study.id, path, weights=weights)
+        archive = path.open("rb")  # the stream closes it, and it outlives its name
+    archive.seek(0, os.SEEK_END)
     return zip_download(archive, f"study-{study.id}.zip")
 
 
 @router.post("/bundles", status_code=201)
 def import_study(file: UploadFile, lab: TheLab, request: Request) -> StudyShape:
     """Adds the study of a bundle, whole or not at all, under new ids and marked as imported."""
-    study_id = bundles.read(lab.database, file.file, origin_of(request, None).user)
+    with tempfile.NamedTemporaryFile() as named:
+        shutil.copyfileobj(file.file, named)
+        named.flush()
+        user = origin_of(request, None).user
+        study_id = lab.pool.run(BUNDLES, bundle_jobs.read, lab.settings, Path(named.name), user)
     with lab.database.read() as session:
         return shapes.study(session, study_id)

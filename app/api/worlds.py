@@ -1,27 +1,33 @@
 """What needs no run: the catalogue of kinds, the simulator and the items of a split."""
 
+import asyncio
 import json
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import AsyncIterator
+from functools import cache, partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ValidationError
 
 from app import problems, rates
 from app.lab import TheLab
-from evaluation.diagnostics.split_based import check_split
+from app.pool import jobs
+from app.pool.lanes import DOWNLOADS, SCENES
+from app.pool.processes import Busy
 from evaluation.methods.training import MAX_SAMPLES
 from evaluation.registry import KINDS
 from evaluation.specs import WorldSpec
 from evaluation.studies import bundled
 from simulators.kinds import Ability, UserError
-from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene
-from simulators.worlds import Question, QuestionWorld
+from simulators.worlds import QuestionWorld
 
 router = APIRouter()
+
+# What the demo asks for as it plays. Such scenes never wait behind large ones.
+_SMALL_OBJECTS, _SMALL_STEPS = 16, 2000
 
 
 @router.get("/catalog")
@@ -49,12 +55,8 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
 def simulate(scene: Scene, lab: TheLab, request: Request) -> Response:
     """`frames`, steps + 1 of them, each with `position` and `velocity` per object; `contacts`."""
     lab.rates.count(rates.SIMULATIONS, request)
-    trajectory = engine.simulate(scene)
-    states = zip(trajectory.positions, trajectory.velocities, strict=True)
-    frames = ",".join(
-        json.dumps({"position": x.tolist(), "velocity": v.tolist()}) for x, v in states
-    )
-    body = f'{{"frames":[{frames}],"contacts":{trajectory.contacts}}}'
+    is_small = len(scene.objects) <= _SMALL_OBJECTS and scene.steps <= _SMALL_STEPS
+    body = lab.pool.run(SCENES if is_small else DOWNLOADS, jobs.simulation, scene)
     return Response(body, media_type="application/json")
 
 
@@ -65,6 +67,7 @@ class _Chosen(BaseModel):
 @router.get("/splits/{split}.jsonl", response_class=StreamingResponse)
 def download_split(
     split: str,
+    lab: TheLab,
     world: Annotated[str, Query(description="A world's spec, as JSON.", max_length=4000)],
     n: Annotated[int, Query(ge=1, le=MAX_SAMPLES)] = 200,
 ) -> StreamingResponse:
@@ -77,19 +80,20 @@ def download_split(
         raise UserError('world: must be JSON, such as {"kind": "point_mass"}') from None
     if not isinstance(source, QuestionWorld):
         raise UserError(f"world: only {Ability.QUESTIONS} has splits to download")
-    check_split(source, split, "split")
+    lines_from = partial(lab.pool.run, DOWNLOADS, jobs.split_lines, source, split, stop=n)
+    first = lines_from(0)  # while a refusal can still have its status
 
-    def line(question: Question) -> str:
-        gold = source.solve(question)
-        record = {"id": question.id, "split": split, "prompt": question.prompt}
-        record |= {"answer": source.write(gold), "gold": json.dumps(gold)}
-        return json.dumps(record | {"given": json.dumps(question.given)}) + "\n"
-
-    def blocks() -> Iterator[str]:
-        for start in range(0, n, 100):
-            yield "".join(
-                line(source.question(split, i)) for i in range(start, min(n, start + 100))
-            )
+    async def blocks() -> AsyncIterator[str]:
+        yield "".join(first)
+        sent = len(first)
+        while sent < n:
+            try:
+                lines = await run_in_threadpool(lines_from, sent)
+            except Busy:  # a download that has begun waits, so that it is not cut short
+                await asyncio.sleep(1)
+                continue
+            sent += len(lines)
+            yield "".join(lines)
 
     headers = {"Content-Disposition": f'attachment; filename="{source.kind}-{split}.jsonl"'}
     return StreamingResponse(blocks(), headers=headers, media_type="application/jsonl")

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response, UploadFil
 from sqlalchemy.orm import Session
 
 from app import examples
-from app.api import reports
 from app.api import runs as runs_api
 from app.lab import TheLab, existing_run, existing_study, origin_of
 from app.pages.rendering import render, see_other
@@ -50,7 +49,7 @@ def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Respo
     with lab.database.read() as session:
         run = existing_run(session, run_id)
     values = {"world": run.spec["world"], "model": {"kind": "run", "id": run.id}}
-    spec = reports.planned(lab.database, RunSpec.model_validate(values))
+    spec = lab.report_spec(RunSpec.model_validate(values))
     return see_other(f"/runs/{lab.launch(spec, origin_of(request, key))[0].id}/report")
 
 

@@ -5,7 +5,6 @@ from fastapi import APIRouter, Request, Response
 from app.api import reports
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
-from app.pages.run import sketch_of
 from app.pages.scope import SharedBy, visible_run
 from evaluation import report_card
 from evaluation.specs import RunSpec
@@ -24,7 +23,9 @@ def card(request: Request, run_id: str, lab: TheLab, session: Reader, share: Sha
         "report.html",
         run=run,
         world=world,
-        ladder=[(rung, item, item and sketch_of(lab, world, item)) for rung, item in ladder],
+        ladder=[
+            (rung, item, item and lab.pictures.sketch(world, item.data)) for rung, item in ladder
+        ],
         mark=report_card.PASS_MARK,
         figures=[each for each in queries.figures(session, run_id) if "/" in each.name],
         waiting=roster.reasons_to_wait(session, [run]).get(run.id),

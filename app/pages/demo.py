@@ -6,9 +6,12 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
+from app.pool import jobs
+from app.pool.lanes import SCENES
 from evaluation.forecast import Forecast
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.hf import SUGGESTED_MODELS
+from simulators.deadlines import time_limit
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
 from store import launching, predictions, queries
@@ -30,11 +33,14 @@ def demo(request: Request, session: Reader, lab: TheLab, run: str = "") -> Respo
 def ask(
     forecast: Forecast, tab: Annotated[str, Query(max_length=64)], lab: TheLab
 ) -> dict[str, str]:
-    forecast.questions()
+    lab.pool.run(SCENES, jobs.check_forecast, forecast)
+    with lab.database.read() as session:
+        family = launching.unchecked_lineage(session, forecast.spec())
+    with time_limit(0):  # the forecast brings its own scene, so no split needs items
+        family.check()
+    if family.root.kind == "outputs":
+        raise UserError("model: a file of outputs has no answers for a new scene")
     with lab.write() as session:
-        family = launching.lineage(session, forecast.spec())
-        if family.root.kind == "outputs":
-            raise UserError("model: a file of outputs has no answers for a new scene")
         if isinstance(forecast.model, EarlierRun):
             earlier = queries.find_run(session, forecast.model.id)
             if not earlier or earlier.status != SUCCEEDED:

@@ -1,40 +1,30 @@
 """The launch page, with its preview."""
 
-import json
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
-from sqlalchemy.orm import Session
+from fastapi.concurrency import run_in_threadpool
 
 from app import problems
-from app.api import reports
-from app.lab import Lab, Reader, TheLab, existing_run, origin_of
-from app.pages.launch_form import FIRST_VISIT, Invalid, LaunchForm, cloned
+from app.lab import Lab, TheLab, existing_run, origin_of
+from app.pages.launch_form import FIRST_VISIT, MAX_MODELS, Invalid, cloned
+from app.pages.preview import launch_form, preview_of
 from app.pages.rendering import render, see_other
+from app.pool.lanes import PREVIEWS
+from app.pool.processes import Busy, TooHard
 from app.problems import Problem
-from evaluation.coverage import describe_coverage
-from evaluation.kinds import require
-from evaluation.methods.lora import AdapterTraining
-from evaluation.models.hf import HuggingFace
 from evaluation.registry import KINDS
-from evaluation.specs import Grid, Lineage, RunSpec, StudySpec
-from evaluation.statistics import wilson
+from evaluation.specs import RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
-from simulators.token_worlds import TokenWorld
-from simulators.worlds import QuestionWorld, World
 from store import launching, queries, uploads
+from store.planning import Parent
 from store.tables import ACTIVE, SUCCEEDED
 from workers.models import sources
 
 router = APIRouter()
 
 _MOST_FIELDS = 5000
-_MOST_COVERAGES = 6
-_SAMPLES_SHOWN = 6
 
 
 async def _typed(request: Request, lab: TheLab) -> dict[str, str]:
@@ -45,7 +35,9 @@ async def _typed(request: Request, lab: TheLab) -> dict[str, str]:
             if isinstance(value, str):
                 values[name] = value
             elif value.filename:
-                values[name] = uploads.save(lab.settings, await value.read())
+                values[name] = await run_in_threadpool(
+                    uploads.save, lab.settings, await value.read()
+                )
                 values[f"{name}:name"] = value.filename
     return values
 
@@ -53,20 +45,16 @@ async def _typed(request: Request, lab: TheLab) -> dict[str, str]:
 Typed = Annotated[dict[str, str], Depends(_typed)]
 
 
-def _form(session: Session, values: dict[str, str]) -> LaunchForm:
-    named = {value for name, value in values.items() if name.endswith(".run.id")}
-    earlier = {
-        run_id: Lineage([RunSpec.model_validate(run.spec) for run in ancestry]).offers
-        for run_id in named
-        if (ancestry := launching.ancestry(session, run_id))
-    }
-    return LaunchForm(values, earlier)
+def _parents(lab: Lab, values: dict[str, str]) -> dict[str, Parent]:
+    named = [value.strip() for name, value in values.items() if name.endswith(".run.id")]
+    with lab.database.read() as session:
+        return launching.parents(session, named[:MAX_MODELS])
 
 
-def _page(
-    request: Request, lab: Lab, session: Session, values: dict[str, str], found: list[Problem]
-) -> Response:
-    form = _form(session, values)
+def _page(request: Request, lab: Lab, values: dict[str, str], found: list[Problem]) -> Response:
+    form = launch_form(values, _parents(lab, values))
+    with lab.database.read() as session:
+        usable_runs = queries.usable_runs(session, [*ACTIVE, SUCCEEDED])
     return render(
         request,
         "launch.html",
@@ -75,7 +63,7 @@ def _page(
         worlds={key: kind.title for key, kind in KINDS["worlds"].items()},
         problems={form.field_of(problem): problem for problem in found},
         references={
-            "run": queries.usable_runs(session, [*ACTIVE, SUCCEEDED]),
+            "run": usable_runs,
             "endpoint": {n: f"{n} ({e.model})" for n, e in lab.settings.endpoints.items()},
         },
         local_models=sources.local_names(lab.settings.all_model_folders),
@@ -84,28 +72,28 @@ def _page(
 
 
 @router.get("/launch")
-def launch_page(
-    request: Request, lab: TheLab, session: Reader, clone: str = "", after: str = ""
-) -> Response:
+def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "") -> Response:
     """`clone` fills the form from a run; `after` does so too, but builds on that run."""
     values = dict(FIRST_VISIT)
     if clone or after:
-        values = cloned(RunSpec.model_validate(existing_run(session, clone or after).spec))
+        with lab.database.read() as session:
+            run = existing_run(session, clone or after)
+        values = cloned(RunSpec.model_validate(run.spec))
     if after:
         values = {name: value for name, value in values.items() if not name.startswith("method")}
         values |= {"model.0": "run", "model.0.run.id": after}
-    return _page(request, lab, session, values, [])
+    return _page(request, lab, values, [])
 
 
 @router.post("/launch")
-def submit(request: Request, lab: TheLab, session: Reader, values: Typed) -> Response:
+def submit(request: Request, lab: TheLab, values: Typed) -> Response:
     action, found = values.get("action", "refresh"), []
     if action == "add":
         free = next(n for n in range(_MOST_FIELDS + 1) if f"model.{n}" not in values)
         values[f"model.{free}"] = "hf"
     elif action in ("launch", "report"):
         try:
-            spec = _form(session, values).spec()
+            spec = launch_form(values, _parents(lab, values)).spec()
             if action == "report":
                 return _report(request, lab, spec, values.get("key"))
             first = lab.launch(spec, origin_of(request, values.get("key")))[0]
@@ -116,7 +104,7 @@ def submit(request: Request, lab: TheLab, session: Reader, values: Typed) -> Res
             found = [problems.from_message(str(error))]
     else:
         values.pop(action.removeprefix("remove "), None)
-    return _page(request, lab, session, values, found)
+    return _page(request, lab, values, found)
 
 
 def _report(request: Request, lab: Lab, spec: RunSpec | StudySpec, key: str | None) -> Response:
@@ -127,82 +115,14 @@ def _report(request: Request, lab: Lab, spec: RunSpec | StudySpec, key: str | No
     changed = [each for each in first.diagnostics if len(each.brief()) > 1]
     values = first.brief() | {"diagnostics": changed}
     own = RunSpec.model_validate({name: value for name, value in values.items() if value != []})
-    [run] = lab.launch(reports.planned(lab.database, own), origin_of(request, key))
+    [run] = lab.launch(lab.report_spec(own), origin_of(request, key))
     return see_other(f"/runs/{run.id}/report")
 
 
 @router.post("/launch/preview")
-def preview(request: Request, lab: TheLab, session: Reader, values: Typed) -> Response:
-    form = _form(session, values)
+def preview(request: Request, lab: TheLab, values: Typed) -> Response:
     try:
-        grid, spec = form.grid(), form.spec()
-        for run in grid.model_copy(update={"seeds": (0,)}).runs():
-            launching.lineage(session, run)
-        shown = _sample(launching.opened(lab.settings, grid.world))
-    except Invalid as error:
-        return render(request, "parts/preview.html", problems=error.problems)
-    except UserError as error:
-        return render(request, "parts/preview.html", problems=[error])
-    return render(
-        request,
-        "parts/preview.html",
-        problems=[],
-        **shown,
-        spec=_brief(spec),
-        size=len(grid.runs()),
-        coverages=_coverages(grid, lab),
-        widths=_widths(grid),
-        world=json.dumps(grid.world.brief()),
-        splits=[*grid.world.test_splits(), "dev", "train"],
-        n=grid.diagnostics[0].n or 200,
-    )
-
-
-def _sample(world: World) -> dict[str, Any]:
-    if isinstance(world, TokenWorld) and not isinstance(world, QuestionWorld):
-        words = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
-        return {"picture": world.picture(), "samples": list(map(world.spell, words))}
-    source = require(world, QuestionWorld)
-    question = source.question("id", 0)
-    return {"prompt": question.prompt, "answer": source.write(source.solve(question))}
-
-
-def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
-    if isinstance(spec, RunSpec):
-        return spec.brief()
-    return {"name": spec.name, "grid": spec.grid and spec.grid.brief()}
-
-
-def _widths(grid: Grid) -> list[str]:
-    """What each n can tell, before anything is spent on it."""
-    return [
-        f"{each.title}: with n = {each.n:,}, a score of 50% has the interval "
-        + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
-            *wilson(0.5, each.n), *wilson(0.9, each.n)
-        )
-        for each in grid.diagnostics
-        if each.n and each.measures[each.metric_names(grid.world)[0]].proportion
-    ]
-
-
-def _coverages(grid: Grid, lab: Lab) -> list[str]:
-    """Named targets may miss most of a model, which users should see before they launch."""
-    pairs = [
-        (model, method)
-        for model in grid.models
-        for method in grid.methods
-        if isinstance(model, HuggingFace) and isinstance(method, AdapterTraining) and method.targets
-    ]
-    folders, notes = tuple(lab.settings.all_model_folders), []
-    for model, method in pairs[:_MOST_COVERAGES]:
-        try:
-            reach = describe_coverage(_layers(model.name, model.revision, folders), method.targets)
-            notes.append(f"{method.title} adapts {reach} of {model.name}.")
-        except UserError as error:
-            notes.append(str(error))
-    return notes
-
-
-@lru_cache(maxsize=64)
-def _layers(name: str, revision: str | None, folders: tuple[Path, ...]) -> list[str]:
-    return sources.linear_layers(name, revision, folders)
+        shown = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, _parents(lab, values))
+    except (Busy, TooHard) as error:  # the page shows only what comes with a 200
+        shown = {"problems": [f"There is no preview. {error}"]}
+    return render(request, "parts/preview.html", **shown)

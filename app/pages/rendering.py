@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from app import formats
 from app.guard import user_of
+from app.pool.readers import release_connection
 from store.columns import clean
 from store.roster import NO_WORKER
 
@@ -39,6 +40,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         query = urlencode([*others, *kept.items()])
         return request.url.path + (query and f"?{query}")
 
+    release_connection()
     origin = request.app.state.lab.settings.public_url or str(request.base_url).rstrip("/")
     token = request.path_params.get("token")
     shared = {"path": request.url.path, "here": here, "status": status}

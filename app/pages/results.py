@@ -72,7 +72,7 @@ def results(
         launchable={} if share or layout != "grid" else _launchable(session, table),
         layout=layout,
         layouts=layouts,
-        picture=lab.drawn(table.world, lambda opened: opened.picture()),
+        picture=lab.pictures.of(table.world),
         problem=problem,
         world=world,
         worlds=worlds,

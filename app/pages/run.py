@@ -3,18 +3,16 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
 
 from app.api.runs import Position
 from app.api.shapes import downloads
-from app.lab import Lab, Reader, TheLab
+from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.specs import RunSpec
-from simulators.worlds import Json, World
 from store import queries, roster, shares
 from store.tables import Item, Metric, Study
 
@@ -91,15 +89,6 @@ def _pivot(metrics: Sequence[Metric]) -> list[dict[str, Any]]:
     return list(tables.values())
 
 
-def sketch_of(lab: Lab, world: World, item: Item) -> Json:
-    """An item from another lab may hold what this world cannot draw."""
-    with suppress(LookupError, TypeError, ValueError):
-        return lab.drawn(
-            world, lambda own: own.sketch(item.data["given"], item.data.get("prediction"))
-        )
-    return None
-
-
 @router.get("/runs/{run_id}/items/{number}")
 def item_page(
     request: Request,
@@ -120,7 +109,7 @@ def item_page(
         run=run,
         item=item,
         gold=world.write(item.gold),
-        sketch=sketch_of(lab, world, item),
+        sketch=lab.pictures.sketch(world, item.data),
         details={k: v for k, v in item.data.items() if k not in ("given", "prediction")},
         has_next=session.get(Item, (run_id, number + 1)) is not None,
     )

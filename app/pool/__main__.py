@@ -1,0 +1,50 @@
+"""One process of the pool. It does one job at a time, and ends when the web process does."""
+
+import os
+import pickle
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+
+def initialise() -> None:
+    """Runs once in each process, before its first job. All that a job may name is loaded here."""
+    import app.pool.jobs  # noqa: F401
+
+
+def _end_with_parent() -> None:
+    """Nothing is written to stdin. It closes when the parent ends, even if that is killed."""
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _outcome(job: bytes) -> bytes:
+    """The job's result, or else its error with the traceback as text."""
+    try:
+        work: Callable[[], Any] = pickle.loads(job)
+        return pickle.dumps((work(), None))
+    except Exception as error:
+        trace = traceback.format_exc()
+        try:
+            pickle.loads(outcome := pickle.dumps((error, trace)))
+        except Exception:  # not every exception survives pickling
+            return pickle.dumps((RuntimeError(repr(error)), trace))
+        return outcome
+
+
+def _serve(channel: Connection) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    initialise()
+    try:
+        channel.send_bytes(b"ready")
+        while True:
+            channel.send_bytes(_outcome(channel.recv_bytes()))
+    except (EOFError, OSError):
+        return
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,119 @@
+"""The pool: a few processes, shared out so that one sort of work cannot starve another."""
+
+import pickle
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from app.pool.processes import Busy, Process
+from app.pool.readers import release_connection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+BUSY = "The lab is busy with other requests like this one. Try again in a few seconds."
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    processes: int
+    """How many of its jobs run at once."""
+    seconds: float
+    """How long a job may take once it has begun."""
+    places: int = 8
+    """How many more may wait. Each holds one of the server's threads meanwhile."""
+    wait_seconds: float = 30
+
+
+SCENES = Lane("small scenes", processes=2, seconds=30, places=32)
+PICTURES = Lane("pictures", processes=1, seconds=30, wait_seconds=5)
+PREVIEWS = Lane("previews", processes=1, seconds=30)
+LAUNCHES = Lane("launches", processes=2, seconds=120, places=32)
+DOWNLOADS = Lane("downloads and large scenes", processes=1, seconds=120)
+BUNDLES = Lane("bundles", processes=1, seconds=1800, places=4)
+
+MOST_JOBS = sum(
+    lane.processes + lane.places
+    for lane in (SCENES, PICTURES, PREVIEWS, LAUNCHES, DOWNLOADS, BUNDLES)
+)
+_MOST_IDLE = 3
+
+
+class Pool:
+    """A process starts only when a job finds none idle, and then serves every lane."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queues = defaultdict[Lane, list[object]](list)
+        """Each lane's jobs in the order of arrival. The first few are running."""
+        self._idle: list[Process] = []
+        self._working: set[Process] = set()
+        self._is_closed = False
+
+    def start_one(self) -> None:
+        """Starts a process ahead of the first job. It does not wait for it."""
+        with self._changed:
+            self._idle.append(Process())
+
+    def run(self, lane: Lane, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls a module-level function in another process, and waits for its result or error.
+
+        Raises Busy if the lane is full, and TooHard if the job passes a limit.
+        """
+        release_connection()
+        job = pickle.dumps(partial(function, *args, **kwargs))
+        with self._turn(lane):
+            result: T = self._execute(job, lane.seconds)
+        return result
+
+    @contextmanager
+    def _turn(self, lane: Lane) -> Iterator[None]:
+        ticket = object()
+        with self._changed:
+            queue = self._queues[lane]
+            if len(queue) >= lane.processes + lane.places:
+                raise Busy(BUSY)
+            queue.append(ticket)
+        try:
+            with self._changed:
+                if not self._changed.wait_for(
+                    lambda: ticket in queue[: lane.processes], lane.wait_seconds
+                ):
+                    raise Busy(BUSY)
+            yield
+        finally:
+            with self._changed:
+                queue.remove(ticket)
+                self._changed.notify_all()
+
+    def _execute(self, job: bytes, seconds: float) -> Any:
+        with self._changed:
+            if self._is_closed:
+                raise Busy("The lab is stopping. Try again once it is back.")
+            while self._idle and not self._idle[-1].is_worth_keeping():
+                self._idle.pop().end()
+            self._working.add(process := self._idle.pop() if self._idle else Process())
+        try:
+            return process.run(job, seconds)
+        finally:
+            with self._changed:
+                self._working.remove(process)
+                has_room = not self._is_closed and len(self._idle) < _MOST_IDLE
+                if keeps := has_room and process.is_worth_keeping():
+                    self._idle.append(process)
+            if not keeps:
+                process.end()
+
+    def close(self) -> None:
+        """Ends every process. The jobs that are running or waiting raise Busy."""
+        with self._changed:
+            self._is_closed = True
+            for process in self._working:
+                process.kill()
+            while self._idle:
+                self._idle.pop().end()

@@ -1,0 +1,103 @@
+"""A process that does jobs under a deadline and a cap on memory.
+
+`concurrent.futures` cannot end one job, and `multiprocessing` would import from the working
+directory, which may hold a user's own app.py. So each is a plain subprocess with its own channel.
+Only the lab's own code pickles what crosses that channel.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any
+
+import psutil
+
+from simulators.kinds import UserError
+
+MAX_MEMORY_MB = 2000
+_KEPT_MEMORY_MB = 400
+_START_SECONDS, _WATCH_SECONDS = 60, 0.05
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class TooHard(UserError):
+    """The job passed a limit, and would do so again."""
+
+
+class Busy(UserError):
+    """The same request may well succeed in a moment."""
+
+
+class Process:
+    def __init__(self) -> None:
+        self._channel, far_end = Pipe()
+        with far_end:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "app.pool", str(far_end.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[far_end.fileno()],
+                env=os.environ | _ONE_THREAD,
+                start_new_session=True,  # Ctrl-C lets the server finish its requests first
+            )
+        self._is_ready = False
+
+    def run(self, job: bytes, seconds: float) -> Any:
+        """The result of a pickled call. If the call cannot finish, the process is ended."""
+        try:
+            if not self._is_ready:  # starting does not count against the job's time
+                self._receive(_START_SECONDS)
+                self._is_ready = True
+            self._channel.send_bytes(job)
+            result, trace = pickle.loads(self._receive(seconds))
+        except BaseException as error:
+            self.end()
+            if isinstance(error, EOFError | OSError):
+                raise Busy("The process that worked on this request ended. Try again.") from error
+            raise
+        if isinstance(result, MemoryError):
+            raise _too_large()
+        if trace is not None:
+            result.add_note(f"In the pool's process:\n{trace}")
+            raise result
+        return result
+
+    def _receive(self, seconds: float) -> bytes:
+        deadline = time.monotonic() + seconds
+        while not self._channel.poll(_WATCH_SECONDS):
+            if self._memory_mb() > MAX_MEMORY_MB:
+                raise _too_large()
+            if time.monotonic() > deadline:
+                raise TooHard(
+                    f"This took longer than the limit of {seconds:g} seconds for a request. "
+                    "Make it smaller, or use the command line, which has no such limit."
+                )
+        return self._channel.recv_bytes()
+
+    def _memory_mb(self) -> float:
+        with suppress(psutil.Error):
+            return psutil.Process(self._child.pid).memory_info().rss / 1e6
+        return 0
+
+    def is_worth_keeping(self) -> bool:
+        """Python seldom hands memory back, so a process that has grown is replaced."""
+        return self._child.poll() is None and self._memory_mb() <= _KEPT_MEMORY_MB
+
+    def kill(self) -> None:
+        """May be called from any thread. A job that is under way raises Busy."""
+        self._child.kill()
+
+    def end(self) -> None:
+        with self._child, self._channel:
+            self._child.kill()
+
+
+def _too_large() -> TooHard:
+    return TooHard(
+        f"This needs more than the limit of {MAX_MEMORY_MB:,} MB of memory for a request. "
+        "Make it smaller, or use the command line, which has no such limit."
+    )
