@@ -14,7 +14,8 @@ from evaluation import report_card
 from evaluation.report_card import Rung, Verdict
 from evaluation.results import Metric
 from evaluation.specs import Lineage, RunSpec
-from store import launching, queries
+from simulators.deadlines import time_limit
+from store import launching, planning, queries
 from store.database import Database
 from store.tables import SUCCEEDED, Item, Run
 
@@ -39,8 +40,10 @@ class ReportShape(BaseModel):
 
 
 def planned(database: Database, spec: RunSpec) -> RunSpec:
+    """For the command line. A request calls `Lab.report_spec`, which uses the pool."""
     with database.read() as session:
-        return report_card.planned(launching.unchecked_lineage(session, spec))
+        parents = launching.parents(session, planning.parent_ids(spec))
+    return planning.report_spec(spec, parents)
 
 
 def ladder(session: Session, run: Run) -> list[tuple[Rung, Item | None]]:
@@ -63,7 +66,9 @@ def ladder(session: Session, run: Run) -> list[tuple[Rung, Item | None]]:
         stem = stems.get(rung.diagnostic, "")
         return queries.worst_item(session, run.id, rung.diagnostic, rung.metric.split, stem)
 
-    return [(rung, failure(rung)) for rung in report_card.rungs(family, metrics)]
+    with time_limit(0):  # a page only reads what is stored, and searches for no items
+        rungs = report_card.rungs(family, metrics)
+    return [(rung, failure(rung)) for rung in rungs]
 
 
 def report(session: Session, run_id: str) -> ReportShape:
@@ -78,7 +83,7 @@ def report(session: Session, run_id: str) -> ReportShape:
 @router.post("/reports", status_code=201)
 def launch_report(spec: RunSpec, lab: TheLab, request: Request, key: Key = None) -> ReportShape:
     """Launches the spec with every diagnostic that applies. Those it names keep their settings."""
-    [run] = lab.launch(planned(lab.database, spec), origin_of(request, key))
+    [run] = lab.launch(lab.report_spec(spec), origin_of(request, key))
     with lab.database.read() as session:
         return report(session, run.id)
 

@@ -12,6 +12,7 @@ from app.api import shapes
 from app.api.exports import attachment
 from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
 from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
+from app.pool.readers import release_connection
 from evaluation.specs import RunSpec, StudySpec
 from store import housekeeping, lifecycle, queries, uploads
 from store.files import RunFiles
@@ -119,7 +120,7 @@ def delete_run(run_id: str, lab: TheLab) -> None:
 def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingResponse:
     """One of the run's `files`, such as `adapter`."""
     run = existing_run(session, run_id)
-    session.close()  # packing may take longer than a transaction should
+    release_connection()  # packing may take longer than a transaction should
     files = RunFiles(lab.settings, run.id, run.files)
     folder = files.kept(name) if name in shapes.downloads(run) else None
     if folder is None:

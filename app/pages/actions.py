@@ -1,24 +1,24 @@
 """What the buttons of the pages do. No share link leads here."""
 
-import threading
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, HTTPException, Request, Response, UploadFile
 from sqlalchemy.orm import Session
 
-from app import examples
 from app.api import runs as runs_api
+from app.api import takeaways
 from app.lab import TheLab, existing_run, existing_study, origin_of
 from app.pages.rendering import render, see_other
+from app.pool import bundle_jobs
+from app.pool.lanes import BUNDLES
 from evaluation.specs import RunSpec
 from evaluation.studies import bundled
-from store import bundles, launching, shares
+from store import launching, shares
 from store.tables import Run
 
 router = APIRouter()
 
 Field = Annotated[str, Form()]
-_ONE_LOADER = threading.Lock()
 Subjects = Literal["runs", "studies"]
 
 
@@ -55,16 +55,14 @@ def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Respo
 
 @router.post("/examples")
 def load_examples(request: Request, lab: TheLab) -> Response:
-    with _ONE_LOADER:
-        examples.load(lab.database, origin_of(request, None).user)
+    # The lane takes one job at a time, so a second click finds them loaded.
+    lab.pool.run(BUNDLES, bundle_jobs.load_examples, lab.settings, origin_of(request, None).user)
     return see_other("/studies")
 
 
 @router.post("/bundles")
 def import_study(request: Request, file: UploadFile, lab: TheLab) -> Response:
-    return see_other(
-        f"/studies/{bundles.read(lab.database, file.file, origin_of(request, None).user)}"
-    )
+    return see_other(f"/studies/{takeaways.import_study(file, lab, request).id}")
 
 
 @router.post("/bundled/{name}")

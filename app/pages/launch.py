@@ -14,7 +14,7 @@ from app.pool.lanes import PREVIEWS
 from app.pool.processes import Busy, TooHard
 from app.problems import Problem
 from evaluation.registry import KINDS
-from evaluation.specs import RunSpec, StudySpec
+from evaluation.specs import RunSpec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import launching, queries, uploads
@@ -93,10 +93,12 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
         values[f"model.{free}"] = "hf"
     elif action in ("launch", "report"):
         try:
-            spec = launch_form(values, _parents(lab, values)).spec()
+            form = launch_form(values, _parents(lab, values))
+            origin = origin_of(request, values.get("key"))
             if action == "report":
-                return _report(request, lab, spec, values.get("key"))
-            first = lab.launch(spec, origin_of(request, values.get("key")))[0]
+                [run] = lab.launch(lab.report_spec(form.card_spec()), origin)
+                return see_other(f"/runs/{run.id}/report")
+            first = lab.launch(form.spec(), origin)[0]
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:
             found = error.problems
@@ -105,18 +107,6 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
     else:
         values.pop(action.removeprefix("remove "), None)
     return _page(request, lab, values, found)
-
-
-def _report(request: Request, lab: Lab, spec: RunSpec | StudySpec, key: str | None) -> Response:
-    first, *others = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
-    if others:
-        raise UserError("A report card is of one model, one method and one seed.")
-    # A diagnostic that is ticked as it stands takes the card's settings, like those that are not.
-    changed = [each for each in first.diagnostics if len(each.brief()) > 1]
-    values = first.brief() | {"diagnostics": changed}
-    own = RunSpec.model_validate({name: value for name, value in values.items() if value != []})
-    [run] = lab.launch(lab.report_spec(own), origin_of(request, key))
-    return see_other(f"/runs/{run.id}/report")
 
 
 @router.post("/launch/preview")

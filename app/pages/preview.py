@@ -39,6 +39,7 @@ def preview_of(
         with time_limit(planning.SEARCH_SECONDS):
             for run in first_seed:
                 planning.lineage(run, parents).check()
+            card = planning.report_spec(form.card_spec(), parents) if grid.size() == 1 else None
         notices = planning.notices(settings, spec)
         shown = _sample(planning.opened(settings, grid.world))
     except Invalid as error:
@@ -49,7 +50,9 @@ def preview_of(
         "problems": [],
         "notices": notices,
         "spec": _brief(spec),
-        "size": len(grid.runs()),
+        "size": len(runs := grid.runs()),
+        "runs": runs,
+        "card": card,
         "coverages": _coverages(grid, settings),
         "widths": _widths(grid),
         "world": json.dumps(grid.world.brief()),
