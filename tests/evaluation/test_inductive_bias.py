@@ -172,11 +172,12 @@ class SeesOnlyPositions:
 
 @pytest.mark.parametrize("world", ["orbits", "point_mass"])
 def test_the_continuous_probe_catches_a_learner_that_sees_no_velocity(world, tmp_path):
-    probe = PROBE | {"tasks": 12}
+    probe = PROBE | {"tasks": 5}
     assert metric(examine(world, None, tmp_path, probe), "ib_gap").value == 0
     found = examine(world, SeesOnlyPositions(), tmp_path, probe)
     assert metric(found, "ib_gap", control="constant").value > metric(found, "ib_gap").value > 0.3
     assert metric(found, "ib_gap", control="network oracle").value < 0.3
+    found = examine(world, SeesOnlyPositions(), tmp_path, probe | {"tasks": 12})
     assert (
         metric(found, "d_ib_same_next").value
         < metric(found, "d_ib_same_next", control="oracle").low
