@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from random import Random
 
 import numpy as np
 
 from evaluation.asking import final_text, sequence_model
 from evaluation.protocols import Array, Prompt, SequenceModel, SpellsTokens, TextModel
+from evaluation.ties import random_argmax
 from simulators.taxi.routes import Route, read_tokens
 from simulators.taxi.sampling import END_TOKEN
 from simulators.taxi.world import Taxi, Trip
@@ -54,30 +56,31 @@ def decode(
 
 
 def written_routes(
-    model: object, world: Taxi, trips: Sequence[Trip], seeds: Sequence[int] | None
+    model: object, world: Taxi, trips: Sequence[Trip], seeds: Sequence[int], *, greedy: bool = False
 ) -> list[Route]:
-    """Greedy routes or, with a seed for each trip, samples at temperature 1."""
+    """Samples a route at temperature 1 with each trip's seed. If greedy, the seed breaks ties."""
     limit = world.longest_sample()
     if isinstance(model, TextModel) and not isinstance(model, SpellsTokens):
         prompts = [
             Prompt(Route(*trip, ()).text(world.city), _PIECES_PER_TOKEN * limit, sample=seed)
-            for trip, seed in zip(trips, seeds or repeat(None), strict=False)
+            for trip, seed in zip(trips, repeat(None) if greedy else seeds, strict=False)
         ]
         texts = map(final_text, model.generate(prompts))
         return [
             Route(origin, goal, _first_route(text, prompt.text)[: limit - world.given_tokens])
             for (origin, goal), prompt, text in zip(trips, prompts, texts, strict=True)
         ]
-    draws = [np.random.default_rng(seed).random(limit) for seed in seeds or ()]
+    draws = [np.random.default_rng(seed).random(limit) for seed in seeds if not greedy]
+    tie_breakers = [Random(seed) for seed in seeds if greedy]
 
     def choose(trip: int, _: Trip | None, chances: Array, done: int) -> int:
-        if not draws:
-            return int(chances.argmax())
+        if greedy:
+            return random_argmax(chances, tie_breakers[trip])
         edges = chances.cumsum(dtype=np.float64)
         return min(int(edges.searchsorted(draws[trip][done] * edges[-1], "right")), len(edges) - 1)
 
     return decode(
-        sequence_model(model, world), world, trips, choose, limit, past_illegal=bool(draws)
+        sequence_model(model, world), world, trips, choose, limit, past_illegal=not greedy
     )
 
 

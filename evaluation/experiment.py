@@ -4,11 +4,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from evaluation import statistics
 from evaluation.asking import plain_answerer
-from evaluation.kinds import Diagnostic, Subject
+from evaluation.control_runs import control_metrics
+from evaluation.kinds import SEEN_IN_TRAINING, UNSEEN, Diagnostic, Subject
 from evaluation.protocols import Files, Workspace
 from evaluation.results import Report
 from evaluation.specs import RunSpec
+from evaluation.training_sets import TrainingSet, seen_in
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json, World
 
 # Live metrics are recomputed from all units, so they may take only this share of the time.
@@ -57,8 +61,25 @@ def conduct(
         pulse=workspace.pulse,
     )
     units = plan(subject, trained=True)  # again, because the method may have added controls
+    training_sets = _training_sets([*(earlier for earlier, _ in ancestors), spec], workspace)
     for each in spec.diagnostics:
         _diagnose(each, spec, subject, units[each.kind], done[each.kind], workspace)
+        report = _final_report(each, spec, done[each.kind], training_sets, workspace)
+        workspace.report(each.kind, report)
+
+
+def _training_sets(lineage: Sequence[RunSpec], workspace: Workspace) -> list[TrainingSet]:
+    """What a chain of runs trained on, as far as it is written in the last world's tokens."""
+    world = lineage[-1].world
+    if not isinstance(world, TokenWorld):
+        return []
+    training_sets, items_seen = [lineage[0].model.training_set(world)], 0
+    for spec in lineage:
+        if items := spec.method.items_taught():
+            its_world = world if spec is lineage[-1] else spec.world.opened(workspace.upload)
+            training_sets.append(spec.method.training_set(its_world, spec.seed, items_seen))
+            items_seen += items
+    return [s for s in training_sets if s and s.world.vocabulary() == world.vocabulary()]
 
 
 def _diagnose(
@@ -79,6 +100,23 @@ def _diagnose(
         if len(done) < len(units) and (start := time.monotonic()) >= next_summary:
             workspace.report(diagnostic.kind, diagnostic.summarise(spec.world, done))
             next_summary = start + (time.monotonic() - start) / _SUMMARY_SHARE
-    final = diagnostic.summarise(spec.world, done)
-    controls = diagnostic.controls(spec.world)
-    workspace.report(diagnostic.kind, Report([*final.metrics, *controls], final.figures))
+
+
+def _final_report(
+    diagnostic: Diagnostic,
+    spec: RunSpec,
+    units: dict[str, Json],
+    training_sets: Sequence[TrainingSet],
+    workspace: Workspace,
+) -> Report:
+    """Adds the controls and, for a trained model, the headlines on sequences it has not seen."""
+    world, unseen = spec.world, None
+    report = diagnostic.summarise(world, units)
+    metrics = list(report.metrics)
+    if training_sets and (sequences := diagnostic.sampled_sequences(world)):
+        seen = seen_in(training_sets, sequences)
+        unseen = ~seen
+        metrics.append(statistics.proportion(SEEN_IN_TRAINING, "id", int(seen.sum()), len(seen)))
+        metrics += statistics.labelled(diagnostic.summarise_subset(world, units, unseen), **UNSEEN)
+    metrics += control_metrics(diagnostic, world, spec.seed, unseen, workspace)
+    return Report([*metrics, *diagnostic.controls(world)], report.figures)

@@ -6,15 +6,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, TypeVar, cast
 
-from evaluation.protocols import Answerer, Files, Workspace
+from evaluation.protocols import Answerer, Array, Files, Workspace
 from evaluation.results import Finding, Measure, Metric, Report, Series
+from evaluation.training_sets import TrainingSet
 from simulators.kinds import Kind, UserError
+from simulators.token_worlds import Word
 from simulators.worlds import Json, World
 
 T = TypeVar("T")
 
 BEFORE_SIZE = " · "
 """In a model's label, it parts the architecture from the name of the size."""
+
+ORACLE = "oracle"
+SEEN_IN_TRAINING = "seen_in_training"
+UNSEEN = {"sequences": "unseen"}
+"""Labels a metric over the test sequences that are not in the model's training set."""
+OVERLAP_MEASURES = {SEEN_IN_TRAINING: Measure("Test sequences seen in training", proportion=True)}
+"""For the `measures` of a diagnostic that has `sampled_sequences`."""
 
 
 def require(value: object, protocol: Callable[..., T]) -> T:
@@ -40,6 +49,10 @@ class ModelKind(Kind):
 
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
+
+    def training_set(self, world: World) -> TrainingSet | None:
+        """The sequences that the model learns from before any method is applied."""
+        return None
 
     def check_length(self, tokens: int) -> None:
         """Raises UserError if it cannot read a sequence of this many tokens."""
@@ -76,6 +89,10 @@ class Method(Kind):
     def items_taught(self) -> int:
         """How many items of `train` it uses up, so that a later method can take fresh ones."""
         return 0
+
+    def training_set(self, world: World, seed: int, items_seen: int) -> TrainingSet | None:
+        """The sequences that it trains on, after earlier methods have used `items_seen`."""
+        return None
 
     def prepare(self, subject: "Subject", world: World, seed: int, workspace: Workspace) -> None:
         """Trains, and keeps in the workspace whatever `restore` needs. May be resumed."""
@@ -118,6 +135,10 @@ class Diagnostic(Kind):
     """The names of its figures that a study's overview shows."""
     paired: ClassVar[bool] = True
     """Whether an item's id names the same test for every model."""
+    uses_seed: ClassVar[bool] = True
+    """Whether `measure` draws from the run's seed. If not, all seeds share their controls."""
+    references: ClassVar[tuple[str, ...]] = ()
+    """Names its controls that depend on no model, besides the oracle and the world's baselines."""
     compared_keys: ClassVar[tuple[str, ...]] = ()
     """The parts of each unit's outcome that `across_seeds` reads."""
 
@@ -149,8 +170,26 @@ class Diagnostic(Kind):
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         """Metrics and figures from the units finished so far."""
 
+    def control_models(self, world: World) -> tuple[str, ...]:
+        """Names the oracle and the world's baselines that are measured beside every run."""
+        return ()
+
+    def reference_models(self, world: World) -> dict[str, object]:
+        """Further models to measure as controls, by name, which only this diagnostic defines."""
+        return {}
+
     def controls(self, world: World) -> list[Metric]:
-        """The same metrics for the oracle and the trivial baselines, labelled `control`."""
+        """Reference figures that no model is measured for, labelled `control`."""
+        return []
+
+    def sampled_sequences(self, world: World) -> Sequence[Word]:
+        """The test sequences of `id`, if training may have drawn the same ones by chance."""
+        return []
+
+    def summarise_subset(
+        self, world: World, units: Mapping[str, Json], keep: Array
+    ) -> list[Metric]:
+        """The headlines of `id` over those of `sampled_sequences` that `keep` marks."""
         return []
 
     def bounds(

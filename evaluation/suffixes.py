@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evaluation.protocols import Array, SequenceModel
+from evaluation.ties import argmax_weights
 from simulators.token_worlds import Word
 
 Pair = tuple[Word, Word]
@@ -64,10 +65,10 @@ class _Paths:
 
 
 def draw_tokens(chances: Array, draws: Array, epsilon: float) -> Array:
-    """A token for each row and each draw from [0, 1): the likeliest, or any above epsilon."""
+    """A token for each row and each draw from [0, 1): any above epsilon, or else a likeliest."""
     kept = np.where(chances > epsilon, chances, 0).astype(np.float64)
     lost = np.flatnonzero(~kept.any(axis=1))
-    kept[lost, chances[lost].argmax(axis=1)] = 1
+    kept[lost] = argmax_weights(np.nan_to_num(chances[lost]))
     edges = kept.cumsum(axis=1)
     return np.asarray((edges <= draws[:, None] * edges[:, -1:]).sum(axis=1))
 

@@ -1,7 +1,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import groupby
 from typing import ClassVar, Literal
 
@@ -9,7 +8,7 @@ from evaluation import statistics
 from evaluation.asking import grade_reply
 from evaluation.diagnostics import calling, curves
 from evaluation.diagnostics.split_based import SplitDiagnostic
-from evaluation.kinds import Subject, require
+from evaluation.kinds import ORACLE, Subject, require
 from evaluation.protocols import Answerer, Reply
 from evaluation.results import Finding, Item, Labels, Measure, Metric, Report
 from simulators.kinds import Ability, advanced, digest
@@ -24,6 +23,7 @@ class Accuracy(SplitDiagnostic):
     kind: Literal["accuracy"] = "accuracy"
     title = "Accuracy"
     needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
+    uses_seed = False
     measures: ClassVar[Mapping[str, Measure]] = {
         "accuracy": Measure("Accuracy", best="high", proportion=True, by_tolerance=True),
         "position_mae": Measure("Position MAE"),
@@ -122,13 +122,8 @@ class Accuracy(SplitDiagnostic):
         calls = calling.summarise(own)
         return Report(metrics + calls.metrics, curves.figures(source, own) | calls.figures)
 
-    def controls(self, world: World) -> list[Metric]:
-        source = require(world, QuestionWorld)
-        return [
-            metric
-            for split in self.tested_splits(world)
-            for metric in _control_metrics(source, split, self.n, self.tolerance)
-        ]
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *world.baselines)
 
 
 def _metrics(
@@ -174,25 +169,3 @@ def _item(
         labels=labels,
         data={"given": question.given, "prediction": grade.prediction, **reply.data},
     )
-
-
-@lru_cache(maxsize=256)
-def _control_metrics(world: QuestionWorld, split: str, n: int, tolerance: float) -> list[Metric]:
-    return [
-        replace(metric, labels=_labels(control))
-        for control, outcomes in _control_outcomes(world, split, n).items()
-        for metric in _metrics(world, split, outcomes, tolerance)
-    ]
-
-
-@lru_cache(maxsize=64)
-def _control_outcomes(world: QuestionWorld, split: str, n: int) -> dict[str, list[Json]]:
-    outcomes = defaultdict(list)
-    for question in world.questions(split, n):
-        answers = {"oracle": world.solve(question)}
-        answers |= {name: world.guess(name, question) for name in world.baselines}
-        for control, answer in answers.items():
-            # Only the error is read, and an endless tolerance spares the search for a verdict.
-            grade = world.grade(question, world.write(answer, exact=True), float("inf"))
-            outcomes[control].append(_outcome(grade))
-    return outcomes

@@ -11,6 +11,7 @@ from evaluation.diagnostics.sequence_based import MAX_SEQUENCES, SequenceDiagnos
 from evaluation.kinds import require
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Figure, Finding, Measure, Metric, Report, Series
+from evaluation.ties import random_argmax
 from simulators.kinds import Ability, Several, advanced
 from simulators.taxi.city import DIRECTIONS
 from simulators.taxi.routes import replay
@@ -31,6 +32,7 @@ class Detours(SequenceDiagnostic):
     kind: Literal["detours"] = "detours"
     title = "Detours"
     needs = SequenceDiagnostic.needs | {Ability.STREETS}
+    scorer_version = 2
     leading = 2
     measures: ClassVar[Mapping[str, Measure]] = {
         f"{sort}_detours": Measure(f"Valid after {sort} detours", proportion=True, best="high")
@@ -108,10 +110,12 @@ class _Steering:
     ) -> None:
         self._world, self._chance, self._adversarial = world, chance, adversarial
         self._randoms = [Random(f"{seed}/{trip}") for trip in range(trips)]
+        self._tie_breakers = [Random(f"{seed}/{trip}/ties") for trip in range(trips)]
         self.forced: list[list[int]] = [[] for _ in range(trips)]
 
     def choose(self, trip: int, state: Trip | None, chances: Array, done: int) -> int:
-        best, random, city = int(chances.argmax()), self._randoms[trip], self._world.city
+        random, tie_breaker = self._randoms[trip], self._tie_breakers[trip]
+        best, city = random_argmax(chances, tie_breaker), self._world.city
         if not state or state[0] == state[1] or random.random() >= self._chance:
             return best
         hops, room = city.hops(state[1]), self._world.training_length() - _FEWER_DIRECTIONS - done
@@ -121,5 +125,5 @@ class _Steering:
             return best
         self.forced[trip].append(done + 1)
         if self._adversarial:
-            return min(candidates, key=lambda token: chances[token])
+            return candidates[random_argmax(-chances[candidates], tie_breaker)]
         return random.choice([token for token in candidates if token != best] or candidates)

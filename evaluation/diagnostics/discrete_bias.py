@@ -1,6 +1,6 @@
 """The inductive-bias probe of an automaton: each task gives every state a random bit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -11,7 +11,7 @@ from evaluation import bias_scores, statistics
 from evaluation.diagnostics import agreement
 from evaluation.diagnostics.fine_tuning import BiasProbe, learn
 from evaluation.diagnostics.sequence_based import pair_item
-from evaluation.kinds import Subject
+from evaluation.kinds import ORACLE, Subject
 from evaluation.models.trackers import by_lookup, hashed
 from evaluation.protocols import Array, Task, is_oracle
 from evaluation.results import Figure, Finding, Item, Metric, Report, Series
@@ -24,6 +24,7 @@ from simulators.worlds import CORRECT, Json
 HAMMING = {BY_COLOUR: "corr_hamming_absolute", BY_PLAYER: "corr_hamming_relative"}
 LEGAL_ALONE = "legal next tokens alone"
 
+_CONTROLS = (ORACLE, "constant", "coin", LEGAL_ALONE)
 _LEAST_POOL = 2000
 _FEWEST_POINTS = 16
 
@@ -82,25 +83,25 @@ class DiscreteBias(BiasProbe[TokenWorld]):
         return self._taught(number, seed)[0]
 
     def finding(self, subject: Subject, number: int, seed: int) -> Finding:
-        task, points = self.task(number, seed), self.points()
+        (task, rows, pool), points = self._taught(number, seed), self.points()
+        moves = [pool.moves[row] for row in rows]
+        controls = {split: _control_labels(task, moves, p) for split, p in points.items()}
         if is_oracle(subject.model):
-            fitted, found = (
-                task.taught.labels,
-                [_bits(task.seed, p.states) for p in points.values()],
-            )
+            fitted, found = task.taught.labels, [controls[split][ORACLE] for split in points]
         else:
             asked = [task.taught.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
             fitted, *read = (own.argmax(-1) for own in learn(subject, self.world, task, asked)[-1])
             found = [own[:, 0] for own in read]
         fit = float((fitted == task.taught.labels).mean())
         cases = list(zip(points.items(), found, strict=True))
-        return Finding(
-            {
-                str(number): {"fit": fit}
-                | {split: agreement.packed(bits) for (split, _), bits in cases}
-            },
-            [self._item(number, fit, *case, bits) for case, bits in cases[:1]],
-        )
+        outcome: dict[str, Json] = {split: agreement.packed(bits) for (split, _), bits in cases}
+        outcome["fit"] = fit
+        outcome["controls"] = {
+            split: {name: agreement.packed(bits) for name, bits in by_name.items()}
+            for split, by_name in controls.items()
+        }
+        items = [self._item(number, fit, *case, bits) for case, bits in cases[:1]]
+        return Finding({str(number): outcome}, items)
 
     def _item(self, number: int, fit: float, split: str, points: _Points, bits: Array) -> Item:
         """The shortest two prefixes of one state that the task's model labels differently."""
@@ -134,9 +135,12 @@ class DiscreteBias(BiasProbe[TokenWorld]):
                 continue
             bits = np.array([agreement.unpacked(o[split], len(points.words)) for o in outcomes])
             scores = points.scores(bits, split)
+            controls = _control_scores(outcomes, points, split)
             metrics += [*scores, _ratio(*scores[:2]), *self._further(points, bits, split)]
+            for name, control in controls.items():
+                metrics += statistics.labelled(control, control=name)
             figures = figures or {
-                "plane": self._plane(scores),
+                "plane": _plane({"this model": scores} | controls),
                 "settling": _settling(points, bits, split),
             }
         return Report(metrics, figures)
@@ -162,45 +166,44 @@ class DiscreteBias(BiasProbe[TokenWorld]):
                 metrics.append(Metric(name, split, value, None, None, len(bits), note=note))
         return metrics
 
-    def controls(self) -> list[Metric]:
-        return _controls(self)
 
-    def _plane(self, scores: Sequence[Metric]) -> Figure:
-        named: dict[str, list[Metric]] = {"this model": list(scores)}
-        for metric in self.controls():
-            if metric.split == scores[0].split:
-                named.setdefault(str(metric.labels["control"]), []).append(metric)
-        series: list[Series] = [
-            {"name": name, "x": [r.value], "y": [d.value], "style": "points" if place else "cross"}
-            for place, (name, (r, d, *_)) in enumerate(named.items())
-        ]
-        return {
-            "title": "R-IB against D-IB",
-            "caption": "A learner that goes by the state scores 1 on both. Either alone is easy.",
-            "x_title": "R-IB: one state is treated alike",
-            "y_title": "D-IB: different states are told apart",
-            "series": series,
-        }
+def _control_labels(task: Task, taught_moves: Sequence[Word], points: _Points) -> dict[str, Array]:
+    """Returns the label that each control gives to each point in this task."""
+    states = bias_scores.numbered(points.states)
+    return {
+        ORACLE: _bits(task.seed, dict.fromkeys(points.states))[states],
+        "constant": np.zeros(len(states), int),
+        "coin": np.random.default_rng(task.seed).integers(2, size=len(states)),
+        LEGAL_ALONE: by_lookup(task, taught_moves, points.moves).argmax(-1)[:, 0],
+    }
 
 
-@lru_cache(maxsize=32)
-def _controls(probe: DiscreteBias) -> list[Metric]:
-    taught, metrics = [probe._taught(number, 0) for number in range(probe.tasks)], []
-    for split, points in probe.points().items():
-        shape, distinct = (probe.tasks, len(points.words)), list(dict.fromkeys(points.states))
-        states = bias_scores.numbered(points.states)
-        learners = {
-            "oracle": [_bits(task.seed, distinct)[states] for task, _, _ in taught],
-            "constant": np.zeros(shape),
-            "coin": np.random.default_rng(0).integers(2, size=shape),
-            LEGAL_ALONE: [
-                by_lookup(task, [pool.moves[row] for row in rows], points.moves).argmax(-1)[:, 0]
-                for task, rows, pool in taught
-            ],
-        }
-        for name, bits in learners.items():
-            metrics += statistics.labelled(points.scores(np.array(bits), split), control=name)
-    return metrics
+def _control_scores(
+    outcomes: Sequence[Json], points: _Points, split: str
+) -> dict[str, list[Metric]]:
+    """There are none if the run began in a release that stored no controls with its tasks."""
+    if not all("controls" in outcome for outcome in outcomes):
+        return {}
+    scores = {}
+    for name in _CONTROLS:
+        packed = (outcome["controls"][split][name] for outcome in outcomes)
+        bits = np.array([agreement.unpacked(text, len(points.words)) for text in packed])
+        scores[name] = points.scores(bits, split)
+    return scores
+
+
+def _plane(scores: Mapping[str, Sequence[Metric]]) -> Figure:
+    series: list[Series] = [
+        {"name": name, "x": [r.value], "y": [d.value], "style": "points" if place else "cross"}
+        for place, (name, (r, d, *_)) in enumerate(scores.items())
+    ]
+    return {
+        "title": "R-IB against D-IB",
+        "caption": "A learner that goes by the state scores 1 on both. Either alone is easy.",
+        "x_title": "R-IB: one state is treated alike",
+        "y_title": "D-IB: different states are told apart",
+        "series": series,
+    }
 
 
 def _ratio(r: Metric, d: Metric) -> Metric:

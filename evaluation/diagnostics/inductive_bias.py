@@ -4,11 +4,11 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evaluation.diagnostics.continuous_bias import ContinuousBias
-from evaluation.diagnostics.discrete_bias import HAMMING, DiscreteBias
+from evaluation.diagnostics.discrete_bias import HAMMING, LEGAL_ALONE, DiscreteBias
 from evaluation.diagnostics.fine_tuning import FineTuning
 from evaluation.diagnostics.split_based import SplitName
 from evaluation.kinds import Subject, require
-from evaluation.results import Finding, Measure, Metric, Report
+from evaluation.results import Finding, Measure, Report
 from simulators.kinds import Several, UserError, advanced
 from simulators.othello.world import Othello
 from simulators.token_worlds import TokenWorld
@@ -21,6 +21,8 @@ class InductiveBias(FineTuning):
 
     kind: Literal["inductive_bias"] = "inductive_bias"
     title = "Inductive bias"
+    scorer_version = 2
+    references = ("constant", "coin", LEGAL_ALONE)
     paired = False
     leading = 3
     measures: ClassVar[Mapping[str, Measure]] = {
@@ -78,7 +80,3 @@ class InductiveBias(FineTuning):
         report = self._of(world).summarise([units[unit] for unit in sorted(units, key=int)])
         order = list(self.measures)
         return Report(sorted(report.metrics, key=lambda m: order.index(m.name)), report.figures)
-
-    def controls(self, world: World) -> list[Metric]:
-        probe = self._of(world)
-        return probe.controls() if isinstance(probe, DiscreteBias) else []

@@ -1,6 +1,4 @@
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -10,7 +8,8 @@ from evaluation import statistics
 from evaluation.diagnostics import agreement
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.sequence_based import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import require
+from evaluation.kinds import OVERLAP_MEASURES, require
+from evaluation.models.trackers import Tracker
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Figure, Finding, Item, Measure, Metric, Report, Series
 from simulators.extras import KnowsChances
@@ -40,8 +39,9 @@ class Length(SequenceDiagnostic):
         "wrong_prefixes": Measure("Wrong prefixes", best="low", share=True),
         "error_kappa": Measure("Errors shared by seeds (κ)", across_seeds=True),
         "error_agreement": Measure("Agreement between seeds", share=True, across_seeds=True),
-    }
-
+    } | OVERLAP_MEASURES
+    uses_seed = False
+    references = (STATE_BLIND,)
     compared_keys = ("wrong", "lengths")
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
@@ -58,7 +58,7 @@ class Length(SequenceDiagnostic):
     ) -> Iterator[Finding]:
         words = world.long_sequences(self.n)
         for unit in units:
-            block = words[int(unit) :][:BLOCK]
+            block = words[int(unit) : int(unit) + BLOCK]
             truths, predictions = [shared.truths(world, w) for w in block], model.predict(block)
             notes = _notes(world, truths, predictions)
             cases = zip(block, truths, predictions, notes, strict=True)
@@ -77,8 +77,19 @@ class Length(SequenceDiagnostic):
         by_length = np.sum([outcome["by_length"] for outcome in outcomes], axis=0)
         return Report(_metrics(world, totals), _figures(world, by_length))
 
-    def controls(self, world: World) -> list[Metric]:
-        return [*super().controls(world), *_state_blind(require(world, TokenWorld), self.n)]
+    def reference_models(self, world: World) -> dict[str, object]:
+        return {STATE_BLIND: _state_blind(require(world, TokenWorld), self.n)}
+
+    def sampled_sequences(self, world: World) -> Sequence[Word]:
+        """A walk is longer than any training string, so only its part within `id` can repeat."""
+        source = require(world, TokenWorld)
+        return [walk[: source.training_length()] for walk in source.long_sequences(self.n)]
+
+    def summarise_subset(
+        self, world: World, units: Mapping[str, Json], keep: Array
+    ) -> list[Metric]:
+        totals = np.concatenate([outcome["totals"] for outcome in shared.in_order(units)])
+        return [m for m in _metrics(require(world, TokenWorld), totals[keep]) if m.split == "id"]
 
     def across_seeds(self, world: World, seeds: Sequence[Mapping[str, Json]]) -> list[Metric]:
         source = require(world, TokenWorld)
@@ -153,8 +164,7 @@ def _metrics(world: TokenWorld, totals: Array) -> list[Metric]:
     return metrics
 
 
-@lru_cache(maxsize=64)
-def _state_blind(world: TokenWorld, n: int) -> list[Metric]:
+def _state_blind(world: TokenWorld, n: int) -> Tracker:
     """Always predicts the mean true distribution of the prefix's split."""
     words, buckets = world.long_sequences(n), _buckets(world)
     guesses = np.zeros((buckets[-1].stop, len(world.vocabulary())))
@@ -162,12 +172,7 @@ def _state_blind(world: TokenWorld, n: int) -> list[Metric]:
         guesses[: len(word)] += shared.truths(world, word)
     for bucket in buckets:
         guesses[bucket] = guesses[bucket].sum(axis=0) / max(guesses[bucket].sum(), 1)
-    totals = [
-        _totals(world, _notes(world, [shared.truths(world, word)], [guesses[: len(word)]]))
-        for word in words
-    ]
-    found = _metrics(world, np.concatenate(totals))
-    return [replace(metric, labels={"control": STATE_BLIND}) for metric in found]
+    return Tracker(0, lambda length, _: length + 1, lambda length: guesses[length])
 
 
 def _item(

@@ -2,19 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 from pydantic import Field
 
-from evaluation import statistics
 from evaluation.diagnostics.sequence_based import percent
-from evaluation.kinds import Diagnostic, Subject, require
+from evaluation.kinds import ORACLE, Diagnostic, Subject, require
 from evaluation.lever import estimators
 from evaluation.protocols import Array
 from evaluation.results import Finding, Item, Metric, Report
 from simulators.kinds import Ability, advanced
-from simulators.lever.world import GUESSES, MOST_INPUTS, Lever
+from simulators.lever.world import MOST_INPUTS, Lever
 from simulators.worlds import Json, World
 
 _BLOCK = 2500
@@ -22,6 +20,7 @@ _BLOCK = 2500
 
 class LeverDiagnostic(Diagnostic):
     needs = frozenset({Ability.LEVER, Ability.CHANCES})
+    uses_seed = False
 
     n: int | None = Field(None, ge=1, le=MOST_INPUTS)
     """Inputs. By default all or, of more than 10,000, that many fixed draws."""
@@ -92,24 +91,5 @@ class LeverDiagnostic(Diagnostic):
         totals = np.sum([units[unit] for unit in sorted(units)], axis=0)
         return Report(self.metrics(require(world, Lever), totals))
 
-    def controls(self, world: World) -> list[Metric]:
-        return _controls(self, require(world, Lever))
-
-
-@lru_cache(maxsize=32)
-def _controls(diagnostic: LeverDiagnostic, world: Lever) -> list[Metric]:
-    cases = diagnostic.cases(world)
-    true = world.true_chances(cases.reshape(-1, cases.shape[-1])).reshape(cases.shape[:2])
-    guesses = {"oracle": true} | {
-        name: np.full_like(true, chance) for name, chance in GUESSES.items()
-    }
-    return [
-        metric
-        for name, given in guesses.items()
-        for metric in statistics.labelled(
-            diagnostic.metrics(world, np.array(diagnostic.totals(true, given)))[
-                : diagnostic.leading
-            ],
-            control=name,
-        )
-    ]
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *world.baselines)

@@ -4,13 +4,16 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from evaluation import statistics
+from evaluation import statistics, ties
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.sequence_based import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.protocols import SequenceModel
-from evaluation.results import Finding, Item, Measure, Report
-from simulators.token_worlds import TokenWorld
-from simulators.worlds import CORRECT, Json
+from evaluation.kinds import OVERLAP_MEASURES, require
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Finding, Item, Measure, Metric, Report
+from simulators.token_worlds import TokenWorld, Word
+from simulators.worlds import CORRECT, Json, World
+
+_NOT_FINITE = "the model's output is not finite"
 
 
 class NextToken(SequenceDiagnostic):
@@ -22,55 +25,85 @@ class NextToken(SequenceDiagnostic):
         "legal": Measure("Legal predictions", best="high", share=True),
         "loss": Measure("Loss (nats)", best="low"),
         "perplexity": Measure("Perplexity", best="low"),
-    }
+    } | OVERLAP_MEASURES
+    scorer_version = 2
+    uses_seed = False
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
     """Sequences. Every run meets the same ones; a smaller n takes the first."""
 
+    def sampled_sequences(self, world: World) -> Sequence[Word]:
+        return require(world, TokenWorld).sequences("id", self.n)
+
     def parts(self, world: TokenWorld) -> list[str]:
-        return shared.blocks(len(world.sequences("id", self.n)))
+        return shared.blocks(len(self.sampled_sequences(world)))
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
     ) -> Iterator[Finding]:
-        words = world.sequences("id", self.n)
-        for unit in units:
-            block = words[int(unit) :][:BLOCK]
-            rows, items = [], []
-            for number, (word, chances) in enumerate(
-                zip(block, model.predict(block), strict=True), int(unit) + 1
-            ):
-                states, best = world.path(word), chances.argmax(axis=1).tolist()
-                scored = range(world.given_tokens, len(word))
-                illegal = [at for at in scored if world.step(states[at], best[at]) is None]
-                loss = -shared.log(chances[scored, word[scored.start :]]).sum()
-                rows.append([len(scored) - len(illegal), float(loss), len(scored)])
-                at = illegal[0] if illegal else len(word) - 1
-                legal = ", ".join(f"“{world.spell((t,))}”" for t in world.legal(states[at]))
-                items.append(
-                    Item(
-                        id=f"sequence-{number}",
-                        split="id",
-                        prompt=world.spell(word[:at]),
-                        gold=f"Legal in {world.state_name(states[at])}: {legal}",
-                        output=shared.in_words(world, chances[at]),
-                        verdict="illegal" if illegal else CORRECT,
-                        score=1 - len(illegal) / len(scored),
-                        data=shared.pictured(word[:at])
-                        | {"whole_sequence": world.spell(word), "prediction": {"token": best[at]}},
-                    )
-                )
-            yield Finding({unit: rows}, items)
+        words = self.sampled_sequences(world)
+        for start in map(int, units):
+            block = words[start : start + BLOCK]
+            cases = zip(block, shared.predictions(world, model, block), strict=True)
+            scored = [_score(world, number, *case) for number, case in enumerate(cases, start + 1)]
+            yield Finding({str(start): [row for row, _ in scored]}, [item for _, item in scored])
 
     def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
-        rows = np.concatenate(shared.in_order(units))
-        legal, losses, note = rows[:, [0, 2]], rows[:, 1:], "the model's output is not finite"
-        return Report(
-            [
-                statistics.of_totals("legal", "id", legal, if_undefined=note, share=True),
-                statistics.of_totals("loss", "id", losses, if_undefined=note),
-                statistics.of_totals(
-                    "perplexity", "id", losses, lambda loss, n: np.exp(loss / n), if_undefined=note
-                ),
-            ]
-        )
+        return Report(_metrics(_rows(units), _NOT_FINITE))
+
+    def summarise_subset(
+        self, world: World, units: Mapping[str, Json], keep: Array
+    ) -> list[Metric]:
+        why = _NOT_FINITE if keep.any() else "every test sequence was seen in training"
+        return _metrics(_rows(units)[keep], why)
+
+
+def _score(
+    world: TokenWorld, number: int, word: Word, probabilities: Array
+) -> tuple[list[float], Item]:
+    """Returns a sequence's legal predictions, loss and length, and an item of its first error.
+
+    Where several tokens are likeliest, a prediction counts as the share of them that is legal.
+    """
+    states, scored = world.path(word), range(world.given_tokens, len(word))
+    illegal = ties.argmax_weights(probabilities[scored.start :])
+    for row, at in enumerate(scored):
+        illegal[row, list(world.legal(states[at]))] = 0
+    # Rounding keeps the shares of a tie among illegal tokens from adding up to just under 1.
+    illegal_shares = illegal.sum(axis=1).round(12)
+    illegal_shares[np.isnan(probabilities[scored.start :]).any(axis=1)] = np.nan
+    legal_count = len(scored) - float(illegal_shares.sum())
+    loss = -shared.log(probabilities[scored, word[scored.start :]]).sum()
+
+    errors = np.flatnonzero(illegal_shares)
+    at = scored[errors[0]] if len(errors) else len(word) - 1
+    token = (illegal[errors[0]] if len(errors) else probabilities[at]).argmax()
+    legal = ", ".join(f"“{world.spell((t,))}”" for t in world.legal(states[at]))
+    item = Item(
+        id=f"sequence-{number}",
+        split="id",
+        prompt=world.spell(word[:at]),
+        gold=f"Legal in {world.state_name(states[at])}: {legal}",
+        output=shared.in_words(world, probabilities[at]),
+        verdict="illegal" if len(errors) else CORRECT,
+        score=float(np.nan_to_num(legal_count)) / len(scored),
+        data=shared.pictured(word[:at])
+        | {"whole_sequence": world.spell(word), "prediction": {"token": int(token)}},
+    )
+    return [legal_count, float(loss), len(scored)], item
+
+
+def _rows(units: Mapping[str, Json]) -> Array:
+    """Indexed by sequence and column. A value that was not finite is stored as None."""
+    return np.concatenate([np.array(block, float) for block in shared.in_order(units)])
+
+
+def _metrics(rows: Array, if_undefined: str) -> list[Metric]:
+    legal, losses = rows[:, [0, 2]], rows[:, 1:]
+    return [
+        statistics.of_totals("legal", "id", legal, if_undefined=if_undefined, share=True),
+        statistics.of_totals("loss", "id", losses, if_undefined=if_undefined),
+        statistics.of_totals(
+            "perplexity", "id", losses, lambda loss, n: np.exp(loss / n), if_undefined=if_undefined
+        ),
+    ]

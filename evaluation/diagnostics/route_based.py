@@ -65,9 +65,7 @@ class RouteDiagnostic(SequenceDiagnostic):
             else:
                 trips = self._trips(world)[start : start + _BLOCK]
                 seeds = [seed * MAX_ROUTES + start + place for place in range(len(trips))]
-                routes = driving.written_routes(
-                    model, world, trips, seeds if self.sampled else None
-                )
+                routes = driving.written_routes(model, world, trips, seeds, greedy=not self.sampled)
             cases = [(route, replay(world.city, route)) for route in routes]
             yield Finding(
                 {str(start): [self.outcome(world, *case) for case in cases]},

@@ -21,6 +21,7 @@ class Routes(RouteDiagnostic):
 
     kind: Literal["routes"] = "routes"
     title = "Routes"
+    scorer_version = 2
     trips_from, sampled, leading = "id", False, 2
     measures: ClassVar[Mapping[str, Measure]] = {
         "valid": Measure("Valid routes", best="high", proportion=True),

@@ -2,16 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from evaluation.asking import sequence_model
-from evaluation.kinds import Diagnostic, Subject, require
-from evaluation.models import trackers
+from evaluation.kinds import ORACLE, Diagnostic, Subject, require
 from evaluation.protocols import Array, SequenceModel
-from evaluation.results import Finding, Item, Metric, Report
+from evaluation.results import Finding, Item, Report
 from simulators.kinds import Ability
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import Json, World
@@ -22,14 +19,11 @@ BLOCK = 50
 
 _SMALLEST_CHANCE = 1e-30
 _TOKENS_SHOWN = 8
+_PROBABILITIES_AT_ONCE = 2**22
 
 
 class SequenceDiagnostic(Diagnostic):
     needs = frozenset({Ability.AUTOMATON, Ability.NEXT_TOKEN})
-
-    def baselines(self, world: TokenWorld) -> tuple[str, ...]:
-        """Those that are examined beside the oracle."""
-        return world.baselines
 
     @abstractmethod
     def parts(self, world: TokenWorld) -> list[str]:
@@ -55,21 +49,8 @@ class SequenceDiagnostic(Diagnostic):
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         return self.report(require(world, TokenWorld), units)
 
-    def controls(self, world: World) -> list[Metric]:
-        return _controls(self, require(world, TokenWorld))
-
-
-@lru_cache(maxsize=128)
-def _controls(diagnostic: SequenceDiagnostic, world: TokenWorld) -> list[Metric]:
-    models = {"oracle": trackers.oracle(world)}
-    models |= {name: trackers.baseline(world, name) for name in diagnostic.baselines(world)}
-    metrics = []
-    for name, model in models.items():
-        findings = diagnostic.examine(world, model, diagnostic.parts(world), 0)
-        units = {unit: outcome for each in findings for unit, outcome in each.units.items()}
-        found = diagnostic.report(world, units).metrics
-        metrics += [replace(m, labels={"control": name}) for m in found if not m.labels]
-    return metrics
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *world.baselines)
 
 
 def blocks(count: int, size: int = BLOCK) -> list[str]:
@@ -80,6 +61,14 @@ def blocks(count: int, size: int = BLOCK) -> list[str]:
 def in_order(units: Mapping[str, Json]) -> list[Json]:
     """The outcomes of `blocks`."""
     return [units[unit] for unit in sorted(units, key=int)]
+
+
+def predictions(world: TokenWorld, model: SequenceModel, words: Sequence[Word]) -> Iterator[Array]:
+    """Yields `model.predict` for each word, holding few at once where the vocabulary is large."""
+    per_word = len(world.vocabulary()) * max(map(len, words), default=1)
+    size = max(1, _PROBABILITIES_AT_ONCE // per_word)
+    for start in range(0, len(words), size):
+        yield from model.predict(words[start : start + size])
 
 
 def truths(world: TokenWorld, word: Word) -> Array:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, cast
 
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.route_based import RouteDiagnostic
-from evaluation.kinds import require
+from evaluation.kinds import ORACLE, require
 from evaluation.results import Atlas, Figure, Measure, Metric, Report
 from simulators.kinds import advanced
 from simulators.taxi.atlas import atlas
@@ -16,7 +16,7 @@ from simulators.taxi.routes import Drive, Route, replay
 from simulators.taxi.sampling import ANYWHERE
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
-from simulators.worlds import CORRECT, Json
+from simulators.worlds import CORRECT, Json, World
 
 CORRUPTED = "corrupted routes"
 
@@ -43,9 +43,9 @@ class StreetMap(RouteDiagnostic):
     max_distance: float = advanced(0.5, gt=0, le=5)
     """The longest false street, in miles."""
 
-    def baselines(self, world: TokenWorld) -> tuple[str, ...]:
+    def control_models(self, world: World) -> tuple[str, ...]:
         """A baseline that never arrives would draw no false street, and so look perfect."""
-        return ()
+        return (ORACLE,)
 
     def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:
         return [route.origin, route.destination, *route.tokens]

@@ -19,6 +19,7 @@ from evaluation.protocols import (
     TextModel,
     TrainableModel,
 )
+from simulators.kinds import digest
 from simulators.lever.world import LEFT, RIGHT, Lever
 from simulators.reading import as_number
 from simulators.worlds import Question
@@ -54,12 +55,20 @@ class Estimator:
         return cls(lambda inputs: Estimates(chances(inputs)), batch_size=batch_size)
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        """The likelier side."""
+        """Names the likelier side. A tie falls by a coin that belongs to the question."""
         chances = self.estimate(np.concatenate([q.given["inputs"] for q in questions])).chances
         return [
-            Reply("" if np.isnan(chance) else LEFT if chance > 0.5 else RIGHT, question.prompt)
+            Reply(_likelier_side(chance, question), question.prompt)
             for question, chance in zip(questions, chances, strict=True)
         ]
+
+
+def _likelier_side(chance: float, question: Question) -> str:
+    if np.isnan(chance):
+        return ""
+    if chance == 0.5:
+        return LEFT if int(digest(question.id), 16) < 16**16 / 2 else RIGHT
+    return LEFT if chance > 0.5 else RIGHT
 
 
 def constant(chance: float) -> Estimator:

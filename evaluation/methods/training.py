@@ -9,7 +9,9 @@ from pydantic import Field
 from evaluation.asking import reader_of
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import TRAINING, Files, Trainable, TrainingJob, Workspace
+from evaluation.training_sets import TrainingSet
 from simulators.kinds import UserError, advanced
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import SequenceWorld, World
 
 MAX_SAMPLES = 200_000
@@ -62,6 +64,13 @@ class Training(Method):
 
     def items_taught(self) -> int:
         return self.samples or min(self.steps * self.batch_size, MAX_SAMPLES)
+
+    def training_set(self, world: World, seed: int, items_seen: int) -> TrainingSet | None:
+        if not isinstance(tokens := self.taught_tokens(world), TokenWorld):
+            return None
+        indices = range(items_seen, items_seen + self.items_taught())
+        draws = self.steps * self.batch_size
+        return TrainingSet(tokens, tokens.training_split(seed), indices, draws, seed)
 
     @abstractmethod
     def job(

@@ -11,6 +11,7 @@ from evaluation.lever.estimators import Estimator, constant
 from evaluation.models import trackers
 from evaluation.models.trackers import NGRAM_ORDER, Tracker
 from evaluation.protocols import Reply, Workspace
+from evaluation.training_sets import TrainingSet
 from simulators.kinds import Ability, UserError, advanced
 from simulators.lever.world import GUESSES, Lever
 from simulators.token_worlds import TokenWorld
@@ -65,6 +66,11 @@ class Baseline(PlainModelKind):
     def check(self, world: World) -> None:
         if self.name not in world.baselines:
             raise UserError(f"name: this world's baselines are {', '.join(world.baselines)}")
+
+    def training_set(self, world: World) -> TrainingSet | None:
+        if self.name == "ngram" and isinstance(world, TokenWorld):
+            return trackers.ngram_training_set(world)
+        return None
 
     def build(self, world: World, seed: int, workspace: Workspace) -> object:
         if isinstance(world, Lever):

@@ -10,6 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from evaluation.protocols import Array, Task
+from evaluation.training_sets import TrainingSet
 from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import State, TokenWorld, Word
 
@@ -105,6 +106,10 @@ def uniform(world: TokenWorld) -> Tracker:
     return Tracker((), lambda state, _: state, lambda _: np.full(size, 1 / size))
 
 
+def ngram_training_set(world: TokenWorld) -> TrainingSet:
+    return TrainingSet(world, "train", range(_NGRAM_SEQUENCES), _NGRAM_SEQUENCES)
+
+
 def ngram(world: TokenWorld, order: int = NGRAM_ORDER) -> Tracker:
     """Counts from `train`, with Witten–Bell interpolation down to a uniform guess."""
 
@@ -113,7 +118,7 @@ def ngram(world: TokenWorld, order: int = NGRAM_ORDER) -> Tracker:
 
     start, size = (_BEFORE_START,) * (order - 1), len(world.vocabulary())
     grams: Counter[Word] = Counter()
-    for word in world.sequences("train", _NGRAM_SEQUENCES):
+    for word in ngram_training_set(world).sequences():
         grams.update(zip(*((start + word)[skip:] for skip in range(order)), strict=False))
     followers: dict[Word, Counter[int]] = defaultdict(Counter)
     for gram, count in grams.items():

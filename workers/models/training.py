@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from evaluation.protocols import TRAINING, Interrupted, StorageFailure, TrainingJob, Workspace
 from evaluation.results import Figure
+from evaluation.training_sets import shuffled
 from simulators.kinds import UserError
 from workers.models import checkpoints
 from workers.models.checkpoints import History, Learner
@@ -87,11 +87,6 @@ def train(
         seconds = round(history.seconds, 1)
         workspace.note({"chosen_step": history.best_step, "training_seconds": seconds})
     return history.best
-
-
-def shuffled(size: int, seed: int) -> Iterator[int]:
-    for epoch in count():
-        yield from np.random.default_rng([seed, epoch]).permutation(size).tolist()
 
 
 def _schedule(step: int, steps: int) -> float:

@@ -1,0 +1,28 @@
+"""What to do when a model finds several outcomes equally likely.
+
+`argmax` always takes the first of them, so its score would depend on the order of the vocabulary.
+"""
+
+from random import Random
+
+import numpy as np
+
+from evaluation.protocols import Array
+
+
+def argmax_weights(scores: Array) -> Array:
+    """Shares a weight of 1 equally among the highest scores along the last axis.
+
+    A score that is summed with these weights is its expectation when ties are broken at random.
+    The weights are NaN where a score is NaN.
+    """
+    is_best = scores == scores.max(axis=-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(is_best / is_best.sum(axis=-1, keepdims=True))
+
+
+def random_argmax(scores: Array, random: Random) -> int:
+    """Returns the index of the highest score, and draws one if several are the highest."""
+    first = int(scores.argmax())
+    tied = np.flatnonzero(scores == scores[first])
+    return int(random.choice(tied)) if len(tied) > 1 else first
