@@ -59,8 +59,12 @@ class ModelKind(Kind):
 
     def check_uploads(
         self, world: World, diagnostics: Sequence["Diagnostic"], read: Callable[[str], bytes]
-    ) -> None:
-        """Raises UserError if a file that it names is missing or unfit. May take seconds."""
+    ) -> list[str]:
+        """Raises UserError if a file that it names is missing or unfit. May take seconds.
+
+        Returns notices to show before the run starts.
+        """
+        return []
 
 
 class PlainModelKind(ModelKind):

@@ -130,7 +130,10 @@ def _metrics(
     world: QuestionWorld, split: str, outcomes: Sequence[Json], tolerance: float
 ) -> list[Metric]:
     hits = curves.hits(outcomes, tolerance)
-    return [statistics.proportion("accuracy", split, hits, len(outcomes))] + [
+    accuracy = statistics.proportion("accuracy", split, hits, len(outcomes))
+    if world.measures:  # with the errors, a table can count the hits at any tolerance
+        accuracy = replace(accuracy, errors=tuple(outcome["error"] for outcome in outcomes))
+    return [accuracy] + [
         statistics.mean(
             name,
             split,

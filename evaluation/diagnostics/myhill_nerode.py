@@ -33,6 +33,7 @@ class MyhillNerode(SequenceDiagnostic):
     kind: Literal["myhill_nerode"] = "myhill_nerode"
     title = "Myhill–Nerode"
     needs = frozenset({Ability.AUTOMATON, Ability.ACCEPTANCE})
+    scorer_version = 2
     leading = 3
     measures: ClassVar[Mapping[str, Measure]] = {
         "compression_precision": Measure("Compression precision", proportion=True),
