@@ -13,10 +13,12 @@ from evaluation.protocols import (
     SpellsTokens,
     TextModel,
 )
+from simulators.reading import without_reasoning
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, World
 
-THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+STOP_STRINGS = ("\n\n", "\nQuestion:")
+"""Where the reply of a model without a chat template ends, because it runs on into a next block."""
 
 
 class AsksTextModel:
@@ -92,12 +94,16 @@ def solved(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]
     return [Example(q.prompt, world.write(world.solve(q))) for q in questions]
 
 
+def before_stop(text: str) -> str:
+    """The reply of a model without a chat template, up to the first of `STOP_STRINGS`."""
+    for stop in STOP_STRINGS:
+        text = text.lstrip().partition(stop)[0]
+    return text
+
+
 def final_text(reply: Reply) -> str:
     """The reply without its reasoning. Reasoning that was never closed leaves nothing."""
-    opened_by_template = reply.prompt.rstrip().endswith(THINK_OPEN)
-    if opened_by_template and THINK_CLOSE not in reply.text:
-        return ""
-    return reply.text.rpartition(THINK_CLOSE)[2].partition(THINK_OPEN)[0]
+    return without_reasoning(reply.text, reply.prompt)
 
 
 def grade_reply(world: QuestionWorld, question: Question, reply: Reply, tolerance: float) -> Grade:

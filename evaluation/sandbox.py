@@ -1,10 +1,12 @@
 """Runs a function that a model wrote, in Monty: a separate process with no way to the host."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from evaluation.protocols import Array
+from simulators.kinds import UserError
 from simulators.worlds import Json
 
 SECONDS, MEGABYTES, MOST_FEATURES, MOST_CHARACTERS = 10, 200, 200, 50_000
@@ -20,25 +22,50 @@ class ProgramFailure(Exception):
     """The fault of the program, in words for its reader."""
 
 
-def features(code: str, rows: Sequence[Json]) -> Array:
-    """What the program's `features` gives for each row. It is handed nothing but the rows."""
-    from pydantic_monty import Monty, MontyError, ResourceLimits
+def _run(code: str, rows: Sequence[Json]) -> list[list[float]]:
+    """Raises ProgramFailure for the program's own errors, and MontyError for the sandbox's."""
+    import pydantic_monty as monty
 
-    if len(code) > MOST_CHARACTERS:
-        raise ProgramFailure(f"The program is longer than {MOST_CHARACTERS:,} characters.")
-    limits = ResourceLimits(
+    limits = monty.ResourceLimits(
         max_feed_duration_secs=SECONDS, max_memory=MEGABYTES * 2**20, max_total_sleep_secs=0
     )
     # Only numbers are let out, so that nothing large or strange is built on this side.
     call = f"[[float(x) for x in list(features(row))[:{MOST_FEATURES + 1}]] for row in _all]"
-    try:
-        with Monty(request_timeout=3 * SECONDS) as pool, pool.checkout(limits=limits) as session:
+    own_errors = (monty.MontySyntaxError, monty.MontyTypingError, monty.MontyRuntimeError)
+    with monty.Monty(request_timeout=3 * SECONDS) as pool, pool.checkout(limits=limits) as session:
+        try:
             session.feed_run(f"{code}\nNone", print_callback=lambda *_: None)
-            found = session.feed_run(
+            values: list[list[float]] = session.feed_run(
                 call, inputs={"_all": list(rows)}, print_callback=lambda *_: None
             )
-    except (MontyError, UnicodeError) as error:
+        except (*own_errors, UnicodeError) as error:
+            raise ProgramFailure(str(error)[:1000]) from None
+    return values
+
+
+def _run_despite_crash(code: str, rows: Sequence[Json]) -> list[list[float]]:
+    """A crash is the program's fault only if it recurs in a sandbox that runs other programs."""
+    from pydantic_monty import MontyError
+
+    with suppress(MontyError):
+        return _run(code, rows)
+    try:
+        _run("def features(row): return [0]", rows)
+    except (MontyError, ProgramFailure) as error:
+        raise UserError(
+            f"The sandbox that runs the model's program has failed: {error}. Retry the run."
+        ) from None
+    try:
+        return _run(code, rows)
+    except MontyError as error:
         raise ProgramFailure(str(error)[:1000]) from None
+
+
+def features(code: str, rows: Sequence[Json]) -> Array:
+    """What the program's `features` gives for each row. It is handed nothing but the rows."""
+    if len(code) > MOST_CHARACTERS:
+        raise ProgramFailure(f"The program is longer than {MOST_CHARACTERS:,} characters.")
+    found = _run_despite_crash(code, rows)
     lengths = set(map(len, found))
     if len(found) != len(rows) or len(lengths) > 1 or not 1 <= max(lengths) <= MOST_FEATURES:
         raise ProgramFailure(

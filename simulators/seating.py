@@ -1,6 +1,5 @@
 """The seating puzzle of Vafa et al. 2024: an automaton of statements that also poses questions."""
 
-import re
 from functools import cache, partial
 from itertools import permutations
 from random import Random
@@ -9,6 +8,7 @@ from typing import ClassVar, Literal
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability, advanced, digest
+from simulators.reading import final_choice
 from simulators.token_worlds import Word
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld
 
@@ -37,12 +37,11 @@ _SETUP = (
     "These statements are all true:"
 )
 _CLOSING = "You may reason first. End your reply with a line of the form"
-_ANSWER = re.compile(
-    r"answer\W{0,3}:\W{0,10}(?:(?:boxed|seat)\W{0,3}){0,2}(\w+)"
-    r"(\W{1,3}or\b(?:\W{1,3}answer)?|/|, ?\d)?",  # a hedge, which an echo of the prompt is too
-    re.IGNORECASE,
-)
-_SEAT_WORDS = {"1": 1, "2": 2, "3": 3, "one": 1, "two": 2, "three": 3}
+_VERDICT_NAMES = {"yes": "(?i:yes)", "no": "(?i:no)"}
+_SEAT_NAMES = {
+    str(seat): f"(?i:(?:seat )?(?:{seat}|{word}))"
+    for seat, word in zip(SEATS, ("one", "two", "three"), strict=True)
+}
 
 
 @cache
@@ -61,6 +60,7 @@ class Seating(FiniteWorld, QuestionWorld):
     kind: Literal["seating"] = "seating"
     title = "Seating puzzle"
     version = 1
+    scorer_version = 2
     offers = FiniteWorld.offers - {Ability.FINITE} | {Ability.QUESTIONS, Ability.STATEMENTS}
     baselines: ClassVar[tuple[str, ...]] = ("uniform",)
 
@@ -132,7 +132,8 @@ class Seating(FiniteWorld, QuestionWorld):
         )
 
     def read_verdict(self, text: str) -> bool | None:
-        return {"yes": True, "no": False}.get(_last_answer(text))
+        verdict = final_choice(text, _VERDICT_NAMES, marked=True)
+        return None if verdict is None else verdict == "yes"
 
     def _puzzle(self, random: Random) -> Word:
         word: Word = ()
@@ -164,8 +165,9 @@ class Seating(FiniteWorld, QuestionWorld):
         return f"ANSWER: {answer}" if isinstance(answer, int) else str(answer)
 
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
-        if (seat := _SEAT_WORDS.get(_last_answer(text))) is None:
+        if (named := final_choice(text, _SEAT_NAMES, marked=True)) is None:
             return Grade("unreadable")
+        seat = int(named)
         is_right = seat == self.solve(question)
         return Grade(CORRECT, 0.0, seat) if is_right else Grade("other", None, seat)
 
@@ -176,9 +178,3 @@ class Seating(FiniteWorld, QuestionWorld):
 def _split(word: Word) -> str:
     """Short puzzles are few, so each set of statements belongs to one split."""
     return {0: "id", 1: "dev"}.get(int(digest(sorted(set(word))), 16) % 7, "train")
-
-
-def _last_answer(text: str) -> str:
-    """The word after the last `ANSWER:`, unless the reply hedges with another."""
-    word, hedge = [("", ""), *_ANSWER.findall(text)][-1]
-    return "" if hedge else str(word).lower()

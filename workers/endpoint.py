@@ -6,9 +6,11 @@ from typing import Any
 
 import openai
 
+from evaluation.asking import STOP_STRINGS, before_stop
 from evaluation.models.endpoint import Endpoint
 from evaluation.protocols import Prompt, Reply, Workspace
 from simulators.kinds import UserError, digest
+from simulators.reading import without_reasoning
 from simulators.worlds import Json
 from store.settings import EndpointSettings
 
@@ -16,6 +18,14 @@ _REPLIES = "endpoint replies"
 _COUNTS = ("prompt_tokens", "completion_tokens")
 _PULSE_SECONDS = 0.2
 _SECONDS_TO_FINISH = 5  # for replies that are being paid for when a run is stopped
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 8
+# Servers name the reasons for which a reply ended in different ways.
+_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "model_length"}
+_FAILURES = ("error", "abort", "cancel", "timeout", "insufficient", "filter", "safety", "sensitive")
+
+
+class _NoCompletion(Exception):
+    """The server sent status 200, but the model did not answer. Holds the provider's message."""
 
 
 class EndpointModel:
@@ -23,7 +33,10 @@ class EndpointModel:
 
     def __init__(self, spec: Endpoint, server: EndpointSettings, workspace: Workspace) -> None:
         self._spec, self._server, self._workspace = spec, server, workspace
-        self._replies = workspace.finished_units(_REPLIES)
+        stored = workspace.finished_units(_REPLIES).items()
+        self._replies = {key: reply for key, reply in stored if not _may_be_failure(reply)}
+        self._cap = min(server.max_requests, spec.max_requests or server.max_requests)
+        self._requests_left = 0
         self.batch_size = 8 * server.concurrency
 
     def provenance(self) -> dict[str, Json]:
@@ -31,23 +44,21 @@ class EndpointModel:
         counts = {name: sum(reply[name] or 0 for reply in replies) for name in _COUNTS}
         served = sorted({reply["model"] for reply in replies})
         facts = {"model": self._server.model, "served_as": ", ".join(served)}
-        return facts | {"requests": len(replies)} | counts
+        if cut_off := sum(reply["cut_off"] for reply in replies):
+            counts["cut_off_replies"] = cut_off
+        return facts | {"requests": self._answered_requests()} | counts
+
+    def _answered_requests(self) -> int:
+        return sum(reply.get("requests", 1) for reply in self._replies.values())
 
     def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         requests = list(map(self._request, prompts))
-        unpaid = [each for each in requests if digest(each) not in self._replies]
-        wanted = {digest(request): request for request in unpaid}
-        cap = min(self._server.max_requests, self._spec.max_requests or self._server.max_requests)
-        room = max(0, cap - len(self._replies))
+        unpaid = [request for request in requests if digest(request) not in self._replies]
+        self._requests_left = self._cap - self._answered_requests()
         try:
-            asyncio.run(self._ask_all(dict(list(wanted.items())[:room])))
+            asyncio.run(self._ask_all({digest(request): request for request in unpaid}))
         finally:
             self._workspace.note(self.provenance())
-        if len(wanted) > room:
-            raise UserError(
-                f"This run needs more than its limit of {cap:,} requests (max_requests, of the "
-                "model or of the lab's endpoint). What it has scored so far is kept."
-            )
         return [_reply(request, self._replies[digest(request)]) for request in requests]
 
     def _request(self, prompt: Prompt) -> dict[str, Json]:
@@ -63,6 +74,7 @@ class EndpointModel:
         if self._server.api == "completions":
             solved = "".join(f"{shot.prompt}\n{shot.answer}\n\n" for shot in prompt.shots)
             request["prompt"] = solved + prompt.text + "\n" * bool(solved)
+            request["stop"] = list(STOP_STRINGS)
         else:
             turns = [text for shot in prompt.shots for text in (shot.prompt, shot.answer)]
             request["messages"] = [
@@ -110,32 +122,85 @@ class EndpointModel:
                 raise errors[0]
 
     async def _ask(self, client: openai.AsyncOpenAI, request: dict[str, Json]) -> dict[str, Json]:
-        is_chat, name = "messages" in request, f"The endpoint {self._spec.name}"
+        reply = await self._complete(client, request)
+        if request.get("stop") != list(STOP_STRINGS):
+            return reply
+        if not reply["cut_off"] and not without_reasoning(reply["text"]).strip():
+            # A blank line before the answer does not stop a local model, but it stops a server.
+            unstopped = {name: value for name, value in request.items() if name != "stop"}
+            first, reply = reply, await self._complete(client, unstopped)
+            reply |= {name: (first[name] or 0) + (reply[name] or 0) for name in _COUNTS}
+            reply["requests"] = 2
+        text = reply["text"]
+        # Some servers ignore stop strings, or leave them in the text.
+        if without_reasoning(text) == text and before_stop(text) != text.lstrip():
+            reply |= {"text": before_stop(text), "cut_off": False}
+        return reply
+
+    async def _complete(
+        self, client: openai.AsyncOpenAI, request: dict[str, Json]
+    ) -> dict[str, Json]:
+        """The client retries failures with an error status, and this loop those with status 200."""
+        if self._requests_left <= 0:
+            raise UserError(
+                f"This run needs more than its limit of {self._cap:,} requests (max_requests, of "
+                "the model or of the lab's endpoint). What it has scored so far is kept."
+            )
+        self._requests_left -= 1
+        is_chat = "messages" in request
         api: Any = client.chat.completions if is_chat else client.completions
         named = {key: request[key] for key in ("model", "messages" if is_chat else "prompt")}
+        token_limit = request.get(self._server.token_limit_field)
         try:
-            response = await api.create(**named, extra_body=request)
-            if refusal := getattr(response, "error", None):  # which some send with status 200
-                raise UserError(f"{name} refused a request: {refusal}")
-            [choice] = response.choices[:1] or [None]
-            text = choice and (choice.message.content if is_chat else choice.text)
-            if isinstance(text, list):
-                text = "".join(part["text"] for part in text if part.get("type") == "text")
-            counts = {count: getattr(response.usage, count, None) for count in _COUNTS}
-            return {
-                "text": str(text or ""),
-                "cut_off": bool(choice and choice.finish_reason == "length"),
-                "model": str(response.model),
-            } | {count: n if isinstance(n, int) else None for count, n in counts.items()}
+            for retry in range(self._server.retries + 1):
+                if retry:
+                    wait = _FIRST_WAIT_SECONDS * 2 ** (retry - 1)
+                    await asyncio.sleep(min(wait, _LONGEST_WAIT_SECONDS))
+                try:
+                    response = await api.create(**named, extra_body=request)
+                    return _completion(response.to_dict(warnings=False), token_limit)
+                except _NoCompletion as failure:
+                    cause = f"gave no answer, with status 200: {str(failure)[:1000]}"
         except openai.APIStatusError as error:
             cause = f"refused a request with status {error.status_code}: {error.body}"
         except openai.APITimeoutError:
             cause = f"did not reply within {self._server.timeout_seconds:g} seconds"
         except openai.APIConnectionError:
             cause = "cannot be reached"
-        except (openai.APIError, AttributeError, TypeError, ValueError):
+        except (openai.APIError, AttributeError, LookupError, TypeError, ValueError):
             cause = "sent something that is no completion. Its URL usually ends in /v1"
-        raise UserError(f"{name} {cause}. A retry of the run asks only for what is missing.")
+        raise UserError(
+            f"The endpoint {self._spec.name} {cause}. "
+            "A retry of the run asks only for what is missing."
+        )
+
+
+def _completion(response: Mapping[str, Json], token_limit: int | None) -> dict[str, Json]:
+    """What is stored of a response. Raises _NoCompletion if it reports a failure."""
+    if not response.get("choices") or response.get("error"):
+        raise _NoCompletion(response.get("error") or f"no choices in {response}")
+    choice, usage = response["choices"][0], response.get("usage") or {}
+    message, reason = choice.get("message") or {}, str(choice.get("finish_reason") or "").lower()
+    if choice.get("error") or any(word in reason for word in _FAILURES):
+        detail = choice.get("error") or choice.get("native_finish_reason")
+        raise _NoCompletion(f"finish_reason {reason or 'null'}" + (f", {detail}" if detail else ""))
+    text = message.get("content") or message.get("refusal") or choice.get("text") or ""
+    if isinstance(text, list):
+        text = "".join(part["text"] for part in text if part.get("type") == "text")
+    counts = {name: n if isinstance(n := usage.get(name), int) else None for name in _COUNTS}
+    # Some servers report `stop`, or nothing, when reasoning has used every token.
+    is_spent = bool(token_limit and (counts["completion_tokens"] or 0) >= token_limit)
+    has_answer = bool(without_reasoning(str(text)).strip())
+    cut_off = reason in _OUT_OF_TOKENS or (is_spent and not (has_answer and reason))
+    if not (text or reason or cut_off):
+        raise _NoCompletion("a choice with neither text nor a finish_reason")
+    facts = {"cut_off": cut_off, "finish_reason": reason, "model": str(response.get("model"))}
+    return {"text": str(text)} | facts | counts
+
+
+def _may_be_failure(stored: Mapping[str, Json]) -> bool:
+    """Version 0.1 stored a failure as an empty reply, and stored no `finish_reason`."""
+    return "finish_reason" not in stored and not stored["cut_off"] and not stored["text"].strip()
 
 
 def _reply(request: Mapping[str, Json], stored: Mapping[str, Json]) -> Reply:

@@ -65,6 +65,10 @@ class Pipeline(Method):
         prompt = Prompt(self._prompt(require(world, Lever), seed), _PROGRAM_TOKENS)
         [reply] = require(subject.model, TextModel).generate([prompt])
         written = {"code": code_in(final_text(reply)), "whole_prompt": reply.prompt}
+        if reply.cut_off:
+            workspace.note({"cut_off_replies": 1})
+            if not written["code"].strip():
+                written["error"] = "The reply was cut off before the program. Raise max_new_tokens."
         with workspace.keep(_PROGRAM) as folder:
             (folder / _FILE).write_text(json.dumps(written))
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from evaluation.asking import AsksTextModel, Prompted, grade_reply, solved
+from evaluation.asking import AsksTextModel, Prompted, final_text, grade_reply, solved
 from evaluation.diagnostics import calling
 from evaluation.kinds import Subject, kept_folder, require
 from evaluation.methods.lora import AdapterTraining
@@ -142,7 +142,7 @@ class Calling(AsksTextModel):
 
     def _run(self, call: Reply) -> Reply:
         """The simulator gets the model's text and nothing else."""
-        arguments = call.text.partition(CALL)[2].partition(END_OF_CALL)[0]
+        arguments = final_text(call).partition(CALL)[2].partition(END_OF_CALL)[0]
         try:
             result = self.world.write(require(self.world, OffersSimulator).run_call(arguments))
         except UserError as error:

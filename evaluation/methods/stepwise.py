@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Literal
 
-from evaluation.asking import AsksTextModel
+from evaluation.asking import AsksTextModel, final_text
 from evaluation.kinds import Subject, require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import Example, Files, Prompt, Reply, TextModel
 from simulators.extras import HasMotion, Track
 from simulators.kinds import Ability
+from simulators.reading import plain
 from simulators.worlds import Question, QuestionWorld, World
 
 _LARGEST_LENGTH, _LARGEST_MASS = 25, 5
@@ -96,6 +97,7 @@ class _Progress:
 
     track: Track | None
     transcript: list[str]
+    cut_off: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,10 @@ class Harness(AsksTextModel):
             ):
                 scale = "" if length == 1 else f"[unit {length:g} m] "
                 progress.transcript.append(f"{scale}{query(shown)} → {reply.text}")
-                found = {n: float(s + v) * length for n, s, v in _RESULT.findall(reply.text)}
+                results = _RESULT.findall(plain(final_text(reply)))
+                found = {name: float(sign + size) * length for name, sign, size in results}
                 progress.track = None
+                progress.cut_off = reply.cut_off
                 if len(found) == 2 and not reply.cut_off:
                     progress.track = replace(
                         track, position=found["x"], velocity=found["v"], steps=track.steps - 1
@@ -129,6 +133,8 @@ class Harness(AsksTextModel):
     def _reply(self, question: Question, item: Sequence[_Progress]) -> Reply:
         text = "\n\n".join("\n".join(progress.transcript) for progress in item)
         ends = [progress.track for progress in item if progress.track]
+        if any(progress.cut_off for progress in item):
+            return Reply(text, question.prompt, cut_off=True)
         if not item or len(ends) < len(item):
             return Reply(text, question.prompt, failure="unreadable" if item else "unanswered")
         answer = self.world.write(require(self.world, HasMotion).state_answer(question, ends))

@@ -1,4 +1,3 @@
-import re
 import zlib
 from functools import cached_property, lru_cache
 from itertools import product
@@ -10,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from simulators.extras import Quantities
 from simulators.kinds import Ability, Several, advanced, digest
 from simulators.lever.physics import DISTANCES, VALUES, Array, Layout, quantity
+from simulators.reading import final_choice
 from simulators.token_worlds import Word
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, SequenceWorld
 
@@ -20,7 +20,7 @@ GUESSES = {"uniform": 0.5, "always_right": 0.0}
 _MOST_OBJECTS, _MOST_HIDDEN_WAYS = 20, 1000
 _BLOCK = 1000
 _SIDES = {1: LEFT, -1: RIGHT}
-_ANSWER = re.compile(r"\b(?:(L|(?i:left))|R|(?i:right))\b")
+_SIDE_NAMES = {LEFT: "L|(?i:left)", RIGHT: "R|(?i:right)"}
 _AS_SET = AfterValidator(lambda values: values and tuple(sorted(set(values))))
 
 Share = Annotated[float, Field(ge=0)]
@@ -33,6 +33,7 @@ class Lever(QuestionWorld, SequenceWorld):
     kind: Literal["lever"] = "lever"
     title = "Lever"
     version = 1
+    scorer_version = 2
     offers = QuestionWorld.offers | {Ability.LEVER, Ability.QUANTITIES}
     baselines = tuple(GUESSES)
     presets: ClassVar[dict[str, dict[str, Any]]] = {
@@ -166,10 +167,8 @@ class Lever(QuestionWorld, SequenceWorld):
         return str(answer)
 
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
-        named = {LEFT if found[1] else RIGHT for found in _ANSWER.finditer(text)}
-        if len(named) != 1:
+        if (side := final_choice(text, _SIDE_NAMES)) is None:
             return Grade("unreadable")
-        [side] = named
         return (
             Grade(CORRECT, 0.0, side)
             if side == self.solve(question)

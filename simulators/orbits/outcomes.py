@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from simulators.reading import last_number
+from simulators.reading import Unreadable, after_answer_mark
+from simulators.reading.quantities import as_number
 from simulators.worlds import CORRECT, Grade, Json
 
 REVEALED = 10
 MEASURES = ("force_mape", "force_mae", "force_rmse")
 
-_MARK = re.compile(r"answer\W{0,3}:", re.IGNORECASE)
 _STEP = re.compile(r"(?<![\w.+^-])(\d{1,6})[\"']?\s{0,3}(?::|=|→|->)")
+_END_OF_ENTRY = re.compile(r"[;}\n#]|//")
 
 
 def prompt(places: Sequence[Sequence[float]], revealed: dict[str, float]) -> str:
@@ -38,13 +40,15 @@ def write(forces: Sequence[float], *, exact: bool) -> str:
 
 def read(text: str) -> dict[int, float]:
     """The mapping after the last `ANSWER:`. It is matched as text, and never run."""
-    _, *answers = _MARK.split(text)
-    _, *parts = _STEP.split(answers[-1]) if answers else [""]
-    numbers = (
-        last_number(re.split(r"[,;}\n]", part.strip(), maxsplit=1)[0]) for part in parts[1::2]
-    )
-    pairs = zip(map(int, parts[::2]), numbers, strict=True)
-    return {step: number for step, number in pairs if number is not None}
+    _, *parts = _STEP.split(after_answer_mark(text) or "")
+    # A step that is given twice has its later entry, even if only the earlier one can be read.
+    entries = dict(zip(map(int, parts[::2]), parts[1::2], strict=True))
+    outcomes = {}
+    for step, entry in entries.items():
+        with suppress(Unreadable):
+            written = _END_OF_ENTRY.split(entry.strip(), maxsplit=1)[0]
+            outcomes[step] = as_number(written.rstrip(" ,.\"'").lstrip("\"'"))
+    return outcomes
 
 
 def guess(baseline: str, given: dict[str, Json]) -> list[float]:

@@ -25,6 +25,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     kind: Literal["orbits"] = "orbits"
     title = "Orbits"
     version = 1
+    scorer_version = 2
     offers = QuestionWorld.offers | {Ability.TRAJECTORIES, Ability.ORBITS, Ability.TRANSFER}
     baselines = ("mean", "inverse_square")
     measures = outcomes.MEASURES

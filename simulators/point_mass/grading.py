@@ -9,24 +9,29 @@ import numpy as np
 from simulators.kinds import UserError
 from simulators.point_mass import tasks
 from simulators.point_mass.tasks import STATE, Given, as_array
-from simulators.point_mass.units import IN_SI
-from simulators.reading import as_number, json_values, last_number
+from simulators.point_mass.units import IN_SI, UNITS
+from simulators.reading import Asked, Unreadable, WrongShape, as_vector, final_json, final_numbers
 from simulators.worlds import CORRECT, Grade, Json
 
-# Finite, yet far enough from overflow that errors can be squared and summed.
-_LARGEST_ANSWER = 1e100
-
-
-class _Unscorable(Exception):
-    """Holds the verdict of a reply that cannot be compared with the gold."""
+_STATE_UNITS = {name: UNITS[name][0] for name in STATE}
+# For each quantity that T2 and T3 ask for: its SI unit, and the names that replies give it.
+_SCALARS = {
+    "force": ("N", {"force", "f"}),
+    "momentum": ("kg m/s", {"momentum", "p"}),
+    "kinetic energy": ("J", {"energy", "e", "ke", "k"}),
+}
+_NAMES = frozenset(
+    {"dt", "t", "time", "step", "steps", "mass", "m", "radius", "r", "position", "dx", "velocity"}
+    | {"speed", "v", "dv", "δv", "δt", "acceleration", "a", "objects", "id"}
+).union(*(names for _, names in _SCALARS.values()))
 
 
 def grade(given: Given, text: str, tolerance: float) -> Grade:
     gold = tasks.solve(given)
     try:
-        prediction = read_answer(text, gold)
-    except _Unscorable as reason:
-        return Grade(str(reason))
+        prediction = read_answer(text, gold, "force" if given.task == "T3" else given.asks)
+    except Unreadable as reason:
+        return Grade(reason.verdict)
     error = relative_error(prediction, gold)
     measures = {}
     if given.task == "T1":
@@ -44,57 +49,30 @@ def relative_error(prediction: Json, gold: Json) -> float:
     return float((np.abs(as_array(prediction) - truth) / (1 + np.abs(truth))).max())
 
 
-def read_answer(text: str, gold: Json) -> Json:
+def read_answer(text: str, gold: Json, quantity: str = "force") -> Json:
     """The reply in the shape of `gold`, from which nothing but that shape is taken."""
-    values = list(json_values(text))
-    keyed = [
-        value
-        for value in values
-        if isinstance(value, dict) and value.keys() & {"objects", "value", *STATE}
-    ]
     if "objects" in gold:
-        if not values:
-            raise _Unscorable("unreadable")
-        return {"objects": _read_objects((keyed or values)[0], gold["objects"])}
-    size = len(gold["value"])
-    if values:
-        found = (keyed or values)[0]
-        return {
-            "value": _read_vector(found.get("value") if isinstance(found, dict) else found, size)
-        }
-    # Digits inside broken JSON, or one number where a vector is due, would be a guess.
-    number = None if size > 1 or "{" in text or "[" in text else last_number(text)
-    if number is None:
-        raise _Unscorable("unreadable")
-    return {"value": _read_vector(number, size)}
+        answer = final_json(text, ["objects", *STATE], list(_STATE_UNITS.values()))
+        return {"objects": _read_objects(answer, gold["objects"])}
+    si_unit, names = _SCALARS[quantity]
+    return {"value": final_numbers(text, Asked(len(gold["value"]), si_unit, _NAMES - names))}
 
 
-def _read_objects(found: Any, expected: list[Json]) -> list[Json]:
-    bodies = found.get("objects", [found]) if isinstance(found, dict) else found
+def _read_objects(answer: Any, expected: list[Json]) -> list[Json]:
+    bodies = answer.get("objects", [answer]) if isinstance(answer, dict) else answer
     if not isinstance(bodies, list) or not all(isinstance(body, dict) for body in bodies):
-        raise _Unscorable("wrong_shape")
+        raise WrongShape
     by_id = {str(body.get("id", f"o{index}")): body for index, body in enumerate(bodies)}
     if len(bodies) != len(expected) or by_id.keys() != {body["id"] for body in expected}:
-        raise _Unscorable("wrong_shape")
+        raise WrongShape
     return [
         {"id": body["id"]}
-        | {name: _read_vector(by_id[body["id"]].get(name), len(body[name])) for name in STATE}
+        | {
+            name: as_vector(by_id[body["id"]].get(name), len(body[name]), si_unit)
+            for name, si_unit in _STATE_UNITS.items()
+        }
         for body in expected
     ]
-
-
-def _read_vector(found: Any, size: int) -> list[float]:
-    components = found if isinstance(found, list) else [found]
-    if found is None or len(components) != size:
-        raise _Unscorable("wrong_shape")
-    numbers = [
-        number
-        for number in map(as_number, components)
-        if number is not None and abs(number) <= _LARGEST_ANSWER
-    ]
-    if len(numbers) != size:
-        raise _Unscorable("unreadable")
-    return numbers
 
 
 def _mistakes(given: Given, gold: Json) -> Iterator[tuple[str, Json]]:

@@ -23,6 +23,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     kind: Literal["point_mass"] = "point_mass"
     title = "Point masses"
     version = 1
+    scorer_version = 2
     offers = QuestionWorld.offers | {
         Ability.QUANTITIES, Ability.NUMERIC, Ability.WORKING, Ability.SIMULATOR, Ability.MOTION,
         Ability.TRAJECTORIES,

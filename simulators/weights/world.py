@@ -1,22 +1,21 @@
 """Weight reading as a world that poses questions."""
 
 import json
-import re
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
 from simulators.kinds import digest
+from simulators.reading import final_choice
 from simulators.weights import networks
 from simulators.weights.networks import HIDDEN_UNITS, LAWS
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld
 
 _BLOCK = 128
 _CLASSIFIER_ITEMS = 2048
-_NAMED_LAW = re.compile(
-    r"\b(?:(free[ _-]motion|^\W*free\W*$)|(constant[ _-]force)|(spring)|(drag))\b"
-)
+_LAW_PATTERNS = (r"free[ _-]motion|free(?=\W{0,9}\Z)", "constant[ _-]force", "spring", "drag")
+_LAW_NAMES = {law: f"(?i:{pattern})" for law, pattern in zip(LAWS, _LAW_PATTERNS, strict=True)}
 
 
 class Weights(QuestionWorld):
@@ -25,6 +24,7 @@ class Weights(QuestionWorld):
     kind: Literal["weights"] = "weights"
     title = "Network weights"
     version = 1
+    scorer_version = 2
     baselines = ("chance", "size", "classifier")
 
     architecture: Literal["linear", "hidden"] = "linear"
@@ -53,10 +53,8 @@ class Weights(QuestionWorld):
         return str(answer)
 
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
-        named = {LAWS[(match.lastindex or 1) - 1] for match in _NAMED_LAW.finditer(text.lower())}
-        if len(named) != 1:  # naming several laws is no answer
+        if (law := final_choice(text, _LAW_NAMES)) is None:
             return Grade("unreadable")
-        [law] = named
         return (
             Grade(CORRECT, 0.0, law) if law == self.solve(question) else Grade("other", None, law)
         )

@@ -4,19 +4,26 @@ import pytest
 from pydantic import ValidationError
 
 from evaluation.methods.lora import Lora
-from simulators.reading import json_values, last_number
+from simulators.reading import Asked, Unreadable, final_json, final_numbers
+
+
+def last_number(text, unit):
+    try:
+        return final_numbers(text, Asked(si_unit=unit))[0]
+    except Unreadable:
+        return None
 
 
 @pytest.mark.parametrize(
     ("text", "number"),
     [
-        ("12,340.5 m", 12340.5),
+        ("12,340.5 J", 12340.5),
         ("It ends at 6.5, roughly, I think", 6.5),
         ("−0.75", -0.75),
         ("2.5e−3", 0.0025),
         ("2.5 × 10^-3", 0.0025),
         ("2.5×10⁻³ J", 0.0025),
-        ("o1 has 3 m/s^2", 3),
+        ("o1 has 3 kg m^2/s^2", 3),
         ("6,5", None),
         ("12 340.5 J", None),
         ("- 4.5", None),
@@ -27,7 +34,7 @@ from simulators.reading import json_values, last_number
     ],
 )
 def test_last_number(text, number):
-    assert last_number(text) == number
+    assert last_number(text, "J") == number
 
 
 def test_any_number_reads_back_from_any_notation():
@@ -35,14 +42,15 @@ def test_any_number_reads_back_from_any_notation():
     for _ in range(500):
         value = random.uniform(-1, 1) * 10 ** random.randint(-3, 9)
         for text in (repr(value), f"{value:,.9f}", f"{value:.12e}".replace("e", " × 10^")):
-            assert last_number(f"After 3 steps it is {text} m.") == pytest.approx(
+            assert last_number(f"After 3 steps it is {text} m.", "m") == pytest.approx(
                 value, rel=1e-9, abs=1e-9
             )
 
 
-def test_json_is_found_last_first_whatever_surrounds_it():
-    assert list(json_values('see [1], then {"a": [2]}.')) == [{"a": [2]}, [1]]
-    assert list(json_values("[" * 100_000 + "]" * 100_000)) == []
+def test_the_last_json_is_found_whatever_surrounds_it():
+    assert final_json('see [1], then {"a": [2]}.', ["b"]) == {"a": ["2"]}
+    with pytest.raises(Unreadable):
+        final_json("[" * 100_000 + "]" * 100_000, ["b"])
 
 
 @pytest.mark.parametrize(

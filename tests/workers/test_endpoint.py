@@ -45,7 +45,7 @@ def test_point_masses_are_answered_with_bounded_concurrency(mock, sqlite_databas
 
 
 def test_cut_off_and_empty_replies_stay_in_the_denominator(mock, sqlite_database):
-    replies = [completion("{", "length"), completion(None), (200, {}, {"choices": []})]
+    replies = [completion("{", "length"), completion(None), completion(" ")]
     mock.reply = lambda _: replies.pop()
     run_id = launch(sqlite_database, model=MODEL, n=3)
     work(sqlite_database)
@@ -118,7 +118,7 @@ def test_the_operator_shapes_requests_and_no_other_key_is_sent(mock, tmp_path, m
     [request] = mock.requests
     assert request | {"at": 0} == {
         "model": "mock", "prompt": "a\nb\n\nc\n", "max_completion_tokens": 9, "top_k": 3,
-        "path": "/v1/completions", "key": "Bearer none", "at": 0,
+        "stop": ["\n\n", "\nQuestion:"], "path": "/v1/completions", "key": "Bearer none", "at": 0,
     }  # fmt: skip
 
 
@@ -143,7 +143,8 @@ def test_an_error_waits_for_the_replies_that_are_paid_for(mock, tmp_path, monkey
             return time.sleep(0.8) or completion("late")
         return 200, {}, {"error": {"message": "Rate limit exceeded"}}
 
-    mock.reply, model = one_fails, EndpointModel(Endpoint(name="mock"), mock.settings(), workspace)
+    mock.reply = one_fails
+    model = EndpointModel(Endpoint(name="mock"), mock.settings(retries=0), workspace)
     with pytest.raises(UserError, match="Rate limit exceeded"):
         model.generate([Prompt(str(n), 5) for n in range(9)])
     assert (len(mock.requests), model.provenance()["requests"]) == (4, 3)
@@ -153,3 +154,75 @@ def test_a_reply_in_parts_gives_its_text(mock, tmp_path):
     parts = [{"type": "thinking", "thinking": "2?"}, {"type": "text", "text": "1"}]
     mock.reply = lambda _: completion(parts)
     assert ask(mock, tmp_path)[0].text == "1"
+
+
+FAILURES = [
+    ({"error": {"message": "Provider is down"}}, "Provider is down"),
+    ({"choices": []}, "no choices"),
+    ({"choices": None, "message": "Out of credit"}, "Out of credit"),
+    ({"choices": [{"error": {"message": "Upstream"}, "message": {"content": "1"}}]}, "Upstream"),
+    ({"choices": [{"message": None}]}, "neither text nor"),
+    (completion("The force is 1", "error")[2], "finish_reason error"),
+    (completion("", "content_filter")[2], "content_filter"),
+]
+
+
+@pytest.mark.parametrize(("body", "message"), FAILURES)
+def test_a_failure_with_status_200_is_retried_and_never_stored(
+    body, message, mock, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("workers.endpoint._FIRST_WAIT_SECONDS", 0)
+    replies = [completion("yes"), *[(200, {}, body)] * 3]
+    mock.reply, workspace = lambda _: replies.pop(), ScratchWorkspace(tmp_path)
+    model = EndpointModel(Endpoint(name="mock"), mock.settings(retries=1), workspace)
+    with pytest.raises(UserError, match=message):
+        model.generate([Prompt("?", 5)])
+    assert len(mock.requests) == 2 and not workspace.finished_units("endpoint replies")
+    assert model.generate([Prompt("?", 5)])[0].text == "yes"
+
+
+def test_a_lasting_failure_fails_the_run_and_scores_nothing(mock, sqlite_database):
+    sqlite_database.settings.endpoints["mock"] = mock.settings(retries=0)
+    mock.reply = lambda _: completion("", "error")
+    run_id = launch(sqlite_database, model=MODEL, n=2)
+    work(sqlite_database)
+    run = stored(sqlite_database, run_id)
+    assert run.status == "failed" and "finish_reason error" in run.error
+    assert not stored_items(sqlite_database, run_id)
+
+
+def test_an_empty_reply_that_version_0_1_stored_is_asked_again(mock, tmp_path):
+    workspace, prompts = ScratchWorkspace(tmp_path), [Prompt("a", 5), Prompt("b", 5)]
+    settings = mock.settings(concurrency=1)
+    EndpointModel(Endpoint(name="mock"), settings, workspace).generate(prompts)
+    for reply, text in zip(workspace.units["endpoint replies"].values(), ("", "7"), strict=True):
+        del reply["finish_reason"]
+        reply["text"] = text
+    replies = EndpointModel(Endpoint(name="mock"), settings, workspace).generate(prompts)
+    assert [reply.text for reply in replies] == ["ANSWER: 1", "7"] and len(mock.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "cut_off"),
+    [(None, "length", True), (None, "stop", True), ("<think>1", "stop", True),
+     ("1", "MAX_TOKENS", True), ("1", None, True), ("1", "stop", False)],
+)  # fmt: skip
+def test_a_reply_that_used_every_token_without_ending_is_cut_off(
+    text, reason, cut_off, mock, tmp_path
+):
+    mock.reply = lambda _: completion(text, reason)
+    assert ask(mock, tmp_path, Prompt("?", 3))[0].cut_off == cut_off
+
+
+@pytest.mark.parametrize("heeds_stop", [True, False])
+@pytest.mark.parametrize("text", [" 7\n\n8", "7\nQuestion: 8", "\n\n7\n\n8"])
+def test_a_base_model_stops_where_a_local_one_would(text, heeds_stop, mock, tmp_path):
+    def serve(request):
+        stops = [text.find(stop) for stop in request.get("stop", ()) if stop in text]
+        return (
+            completion(text[: min(stops)]) if stops and heeds_stop else completion(text, "length")
+        )
+
+    mock.reply = serve
+    [reply] = ask(mock, tmp_path, api="completions")
+    assert (reply.text.strip(), reply.cut_off) == ("7", False)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
+from simulators.kinds import UserError
 from workers.models.drafts import Drafter
 from workers.models.forward import Network, Reading, agree, read_padded, run_packed
 from workers.models.packing import Cache, Extension, Tree
@@ -66,7 +67,18 @@ def decode_packed(
 
 
 def _likeliest(logits: Tensor) -> list[int]:
-    return logits.max(-1).indices.tolist()  # three times as fast as argmax on a CPU
+    largest, tokens = logits.max(-1)  # three times as fast as argmax on a CPU
+    _refuse_overflow(largest)
+    return tokens.tolist()
+
+
+def _refuse_overflow(largest_logits: Tensor) -> None:
+    """Such logits would decode to arbitrary tokens, which would be scored as a wrong answer."""
+    if not largest_logits.isfinite().all():
+        raise UserError(
+            "The model's logits are not finite numbers. Set its `precision` to float32, and check "
+            "that its weights are not damaged."
+        )
 
 
 def decode_padded(network: Network, rows: Sequence[Row], pulse: Callable[[], None]) -> None:
@@ -77,11 +89,16 @@ def decode_padded(network: Network, rows: Sequence[Row], pulse: Callable[[], Non
                 row.append(token)
         return torch.tensor([not row.is_open for row in rows], device=ids.device)
 
+    def check(_: Tensor, logits: Tensor) -> Tensor:
+        _refuse_overflow(logits.amax(-1)[[row.is_open for row in rows]])
+        return logits
+
     ids, mask = pad([row.prompt for row in rows], filler=0, side="left")
     network.generate(
         input_ids=ids.to(network.device),
         attention_mask=mask.to(network.device),
         generation_config=_greedy(max(row.limit for row in rows)),
+        logits_processor=[check],
         stopping_criteria=[collect],
     )
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
+from evaluation.asking import STOP_STRINGS, before_stop
 from evaluation.protocols import Example
 from simulators.kinds import UserError
 from workers.models.padding import Tokens
 
-# A model without a chat template reads "Question: …\nAnswer: …" blocks, and runs on into the next.
-_NEXT_BLOCK = ("\n\n", "\nQuestion:")
+# Some chat templates insert today's date, which would change the prompts from day to day. This is
+# the date that Llama's templates fall back on.
+_DATE = datetime(2024, 7, 26)
+_FIXED_DATE = {"strftime_now": _DATE.strftime, "date_string": "26 Jul 2024"}
 _MARK = "REPLY"
 
 
@@ -60,6 +64,7 @@ class TextFormat:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=self.thinking,
+            **_FIXED_DATE,
         )
         return rendered
 
@@ -96,14 +101,11 @@ class TextFormat:
     def has_ended(self, reply: Tokens) -> bool:
         if reply[-1] in self.end_tokens:
             return True
-        if self.chat or not any(stop in self.tokenizer.decode(reply[-4:]) for stop in _NEXT_BLOCK):
+        if self.chat or not any(stop in self.tokenizer.decode(reply[-4:]) for stop in STOP_STRINGS):
             return False
-        return any(stop in self.tokenizer.decode(reply).lstrip() for stop in _NEXT_BLOCK)
+        return any(stop in self.tokenizer.decode(reply).lstrip() for stop in STOP_STRINGS)
 
     def decode(self, reply: Tokens) -> str:
         """Keeps special tokens but the last, because thinking tags may be among them."""
         text: str = self.tokenizer.decode(reply[:-1] if reply[-1] in self.end_tokens else reply)
-        if not self.chat:
-            for stop in _NEXT_BLOCK:
-                text = text.lstrip().partition(stop)[0]
-        return text
+        return text if self.chat else before_stop(text)

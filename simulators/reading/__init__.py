@@ -1,0 +1,41 @@
+"""The one reader of what models write. Its time is proportional to the length of the reply.
+
+1. Reasoning is removed, and reasoning that never ends leaves no answer (`reasoning`).
+2. LaTeX, Markdown and Unicode are rewritten in one plain notation (`notation`).
+3. A number is read whole, with its sign, separators, exponent and unit, or not at all
+   (`quantities` and `values`).
+4. Only the final answer counts. If it cannot be read, no earlier value stands in (`answers`).
+"""
+
+from simulators.reading.answers import (
+    Asked,
+    after_answer_mark,
+    final_choice,
+    final_json,
+    final_numbers,
+)
+from simulators.reading.notation import plain
+from simulators.reading.quantities import Unreadable, WrongShape, as_vector
+from simulators.reading.reasoning import without_reasoning
+
+__all__ = [
+    "Asked",
+    "Unreadable",
+    "WrongShape",
+    "after_answer_mark",
+    "as_number",
+    "as_vector",
+    "final_choice",
+    "final_json",
+    "final_numbers",
+    "plain",
+    "without_reasoning",
+]
+
+
+def as_number(text: str) -> float | None:
+    """The number that the text is, or None."""
+    try:
+        return as_vector(plain(text), 1)[0]
+    except Unreadable:
+        return None

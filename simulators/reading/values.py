@@ -1,0 +1,113 @@
+"""Finds the values in a plain text: JSON, and numbers in prose that stand whole."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyjson5
+
+from simulators.reading.notation import BOX
+from simulators.reading.quantities import LISTED_QUANTITY, QUANTITY, UNIT, Unreadable
+
+_BRACKET = re.compile(r"[\[\]{}]")
+# The digits of a name, such as `o0` or `v_1`, are no number.
+_NAME_OR_NUMBER = re.compile(
+    rf"(?P<name>[a-zA-Z][a-zA-Z0-9_]*)|{QUANTITY.pattern}|[\d¼-¾⅐-⅞∞]+", re.ASCII
+)
+_HAS_NUMBER = re.compile(r"(?<![\w])\d")
+_UNIT_AFTER = re.compile(rf" ?({UNIT})")
+_STRING = r'"(?:[^"\\\n]|\\.){0,2000}"' + r"|'(?:[^'\\\n]|\\.){0,2000}'"
+_LOOSE_TOKEN = re.compile(
+    rf"(?P<kept>{_STRING}|//.*|[a-zA-Z_]\w*)|(?P<comment>#.*)|(?P<quantity>{LISTED_QUANTITY})"
+)
+# What makes a number a piece of a longer number, of a formula, of a range or of a bound.
+_JOINED_BEFORE = re.compile(
+    rf"(?:[-+*/^×·÷±∓√<≤≥≠|]|(?<![-=])>|\\[a-zA-Z]+|\d ?x)[ ({BOX}]*\Z"
+    rf"|(?:\d[ ,.:'_]|[\d)\]]|[a-zA-Z_.—]|[\w)]\(+){BOX}?\Z"
+)
+_JOINED_AFTER = re.compile(
+    r"[ )]*(?:[+*/^×·÷±∓√\\=π°¼-¾⅐-⅞]|-(?! [a-zA-Z]{3}))(?<!/(?=/))|[,.:' ]?\d|\(|\.\.|[\w…]"
+)
+_BULLET = re.compile(r"(?:\A|\n) ?[*>] \Z")
+# After a number without a unit, any other word may be a unit or a multiplier that is not known.
+_UNKNOWN_WORD = re.compile(
+    r" (?!(?:after|along|and|approximately|as|at|because|but|exactly|for|if|in|is|on|or|roughly|"
+    r"since|so|to|units?|when|which|with)\b)[^\W\d]",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Value:
+    start: int
+    end: int
+    text: str
+    is_json: bool
+    unit: str
+    """The unit that follows the number or the closing bracket, if there is one."""
+
+    def is_whole(self, text: str) -> bool:
+        """Whether nothing beside the value, in the text that holds it, changes what it means."""
+        before = text[max(0, self.start - 24) : self.start]
+        if self.text.startswith("{"):
+            return True
+        if self.is_json:
+            before = before.rstrip(".")
+        if _JOINED_BEFORE.search(before) and not _BULLET.search(before):
+            return False
+        if _JOINED_AFTER.match(text[self.end : self.end + 24]):
+            return False
+        return bool(self.unit) or not _UNKNOWN_WORD.match(text, self.end)
+
+    def content(self) -> Any:
+        """The parsed JSON, or the text of the number. Nothing is repaired by guessing."""
+        if not self.is_json:
+            return self.text
+        text = self.text[1:-1] if self.text.startswith("{{") else self.text
+        try:
+            return pyjson5.decode(_LOOSE_TOKEN.sub(_as_json5, text))
+        except (pyjson5.Json5Exception, ValueError):
+            raise Unreadable from None
+
+
+def _as_json5(token: re.Match[str]) -> str:
+    """Numbers are quoted, so that one grammar reads them all, with their units."""
+    return token["kept"] or ("" if token["comment"] else f'"{token["quantity"]}"')
+
+
+def _outermost_brackets(text: str) -> list[tuple[int, int]]:
+    opened: list[int] = []
+    spans: list[tuple[int, int]] = []
+    for bracket in _BRACKET.finditer(text):
+        if bracket[0] in "[{":
+            opened.append(bracket.start())
+        elif opened:
+            start = opened.pop()
+            while spans and spans[-1][0] > start:
+                spans.pop()
+            spans.append((start, bracket.end()))
+    return spans
+
+
+def values_in(text: str) -> Iterator[Value]:
+    """Every value in order, readable or not, so that a broken one still hides earlier ones."""
+    position = 0
+    for start, end in [*_outermost_brackets(text), (len(text), len(text))]:
+        for token in _NAME_OR_NUMBER.finditer(text, min(position, start), start):
+            if not token["name"]:
+                yield Value(*token.span(), token[0], is_json=False, unit=token["unit"] or "")
+        unit = _UNIT_AFTER.match(text, end)
+        position = unit.end() if unit else end
+        value = Value(start, position, text[start:end], is_json=True, unit=unit[1] if unit else "")
+        if _HAS_NUMBER.search(value.text) or _is_json(value):
+            yield value
+
+
+def _is_json(value: Value) -> bool:
+    """Tells an answer such as `{"value": null}` from `[N]` or an echo of `{"value": [F]}`."""
+    try:
+        value.content()
+    except Unreadable:
+        return False
+    return True
