@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from store import tokens
+from store import faults, tokens
 from store.database import OUTAGES, Database
 from store.uploads import MAX_UPLOAD_BYTES
 
@@ -104,8 +104,8 @@ class Guard:
             if token and (user := await asyncio.to_thread(find_user, self._database, token)):
                 request.scope["user"] = user
                 return None
-        except OUTAGES:
-            return _refusal(503, OUTAGE)
+        except OUTAGES as error:
+            return _refusal(503, faults.explain(error) or OUTAGE)
         if request.method == "GET" and wants_page(request):
             query = request.scope["query_string"].decode("latin-1")
             wanted = request.scope["path"] + (query and f"?{query}")

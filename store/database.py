@@ -1,21 +1,31 @@
 """Connections and transactions, alike for SQLite and Postgres."""
 
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+import psutil
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 from sqlalchemy.orm import Session
 
 from simulators.kinds import UserError
+from store import faults
 from store.settings import Settings
 from store.tables import Base
 
 OUTAGES = (OperationalError, InterfaceError)
 """Errors that pass once the database is back."""
+
+_TURN_LOCK = 0x6C61756E
+_NETWORK_FILE_SYSTEMS = {
+    "nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "afpfs", "webdav", "sshfs", "lustre", "gpfs",
+    "beegfs", "ceph", "ceph-fuse", "glusterfs", "panfs", "wekafs",
+}  # fmt: skip
 
 
 class Database:
@@ -31,12 +41,18 @@ class Database:
                     "WORLDLAB_DATABASE_URL: it is no URL. Percent-encode any @ : / in its password."
                 ) from None
         self.is_sqlite = url.drivername == "sqlite"
+        if self.is_sqlite and url.database:
+            _check_sqlite_file(Path(url.database).resolve(), settings)
         self.engine = _sqlite(url) if self.is_sqlite else _postgres(url, settings.lease_seconds)
+        event.listen(self.engine, "handle_error", _name_fault)
+        snapshot = {} if self.is_sqlite else {"isolation_level": "REPEATABLE READ"}
+        self._reader = self.engine.execution_options(**snapshot)
         self._writer = self.engine.execution_options(writes=True)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with Session(self.engine) as session:
+        """Sees one moment of the database, so that no row vanishes between two queries."""
+        with Session(self._reader) as session:
             yield session
 
     @contextmanager
@@ -48,6 +64,52 @@ class Database:
     def insert(self, table: type[Base]) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that can say what happens on a conflict."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+
+def take_turn(session: Session) -> None:
+    """Makes users' changes to stored runs happen one after another, until this transaction ends.
+
+    Call it before looking at the rows that the change depends on. Workers take no turn.
+    """
+    if session.get_bind().dialect.name != "sqlite":  # where all writers take turns anyway
+        session.execute(select(func.pg_advisory_xact_lock(_TURN_LOCK)))
+
+
+def _name_fault(context: ExceptionContext) -> None:
+    if sentence := faults.database_fault(context.original_exception):
+        raise faults.DatabaseFault(sentence, context.original_exception)
+
+
+def _check_sqlite_file(path: Path, settings: Settings) -> None:
+    file_system, host = _file_system(path), socket.gethostname()
+    # The write-ahead log needs memory that all processes share: https://sqlite.org/wal.html
+    if file_system in _NETWORK_FILE_SYSTEMS and settings.sqlite_host != host:
+        if settings.sqlite_host:
+            raise UserError(
+                f"WORLDLAB_SQLITE_HOST: only {settings.sqlite_host} may open this lab's SQLite "
+                f"database, and this machine is {host}. Work there or, once the lab has stopped "
+                "there, change the setting."
+            )
+        raise UserError(
+            f"{path} is on a network file system ({file_system}), where SQLite is not safe. Set "
+            "WORLDLAB_HOME to a folder on a local disk, or WORLDLAB_DATABASE_URL to Postgres. To "
+            "back an existing lab up, or to go on with it from this machine alone, set "
+            f"WORLDLAB_SQLITE_HOST={host}."
+        )
+    # SQLite would take an emptied file for a new database, and discard its write-ahead log.
+    with suppress(FileNotFoundError):
+        if Path(f"{path}-wal").stat().st_size and not path.stat().st_size:
+            raise UserError(faults.DATABASE_DAMAGED)
+
+
+def _file_system(path: Path) -> str:
+    """The type of the innermost mount that holds the path, or "" if the system does not say."""
+    with suppress(OSError):
+        types = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+        for folder in map(str, (path, *path.parents)):
+            if folder in types:
+                return str(types[folder]).removeprefix("fuse.")
+    return ""
 
 
 def _sqlite(url: URL) -> Engine:

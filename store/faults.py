@@ -21,6 +21,10 @@ DATABASE_UNWRITABLE = (
     "The lab's database file could not be read or written, usually because its disk or your quota "
     "is full, so free some space there or check the disk, and try again."
 )
+BROKER_FULL = (
+    "The broker cannot store messages because its disk or memory is full, so free some space "
+    "there; queued runs are kept, and will then start."
+)
 STORAGE_FULL = (
     "The disk that holds the lab's weights and uploads is full, so free some space there and "
     "retry; nothing that was stored is lost."
@@ -81,8 +85,8 @@ def explain(error: BaseException | None) -> str | None:
     return None
 
 
-def file_failure(path: Path, error: OSError) -> UserError:
-    """For a file that the user named on the command line."""
+def file_failure(path: Path | str, error: OSError) -> UserError:
+    """For a file or folder that the user named."""
     if is_disk_full(error):
         return UserError(f"{path}: its disk is full, so free some space there or choose another.")
     return UserError(f"{path}: {error.strerror}")

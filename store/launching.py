@@ -15,14 +15,13 @@ from evaluation.specs import Lineage, RunSpec, StudySpec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, digest
 from store import planning
-from store.database import Database
+from store.database import Database, take_turn
 from store.planning import Parent, Plan
 from store.planning import opened as opened
 from store.settings import Settings
 from store.tables import CANCELLED, FAILED, QUEUED, Run, Study
 
 MAX_QUEUED = 10_000
-_LAUNCH_LOCK = 0x6C61756E
 
 Planner = Callable[[Settings, RunSpec | StudySpec, Mapping[str, Parent]], Plan]
 
@@ -119,8 +118,7 @@ def once(database: Database, queue: Callable[[Session], Run], request: str, orig
     """
     key = origin.launch_key(request)
     with database.write() as session:
-        if not database.is_sqlite:  # where writers take turns anyway
-            session.execute(select(func.pg_advisory_xact_lock(_LAUNCH_LOCK)))
+        take_turn(session)
         if first := _launched_before(session, key):
             return first
         last = session.scalar(select(func.max(Run.number))) or 0
@@ -130,7 +128,9 @@ def once(database: Database, queue: Callable[[Session], Run], request: str, orig
                 f"At most {MAX_QUEUED:,} runs may wait at once. Launch this when more have ended."
             )
         if origin.user:
-            session.execute(update(Run).where(Run.number > last).values(launched_by=origin.user))
+            # An import takes no turn, as it is long, so its runs may have appeared meanwhile.
+            launched = update(Run).where(Run.number > last, ~Run.imported)
+            session.execute(launched.values(launched_by=origin.user))
         first.launch_key = key
         return first
 
@@ -144,7 +144,7 @@ def _launched_with(session: Session, first: Run) -> list[Run]:
     if not first.study_id:
         return [first]
     later = select(Run).where(Run.study_id == first.study_id, Run.number >= first.number)
-    return list(session.scalars(later.order_by(Run.number)))
+    return list(session.scalars(later.order_by(Run.number))) or [first]  # if just deleted
 
 
 def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:

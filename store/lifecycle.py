@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session, aliased
 
 from simulators.kinds import UserError
 from store.columns import Now
+from store.database import take_turn
 from store.tables import (
     ACTIVE,
     CANCELLED,
@@ -135,8 +136,18 @@ def log(session: Session, run_id: str, message: str) -> None:
     session.add(LogLine(run_id=run_id, message=message))
 
 
+def run_to_change(session: Session, run_id: str) -> Run:
+    """Waits for other users' changes, and returns the locked row as they left it."""
+    take_turn(session)
+    query = select(Run).where(Run.id == run_id).with_for_update()
+    if run := session.scalar(query.execution_options(populate_existing=True)):
+        return run
+    raise WrongStatus("This run has just been deleted.")
+
+
 def cancel(session: Session, run_id: str) -> None:
     """A waiting run ends at once; a working one when its worker sees the flag."""
+    take_turn(session)
     status = session.scalar(
         update(Run)
         .where(Run.id == run_id, Run.status.in_(ACTIVE))
@@ -149,7 +160,7 @@ def cancel(session: Session, run_id: str) -> None:
 
 def retry(session: Session, run_id: str) -> None:
     """Queues the run again, with those that were cancelled for its sake. Stored work is kept."""
-    run = session.scalars(select(Run).where(Run.id == run_id).with_for_update()).one()
+    run = run_to_change(session, run_id)
     if run.status not in (FAILED, CANCELLED):
         raise WrongStatus(
             f"Only a failed or cancelled run can be retried; this one is {run.status}."

@@ -63,5 +63,9 @@ def _copy_sqlite(database: Database, revision: str) -> None:
     folder.mkdir(exist_ok=True)
     path = folder / f"worldlab-{revision}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
     source = sqlite3.connect(str(database.engine.url.database))
-    with closing(source), closing(sqlite3.connect(path)) as copy:
-        source.backup(copy)
+    try:
+        with closing(source), closing(sqlite3.connect(path)) as copy:
+            source.backup(copy)
+    except BaseException:
+        path.unlink(missing_ok=True)  # half a copy must not pass for a backup
+        raise

@@ -43,6 +43,8 @@ class Settings(BaseSettings):
     """Holds local models, and whatever no URL places elsewhere: database, broker and files."""
     database_url: str | None = Field(None, pattern=r"^(postgres(ql)?(\+psycopg)?|sqlite)://")
     """Such as `postgresql://user:password@host/worldlab`. By default, SQLite in the home folder."""
+    sqlite_host: str | None = None
+    """The one machine that may open an SQLite database on a network file system."""
     broker_url: str | None = Field(None, pattern=r"^(rediss?|redis\+socket)://")
     """Such as `redis://host:6379/0`. By default, an embedded broker in the home folder."""
     storage_url: str | None = Field(None, pattern=r"^(s3://[^/@]+(/[^@]*)?|file:///.+|/.+)$")

@@ -6,7 +6,9 @@ from collections.abc import Collection
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from store.tables import Share
+from store.database import take_turn
+from store.lifecycle import WrongStatus
+from store.tables import Run, Share, Study
 
 
 def find(
@@ -17,6 +19,11 @@ def find(
 
 def create(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> Share:
     """The link that exists already, or a new one."""
+    take_turn(session)
+    if run_id and not session.scalar(select(Run.id).filter_by(id=run_id)):
+        raise WrongStatus("This run has just been deleted.")
+    if study_id and not session.scalar(select(Study.id).filter_by(id=study_id)):
+        raise WrongStatus("This study has just been deleted, with its last run.")
     if existing := find(session, run_id=run_id, study_id=study_id):
         return existing
     share = Share(token=secrets.token_urlsafe(24), run_id=run_id, study_id=study_id)
@@ -25,6 +32,7 @@ def create(session: Session, *, run_id: str | None = None, study_id: str | None 
 
 
 def revoke(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> None:
+    take_turn(session)
     session.execute(delete(Share).filter_by(run_id=run_id, study_id=study_id))
 
 

@@ -1,19 +1,28 @@
 """The Celery application and its broker. A message says only "look at the database"."""
 
 import importlib
+import logging
+import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from types import ModuleType
 
 from celery import Celery
 from celery.loaders.app import AppLoader
 from filelock import FileLock
-from sqlalchemy import URL
+from kombu.transport.sqlalchemy.models import metadata
+from sqlalchemy import URL, NullPool, create_engine
 
+from simulators.kinds import UserError
+from store import faults
 from store.settings import Settings
 from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
 
+logger = logging.getLogger(__name__)
+
 WAKE_TASK = "worldlab.wake"
+_REDIS_IS_FULL = ("MISCONF", "'maxmemory'")
 
 
 class _Loader(AppLoader):  # type: ignore[misc]
@@ -26,6 +35,7 @@ class _Loader(AppLoader):  # type: ignore[misc]
 class Broker:
     def __init__(self, settings: Settings) -> None:
         self._embedded = None if settings.broker_url else settings.home / "broker.db"
+        self._lock = FileLock(settings.home / "broker.db.lock")
         self.celery = Celery("worldlab", loader=_Loader, include=["workers.tasks"], fixups=[])
         self.celery.conf.update(
             broker_url=settings.broker_url
@@ -50,12 +60,37 @@ class Broker:
     def declare(self) -> None:
         """Creates the embedded broker's tables and queues, which kombu cannot do concurrently."""
         if self._embedded:
-            with FileLock(f"{self._embedded}.lock"):
+            with self._lock:
                 for queue in (RUNS_QUEUE, INTERACTIVE_QUEUE):
                     self.wake(queue, 0)
 
     def wake(self, queue: str, wanted: int) -> int:
         """Tops the queue up to this many messages, and returns how many it sent."""
+        try:
+            return self._top_up(queue, wanted)
+        except Exception as error:
+            fault = faults.explain(error)
+            was_emptied = "no such table" in str(error)
+            if self._embedded and (fault == faults.DATABASE_DAMAGED or was_emptied):
+                self._start_afresh(self._embedded)
+                return self._top_up(queue, wanted)
+            if fault or any(sign in str(error) for sign in _REDIS_IS_FULL):
+                raise UserError(faults.BROKER_FULL) from error
+            raise
+
+    def _start_afresh(self, path: Path) -> None:
+        """Empties the embedded broker in place, as other processes have its file open."""
+        logger.warning(
+            "The broker's file %s was damaged and is made anew; nothing is lost, because queued "
+            "runs are kept in the database.",
+            path,
+        )
+        with self._lock:
+            os.truncate(path, 0)
+            url = URL.create("sqlite", database=str(path))
+            metadata.create_all(create_engine(url, poolclass=NullPool))
+
+    def _top_up(self, queue: str, wanted: int) -> int:
         with self.celery.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
             missing = wanted - connection.default_channel.queue_declare(queue).message_count

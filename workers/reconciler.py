@@ -35,10 +35,13 @@ class Reconciler(threading.Thread):
         self.join(timeout=2)
 
     def run(self) -> None:
-        self._broker.declare()
+        is_declared = False
         while not self._stopping:
             self._nudged.clear()
             try:
+                if not is_declared:
+                    self._broker.declare()
+                    is_declared = True
                 self.reconcile()
             except Exception as error:  # whatever failed, the next round tries again
                 logger.warning("Could not reconcile the queue: %s", error)

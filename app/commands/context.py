@@ -22,6 +22,13 @@ def plain_errors() -> Iterator[None]:
     except UserError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from None
+    except Exception as error:
+        from store import faults
+
+        if not (sentence := faults.explain(error)):
+            raise
+        typer.echo(f"Error: {sentence}", err=True)
+        raise typer.Exit(2) from None
 
 
 @contextmanager
@@ -31,6 +38,7 @@ def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
 
     from simulators.kinds import UserError
     from store.database import OUTAGES, Database
+    from store.faults import explain, file_failure, is_disk_full
     from store.migrating import migrate
     from store.redaction import redact_logs
     from store.settings import Settings
@@ -48,7 +56,10 @@ def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
                 f"WORLDLAB_{str(problem['loc'][0]).upper()}: {problem['msg']}"
             ) from None
         except OUTAGES as error:
-            raise UserError(f"WORLDLAB_DATABASE_URL: cannot open it. {error.orig}") from None
+            reason = explain(error) or f"WORLDLAB_DATABASE_URL: cannot open it. {error.orig}"
+            raise UserError(reason) from None
         except OSError as error:
+            if is_disk_full(error):
+                raise file_failure("WORLDLAB_HOME", error) from None
             raise UserError(f"WORLDLAB_HOME: {error}") from None
         yield database

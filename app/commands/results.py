@@ -98,7 +98,7 @@ def export_study(
 ) -> None:
     """Save a study as a bundle that another lab can import."""
     from simulators.kinds import UserError
-    from store import bundles, queries
+    from store import bundles, faults, queries
 
     with opened_lab() as database:
         with database.read() as session:
@@ -113,7 +113,7 @@ def export_study(
                     file.unlink()
                     raise
         except OSError as error:
-            raise UserError(f"{file}: {error.strerror}") from None
+            raise faults.file_failure(file, error) from None
 
 
 @commands.command("import")
@@ -121,12 +121,11 @@ def import_study(
     file: Annotated[Path, typer.Argument(help="A file from `worldlab export`.")],
 ) -> None:
     """Add the study of a bundle, whole or not at all, and print its new id."""
-    from simulators.kinds import UserError
-    from store import bundles
+    from store import bundles, faults
 
     with opened_lab() as database:
         try:
             with file.open("rb") as opened:
                 typer.echo(bundles.read(database, opened))
         except OSError as error:
-            raise UserError(f"{file}: {error.strerror}") from None
+            raise faults.file_failure(file, error) from None
