@@ -3,7 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
+from operator import or_
 from typing import Any
 
 from simulators.kinds import UserError
@@ -16,7 +18,7 @@ MAX_ARCS = 200_000
 MAX_SYMBOLS = 256
 MAX_SYMBOL_LENGTH = 40
 # Few subsets, each of them large, can take as long as many small ones.
-_MOST_SUBSET_WORK = 100_000_000
+_MOST_SUBSET_WORK = 10_000_000
 
 Arc = tuple[str, str, str]
 """Source, symbol and target."""
@@ -113,40 +115,64 @@ class Declared:
         return Dfa(tuple(symbols), tuple(moves), tuple(s in found.final_states for s in order))
 
     def _determinised(self) -> Any:
+        """The subset construction, with each set of states as the bits of an integer.
+
+        automata-lib's own has no limit, and takes minutes over many empty moves.
+        """
         from automata.fa.dfa import DFA  # slow to import, and most processes never need it
-        from automata.fa.nfa import NFA
 
         states = self.starts | self.accepting | {state for arc in self.arcs for state in arc[::2]}
         refuse_oversize(len(states), self.symbols)
-        root = object()  # leads to every start state
-        moves: dict[object, dict[str, set[str]]] = {s: defaultdict(set) for s in (*states, root)}
-        for source, symbol, target in (*self.arcs, *((root, EMPTY_MOVE, s) for s in self.starts)):
-            moves[source][symbol].add(target)
-        subsets = work = 0
+        numbers = {state: number for number, state in enumerate(states)}
+        closures = self._closures(numbers)
+        moves: list[dict[str, int]] = [defaultdict(int) for _ in states]
+        for source, symbol, target in self.arcs:
+            if symbol != EMPTY_MOVE:
+                moves[numbers[source]][symbol] |= closures[numbers[target]]
+        subsets = [reduce(or_, (closures[numbers[state]] for state in self.starts), 0)]
+        subset_numbers, work = {subsets[0]: 0}, 0
+        transitions: dict[int, dict[str, int]] = {}
+        for number, subset in enumerate(subsets):
+            reached: dict[str, int] = defaultdict(int)
+            for member in _members(subset):
+                work += len(moves[member])
+                for symbol, targets in moves[member].items():
+                    reached[symbol] |= targets
+            for targets in reached.values():
+                if subset_numbers.setdefault(targets, len(subsets)) == len(subsets):
+                    subsets.append(targets)
+            transitions[number] = {symbol: subset_numbers[to] for symbol, to in reached.items()}
+            if len(subsets) > MAX_STATES + 1 or work > _MOST_SUBSET_WORK:
+                raise UserError(
+                    f"it is too large to make deterministic; the limit is {MAX_STATES:,} states"
+                )
+        accepting = sum(1 << numbers[state] for state in self.accepting)
+        return DFA(
+            states=set(transitions),
+            input_symbols=self.symbols,
+            transitions=transitions,
+            initial_state=0,
+            final_states={number for number, subset in enumerate(subsets) if subset & accepting},
+            allow_partial=True,
+        ).minify()
 
-        class Bounded(NFA):
-            """automata-lib has no limit of its own, and asks this once for each subset."""
+    def _closures(self, numbers: dict[str, int]) -> list[int]:
+        """Returns, for each state, those that its empty moves reach, by Warshall's algorithm."""
+        closures = [1 << number for number in range(len(numbers))]
+        for source, symbol, target in self.arcs:
+            if symbol == EMPTY_MOVE:
+                closures[numbers[source]] |= 1 << numbers[target]
+        leaving = [number for number, closure in enumerate(closures) if closure != 1 << number]
+        for middle in leaving:
+            bit = 1 << middle
+            for number in leaving:
+                if closures[number] & bit:
+                    closures[number] |= closures[middle]
+        return closures
 
-            def _iterate_through_symbol_path_pairs(self, current_states: Any) -> Any:
-                nonlocal subsets, work
-                steps = list(super()._iterate_through_symbol_path_pairs(current_states))
-                subsets += 1
-                work += len(current_states) * sum(len(targets) for _, targets in steps)
-                if subsets > MAX_STATES + 1 or work > _MOST_SUBSET_WORK:
-                    raise UserError(
-                        f"it is too large to make deterministic; the limit is {MAX_STATES:,} states"
-                    )
-                return steps
 
-        return DFA.from_nfa(
-            Bounded(
-                states=set(moves),
-                input_symbols=self.symbols,
-                transitions={state: dict(own) for state, own in moves.items()},
-                initial_state=root,
-                final_states=self.accepting,
-            )
-        )
+def _members(subset: int) -> list[int]:
+    return [number for number, bit in enumerate(reversed(f"{subset:b}")) if bit == "1"]
 
 
 def refuse_oversize(states: int, symbols: Iterable[str]) -> None:

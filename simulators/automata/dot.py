@@ -2,142 +2,108 @@
 
 import html
 import re
-import threading
-from collections.abc import Iterator, Mapping
-from itertools import accumulate, islice, product
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
-from simulators.automata.dfa import MAX_ARCS, Declared
-from simulators.automata.labels import alternatives
+from simulators.automata.dfa import Declared
+from simulators.automata.dot_syntax import Attributes, Graph, Html, parse_dot
+from simulators.automata.labels import drawn_symbols
 from simulators.kinds import UserError
 
-# pydot reads some 20 kB a second, and each level of braces multiplies its time.
-MAX_DOT_CHARACTERS = 300_000
-_MOST_DEPTH = 3
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _MARKER_SHAPES = {"none", "point", "plaintext", "plain"}
-_PARSER_LOCK = threading.Lock()  # pyparsing is not thread-safe
+_ACCEPTING_SHAPES = {"doublecircle", "doubleoctagon", "tripleoctagon"}
+# How Spot titles its drawings.
+_INFINITE_WORDS = re.compile(r"\b(Inf|Fin)\(|Büchi\]")
 
-Attributes = dict[str, str]
+
+class _Arrow(NamedTuple):
+    source: str
+    label: str
+    target: str
+    is_directed: bool
 
 
 def read_dot(text: str) -> Declared:
-    nodes: dict[str, Attributes] = {}
-    edges = list(islice(_edges(_parse(text), nodes, {}, {}), MAX_ARCS + 1))
-    entered = {target for _, _, target in edges}
-    hidden = {name for name, look in nodes.items() if _is_hidden(look) and name not in entered}
-    named = {name for name in nodes if name.startswith("__start")}
-    # A state may be drawn without a shape too, but then its edges have symbols.
-    reading = {source for source, label, _ in edges if label.lower() not in ("", "start")}
-    markers = named | (hidden - reading)
-    starts = {target for source, _, target in edges if source in (named or markers)}
-    starts = starts or {name for name, look in nodes.items() if look.get("root") == "true"}
-    if not starts:
-        raise UserError("it marks no start state; add an edge to it from a node named __start0")
-    moves = [edge for edge in edges if edge[0] not in markers]
-    for source, label, target in moves:
-        if not label:
-            raise UserError(
-                f"the edge {source:.40} -> {target:.40} has no label; write ε for an empty move"
-            )
-    arcs = ((a, symbol, b) for a, label, b in moves for symbol in alternatives(label))
-    accepting = [
-        name
-        for name, look in nodes.items()
-        if look.get("shape") == "doublecircle" or look.get("peripheries") == "2"
-    ]
+    graph = parse_dot(text)
+    if _INFINITE_WORDS.search(_shown(graph.attributes.get("label", ""))):
+        raise UserError("it is an automaton over infinite words, not a finite automaton")
+    arrows = list(_arrows(graph))
+    accepting = {name for name, attributes in graph.nodes.items() if _accepts(attributes)}
+    markers, starts = _starts(graph, arrows, accepting)
+    moves = [arrow for arrow in arrows if arrow.source not in markers]
+    symbols: dict[str, list[str]] = {}
+    for source, label, target, is_directed in moves:
+        try:
+            if not label:
+                raise UserError("has no label; write ε for an empty move")
+            if not is_directed:
+                raise UserError("has dir=none, so it does not say which way it leads")
+            if label not in symbols:
+                symbols[label] = drawn_symbols(label)
+        except UserError as error:
+            raise UserError(f"the edge {source:.40} -> {target:.40} {error}") from None
     if not accepting:
         raise UserError("it marks no accepting state; give those shape=doublecircle")
+    arcs = ((move.source, symbol, move.target) for move in moves for symbol in symbols[move.label])
     return Declared.of(starts, accepting, arcs)
 
 
-def _is_hidden(look: Attributes) -> bool:
-    is_speck = look.get("label") == "" and look.get("width") in ("0", "0.0")
-    return is_speck or look.get("shape") in _MARKER_SHAPES or "invis" in look.get("style", "")
+def _starts(graph: Graph, arrows: list[_Arrow], accepting: set[str]) -> tuple[set[str], set[str]]:
+    """Returns the nodes that are only part of the drawing, and the start states."""
+    entered = {arrow.target for arrow in arrows}
+    # A state may be drawn without a shape too, but then its edges have symbols.
+    reading = {arrow.source for arrow in arrows if arrow.label[:6].lower() not in ("", "start")}
+    hidden = {name for name, attributes in graph.nodes.items() if _is_hidden(attributes)}
+    named = {name for name in graph.nodes if name.startswith("__start")}
+    markers = named | (hidden - entered - reading)
+    if starts := {arrow.target for arrow in arrows if arrow.source in (named or markers)}:
+        return markers, starts
+    exits = Counter(arrow.source for arrow in arrows)
+    unlabelled = [arrow for arrow in arrows if not arrow.label and arrow.source not in markers]
+    if len(unlabelled) == 1:
+        source, target = unlabelled[0].source, unlabelled[0].target
+        is_root = graph.nodes[source].get("root") == "true"
+        if exits[source] == 1 and source not in entered | accepting and not is_root:
+            return markers | {source}, {target}
+    if roots := {name for name, node in graph.nodes.items() if node.get("root") == "true"}:
+        return markers, roots
+    raise UserError("it marks no start state; add an edge to it from a node named __start0")
 
 
-def _parse(text: str) -> Mapping[str, Any]:
-    from pydot.dot_parser import GraphParser  # slow to import
-    from pyparsing import ParseBaseException
+def _is_hidden(node: Attributes) -> bool:
+    is_speck = node.get("label") == "" and node.get("width") in ("0", "0.0")
+    return is_speck or node.get("shape") in _MARKER_SHAPES or "invis" in node.get("style", "")
 
-    if len(text) > MAX_DOT_CHARACTERS:
-        raise UserError(
-            f"a DOT file may hold {MAX_DOT_CHARACTERS:,} characters; save it as AT&T text or JSON"
-        )
-    braces = re.findall(r"[{}]", _QUOTED.sub("", text))
-    if max(accumulate(1 if brace == "{" else -1 for brace in braces), default=0) > _MOST_DEPTH:
-        raise UserError(f"its braces are nested more than {_MOST_DEPTH} deep")
+
+def _accepts(node: Attributes) -> bool:
+    """An accepting state has more than one outline."""
+    outlines = node.get("peripheries", "")
+    return node.get("shape") in _ACCEPTING_SHAPES or (outlines.isdecimal() and int(outlines) > 1)
+
+
+def _shown(label: str) -> str:
+    """Returns the text that Graphviz draws for a label."""
+    if isinstance(label, Html):
+        label = re.sub(r"<[^<>]*>", "", re.sub(r"(?i)<br[^<>]*>", "\n", label))
+    else:
+        escapes = {"n": "\n", "l": "\n", "r": "\n", "\\": "\\"}
+        label = re.sub(r"\\(?!lambda)(.)", lambda pair: escapes.get(pair[1], pair[0]), label)
     try:
-        with _PARSER_LOCK:  # pydot's own entry point prints an error instead of raising it
-            graphs = GraphParser.parser.parse_string(text, parse_all=True)
-    except ParseBaseException as error:
-        raise UserError(
-            f"line {error.lineno} is not DOT that can be read. Check it; also give each node a "
-            "statement of its own, and part attributes with commas"
-        ) from None
-    except RecursionError:
-        raise UserError("it is nested too deeply") from None
-    if len(graphs) != 1 or graphs[0].get_type().lower() != "digraph":
-        raise UserError("it must hold one directed graph, which begins with digraph")
-    found: Mapping[str, Any] = graphs[0].obj_dict
-    return found
+        return html.unescape(label).strip()
+    except ValueError:  # a character's number with thousands of digits
+        return label.strip()
 
 
-def _plain(value: object) -> str:
-    text = str(value).strip()
-    if text.startswith("<") and text.endswith(">"):
-        text = re.sub(r"<[^<>]*>", "", re.sub(r"(?i)<br[^<>]*>", "\n", text[1:-1]))
-    elif len(text) > 1 and text[0] == text[-1] == '"':
-        text = text[1:-1]
-    return html.unescape(re.sub(r"\\[nlr]", "\n", text.replace('\\"', '"'))).strip()
-
-
-def _edges(
-    graph: Mapping[str, Any], nodes: dict[str, Attributes], usual: Attributes, on_edges: Attributes
-) -> Iterator[tuple[str, str, str]]:
-    """Fills `nodes` on its way. A default holds for what is first named after it, in its braces."""
-    usual, on_edges = dict(usual), dict(on_edges)
-    statements = [
-        statement
-        for kind in ("nodes", "edges", "subgraphs")
-        for alike in graph[kind].values()
-        for statement in alike
-    ]
-
-    def named(end: Any) -> list[str]:
-        if isinstance(end, Mapping):  # such as {a b}
-            if (
-                end["edges"]
-                or end["subgraphs"]
-                or "node" in end["nodes"]
-                or any(n["attributes"] for alike in end["nodes"].values() for n in alike)
-            ):
-                raise UserError(
-                    "braces at the end of an edge may hold only names, as in a -> {b c}"
-                )
-            return [name for inner in end["nodes"] for name in named(inner)]
-        quoted = _QUOTED.match(str(end))
-        name = _plain(quoted[0] if quoted else str(end).partition(":")[0])  # without its port
-        nodes.setdefault(name, dict(usual))
-        return [name]
-
-    for statement in sorted(statements, key=lambda statement: statement["sequence"]):
-        look = {
-            _plain(key).lower(): _plain(value) if key.lower() == "label" else _plain(value).lower()
-            for key, value in statement["attributes"].items()
-        }
-        if statement["type"] == "edge":
-            look = on_edges | look
-            if "invis" in look.get("style", ""):  # it serves only the layout
-                continue
-            for source, target in product(*map(named, statement["points"])):
-                if look.get("dir") != "back":
-                    yield source, look.get("label", ""), target
-                if look.get("dir") in ("back", "both"):
-                    yield target, look.get("label", ""), source
-        elif statement["type"] != "node":
-            yield from _edges(statement, nodes, usual, on_edges)
-        elif (keyword := statement["name"].lower()) in ("node", "edge", "graph"):
-            {"node": usual, "edge": on_edges}.get(keyword, {}).update(look)
-        else:
-            nodes[named(statement["name"])[0]].update(look)
+def _arrows(graph: Graph) -> Iterator[_Arrow]:
+    shown = lru_cache(None, typed=True)(_shown)  # one long label can be the default of every edge
+    for edge in graph.edges:
+        if "invis" in edge.attributes.get("style", ""):  # it serves only the layout
+            continue
+        label = shown(edge.attributes.get("label", "")) or shown(edge.attributes.get("xlabel", ""))
+        direction = edge.attributes.get("dir")
+        if direction != "back":
+            yield _Arrow(edge.tail, label, edge.head, direction != "none")
+        if direction in ("back", "both"):
+            yield _Arrow(edge.head, label, edge.tail, True)

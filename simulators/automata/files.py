@@ -6,6 +6,7 @@ from collections import Counter
 from functools import lru_cache
 from typing import Any
 
+from simulators import tables
 from simulators.automata.dfa import Arc, Declared, Dfa
 from simulators.automata.dot import read_dot
 from simulators.automata.jflap import read_jflap
@@ -15,7 +16,7 @@ from simulators.spelling import decoded
 
 MAX_FILE_BYTES = 2 * 2**20
 
-_DOT = re.compile(r"\b(di)?graph\b[^{}\n]{0,200}\s{0,200}\{", re.IGNORECASE)
+_DOT = re.compile(r"\b(di)?graph\b[^{}\n]{0,200}+\s{0,200}+\{", re.IGNORECASE)
 _WEIGHT = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?", re.IGNORECASE)
 
 
@@ -52,7 +53,7 @@ def _read_att(text: str) -> Declared:
     """The first source is the start. Outputs and weights are passed over."""
     starts: list[int] = []
     accepting, arcs = [], []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(tables.split_lines(text), 1):
         fields = line.split()
         if not fields or fields[0].startswith("#"):
             continue
@@ -68,7 +69,7 @@ def _read_att(text: str) -> Declared:
                 f"line {number} is neither an AT&T arc (source, target, symbol) nor an accepting "
                 "state, and the file is not DOT, JFLAP or JSON"
             )
-        if (not is_arc and line.strip("\r ").count("\t") > 1 and "\t " in line) or (
+        if (not is_arc and line.strip("\n ").count("\t") > 1 and "\t " in line) or (
             fields[3:] and fields[2].endswith(",") and fields[2] != ","
         ):
             raise UserError(f"line {number} must have one symbol, which cannot be a space")
@@ -128,13 +129,18 @@ def _names(value: Any, key: str) -> list[str]:
     return [str(entry).strip() for entry in entries]
 
 
+def _stripped(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Strips each key once, because a long one would otherwise be copied for every target."""
+    return [(key.strip(), value) for key, value in mapping.items()]
+
+
 def _json_arcs(transitions: Any) -> list[Arc]:
     """From automata-lib's state → symbol → targets, or from PySimpleAutomata's triples."""
     if isinstance(transitions, dict) and all(isinstance(r, dict) for r in transitions.values()):
         transitions = [
             [source, symbol, target]
-            for source, row in transitions.items()
-            for symbol, targets in row.items()
+            for source, row in _stripped(transitions)
+            for symbol, targets in _stripped(row)
             for target in _names(targets, "transitions")
         ]
     if not isinstance(transitions, list) or any(

@@ -4,10 +4,11 @@ from itertools import product
 from random import Random
 
 import pytest
+from automata.fa.nfa import NFA
 
 from simulators.automata import languages
 from simulators.automata.description import describe
-from simulators.automata.dfa import table_arcs
+from simulators.automata.dfa import Declared, table_arcs
 from simulators.automata.files import read_language
 from simulators.kinds import UserError
 
@@ -61,6 +62,29 @@ def as_files(dfa):
 def test_every_format_gives_back_a_random_automaton(seed):
     dfa = languages.at_random(4 + seed, 2, seed)
     assert [read_language(text.encode()) for text in as_files(dfa)] == [dfa] * 4
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_subset_construction_agrees_with_automata_lib(seed):
+    random, states = Random(seed), "pqrstu"
+    arcs = {
+        (random.choice(states), random.choice(["a", "b", ""]), random.choice(states))
+        for _ in range(12)
+    }
+    accepting = set(random.sample(states, 2))
+    transitions = {state: {} for state in states}
+    for source, symbol, target in arcs:
+        transitions[source].setdefault(symbol, set()).add(target)
+    nfa = NFA(
+        states=set(states),
+        input_symbols={"a", "b"},
+        transitions=transitions,
+        initial_state="p",
+        final_states=accepting,
+    )
+    dfa = Declared.of(["p"], accepting, arcs, "ab").minimal()
+    for word in (word for length in range(6) for word in product((0, 1), repeat=length)):
+        assert dfa.accepts(word) == nfa.accepts_input("".join("ab"[symbol] for symbol in word))
 
 
 def test_damaged_files_are_read_or_refused_but_never_crash():
@@ -126,7 +150,8 @@ def nth_from_last(n):
         ("0\t1\t \t \n1", "cannot be a space"),
         ('{"transitions": {"a": {"1": "a", "1": "b"}}}', "key '1' is given twice"),
         ('// mine\n{"transitions": {}}', "before its JSON"),
-        ("digraph { a -> {b -> c} }", "may hold only names"),
+        ("digraph { __start0 -> {b -> c} }", "b -> c has no label"),
+        ("\n" * 2**20 + "0", "the limit is 1,000,000"),
         (
             dot(",".join(map(str, range(200))))[:-1].replace(
                 'a:e -> "b"', "{%s} -> {%s}" % ((" ".join(map(str, range(40))),) * 2)
