@@ -97,7 +97,7 @@ class RunSpec(Parameters):
     def scorer_versions(self) -> dict[str, str]:
         """Returns `W.D` for each diagnostic: the world's scorer version, then the diagnostic's."""
         return {
-            diagnostic.kind: f"{self.world.scorer_version}.{diagnostic.scorer_version}"
+            diagnostic.kind: f"{self.world.results_version()}.{diagnostic.scorer_version}"
             for diagnostic in self.diagnostics
         }
 

@@ -19,6 +19,8 @@ class World(Kind):
     """Raise this whenever the same parameters would give other items."""
     scorer_version: ClassVar[int] = 1
     """Raise this whenever the same reply to the same item would be graded differently."""
+    reader_changes: ClassVar[int] = 0
+    """Raise this whenever an uploaded file would be read as another world than before."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
@@ -34,6 +36,17 @@ class World(Kind):
             return values
         presets = {as_key(name): own for name, own in cls.presets.items()}
         return presets.get(as_key(values["preset"]), {}) | values
+
+    def results_version(self) -> int:
+        """Returns the scorer version, raised by `reader_changes` if this world names a file.
+
+        The world's key holds the file's id, which stays the same when its reading is corrected.
+        """
+        has_file = any(
+            field.json_schema_extra == {"upload": True} and getattr(self, name)
+            for name, field in type(self).model_fields.items()
+        )
+        return self.scorer_version + self.reader_changes * has_file
 
     def opened(self, read: Callable[[str], bytes]) -> Self:
         """The world with the files that it names, ready for use. Raises UserError."""

@@ -32,6 +32,7 @@ class Automaton(FiniteWorld):
     kind: Literal["automaton"] = "automaton"
     title = "Automaton"
     version = 1
+    reader_changes = 1
 
     name: Name | None = None
     """A language over 0 and 1, or `random`. With no name, regex or file: `tomita_3`."""

@@ -1,29 +1,50 @@
 """Reads a city from CSV or from OSMnx's GraphML."""
 
-import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from xml.etree.ElementTree import ParseError
+from typing import NamedTuple
 
-import networkx
 import numpy as np
 
 from simulators import tables
 from simulators.kinds import UserError
 from simulators.spelling import decoded
+from simulators.taxi import graphml
 from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, labelled, sector
 
 MAX_NODES = 20_000
+MAX_ROWS = 200_000
+"""Of each CSV file, and of the nodes and edges of a GraphML file together."""
 END = "end"
 CREDIT = "© OpenStreetMap contributors · ODbL"
 
-_EDGE_COLUMNS = {"from": ("u", "source"), "direction": (), "to": ("v", "target")}
+_EDGE_COLUMNS = {
+    "from": ("u", "source"),
+    "direction": (),
+    "to": ("v", "target"),
+    "oneway": ("one_way", "one-way", "one way", "is_oneway"),
+}
 _NODE_COLUMNS = {
     "node": ("id", "osmid"),
     "lat": ("latitude", "y"),
     "lon": ("lng", "long", "longitude", "x"),
+}
+_GRAPHML_DATA = {
+    spelling: name
+    for name in ("lat", "lon", "oneway")
+    for spelling in (name, *(_NODE_COLUMNS | _EDGE_COLUMNS)[name])
+} | {"from": "from"}
+_FORWARD, _BACKWARD, _BOTH = "forward", "backward", "both"
+# OpenStreetMap leaves the tag out on a two-way street, and OSMnx runs a reversible one both ways.
+_ONEWAY = {
+    **dict.fromkeys(("yes", "y", "true", "1"), _FORWARD),
+    **dict.fromkeys(("-1", "reverse"), _BACKWARD),
+    **dict.fromkeys(("no", "n", "false", "0", "reversible", "alternating"), _BOTH),
+    **dict.fromkeys(("", "none", "nan", "null", "na"), _BOTH),
+    # OSMnx writes a list for a street that it merged from several, and gives each way its own row.
+    **dict.fromkeys(("[false, true]", "[true, false]"), _FORWARD),
 }
 _WHOLE_NUMBER = re.compile(
     r"(\d+|[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\2\d{3})*)(?:[.,]0{1,2})?"
@@ -35,6 +56,18 @@ _SKETCHED = 200  # a map with no more nodes or streets may be made by hand, and 
 _COMPASS_WORDS = re.compile(r"(n)orth|(s)outh|(e)ast|(w)est|[ _-]")
 
 Places = Mapping[str, tuple[float, float]]
+
+
+class _Street(NamedTuple):
+    where: str
+    start: str
+    direction: str
+    """Empty if the file gives no directions."""
+    end: str
+
+    def turned(self) -> "_Street":
+        opposite = self.direction and DIRECTIONS[DIRECTIONS.index(self.direction) - 4]
+        return _Street(f"the way back of {self.where}", self.end, opposite, self.start)
 
 
 def direction_of(text: str) -> str | None:
@@ -73,17 +106,17 @@ def read_tables(edges: bytes, nodes: bytes) -> City:
     with _naming("nodes"):
         places, note = _places(nodes)
     with _naming("edges"):
-        streets = list(_streets(edges, places))
+        streets = _directed(list(_streets(edges, places)))
         names, coordinates = _in_order({name: places[name] for s in streets for name in s[1::2]})
         numbers = {name: number for number, name in enumerate(names)}
-        if not streets[0][2]:
+        if not streets[0].direction:
             pairs = [(numbers[start], numbers[end]) for _, start, _, end in streets]
             return _by_bearing(names, coordinates, pairs, note)
         moves = np.full((len(names), len(DIRECTIONS)), NOWHERE)
-        for line, start, direction, end in streets:
+        for where, start, direction, end in streets:
             cell = numbers[start], DIRECTIONS.index(direction)
             if moves[cell] not in (NOWHERE, numbers[end]):
-                raise UserError(f"line {line} is a second street going {direction} from {start}")
+                raise UserError(f"{where} is a second street going {direction} from {start}")
             moves[cell] = numbers[end]
         city = City(names, coordinates, moves, CREDIT, note)
         _check_bearings(city)
@@ -100,11 +133,20 @@ def _check_bearings(city: City) -> None:
         )
 
 
+def _rows(
+    data: bytes, columns: tables.Columns, *optional: str
+) -> Iterator[tuple[str, dict[str, str]]]:
+    rows = tables.rows(tables.split_lines(decoded(data)), columns, optional)
+    for count, (line, row) in enumerate(rows, 1):
+        if count > MAX_ROWS:
+            raise UserError(f"it has more rows than the limit of {MAX_ROWS:,}")
+        yield f"line {line}", row
+
+
 def _places(data: bytes) -> tuple[Places, str]:
     """With a warning if they are rounded, which can change which route is the shortest."""
     places, decimals = dict[str, tuple[float, float]](), 0
-    for line, row in tables.rows(tables.split_lines(decoded(data)), _NODE_COLUMNS):
-        where = f"line {line}"
+    for where, row in _rows(data, _NODE_COLUMNS):
         name, place = node_name(row["node"], where), _place(row["lat"], row["lon"], where)
         if places.setdefault(name, place) != place:
             raise UserError(f"{where} gives the node {name} a second place")
@@ -133,19 +175,40 @@ def _place(latitude: object, longitude: object, where: str) -> tuple[float, floa
     return degrees("latitude", latitude, 90), degrees("longitude", longitude, 180)
 
 
-def _streets(data: bytes, places: Places) -> Iterator[tuple[int, str, str, str]]:
-    """Line, start, direction and end. The direction is empty if the file has no such column."""
-    for line, row in tables.rows(tables.split_lines(decoded(data)), _EDGE_COLUMNS, ["direction"]):
-        start, end = (node_name(row[column], f"line {line}") for column in ("from", "to"))
+def _streets(data: bytes, places: Places) -> Iterator[tuple[_Street, str]]:
+    """Yields each row, and which way it runs. Without a column `oneway`, it runs as written."""
+    for where, row in _rows(data, _EDGE_COLUMNS, "direction", "oneway"):
+        start, end = (node_name(row[column], where) for column in ("from", "to"))
         if lacking := [name for name in (start, end) if name not in places]:
-            raise UserError(f"line {line} has the node {lacking[0]}, which `nodes` lacks")
-        direction = direction_of(row["direction"]) if "direction" in row else ""
+            raise UserError(f"{where} has the node {lacking[0]}, which `nodes` lacks")
+        direction = direction_of(row["direction"][:100]) if "direction" in row else ""
         if direction is None:
             raise UserError(
-                f"line {line} has the direction {row['direction']!r:.30}; "
+                f"{where} has the direction {row['direction']!r:.30}; "
                 f"write one of {', '.join(DIRECTIONS)}"
             )
-        yield line, start, direction, end
+        yield _Street(where, start, direction, end), _way(row.get("oneway", "yes"), where)
+
+
+def _way(oneway: str, where: str) -> str:
+    spelling = re.sub(r"[.,]0+$", "", oneway[:100].lower().replace("−", "-"))
+    if spelling not in _ONEWAY:
+        raise UserError(
+            f"{where} has the oneway {oneway!r:.30}; write yes, no, or -1 for a street that "
+            "runs only backwards"
+        )
+    return _ONEWAY[spelling]
+
+
+def _directed(rows: list[tuple[_Street, str]]) -> list[_Street]:
+    """A two-way street gets its way back, unless the file lists that too."""
+    streets = [street.turned() if way == _BACKWARD else street for street, way in rows]
+    listed = {(street.start, street.end) for street in streets}
+    return streets + [
+        street.turned()
+        for street, way in rows
+        if way == _BOTH and (street.end, street.start) not in listed
+    ]
 
 
 def _in_order(places: Places) -> tuple[tuple[str, ...], Floats]:
@@ -174,21 +237,33 @@ def _by_bearing(
 @lru_cache(maxsize=4)
 def read_graphml(data: bytes) -> City:
     with _naming("file"):
-        try:
-            graph = networkx.read_graphml(io.BytesIO(data)).to_directed()
-        except (ParseError, networkx.NetworkXError, ValueError, LookupError, TypeError) as error:
-            raise UserError(
-                f"it is not GraphML ({error!s:.100}). CSV files go in `edges` and `nodes`"
-            ) from None
-        named = {node: node_name(node, "it") for street in graph.edges() for node in street}
+        nodes, edges = graphml.read_graph(data, _GRAPHML_DATA, MAX_ROWS)
+        ends = dict.fromkeys(node for edge in edges for node in (edge.source, edge.target))
+        named = {node: node_name(node, "it") for node in ends}
         places = {}
         for node, name in named.items():
-            facts = graph.nodes[node]
-            given = facts.get("lat", facts.get("y")), facts.get("lon", facts.get("x"))
-            if None in given:
-                raise UserError(f"the node {name} has no x and y, which OSMnx gives each node")
-            places[name] = _place(*given, f"the node {name}")
+            given = nodes.get(node, {})
+            if not given.keys() >= {"lat", "lon"}:
+                raise UserError(f"the node {name} has no x and y, nor lat and lon")
+            places[name] = _place(given["lat"], given["lon"], f"the node {name}")
         names, coordinates = _in_order(places)
         numbers = {name: number for number, name in enumerate(names)}
-        pairs = [(numbers[named[start]], numbers[named[end]]) for start, end in graph.edges()]
+        streets = _directed([_graphml_street(edge, named) for edge in edges])
+        pairs = [(numbers[street.start], numbers[street.end]) for street in streets]
         return _by_bearing(names, coordinates, pairs)
+
+
+def _graphml_street(edge: graphml.Edge, names: Mapping[str, str]) -> tuple[_Street, str]:
+    start, end = names[edge.source], names[edge.target]
+    where = f"the edge from {start} to {end}"
+    way = _way(edge.data.get("oneway", "yes" if edge.is_directed else "no"), where)
+    if way != _BOTH and not edge.is_directed:
+        # The ends of an undirected edge come in any order. OSMnx keeps the first under `from`.
+        if edge.data.get("from") not in (edge.source, edge.target):
+            raise UserError(
+                f"{where} is one-way but undirected, so its direction is unknown. "
+                'Save the map as a directed graph, with edgedefault="directed"'
+            )
+        if edge.data["from"] != edge.source:
+            start, end = end, start
+    return _Street(where, start, "", end), way

@@ -36,6 +36,7 @@ class Taxi(TokenWorld):
     kind: Literal["taxi"] = "taxi"
     title = "Taxi"
     version = 1
+    reader_changes = 1
     offers = TokenWorld.offers | {Ability.STREETS}
     baselines: ClassVar[tuple[str, ...]] = (*TokenWorld.baselines, SHORTEST_DRIVER)
     given_tokens = 2
@@ -47,7 +48,7 @@ class Taxi(TokenWorld):
     seed: int = advanced(0, ge=0, lt=2**31)
     """Which city is generated."""
     edges: str | None = upload(None)
-    """A real map's streets: CSV with `from`, `direction` and `to`."""
+    """A real map's streets: CSV with `from` and `to`, and optionally `direction` and `oneway`."""
     nodes: str | None = upload(None)
     """Its crossings: CSV with `node`, `lat` and `lon`."""
     file: str | None = upload(None)
