@@ -4,34 +4,24 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
+from ruamel.yaml.composer import ComposerError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.parser import ParserError
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import ScannerError
 
 from app import problems
 from evaluation.specs import TOO_DEEP, RunSpec, StudySpec
 from evaluation.studies import bundled
+from evaluation.studies.yaml_text import read_yaml
 from simulators.kinds import UserError
 from store import uploads
 from store.settings import Settings
 
 MAX_SPEC_BYTES = 2**20
 T = TypeVar("T")
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is given twice", key.start_mark
-                    )
-                seen.add(key.value)
-        return node
+_QUOTES = "Text that looks like a number or a list needs quotes, as in regex: '[01]*1'"
 
 
 def load(name: str, settings: Settings) -> RunSpec | StudySpec:
@@ -45,7 +35,9 @@ def load(name: str, settings: Settings) -> RunSpec | StudySpec:
         shape = StudySpec if values.keys() & {"grid", "grids", "runs"} else RunSpec
         return _with_uploads(shape.model_validate(values), path.parent, settings)
     except ValidationError as error:
-        raise UserError(f"{path}: {problems.describe(error.errors())}") from None
+        needs_quotes = any(problem["type"] == "string_type" for problem in error.errors())
+        advice = f". {_QUOTES}" * needs_quotes
+        raise UserError(f"{path}: {problems.describe(error.errors())}{advice}") from None
 
 
 def read_file(path: Path, limit: int) -> bytes:
@@ -62,16 +54,30 @@ def read_file(path: Path, limit: int) -> bytes:
 def _parse(path: Path) -> Any:
     data = read_file(path, MAX_SPEC_BYTES)
     try:
-        return json.loads(data) if path.suffix.lower() == ".json" else yaml.load(data, _Loader)
-    except yaml.MarkedYAMLError as error:
+        if path.suffix.lower() == ".json":
+            return json.loads(data, object_pairs_hook=_each_key_once)
+        return read_yaml(data)
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}") from None
-    except (yaml.reader.ReaderError, UnicodeDecodeError):
+        is_syntax = isinstance(error, ParserError | ScannerError | ComposerError)
+        advice = f". {_QUOTES}" * is_syntax
+        raise UserError(f"{path}{line}: {error.problem}{advice}") from None
+    except (ReaderError, UnicodeDecodeError):
         raise UserError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
-    except ValueError as error:
+    except (YAMLError, ValueError, KeyError, AssertionError) as error:
+        # The library raises the last two for `!!bool maybe` and for an unknown version of YAML.
         raise UserError(f"{path}: {error}") from None
     except RecursionError:
         raise UserError(f"{path}: {TOO_DEEP}") from None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f"{key:.60} is given twice")
+        values[key] = value
+    return values
 
 
 def _with_uploads(value: T, folder: Path, settings: Settings) -> T:

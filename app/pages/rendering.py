@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-import yaml
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -14,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from app import formats
 from app.guard import user_of
 from app.pool.readers import release_connection
+from evaluation.studies.yaml_text import write_yaml
 from store.columns import clean
 from store.roster import NO_WORKER
 
@@ -27,9 +27,7 @@ _templates = Environment(
 _templates.globals.update(formats=formats, NO_WORKER=NO_WORKER)
 _templates.filters["zip"] = zip
 _templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
-_templates.filters["yaml"] = lambda value: yaml.safe_dump(
-    value, sort_keys=False, default_flow_style=None, allow_unicode=True, width=60
-)
+_templates.filters["yaml"] = write_yaml
 
 
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:

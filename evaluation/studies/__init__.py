@@ -3,9 +3,8 @@
 from functools import cache
 from pathlib import Path
 
-import yaml
-
 from evaluation.specs import StudySpec
+from evaluation.studies.yaml_text import read_yaml
 
 _NAMES = (
     "starter", "report-card",
@@ -21,6 +20,6 @@ _NAMES = (
 def bundled() -> dict[str, StudySpec]:
     folder = Path(__file__).parent
     return {
-        name: StudySpec.model_validate(yaml.safe_load((folder / f"{name}.yaml").read_bytes()))
+        name: StudySpec.model_validate(read_yaml((folder / f"{name}.yaml").read_bytes()))
         for name in _NAMES
     }
