@@ -64,11 +64,13 @@ def run(
     from app import foreground, spec_files
     from app.api import shapes
     from evaluation.specs import StudySpec
-    from store import launching
+    from store import launching, planning
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:
         loaded = spec_files.load(spec, database.settings)
+        for notice in planning.notices(database.settings, loaded):
+            typer.echo(notice, err=True)
         runs = launching.launch(database, loaded)
 
         def report() -> int:
