@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy import text
+from sqlalchemy.exc import NoResultFound
 from sqlalchemy.exc import TimeoutError as NoFreeConnection
 from starlette.exceptions import HTTPException
 
@@ -42,6 +43,7 @@ from app.refreshes import SharedRefreshes
 from evaluation.protocols import StorageFailure
 from evaluation.specs import TOO_DEEP
 from simulators.kinds import UserError
+from store import faults
 from store.columns import clean
 from store.database import OUTAGES, Database
 from store.launching import QueueFull
@@ -79,7 +81,8 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
     app.state.lab = lab
     app.add_middleware(SharedRefreshes, changes=lab.changes)
     app.add_middleware(Guard, database=database, sign_in=lab.sign_in)
-    for kind in (HTTPException, RequestValidationError, UserError, NoFreeConnection, *OUTAGES):
+    refusals = HTTPException, RequestValidationError, UserError, NoResultFound
+    for kind in (*refusals, NoFreeConnection, OSError, *OUTAGES):
         app.add_exception_handler(kind, _refuse)
 
     for api in (exports, takeaways, reports, runs_api, worlds_api):
@@ -119,7 +122,13 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
 
 
 def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
+    if sentence := faults.explain(error):
+        status, detail = 503, sentence
+    elif isinstance(error, OSError):
+        raise error
+    elif isinstance(error, NoResultFound):
+        status, detail = 404, "That run or study has just been deleted."
+    elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
         detail = TOO_DEEP if isinstance(error.__cause__, RecursionError) else detail
     elif isinstance(error, RequestValidationError):

@@ -4,6 +4,7 @@ import errno
 import os
 import sqlite3
 from pathlib import Path
+from typing import Self
 
 from sqlalchemy.exc import OperationalError
 
@@ -54,6 +55,10 @@ class DatabaseFault(OperationalError):
 
     def __str__(self) -> str:
         return self.sentence
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, BaseException]]:
+        """Lets the fault pass from a job's process to the web process."""
+        return type(self), (self.sentence, Exception(str(self.orig)))
 
 
 def database_fault(error: BaseException) -> str | None:
