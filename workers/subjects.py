@@ -28,7 +28,7 @@ def root_model(
     """`specs` is a lineage, and `runs` as much of it as is stored; the first pins the revision."""
     root, seed, world = specs[0].model, specs[0].seed, specs[-1].world.opened(workspace.upload)
     if isinstance(root, PlainModelKind):
-        for notice in root.check_uploads(world, specs[-1].diagnostics, workspace.upload) or ():
+        for notice in root.check_uploads(world, specs[-1].diagnostics, workspace.upload):
             workspace.log(notice)
         return root.build(world, seed, workspace)
     if isinstance(root, Scratch):
