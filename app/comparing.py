@@ -1,21 +1,18 @@
 """Two runs beside each other: their specs, their metrics and their items."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from sqlalchemy import and_, or_, select
+from sqlalchemy import and_, exists, or_, select
 from sqlalchemy.orm import Session, aliased
 
-from evaluation.analysis import pairing
-from evaluation.analysis.pairing import Difference
-from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.analysis import matching
+from evaluation.analysis.matching import Group, Scored
+from evaluation.kinds import Diagnostic, ItemFacts
 from evaluation.specs import RunSpec
 from simulators.spelling import as_text
-from store import launching, queries
+from store import launching, queries, scorers
 from store.tables import Item, Metric, Run
 
 ABSENT = "–"
@@ -58,20 +55,6 @@ def metric_pairs(session: Session, a: Run, b: Run) -> list[tuple[Metric | None, 
     return [(first.get(key), second.get(key)) for key in first | second]
 
 
-@dataclass(frozen=True)
-class Paired:
-    diagnostic: str
-    group: str
-    """A split, or the sort of trial."""
-    numbers: list[tuple[int, int]]
-    """Of the items, in each run."""
-    scores: list[tuple[float, float]]
-
-    @property
-    def difference(self) -> Difference:
-        return pairing.difference(*np.array(self.scores).T)
-
-
 def _joined(a: Run, b: Run) -> tuple[Any, Any, Any]:
     first, second = aliased(Item), aliased(Item)
     keys = ("diagnostic", "labels_key", "id")
@@ -79,52 +62,85 @@ def _joined(a: Run, b: Run) -> tuple[Any, Any, Any]:
     return first, second, and_(same, first.run_id == a.id, second.run_id == b.id)
 
 
-def paired(session: Session, a: Run, b: Run) -> tuple[list[Paired], list[str]]:
-    """The items that both met under the same scorer; and why any others are left out."""
-    if a.world_key != b.world_key:
-        return [], ["The runs are of different worlds, so they share no items."]
-    first, second = (
-        {d.key(): d for d in RunSpec.model_validate(r.spec).diagnostics} for r in (a, b)
-    )
-    both = [kind for kind in first if kind in second and first[kind].paired]
-    kinds = [kind for kind in both if first[kind].scorer() == second[kind].scorer()]
-    notes = [
-        f"{first[k].title} is not paired, as its settings differ." for k in both if k not in kinds
-    ]
-    one, other, same = _joined(a, b)
-    columns = one.diagnostic, one.split, one.id, one.number, other.number, one.score, other.score
-    query = select(*columns).where(same, one.labels_key == "", one.diagnostic.in_(kinds))
-    groups: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    for kind, split, name, *row in session.execute(query.order_by(one.number)):
-        # Other diagnostics number their items within each sort of trial.
-        group = split if kind == Accuracy.key() else name.rpartition("-")[0].replace("-", " ")
-        groups[kind, group].append(row)
-    for (kind, _), rows in groups.items():
-        if len(rows) in (vars(first[kind]).get("items"), vars(second[kind]).get("items")):
+def compared(session: Session, a: Run, b: Run) -> tuple[list[Group], list[str]]:
+    """Returns the groups of items that can be compared, and notes on what is left out and why."""
+    specs = [RunSpec.model_validate(run.spec) for run in (a, b)]
+    same_world = a.world_key == b.world_key
+    notes = [] if same_world else ["The runs are of different worlds, so they share no items."]
+    if specs[0].world.kind != specs[1].world.kind:
+        return [], notes
+    groups: list[Group] = []
+    second_diagnostics = {diagnostic.kind: diagnostic for diagnostic in specs[1].diagnostics}
+    for diagnostic in specs[0].diagnostics:
+        kind, other = diagnostic.kind, second_diagnostics.get(diagnostic.kind)
+        if not other or not all(_has_results(session, run, kind) for run in (a, b)):
+            continue
+        if reason := _why_not_comparable(a, b, diagnostic, other):
+            notes.append(f"{diagnostic.title} is not compared: {reason}.")
+            continue
+        first = _scored(session, a, diagnostic, specs[0].seed)
+        second = _scored(session, b, other, specs[1].seed)
+        groups += matching.groups(kind, first, second, same_world=same_world)
+        kept = min(len(first), len(second))
+        if kept in (vars(diagnostic).get("items"), vars(other).get("items")):
             notes.append(
-                f"{first[kind].title} pairs only the {len(rows)} items that were kept. "
+                f"{diagnostic.title} pairs only the {kept} items that were kept. "
                 "Raise its `items` to pair more."
             )
     if a.imported or b.imported:
-        notes.append("An imported run may hold only some of the items that it met.")
+        notes.append("An imported run may hold only some of the items that it was tested on.")
+    return groups, notes
+
+
+def _has_results(session: Session, run: Run, kind: str) -> bool:
+    return bool(
+        session.scalar(exists().where(Metric.run_id == run.id, Metric.diagnostic == kind).select())
+    )
+
+
+def _why_not_comparable(a: Run, b: Run, first: Diagnostic, second: Diagnostic) -> str | None:
+    versions = [scorers.stored_version(run.provenance, first.key()) for run in (a, b)]
+    if versions[0] != versions[1]:
+        return f"A was scored by scorer version {versions[0]}, and B by {versions[1]}"
+    if first.scorer() != second.scorer():
+        return "its settings differ between the runs"
+    if not first.paired:
+        return "its items are examples that depend on the model, and no sample of tests"
+    return None
+
+
+def _scored(session: Session, run: Run, diagnostic: Diagnostic, seed: int) -> list[Scored]:
+    """Prompts and replies are not read, because with many shots they are large."""
+    columns = Item.number, Item.score, Item.id, Item.split, Item.verdict, Item.data["given"]
+    query = select(*columns).filter_by(run_id=run.id, diagnostic=diagnostic.key(), labels_key="")
     return [
-        Paired(*key, [(m, n) for m, n, _, _ in rows], [(x or 0, y or 0) for _, _, x, y in rows])
-        for key, rows in groups.items()
-    ], notes
+        Scored(number, trial, score or 0)
+        for number, score, *facts in session.execute(query.order_by(Item.number))
+        if (trial := diagnostic.trial(ItemFacts(*facts), seed))
+    ]
 
 
-def differences(session: Session, a: Run, b: Run) -> Iterator[str]:
-    """All that parts a run from its repetition, in words."""
+def metric_changes(session: Session, a: Run, b: Run) -> Iterator[str]:
+    """Describes each metric whose value in the second run is not that in the first."""
     for one, other in metric_pairs(session, a, b):
         values = [ABSENT if m is None or m.value is None else m.value for m in (one, other)]
         if (metric := one or other) and not _are_equal(*values):
             name = " ".join([metric.name, metric.split, *map(str, metric.labels.values())])
             yield f"metric {name}: {values[0]} became {values[1]}"
+
+
+def differences(session: Session, a: Run, b: Run) -> Iterator[str]:
+    """Describes each way in which a repetition differs from its run."""
+    yield from metric_changes(session, a, b)
     one, other, same = _joined(a, b)
     changed = or_(one.output != other.output, one.verdict != other.verdict)
     query = select(one.diagnostic, one.id, one.output, other.output).where(same, changed)
     for kind, name, before, after in session.execute(query.order_by(one.number)):
         yield f"item {kind} {name}: {before!r:.80} became {after!r:.80}"
+    for kind in a.diagnostics.split():
+        versions = [scorers.stored_version(run.provenance, kind) for run in (a, b)]
+        if versions[0] != versions[1]:
+            yield f"scorer of {kind}: version {versions[0]} became {versions[1]}"
     for name in a.provenance | b.provenance:
         before, after = a.provenance.get(name), b.provenance.get(name)
         if name in ("world", "revision", "model") and before != after:

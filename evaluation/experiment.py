@@ -64,7 +64,7 @@ def conduct(
     training_sets = _training_sets([*(earlier for earlier, _ in ancestors), spec], workspace)
     for each in spec.diagnostics:
         _diagnose(each, spec, subject, units[each.kind], done[each.kind], workspace)
-        report = _final_report(each, spec, done[each.kind], training_sets, workspace)
+        report = final_report(each, spec, done[each.kind], training_sets, workspace)
         workspace.report(each.kind, report)
 
 
@@ -102,7 +102,7 @@ def _diagnose(
             next_summary = start + (time.monotonic() - start) / _SUMMARY_SHARE
 
 
-def _final_report(
+def final_report(
     diagnostic: Diagnostic,
     spec: RunSpec,
     units: dict[str, Json],

@@ -76,6 +76,8 @@ class PlainModelKind(ModelKind):
 
 class Method(Kind):
     trains: ClassVar[bool] = False
+    scaffolded: ClassVar[bool] = False
+    """Whether a tool or a harness gives its answers, so that a reply's text alone is not scored."""
     measures: ClassVar[Mapping[str, Measure]] = {}
     """Metrics that it reports itself."""
 
@@ -128,6 +130,27 @@ class Subject:
     """To be called inside long loops that do not call the model."""
 
 
+@dataclass(frozen=True)
+class ItemFacts:
+    """What every release has stored of an item, apart from its texts and scores."""
+
+    id: str
+    split: str
+    verdict: str
+    given: Json
+    """The `given` of its data, or None."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The test that an item posed. Two runs' items are paired only if their trials are equal."""
+
+    sort: str
+    """Names the items that are compared together, such as a split."""
+    content: Json
+    """What the model was asked, without anything that depends on its replies or its prompt."""
+
+
 class Diagnostic(Kind):
     scorer_version: ClassVar[int] = 1
     """Raise this whenever the same outputs of a model would give other figures."""
@@ -138,7 +161,9 @@ class Diagnostic(Kind):
     featured: ClassVar[tuple[str, ...]] = ()
     """The names of its figures that a study's overview shows."""
     paired: ClassVar[bool] = True
-    """Whether an item's id names the same test for every model."""
+    """Whether its items are a sample of tests, on which two runs can be compared."""
+    stores_replies: ClassVar[bool] = False
+    """Whether it only asks questions and keeps each reply, so that they can be scored again."""
     uses_seed: ClassVar[bool] = True
     """Whether `measure` draws from the run's seed. If not, all seeds share their controls."""
     references: ClassVar[tuple[str, ...]] = ()
@@ -154,6 +179,10 @@ class Diagnostic(Kind):
     def scorer(self) -> dict[str, Json]:
         """Its settings, but for those that only say which items are met or kept."""
         return self.model_dump(mode="json", exclude={"n", "splits", "items", "recheck"})
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial | None:
+        """Returns the test that a stored item posed, or None to leave it out of comparisons."""
+        return Trial(item.split, [item.id, item.given])
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return ("id",)

@@ -14,9 +14,10 @@ from store import launching, lifecycle, scorers
 from store.database import Database
 from store.lifecycle import Claim, Device, LeaseLost
 from store.redaction import redact
+from store.rescoring import PROVENANCE_KEY as RESCORED_FROM
 from store.settings import Settings
 from store.tables import FAILED, QUEUED, SUCCEEDED, Run
-from workers import fitting, subjects
+from workers import fitting, rescoring, subjects
 from workers.models.memory import is_out_of_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, outlast_outage
@@ -101,6 +102,9 @@ def _carry_out(
     specs = [RunSpec.model_validate(run.spec) for run in runs]
     if not _has_same_items(runs[-1], specs[-1]):
         raise UserError("This world's items have changed since the launch. Clone the run instead.")
+    if RESCORED_FROM in runs[-1].provenance:
+        rescoring.rescore(database, runs[-1], workspace)
+        return
     if device and runs[-1].cpu_gb is None:
         needs = fitting.least_memory(database.settings, specs)
         workspace.claim_memory(*needs)

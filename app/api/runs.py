@@ -14,7 +14,7 @@ from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
 from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
 from app.pool.readers import release_connection
 from evaluation.specs import RunSpec, StudySpec
-from store import housekeeping, lifecycle, queries, uploads
+from store import housekeeping, lifecycle, queries, rescoring, uploads
 from store.files import RunFiles
 
 router = APIRouter()
@@ -100,6 +100,14 @@ def retry_run(run_id: str, lab: TheLab) -> RunShape:
     with lab.write() as session:
         lifecycle.retry(session, existing_run(session, run_id).id)
     return _run(lab, run_id)
+
+
+@router.post("/runs/{run_id}/rescore", status_code=201)
+def rescore_run(run_id: str, lab: TheLab, request: Request, key: Key = None) -> RunShape:
+    """Queues a new run that scores this run's stored replies again, without running the model."""
+    run = rescoring.launch(lab.database, _run(lab, run_id).id, origin_of(request, key))
+    lab.reconciler.nudge()
+    return _run(lab, run.id)
 
 
 @router.post("/runs/{run_id}/archive")

@@ -1,4 +1,4 @@
-"""Commands for results: report cards, repetitions and bundles."""
+"""Commands for results: report cards, repetitions, rescoring and bundles."""
 
 from pathlib import Path
 from typing import Annotated
@@ -82,6 +82,45 @@ def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson 
             return int(bool(found))
 
         foreground.execute(database, runs, say, quiet=as_json)
+        raise typer.Exit(say())
+
+
+@commands.command()
+def rescore(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Score a run's stored replies with today's scorers, as a new run. The model is not run."""
+    import json
+
+    from app import comparing, foreground
+    from simulators.kinds import UserError
+    from store import launching, queries, rescoring
+    from store.tables import SUCCEEDED
+
+    with opened_lab() as database:
+        with database.read() as session:
+            original = queries.find_run(session, run_id)
+        if not original:
+            raise UserError(f"ID: this lab has no run {run_id}")
+        queued = rescoring.launch(database, run_id)
+
+        def say() -> int:
+            with database.read() as session:
+                run = launching.ancestry(session, queued.id)[-1]
+                succeeded = run.status == SUCCEEDED
+                changes = list(comparing.metric_changes(session, original, run)) * succeeded
+                copied = {
+                    k: why for k, why in rescoring.obstacles(session, original).items() if why
+                }
+            lines = [f"Run {run.id} scores the replies of {run_id}: {run.error or run.status}."]
+            lines += [f"{kind} is copied as it was, because {why}." for kind, why in copied.items()]
+            lines += changes[:_DIFFERENCES_SHOWN] or ["No metric has changed."] * succeeded
+            if hidden := len(changes[_DIFFERENCES_SHOWN:]):
+                lines.append(f"{hidden} more have changed; --json lists them all.")
+            outcome = {"run": run.id, "rescored_from": run_id, "status": run.status}
+            details = {"error": run.error, "differences": changes, "copied": copied}
+            typer.echo(json.dumps(outcome | details) if as_json else "\n".join(lines))
+            return int(not succeeded)
+
+        foreground.execute(database, [queued], say, quiet=as_json)
         raise typer.Exit(say())
 
 

@@ -32,6 +32,11 @@ def retry(run_id: str, lab: TheLab) -> Response:
     return see_other(f"/runs/{runs_api.retry_run(run_id, lab).id}")
 
 
+@router.post("/runs/{run_id}/rescore")
+def rescore(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Response:
+    return see_other(f"/runs/{runs_api.rescore_run(run_id, lab, request, key).id}")
+
+
 @router.post("/runs/{run_id}/archive")
 def archive(run_id: str, lab: TheLab, archived: Annotated[bool, Form()]) -> Response:
     return see_other(f"/runs/{runs_api.archive_run(run_id, lab, archived).id}")

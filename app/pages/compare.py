@@ -1,5 +1,6 @@
 """The page that compares two runs."""
 
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -8,9 +9,10 @@ from app import comparing
 from app.api.runs import Position
 from app.lab import Reader, existing_run
 from app.pages.rendering import render
+from evaluation.analysis.matching import Group
 from evaluation.registry import KINDS
 from evaluation.specs import RunSpec
-from store import queries
+from store import queries, rescoring
 from store.tables import STATUSES
 
 router = APIRouter()
@@ -38,23 +40,19 @@ def compare(
     if len(runs) < 2:
         return render(request, "compare.html", **shown)
     a, b = runs
-    groups, notes = comparing.paired(session, a, b)
-    numbers = [
-        pair
-        for own in groups[group : group + 1]
-        for pair, (before, after) in zip(own.numbers, own.scores, strict=True)
-        if not change or (after - before) * _SIGNS[change] > 0
-    ]
-    page = numbers[offset : offset + _PAGE]
+    groups, notes = comparing.compared(session, a, b)
+    rows = [row for chosen in groups[group : group + 1] for row in _rows(chosen, change)]
+    page = rows[offset : offset + _PAGE]
     items = [
-        queries.numbered_items(session, r.id, [p[side] for p in page])
+        queries.numbered_items(session, r.id, [row[side] for row in page])
         for side, r in enumerate(runs)
     ]
     return render(
         request,
         "compare.html",
         **shown,
-        world=RunSpec.model_validate(a.spec).world,
+        worlds=[RunSpec.model_validate(r.spec).world for r in runs],
+        offers=[rescoring.offer(session, r) for r in runs],
         differences=comparing.spec_differences(session, a, b),
         metrics=[
             p for p in comparing.metric_pairs(session, a, b) if all(m and not m.labels for m in p)
@@ -63,6 +61,18 @@ def compare(
         notes=notes,
         kinds=KINDS["diagnostics"],
         chosen={"group": group, "change": change, "offset": offset},
-        items=[(items[0][first], items[1][second]) for first, second in page],
-        next_offset=offset + _PAGE if numbers[offset + _PAGE :] else None,
+        items=[(items[0].get(first), items[1].get(second)) for first, second in page],
+        next_offset=offset + _PAGE if rows[offset + _PAGE :] else None,
     )
+
+
+def _rows(group: Group, change: str) -> list[tuple[int, int]]:
+    """Returns the numbers of the items to show side by side. 0 stands for no item."""
+    if not group.is_paired:
+        numbers = ([item.number for item in side] for side in (group.first, group.second))
+        return list(zip_longest(*numbers, fillvalue=0))
+    return [
+        (first.number, second.number)
+        for first, second in zip(group.first, group.second, strict=True)
+        if not change or (second.score - first.score) * _SIGNS[change] > 0
+    ]

@@ -1,4 +1,4 @@
-"""The difference between two models on the same items."""
+"""The difference between two models, on the same items or on different ones."""
 
 import math
 from dataclasses import dataclass
@@ -69,3 +69,51 @@ def difference(first: Array, second: Array) -> Difference:
     return Difference(
         n, better, worse, value, max(-1, centre - spread), min(1, centre + spread), p, needed
     )
+
+
+@dataclass(frozen=True)
+class UnpairedDifference:
+    """The second's mean score less the first's, where they were tested on different items."""
+
+    sizes: tuple[int, int]
+    value: float
+    low: float
+    high: float
+    p: float | None
+    """None where the scores show too little spread to estimate their variance."""
+    test: str
+
+    @property
+    def is_settled(self) -> bool:
+        return self.p is not None and self.p < 0.05
+
+
+def unpaired_difference(first: Array, second: Array) -> UnpairedDifference:
+    """Compares two independent samples of scores from 0 to 1.
+
+    Scores of 0 and 1 get Fisher's exact test and Newcombe's score interval, and others Welch's.
+    """
+    from scipy import stats  # slow to import
+
+    sizes, means = (len(first), len(second)), (float(first.mean()), float(second.mean()))
+    value = means[1] - means[0]
+    if np.isin(np.concatenate((first, second)), (0, 1)).all():
+        (first_low, first_high), (second_low, second_high) = map(statistics.wilson, means, sizes)
+        low = value - math.hypot(means[1] - second_low, first_high - means[0])
+        high = value + math.hypot(second_high - means[1], means[0] - first_low)
+        table = [[int((side == score).sum()) for score in (0, 1)] for side in (first, second)]
+        p = float(stats.fisher_exact(table).pvalue)
+        return UnpairedDifference(sizes, value, low, high, p, "Fisher's exact test")
+    if min(sizes) < 2 or not (np.ptp(first) or np.ptp(second)):
+        return UnpairedDifference(sizes, value, -1, 1, None, "Welch's test")
+    variances = [float(side.var(ddof=1)) / len(side) for side in (first, second)]
+    degrees = sum(variances) ** 2 / sum(
+        v**2 / (n - 1) for v, n in zip(variances, sizes, strict=True)
+    )
+    error = math.sqrt(sum(variances))
+    spread, p = (
+        float(stats.t.ppf(0.975, degrees)) * error,
+        2 * stats.t.sf(abs(value) / error, degrees),
+    )
+    low, high = max(-1, value - spread), min(1, value + spread)
+    return UnpairedDifference(sizes, value, low, high, float(p), "Welch's test")

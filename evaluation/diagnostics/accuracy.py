@@ -24,6 +24,7 @@ class Accuracy(SplitDiagnostic):
     title = "Accuracy"
     needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
     uses_seed = False
+    stores_replies = True
     measures: ClassVar[Mapping[str, Measure]] = {
         "accuracy": Measure("Accuracy", best="high", proportion=True, by_tolerance=True),
         "position_mae": Measure("Position MAE"),

@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from evaluation import driving, statistics
-from evaluation.diagnostics.route_based import route_item
+from evaluation.diagnostics.route_based import route_item, trip_of
 from evaluation.diagnostics.sequence_based import MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import require
+from evaluation.kinds import ItemFacts, Trial, require
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Figure, Finding, Measure, Metric, Report, Series
 from evaluation.ties import random_argmax
@@ -48,6 +48,12 @@ class Detours(SequenceDiagnostic):
 
     def _chances(self) -> list[float]:
         return sorted(map(float, {self.p, *self.curve}))
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """The seed decides where turns are forced, so another seed poses another test."""
+        sort, _, probability = item.id.rpartition("-route-")[0].partition("-")
+        forced_by = [item.id, seed] if probability != "0.0" else None
+        return Trial(f"{sort}, p = {probability}", [trip_of(item), forced_by])
 
     def parts(self, world: TokenWorld) -> list[str]:
         return [f"{sort}/{chance}" for sort in _SORTS for chance in self._chances()]

@@ -8,7 +8,7 @@ from evaluation import statistics
 from evaluation.diagnostics import agreement
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.sequence_based import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import OVERLAP_MEASURES, require
+from evaluation.kinds import OVERLAP_MEASURES, ItemFacts, Trial, require
 from evaluation.models.trackers import Tracker
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Figure, Finding, Item, Measure, Metric, Report, Series
@@ -50,6 +50,10 @@ class Length(SequenceDiagnostic):
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return world.test_splits()
 
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """The id names the walk. The prefix shown, and so the split, depend on the model."""
+        return Trial("walks", item.id)
+
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(self.n)
 
@@ -61,7 +65,7 @@ class Length(SequenceDiagnostic):
             block = words[int(unit) : int(unit) + BLOCK]
             truths, predictions = [shared.truths(world, w) for w in block], model.predict(block)
             notes = _notes(world, truths, predictions)
-            cases = zip(block, truths, predictions, notes, strict=True)
+            cases = zip(block, truths, predictions, notes, _shown(world, block, notes), strict=True)
             items = [_item(world, n, *case) for n, case in enumerate(cases, int(unit) + 1)]
             outcome = {
                 "totals": _totals(world, notes).round(7).tolist(),
@@ -175,12 +179,35 @@ def _state_blind(world: TokenWorld, n: int) -> Tracker:
     return Tracker(0, lambda length, _: length + 1, lambda length: guesses[length])
 
 
+def _shown(world: TokenWorld, walks: Sequence[Word], notes: Array) -> list[int]:
+    """Returns the length of the prefix to show of each walk: its first wrong one, or its longest.
+
+    A model that errs early would then show no error on long strings. So for each range of lengths
+    that has errors and shows none, one walk shows its first error in that range instead.
+    """
+    wrong, buckets = notes[..., _WRONG] > 0, _buckets(world)
+    shown = np.where(wrong.any(axis=1), wrong.argmax(axis=1), [len(walk) - 1 for walk in walks])
+    for index, bucket in enumerate(buckets):
+        ranges = np.searchsorted([earlier.stop for earlier in buckets], shown, side="right")
+        shows_error = wrong[np.arange(len(walks)), shown]
+        examples = np.bincount(ranges[shows_error], minlength=len(buckets))
+        spare = np.flatnonzero(wrong[:, bucket].any(axis=1) & (examples[ranges] > 1))
+        if not examples[index] and len(spare):
+            shown[spare[-1]] = bucket.start + wrong[spare[-1], bucket].argmax()
+    return list(map(int, shown))
+
+
 def _item(
-    world: TokenWorld, number: int, word: Word, truths: Array, predictions: Array, notes: Array
+    world: TokenWorld,
+    number: int,
+    word: Word,
+    truths: Array,
+    predictions: Array,
+    notes: Array,
+    at: int,
 ) -> Item:
-    """The walk's first wrong prefix, or else its longest."""
+    """Scores the whole walk, and shows its prefix of length `at`."""
     wrong = np.flatnonzero(notes[:, _WRONG])
-    at = int(wrong[0]) if len(wrong) else len(word) - 1
     accepted = predictions[at] >= require(world, KnowsChances).least_chance() / 2
     mistakes = np.flatnonzero(accepted != (truths[at] > 0)).tolist()
     verdict = "wrong_symbol" if mistakes else CORRECT

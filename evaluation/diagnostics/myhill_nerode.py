@@ -11,7 +11,7 @@ from evaluation import statistics, suffixes
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics import statements
 from evaluation.diagnostics.sequence_based import SequenceDiagnostic
-from evaluation.kinds import Subject, require
+from evaluation.kinds import ItemFacts, Subject, Trial, require
 from evaluation.protocols import Array, SequenceModel, TextModel
 from evaluation.results import Finding, Item, Measure, Report
 from evaluation.suffixes import Pair, Trace
@@ -75,6 +75,12 @@ class MyhillNerode(SequenceDiagnostic):
                 f"epsilon: must be below {least:.3g}, or even the oracle rejects legal tokens"
             )
         return self.epsilon or (_USUAL_EPSILON if least > _USUAL_EPSILON * 1.01 else least / 2)
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial | None:
+        """A trial without a readable reply is left out, as it is from the metrics."""
+        if item.verdict == "unreadable":
+            return None
+        return Trial(item.id.rpartition("-")[0].replace("-", " "), [item.id, item.given])
 
     def parts(self, world: TokenWorld) -> list[str]:
         self.threshold(world)  # so that a run is refused before it trains

@@ -7,7 +7,7 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.sequence_based import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import OVERLAP_MEASURES, require
+from evaluation.kinds import OVERLAP_MEASURES, ItemFacts, Trial, require
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Finding, Item, Measure, Metric, Report
 from simulators.token_worlds import TokenWorld, Word
@@ -34,6 +34,10 @@ class NextToken(SequenceDiagnostic):
 
     def sampled_sequences(self, world: World) -> Sequence[Word]:
         return require(world, TokenWorld).sequences("id", self.n)
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """The id names the world's sequence. Which prefix of it is shown depends on the model."""
+        return Trial("sequences", item.id)
 
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(len(self.sampled_sequences(world)))

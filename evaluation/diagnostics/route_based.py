@@ -10,7 +10,7 @@ from evaluation import driving
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.sequence_based import SequenceDiagnostic
 from evaluation.driving import RouteFile
-from evaluation.kinds import Subject, require
+from evaluation.kinds import ItemFacts, Subject, Trial, require
 from evaluation.protocols import SequenceModel
 from evaluation.results import Finding, Item
 from simulators.kinds import Ability
@@ -37,6 +37,10 @@ class RouteDiagnostic(SequenceDiagnostic):
 
     def _trips(self, world: TokenWorld) -> list[Trip]:
         return require(world, Taxi).trips(self.trips_from, self.n or _USUAL_ROUTES)
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """A file may hold any trips in any order, so a route's number says nothing of its trip."""
+        return Trial("routes", trip_of(item))
 
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(len(self._trips(world)), _BLOCK)
@@ -71,6 +75,11 @@ class RouteDiagnostic(SequenceDiagnostic):
                 {str(start): [self.outcome(world, *case) for case in cases]},
                 [route_item(world, f"route-{n}", *case) for n, case in enumerate(cases, start + 1)],
             )
+
+
+def trip_of(item: ItemFacts) -> Json:
+    """Returns the tokens of the origin and the destination of an item from `route_item`."""
+    return item.given["words"][0][:2] if item.given else item.id
 
 
 def route_item(world: Taxi, name: str, route: Route, drive: Drive, **details: str) -> Item:

@@ -34,6 +34,7 @@ class Selective(AdapterTraining):
     kind: Literal["selective"] = "selective"
     title = "Selective <sim>"
     caveat = "may call the simulator"
+    scaffolded = True
     needs = AdapterTraining.needs | {Ability.SIMULATOR}
 
     steps: int = Field(100, ge=1, le=1_000_000)

@@ -25,6 +25,7 @@ class Stepwise(AdapterTraining):
     kind: Literal["stepwise"] = "stepwise"
     title = "Stepwise"
     caveat = "scaffolded: shows what structure buys"
+    scaffolded = True
     needs = AdapterTraining.needs | {Ability.MOTION}
 
     def lessons(

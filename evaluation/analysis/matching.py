@@ -1,0 +1,92 @@
+"""Decides which items of two runs are the same test, and compares the runs on them."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evaluation.analysis import pairing
+from evaluation.analysis.pairing import Difference, UnpairedDifference
+from evaluation.kinds import Trial
+
+_LEAST_SHARED = 0.5
+"""The share of the smaller run's items that must be in both runs for a paired test.
+
+Unrelated sets of routes share a few trips by chance, and those few must not stand for the runs.
+"""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One stored item: its number within its run, the test that it posed, and its score."""
+
+    number: int
+    trial: Trial
+    score: float
+
+
+@dataclass(frozen=True)
+class Group:
+    """The items of two runs in one sort of trial. If `is_paired`, the two lists correspond."""
+
+    diagnostic: str
+    sort: str
+    first: Sequence[Scored]
+    second: Sequence[Scored]
+    is_paired: bool
+    left_out: tuple[int, int] = (0, 0)
+    """How many items of each run have no partner, and so take no part in a paired test."""
+
+    @cached_property
+    def difference(self) -> Difference | UnpairedDifference:
+        scores = (np.array([item.score for item in side]) for side in (self.first, self.second))
+        return (pairing.difference if self.is_paired else pairing.unpaired_difference)(*scores)
+
+
+def groups(
+    diagnostic: str, first: Iterable[Scored], second: Iterable[Scored], *, same_world: bool
+) -> list[Group]:
+    """Returns a group for each sort of trial that both runs have, paired where that is valid."""
+    first_sorts, second_sorts = _by_sort(first), _by_sort(second)
+    return [
+        _group(diagnostic, sort, items, second_sorts[sort], same_world)
+        for sort, items in first_sorts.items()
+        if sort in second_sorts
+    ]
+
+
+def _by_sort(items: Iterable[Scored]) -> dict[str, list[Scored]]:
+    sorts = defaultdict(list)
+    for item in items:
+        sorts[item.trial.sort].append(item)
+    return sorts
+
+
+def _by_content(items: Sequence[Scored]) -> dict[tuple[str, int], Scored]:
+    """A test that is posed twice is paired first with first, and second with second."""
+    seen, keyed = Counter[str](), {}
+    for item in items:
+        content = json.dumps(item.trial.content, sort_keys=True)
+        seen[content] += 1
+        keyed[content, seen[content]] = item
+    return keyed
+
+
+def _group(
+    diagnostic: str, sort: str, first: list[Scored], second: list[Scored], same_world: bool
+) -> Group:
+    first_keyed, second_keyed = _by_content(first), _by_content(second)
+    shared = [key for key in first_keyed if key in second_keyed] if same_world else []
+    if len(shared) < _LEAST_SHARED * min(len(first), len(second)):
+        return Group(diagnostic, sort, first, second, is_paired=False)
+    return Group(
+        diagnostic,
+        sort,
+        [first_keyed[key] for key in shared],
+        [second_keyed[key] for key in shared],
+        is_paired=True,
+        left_out=(len(first) - len(shared), len(second) - len(shared)),
+    )
