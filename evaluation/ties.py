@@ -21,6 +21,23 @@ def argmax_weights(scores: Array) -> Array:
         return np.asarray(is_best / is_best.sum(axis=-1, keepdims=True))
 
 
+def expected_hits(scores: Array, labels: Array) -> Array:
+    """Returns the probability that each label is chosen. `scores` has a last axis of classes."""
+    is_best = scores == scores.max(axis=-1, keepdims=True)
+    label_is_best = np.take_along_axis(is_best, labels[..., None], -1)[..., 0]
+    with np.errstate(invalid="ignore"):
+        return np.asarray(label_is_best / is_best.sum(axis=-1, dtype=np.uint32))
+
+
+def random_argmaxes(scores: Array, random: np.random.Generator) -> Array:
+    """Returns the `argmax` along the last axis, with each tie broken by a draw."""
+    is_best = scores == scores.max(axis=-1, keepdims=True)
+    choices, is_tied = scores.argmax(axis=-1), is_best.sum(axis=-1, dtype=np.uint32) > 1
+    tied = is_best[is_tied]
+    choices[is_tied] = (tied * (1 + random.random(tied.shape, np.float32))).argmax(axis=-1)
+    return np.asarray(choices)
+
+
 def random_argmax(scores: Array, random: Random) -> int:
     """Returns the index of the highest score, and draws one if several are the highest."""
     first = int(scores.argmax())

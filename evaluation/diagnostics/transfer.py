@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from evaluation import statistics
+from evaluation import statistics, ties
 from evaluation.diagnostics.fine_tuning import FineTuning, learn
 from evaluation.diagnostics.sequence_based import log
 from evaluation.diagnostics.split_based import SplitName
@@ -26,6 +26,8 @@ class Transfer(FineTuning):
     kind: Literal["transfer"] = "transfer"
     title = "Transfer"
     needs = FineTuning.needs | {Ability.TRANSFER}
+    scorer_version = 2
+    references = ("constant",)
     measures: ClassVar[Mapping[str, Measure]] = {
         **{
             f"{task}_{name}": Measure(
@@ -79,7 +81,7 @@ class Transfer(FineTuning):
             taught = source.transfer_set(name, "train", self.samples)
             test = source.transfer_set(name, "id", self.n)
             if classes:
-                exact = np.eye(classes)[test.labels]
+                exact = np.eye(classes, dtype=np.float32)[test.labels]
                 usual = np.stack(
                     [(taught.labels == c).mean(axis=0) for c in range(classes)], axis=-1
                 )
@@ -130,10 +132,13 @@ def _totals(test: Labelled, predicted: Array) -> list[list[float]]:
     if predicted.ndim == labels.ndim:
         columns = [((predicted - labels) ** 2)[:, 0], labels[:, 0], labels[:, 0] ** 2]
     else:
-        guesses, given = predicted.argmax(-1), np.take_along_axis(predicted, labels[..., None], -1)
-        columns = [(guesses == labels).mean(axis=1), -log(given).mean(axis=(1, 2))]
+        given = np.take_along_axis(predicted, labels[..., None], -1)
+        hits = ties.expected_hits(predicted, labels)
+        columns = [hits.mean(axis=1), -log(given).mean(axis=(1, 2))]
         if test.same_moves:
-            columns += [(guesses == labels).all(axis=1), test.same_moves(guesses)]
+            # The legal moves of a tied board have no simple expectation, so its ties are drawn.
+            guesses = ties.random_argmaxes(predicted, np.random.default_rng(0))
+            columns += [hits.prod(axis=1), test.same_moves(guesses)]
     sizes = np.array(list(map(len, test.prefixes.lengths)))
     rows = np.column_stack([np.ones(len(labels)), *columns])
     totals: list[list[float]] = np.add.reduceat(rows, sizes.cumsum() - sizes).round(6).tolist()

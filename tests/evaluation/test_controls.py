@@ -81,6 +81,9 @@ def test_a_tie_is_shared_or_drawn():
     scores = np.array([0.1, 0.4, 0.1, 0.4])
     assert ties.argmax_weights(scores).tolist() == [0, 0.5, 0, 0.5]
     assert {ties.random_argmax(scores, Random(seed)) for seed in range(20)} == {1, 3}
+    rows = np.tile(scores, (20, 1))
+    assert ties.expected_hits(rows[:4], np.arange(4)).tolist() == [0, 0.5, 0, 0.5]
+    assert set(ties.random_argmaxes(rows, np.random.default_rng(0))) == {1, 3}
 
 
 def test_a_greedy_route_breaks_ties_by_its_seed():
