@@ -1,5 +1,6 @@
 """Gets routes out of a model: greedy, sampled, or with detours forced on it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -10,6 +11,7 @@ import numpy as np
 from evaluation.asking import final_text, sequence_model
 from evaluation.protocols import Array, Prompt, SequenceModel, SpellsTokens, TextModel
 from evaluation.ties import random_argmax
+from simulators.reading import after_answer_mark, plain
 from simulators.taxi.routes import Route, read_tokens
 from simulators.taxi.sampling import END_TOKEN
 from simulators.taxi.world import Taxi, Trip
@@ -86,6 +88,8 @@ def written_routes(
 
 def _first_route(text: str, prompt: str) -> tuple[str, ...]:
     """A chat model may repeat the two nodes, and one that continues text may go on to a second."""
-    tokens, nodes = read_tokens(text), read_tokens(prompt)
+    passage = after_answer_mark(text) or plain(text)
+    tokens = read_tokens(re.sub(r"[\[\]'→]|->|\.(?!\S)", " ", passage))
+    nodes = read_tokens(plain(prompt))
     tokens = tokens[len(nodes) :] if tokens[: len(nodes)] == nodes else tokens
     return tokens[: tokens.index("end") + 1] if "end" in tokens else tokens

@@ -44,8 +44,9 @@ class EndpointModel:
         counts = {name: sum(reply[name] or 0 for reply in replies) for name in _COUNTS}
         served = sorted({reply["model"] for reply in replies})
         facts = {"model": self._server.model, "served_as": ", ".join(served)}
-        if cut_off := sum(reply["cut_off"] for reply in replies):
-            counts["cut_off_replies"] = cut_off
+        cut_off = (reply["text"] for reply in replies if reply["cut_off"])
+        if unanswered := sum(not without_reasoning(text).strip() for text in cut_off):
+            counts["cut_off_in_reasoning"] = unanswered
         return facts | {"requests": self._answered_requests()} | counts
 
     def _answered_requests(self) -> int:

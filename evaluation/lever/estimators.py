@@ -1,6 +1,5 @@
 """Gets chances of tipping left out of any model, by its tokens or by what it writes."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -21,7 +20,7 @@ from evaluation.protocols import (
 )
 from simulators.kinds import digest
 from simulators.lever.world import LEFT, RIGHT, Lever
-from simulators.reading import as_number
+from simulators.reading import Unreadable, as_vector, final_json
 from simulators.worlds import Question
 
 DESCRIPTION = (
@@ -32,8 +31,6 @@ LISTED = 10
 """Inputs in one prompt that asks for written chances."""
 
 _LIST_TOKENS = 1000
-_FLAT_LIST = re.compile(r"\[([^\[\]]*)\]")
-_PERCENT = re.compile(r"(?<=\d) ?%")
 
 
 @dataclass(frozen=True)
@@ -133,10 +130,14 @@ def _written(model: TextModel, world: Lever, shots: Sequence[Example], inputs: A
 
 def read_chances(text: str, count: int) -> list[float]:
     """The reply's last list, if it has this many probabilities; or else NaN for each."""
-    last = ["", *_FLAT_LIST.findall(_PERCENT.sub("e-2", text))][-1]
-    values = [value for part in last.split(",") if (value := part.strip().strip("'\""))]
-    numbers = [n for n in map(as_number, values) if n is not None and 0 <= n <= 1]
-    return numbers if len(numbers) == len(values) == count else [np.nan] * count
+    try:
+        answer = final_json(text, ["probabilities"])
+        if isinstance(answer, dict):
+            answer = next((v for v in reversed(answer.values()) if isinstance(v, list)), None)
+        numbers = as_vector(answer, count)
+    except Unreadable:
+        return [np.nan] * count
+    return numbers if all(0 <= number <= 1 for number in numbers) else [np.nan] * count
 
 
 @dataclass(frozen=True)

@@ -66,9 +66,7 @@ class Pipeline(Method):
         [reply] = require(subject.model, TextModel).generate([prompt])
         written = {"code": code_in(final_text(reply)), "whole_prompt": reply.prompt}
         if reply.cut_off:
-            workspace.note({"cut_off_replies": 1})
-            if not written["code"].strip():
-                written["error"] = "The reply was cut off before the program. Raise max_new_tokens."
+            written["cut_off"] = "The reply reached its token limit. Raise max_new_tokens."
         with workspace.keep(_PROGRAM) as folder:
             (folder / _FILE).write_text(json.dumps(written))
 

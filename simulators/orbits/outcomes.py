@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from simulators.reading import Unreadable, after_answer_mark
-from simulators.reading.quantities import as_number
+from simulators.reading import Unreadable, after_answer_mark, as_number
 from simulators.worlds import CORRECT, Grade, Json
 
 REVEALED = 10

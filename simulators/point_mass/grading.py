@@ -23,6 +23,7 @@ _SCALARS = {
 _NAMES = frozenset(
     {"dt", "t", "time", "step", "steps", "mass", "m", "radius", "r", "position", "dx", "velocity"}
     | {"speed", "v", "dv", "δv", "δt", "acceleration", "a", "objects", "id"}
+    | {"confidence", "decimal", "significant"}
 ).union(*(names for _, names in _SCALARS.values()))
 
 

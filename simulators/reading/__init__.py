@@ -15,7 +15,7 @@ from simulators.reading.answers import (
     final_numbers,
 )
 from simulators.reading.notation import plain
-from simulators.reading.quantities import Unreadable, WrongShape, as_vector
+from simulators.reading.quantities import Unreadable, WrongShape, as_number, as_vector
 from simulators.reading.reasoning import without_reasoning
 
 __all__ = [
@@ -31,11 +31,3 @@ __all__ = [
     "plain",
     "without_reasoning",
 ]
-
-
-def as_number(text: str) -> float | None:
-    """The number that the text is, or None."""
-    try:
-        return as_vector(plain(text), 1)[0]
-    except Unreadable:
-        return None

@@ -46,8 +46,8 @@ _STATED = re.compile(
 _ENUMERATOR = re.compile(r"\n\d{1,2}[.)] [^\W\d]")
 _UNCLOSED = re.compile(r"[\[{][^\[\]{}]*\Z")
 _NEGATED = re.compile(
-    r"(?:\bnot|n't|\bnever|\bnor|\bneither|\bthan|\binstead of)"
-    r"(?: (?:be|a|an|the|to|tip)){0,3} \W?\Z",
+    r"(?:\bnot|n't|\bnever|\bnor|\bneither|\bthan|\binstead of|\bat least|\bat most)"
+    r"(?: (?:be|a|an|the|to|tip|equal)){0,3} \W?\Z",
     re.I,
 )
 _ALTERNATIVE = re.compile(rf"[\s,;({BOX}]*(?:(?:or|and|to|or maybe|or perhaps)[\s({BOX}]+)?")
@@ -138,11 +138,21 @@ def final_numbers(reply: str, asked: Asked) -> list[float]:
     ending = _ending(reply, ["value"])
     if not ending.marked:
         values = [v for v in ending.values if v.is_json or v.unit or asked.size == 1]
-        return _conclusion(ending, values, asked)
+        answer = _conclusion(ending, values, asked)
+        # A bare number after one with the right unit may be anything, such as a check.
+        if not values[-1].unit and not values[-1].is_json:
+            _confirm(answer, [value for value in values if value.unit], ending, asked)
+        return answer
     answer = _conclusion(ending, ending.marked, asked)
     # An explanation may follow the marked answer, but it must not end on another answer.
     later = [value for value in ending.values if value.start > ending.marked[-1].start]
-    for value in reversed(later):
+    _confirm(answer, later, ending, asked)
+    return answer
+
+
+def _confirm(answer: list[float], values: Sequence[Value], ending: _Ending, asked: Asked) -> None:
+    """Raises Unreadable if the last of the values that may be an answer is not this answer."""
+    for value in reversed(values):
         if _may_be_answer(value, ending, asked):
             if value.is_json or asked.size == 1:
                 confirms = _agree(answer, _numbers(ending, value, asked))
@@ -151,8 +161,7 @@ def final_numbers(reply: str, asked: Asked) -> list[float]:
                 confirms = any(_agree([number], component) for number in answer)
             if not confirms:
                 raise Unreadable
-            break
-    return answer
+            return
 
 
 def _may_be_answer(value: Value, ending: _Ending, asked: Asked) -> bool:
@@ -247,6 +256,8 @@ def _field(fields: dict[str, Any], asked: Asked, unit: str) -> tuple[Any, str]:
     unit = str(fields.pop("unit", None) or fields.pop("units", None) or unit)
     lists = [name for name, content in fields.items() if isinstance(content, list)]
     names = [name for name in ("value", "answer") if name in fields][:1] or lists or list(fields)
+    if fields.keys() & {"direction", "sign"}:
+        raise Unreadable
     if len(names) != 1 or asked.is_other(names[0]):
         raise WrongShape
     content = fields[names[0]]

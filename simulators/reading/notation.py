@@ -61,6 +61,7 @@ _AFTER_LATEX = [
     (r"~(?<=[\w.]~)", "\u2009"),
     (r"(?<=\d)[\u2009'](?=\d{3}(?!\d))|(?<=\.\d{3})\u2009(?=\d)", ""),
     (r"[ \t\u2009]+", " "),
+    (r"\\[dt]?frac\(([a-zA-Z][a-zA-Z ·^\d]{0,20})\)\(((?:s|h)(?:\^\d)?)\)", r"\1/\2"),
     (r"(?i)(?<!\d )\b(?:minus|negative) (?=\.?\d)", "-"),
     (rf"(?<=[=≈{BOX}])( ?[-+]) (?=\.?\d)", r"\1"),
     # A tuple of numbers is a vector, unless it holds the arguments of a function.

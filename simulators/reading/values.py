@@ -10,13 +10,15 @@ import pyjson5
 from simulators.reading.notation import BOX
 from simulators.reading.quantities import LISTED_QUANTITY, QUANTITY, UNIT, Unreadable
 
-_BRACKET = re.compile(r"[\[\]{}]")
+# A bracket inside a string of JSON opens or closes nothing.
+_BRACKET = re.compile(r'[\[\]{}]|(?P<string>": ?"(?:[^"\\\n]|\\.){0,2000}"(?=\s?[,}]))')
 # The digits of a name, such as `o0` or `v_1`, are no number.
 _NAME_OR_NUMBER = re.compile(
     rf"(?P<name>[a-zA-Z][a-zA-Z0-9_]*)|{QUANTITY.pattern}|[\d¼-¾⅐-⅞∞]+", re.ASCII
 )
 _HAS_NUMBER = re.compile(r"(?<![\w])\d")
 _UNIT_AFTER = re.compile(rf" ?({UNIT})")
+_DETACHED_UNIT = re.compile(rf"[ )]{{0,9}}{UNIT}|\s{{1,9}}{UNIT}\.?(?:\n|\Z)")
 _STRING = r'"(?:[^"\\\n]|\\.){0,2000}"' + r"|'(?:[^'\\\n]|\\.){0,2000}'"
 _LOOSE_TOKEN = re.compile(
     rf"(?P<kept>{_STRING}|//.*|[a-zA-Z_]\w*)|(?P<comment>#.*)|(?P<quantity>{LISTED_QUANTITY})"
@@ -58,7 +60,9 @@ class Value:
             return False
         if _JOINED_AFTER.match(text[self.end : self.end + 24]):
             return False
-        return bool(self.unit) or not _UNKNOWN_WORD.match(text, self.end)
+        return bool(self.unit) or not (
+            _UNKNOWN_WORD.match(text, self.end) or _DETACHED_UNIT.match(text, self.end)
+        )
 
     def content(self) -> Any:
         """The parsed JSON, or the text of the number. Nothing is repaired by guessing."""
@@ -82,7 +86,7 @@ def _outermost_brackets(text: str) -> list[tuple[int, int]]:
     for bracket in _BRACKET.finditer(text):
         if bracket[0] in "[{":
             opened.append(bracket.start())
-        elif opened:
+        elif opened and not bracket["string"]:
             start = opened.pop()
             while spans and spans[-1][0] > start:
                 spans.pop()

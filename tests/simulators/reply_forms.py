@@ -38,7 +38,9 @@ READABLE = [
     '{"value": [-1234.5]}\n\nNote that dt = 0.1.',
     '{"value": [-1234.5]} in the form {"value":[F]}',
     '{"value": [-1234.5]}<|im_end|>',
+    '{"value": [-1234.5], "why": "t lies in (0, 1], so } 3"}',
     # LaTeX
+    r"$-1234.5 \, \frac{\text{kg} \cdot \text{m}}{\text{s}^2}$",
     r"\boxed{-1234.5}",
     r'\boxed{{"value":[-1234.5]}}',
     r'$$\boxed{\{"value":[-1234.5]\}}$$',
@@ -110,6 +112,7 @@ READABLE = [
     f"{EARLIER}\nFinal answer: the force is -1234.5 N",
     "Answer: 2 N. Sorry, I mean -1234.5 N.",
     r"\boxed{2} is too small. \boxed{-1234.5}",
+    "The force is -1234.5 N (rounded to 1 decimal place).",
     # Reasoning
     f"<think>{EARLIER}</think>-1234.5",
     f"{EARLIER}\n</think>\n-1234.5",
@@ -134,6 +137,11 @@ READABLE = [
 AMBIGUOUS = [
     "-1 234.5 N",
     "-1234,5",
+    "F = (-1.2345) kN",
+    "F = -1.2345\nkN",
+    "The force is -1234.5 N.\nConfidence: 95",
+    "The force is -1234.5 N.\nChecked: 2 + 2 = 4",
+    '{"value": 1234.5, "direction": "left"}',
     "- 1234.5 N",
     "—1234.5 N",
     "-2469/2 N",
@@ -176,6 +184,7 @@ EMPTY = [
     "It lies between 2 and 3 N.",
     "It is 2-3 N.",
     "F > 2 N",
+    "F is at least 2 N",
     "It is not 2 N.",
     f'{EARLIER} or {{"value":[3.0]}}',
     f"{EARLIER} No, that is wrong.",

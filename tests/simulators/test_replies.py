@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from evaluation.asking import final_text, grade_reply
+from evaluation.driving import written_routes
 from evaluation.protocols import Reply
 from simulators.lever.world import Lever
 from simulators.orbits import outcomes
@@ -14,7 +15,9 @@ from simulators.point_mass.grading import read_answer
 from simulators.point_mass.world import PointMass
 from simulators.reading import Unreadable, without_reasoning
 from simulators.seating import Seating
+from simulators.taxi.world import Taxi
 from simulators.weights.world import Weights
+from tests.fixtures.models import Scripted
 from tests.simulators import reply_forms
 
 STATE = {"objects": [{"id": "o0", "position": [1.2], "velocity": [-5.0]}]}
@@ -183,6 +186,20 @@ def test_outcomes_along_an_orbit_are_read_whole():
 )
 def test_a_named_choice(world, text, choice):
     assert grade_reply(world, world.question("id", 0), Reply(text, ""), 0).prediction == choice
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```\nN E end\n```",
+        "**N E end**.",
+        '["N", "E", "end"]',
+        "[THINK]S[/THINK]Answer: N → E → end",
+    ],
+)
+def test_a_route_is_read_through_its_formatting(text):
+    [route] = written_routes(Scripted(lambda _: text), Taxi(), [(0, 1)], [7])
+    assert route.tokens == ("N", "E", "end")
 
 
 def test_every_world_reads_what_it_writes():

@@ -135,3 +135,20 @@ def test_the_device_check_passes_on_a_cpu(monkeypatch):
     report = self_check.run("cpu", large=False, say=lambda _: None)
     assert report["checks"].pop("split_over_gpus").startswith("skipped")
     assert set(report["checks"].values()) == {"passed"}, report
+
+
+def test_a_chat_template_that_asks_for_the_date_gets_a_fixed_one(copied, open_model):
+    template = "{{ strftime_now('%Y-%m-%d') }}, {{ date_string }}: {{ messages[-1].content }}"
+    (copied / "chat_template.jinja").write_text(template)
+    model = open_model("own", folder=copied.parent)
+    assert model.format.render("Hi") == "2024-07-26, 26 Jul 2024: Hi"
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_logits_that_overflow_are_not_decoded(fast, copied, open_model):
+    model = open_model("own", folder=copied.parent, fast=fast)
+    model.base.network.get_output_embeddings().register_forward_hook(
+        lambda _, __, logits: logits * torch.nan
+    )
+    with pytest.raises(UserError, match="logits are not finite"):
+        model.generate([Prompt("Hi", 2)])
