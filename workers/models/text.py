@@ -13,7 +13,12 @@ from workers.models.padding import Tokens
 # Some chat templates insert today's date, which would change the prompts from day to day. This is
 # the date that Llama's templates fall back on.
 _DATE = datetime(2024, 7, 26)
-_FIXED_DATE = {"strftime_now": _DATE.strftime, "date_string": "26 Jul 2024"}
+# transformers passes templates nothing but plain data, so a macro replaces its `strftime_now`.
+_FIXED_STRFTIME = (
+    "{% macro strftime_now(format) %}{{ format | replace('%-d', '%d') | replace('%-m', '7')"
+    + "".join(f" | replace('%{code}', '{_DATE:%{code}}')" for code in "aAbBcdeFHIjmMpSTxXyYzZ")
+    + " }}{% endmacro %}"
+)
 _MARK = "REPLY"
 
 
@@ -59,12 +64,14 @@ class TextFormat:
             for shot in shots
             for role, content in (("user", shot.prompt), ("assistant", shot.answer))
         ]
+        template = self.tokenizer.get_chat_template()
         rendered: str = self.tokenizer.apply_chat_template(
             [*turns, {"role": "user", "content": text}],
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=self.thinking,
-            **_FIXED_DATE,
+            chat_template=_FIXED_STRFTIME + template if "strftime_now" in template else None,
+            date_string=f"{_DATE:%d %b %Y}",
         )
         return rendered
 
