@@ -1,18 +1,13 @@
 """Figures and states in words, alike on pages and in the terminal."""
 
 import math
-from collections.abc import Sequence
 from datetime import UTC, datetime
-from statistics import stdev
 from typing import Any
 
-from evaluation.registry import MEASURES
-from evaluation.results import Measure
+from evaluation.analysis.pooling import Spread, measure_of
 from store.tables import RUNNING
 
-
-def measure(name: str) -> Measure:
-    return MEASURES.get(name, Measure(name))
+measure = measure_of
 
 
 def number(value: float) -> str:
@@ -42,13 +37,10 @@ def amount(name: str, figure: float) -> str:
     return f"{_percent(figure)}%" if measure(name).percent else number(figure)
 
 
-def spread(seeds: Sequence[Any]) -> str:
-    """How one metric differs between seeds."""
-    values = [metric.value for metric in seeds if metric.value is not None]
-    if len(values) < 2:
-        return ""
-    low, high, deviation = (amount(seeds[0].name, pick(values)) for pick in (min, max, stdev))
-    return f"SD {deviation}, from {low} to {high}"
+def spread(name: str, seeds: Spread) -> str:
+    """Says how a metric differs between seeds."""
+    low, high = amount(name, seeds.minimum), amount(name, seeds.maximum)
+    return f"Seeds range from {low} to {high}, SD {amount(name, seeds.deviation)}"
 
 
 def interval(metric: Any) -> str:

@@ -2,27 +2,21 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from app import formats
-from app.pages.table import Table
-from evaluation.results import Metric
-from store.tables import SUCCEEDED
+from evaluation.analysis.results_table import Result, ResultsTable
+from evaluation.analysis.views import WorldView
 
 _COLUMNS = (
-    "model",
-    "method",
-    "metric",
-    "split",
-    "value",
-    "low",
-    "high",
-    "n",
-    "tolerance",
-    "caveat",
-)
+    "model", "method", "metric", "split", "value", "low", "high", "n", "tolerance", "caveat",
+    "world", "diagnostic", "labels", "settings", "role", "baselines", "note",
+    "seed_min", "seed_max", "seed_sd", "seeds", "runs", "scorer_version", "resolved_model",
+)  # fmt: skip
+"""Scripts read the first line of these by position, so new columns go at the end."""
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$!]")
 _LATEX = str.maketrans(
@@ -32,8 +26,8 @@ _LATEX = str.maketrans(
     | {"–": "--", "−": "$-$", "→": r"$\to$", "·": r"$\cdot$", "²": "$^2$", "κ": r"$\kappa$"}
 )
 
-Row = tuple[str, str, str, list[Metric | None]]
-"""A model, a method, what a reader must know about them, and their figures."""
+Grid = list[list[str]]
+"""A header, and then the rows."""
 
 
 def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
@@ -49,63 +43,104 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
     return written.getvalue()
 
 
-def _rows(table: Table) -> Iterator[Row]:
-    """Of finished runs, each with its controls; and then the yardsticks."""
-    for model in table.rows:
-        for method in table.columns:
-            if (cell := table.cells.get((model, method))) and cell.shown[0].status == SUCCEEDED:
-                run = cell.shown[0]
-                notes = run.model_caveat, run.method_caveat, "imported" * run.imported
-                for control in ("", *cell.controls(table.metric, table.splits[0])):
-                    own = [
-                        cell.metrics.get((name, split, control)) for _, name, split in table.lines
-                    ]
-                    name = method + f" (control: {control})" * bool(control)
-                    yield model, name, "; ".join(filter(None, notes)), own
-    for control, metrics in table.yardsticks.items():
-        yield "Yardstick", control, "", [metrics.get((n, split, "")) for _, n, split in table.lines]
+def _names(result: Result) -> tuple[str, str, str]:
+    """Returns the model, the method, and what a reader must know about them."""
+    if result.role == "baseline":
+        return "Yardstick", result.control, ""
+    run, control = result.configuration.run, f" (control: {result.control})" * bool(result.control)
+    imported = any(each.imported for each in result.configuration.runs)
+    notes = [*result.configuration.caveats, *["imported"] * imported]
+    return run.model_label, run.method_label + control, "; ".join(notes)
 
 
-def as_csv(table: Table) -> str:
-    """A line for each figure, with every digit."""
-    lines = (
-        [model, method, m.name, m.split, m.value, m.low, m.high, m.n, tolerance, caveat]
-        for model, method, caveat, metrics in _rows(table)
-        for m in filter(None, metrics)
-        for tolerance in [table.tolerance if formats.measure(m.name).by_tolerance else None]
-    )
-    return csv_lines([_COLUMNS, *lines])
+def as_csv(table: ResultsTable, results: Iterable[Result]) -> str:
+    """Returns a line for each figure, with every digit."""
+
+    def line(result: Result) -> Iterator[Any]:
+        record = table.record(result)
+        record["model"], record["method"], record["caveat"] = _names(result)
+        for value in map(record.get, _COLUMNS):
+            if isinstance(value, dict | list):
+                yield json.dumps(value, ensure_ascii=False) if value else ""
+            else:
+                yield value
+
+    return csv_lines([_COLUMNS, *(list(line(result)) for result in results)])
 
 
-def _cells(table: Table) -> list[list[str]]:
-    def shown(metric: Metric | None) -> str:
-        if not metric or metric.value is None:
-            return "–"
-        interval = f"{formats.interval(metric)}; " * (metric.low is not None)
-        return f"{formats.value(metric)} ({interval}n = {metric.n:,})"
+def _lines_of(view: WorldView) -> Iterator[list[Result | None]]:
+    """Yields each finished configuration, its controls and its breakdowns, then the baselines."""
+    metrics = {column.metric for column in view.lines}
+    finished = [view.table.results[each] for each in view.in_order if each.is_finished]
+    for results in (*finished, *view.table.baselines):
+        variants = dict.fromkeys(place[3:] for place in results.by_place if place[:2] in metrics)
+        for variant in sorted(variants, key=lambda variant: (bool(variant[1]), bool(variant[0]))):
+            yield [results.get(column.metric, column.split, *variant) for column in view.lines]
 
-    within = "" if table.tolerance is None else f" within {table.tolerance:g}"
-    header = [table.metrics[table.metric] + within, "Method", *(line[0] for line in table.lines)]
+
+def results_of(view: WorldView) -> list[Result]:
+    return [result for line in _lines_of(view) for result in line if result]
+
+
+def _figure(result: Result | None) -> str:
+    if not result or result.value is None:
+        return "–"
+    interval = f"{formats.interval(result)}; " * (result.low is not None)
+    seeds = f"; {len(result.runs)} seeds" * (len(result.runs) > 1)
+    return f"{formats.value(result)} ({interval}n = {result.n:,}{seeds})"
+
+
+def _described(table: ResultsTable, result: Result) -> list[str]:
+    """Returns the model and the method, with all that tells this line from the others."""
+    model, method, caveat = _names(result)
+    settings = "" if result.role == "baseline" else table.describe(result.configuration)
+    baselines = table.baselines_of(result.configuration)
+    named = f"baselines {baselines.name}" if baselines and baselines.name else ""
+    notes = "; ".join(filter(None, (settings, result.breakdown, caveat, named)))
+    return [model, method + f" ({notes})" * bool(notes)]
+
+
+def _title(name: str, tolerance: float | None) -> str:
+    return formats.measure(name).title + ("" if tolerance is None else f" within {tolerance:g}")
+
+
+def world_grid(view: WorldView) -> Grid:
+    """Returns one metric, with a column for each split."""
+    header = [_title(view.metric.name, view.tolerance), "Method", *(c.title for c in view.lines)]
     return [header] + [
-        [model, method + f" ({caveat})" * bool(caveat), *map(shown, own)]
-        for model, method, caveat, own in _rows(table)
+        [*_described(view.table, first), *map(_figure, line)]
+        for line in _lines_of(view)
+        if (first := next(filter(None, line), None))
     ]
 
 
-def as_markdown(table: Table) -> str:
+def long_grid(table: ResultsTable, results: Iterable[Result]) -> Grid:
+    """Returns a line for each figure, which suits a table of several worlds and diagnostics."""
+    return [["World", "Model", "Method", "Metric", "Split", "Value"]] + [
+        [
+            result.configuration.run.world_label,
+            *_described(table, result),
+            _title(result.name, result.tolerance),
+            result.configuration.split_title(result.split),
+            _figure(result),
+        ]
+        for result in results
+    ]
+
+
+def as_markdown(grid: Grid) -> str:
     header, *rows = (
-        [_MARKDOWN.sub(r"\\\g<0>", " ".join(c.split())) for c in row] for row in _cells(table)
+        [_MARKDOWN.sub(r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in grid
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def as_latex(table: Table) -> str:
+def as_latex(grid: Grid, text_columns: int) -> str:
     """It needs no package."""
-    cells = _cells(table)
     header, *rows = (
-        " & ".join(" ".join(c.split()).translate(_LATEX) for c in row) + r" \\" for row in cells
+        " & ".join(" ".join(c.split()).translate(_LATEX) for c in row) + r" \\" for row in grid
     )
-    opening = rf"\begin{{tabular}}{{ll{'r' * (len(cells[0]) - 2)}}}"
+    opening = rf"\begin{{tabular}}{{{('l' * text_columns).ljust(len(grid[0]), 'r')}}}"
     return "\n".join(
         [opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
     )

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from evaluation.protocols import Array
-from evaluation.results import Labels, Measure, Metric, Series
+from evaluation.results import Labels, Metric, Series
 from simulators.worlds import Json
 
 Z = 1.959963984540054
@@ -19,8 +19,8 @@ _RELATIVE_STEP = 1e-6
 _ROUNDING_NOISE = 1e-7
 _ONE_UNIT = "one item gives no interval"
 
-EXACT, RANGE_OF_SEEDS = "exact, over all inputs", "range of seeds"
-"""Notes of figures that more items would not change."""
+EXACT = "exact, over all inputs"
+"""The note of a figure that more items would not change."""
 
 
 def wilson(share: float, n: float) -> tuple[float, float]:
@@ -226,33 +226,6 @@ def mean_share(name: str, scores: Sequence[float]) -> Metric:
     """Returns the mean score of in-distribution trials, each scored from 0 to 1."""
     rows = np.c_[scores, np.ones(len(scores))]
     return of_totals(name, "id", rows, if_undefined="no trials", share=True)
-
-
-def pool(metrics: Sequence[Metric], measure: Measure) -> Metric:
-    """The mean over seeds that met the same items.
-
-    More seeds bring no new items, so n stays that of one seed and the interval does not narrow.
-    It widens to cover every seed's own value, where seeds disagree by more than items explain.
-    """
-    defined = [metric for metric in metrics if metric.value is not None]
-    if 0 < len(defined) < len(metrics):
-        note = f"undefined for {len(metrics) - len(defined)} of {len(metrics)} seeds"
-        defined[0] = replace(defined[0], note=note)
-    elif len({metric.note for metric in defined}) > 1:
-        defined[0] = replace(defined[0], note="see each seed's own note")
-    if len(defined) < 2:
-        return (defined or metrics)[0]
-    values = [metric.value for metric in defined if metric.value is not None]
-    value, n = float(np.mean(values)), min(metric.n for metric in defined)
-    if measure.of_runs:
-        return proportion(defined[0].name, defined[0].split, sum(values), len(values))
-    ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
-    if not ends:
-        return replace(
-            defined[0], value=value, low=min(values), high=max(values), n=n, note=RANGE_OF_SEEDS
-        )
-    low, high = wilson(value, n) if measure.proportion else np.mean(ends, axis=0).tolist()
-    return replace(defined[0], value=value, low=min(low, *values), high=max(high, *values), n=n)
 
 
 def series(name: str, x: Iterable[Json], metrics: Sequence[Metric]) -> Series:

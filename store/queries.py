@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, func, or_, select, tuple_
 from sqlalchemy.orm import Session
 
 from simulators.worlds import CORRECT
 from store.columns import Now
-from store.recording import labels_key
 from store.tables import ACTIVE, FAILED, Figure, Finding, Item, LogLine, Metric, Run, Study
 
 RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
@@ -107,37 +106,29 @@ def list_runs(
     return [(run, metric) for run, metric in found]
 
 
-def table_runs(session: Session, where: RunFilter) -> Sequence[Any]:
-    """What a results table needs to know of each run, the newest first."""
-    columns = (
-        Run.id, Run.status, Run.model_label, Run.model_size, Run.method_label, Run.diagnostics,
-        Run.model_caveat, Run.method_caveat, Run.recipe, Run.seeds, Run.imported,
-        Run.stage, Run.done, Run.total, Run.seconds_left,
-    )  # fmt: skip
-    query = select(*columns).where(*where.conditions()).order_by(Run.number.desc())
-    return session.execute(query).all()
-
-
-def study_runs(session: Session, study_id: str) -> Sequence[Run]:
-    """Those that are not archived, in the order of launching."""
-    query = select(Run).where(*RunFilter(study=study_id).conditions())
-    return session.scalars(query.order_by(Run.number)).all()
-
-
 def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
     found = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
     return dict(found.all())
 
 
+class WorldRuns(NamedTuple):
+    label: str
+    runs: int
+
+
+def counted_worlds(session: Session, study_id: str | None) -> dict[str, WorldRuns]:
+    """Returns the worlds that have runs by their keys, the most recently used first."""
+    counted = select(func.max(Run.number).label("newest"), func.count().label("runs"))
+    counted = counted.where(*RunFilter(study=study_id).conditions()).group_by(Run.world_key)
+    groups = counted.subquery()
+    query = select(Run.world_key, Run.world_label, groups.c.runs)
+    query = query.join(groups, Run.number == groups.c.newest).order_by(Run.number.desc())
+    return {key: WorldRuns(label, runs) for key, label, runs in session.execute(query)}
+
+
 def worlds(session: Session, study_id: str | None) -> dict[str, str]:
     """Labels by key, the most recently used first."""
-    found = session.execute(
-        select(Run.world_key, func.min(Run.world_label))
-        .where(*RunFilter(study=study_id).conditions())
-        .group_by(Run.world_key)
-        .order_by(func.max(Run.number).desc())
-    )
-    return dict(found.all())
+    return {key: world.label for key, world in counted_worlds(session, study_id).items()}
 
 
 def studies(session: Session) -> Sequence[Study]:
@@ -159,47 +150,14 @@ def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:
     return by_run
 
 
-def metric_rows(
-    session: Session,
-    run_ids: Collection[str],
-    diagnostic: str,
-    labels: Iterable[Mapping[str, Any]],
-    *,
-    wanted: bool,
-) -> dict[str, list[Any]]:
-    """By run, the metrics that have one of these sets of labels or, unless `wanted`, the others."""
-    has_them = Metric.labels_key.in_(list(map(labels_key, labels)))
-    query = select(Metric.__table__).where(
-        Metric.run_id.in_(run_ids), has_them if wanted else ~has_them
-    )
-    by_run = defaultdict(list)
-    for row in session.execute(
-        query.where(Metric.diagnostic == diagnostic).order_by(Metric.number)
-    ):
-        by_run[row.run_id].append(row)
-    return by_run
-
-
-def headline_metrics(session: Session, run_ids: Collection[str]) -> dict[str, list[Any]]:
-    """By run, the metrics without labels."""
-    by_run = defaultdict(list)
-    query = select(Metric.__table__).where(Metric.run_id.in_(run_ids), Metric.labels_key == "")
-    for row in session.execute(query):
-        by_run[row.run_id].append(row)
-    return by_run
-
-
 def hits_within(
-    session: Session, run_ids: Collection[str], diagnostic: str, tolerance: float
-) -> dict[tuple[str, str, str], tuple[int, int]]:
-    """Items within the tolerance, and all items, by run, split and key of their labels."""
-    groups = Item.run_id, Item.split, Item.labels_key
-    found = session.execute(
-        select(*groups, func.count().filter(Item.error <= tolerance), func.count())
-        .where(Item.run_id.in_(run_ids), Item.diagnostic == diagnostic)
-        .group_by(*groups)
-    )
-    return {(run_id, split, labels): (hits, n) for run_id, split, labels, hits, n in found}
+    session: Session, run_ids: Collection[str], tolerance: float
+) -> dict[tuple[str, ...], tuple[int, int]]:
+    """Counts the items within the tolerance, and all, by run, diagnostic, split and labels."""
+    groups = Item.run_id, Item.diagnostic, Item.split, Item.labels_key
+    counts = func.count().filter(Item.error <= tolerance), func.count()
+    query = select(*groups, *counts).where(Item.run_id.in_(run_ids)).group_by(*groups)
+    return {tuple(key): (hits, n) for *key, hits, n in session.execute(query)}
 
 
 def items(
@@ -239,13 +197,6 @@ def errors(
     ):
         found[run_id][name] = error
     return found
-
-
-def item_counts(session: Session, run_id: str) -> Sequence[Any]:
-    """By diagnostic, labels, split and verdict, in the order in which they first occur."""
-    groups = Item.diagnostic, Item.labels_key, Item.split, Item.verdict
-    query = select(*groups, func.count().label("items")).where(Item.run_id == run_id)
-    return session.execute(query.group_by(*groups).order_by(func.min(Item.number))).all()
 
 
 def usable_runs(

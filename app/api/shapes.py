@@ -1,6 +1,5 @@
 """What the API and `worldlab run --json` return. These shapes are public."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -9,10 +8,9 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.seeds import MOST_SEEDS, across_seeds
-from evaluation.specs import RunSpec
-from store import queries, roster
-from store.tables import SUCCEEDED, Run, Study
+from evaluation.analysis.results_table import seeds_to_compare
+from store import queries, results, roster
+from store.tables import Run, Study
 
 
 class _Shape(BaseModel):
@@ -125,27 +123,18 @@ def study(session: Session, study_id: str | None) -> StudyShape:
     members = session.scalars(select(Run).filter_by(study_id=study_id).order_by(Run.number)).all()
     shown = of(session, members)
     return StudyShape.model_validate(
-        vars(found) | {"runs": shown, "across_seeds": _seed_groups(session, members)}
+        vars(found) | {"runs": shown, "across_seeds": _seed_groups(session, found.id)}
     )
 
 
-def _seed_groups(session: Session, members: Sequence[Run]) -> list[dict[str, Any]]:
-    recipes: dict[str, dict[str, Run]] = defaultdict(dict)
-    for run in members:
-        if run.status == SUCCEEDED:
-            recipes[run.recipe][run.seeds] = run
-    groups = [
-        (spec.world, diagnostic, [run.id for run in seeds.values()])
-        for seeds in recipes.values()
-        if len(seeds) > 1
-        for spec in [RunSpec.model_validate(next(iter(seeds.values())).spec)]
-        for diagnostic in spec.diagnostics
-        if diagnostic.compared_keys
-    ]
+def _seed_groups(session: Session, study_id: str) -> list[dict[str, Any]]:
+    chosen = results.select_runs(session, queries.RunFilter(study=study_id)).configurations
+    kinds = dict.fromkeys(kind for configuration in chosen for kind in configuration.diagnostics)
     return [
         {
-            "runs": ids[:MOST_SEEDS],
-            "metrics": [vars(m) | {"diagnostic": diagnostic.kind} for m in metrics],
+            "runs": [run.id for run in seeds_to_compare(configuration)],
+            "metrics": [vars(metric) | {"diagnostic": kind} for _, metric in metrics],
         }
-        for (_, diagnostic, ids), metrics in zip(groups, across_seeds(session, groups), strict=True)
+        for kind in kinds
+        for configuration, metrics in results.across_seeds(session, chosen, [kind]).items()
     ]

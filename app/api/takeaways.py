@@ -1,13 +1,15 @@
 """Tables, pages and whole studies as files; and a study from another lab."""
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFile
+from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
 from app import offline, tabular
@@ -17,35 +19,71 @@ from app.api.runs import zip_download
 from app.api.shapes import StudyShape
 from app.lab import Lab, Reader, TheLab, existing_study, origin_of
 from app.pages import card, overview
-from app.pages import table as tables
+from app.pages.run import Tolerance
 from app.pool import bundle_jobs
 from app.pool.lanes import BUNDLES, DOWNLOADS
-from store import queries
+from evaluation.analysis.results_table import Result, ResultsTable
+from store import queries, results
 
 router = APIRouter()
 
-_TABLES: dict[str, tuple[Callable[[tables.Table], str], str]] = {
-    "csv": (lambda table: "\ufeff" + tabular.as_csv(table), "text/csv"),
-    "md": (tabular.as_markdown, "text/markdown"),
-    "tex": (tabular.as_latex, "text/x-tex"),
-}
+Form = Literal["csv", "md", "tex"]
+
+
+def _table_file(
+    name: str,
+    form: Form,
+    table: ResultsTable,
+    rows: Sequence[Result],
+    grid: Callable[[], tabular.Grid],
+    text_columns: int,
+) -> Response:
+    if form == "csv":
+        text, kind = "\ufeff" + tabular.as_csv(table, rows), "text/csv"
+    elif form == "md":
+        text, kind = tabular.as_markdown(grid()), "text/markdown"
+    else:
+        text, kind = tabular.as_latex(grid(), text_columns), "text/x-tex"
+    name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)  # a bundle may name a metric anything
+    return Response(text, headers=attachment(f"{name}.{form}"), media_type=kind)
 
 
 @router.get("/table.{form}", response_class=Response)
 def table(
-    form: Literal["csv", "md", "tex"],
+    form: Form,
     session: Reader,
     study: str = "",
     world: str = "",
     metric: str = "",
-    tolerance: Annotated[float | None, Query(ge=0, le=100)] = None,
+    tolerance: Tolerance = None,
 ) -> Response:
-    """The results page's table, with the same parameters."""
+    """The results page's table, with the same parameters. A metric that it lacks is refused."""
     world = world or next(iter(queries.worlds(session, study)), "")
-    if not (runs := queries.table_runs(session, queries.RunFilter(study=study, world=world))):
+    selection = results.select_runs(session, queries.RunFilter(study=study, world=world))
+    if not selection.runs:
         raise HTTPException(404, "No run is of this study and world.")
-    built, (write, kind) = tables.build(session, runs, metric, tolerance), _TABLES[form]
-    return Response(write(built), headers=attachment(f"{built.metric}.{form}"), media_type=kind)
+    view = results.world_view(session, selection, metric, tolerance)
+    session.close()
+    grid = partial(tabular.world_grid, view)
+    return _table_file(view.chosen, form, view.table, tabular.results_of(view), grid, 2)
+
+
+@router.get("/studies/{study_id}/table.{form}", response_class=Response)
+def study_table(
+    study_id: str, form: Form, session: Reader, metric: str = "", tolerance: Tolerance = None
+) -> Response:
+    """A line for each pooled result of the study, in all of its worlds and diagnostics.
+
+    By default it has every metric, each at the tolerance of its own run.
+    """
+    study = existing_study(session, study_id)
+    selection = results.select_runs(session, queries.RunFilter(study=study.id))
+    results.check_offered(selection, metric)
+    wanted = {selection.offered[metric]} if metric else set(selection.offered.values())
+    pooled = results.load(session, selection.configurations, wanted, tolerance)
+    session.close()
+    grid = partial(tabular.long_grid, pooled, pooled.rows())
+    return _table_file(f"study-{study.id}", form, pooled, pooled.rows(), grid, 5)
 
 
 def _offline(lab: Lab, page: Response, name: str) -> Response:

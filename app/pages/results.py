@@ -2,30 +2,39 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from itertools import product
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from pydantic import ValidationError
-from sqlalchemy.orm import Session
+from pydantic import Field, ValidationError
 
-from app import problems
+from app import formats, problems
 from app.guard import user_of
 from app.lab import Reader, TheLab, existing_study
-from app.pages import table as tables
-from app.pages.ranking import rank
 from app.pages.rendering import render, see_other
 from app.pages.scope import SharedBy
 from app.pages.size_figure import size_figure
-from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.analysis.views import WorldView
 from evaluation.studies import bundled
 from evaluation.studies.reported import PHILLM
-from simulators.kinds import UserError
+from simulators.kinds import Kind, UserError
 from store import launching, queries, roster, shares
+from store import results as stored_results
+from store.tables import Run
 
 router = APIRouter()
 
 _MOST_CARD_COLUMNS = 4
+_MOST_CONFIGURATIONS = 50
+"""In the table of the whole lab. A study's table holds all of its own."""
+_MOST_BREAKDOWNS = 200
+
+
+class _Typed(Kind):
+    """Reads a tolerance as people type it, in the way that a spec's numbers are read."""
+
+    kind: str = ""
+    tolerance: float = Field(ge=0, le=100)
 
 
 @router.get("/")
@@ -44,35 +53,45 @@ def results(
         return see_other(f"/s/{share.token}/runs/{share.run_id}")
     study_id = share.study_id if share else study or None
     chosen = existing_study(session, study_id) if study_id else None
-    worlds = queries.worlds(session, study_id)
+    worlds = queries.counted_worlds(session, study_id)
     if share and not worlds:
         raise HTTPException(404, "All of this study's runs were archived.")
     if not worlds:
         return render(request, "welcome.html", bundled=bundled(), reported=PHILLM)
     world = world if world in worlds else next(iter(worlds))
-    runs = queries.table_runs(session, queries.RunFilter(study=study_id, world=world))
+    where = queries.RunFilter(study=study_id, world=world)
+    selection = stored_results.select_runs(session, where, None if chosen else _MOST_CONFIGURATIONS)
     try:
-        limit, problem = Accuracy.model_validate({"tolerance": tolerance}).tolerance, None
+        limit, problem = _Typed.model_validate({"tolerance": tolerance}).tolerance, None
     except ValidationError as error:
         limit, problem = None, tolerance.strip() and problems.describe(error.errors())
-    table = tables.build(session, runs, metric, limit)
+    # The form sends the last world's metric along with a new world, so this is no error.
+    missing_metric = "" if metric in selection.offered else metric[:80]
+    view = stored_results.world_view(session, selection, "" if missing_metric else metric, limit)
     layouts = {"grid": "Size × method", "list": "One row each"}
-    usual = "grid" if len(table.columns) <= _MOST_CARD_COLUMNS else "list"
-    if table.sizes:
+    usual = "grid" if len(view.columns) <= _MOST_CARD_COLUMNS else "list"
+    if view.sizes:
         layouts["sizes"] = "Architecture × size"
-        named = sum(map(len, table.architectures.values()))
-        usual = "sizes" if 1 < named == len(table.rows) else usual
+        named = sum(map(len, view.architectures.values()))
+        usual = "sizes" if 1 < named == len(view.rows) else usual
     layout = layout if layout in layouts else usual
     return render(
         request,
         "results.html",
-        table=table,
-        ranking=rank(session, table),
-        figure=size_figure(table),
-        launchable={} if share or layout != "grid" else _launchable(session, table),
+        view=view,
+        table=view.table,
+        metrics={name: formats.measure(key.name).title for name, key in view.offered.items()},
+        missing_metric=missing_metric,
+        older=max(0, worlds[world].runs - len(selection.runs)),
+        elsewhere=sum(other.runs for key, other in worlds.items() if key != world),
+        most_configurations=len(selection.configurations),
+        most_breakdowns=_MOST_BREAKDOWNS,
+        ranking=stored_results.rank(session, view),
+        figure=size_figure(view),
+        launchable={} if share or layout != "grid" else _launchable(view),
         layout=layout,
         layouts=layouts,
-        picture=lab.pictures.of(table.world),
+        picture=view.world and lab.pictures.of(view.world),
         problem=problem,
         world=world,
         worlds=worlds,
@@ -80,24 +99,21 @@ def results(
         studies=[] if share else queries.studies(session),
         link=chosen and not share and shares.find(session, study_id=study_id),
         no_worker=not roster.living(session),
-        reported=PHILLM if table.world.kind == "point_mass" else None,
+        reported=PHILLM if view.world and view.world.kind == "point_mass" else None,
     )
 
 
-def _launchable(session: Session, table: tables.Table) -> set[tuple[str, str]]:
-    """The empty cells whose run would work."""
-    empty = [(row, column) for row in table.rows for column in table.columns]
-    empty = [place for place in empty if place not in table.cells]
-    needed: set[Any] = {run.id for r, c in empty for run in (table.rows[r], table.columns[c])}
-    ancestries = {run_id: launching.ancestry(session, run_id) for run_id in needed}
-    found = set()
-    for row, column in empty:
-        with suppress(UserError):
-            launching.recombined(
-                ancestries[table.rows[row].id], ancestries[table.columns[column].id]
-            )
-            found.add((row, column))
-    return found
+def _launchable(view: WorldView) -> set[tuple[str, str]]:
+    """Returns the empty cells whose run would work."""
+    chains = {c.run.id: [Run(spec=spec) for spec in c.specs] for c in view.table.configurations}
+    launchable = set()
+    for place in product(view.rows, view.columns):
+        if place not in view.cells:
+            templates = view.rows[place[0]], view.columns[place[1]]
+            with suppress(UserError, ValidationError):  # the latter, if a kind is not installed
+                launching.recombined(*(chains[run.id] for run in templates))
+                launchable.add(place)
+    return launchable
 
 
 @router.get("/events", response_class=EventSourceResponse)

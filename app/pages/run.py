@@ -5,20 +5,24 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Request, Response
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 
 from app.api.runs import Position
 from app.api.shapes import downloads
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
+from evaluation.results import Metric
 from evaluation.specs import RunSpec
-from store import queries, roster, shares
-from store.tables import Item, Metric, Study
+from store import items as stored_items
+from store import queries, results, roster, shares
+from store.tables import Item, Study
 
 router = APIRouter()
 
 _PAGE = 25
+
+Tolerance = Annotated[float | None, Query(ge=0, le=100)]
 
 
 @router.get("/runs/{run_id}")
@@ -32,10 +36,14 @@ def run_page(
     verdict: str = "",
     labels: str = "",
     after: Position = 0,
+    tolerance: Tolerance = None,
 ) -> Response:
     run = visible_run(session, share, run_id)
     spec = RunSpec.model_validate(run.spec)
-    counts = queries.item_counts(session, run_id)
+    scoring = stored_items.Scoring.of(run, tolerance)
+    counts = stored_items.counts(session, scoring)
+    if diagnostic in run.diagnostics.split() and all(diagnostic != c.diagnostic for c in counts):
+        diagnostic = split = ""  # a table links to every diagnostic's items, but some keep none
     splits: Counter[str] = Counter()
     verdicts: Counter[str] = Counter()
     for row in counts:
@@ -44,7 +52,7 @@ def run_page(
             verdicts[row.verdict] += row.items * (split in ("", row.split))
     where = {"split": split or None, "verdict": verdict or None, "labels_key": labels}
     where["diagnostic"] = diagnostic or None
-    items = queries.items(session, run_id, where, after, _PAGE + 1)
+    items = stored_items.with_verdicts(session, scoring, where, after, _PAGE + 1)
     return render(
         request,
         "run.html",
@@ -52,7 +60,8 @@ def run_page(
         spec=spec,
         study=run.study_id and session.get(Study, run.study_id),
         sees_study=not (share and share.run_id),
-        tables=_pivot(queries.metrics(session, [run])[run_id]),
+        scoring=scoring,
+        tables=_pivot(results.of_run(session, run, tolerance)),
         # Loss curves, whose names have no diagnostic before a slash, come first.
         figures=sorted(queries.figures(session, run_id), key=lambda each: "/" in each.name),
         log=queries.log_lines(session, run_id),
@@ -60,7 +69,7 @@ def run_page(
         link=not share and shares.find(session, run_id=run_id),
         waiting=roster.reasons_to_wait(session, [run]).get(run.id),
         items=items[:_PAGE],
-        next_after=items[_PAGE - 1].number if items[_PAGE:] else None,
+        next_after=items[_PAGE - 1][0].number if items[_PAGE:] else None,
         chosen={"diagnostic": diagnostic, "split": split, "verdict": verdict, "labels": labels}
         | {"after": after},
         titles={each.kind: each.title for each in spec.diagnostics},
@@ -71,12 +80,12 @@ def run_page(
     )
 
 
-def _pivot(metrics: Sequence[Metric]) -> list[dict[str, Any]]:
+def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
     """For each diagnostic: a column for each split, and a row for each name and labels."""
     tables: dict[str, dict[str, Any]] = defaultdict(lambda: {"splits": {}, "main": {}, "more": {}})
-    for metric in metrics:
-        table = tables[metric.diagnostic]
-        table["diagnostic"], table["splits"][metric.split] = metric.diagnostic, None
+    for diagnostic, metric in metrics:
+        table = tables[diagnostic]
+        table["diagnostic"], table["splits"][metric.split] = diagnostic, None
         headline = table.setdefault("headline", metric.name)
         is_main = not metric.labels or (metric.name == headline and "quantity" not in metric.labels)
         title = tuple(f"{k} {v}" if k != "control" else str(v) for k, v in metric.labels.items())
@@ -97,17 +106,21 @@ def item_page(
     lab: TheLab,
     session: Reader,
     share: SharedBy,
+    tolerance: Tolerance = None,
 ) -> Response:
     run = visible_run(session, share, run_id)
-    item = session.get(Item, (run_id, number))
-    if item is None:
+    scoring = stored_items.Scoring.of(run, tolerance)
+    if not (matches := stored_items.with_verdicts(session, scoring, {"number": number})):
         raise HTTPException(404, "This run has no such item.")
+    [(item, verdict)] = matches
     world = RunSpec.model_validate(run.spec).world
     return render(
         request,
         "item.html",
         run=run,
         item=item,
+        verdict=verdict,
+        scoring=scoring,
         gold=world.write(item.gold),
         sketch=lab.pictures.sketch(world, item.data),
         details={k: v for k, v in item.data.items() if k not in ("given", "prediction")},

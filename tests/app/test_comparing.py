@@ -59,9 +59,11 @@ def test_a_cell_is_best_only_once_the_evidence_parts_it_from_all(answering, clie
         ).text
 
     answering("a", range(10))
-    answering("b", range(1, 17))
-    assert verdict()[0] == [] and "About 15 more items would part Outputs: b" in verdict()[1]
+    earlier = answering("b", range(1, 17))
+    assert verdict()[0] == [] and "About 15 more items would separate Outputs: b" in verdict()[1]
     answering("b", range(17))  # the intervals still overlap, but no item is broken
+    assert verdict()[0] == []  # the earlier file of that name is a close rival
+    client.post(f"/runs/{earlier}/archive", data={"archived": "true"})
     assert verdict()[0] == ["Outputs: b"]
     answering("c", range(3), n=20)
     assert verdict()[0] == [] and "different items" in verdict()[1]

@@ -5,9 +5,8 @@ import yaml
 from bs4 import BeautifulSoup
 from sqlalchemy import event
 
-from app.pages import table as tables
 from evaluation.specs import RunSpec
-from store import lifecycle, queries
+from store import lifecycle, queries, results
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
 
 COAST = {"kind": "baseline", "name": "coast"}
@@ -32,13 +31,12 @@ def submitted(form):
 
 def table(database, tolerance=None):
     with database.read() as session:
-        return tables.build(
-            session, queries.table_runs(session, queries.RunFilter()), "", tolerance
-        )
+        selection = results.select_runs(session, queries.RunFilter())
+        return results.world_view(session, selection, "", tolerance)
 
 
 def headline(built, row="Baseline: coast", column="Zero-shot"):
-    return built.cells[row, column].metrics["accuracy", "id", ""]
+    return built.headline(built.cells[row, column][0])
 
 
 def test_any_tolerance_is_shown_without_running_again(sqlite_database):
@@ -47,19 +45,19 @@ def test_any_tolerance_is_shown_without_running_again(sqlite_database):
     errors = [item.error for item in stored_items(sqlite_database, run_id)]
     for tolerance in (0.05, 0.3):
         built, share = table(sqlite_database, tolerance), sum(e <= tolerance for e in errors) / 60
-        assert (
-            headline(built).value == built.yardsticks["coast"]["accuracy", "id", ""].value == share
-        )
+        [baselines] = built.table.baselines
+        assert headline(built).value == baselines.get(built.metric, "id", "coast").value == share
 
 
-def test_a_cell_pools_seeds_and_otherwise_shows_the_newest_not_the_best(sqlite_database):
+def test_a_cell_pools_seeds_and_shows_each_configuration_the_newest_first(sqlite_database):
     database = sqlite_database
     launch(database, model=COAST, n=60)
     for seed in (0, 1, 1):
         launch(database, model=COAST, n=1, seed=seed)
     work(database)
     built = table(database)
-    assert [run.seeds for run in built.cells["Baseline: coast", "Zero-shot"].shown] == ["1", "0"]
+    newer, older = built.cells["Baseline: coast", "Zero-shot"]
+    assert [run.seeds for run in newer.runs] == ["1", "0"] and built.headline(older).n == 60
     assert (headline(built).n, headline(built).value) == (1, 0)
 
 
@@ -214,7 +212,7 @@ def test_a_failed_run_is_shown_as_a_missing_seed_and_is_no_template(sqlite_datab
         for run_id in (bad_seed, bad_recipe):
             lifecycle.finish(session, lifecycle.claim(session, "w", 9, run_id), "failed", "No.")
     built = table(database)
-    assert [run.id for run in built.cells["Oracle", "Zero-shot"].failed] == [bad_seed]
+    assert [run.id for run in built.cells["Oracle", "Zero-shot"][-1].failed] == [bad_seed]
     assert built.columns["Zero-shot"].id == good
 
 

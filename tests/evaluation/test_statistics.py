@@ -7,7 +7,6 @@ from sklearn.metrics import r2_score
 
 from evaluation import ridge, statistics
 from evaluation.analysis import pairing
-from evaluation.results import Measure
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 50), (19, 50), (1, 30), (200, 200)])
@@ -22,16 +21,6 @@ def test_the_bootstrap_covers_the_true_mean():
     samples = np.random.default_rng(0).exponential(size=(200, 100))
     metrics = [statistics.mean("mae", "id", sample.tolist(), "") for sample in samples]
     assert 0.88 < np.mean([metric.low < 1 < metric.high for metric in metrics]) < 0.99
-
-
-def test_seeds_on_the_same_items_do_not_narrow_the_interval():
-    one = statistics.proportion("accuracy", "id", 20, 50)
-    same = statistics.pool([one] * 5, Measure("a", proportion=True))
-    assert (same.n, same.low, same.high) == pytest.approx((50, one.low, one.high))
-    apart = statistics.pool(
-        [statistics.proportion("a", "id", k, 50) for k in (5, 45)], Measure("a", proportion=True)
-    )
-    assert (apart.low, apart.value, apart.high) == pytest.approx((0.1, 0.5, 0.9))
 
 
 @pytest.mark.parametrize("width", [5, 90])

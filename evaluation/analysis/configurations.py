@@ -1,0 +1,241 @@
+"""Groups runs into configurations: the runs that differ only in their seeds, and may be pooled.
+
+Everything here is read from what a run stored, so its kinds need not be installed.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from evaluation.kinds import Diagnostic
+from evaluation.registry import KINDS
+from simulators.spelling import as_text
+from simulators.worlds import Json, World
+
+RESOLVED_MODEL = "model.resolved_as"
+_ACTIVE = ("queued", "running")
+
+
+class RunRecord(NamedTuple):
+    """What analysis needs to know of a stored run."""
+
+    id: str
+    number: int
+    """The order of launching."""
+    status: str
+    imported: bool
+    recipe: str
+    """The stored key of its configuration."""
+    seeds: str
+    world_key: str
+    world_label: str
+    model_label: str
+    model_caveat: str
+    model_size: float | None
+    method_label: str
+    method_caveat: str
+    stage: str | None
+    done: int
+    total: int
+    seconds_left: float | None
+    resolved_model: str
+    scorer_versions: Mapping[str, str]
+    """By diagnostic, in the order of the spec."""
+
+
+def resolved_model(provenance: Mapping[str, Json]) -> str:
+    """Returns the revision that a model's name stood for, or the model that an endpoint served."""
+    names = (provenance.get(key) for key in ("revision", "served_as", "model"))
+    return str(next(filter(None, names), ""))
+
+
+@lru_cache(maxsize=1024)
+def _validated(kind: Any, values: str) -> Any:
+    try:
+        return kind.model_validate(json.loads(values))
+    except ValidationError:
+        return None
+
+
+def installed(group: str, values: Mapping[str, Json]) -> Any:
+    """Returns the kind that a stored spec names, or None if this lab cannot make it."""
+    kind = KINDS[group].get(values["kind"])
+    return kind and _validated(kind, json.dumps(values))
+
+
+@dataclass(eq=False)
+class Configuration:
+    runs: list[RunRecord]
+    """The finished runs, one for each seed, or else the run that has come furthest."""
+    unfinished: list[RunRecord] = field(default_factory=list)
+    """The other seeds, which are still at work or have failed."""
+    specs: Sequence[Mapping[str, Json]] = ()
+    """The stored spec of its first run, after those of the runs that it builds on."""
+
+    @property
+    def run(self) -> RunRecord:
+        """The newest of its runs, which stands for the others."""
+        return self.runs[0]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.run.status == "succeeded"
+
+    @property
+    def working(self) -> RunRecord | None:
+        active = [run for run in (*self.runs, *self.unfinished) if run.status in _ACTIVE]
+        return max(active, key=lambda run: run.stage is not None, default=None)
+
+    @property
+    def failed(self) -> list[RunRecord]:
+        return [run for run in self.unfinished if run.status == "failed"]
+
+    @property
+    def caveats(self) -> list[str]:
+        return [text for text in (self.run.model_caveat, self.run.method_caveat) if text]
+
+    @cached_property
+    def world(self) -> World | None:
+        world: World | None = installed("worlds", self.specs[-1]["world"])
+        return world
+
+    @cached_property
+    def diagnostics(self) -> dict[str, Mapping[str, Json]]:
+        """The stored settings of each diagnostic, by its kind."""
+        return {values["kind"]: values for values in self.specs[-1]["diagnostics"]}
+
+    def diagnostic(self, kind: str) -> Diagnostic | None:
+        values = self.diagnostics.get(kind)
+        diagnostic: Diagnostic | None = values and installed("diagnostics", values)
+        return diagnostic
+
+    def tolerance(self, kind: str) -> float | None:
+        """Returns the tolerance with which the diagnostic was run, if it has one."""
+        tolerance: float | None = self.diagnostics.get(kind, {}).get("tolerance")
+        return tolerance
+
+    def split_title(self, split: str) -> str:
+        return self.world.split_title(split) if self.world else split
+
+    def baseline_names(self, kind: str) -> tuple[str, ...]:
+        """Returns the diagnostic's controls whose figures do not depend on the model under test."""
+        references = diagnostic.references if (diagnostic := self.diagnostic(kind)) else ()
+        return "oracle", *(self.world.baselines if self.world else ()), *references
+
+    @cached_property
+    def settings(self) -> dict[str, Json]:
+        """Every parameter, under names such as `method.steps` and `accuracy.tolerance`."""
+        *earlier, last = self.specs
+        parts = {"world": last["world"], "model": self.specs[0]["model"], "method": last["method"]}
+        for position, spec in enumerate(earlier, 1):
+            parts |= {f"earlier {part} {position}": spec[part] for part in ("method", "world")}
+        settings = {
+            f"{part}.{name}": value
+            for part, values in (parts | self.diagnostics).items()
+            for name, value in values.items()
+            if name != "kind" or part not in self.diagnostics
+        }
+        settings["run.diagnostics"] = list(self.diagnostics)
+        if self.is_finished:
+            settings[RESOLVED_MODEL] = self.run.resolved_model
+            versions = self.run.scorer_versions.items()
+            settings |= {f"{kind}.scorer_version": version for kind, version in versions}
+        return settings
+
+
+class LeftOut(NamedTuple):
+    run: RunRecord
+    reason: str
+
+
+def group(runs: Iterable[RunRecord]) -> tuple[list[Configuration], list[LeftOut]]:
+    """Returns the configurations in the order of launching, and the finished runs that none holds.
+
+    Of two runs with the same seed, the lab's own counts before an imported one, and then the
+    newer: never the better. Runs with another scorer or resolved model are pooled apart.
+    """
+    by_recipe = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.number):
+        by_recipe[run.recipe].append(run)
+    configurations, left_out = list[Configuration](), list[LeftOut]()
+    for members in by_recipe.values():
+        finished: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)
+        unfinished: dict[str, RunRecord] = {}
+        for run in sorted(members, key=lambda run: (run.imported, -run.number)):
+            if run.status == "succeeded":
+                seeds = finished[run.resolved_model, *run.scorer_versions.values()]
+                if (counted := seeds.setdefault(run.seeds, run)) is not run:
+                    reason = f"run {counted.id} has the same settings and seed"
+                    left_out.append(LeftOut(run, reason))
+            elif run.seeds not in unfinished or run.status in _ACTIVE:
+                unfinished[run.seeds] = run
+        pooled = [Configuration(list(seeds.values())) for seeds in finished.values()]
+        if not pooled:
+            furthest = max(unfinished.values(), key=_progress)
+            pooled = [Configuration([unfinished.pop(furthest.seeds)])]
+        covered = {run.seeds for run in pooled[0].runs}
+        pooled[0].unfinished = [
+            run for run in unfinished.values() if run.status in _ACTIVE or run.seeds not in covered
+        ]
+        configurations += reversed(pooled)
+    return configurations, left_out
+
+
+def _progress(run: RunRecord) -> tuple[bool, int, bool]:
+    return run.status in _ACTIVE, run.done, run.stage is not None
+
+
+def differing(configurations: Sequence[Configuration]) -> list[str]:
+    """Returns the settings that all of the configurations have, but not all with one value."""
+    first, *others = (configuration.settings for configuration in configurations)
+    return [
+        name
+        for name, value in first.items()
+        if any(settings.get(name, value) != value for settings in others)
+        and all(name in settings for settings in others)
+    ]
+
+
+def distinguishing(configurations: Sequence[Configuration]) -> dict[Configuration, dict[str, Json]]:
+    """Returns the settings that tell each from the others of its world, model and method."""
+    alike = defaultdict(list)
+    for configuration in configurations:
+        run = configuration.run
+        alike[run.world_key, run.model_label, run.method_label].append(configuration)
+    described: dict[Configuration, dict[str, Json]] = {}
+    for members in alike.values():
+        shared = differing(members) if members[1:] else []
+        twins = defaultdict(list)
+        for member in members:
+            described[member] = {name: member.settings[name] for name in shared}
+            twins[repr(described[member])].append(member)
+        # These differ only in settings that some other member lacks, or that one of them lacks.
+        for same in (same for same in twins.values() if same[1:]):
+            names = differing(same)
+            for member in same:
+                more = {name: member.settings[name] for name in names}
+                described[member] |= more or {"run.id": member.run.id}
+    return described
+
+
+def setting_title(name: str) -> str:
+    part, _, parameter = name.partition(".")
+    title = parameter.replace("_", " ")
+    return f"{part} {title}" if part.startswith("earlier ") or name == "run.id" else title
+
+
+def in_words(settings: Mapping[str, Json]) -> str:
+    return ", ".join(
+        f"{setting_title(name)} {_shortened(as_text(value)) or '–'}"
+        for name, value in settings.items()
+    )
+
+
+def _shortened(text: str) -> str:
+    is_hash = len(text) > 12 and not text.strip("0123456789abcdef")
+    return text[:12] if is_hash else text

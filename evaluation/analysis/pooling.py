@@ -1,0 +1,93 @@
+"""One estimate from the same metric of several seeds, and metrics at another tolerance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from evaluation import statistics
+from evaluation.registry import MEASURES
+from evaluation.results import Measure, Metric
+
+OVER_SEEDS = "interval over seeds"
+"""The note of a mean of exact values, whose only uncertainty is the choice of seeds."""
+
+
+def measure_of(name: str) -> Measure:
+    """Returns how the metric is shown. One whose diagnostic is not installed is a plain number."""
+    return MEASURES.get(name) or Measure(name)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How the seeds' own values differ. This is no confidence interval."""
+
+    minimum: float
+    maximum: float
+    deviation: float
+
+
+def spread(values: Sequence[float]) -> Spread | None:
+    if len(values) < 2:
+        return None
+    lowest, highest, mean = min(values), max(values), fmean(values)
+    deviation = math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+    return Spread(lowest, highest, deviation if lowest < highest else 0.0)
+
+
+def pool(metrics: Sequence[Metric], measure: Measure) -> Metric:
+    """Returns the mean over seeds that were tested on the same items, with a 95% interval.
+
+    More seeds bring no new items, so n stays that of one seed, and the items' interval does not
+    narrow. Student's interval over the seeds is added to it in quadrature, as in Zou and Donner's
+    method of variance estimates recovery.
+    """
+    defined = [metric for metric in metrics if metric.value is not None]
+    values = [metric.value for metric in defined if metric.value is not None]
+    first = (defined or metrics)[0]
+    is_exact = all(metric.note == statistics.EXACT for metric in defined)
+    if 0 < len(defined) < len(metrics):
+        note = f"undefined for {len(metrics) - len(defined)} of {len(metrics)} seeds"
+        first = replace(first, note=note)
+    elif any(metric.note != first.note for metric in defined):
+        first = replace(first, note="see each seed's own note")
+    if not (seeds := spread(values)):
+        return first
+    if measure.of_runs:
+        labels = first.labels
+        return statistics.proportion(first.name, first.split, sum(values), len(values), labels)
+    value = fmean(values) if seeds.deviation else values[0]
+    n, note = min(metric.n for metric in defined), first.note
+    ends = [(m.low, m.high) for m in defined if m.low is not None and m.high is not None]
+    if is_exact and seeds.deviation:
+        low, high, note = value, value, OVER_SEEDS if note == statistics.EXACT else note
+    elif len(ends) < len(defined):  # the seeds alone say nothing of the items' uncertainty
+        return replace(first, value=value, low=None, high=None, n=n)
+    elif not seeds.deviation and len(set(ends)) == 1:
+        return replace(first, n=n)
+    elif measure.proportion and n:
+        low, high = statistics.wilson(value, n)
+    else:
+        low, high = (fmean(end) for end in zip(*ends, strict=True))
+    margin = statistics.student(len(values) - 1) * seeds.deviation / math.sqrt(len(values))
+    low, high = value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)
+    if measure.percent:
+        low, high = min(value, max(0.0, low)), max(value, min(1.0, high))
+    return replace(first, value=value, low=low, high=high, n=n, note=note)
+
+
+def is_within(error: float | None, tolerance: float) -> bool:
+    return error is not None and error <= tolerance
+
+
+def at_tolerance(metric: Metric, tolerance: float, kept: tuple[int, int] = (0, 0)) -> Metric:
+    """Counts a `by_tolerance` metric again, from its stored errors or else from its items.
+
+    `kept` is how many of its stored items lie within the tolerance, and how many are stored.
+    """
+    if metric.errors is not None:
+        kept = sum(is_within(error, tolerance) for error in metric.errors), len(metric.errors)
+    if kept[1] != metric.n:
+        note = "not stored for this tolerance"
+        return Metric(metric.name, metric.split, None, None, None, metric.n, metric.labels, note)
+    return statistics.proportion(metric.name, metric.split, *kept, metric.labels)

@@ -1,0 +1,296 @@
+"""The one table of pooled results, which every page and export of several runs renders."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from evaluation.analysis.configurations import (
+    Configuration,
+    LeftOut,
+    RunRecord,
+    distinguishing,
+    in_words,
+)
+from evaluation.analysis.pooling import Spread, measure_of, pool, spread
+from evaluation.results import Labels, Metric
+from simulators.worlds import Json
+
+Stored = Mapping[str, Sequence[tuple[str, Metric]]]
+"""By run id, each metric after the kind of its diagnostic."""
+
+
+class MetricKey(NamedTuple):
+    diagnostic: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One row: a metric of one configuration on one split, pooled over its seeds."""
+
+    configuration: Configuration
+    """For a baseline, the configuration whose runs stored it."""
+    role: Literal["model", "control", "baseline"]
+    """A control varies the model under test. A baseline, like the oracle, is independent of it."""
+    diagnostic: str
+    name: str
+    split: str
+    labels: Labels
+    value: float | None
+    low: float | None
+    high: float | None
+    """The ends of a 95% interval, and never of anything else."""
+    n: int
+    note: str | None
+    tolerance: float | None
+    values: tuple[float | None, ...]
+    """The value of each of `runs`. A metric that compares seeds has none."""
+    runs: tuple[str, ...]
+
+    @property
+    def control(self) -> str:
+        return str(self.labels.get("control", ""))
+
+    @property
+    def breakdown(self) -> str:
+        """Its other labels in words, such as `quantity mass`. A headline figure has none."""
+        return ", ".join(f"{k} {v}" for k, v in self.labels.items() if k != "control")
+
+    @property
+    def spread(self) -> Spread | None:
+        return spread([value for value in self.values if value is not None])
+
+
+Place = tuple[str, str, str, str, str]
+"""A result's diagnostic, name, split, control and breakdown."""
+
+
+def _by_place(results: Iterable[Result]) -> dict[Place, Result]:
+    return {(r.diagnostic, r.name, r.split, r.control, r.breakdown): r for r in results}
+
+
+@dataclass(eq=False)
+class Results:
+    """The results of one configuration, or one set of baselines."""
+
+    by_place: dict[Place, Result] = field(default_factory=dict)
+
+    def get(
+        self, metric: MetricKey, split: str, control: str = "", breakdown: str = ""
+    ) -> Result | None:
+        return self.by_place.get((*metric, split, control, breakdown))
+
+    def controls(self, metrics: Iterable[MetricKey]) -> list[str]:
+        """Returns the controls that have a headline figure for any of the metrics."""
+        wanted = set(metrics)
+        places = (place for place in self.by_place if place[:2] in wanted and not place[4])
+        return list(dict.fromkeys(place[3] for place in places if place[3]))
+
+
+@dataclass(eq=False)
+class Baselines(Results):
+    """Baselines that were tested on the same items, tasks and seeds as these configurations."""
+
+    configurations: list[Configuration] = field(default_factory=list)
+    name: str = ""
+    """A letter, if the world has several sets."""
+
+    def agrees_with(self, other: Mapping[Place, Result]) -> bool:
+        def figures(result: Result) -> tuple[Json, ...]:
+            return result.value, result.low, result.high, result.n, result.tolerance
+
+        common = self.by_place.keys() & other.keys()
+        return all(figures(self.by_place[place]) == figures(other[place]) for place in common)
+
+
+@dataclass
+class ResultsTable:
+    configurations: list[Configuration]
+    """In the order of launching."""
+    results: dict[Configuration, Results]
+    baselines: list[Baselines]
+    settings: Mapping[Configuration, Mapping[str, Json]]
+    """What tells each configuration from the others of its world, model and method."""
+    left_out: list[LeftOut] = field(default_factory=list)
+
+    @cached_property
+    def _baselines_by_configuration(self) -> dict[Configuration, Baselines]:
+        return {member: each for each in self.baselines for member in each.configurations}
+
+    def baselines_of(self, configuration: Configuration) -> Baselines | None:
+        return self._baselines_by_configuration.get(configuration)
+
+    def describe(self, configuration: Configuration) -> str:
+        return in_words(self.settings[configuration])
+
+    def title(self, configuration: Configuration) -> str:
+        run, settings = configuration.run, self.describe(configuration)
+        return f"{run.model_label} · {run.method_label}" + f" ({settings})" * bool(settings)
+
+    def scored_by_older_versions(self) -> list[RunRecord]:
+        """Returns the runs that another of their world and diagnostic has a newer scorer than."""
+        by_version: dict[tuple[str, str], dict[str, list[RunRecord]]] = defaultdict(dict)
+        for configuration in (each for each in self.configurations if each.is_finished):
+            for kind, version in configuration.run.scorer_versions.items():
+                versions = by_version[configuration.run.world_key, kind]
+                versions.setdefault(version, []).extend(configuration.runs)
+        older = {
+            run.id: run
+            for versions in by_version.values()
+            for version in sorted(versions, key=lambda version: (len(version), version))[:-1]
+            for run in versions[version]
+        }
+        return list(older.values())
+
+    def rows(self) -> list[Result]:
+        """Returns the results of finished runs, and then the baselines."""
+        parts = [self.results[each] for each in self.configurations if each.is_finished]
+        return [result for part in (*parts, *self.baselines) for result in part.by_place.values()]
+
+    def record(self, result: Result) -> dict[str, Json]:
+        """Returns a row as plain values, as a CSV file or a data frame holds it."""
+        configuration, seeds = result.configuration, result.spread
+        run, is_baseline = configuration.run, result.role == "baseline"
+        baselines = self.baselines_of(configuration)
+        return {
+            "world": run.world_label,
+            "model": "" if is_baseline else run.model_label,
+            "method": "" if is_baseline else run.method_label,
+            "settings": {} if is_baseline else dict(self.settings[configuration]),
+            "role": result.role,
+            "diagnostic": result.diagnostic,
+            "metric": result.name,
+            "split": result.split,
+            "labels": result.labels,
+            "value": result.value,
+            "low": result.low,
+            "high": result.high,
+            "n": result.n,
+            "tolerance": result.tolerance,
+            "note": result.note,
+            "seed_min": seeds and seeds.minimum,
+            "seed_max": seeds and seeds.maximum,
+            "seed_sd": seeds and seeds.deviation,
+            "seeds": [each.seeds for each in configuration.runs if each.id in result.runs],
+            "runs": list(result.runs),
+            "baselines": baselines.name if baselines else "",
+            "scorer_version": run.scorer_versions.get(result.diagnostic),
+            "resolved_model": "" if is_baseline else run.resolved_model,
+        }
+
+
+def baseline_sources(configurations: Iterable[Configuration]) -> list[list[Configuration]]:
+    """Groups the finished configurations that have the same baselines, with the newest first.
+
+    Every run stores its baselines, which are most of its metrics, so only one need be read.
+    """
+    groups = defaultdict(list)
+    for configuration in configurations:
+        if configuration.is_finished:
+            seeds = sorted(run.seeds.split()[-1] for run in configuration.runs)
+            tests = configuration.diagnostics, configuration.run.scorer_versions
+            groups[configuration.run.world_key, repr(tests), *seeds].append(configuration)
+    return [sorted(members, key=lambda each: -each.run.number) for members in groups.values()]
+
+
+def build(
+    configurations: Sequence[Configuration],
+    stored: Stored,
+    tolerance: float | None = None,
+    compared: Mapping[Configuration, Sequence[tuple[str, Metric]]] | None = None,
+) -> ResultsTable:
+    """Pools the stored metrics, which the caller has counted at `tolerance` if one is given.
+
+    `compared` holds the metrics that compare a configuration's seeds.
+    """
+    pooled = {
+        each: _pooled(each, stored, tolerance, (compared or {}).get(each, ()))
+        for each in configurations
+    }
+    results = {
+        configuration: Results(_by_place(row for row in rows if row.role != "baseline"))
+        for configuration, rows in pooled.items()
+    }
+    by_world: dict[str, list[Baselines]] = defaultdict(list)
+    for members in baseline_sources(configurations):
+        if not (rows := _by_place(row for row in pooled[members[0]] if row.role == "baseline")):
+            continue
+        sets = by_world[members[0].run.world_key]
+        if not (same := next((each for each in sets if each.agrees_with(rows)), None)):
+            sets.append(same := Baselines())
+        same.by_place |= rows
+        same.configurations += members
+    for sets in by_world.values():
+        for position, each in enumerate(sets if sets[1:] else ()):
+            each.name = chr(ord("A") + position % 26) + str(position // 26 or "")
+    baselines = [each for sets in by_world.values() for each in sets]
+    return ResultsTable(list(configurations), results, baselines, distinguishing(configurations))
+
+
+def _pooled(
+    configuration: Configuration,
+    stored: Stored,
+    tolerance: float | None,
+    compared: Sequence[tuple[str, Metric]],
+) -> list[Result]:
+    by_place: dict[tuple[Json, ...], dict[str, Metric]] = defaultdict(dict)
+    for run in configuration.runs:
+        for kind, metric in stored.get(run.id, ()):
+            by_place[kind, metric.name, metric.split, *sorted(metric.labels.items())][run.id] = (
+                metric
+            )
+    baselines = {kind: configuration.baseline_names(kind) for kind in configuration.diagnostics}
+
+    def result(kind: str, metric: Metric, seeds: Sequence[Metric], runs: Iterable[str]) -> Result:
+        control, used = metric.labels.get("control"), None
+        if measure_of(metric.name).by_tolerance:
+            used = configuration.tolerance(kind) if tolerance is None else tolerance
+        is_baseline = bool(seeds) and control in baselines.get(kind, ())
+        return Result(
+            configuration, "baseline" if is_baseline else "control" if control else "model",
+            kind, metric.name, metric.split, metric.labels, metric.value, metric.low, metric.high,
+            metric.n, metric.note, used, tuple(seed.value for seed in seeds), tuple(runs),
+        )  # fmt: skip
+
+    rows = []
+    for (kind, name, *_), by_run in by_place.items():
+        seeds = list(by_run.values())
+        rows.append(result(kind, pool(seeds, measure_of(name)), seeds, by_run))
+    runs = [run.id for run in seeds_to_compare(configuration)]
+    return rows + [result(kind, metric, (), runs) for kind, metric in compared]
+
+
+MOST_COMPARED_SEEDS = 10
+
+
+def seeds_to_compare(configuration: Configuration) -> list[RunRecord]:
+    """Returns only the first seeds that were launched, as every pair of them is compared."""
+    return sorted(configuration.runs, key=lambda run: run.number)[:MOST_COMPARED_SEEDS]
+
+
+def offered_metrics(
+    configurations: Sequence[Configuration], stored: Iterable[MetricKey]
+) -> dict[str, MetricKey]:
+    """Returns the metrics that a table can show, by the name with which a URL asks for each.
+
+    The newest run's diagnostics come first. A name that two diagnostics use is `kind.name` for
+    the second.
+    """
+    by_kind: dict[str, dict[str, None]] = defaultdict(dict)
+    seen = set()
+    for configuration in sorted(configurations, key=lambda each: -each.run.number):
+        for kind in configuration.diagnostics:
+            if (configuration.run.world_key, kind) not in seen:
+                seen.add((configuration.run.world_key, kind))
+                diagnostic, world = configuration.diagnostic(kind), configuration.world
+                declared = diagnostic.metric_names(world) if diagnostic and world else []
+                by_kind[kind] |= dict.fromkeys(declared)
+    for kind, name in stored:
+        by_kind[kind][name] = None
+    offered: dict[str, MetricKey] = {}
+    for kind, names in by_kind.items():
+        for name in names:
+            offered[f"{kind}.{name}" if name in offered else name] = MetricKey(kind, name)
+    return offered

@@ -1,0 +1,64 @@
+"""A run's items and their verdicts, at the run's own tolerance or at another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import SQLColumnExpression, case, func, select
+from sqlalchemy.orm import Session
+
+from simulators.worlds import CORRECT
+from store.tables import Item, Run
+
+OUTSIDE_TOLERANCE = "outside_tolerance"
+"""Replaces the names of familiar mistakes, which were recognised at the run's own tolerance."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The tolerance at which a run is shown."""
+
+    run_id: str
+    tolerance: float | None
+    diagnostics: Sequence[str]
+    """Those that were run with another tolerance."""
+
+    @classmethod
+    def of(cls, run: Run, tolerance: float | None) -> "Scoring":
+        changed = [
+            settings["kind"]
+            for settings in run.spec["diagnostics"]
+            if tolerance is not None and settings.get("tolerance") not in (None, tolerance)
+        ]
+        return cls(run.id, tolerance, changed)
+
+    @property
+    def verdict(self) -> SQLColumnExpression[str]:
+        if not self.diagnostics:
+            return Item.verdict
+        unchanged = Item.diagnostic.not_in(self.diagnostics) | Item.error.is_(None)
+        within = Item.error <= self.tolerance
+        return case((unchanged, Item.verdict), (within, CORRECT), else_=OUTSIDE_TOLERANCE)
+
+
+def counts(session: Session, scoring: Scoring) -> Sequence[Any]:
+    """Counts items by diagnostic, labels, split and verdict, in the order of first occurrence."""
+    columns = Item.diagnostic, Item.labels_key, Item.split, scoring.verdict.label("verdict")
+    items = select(*columns, Item.number).where(Item.run_id == scoring.run_id).subquery()
+    *groups, number = items.c
+    query = select(*groups, func.count().label("items")).group_by(*groups)
+    return session.execute(query.order_by(func.min(number))).all()
+
+
+def with_verdicts(
+    session: Session, scoring: Scoring, where: Mapping[str, Any], after: int = 0, limit: int = 1
+) -> list[tuple[Item, str]]:
+    """`where` gives values for columns, of which None stands for any."""
+    conditions = [
+        (scoring.verdict if name == "verdict" else getattr(Item, name)) == value
+        for name, value in where.items()
+        if value is not None
+    ]
+    query = select(Item, scoring.verdict).where(Item.run_id == scoring.run_id, *conditions)
+    query = query.where(Item.number > after).order_by(Item.number).limit(limit)
+    return [(item, verdict) for item, verdict in session.execute(query)]

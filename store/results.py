@@ -1,0 +1,259 @@
+"""Loads the table of pooled results. It reads only what is stored, in a fixed number of queries."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, func, null, or_, select
+from sqlalchemy.orm import Session
+
+from evaluation.analysis import configurations, pooling, ranking, results_table, views
+from evaluation.analysis.configurations import Configuration, LeftOut, RunRecord
+from evaluation.analysis.pooling import measure_of
+from evaluation.analysis.results_table import MetricKey, ResultsTable
+from evaluation.results import Metric as Estimate
+from simulators.kinds import UserError
+from simulators.worlds import Json
+from store import queries
+from store.queries import RunFilter
+from store.recording import labels_key
+from store.scorers import stored_version
+from store.tables import SUCCEEDED, Metric, Run
+
+MOST_RUNS = 20_000
+"""In one table. It keeps a list of ids within what both databases take in one statement."""
+_NEWEST_RUNS_SEARCHED = 2000
+
+_RUN_COLUMNS = [getattr(Run, name) for name in RunRecord._fields[:-2]]
+
+
+@dataclass
+class Selection:
+    """Runs in their configurations, before any figure is read."""
+
+    runs: list[RunRecord]
+    configurations: list[Configuration]
+    left_out: list[LeftOut]
+    offered: dict[str, MetricKey]
+
+
+def select_runs(session: Session, where: RunFilter, newest: int | None = None) -> Selection:
+    """If `newest` is given, takes only that many configurations, each with all of its seeds."""
+    conditions = where.conditions()
+    if newest:
+        recent = select(Run.recipe).where(*conditions).order_by(Run.number.desc())
+        recipes = list(dict.fromkeys(session.scalars(recent.limit(_NEWEST_RUNS_SEARCHED))))
+        # A configuration has one world. Without that condition, the index of recipes is used.
+        conditions = [Run.recipe.in_(recipes[:newest]), Run.archived.is_not(True)]
+        conditions += [Run.study_id == where.study] * bool(where.study)
+    query = select(*_RUN_COLUMNS, Run.diagnostics, Run.parent_id, Run.provenance)
+    rows = session.execute(query.where(*conditions).limit(MOST_RUNS + 1)).all()
+    if len(rows) > MOST_RUNS:
+        raise UserError(f"study: a table holds at most {MOST_RUNS:,} runs. Choose a study.")
+    ancestors = _ancestors(session, {row.parent_id for row in rows if row.parent_id})
+    runs, chains = [], {}
+    for row in rows:
+        chains[row.id] = chain = _chain(row.parent_id, ancestors)
+        model = configurations.resolved_model((chain[0] if chain else row).provenance)
+        versions = {kind: stored_version(row.provenance, kind) for kind in row.diagnostics.split()}
+        runs.append(RunRecord._make((*row[: len(_RUN_COLUMNS)], model, versions)))
+    grouped, left_out = configurations.group(runs)
+    specs = queries.specs(session, [each.run.id for each in grouped])
+    for each in grouped:
+        each.specs = [*(earlier.spec for earlier in chains[each.run.id]), specs[each.run.id]]
+    names = select(Metric.diagnostic, Metric.name).where(Metric.run_id.in_(specs))
+    names = names.group_by(Metric.diagnostic, Metric.name)
+    stored = session.execute(names.order_by(func.min(Metric.number), Metric.diagnostic))
+    offered = results_table.offered_metrics(grouped, map(MetricKey._make, stored))
+    return Selection(runs, grouped, left_out, offered)
+
+
+def _ancestors(session: Session, parent_ids: Collection[str]) -> dict[str, Any]:
+    if not parent_ids:
+        return {}
+    family = select(Run.id, Run.parent_id).where(Run.id.in_(parent_ids)).cte(recursive=True)
+    family = family.union(select(Run.id, Run.parent_id).join(family, Run.id == family.c.parent_id))
+    query = select(Run.id, Run.parent_id, Run.spec, Run.provenance)
+    return {row.id: row for row in session.execute(query.join(family, Run.id == family.c.id))}
+
+
+def _chain(parent_id: str | None, ancestors: Mapping[str, Any]) -> list[Any]:
+    """Returns the runs that a run builds on, the oldest first."""
+    if parent_id is None or not (parent := ancestors.get(parent_id)):
+        return []
+    return [*_chain(parent.parent_id, ancestors), parent]
+
+
+def load(
+    session: Session,
+    chosen: Sequence[Configuration],
+    metrics: Collection[MetricKey],
+    tolerance: float | None = None,
+    *,
+    breakdowns: bool = True,
+) -> ResultsTable:
+    """Returns these metrics at the tolerance, or else at each configuration's own.
+
+    Without `breakdowns`, it leaves out the results that have labels other than `control`.
+    """
+    sources = {members[0] for members in results_table.baseline_sources(chosen)}
+    kinds = {metric.diagnostic for metric in metrics}
+    per_world = {(c.run.world_key, kind): c for c in chosen for kind in kinds & set(c.diagnostics)}
+    baselines = defaultdict(list)
+    for (_, kind), configuration in per_world.items():
+        baselines[kind].append(set(configuration.baseline_names(kind)))
+    is_baseline = or_(
+        False,
+        *(
+            and_(Metric.diagnostic == kind, Metric.labels_key.in_(_keys(set.intersection(*names))))
+            for kind, names in baselines.items()
+        ),
+    )
+    wanted = [Metric.diagnostic.in_(kinds), Metric.name.concat("").in_({m.name for m in metrics})]
+    if not breakdowns:
+        one_control = Metric.labels_key.like('{"control": "%"}') & ~Metric.labels_key.like('%", "%')
+        wanted.append((Metric.labels_key == "") | one_control)
+    owners = {run.id: each for each in chosen for run in each.runs}
+    with_baselines = {run.id for each in sources for run in each.runs}
+    rows = [
+        row
+        for run_ids, conditions in (
+            (with_baselines, wanted),
+            (owners.keys() - with_baselines, [*wanted, ~is_baseline]),
+        )
+        for row in _metric_rows(session, run_ids, conditions, with_errors=tolerance is not None)
+        if (row.diagnostic, row.name) in metrics
+    ]
+    run_with = {(run, kind): c.tolerance(kind) for run, c in owners.items() for kind in kinds}
+    stored = defaultdict(list)
+    for row, estimate in zip(rows, _counted(session, rows, run_with, tolerance), strict=True):
+        stored[row.run_id].append((row.diagnostic, estimate))
+    compared = {metric.diagnostic for metric in metrics if measure_of(metric.name).across_seeds}
+    between_seeds = {
+        configuration: [(kind, m) for kind, m in pairs if (kind, m.name) in metrics]
+        for configuration, pairs in across_seeds(session, chosen, compared).items()
+    }
+    return results_table.build(chosen, stored, tolerance, between_seeds)
+
+
+def _keys(controls: Collection[str]) -> list[str]:
+    return [labels_key({"control": name}) for name in sorted(controls)]
+
+
+def _metric_rows(
+    session: Session,
+    run_ids: Collection[str],
+    conditions: Sequence[ColumnElement[bool]],
+    *,
+    with_errors: bool,
+) -> Sequence[Any]:
+    columns = (
+        Metric.run_id, Metric.diagnostic, Metric.labels_key,
+        Metric.name, Metric.split, Metric.value, Metric.low, Metric.high, Metric.n, Metric.labels,
+        Metric.note, (Metric.errors if with_errors else null()).label("errors"),
+    )  # fmt: skip
+    query = select(*columns).where(Metric.run_id.in_(run_ids), *conditions)
+    return session.execute(query.order_by(Metric.run_id, Metric.diagnostic, Metric.number)).all()
+
+
+def _counted(
+    session: Session,
+    rows: Sequence[Any],
+    run_with: Mapping[tuple[str, str], float | None],
+    tolerance: float | None,
+) -> list[Estimate]:
+    """Returns the rows' metrics at the tolerance. `run_with` has the tolerance of each run."""
+    estimates = [Estimate(*row[3:]) for row in rows]
+    if tolerance is None:
+        return estimates
+    changed = [
+        (position, row)
+        for position, row in enumerate(rows)
+        if measure_of(row.name).by_tolerance
+        and run_with.get((row.run_id, row.diagnostic)) not in (None, tolerance)
+    ]
+    # The first release stored errors only with the items.
+    runs = {row.run_id for _, row in changed if row.errors is None and not row.labels_key}
+    hits = queries.hits_within(session, runs, tolerance) if runs else {}
+    for position, row in changed:
+        kept = hits.get((row.run_id, row.diagnostic, row.split, row.labels_key), (0, 0))
+        estimates[position] = pooling.at_tolerance(estimates[position], tolerance, kept)
+    return estimates
+
+
+def of_run(session: Session, run: Run, tolerance: float | None) -> list[tuple[str, Estimate]]:
+    """Returns one run's metrics, unpooled, in the order of its diagnostics and after each kind."""
+    run_with = {(run.id, each["kind"]): each.get("tolerance") for each in run.spec["diagnostics"]}
+    order = run.diagnostics.split()
+    rows = sorted(
+        _metric_rows(session, [run.id], (), with_errors=tolerance is not None),
+        key=lambda row: [*order, row.diagnostic].index(row.diagnostic),
+    )
+    estimates = _counted(session, rows, run_with, tolerance)
+    return [(row.diagnostic, estimate) for row, estimate in zip(rows, estimates, strict=True)]
+
+
+def across_seeds(
+    session: Session, chosen: Sequence[Configuration], kinds: Collection[str]
+) -> dict[Configuration, list[tuple[str, Estimate]]]:
+    """Returns the metrics that compare the seeds of each configuration, each after its kind."""
+    compared = defaultdict(list)
+    for kind in kinds:
+        groups = [
+            (each, each.world, diagnostic, [run.id for run in results_table.seeds_to_compare(each)])
+            for each in chosen
+            if each.runs[1:] and each.world
+            if (diagnostic := each.diagnostic(kind)) and diagnostic.compared_keys
+        ]
+        if not groups:
+            continue
+        units: dict[str, dict[str, Json]] = defaultdict(dict)
+        run_ids, keys = [run for *_, runs in groups for run in runs], groups[0][2].compared_keys
+        for run_id, outcomes in queries.findings(session, run_ids, kind):
+            for unit, outcome in outcomes.items():
+                units[run_id][unit] = {key: outcome[key] for key in keys}
+        for each, world, diagnostic, runs in groups:
+            metrics = diagnostic.across_seeds(world, [units[run] for run in runs])
+            compared[each] += [(kind, metric) for metric in metrics]
+    return dict(compared)
+
+
+def check_offered(selection: Selection, metric: str) -> None:
+    if metric and metric not in selection.offered:
+        names = ", ".join(selection.offered)
+        raise UserError(f"metric: these runs have no {metric[:80]!r}. Choose from {names}.")
+
+
+def world_view(
+    session: Session, selection: Selection, metric: str = "", tolerance: float | None = None
+) -> views.WorldView:
+    """Returns one metric of one world's runs. By default, the newest run chooses both the metric
+    and the tolerance, at which every run is then counted."""
+    check_offered(selection, metric)
+    first_kind = next(iter(selection.configurations[-1].diagnostics))
+    offered = selection.offered or {first_kind: MetricKey(first_kind, first_kind)}
+    key = offered[metric := metric or next(iter(offered))]
+    kind, everyone = key.diagnostic, selection.configurations
+    # A metric that a method reports belongs to none of a run's diagnostics.
+    chosen = [each for each in everyone if kind in each.diagnostics] or everyone
+    if not measure_of(key.name).by_tolerance:
+        tolerance = None
+    elif tolerance is None:
+        newest = max(chosen, key=lambda c: (c.is_finished or bool(c.working), c.run.number))
+        tolerance = newest.tolerance(kind)
+    metrics = {*views.shown_with(key, chosen[0].world), *ranking.counted_metrics(offered, kind)}
+    table = load(session, chosen, metrics, tolerance)
+    table.left_out = selection.left_out + [
+        LeftOut(run, f"it was not given the diagnostic {kind}")
+        for each in everyone
+        if each not in table.results
+        for run in each.runs
+        if run.status == SUCCEEDED
+    ]
+    return views.WorldView(table, offered, metric, tolerance)
+
+
+def rank(session: Session, view: views.WorldView) -> ranking.Ranking:
+    return ranking.rank(view, partial(queries.errors, session))
