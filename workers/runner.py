@@ -10,7 +10,7 @@ from importlib.metadata import version
 from evaluation.experiment import conduct
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError, digest
-from store import launching, lifecycle, scorers
+from store import faults, launching, lifecycle, scorers
 from store.database import Database
 from store.lifecycle import Claim, Device, LeaseLost
 from store.redaction import redact
@@ -73,6 +73,8 @@ def explain(error: Exception, settings: Settings) -> str:
     said = redact(str(error), settings)  # before it is cut, which could halve a secret
     if isinstance(error, UserError):
         return said[:1000]
+    if sentence := faults.explain(error):
+        return sentence
     logger.error("A job failed", exc_info=error)
     if is_out_of_memory(error):
         return OUT_OF_MEMORY

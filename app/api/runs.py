@@ -14,7 +14,7 @@ from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
 from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
 from app.pool.readers import release_connection
 from evaluation.specs import RunSpec, StudySpec
-from store import housekeeping, lifecycle, queries, rescoring, uploads
+from store import faults, housekeeping, lifecycle, queries, rescoring, uploads
 from store.files import RunFiles
 
 router = APIRouter()
@@ -130,13 +130,20 @@ def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingR
     run = existing_run(session, run_id)
     release_connection()  # packing may take longer than a transaction should
     files = RunFiles(lab.settings, run.id, run.files)
-    folder = files.kept(name) if name in shapes.downloads(run) else None
-    if folder is None:
-        raise HTTPException(404, "This run has no such file.")
-    archive = tempfile.TemporaryFile()  # noqa: SIM115 (the stream closes it)
-    with zipfile.ZipFile(archive, "w") as packed:
-        for path in sorted(folder.iterdir()):
-            packed.write(path, path.name)
+    try:
+        folder = files.kept(name) if name in shapes.downloads(run) else None
+        if folder is None:
+            raise FileNotFoundError
+        archive = tempfile.TemporaryFile()  # noqa: SIM115 (the stream closes it)
+        with zipfile.ZipFile(archive, "w") as packed:
+            for path in sorted(folder.iterdir()):
+                packed.write(path, path.name)
+    except FileNotFoundError as error:
+        if faults.is_disk_full(error):  # as `tempfile` reports a folder that it cannot write to
+            raise
+        raise HTTPException(404, "This run has no such file.") from None
+    with lab.database.read() as later:
+        existing_run(later, run_id)  # or its deletion may have left only part of the folder
     return zip_download(archive, f"{run.id}-{name}.zip")
 
 

@@ -193,6 +193,22 @@ def test_a_first_release_backup_without_its_weights(is_listed, sqlite_database, 
         assert stored(sqlite_database, "mf78a5760d9").status == SUCCEEDED
 
 
+@pytest.mark.parametrize("last_packed", FILES)
+def test_a_download_notices_that_its_run_is_deleted(
+    last_packed, client, sqlite_database, monkeypatch
+):
+    run_id, write = finished(sqlite_database), zipfile.ZipFile.write
+
+    def write_then_delete(archive, path, name):
+        write(archive, path, name)
+        if name == last_packed:
+            housekeeping.delete_run(sqlite_database, run_id)
+
+    monkeypatch.setattr(zipfile.ZipFile, "write", write_then_delete)
+    assert client.get(f"/api/v1/runs/{run_id}/files/weights.zip").status_code == 404
+    assert not stored(sqlite_database, run_id)
+
+
 @pytest.mark.parametrize("change", ["delete", "retry"])
 @pytest.mark.parametrize("weights", [True, False])
 def test_an_export_notices_a_run_that_changes(change, weights, database, monkeypatch):
