@@ -56,7 +56,10 @@ def _one_of(first: Answer, second: Answer) -> Answer:
 
 def _records(text: str) -> Records:
     lines = tables.split_lines(text)
+    if not text.strip():
+        return iter(())
     if not _JSON_START.match(text):
+        _refuse_text_before_json(lines)
         rows = tables.rows(lines, _COLUMNS, _OPTIONAL_COLUMNS)
         return ((f"line {number}", row) for number, row in rows)
     if sum(map(text.count, "{[,")) > _MAX_JSON_VALUES:
@@ -65,6 +68,15 @@ def _records(text: str) -> Records:
     if log is not None and "eval" in log and "output" not in log:
         return _inspect_samples(log)
     return _json_lines(lines)
+
+
+def _refuse_text_before_json(lines: list[str]) -> None:
+    """Names the cause, where a title or a code fence would make JSON Lines look like a table."""
+    for number, line in enumerate(lines[:5], 1):
+        if '"' in line and not line.startswith("{"):  # it may open a table's cell of several lines
+            return
+        if line.startswith('{"'):
+            raise UserError(f"something stands before the JSON on line {number}; remove it")
 
 
 def _json_object(text: str) -> dict[str, Json] | None:

@@ -110,7 +110,7 @@ def _batch_result(fields: Json) -> Answer:
         answer = _failed(fields["error"])
     else:
         status, body = fields["response"].get("status_code", 200), fields["response"].get("body")
-        if status != 200:
+        if str(status) != "200":
             reason = _failed(body.get("error") if isinstance(body, dict) else body).failure
             answer = _failed(f"status {status}, {reason}")
         else:

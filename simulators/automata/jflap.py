@@ -9,11 +9,13 @@ from defusedxml import DefusedXmlException, ElementTree
 from simulators.automata.dfa import MAX_SYMBOL_LENGTH, Arc, Declared
 from simulators.automata.labels import alternatives
 from simulators.kinds import UserError
+from simulators.xml_limits import refuse_costly_xml
 
 _OTHER_MACHINES = {"pda": "a pushdown automaton", "turing": "a Turing machine"}
 
 
 def read_jflap(text: str) -> Declared:
+    refuse_costly_xml(text)
     try:
         root = ElementTree.fromstring(text.lstrip(), forbid_dtd=True)
     except ParseError as error:

@@ -5,8 +5,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from simulators.kinds import UserError
 from simulators.spelling import decoded
-
-MAX_XML_PARTS = 3_000_000
+from simulators.xml_limits import refuse_costly_xml
 
 _ADVICE = "CSV files go in `edges` and `nodes`"
 
@@ -67,10 +66,7 @@ def read_graph(
 
 
 def _parse(text: str) -> Element:
-    if text.count("<") + text.count("=") > MAX_XML_PARTS:
-        raise UserError(f"it has more tags and attributes than the limit of {MAX_XML_PARTS:,}")
-    if "<!ENTITY" in text or "<!ATTLIST" in text:  # with which a small file can fill the memory
-        raise UserError("its XML declares entities or attributes, which GraphML never needs")
+    refuse_costly_xml(text)
     try:
         return fromstring(text.lstrip())
     except (ParseError, ValueError) as error:

@@ -151,3 +151,21 @@ def test_a_repeated_key_is_refused_in_json_too(load, tmp_path):
     (tmp_path / "spec.json").write_text('{"seed": 1, "seed": 2}')
     with pytest.raises(UserError, match="seed is given twice"):
         load(tmp_path / "spec.json")
+
+
+def test_the_launch_form_says_how_answers_match_items(client):
+    data = "\n".join(map(json.dumps, batch_results()[:10])).encode()
+    upload = client.post("/api/v1/uploads", files={"file": data}).json()["id"]
+    world = {"tasks": "T3", "dimensions": "1", "mass": "100, 200", "force": "9000"}
+    world |= {"objects": "1", "wall_share": "0"}
+    form = {f"world.point_mass.{name}": value for name, value in world.items()} | {
+        "world": "point_mass",
+        "model.0": "outputs",
+        "model.0.outputs.file": upload,
+        "method.zero_shot": "on",
+        "diagnostic.accuracy": "on",
+        "diagnostic.accuracy.splits": "id",
+        "diagnostic.accuracy.n": "12",
+    }
+    preview = client.post("/launch/preview", data=form).text
+    assert "match an item of this run: 10 of 10. Items with no answer: 2 of 12." in preview

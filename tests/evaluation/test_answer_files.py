@@ -65,6 +65,8 @@ def test_any_text_survives_a_table():
         ('{"id":"a","output":"1"}\n{"id":', "line 2 is not a JSON object"),
         ('[{"id":"a","output":"1"}]', "one on each line"),
         ("id,output\n", "no answers"),
+        (" \n", "no answers"),
+        ('```json\n{"id":"a","output":"1"}\n```', "before the JSON on line 2"),
     ],
 )
 def test_a_bad_file_is_refused_by_line(text, message):
@@ -101,6 +103,7 @@ SAID = {"type": "message", "content": [{"type": "output_text", "text": "42"}]}
     "records",
     [
         [batch(choices=[choice(finish_reason="stop"), choice("7")])],
+        [batch(status="200", choices=[choice()])],
         [batch(choices=[{"text": " 42", "finish_reason": "stop"}])],
         [batch(output=[THOUGHT, SAID])],
         [batch(status=429), batch(choices=[choice()]), batch(status=500)],

@@ -94,5 +94,7 @@ def test_huge_routes_and_graphml_are_refused_before_they_are_parsed():
         read_routes(b"1 2" + b" N" * 2**16, city)
     with pytest.raises(UserError, match="limit of 3,000,000"):
         read_graphml(b"<a>" * 2**22)
+    with pytest.raises(UserError, match="namespace of over 100"):
+        read_graphml(b'<graphml xmlns="' + b"u" * 101 + b'"/>')
     with pytest.raises(UserError, match="declares entities"):
         read_graphml(b'<!DOCTYPE a [<!ENTITY b "c">]><graphml>&b;</graphml>')
