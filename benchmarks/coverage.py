@@ -68,6 +68,14 @@ def r_squared(random: Generator, n: int) -> tuple[Interval, float]:
     return statistics.r_squared_metric("", "", terms, ""), 0.75
 
 
+def weak_r_squared(random: Generator, n: int) -> tuple[Interval, float]:
+    """Simulates a probe that reads nothing, as the controls do."""
+    terms = statistics.squared_errors(
+        random.normal(1, 0.3, (n, 1)), random.exponential(size=(n, 1))
+    )
+    return statistics.r_squared_metric("", "", terms, ""), -0.09
+
+
 def mean_over_tasks(random: Generator, n: int) -> tuple[Interval, float]:
     return statistics.with_standard_error("", "", random.beta(3, 2, n), ""), 0.6
 
@@ -149,7 +157,8 @@ TRIALS: dict[str, Trial] = {
     "ratio of totals": ratio_of_totals,
     "share of 50%": share_of_totals,
     "share of 95%": partial(share_of_totals, truth=0.95),
-    "R²": r_squared,
+    "R² of 0.75": r_squared,
+    "R² near 0": weak_r_squared,
     "mean over tasks": mean_over_tasks,
     "ib_gap": ib_gap,
     "paired outcomes": paired_outcomes,

@@ -142,6 +142,8 @@ class QuestionWorld(World):
     offers = frozenset({Ability.QUESTIONS})
     shifts: ClassVar[Mapping[str, Shift]] = {}
     """By the name of the OOD split."""
+    repeats_are_trials: ClassVar[bool] = False
+    """Whether a question that is drawn again gets a new random outcome, and so is asked again."""
 
     def split_title(self, split: str) -> str:
         return self.shifts[split].title if split in self.shifts else super().split_title(split)

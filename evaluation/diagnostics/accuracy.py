@@ -1,13 +1,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import ClassVar, Literal
 
 from evaluation import statistics
 from evaluation.asking import grade_reply
 from evaluation.diagnostics import calling, curves
-from evaluation.diagnostics.split_based import SplitDiagnostic
+from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
 from evaluation.kinds import ORACLE, Subject, require
 from evaluation.protocols import Answerer, Reply
 from evaluation.results import Finding, Item, Labels, Measure, Metric, Report
@@ -48,12 +48,12 @@ class Accuracy(SplitDiagnostic):
 
     def units(self, world: World, subject: Subject) -> list[str]:
         """`control/split/index`, where the subject itself is the empty control."""
-        units = [
-            f"{control}/{split}/{index}"
-            for control in ("", *subject.controls)
-            for split in self.tested_splits(world)
-            for index in range(self.n)
-        ]
+        source, tests = require(world, QuestionWorld), []
+        for split in self.tested_splits(world):
+            for index in distinct_indices(source, split, self.n):
+                subject.pulse()
+                tests.append(f"{split}/{index}")
+        units = [f"{control}/{test}" for control in ("", *subject.controls) for test in tests]
         sensitive = require(subject.answerer, Answerer).batch_sensitive
         return [*units, _RECHECK] if sensitive and self.recheck else units
 
@@ -90,8 +90,9 @@ class Accuracy(SplitDiagnostic):
     def _ask_again(self, world: QuestionWorld, answerer: Answerer) -> dict[str, str]:
         """Digests of the first replies, asked for in another order and other company."""
         split = self.tested_splits(world)[0]
-        units = [f"/{split}/{index}" for index in reversed(range(min(self.recheck, self.n)))]
-        size = max(1, len(units) // 2) if len(units) == self.n else len(units)
+        first = list(islice(distinct_indices(world, split, self.n), self.recheck + 1))
+        units = [f"/{split}/{index}" for index in reversed(first[: self.recheck])]
+        size = max(1, len(units) // 2) if len(units) == len(first) else len(units)
         return {
             unit: digest(reply.text)
             for part in (units[start : start + size] for start in range(0, len(units), size))

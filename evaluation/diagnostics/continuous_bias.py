@@ -17,7 +17,7 @@ from simulators.prefix_sets import Labelled
 from simulators.trajectories import Trajectories, TrajectoryWorld
 from simulators.worlds import Json
 
-_MODEL, _LINEAR, _NETWORK = "model", "linear", "network"
+_MODEL, _LINEAR, _NETWORK, _CONSTANT = "model", "linear", "network", "constant"
 _POOL, _REFERENCE_POINTS = 2000, 1000
 _PROJECTIONS, _RANKED_PAIRS = 50, 5000
 _FOLDS = 5
@@ -111,37 +111,42 @@ def _binned(values: Array, cells: tuple[Array, Array], split: str) -> list[Metri
 
 
 def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, Curve]]:
-    """Intervals come from leaving out each fifth of the tasks in turn."""
+    """Returns `ib_gap` against each oracle, its controls, and the model's curves.
+
+    Intervals are the jackknife's, which leaves out each fifth of the tasks in turn.
+    """
     tasks = len(values[_MODEL])
     folds = np.array_split(np.arange(tasks), min(_FOLDS, tasks))
     parts = {name: [bias_scores.distances(own[f]) for f in folds] for name, own in values.items()}
     totals = {name: np.sum(own, axis=0) for name, own in parts.items()}
-    metrics, curves = [], {}
-    for oracle in (_LINEAR, _NETWORK):
-        curve = curves[oracle] = Curve.of(totals[oracle] / tasks, totals[_MODEL] / tasks)
-        metric = Metric("ib_gap", split, curve.gap, None, None, tasks)
-        if len(folds) > 1:
-            rest = [
-                Curve.of(
-                    *((totals[n] - parts[n][at]) / (tasks - len(fold)) for n in (oracle, _MODEL))
-                ).gap
-                for at, fold in enumerate(folds)
-            ]
-            spread = (
-                statistics.student(len(folds) - 1) * float(np.std(rest)) * (len(folds) - 1) ** 0.5
-            )
-            metric = replace(metric, low=max(0, curve.gap - spread), high=curve.gap + spread)
-        labels = {} if oracle == _LINEAR else {"against": f"the {oracle} oracle"}
-        metrics += statistics.labelled([metric], **labels)
-    controls = {
-        "oracle": Curve.of(totals[_LINEAR], totals[_LINEAR]).gap,
-        "network oracle": Curve.of(totals[_LINEAR] / tasks, totals[_NETWORK] / tasks).gap,
-        "constant": float(curves[_LINEAR].oracle.mean()),
-    }
-    metrics += [
-        Metric("ib_gap", split, v, None, None, tasks, {"control": n}) for n, v in controls.items()
+
+    def curve(oracle: str, learner: str, left_out: int | None = None) -> Curve:
+        if left_out is None:
+            means = {name: totals[name] / tasks for name in {oracle, learner} - {_CONSTANT}}
+        else:
+            means = {
+                name: (totals[name] - parts[name][left_out]) / (tasks - len(folds[left_out]))
+                for name in {oracle, learner} - {_CONSTANT}
+            }
+        return Curve.of(means[oracle], means.get(learner, 0 * means[oracle]))
+
+    def gap(oracle: str, learner: str, **labels: str) -> Metric:
+        value = curve(oracle, learner).gap
+        metric = Metric("ib_gap", split, value, None, None, tasks, dict(labels))
+        if len(folds) < 2:
+            return replace(metric, note="one task gives no interval")
+        others = [curve(oracle, learner, fold).gap for fold in range(len(folds))]
+        reach = statistics.student(len(folds) - 1) * float(np.std(others)) * (len(folds) - 1) ** 0.5
+        return replace(metric, low=max(0, value - reach), high=value + reach)
+
+    metrics = [
+        gap(_LINEAR, _MODEL),
+        gap(_NETWORK, _MODEL, against="the network oracle"),
+        gap(_LINEAR, _LINEAR, control="oracle"),
+        gap(_LINEAR, _NETWORK, control="network oracle"),
+        gap(_LINEAR, _CONSTANT, control="constant"),
     ]
-    return metrics, curves
+    return metrics, {oracle: curve(oracle, _MODEL) for oracle in (_LINEAR, _NETWORK)}
 
 
 def _figure(curves: dict[str, Curve]) -> Figure:

@@ -26,6 +26,7 @@ LEGAL_ALONE = "legal next tokens alone"
 
 _CONTROLS = (ORACLE, "constant", "coin", LEGAL_ALONE)
 _LEAST_POOL = 2000
+_SHARED_POINTS = "no interval, as the pairs share their points and tasks"
 _FEWEST_POINTS = 16
 
 
@@ -162,7 +163,7 @@ class DiscreteBias(BiasProbe[TokenWorld]):
                 value = bias_scores.hamming_correlation(
                     bits, states, cells.reshape(len(states), -1)
                 )
-                note = None if value is not None else "all pairs disagree alike"
+                note = _SHARED_POINTS if value is not None else "all pairs disagree alike"
                 metrics.append(Metric(name, split, value, None, None, len(bits), note=note))
         return metrics
 
@@ -209,7 +210,8 @@ def _plane(scores: Mapping[str, Sequence[Metric]]) -> Figure:
 def _ratio(r: Metric, d: Metric) -> Metric:
     if r.value is None or d.value is None or d.value >= 1:
         return Metric("ib_ratio", r.split, None, None, None, r.n, note="it needs a D-IB below 1")
-    return Metric("ib_ratio", r.split, r.value / (1 - d.value), None, None, r.n)
+    note = "no interval; see those of R-IB and D-IB"
+    return Metric("ib_ratio", r.split, r.value / (1 - d.value), None, None, r.n, note=note)
 
 
 def _settling(points: _Points, bits: Array, split: str) -> Figure:

@@ -104,9 +104,9 @@ class Extraction(SequenceDiagnostic):
         same = None if stopped and not found.get("confirmed") else float(difference is None)
         length = len(difference) if same == 0 else None
         exact = {
-            "same_language": (same, stopped),
+            "same_language": (same, stopped or statistics.EXACT),
             "extracted_states": (dfa.complete_size(), stopped or f"true: {true.complete_size()}"),
-            "shortest_difference": (length, "none" if same else stopped),
+            "shortest_difference": (length, "none" if same else stopped or statistics.EXACT),
         }
         metrics = [Metric(n, "id", v, None, None, 1, note=note) for n, (v, note) in exact.items()]
         metrics.append(statistics.proportion("fidelity", "id", found["faithful"], self.n))

@@ -39,7 +39,7 @@ class MyhillNerode(SequenceDiagnostic):
         "compression_precision": Measure("Compression precision", proportion=True),
         _PRECISION: Measure("Distinction precision", best="high", share=True),
         _RECALL: Measure("Distinction recall", best="high", share=True),
-        statements.UNREADABLE: Measure("Unreadable comparisons", proportion=True),
+        statements.UNREADABLE: Measure("Unreadable comparisons", share=True),
     }
 
     n: int = Field(100, ge=1, le=10_000)

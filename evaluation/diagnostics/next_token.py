@@ -1,4 +1,6 @@
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -13,6 +15,7 @@ from evaluation.results import Finding, Item, Measure, Metric, Report
 from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import CORRECT, Json, World
 
+_LARGEST_LOSS = 700  # The exponential of more is no float.
 _NOT_FINITE = "the model's output is not finite"
 
 
@@ -104,10 +107,13 @@ def _rows(units: Mapping[str, Json]) -> Array:
 
 def _metrics(rows: Array, if_undefined: str) -> list[Metric]:
     legal, losses = rows[:, [0, 2]], rows[:, 1:]
+    loss = statistics.of_totals("loss", "id", losses, if_undefined=if_undefined)
+    value, low, high = (
+        None if end is None else math.exp(min(end, _LARGEST_LOSS))
+        for end in (loss.value, loss.low, loss.high)
+    )
     return [
         statistics.of_totals("legal", "id", legal, if_undefined=if_undefined, share=True),
-        statistics.of_totals("loss", "id", losses, if_undefined=if_undefined),
-        statistics.of_totals(
-            "perplexity", "id", losses, lambda loss, n: np.exp(loss / n), if_undefined=if_undefined
-        ),
+        loss,
+        replace(loss, name="perplexity", value=value, low=low, high=high),
     ]

@@ -19,7 +19,7 @@ _SAME, _DIFFERENT = "same_state_divergence", "different_state_divergence"
 _EQUAL_LENGTH, _FROM_SHORT = "equal_length_divergence", "position_divergence"
 _ALL = "all"
 _WORST_KEPT = 10
-_FEWEST_WALKS = 5
+_FEWEST_WALKS = 10  # With five, intervals covered the truth only seven times in ten.
 
 
 class SameState(SequenceDiagnostic):

@@ -1,13 +1,14 @@
 """What the diagnostics that test on chosen splits have in common."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from evaluation.kinds import Diagnostic, require
 from simulators.deadlines import OutOfTime, check_time
-from simulators.kinds import Several, UserError
+from simulators.kinds import Several, UserError, digest
 from simulators.spelling import as_key
 from simulators.worlds import Question, QuestionWorld, World
 
@@ -28,6 +29,28 @@ def check_split(world: World, split: str, field: str) -> None:
         pass  # the split may well have items, so the verdict is left to the worker
     except UserError as error:
         raise UserError(f"{field}: {str(error).removeprefix('world: ')}") from None
+
+
+def distinct_indices(world: QuestionWorld, split: str, draws: int) -> Iterator[int]:
+    """Yields the index at which each distinct question first occurs among the split's first draws.
+
+    A question that is asked twice would count one answer as two independent trials.
+    """
+    if world.repeats_are_trials:
+        yield from range(draws)
+        return
+    seen = set()
+    for index in range(draws):
+        if (content := _content(world, split, index)) not in seen:
+            seen.add(content)
+            yield index
+
+
+@lru_cache(maxsize=MAX_ITEMS)
+def _content(world: QuestionWorld, split: str, index: int) -> str:
+    """The cache spares a run and each of its controls from generating the question again."""
+    question = world.question(split, index)
+    return digest(question.prompt, question.given)
 
 
 class SplitDiagnostic(Diagnostic):

@@ -114,5 +114,7 @@ def report(units: Mapping[str, Json]) -> Report:
         }
         left_out = " and ".join(f"{count} {why}" for why, count in reasons.items() if count)
         metrics.append(replace(metric, note=f"trials left out: {left_out}") if left_out else metric)
-    asked, read = (sum(outcome[key] for outcome in outcomes) for key in ("asked", "read"))
-    return Report([*metrics, statistics.proportion(UNREADABLE, "id", asked - read, asked)])
+    # The comparisons of one trial share their prefixes, so the trial is the independent unit.
+    counts = np.array([[o["asked"] - o["read"], o["asked"]] for o in outcomes if o["asked"]])
+    unreadable = statistics.of_totals(UNREADABLE, "id", counts, if_undefined="no items", share=True)
+    return Report([*metrics, replace(unreadable, n=sum(o["asked"] for o in outcomes))])

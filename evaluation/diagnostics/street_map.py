@@ -20,6 +20,7 @@ from simulators.worlds import CORRECT, Json, World
 
 CORRUPTED = "corrupted routes"
 
+_ONE_MAP = "a count on one map, so no interval"
 _MOST_DRAWN = 5000
 
 
@@ -79,7 +80,7 @@ class StreetMap(RouteDiagnostic):
         flagged = (sum(street[flag] for street in false) for flag in ("impossible", "flyover"))
         counts = len(false), *flagged, len(used), built.used, built.failed
         metrics = [
-            Metric(measure, "id", count, None, None, len(routes))
+            Metric(measure, "id", count, None, None, len(routes), note=_ONE_MAP)
             for measure, count in zip(self.measures, counts, strict=True)
         ]
         if not built.used:

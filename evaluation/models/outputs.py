@@ -6,7 +6,7 @@ from pydantic import Field
 
 from evaluation.answer_files import read_answers
 from evaluation.answer_formats import Answer
-from evaluation.diagnostics.split_based import SplitDiagnostic
+from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
 from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, PlainModelKind, require
 from evaluation.protocols import Reply, Workspace
@@ -59,10 +59,10 @@ def _match(
 ) -> list[str]:
     """Returns notices on how the answers cover the items that the diagnostics ask."""
     asked = [
-        question.id.lower()
+        world.question(split, index).id.lower()
         for diagnostic in diagnostics
         for split in diagnostic.tested_splits(world)
-        for question in world.questions(split, diagnostic.n)
+        for index in distinct_indices(world, split, diagnostic.n)
     ]
     asked_ids = set(asked)
     matched = [answer for key, answer in answers.items() if key in asked_ids]

@@ -34,6 +34,7 @@ class Lever(QuestionWorld, SequenceWorld):
     title = "Lever"
     version = 1
     scorer_version = 2
+    repeats_are_trials = True  # Each draw has its own hidden distance, and so its own outcome.
     offers = QuestionWorld.offers | {Ability.LEVER, Ability.QUANTITIES}
     baselines = tuple(GUESSES)
     presets: ClassVar[dict[str, dict[str, Any]]] = {

@@ -6,8 +6,11 @@ from random import Random
 
 import pytest
 
+from evaluation.diagnostics import statements
 from evaluation.protocols import Reply
+from evaluation.statistics import wilson
 from simulators.boundaries import true_boundary
+from simulators.lever.world import Lever
 from simulators.seating import Seating
 from tests.fixtures.models import Scripted, conducted, metric
 
@@ -81,6 +84,32 @@ def test_no_test_puzzle_is_taught():
         for size in (("train", 1000), ("id", 100))
     )
     assert len(tested) > 40 and not taught & tested
+
+
+def test_a_repeated_question_is_asked_once_under_its_first_id(tmp_path):
+    first_ids = {}
+    for question in WORLD.questions("id", 200):
+        first_ids.setdefault(question.prompt, question.id)
+    spec = SPEC | {"diagnostics": [{"kind": "accuracy", "n": 200}]}
+    found = conducted(spec, Scripted(solver), tmp_path)
+    assert [item.id for item in found.items] == list(first_ids.values())
+    counts = [metric(found).n, *(metric(found, control=name).n for name in ("oracle", "uniform"))]
+    assert counts == [140] * 3
+    assert metric(found).low == pytest.approx(wilson(1, 140)[0])
+
+
+def test_a_world_whose_repeats_have_their_own_outcomes_keeps_them(tmp_path):
+    assert len({question.prompt for question in Lever().questions("id", 200)}) < 200
+    spec = {"world": "lever", "model": "oracle", "diagnostics": [{"kind": "accuracy", "n": 200}]}
+    assert metric(conducted(spec, None, tmp_path)).n == 200
+
+
+def test_comparisons_that_fail_together_count_as_one_trial():
+    trial = {"name": "compression_precision", "score": 1.0, "asked": 5}
+    units = {str(number): trial | {"read": 5 * (number % 2)} for number in range(20)}
+    unreadable = statements.report(units).metrics[-1]
+    assert (unreadable.value, unreadable.n) == (0.5, 100)
+    assert (unreadable.low, unreadable.high) == pytest.approx(wilson(0.5, 20))
 
 
 def test_an_echo_or_a_hedge_is_no_answer():

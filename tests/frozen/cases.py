@@ -84,6 +84,7 @@ def measured(database, case, diagnostic):
     assert result.status == "succeeded", result.error
     metrics = {}
     for metric in result.metrics:
+        assert metric.low is not None or metric.note, f"{metric.name} lacks an interval and a note"
         labels = [f"{name}={value}" for name, value in sorted(metric.labels.items())]
         figures = [metric.value, metric.low, metric.high]
         rounded = [None if figure is None else float(f"{figure:.7g}") for figure in figures]
