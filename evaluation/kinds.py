@@ -22,6 +22,7 @@ ORACLE = "oracle"
 SEEN_IN_TRAINING = "seen_in_training"
 UNSEEN = {"sequences": "unseen"}
 """Labels a metric over the test sequences that are not in the model's training set."""
+ALL_SEEN = "every test sequence was seen in training"
 OVERLAP_MEASURES = {SEEN_IN_TRAINING: Measure("Test sequences seen in training", proportion=True)}
 """For the `measures` of a diagnostic that has `sampled_sequences`."""
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from evaluation.protocols import Array
+from evaluation.ties import random_argmaxes
 
 _ITERATIONS = 200
 _SMALL = 10**7
@@ -50,4 +51,4 @@ def fit(inputs: Array, labels: Array, pulse: Callable[[], None]) -> Callable[[Ar
         start = np.zeros(classes * parts * len(own))
         limits = {"maxiter": _ITERATIONS, "gtol": 1e-4, "ftol": 1e-5}
         best = minimize(objective, start, method="L-BFGS-B", jac=True, options=limits).x
-    return lambda given: logits(best, features(given)).argmax(axis=0).T
+    return lambda given: random_argmaxes(logits(best, features(given)).T, np.random.default_rng(0))

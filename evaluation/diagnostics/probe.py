@@ -5,11 +5,12 @@ from evaluation.diagnostics.orbit_probe import TARGETS, OrbitProbe
 from evaluation.diagnostics.quantity_probe import QuantityProbe
 from evaluation.diagnostics.split_based import SplitDiagnostic
 from evaluation.diagnostics.state_probe import StateProbe
-from evaluation.kinds import Subject
-from evaluation.results import Finding, Measure, Report
+from evaluation.kinds import OVERLAP_MEASURES, Subject
+from evaluation.protocols import Array
+from evaluation.results import Finding, Measure, Metric, Report
 from simulators.kinds import Ability, UserError, advanced
 from simulators.orbits.world import Orbits
-from simulators.token_worlds import TokenWorld
+from simulators.token_worlds import TokenWorld, Word
 from simulators.worlds import Json, World
 
 
@@ -25,7 +26,8 @@ class Probe(SplitDiagnostic):
         "state_accuracy": Measure("Probe accuracy", best="high", share=True),
         "force_r2": Measure("Probe R² for the force"),
         "ellipse_r2": Measure("Probe R² for the ellipse"),
-    }
+    } | OVERLAP_MEASURES
+    scorer_version = 2
 
     samples: int = advanced(600, ge=10, le=20_000)
     """Items of `train` on which the probes are fitted."""
@@ -63,3 +65,13 @@ class Probe(SplitDiagnostic):
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         return self._of(world).summarise(units)
+
+    def sampled_sequences(self, world: World) -> Sequence[Word]:
+        probe = self._of(world)
+        return probe.sampled_sequences() if isinstance(probe, StateProbe) else []
+
+    def summarise_subset(
+        self, world: World, units: Mapping[str, Json], keep: Array
+    ) -> list[Metric]:
+        probe = self._of(world)
+        return probe.summarise_subset(units, keep) if isinstance(probe, StateProbe) else []

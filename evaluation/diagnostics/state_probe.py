@@ -12,7 +12,7 @@ from evaluation import softmax, statistics
 from evaluation.asking import sequence_model
 from evaluation.diagnostics.probing import Probing
 from evaluation.diagnostics.sequence_based import pictured
-from evaluation.kinds import Subject, require
+from evaluation.kinds import ALL_SEEN, Subject, require
 from evaluation.protocols import Array, ShowsHiddenStates
 from evaluation.results import Figure, Finding, Item, Labels, Metric, Report, Series
 from simulators.token_worlds import TokenWorld, Word
@@ -126,6 +126,23 @@ class StateProbe(Probing[TokenWorld]):
                 score=float(right.mean()),
                 data=pictured(prefix) | {"prediction": {"labels": read}},
             )
+
+    def sampled_sequences(self) -> list[Word]:
+        """The sequences of `id` that have a prefix to probe, in the order of their totals."""
+        words = self.world.sequences("id", self.n) if "id" in self.splits else []
+        return [word for word in words if self.world.probe_lengths(word, "id")]
+
+    def summarise_subset(self, units: Mapping[str, Json], keep: Array) -> list[Metric]:
+        metrics = []
+        for unit in (unit for unit in (_MODEL, _RANDOM, _LAST_TOKEN) if units.get(unit)):
+            _, totals = units[unit][0]
+            hits, labels = totals["id"]["hits"][_best_layer(totals)], totals["id"]["labels"]
+            rows = np.c_[hits, labels][keep]
+            metric = statistics.of_totals(
+                "state_accuracy", "id", rows, if_undefined=ALL_SEEN, share=True
+            )
+            metrics.append(replace(metric, labels={} if unit == _MODEL else {"control": unit}))
+        return metrics
 
     def summarise(self, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []

@@ -17,6 +17,7 @@ from simulators.prefix_sets import HasTransferTasks, Labelled
 from simulators.worlds import Json, World
 
 _CHECKS = 5
+_PREFIXES_AT_ONCE = 4096
 _WHOLE = ("exact_board", "exact_legal_set")
 
 
@@ -81,7 +82,7 @@ class Transfer(FineTuning):
             taught = source.transfer_set(name, "train", self.samples)
             test = source.transfer_set(name, "id", self.n)
             if classes:
-                exact = np.eye(classes, dtype=np.float32)[test.labels]
+                exact = np.eye(classes, dtype=np.uint8)[test.labels]
                 usual = np.stack(
                     [(taught.labels == c).mean(axis=0) for c in range(classes)], axis=-1
                 )
@@ -91,13 +92,14 @@ class Transfer(FineTuning):
                     replace(s, labels=(s.labels - centre) / spread) for s in (taught, test)
                 )
                 exact, usual = test.labels, 0 * centre
-            found = [exact] * checks
+            controls = {"oracle": exact, "constant": np.broadcast_to(usual, exact.shape)}
+            outcome = {control: _totals(test, outputs) for control, outputs in controls.items()}
+            by_check = [outcome["oracle"]] * checks
             if not is_oracle(subject.model):
                 task = self.task(taught, classes, seed, checks)
-                found = [own for [own] in learn(subject, world, task, [test.prefixes])]
-            controls = {"oracle": exact, "constant": np.broadcast_to(usual, exact.shape)}
-            outcome = {control: _totals(test, own) for control, own in controls.items()}
-            yield Finding({name: outcome | {"checks": [_totals(test, own) for own in found]}}, [])
+                learned = learn(subject, world, task, [test.prefixes])
+                by_check = [_totals(test, outputs) for [outputs] in learned]
+            yield Finding({name: outcome | {"checks": by_check}}, [])
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
@@ -132,17 +134,28 @@ def _totals(test: Labelled, predicted: Array) -> list[list[float]]:
     if predicted.ndim == labels.ndim:
         columns = [((predicted - labels) ** 2)[:, 0], labels[:, 0], labels[:, 0] ** 2]
     else:
-        given = np.take_along_axis(predicted, labels[..., None], -1)
-        hits = ties.expected_hits(predicted, labels)
-        columns = [hits.mean(axis=1), -log(given).mean(axis=(1, 2))]
-        if test.same_moves:
-            # The legal moves of a tied board have no simple expectation, so its ties are drawn.
-            guesses = ties.random_argmaxes(predicted, np.random.default_rng(0))
-            columns += [hits.prod(axis=1), test.same_moves(guesses)]
+        columns = _class_scores(test, predicted)
     sizes = np.array(list(map(len, test.prefixes.lengths)))
     rows = np.column_stack([np.ones(len(labels)), *columns])
     totals: list[list[float]] = np.add.reduceat(rows, sizes.cumsum() - sizes).round(6).tolist()
     return totals
+
+
+def _class_scores(test: Labelled, predicted: Array) -> list[Array]:
+    """Returns the accuracy and NLL at each prefix, and then the two scores of a whole board."""
+    random, blocks, guesses = np.random.default_rng(0), [], []
+    for start in range(0, len(predicted), _PREFIXES_AT_ONCE):
+        labels, scores = (a[start : start + _PREFIXES_AT_ONCE] for a in (test.labels, predicted))
+        given = np.take_along_axis(scores, labels[..., None], -1)
+        hits = ties.expected_hits(scores, labels)
+        blocks.append([hits.mean(axis=1), -log(given).mean(axis=(1, 2)), hits.prod(axis=1)])
+        if test.same_moves:
+            # The legal moves of a tied board have no simple expectation, so its ties are drawn.
+            guesses.append(ties.random_argmaxes(scores, random).astype(np.int16))
+    accuracy, nll, exact = np.concatenate(blocks, axis=1)
+    if not test.same_moves:
+        return [accuracy, nll]
+    return [accuracy, nll, exact, test.same_moves(np.concatenate(guesses))]
 
 
 def _metrics(task: str, classes: int, totals: Json) -> list[Metric]:
