@@ -29,6 +29,7 @@ class StreetMap(RouteDiagnostic):
 
     kind: Literal["map"] = "map"
     title = "Map"
+    scorer_version = 2
     trips_from, sampled, featured = ANYWHERE, True, ("map",)
     measures: ClassVar[Mapping[str, Measure]] = {
         "false_edges": Measure("False streets"),

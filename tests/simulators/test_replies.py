@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -44,6 +45,17 @@ def test_an_ambiguous_form_is_never_another_number(text):
 @pytest.mark.parametrize("text", reply_forms.EMPTY)
 def test_a_reply_without_an_answer_gives_nothing(text):
     assert read(text) is None
+
+
+def test_reported_replies_get_their_verdicts():
+    world = PointMass(
+        tasks="T3", dimensions="1", mass=(100, 200), force=9000, objects=(1, 1), wall_share=0
+    )
+    questions = {question.id: question for question in world.questions("id", 6)}
+    lines = (Path(__file__).parents[1] / "data" / "replies.jsonl").read_text("utf-8").splitlines()
+    for case in map(json.loads, lines):
+        grade = grade_reply(world, questions[case["id"]], Reply(case["output"], ""), 0.001)
+        assert grade.verdict == ("unreadable" if "unfinished" in case["case"] else "correct"), case
 
 
 def write_number(random, value):
