@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from evaluation.kinds import Diagnostic
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.models.endpoint import Endpoint
+from evaluation.models.outputs import Outputs
 from evaluation.rescoring import CUT_OFF
 from evaluation.specs import Lineage, RunSpec
-from store import launching, queries, scorers
+from simulators.kinds import Ability
+from store import launching, scorers
 from store.database import Database
 from store.launching import Origin
 from store.lifecycle import WrongStatus
@@ -50,21 +52,34 @@ def _obstacle(session: Session, run: Run, family: Lineage, diagnostic: Diagnosti
         return f"{methods[-1].title} put each answer together in steps that were not all stored"
     if missing := _missing_replies(session, run, family.specs[-1], diagnostic):
         return f"{missing:,} of its replies are not stored, as happens in a trimmed bundle"
-    if isinstance(family.root, Endpoint) and scorers.PROVENANCE_KEY not in run.provenance:
+    if scorers.PROVENANCE_KEY not in run.provenance:
+        return _first_release_obstacle(session, run, family, diagnostic)
+    return None
+
+
+def _first_release_obstacle(
+    session: Session, run: Run, family: Lineage, diagnostic: Diagnostic
+) -> str | None:
+    """Worldlab 0.1 stored some replies that the model would not give today."""
+    root, world = family.root, family.specs[-1].world
+    if isinstance(root, Endpoint):
         is_empty = (Item.output == "") & (Item.verdict != CUT_OFF)
         of_diagnostic = (Item.run_id == run.id) & (Item.diagnostic == diagnostic.key())
         if session.scalar(select(exists().where(of_diagnostic, is_empty))):
             return "some replies are empty, which is how Worldlab 0.1 stored an endpoint's errors"
+    writes_text = isinstance(root, Outputs) or Ability.TEXT in root.offers
+    if Ability.LEVER in world.offers and not writes_text:
+        return (
+            "its answers came from probabilities, whose ties Worldlab 0.1 always gave to one side"
+        )
     return None
 
 
 def _missing_replies(session: Session, run: Run, spec: RunSpec, diagnostic: Diagnostic) -> int:
     """The headline metric counts the replies that were scored, whatever a bundle kept of them."""
-    stored: dict[tuple[str, str], int] = {}
-    for row in queries.item_counts(session, run.id):
-        if row.diagnostic == diagnostic.key():
-            key = row.labels_key, row.split
-            stored[key] = stored.get(key, 0) + row.items
+    counts = select(Item.labels_key, Item.split, func.count()).group_by(Item.labels_key, Item.split)
+    rows = session.execute(counts.where(Item.run_id == run.id, Item.diagnostic == diagnostic.key()))
+    stored = {(labels, split): count for labels, split, count in rows}
     headline = select(Metric).filter_by(
         run_id=run.id, diagnostic=diagnostic.key(), name=next(iter(diagnostic.measures))
     )

@@ -8,8 +8,9 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import select
 
 from evaluation import results
-from evaluation.experiment import final_report
+from evaluation.experiment import final_report, restore
 from evaluation.kinds import Diagnostic
+from evaluation.models.outputs import Outputs
 from evaluation.rescoring import replaying
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
@@ -83,6 +84,8 @@ def _replay(
 ) -> None:
     kind, done = diagnostic.key(), dict[str, Json]()
     subject = replaying(original.findings[kind].items)
+    if isinstance(spec.model, Outputs):  # the file holds the replies, which may have been misread
+        subject = restore(spec.model.build(spec.world, spec.seed, workspace), spec.world, [])
     for finding in diagnostic.measure(spec.world, subject, units, spec.seed):
         workspace.record(kind, finding)
         done |= finding.units

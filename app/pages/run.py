@@ -15,7 +15,7 @@ from app.pages.scope import SharedBy, visible_run
 from evaluation.results import Metric
 from evaluation.specs import RunSpec
 from store import items as stored_items
-from store import queries, results, roster, shares
+from store import queries, rescoring, results, roster, shares
 from store.tables import Item, Study
 
 router = APIRouter()
@@ -67,6 +67,7 @@ def run_page(
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),
+        offer=rescoring.offer(session, run),
         waiting=roster.reasons_to_wait(session, [run]).get(run.id),
         items=items[:_PAGE],
         next_after=items[_PAGE - 1][0].number if items[_PAGE:] else None,

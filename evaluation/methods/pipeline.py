@@ -32,6 +32,7 @@ class Pipeline(Method):
     kind: Literal["pipeline"] = "pipeline"
     title = "Pipeline"
     caveat = "a program and logistic regression"
+    scaffolded = True
     needs = frozenset({Ability.LEVER, Ability.TEXT})
 
     hint: int = Field(1, ge=1, le=3)

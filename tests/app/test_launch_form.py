@@ -33,7 +33,7 @@ def outline(spec):
         ({}, "diagnostic.accuracy", "diagnostics: tick at least one"),
         ({}, "method.fit", "methods: tick at least one"),
         ({"model.0": "nothing"}, "", "choose a kind of model"),
-        ({f"model.{n}": "classical" for n in range(101)}, "", "at most 100 models"),
+        ({f"model.{n}": "oracle" for n in range(101)}, "", "at most 100 models"),
     ],
 )
 def test_nothing_is_dropped_or_added_silently(client, added, removed, reason):
@@ -68,7 +68,7 @@ def test_the_runs_in_the_preview_are_those_created(processes, client, page):
     expect(field(page, "method.lora")).to_be_disabled()
     page.click("#add-model")
     field(page, "model.1").select_option("baseline")
-    field(page, "model.1.baseline.name").fill("uniform")
+    field(page, "model.1.baseline.name").select_option("uniform")
     field(page, "seeds").fill("2, 1")
     expect(page.locator("#runs tbody tr")).to_have_count(4)
     shown = page.locator("#runs tbody tr").evaluate_all(

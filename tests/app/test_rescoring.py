@@ -18,6 +18,7 @@ from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
 from store.tables import Item, Metric, Run
+from tests.app.test_comparing import WORLD
 from tests.app.test_pages import COAST, page
 from tests.app.test_releases import RELEASES
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
@@ -141,6 +142,7 @@ def test_a_bundle_that_kept_too_few_replies_is_refused(client, sqlite_database):
         ({"method": {"kind": "stepwise"}}, "steps that were not all stored"),
         ({"method": {"kind": "selective"}}, "steps that were not all stored"),
         ({"model": {"kind": "endpoint", "name": "gone"}}, "stored an endpoint's errors"),
+        ({"world": {"kind": "lever"}}, "ties Worldlab 0.1 always gave to one side"),
     ],
 )
 def test_replies_that_do_not_hold_the_answer_are_refused(client, sqlite_database, changes, reason):
@@ -154,6 +156,17 @@ def test_replies_that_do_not_hold_the_answer_are_refused(client, sqlite_database
     response = client.post(f"/api/v1/runs/{run_id}/rescore", headers={"Accept": "*/*"})
     assert response.status_code == 409 and reason in response.json()["detail"]
     assert client.post("/api/v1/runs/nothing/rescore").status_code == 404
+
+
+def test_a_file_of_outputs_is_read_again(client, sqlite_database):
+    line = {"id": (question := WORLD.question("id", 0)).id}
+    line["output"] = [WORLD.write(WORLD.solve(question))]
+    file = client.post("/api/v1/uploads", files={"file": json.dumps(line).encode()}).json()["id"]
+    old = launch(sqlite_database, model={"kind": "outputs", "file": file}, n=1)
+    work(sqlite_database)
+    with sqlite_database.write() as session:
+        session.execute(update(Item).values(output="misread", verdict="unreadable"))
+    assert rescored(client, sqlite_database, old)["metrics"][0]["value"] == 1
 
 
 def test_a_deleted_original_fails_the_run_with_the_reason(client, sqlite_database):
