@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from evaluation import driving, ties
+from evaluation import driving, laws, ties
 from evaluation.models import trackers
 from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec
@@ -33,8 +33,9 @@ def test_every_world_and_diagnostic_has_small_settings():
 
 
 @pytest.mark.parametrize("diagnostic", sorted(set(DIAGNOSTICS) - {"probe"}))
-def test_a_control_equals_the_run_of_the_model_that_it_names(diagnostic, tmp_path):
+def test_a_control_equals_the_run_of_the_model_that_it_names(diagnostic, tmp_path, monkeypatch):
     """No probe has such a control, because an oracle or a baseline has no hidden states."""
+    monkeypatch.setattr(laws, "can_search", lambda: False)  # symbolic regression takes minutes
     compared = 0
     for world in WORLDS.values():
         values = {"world": world, "diagnostics": [{"kind": diagnostic} | DIAGNOSTICS[diagnostic]]}
