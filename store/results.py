@@ -1,10 +1,11 @@
 """Loads the table of pooled results. It reads only what is stored, in a fixed number of queries."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, func, null, or_, select
 from sqlalchemy.orm import Session
@@ -111,6 +112,7 @@ def load(
             for kind, names in baselines.items()
         ),
     )
+    # The empty suffix keeps the database off the index of names, which spans every run.
     wanted = [Metric.diagnostic.in_(kinds), Metric.name.concat("").in_({m.name for m in metrics})]
     if not breakdowns:
         one_control = Metric.labels_key.like('{"control": "%"}') & ~Metric.labels_key.like('%", "%')
@@ -142,30 +144,48 @@ def _keys(controls: Collection[str]) -> list[str]:
     return [labels_key({"control": name}) for name in sorted(controls)]
 
 
+class _MetricRow(NamedTuple):
+    """A table reads thousands, and these fields are quicker to reach than a result row's."""
+
+    run_id: str
+    diagnostic: str
+    labels_key: str
+    name: str
+    split: str
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+    note: str | None
+    errors: tuple[float | None, ...] | None
+
+
 def _metric_rows(
     session: Session,
     run_ids: Collection[str],
     conditions: Sequence[ColumnElement[bool]],
     *,
     with_errors: bool,
-) -> Sequence[Any]:
-    columns = (
-        Metric.run_id, Metric.diagnostic, Metric.labels_key,
-        Metric.name, Metric.split, Metric.value, Metric.low, Metric.high, Metric.n, Metric.labels,
-        Metric.note, (Metric.errors if with_errors else null()).label("errors"),
-    )  # fmt: skip
+) -> list[_MetricRow]:
+    columns = [getattr(Metric, name) for name in _MetricRow._fields[:-1]]
+    columns.append(Metric.errors if with_errors else null())
     query = select(*columns).where(Metric.run_id.in_(run_ids), *conditions)
-    return session.execute(query.order_by(Metric.run_id, Metric.diagnostic, Metric.number)).all()
+    query = query.order_by(Metric.run_id, Metric.diagnostic, Metric.number)
+    return list(map(_MetricRow._make, session.connection().execute(query)))
 
 
 def _counted(
     session: Session,
-    rows: Sequence[Any],
+    rows: Sequence[_MetricRow],
     run_with: Mapping[tuple[str, str], float | None],
     tolerance: float | None,
 ) -> list[Estimate]:
     """Returns the rows' metrics at the tolerance. `run_with` has the tolerance of each run."""
-    estimates = [Estimate(*row[3:]) for row in rows]
+    labels = {key: json.loads(key or "{}") for key in {row.labels_key for row in rows}}
+    estimates = [
+        Estimate(name, split, value, low, high, n, labels[key], note, errors)
+        for _, _, key, name, split, value, low, high, n, note, errors in rows
+    ]
     if tolerance is None:
         return estimates
     changed = [

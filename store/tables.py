@@ -54,7 +54,11 @@ class Study(Base):
 
 class Run(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "archived", "world_key", "number"),)
+    __table_args__ = (
+        Index(None, "world_key", "archived", "number"),
+        # Without this one, SQLite finds a study's runs in a world through the index above.
+        Index(None, "study_id", "archived", "world_key"),
+    )
 
     number: Mapped[int] = mapped_column(primary_key=True)
     """The order of launching."""

@@ -25,7 +25,7 @@ from store.tables import Run
 router = APIRouter()
 
 _MOST_CARD_COLUMNS = 4
-_MOST_CONFIGURATIONS = 50
+_MOST_CONFIGURATIONS = 40
 """In the table of the whole lab. A study's table holds all of its own."""
 _MOST_BREAKDOWNS = 200
 

@@ -10,6 +10,5 @@ down_revision = "0003"
 def upgrade() -> None:
     op.add_column("metrics", sa.Column("errors", sa.JSON(), nullable=True))
     op.create_index("ix_runs_recipe", "runs", ["recipe"])
-    op.create_index(
-        "ix_runs_archived_world_key_number", "runs", ["archived", "world_key", "number"]
-    )
+    for columns in (["world_key", "archived", "number"], ["study_id", "archived", "world_key"]):
+        op.create_index(f"ix_runs_{'_'.join(columns)}", "runs", columns)
