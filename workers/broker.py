@@ -11,8 +11,10 @@ from types import ModuleType
 from celery import Celery
 from celery.loaders.app import AppLoader
 from filelock import FileLock
+from kombu.transport.sqlalchemy import Transport
 from kombu.transport.sqlalchemy.models import metadata
 from sqlalchemy import URL, NullPool, create_engine
+from sqlalchemy.exc import DatabaseError
 
 from simulators.kinds import UserError
 from store import faults
@@ -23,6 +25,9 @@ logger = logging.getLogger(__name__)
 
 WAKE_TASK = "worldlab.wake"
 _REDIS_IS_FULL = ("MISCONF", "'maxmemory'")
+
+# A worker then reconnects to a damaged embedded broker until it is mended, and does not exit.
+Transport.connection_errors = (DatabaseError,)
 
 
 class _Loader(AppLoader):  # type: ignore[misc]
@@ -40,7 +45,8 @@ class Broker:
         self.celery.conf.update(
             broker_url=settings.broker_url
             or f"sqla+{URL.create('sqlite', database=str(self._embedded))}",
-            broker_transport_options={}
+            # A pooled connection would trust what it cached of a file that was since made anew.
+            broker_transport_options={"poolclass": NullPool}
             if self._embedded
             else {"socket_connect_timeout": 3, "socket_timeout": 30},
             broker_connection_retry_on_startup=True,
@@ -88,7 +94,9 @@ class Broker:
         with self._lock:
             os.truncate(path, 0)
             url = URL.create("sqlite", database=str(path))
-            metadata.create_all(create_engine(url, poolclass=NullPool))
+            with create_engine(url, poolclass=NullPool).begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")  # all tables appear at once
+                metadata.create_all(connection)
 
     def _top_up(self, queue: str, wanted: int) -> int:
         with self.celery.connection_for_write() as connection:

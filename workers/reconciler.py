@@ -23,7 +23,7 @@ class Reconciler(threading.Thread):
         self._lease = database.settings.lease_seconds
         self._connected_since: float | None = None
         self._nudged = threading.Event()
-        self._stopping = False
+        self._stopping = self._is_declared = False
 
     def nudge(self) -> None:
         """Says that a run was queued. It returns at once, whatever the state of the broker."""
@@ -35,13 +35,9 @@ class Reconciler(threading.Thread):
         self.join(timeout=2)
 
     def run(self) -> None:
-        is_declared = False
         while not self._stopping:
             self._nudged.clear()
             try:
-                if not is_declared:
-                    self._broker.declare()
-                    is_declared = True
                 self.reconcile()
             except Exception as error:  # whatever failed, the next round tries again
                 logger.warning("Could not reconcile the queue: %s", error)
@@ -61,6 +57,10 @@ class Reconciler(threading.Thread):
                 INTERACTIVE_QUEUE: predictions.wanted_wakes(session),
             }
         self._connected_since = since
+        # An idle worker declares again, which mends an embedded broker that has been damaged.
+        if not self._is_declared or (self._worker and not any(wanted.values())):
+            self._broker.declare()
+            self._is_declared = True
         for queue, count in wanted.items():
             if count:
                 self._broker.wake(queue, count)
