@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse
 
 from app import problems
 from app.lab import Lab, TheLab, existing_run, origin_of
@@ -112,7 +113,7 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
 @router.post("/launch/preview")
 def preview(request: Request, lab: TheLab, values: Typed) -> Response:
     try:
-        shown = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, _parents(lab, values))
+        html = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, _parents(lab, values))
     except (Busy, TooHard) as error:  # the page shows only what comes with a 200
-        shown = {"problems": [f"There is no preview. {error}"]}
-    return render(request, "parts/preview.html", **shown)
+        return render(request, "parts/preview.html", problems=[f"There is no preview. {error}"])
+    return HTMLResponse(html)

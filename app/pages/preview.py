@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from app.pages.launch_form import Invalid, LaunchForm
+from app.pages.rendering import as_html
 from evaluation.coverage import describe_coverage
 from evaluation.kinds import require
 from evaluation.methods.lora import AdapterTraining
@@ -28,10 +29,14 @@ _SAMPLES_SHOWN = 6
 _SLOW_ITEM = "This world's items take long to find, so none is shown here."
 
 
-def preview_of(
+def preview_of(settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]) -> str:
+    """As HTML, because a list of 2,000 runs takes a while to render."""
+    return as_html("parts/preview.html", _values(settings, typed, parents))
+
+
+def _values(
     settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]
 ) -> dict[str, Any]:
-    """The values of the preview's template."""
     form = launch_form(typed, parents)
     try:
         grid, spec = form.grid(), form.spec()

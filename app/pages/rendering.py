@@ -44,7 +44,12 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
     shared = {"path": request.url.path, "here": here, "status": status}
     shared |= {"base": f"/s/{token}" if token else "", "origin": origin}
     shared |= {"user": user_of(request), "fresh_key": secrets.token_hex(8)}
-    return HTMLResponse(clean(_templates.get_template(template).render(shared | values)), status)
+    return HTMLResponse(as_html(template, shared | values), status)
+
+
+def as_html(template: str, values: dict[str, Any]) -> str:
+    """A part that needs nothing of the request can be rendered with this, in the pool too."""
+    return str(clean(_templates.get_template(template).render(values)))
 
 
 def see_other(path: str) -> Response:
