@@ -9,7 +9,7 @@ from evaluation.forecast import MAX_OBJECTS as FORECAST_OBJECTS
 from evaluation.forecast import MAX_STEPS as FORECAST_STEPS
 from evaluation.methods.training import MAX_SAMPLES
 from simulators.automata.dfa import MAX_STATES
-from simulators.automata.dot import MAX_DOT_CHARACTERS
+from simulators.automata.dot_syntax import MAX_DOT_CHARACTERS
 from simulators.point_mass.scene import MAX_OBJECTS, MAX_STEPS
 from store.uploads import MAX_UPLOAD_BYTES, id_of
 

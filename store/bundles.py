@@ -1,6 +1,8 @@
 """Moves one study between labs."""
 
 import json
+import marshal
+import tempfile
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -140,7 +142,7 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
     """Whole or not at all. Returns the id of the new study."""
     storage, runs = Storage(database.settings), dict[str, Run]()
     try:
-        with zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(file) as archive, tempfile.TemporaryFile() as parsed:
             manifest, study_id = _manifest(archive), new_id()
             # All is checked first, so that the database is held only for the writing.
             runs, paths = _new_runs(archive, manifest, study_id, user)
@@ -150,11 +152,18 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
             for path, key in paths.items():
                 with archive.open(path) as source:
                     storage.write(key, source)
+            batches = [
+                (table, parsed.write(marshal.dumps(rows))) for table, rows in _rows(archive, runs)
+            ]
+            parsed.seek(0)
             with database.write() as session:
                 facts = manifest.model_dump(include={"name", "description"})
                 session.add(Study(id=study_id, imported=True, **facts))
                 session.flush()
-                _insert(session, archive, runs)
+                session.add_all(runs.values())
+                session.flush()
+                for table, size in batches:
+                    session.execute(insert(table.__table__), marshal.loads(parsed.read(size)))
                 for name in manifest.uploads:
                     uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
             return study_id
@@ -240,9 +249,10 @@ def _new_runs(
     return runs, paths
 
 
-def _insert(session: Session, archive: zipfile.ZipFile, runs: dict[str, Run]) -> None:
-    session.add_all(runs.values())
-    session.flush()
+def _rows(
+    archive: zipfile.ZipFile, runs: dict[str, Run]
+) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
+    """Batches of results, each with its table. Together they may be too large for memory."""
     waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
     run_id, items = "", 0
     for record in _records(archive):
@@ -257,6 +267,5 @@ def _insert(session: Session, archive: zipfile.ZipFile, runs: dict[str, Run]) ->
             row["labels_key"] = labels_key(row["labels"])
         waiting[table].append(row)
         if len(waiting[table]) == (_ROWS_AT_ONCE if table in (Item, Metric, LogLine) else 10):
-            session.execute(insert(table.__table__), waiting.pop(table))
-    for table, rows in waiting.items():
-        session.execute(insert(table.__table__), rows)
+            yield table, waiting.pop(table)
+    yield from waiting.items()
