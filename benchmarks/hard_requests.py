@@ -14,6 +14,7 @@ from simulators.point_mass.scene import MAX_OBJECTS, MAX_STEPS
 from store.uploads import MAX_UPLOAD_BYTES, id_of
 
 CROWDED = {"kind": "point_mass", "objects": [7, 7], "ood_objects": [8, 8], "steps": [150, 150]}
+CROWDED |= {"ood_steps": [151, 200]}
 LARGEST_CITY = {"kind": "taxi", "size": 70}
 
 
@@ -72,7 +73,7 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
     tokens = form | {"diagnostic.next_token": "on"}
     questions = form | {"world": "point_mass", "diagnostic.accuracy": "on"}
     crowded_form = questions | {"world.point_mass.objects": "7", "world.point_mass.steps": "150"}
-    crowded_form |= {"world.point_mass.ood_objects": "8"}
+    crowded_form |= {"world.point_mass.ood_objects": "8", "world.point_mass.ood_steps": "200"}
     many_models = questions | {f"model.{n}": "hf" for n in range(100)}
     many_models |= {f"model.{n}.hf.name": f"lab/model-{n}" for n in range(100)}
     many_models |= {"seeds": ", ".join(map(str, range(20)))}
@@ -143,6 +144,7 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
         "POST /{subjects}/{key}/share": [Case("", {"data": {"revoke": ""}})],
         "POST /sign-in": [Case("", {"data": {"token": "x" * 1_000_000}}, status=401)],
         "POST /api/v1/runs/{run_id}/retry": [Case(status=409)],
+        "POST /runs/{run_id}/rescore": [Case("", {"data": {"key": ""}})],
         "POST /runs/{run_id}/retry": [Case(status=409)],
         "POST /runs/{run_id}/report": [Case("", {"data": {"key": ""}}, {"run_id": "{small_id}"})],
         "POST /api/v1/runs/{run_id}/archive": [Case("", {"params": {"archived": "false"}})],
