@@ -26,7 +26,7 @@ _QUOTES = "Text that looks like a number or a list needs quotes, as in regex: '[
 
 def load(name: str, settings: Settings) -> RunSpec | StudySpec:
     path = Path(name)
-    if name in bundled() and not path.is_file():
+    if not path.is_file() and name in bundled():
         return bundled()[name]
     values = _parse(path)
     if not isinstance(values, dict):
