@@ -42,11 +42,17 @@ class Outputs(PlainModelKind):
     ) -> list[str]:
         try:
             if isinstance(world, Taxi):
-                return [f"Routes in the file: {len(read_routes(read(self.file), world.city)):,}."]
-            tests = [test for test in diagnostics if isinstance(test, SplitDiagnostic)]
-            return _match(read_answers(read(self.file)), require(world, QuestionWorld), tests)
+                notices = [
+                    f"Routes in the file: {len(read_routes(read(self.file), world.city)):,}."
+                ]
+            else:
+                tests = [test for test in diagnostics if isinstance(test, SplitDiagnostic)]
+                notices = _match(
+                    read_answers(read(self.file)), require(world, QuestionWorld), tests
+                )
         except UserError as error:
             raise UserError(f"file: {error}") from None
+        return [" ".join([f"{self.label()}.", *notices])]  # a study can have several files
 
     def build(self, world: World, seed: int, workspace: Workspace) -> "_Lookup | RouteFile":
         if isinstance(world, Taxi):
