@@ -1,6 +1,6 @@
 """How far predictions follow the state: R-IB and D-IB, and their form for real numbers."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from evaluation.results import Metric
 NAMES = ("r_ib", "d_ib", "d_ib_same_next", "d_ib_diff_next")
 
 _BINS = 20
+_PAIRS_AT_ONCE = 2**16
 _NO_PAIRS = (
     "no two points share a state",
     "all points share one state",
@@ -69,6 +70,17 @@ def distances(values: Array) -> Array:
     return np.asarray(pdist(values.T, "cityblock"))
 
 
+def distance_blocks(values: Array) -> Iterator[Array]:
+    """Yields `distances` in pieces, for there are millions of pairs. Their order differs."""
+    from scipy.spatial.distance import cdist
+
+    points = np.ascontiguousarray(values.T)
+    size = max(2, _PAIRS_AT_ONCE // len(points))
+    for start in range(0, len(points) - 1, size):
+        block, later = points[start : start + size], points[start + size :]
+        yield np.r_[distances(block.T), cdist(block, later, "cityblock").ravel()]
+
+
 @dataclass(frozen=True)
 class Curve:
     """Mean distances, in bins of equal width of the oracle's. Empty bins are left out."""
@@ -79,11 +91,31 @@ class Curve:
 
     @classmethod
     def of(cls, oracle: Array, model: Array) -> "Curve":
-        scaled = (oracle - oracle.min()) * (_BINS / (np.ptp(oracle) or 1))
-        bins = np.minimum(scaled.astype(np.uint8), _BINS - 1)
-        pairs = np.bincount(bins)
-        means = (np.bincount(bins, own)[pairs > 0] / pairs[pairs > 0] for own in (oracle, model))
-        return cls(next(means), next(means), pairs[pairs > 0])
+        return cls.of_blocks(lambda: [("only", oracle, model)])["only"]
+
+    @classmethod
+    def of_blocks(
+        cls, blocks: Callable[[], Iterable[tuple[Hashable, Array, Array]]]
+    ) -> dict[Hashable, "Curve"]:
+        """Builds several curves from pieces: a curve's key, and the oracle's and model's distances.
+
+        It reads the pieces twice, because the bins depend on the range of the oracle's distances.
+        """
+        ranges: dict[Hashable, tuple[float, float]] = {}
+        for key, oracle, _ in blocks():
+            low, high = ranges.get(key, (np.inf, -np.inf))
+            ranges[key] = min(low, oracle.min()), max(high, oracle.max())
+        sums = {key: np.zeros((3, _BINS)) for key in ranges}
+        for key, oracle, model in blocks():
+            low, high = ranges[key]
+            scaled = (oracle - low) * (_BINS / (high - low or 1))
+            bins = np.minimum(scaled.astype(np.intp), _BINS - 1)
+            sums[key] += [np.bincount(bins, weights, _BINS) for weights in (oracle, model, None)]
+        curves = {}
+        for key, totals in sums.items():
+            oracle, model, pairs = totals[:, totals[2] > 0]
+            curves[key] = cls(oracle / pairs, model / pairs, pairs.astype(int))
+        return curves
 
     @property
     def gap(self) -> float:

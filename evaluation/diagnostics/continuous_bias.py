@@ -1,6 +1,6 @@
 """The inductive-bias probe of trajectories: each task is a projection of the state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -117,18 +117,26 @@ def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, 
     """
     tasks = len(values[_MODEL])
     folds = np.array_split(np.arange(tasks), min(_FOLDS, tasks))
-    parts = {name: [bias_scores.distances(own[f]) for f in folds] for name, own in values.items()}
-    totals = {name: np.sum(own, axis=0) for name, own in parts.items()}
+    left_outs = [None, *range(len(folds))] if len(folds) > 1 else [None]
+    learners = [(_LINEAR, name) for name in (*values, _CONSTANT)] + [(_NETWORK, _MODEL)]
+
+    def blocks() -> Iterator[tuple[Hashable, Array, Array]]:
+        streams = (bias_scores.distance_blocks(v[f]) for v in values.values() for f in folds)
+        for pieces in zip(*streams, strict=True):
+            parts = np.reshape(pieces, (len(values), len(folds), -1))
+            totals = parts.sum(axis=1)
+            for fold in left_outs:
+                kept = totals if fold is None else totals - parts[:, fold]
+                count = tasks if fold is None else tasks - len(folds[fold])
+                means = dict(zip(values, kept / count, strict=True))
+                means[_CONSTANT] = np.zeros(totals.shape[1])
+                for oracle, learner in learners:
+                    yield (oracle, learner, fold), means[oracle], means[learner]
+
+    curves = Curve.of_blocks(blocks)
 
     def curve(oracle: str, learner: str, left_out: int | None = None) -> Curve:
-        if left_out is None:
-            means = {name: totals[name] / tasks for name in {oracle, learner} - {_CONSTANT}}
-        else:
-            means = {
-                name: (totals[name] - parts[name][left_out]) / (tasks - len(folds[left_out]))
-                for name in {oracle, learner} - {_CONSTANT}
-            }
-        return Curve.of(means[oracle], means.get(learner, 0 * means[oracle]))
+        return curves[oracle, learner, left_out]
 
     def gap(oracle: str, learner: str, **labels: str) -> Metric:
         value = curve(oracle, learner).gap

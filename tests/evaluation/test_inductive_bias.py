@@ -85,6 +85,20 @@ def test_the_golden_continuous_vectors(golden):
     assert curve.gap == pytest.approx(expected["mae"], abs=1e-8)
 
 
+@pytest.mark.parametrize("points", [10, 257, 700])
+def test_distances_in_blocks_give_the_same_curve_as_all_at_once(points):
+    oracle, model = np.random.default_rng(0).normal(size=(2, 3, points))
+
+    def blocks():
+        pieces = zip(*map(bias_scores.distance_blocks, (oracle, model)), strict=True)
+        return (("key", *piece) for piece in pieces)
+
+    streamed = Curve.of_blocks(blocks)["key"]
+    whole = Curve.of(bias_scores.distances(oracle), bias_scores.distances(model))
+    assert streamed.pairs.tolist() == whole.pairs.tolist()
+    assert streamed.gap == pytest.approx(whole.gap)
+
+
 def test_the_controls_lie_where_theory_puts_them(tmp_path):
     found = examine(LATTICE, None, tmp_path, PROBE)
     for split in ("id", "ood_2x"):
