@@ -7,7 +7,16 @@ from importlib import import_module
 from pathlib import Path
 
 _AGAINST_PEERS = ("inference", "lora")
-_OWN = ("coverage", "myhill_nerode", "othello", "inductive_bias", "faults", "dashboard", "requests")
+_OWN = (
+    "coverage",
+    "diagnostics",
+    "myhill_nerode",
+    "othello",
+    "inductive_bias",
+    "faults",
+    "dashboard",
+    "requests",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("name", choices=[*_AGAINST_PEERS, *_OWN])
