@@ -146,7 +146,7 @@ def test_a_bundle_that_kept_too_few_replies_is_refused(client, sqlite_database):
     ],
 )
 def test_replies_that_do_not_hold_the_answer_are_refused(client, sqlite_database, changes, reason):
-    run_id = launch(sqlite_database)
+    run_id = launch(sqlite_database, **{name: changes[name] for name in changes.keys() & {"world"}})
     assert "has succeeded" in client.post(f"/api/v1/runs/{run_id}/rescore").text
     work(sqlite_database)
     with sqlite_database.write() as session:
