@@ -10,21 +10,26 @@ from pydantic import Field, ValidationError
 
 from app import formats, problems
 from app.guard import user_of
-from app.lab import Reader, TheLab, existing_study
+from app.lab import Lab, Reader, TheLab, existing_study
 from app.pages.rendering import render, see_other
 from app.pages.scope import SharedBy
 from app.pages.size_figure import size_figure
+from app.pool import jobs
+from app.pool.lanes import PICTURES
+from app.pool.processes import Busy, TooHard
+from app.pool.readers import release_connection
 from evaluation.analysis.views import WorldView
 from evaluation.studies import bundled
 from evaluation.studies.reported import PHILLM
-from simulators.kinds import Kind, UserError
-from store import launching, queries, roster, shares
+from simulators.kinds import Kind
+from store import queries, roster, shares
 from store import results as stored_results
-from store.tables import Run
 
 router = APIRouter()
 
 _MOST_CARD_COLUMNS = 4
+# These take a few milliseconds to check, which is not worth a wait for the pool.
+_FEW_EMPTY_CELLS = 30
 _MOST_CONFIGURATIONS = 40
 """In the table of the whole lab. A study's table holds all of its own."""
 _MOST_BREAKDOWNS = 200
@@ -88,7 +93,7 @@ def results(
         most_breakdowns=_MOST_BREAKDOWNS,
         ranking=stored_results.rank(session, view),
         figure=size_figure(view),
-        launchable={} if share or layout != "grid" else _launchable(view),
+        launchable={} if share or layout != "grid" else _launchable(lab, view),
         layout=layout,
         layouts=layouts,
         picture=view.world and lab.pictures.of(view.world),
@@ -103,17 +108,20 @@ def results(
     )
 
 
-def _launchable(view: WorldView) -> set[tuple[str, str]]:
-    """Returns the empty cells whose run would work."""
-    chains = {c.run.id: [Run(spec=spec) for spec in c.specs] for c in view.table.configurations}
-    launchable = set()
-    for place in product(view.rows, view.columns):
-        if place not in view.cells:
-            templates = view.rows[place[0]], view.columns[place[1]]
-            with suppress(UserError, ValidationError):  # the latter, if a kind is not installed
-                launching.recombined(*(chains[run.id] for run in templates))
-                launchable.add(place)
-    return launchable
+def _launchable(lab: Lab, view: WorldView) -> set[tuple[str, str]]:
+    """Returns the empty cells whose run would work, or none while the pool cannot tell."""
+    chains = {c.run.id: list(c.specs) for c in view.table.configurations}
+    empty = {
+        (row, column): (chains[view.rows[row].id], chains[view.columns[column].id])
+        for row, column in product(view.rows, view.columns)
+        if (row, column) not in view.cells
+    }
+    release_connection()
+    if len(empty) <= _FEW_EMPTY_CELLS:
+        return jobs.launchable(empty)
+    with suppress(Busy, TooHard):
+        return lab.pool.run(PICTURES, jobs.launchable, empty)
+    return set()
 
 
 @router.get("/events", response_class=EventSourceResponse)

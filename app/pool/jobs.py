@@ -2,16 +2,25 @@
 
 import json
 import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
 
 from evaluation.diagnostics.split_based import check_split
 from evaluation.forecast import Forecast
+from simulators.kinds import UserError
 from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene
 from simulators.worlds import Json, QuestionWorld, World
-from store import planning
+from store import launching, planning
 from store.settings import Settings
+from store.tables import Run
 
 _BLOCK_SECONDS = 0.25
+
+Place = tuple[str, str]
+Specs = Sequence[Mapping[str, Json]]
 
 
 def picture(settings: Settings, world: World) -> str:
@@ -23,6 +32,16 @@ def sketch(settings: Settings, world: World, given: Json, prediction: Json) -> s
         return json.dumps(planning.opened(settings, world).sketch(given, prediction))
     except (LookupError, TypeError, ValueError):
         return "null"  # an item from another lab may hold what this world cannot draw
+
+
+def launchable(cells: Mapping[Place, tuple[Specs, Specs]]) -> set[Place]:
+    """The table's cells in which the model of the first chain can take the second's methods."""
+    places = set()
+    for place, chains in cells.items():
+        with suppress(UserError, ValidationError):  # the latter, if a kind is not installed
+            launching.recombined(*([Run(spec=spec) for spec in chain] for chain in chains))
+            places.add(place)
+    return places
 
 
 def simulation(scene: Scene) -> bytes:

@@ -28,9 +28,11 @@ class Lane:
     places: int = 8
     """How many more may wait. Each holds one of the server's threads meanwhile."""
     wait_seconds: float = 30
+    wants_spare: bool = False
+    """Whether its jobs start a second process ahead, so that the next never waits for a start."""
 
 
-SCENES = Lane("small scenes", processes=2, seconds=30, places=32)
+SCENES = Lane("small scenes", processes=2, seconds=30, places=32, wants_spare=True)
 PICTURES = Lane("pictures", processes=1, seconds=30, wait_seconds=5)
 PREVIEWS = Lane("previews", processes=1, seconds=30)
 LAUNCHES = Lane("launches", processes=2, seconds=120, places=32)
@@ -68,7 +70,7 @@ class Pool:
         release_connection()
         job = pickle.dumps(partial(function, *args, **kwargs))
         with self._turn(lane):
-            result: T = self._execute(job, lane.seconds)
+            result: T = self._execute(job, lane)
         return result
 
     @contextmanager
@@ -91,15 +93,17 @@ class Pool:
                 queue.remove(ticket)
                 self._changed.notify_all()
 
-    def _execute(self, job: bytes, seconds: float) -> Any:
+    def _execute(self, job: bytes, lane: Lane) -> Any:
         with self._changed:
             if self._is_closed:
                 raise Busy("The lab is stopping. Try again once it is back.")
             while self._idle and not self._idle[-1].is_worth_keeping():
                 self._idle.pop().end()
             self._working.add(process := self._idle.pop() if self._idle else Process())
+            if lane.wants_spare and not self._idle and len(self._working) < _MOST_IDLE:
+                self._idle.append(Process())
         try:
-            return process.run(job, seconds)
+            return process.run(job, lane.seconds)
         finally:
             with self._changed:
                 self._working.remove(process)

@@ -18,7 +18,7 @@ from sqlalchemy import event, text
 from app.api import worlds as worlds_api
 from app.lab import Reader, TheLab
 from app.pool import jobs, processes, readers
-from app.pool.lanes import Lane, Pool
+from app.pool.lanes import SCENES, Lane, Pool
 from app.pool.processes import Busy, TooHard
 from app.web import create_app
 from benchmarks import hard_requests, requests
@@ -77,6 +77,14 @@ def test_the_pool_outlives_a_job_that_takes_too_much_memory_or_dies(
     assert not psutil.pid_exists(idle.pid) and not psutil.pid_exists(last)
     with pytest.raises(Busy, match="stopping"):
         real_pool.run(LANE, os.getpid)
+
+
+def test_processes_start_on_demand_and_small_scenes_keep_one_spare(real_pool, bare_processes):
+    assert not real_pool._idle
+    first = real_pool.run(LANE, os.getpid)
+    assert len(real_pool._idle) == 1
+    assert real_pool.run(SCENES, os.getpid) == real_pool.run(SCENES, os.getpid) == first
+    assert len(real_pool._idle) == 2
 
 
 def test_a_working_process_ends_with_its_parent(bare_processes):
