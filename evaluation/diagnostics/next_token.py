@@ -9,7 +9,7 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.diagnostics import sequence_based as shared
 from evaluation.diagnostics.sequence_based import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import OVERLAP_MEASURES, ItemFacts, Trial, require
+from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Trial, require
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Finding, Item, Measure, Metric, Report
 from simulators.token_worlds import TokenWorld, Word
@@ -61,7 +61,7 @@ class NextToken(SequenceDiagnostic):
     def summarise_subset(
         self, world: World, units: Mapping[str, Json], keep: Array
     ) -> list[Metric]:
-        why = _NOT_FINITE if keep.any() else "every test sequence was seen in training"
+        why = _NOT_FINITE if keep.any() else ALL_SEEN
         return _metrics(_rows(units)[keep], why)
 
 
