@@ -43,8 +43,10 @@ class Scoring:
 
 def counts(session: Session, scoring: Scoring) -> Sequence[Any]:
     """Counts items by diagnostic, labels, split and verdict, in the order of first occurrence."""
-    columns = Item.diagnostic, Item.labels_key, Item.split, scoring.verdict.label("verdict")
-    items = select(*columns, Item.number).where(Item.run_id == scoring.run_id).subquery()
+    judged = select(
+        Item.diagnostic, Item.labels_key, Item.split, scoring.verdict.label("verdict"), Item.number
+    )
+    items = judged.where(Item.run_id == scoring.run_id).subquery()
     *groups, number = items.c
     query = select(*groups, func.count().label("items")).group_by(*groups)
     return session.execute(query.order_by(func.min(number))).all()

@@ -113,7 +113,8 @@ def load(
         ),
     )
     # The empty suffix keeps the database off the index of names, which spans every run.
-    wanted = [Metric.diagnostic.in_(kinds), Metric.name.concat("").in_({m.name for m in metrics})]
+    has_name = Metric.name.concat("").in_({metric.name for metric in metrics})
+    wanted: list[ColumnElement[bool]] = [Metric.diagnostic.in_(kinds), has_name]
     if not breakdowns:
         one_control = Metric.labels_key.like('{"control": "%"}') & ~Metric.labels_key.like('%", "%')
         wanted.append((Metric.labels_key == "") | one_control)
@@ -219,7 +220,7 @@ def across_seeds(
     session: Session, chosen: Sequence[Configuration], kinds: Collection[str]
 ) -> dict[Configuration, list[tuple[str, Estimate]]]:
     """Returns the metrics that compare the seeds of each configuration, each after its kind."""
-    compared = defaultdict(list)
+    compared: dict[Configuration, list[tuple[str, Estimate]]] = defaultdict(list)
     for kind in kinds:
         groups = [
             (each, each.world, diagnostic, [run.id for run in results_table.seeds_to_compare(each)])

@@ -111,7 +111,7 @@ class Configuration:
 
     def diagnostic(self, kind: str) -> Diagnostic | None:
         values = self.diagnostics.get(kind)
-        diagnostic: Diagnostic | None = values and installed("diagnostics", values)
+        diagnostic: Diagnostic | None = installed("diagnostics", values) if values else None
         return diagnostic
 
     def tolerance(self, kind: str) -> float | None:

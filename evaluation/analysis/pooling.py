@@ -47,8 +47,8 @@ def pool(metrics: Sequence[Metric], measure: Measure) -> Metric:
     first = (defined or metrics)[0]
     is_exact = all(metric.note == statistics.EXACT for metric in defined)
     if 0 < len(defined) < len(metrics):
-        note = f"undefined for {len(metrics) - len(defined)} of {len(metrics)} seeds"
-        first = replace(first, note=note)
+        missing = len(metrics) - len(defined)
+        first = replace(first, note=f"undefined for {missing} of {len(metrics)} seeds")
     elif any(metric.note != first.note for metric in defined):
         first = replace(first, note="see each seed's own note")
     if not (seeds := spread(values)):
