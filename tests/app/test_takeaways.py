@@ -10,6 +10,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from app.web import create_app
+from simulators.kinds import UserError
 from store import backups, bundles
 from store.database import Database
 from store.migrating import migrate
@@ -180,5 +181,7 @@ def test_lost_weights_are_named(client, sqlite_database, tmp_path, caplog):
     address = f"/api/v1/studies/{study}/bundle.zip"
     assert "has lost the weights" in client.get(address).json()["detail"]
     assert client.get(address, params={"weights": False}).status_code == 200
-    backups.back_up(sqlite_database, tmp_path / "backup.zip")
+    with pytest.raises(UserError, match="lacks the weights"):
+        backups.back_up(sqlite_database, tmp_path / "backup.zip")
+    backups.back_up(sqlite_database, tmp_path / "backup.zip", allow_missing=True)
     assert "lacks the weights" in caplog.text
