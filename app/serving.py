@@ -69,7 +69,7 @@ def workers() -> Iterator[None]:
 
     def start(flags: list[str]) -> subprocess.Popen[bytes]:
         # -P keeps the working directory, which may hold a user's own app.py, off sys.path.
-        command = [sys.executable, "-P", "-m", "app", "worker", *flags]
+        command = [sys.executable, "-P", "-m", "worldlab", "worker", *flags]
         # Logs go to stderr; stdout has only Celery's remarks on each signal.
         return subprocess.Popen(command, stdout=subprocess.DEVNULL)
 

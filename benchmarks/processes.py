@@ -13,7 +13,7 @@ import httpx2
 from benchmarks.servers import wait_for
 from store.database import Database
 
-WORLDLAB = (sys.executable, "-P", "-m", "app")
+WORLDLAB = (sys.executable, "-P", "-m", "worldlab")
 Process = subprocess.Popen[str]
 
 

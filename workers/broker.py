@@ -41,7 +41,9 @@ class Broker:
     def __init__(self, settings: Settings) -> None:
         self._embedded = None if settings.broker_url else settings.home / "broker.db"
         self._lock = FileLock(settings.home / "broker.db.lock")
-        self.celery = Celery("worldlab", loader=_Loader, include=["workers.tasks"], fixups=[])
+        self.celery = Celery(
+            "worldlab", loader=_Loader, include=[f"{__package__}.tasks"], fixups=[]
+        )
         self.celery.conf.update(
             broker_url=settings.broker_url
             or f"sqla+{URL.create('sqlite', database=str(self._embedded))}",

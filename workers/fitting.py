@@ -24,7 +24,7 @@ _BYTES_IN_4_BITS = 0.6
 _BYTES_IN_TRAINING = 20  # the base, and weights, gradients and AdamW's two moments
 _HEADROOM = 1.2
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_PROBE = "from workers.models.devices import describe; print(describe(input()))"
+_PROBE = f"from {__package__}.models.devices import describe; print(describe(input()))"
 
 
 def main_memory_gb(settings: Settings) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 
 def initialise() -> None:
     """Runs once in each process, before its first job. All that a job may name is loaded here."""
-    import app.pool.jobs  # noqa: F401
+    from app.pool import jobs  # noqa: F401
 
 
 def _end_with_parent() -> None:

@@ -37,7 +37,7 @@ class Process:
         self._channel, far_end = Pipe()
         with far_end:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "app.pool", str(far_end.fileno())],
+                [sys.executable, "-P", "-m", str(__package__), str(far_end.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],

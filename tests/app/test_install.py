@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -34,11 +33,13 @@ def test_an_installed_lab_works_in_a_folder_of_the_users_own_code(source, proces
     # The new environment borrows this one's libraries, but not its link to the checkout.
     venv.create(tmp_path / "env", symlinks=True)
     [packages] = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "libraries.pth").write_text(str(Path(httpx2.__file__).parents[1]))
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
     call(tmp_path / "env/bin/python", "-m", "pip", "install", *offline, origin)
     shutil.rmtree(copy)
-    assert (packages / "templates/base.html").exists()
+    installed = {path.name.partition("-")[0] for path in packages.iterdir()}
+    assert installed == {"worldlab", "libraries.pth"}
+    assert (packages / "worldlab/py.typed").exists()
 
     for name in ("app", "evaluation", "workers", "store", "celeryconfig"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('this is the user\\'s own file')")

@@ -1,0 +1,1 @@
+"""Does a model hold a model of the world, or only patterns?"""
