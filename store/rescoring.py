@@ -44,6 +44,13 @@ def obstacles(session: Session, run: Run) -> dict[str, str | None]:
 
 
 def _obstacle(session: Session, run: Run, family: Lineage, diagnostic: Diagnostic) -> str | None:
+    world, version = (
+        family.specs[-1].world,
+        scorers.stored_version(run.provenance, diagnostic.key()),
+    )
+    reads_differently = world.results_version() != world.scorer_version
+    if reads_differently and not version.startswith(f"{world.results_version()}."):
+        return "its world's file is now read differently, so its items may have changed"
     if not diagnostic.stores_replies:
         return "it needs more of the model than the stored replies"
     # Zero-shot asks a model in the way that the method before it did.
