@@ -10,7 +10,7 @@ from functools import partial
 from typing import IO, Any
 
 from sqlalchemy import insert, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, undefer
 
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
@@ -130,12 +130,15 @@ def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.R
         query = select(table).filter_by(run_id=run.id).order_by(*table.__table__.primary_key)
         if items is not None and table is Finding:
             query = query.where(Finding.diagnostic.in_(compared))
-        for row in session.scalars(query):
+        for row in session.scalars(query.options(undefer("*"))):
             if items is not None and table is Item:
                 seen[row.diagnostic, row.split] += 1
                 if seen[row.diagnostic, row.split] > items:
                     continue
-            yield shape.model_validate(row)
+            record = shape.model_validate(row)
+            if items is not None and table is Metric:  # its errors are a value for every item
+                record = record.model_copy(update={"errors": None})
+            yield record
 
 
 def read(database: Database, file: IO[bytes], user: str | None = None) -> str:

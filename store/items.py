@@ -43,7 +43,7 @@ class Scoring:
 
 def counts(session: Session, scoring: Scoring) -> Sequence[Any]:
     """Counts items by diagnostic, labels, split and verdict, in the order of first occurrence."""
-    judged = select(
+    judged: Any = select(
         Item.diagnostic, Item.labels_key, Item.split, scoring.verdict.label("verdict"), Item.number
     )
     items = judged.where(Item.run_id == scoring.run_id).subquery()
