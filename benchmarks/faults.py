@@ -3,6 +3,7 @@
 import os
 import signal
 import sqlite3
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -18,113 +19,14 @@ import psutil
 from sqlalchemy import func, select
 
 from benchmarks import servers
-from benchmarks.processes import Processes
+from benchmarks.fault_lab import LEASE, PARITY, STEPS, Lab
 from benchmarks.servers import Server, wait_for
-from evaluation.kinds import kept_folder
 from evaluation.specs import RunSpec
-from store import launching, lifecycle, queries, uploads
-from store.database import OUTAGES, Database
-from store.files import RunFiles
+from store import backups, launching, lifecycle, uploads
+from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
-from store.tables import ACTIVE, CANCELLED, FAILED, QUEUED, RUNNING, SUCCEEDED, Run
-from workers import runner
-
-_LEASE = 3
-_STEPS, _BLOCKS = 300, 24
-_ONE_IN_PROCESS = threading.Lock()
-_PARITY = b"0 0 0\n0 1 1\n1 1 0\n1 0 1\n0"
-
-
-class Lab:
-    """A web server and a worker, with the outcome that every run of theirs must have."""
-
-    def __init__(self, folder: Path, postgres: Server | None, redis: Server | None) -> None:
-        self.postgres, self.redis = postgres, redis
-        settings = Settings(
-            home=folder / "home",
-            database_url=postgres and servers.new_database(postgres),
-            broker_url=redis and redis.url,
-            storage_url=None,
-            lease_seconds=_LEASE,
-            checkpoint_seconds=0.3,
-        )
-        self.database = Database(settings)
-        migrate(self.database)
-        self.upload = uploads.save(settings, _PARITY)
-        self.spec = {
-            "world": {"kind": "automaton", "file": self.upload, "length": 12},
-            "model": {"kind": "scratch", "architecture": "lstm", "size": "tiny"},
-            "method": {"kind": "pretrain", "steps": _STEPS, "batch_size": 8, "samples": 500},
-            "diagnostics": [{"kind": "next_token", "n": 50 * _BLOCKS}],
-        }
-        [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
-        self.work_here()
-        self.expected = self.outcome(undisturbed.id)
-        self.processes = Processes(self.database)
-        self.worker = self.processes.start("worker")
-        self.web, self.address = self.processes.serve("serve")
-
-    def work_here(self) -> None:
-        with _ONE_IN_PROCESS:  # torch's random state is shared
-            runner.drain(self.database, "rival", threading.Event())
-
-    def run(self, run_id: str) -> Run:
-        with self.database.read() as session:
-            return session.scalars(select(Run).filter_by(id=run_id)).one()
-
-    def outcome(self, run_id: str) -> object:
-        run = self.run(run_id)
-        weights = kept_folder(RunFiles(self.database.settings, run.id, run.files), "weights")
-        with self.database.read() as session:
-            items = queries.items(session, run.id, {}, 0, 10**6)
-            metrics = queries.metrics(session, [run])[run.id]
-        return (
-            [(item.id, item.output, item.score) for item in items],
-            [(m.name, m.labels, m.value, m.low, m.high, m.n) for m in metrics],
-            (weights / "model.safetensors").read_bytes(),
-        )
-
-    def post(self, path: str, **options: Any) -> Any:
-        def answer() -> Any:
-            response = httpx2.post(f"{self.address}/api/v1{path}", timeout=60, **options)
-            return response.status_code != 503 and response.raise_for_status().json()
-
-        return wait_for(answer)
-
-    def launch(self) -> str:
-        return str(self.post("/runs", json=self.spec)["id"])
-
-    def until(self, run_id: str, condition: Callable[[Run], object]) -> Run:
-        """Or until the run has ended, so that a fault that comes too late still ends."""
-
-        def reached() -> Run | None:
-            run = self.run(run_id)
-            return run if condition(run) or run.status not in ACTIVE else None
-
-        run = wait_for(reached, ignoring=OUTAGES)
-        assert run
-        return run
-
-    def under_way(self, share: float) -> str:
-        """Launches, and waits for this share of the training or, from 1 to 2, of the tests."""
-        run_id, done = self.launch(), min(share, 1) * _STEPS + max(share - 1, 0) * _BLOCKS
-        self.until(run_id, lambda run: run.status == RUNNING and run.done >= int(done))
-        return run_id
-
-    def ended(self, run_id: str) -> Run:
-        return self.until(run_id, lambda _: False)
-
-    def new_worker(self, **settings: Any) -> None:
-        self.processes.kill(self.worker)
-        self.worker = self.processes.start("worker", **settings)
-
-    def retried(self, run_id: str, status: str, reason: str = "") -> str:
-        run = self.ended(run_id)
-        if run.status != SUCCEEDED:
-            assert run.status == status and reason in (run.error or ""), (run.status, run.error)
-            self.post(f"/runs/{run_id}/retry")
-        return run_id
+from store.tables import CANCELLED, FAILED, QUEUED, RUNNING, SUCCEEDED, Run
 
 
 def kill_pool_child(lab: Lab, share: float) -> str:
@@ -172,7 +74,7 @@ def freeze_worker(lab: Lab, share: float) -> str:
     run_id, rival = lab.under_way(share), threading.Thread(target=lab.work_here)
     os.killpg(lab.worker.pid, signal.SIGSTOP)
     with suppress(TimeoutError):
-        wait_for(lambda: lab.run(run_id).status != RUNNING, 4 * _LEASE)
+        wait_for(lambda: lab.run(run_id).status != RUNNING, 4 * LEASE)
         rival.start()
         lab.until(run_id, lambda run: run.attempt > 1)
     os.killpg(lab.worker.pid, signal.SIGCONT)
@@ -207,12 +109,12 @@ def lose_database(lab: Lab, share: float) -> str:
     run_id = lab.under_way(share)
     if lab.postgres:
         lab.postgres.stop()
-        time.sleep(_LEASE + 1)
+        time.sleep(LEASE + 1)
         lab.postgres.start()
     else:
         with lab.database.write() as session:
             session.execute(select(1))
-            time.sleep(_LEASE + 1)
+            time.sleep(LEASE + 1)
     return run_id
 
 
@@ -230,8 +132,64 @@ def _replaced(path: Path, make: Callable[[Path], object]) -> Iterator[None]:
 def fail_to_store(lab: Lab, share: float) -> str:
     with _replaced(lab.database.settings.home / "runs", Path.touch):
         run = lab.ended(lab.launch())
-    assert run.status == FAILED and run.done >= _STEPS // 2, "a checkpoint's failure ended it"
+    assert run.status == FAILED and run.done >= STEPS // 2, "a checkpoint's failure ended it"
     return lab.retried(run.id, FAILED, "storage failed")
+
+
+@contextmanager
+def _unable_to_write(*processes: psutil.Process) -> Iterator[None]:
+    """A limit of 0 bytes on their files stands in for a full disk, and harms nothing else."""
+    usual = psutil.Process().rlimit(psutil.RLIMIT_FSIZE)
+    for process in processes:
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
+    try:
+        yield
+    finally:
+        for process in (member for p in processes for member in _with_children(p.pid)):
+            with suppress(psutil.NoSuchProcess):
+                process.rlimit(psutil.RLIMIT_FSIZE, usual)
+
+
+def _with_children(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def fill_disk(lab: Lab, share: float) -> str:
+    """The storage is full, and so are SQLite and the embedded broker, for longer than a lease."""
+    run_id = lab.under_way(share)
+    with _unable_to_write(*_with_children(lab.worker.pid), *_with_children(lab.web.pid)):
+        api = f"{lab.address}/api/v1"
+        refused = [httpx2.post(f"{api}/uploads", files={"file": PARITY}, timeout=60)]
+        if lab.postgres:
+            lab.ended(run_id)
+        else:
+            refused.append(httpx2.post(f"{api}/runs", json=lab.spec, timeout=60))
+            time.sleep(LEASE + 1)
+    for response in refused:
+        assert response.status_code == 503 and "is full" in response.text, response.text
+    return lab.retried(run_id, FAILED, "is full")
+
+
+def back_up(lab: Lab, share: float) -> str:
+    """The restored lab must hold every finished run's weights, and finish the working run."""
+    run_id = lab.under_way(share)
+    with tempfile.TemporaryDirectory() as name:
+        backups.back_up(lab.database, path := Path(name, "lab.zip"))
+        settings = Settings(home=Path(name, "home"), database_url=None, storage_url=None)
+        migrate(restored := Database(settings))
+        backups.restore(restored, path)
+        lab.work_here(restored)
+        with restored.read() as session:
+            finished = session.scalars(select(Run.id).filter_by(status=SUCCEEDED)).all()
+        assert run_id in finished, "the restored run did not finish"
+        for other in set(finished) - {run_id}:
+            assert lab.outcome(other, restored) == lab.outcome(other), "a finished run differs"
+        assert lab.outcome(run_id, restored) == lab.expected, "the restored run's results differ"
+        restored.engine.dispose()
+    return run_id
 
 
 def hang(lab: Lab, share: float) -> str:
@@ -281,7 +239,7 @@ FAULTS = {
     for fault in (
         kill_pool_child, kill_worker, kill_worker_but_not_its_child, kill_web_server,
         terminate_worker, freeze_worker, lose_broker_data, lose_database, fail_to_store, hang,
-        cancel_waiting, cancel_loading, cancel_working, double_click,
+        cancel_waiting, cancel_loading, cancel_working, double_click, fill_disk, back_up,
     )
 }  # fmt: skip
 

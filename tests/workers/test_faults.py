@@ -35,15 +35,15 @@ def lab(request, labs):
 
 
 # These leave the attempt as it is. All others must really have broken it off.
-UNNOTICED = {"kill_web_server", "lose_broker_data", "cancel_waiting", "double_click"}
+UNNOTICED = {"kill_web_server", "lose_broker_data", "cancel_waiting", "double_click", "back_up"}
 # Whether these break it off depends on the stack, and on the instant at which they strike.
-EITHER = {"kill_worker_but_not_its_child", "freeze_worker", "lose_database"}
+EITHER = {"kill_worker_but_not_its_child", "freeze_worker", "lose_database", "fill_disk"}
 
 
-# Each of these starts a worker anew, which is slow, so it strikes only one stack.
-ONLY_ON = dict.fromkeys(("kill_pool_child", "terminate_worker", "hang"), "embedded")
+# Each of these starts a worker anew or is slow otherwise, so it strikes only one stack.
+ONLY_ON = dict.fromkeys(("kill_pool_child", "terminate_worker", "hang", "fill_disk"), "embedded")
 ONLY_ON |= dict.fromkeys(
-    ("kill_worker", "kill_worker_but_not_its_child", "cancel_loading"), "postgres"
+    ("kill_worker", "kill_worker_but_not_its_child", "cancel_loading", "back_up"), "postgres"
 )
 
 
@@ -55,6 +55,8 @@ def on_stacks(cases):
     [(s, f) for s in ("embedded", "postgres") for f in faults.FAULTS if ONLY_ON.get(f, s) == s]
 )
 def test_a_fault_in_training_changes_no_result(lab, fault):
+    if fault == "fill_disk" and not hasattr(psutil, "RLIMIT_FSIZE"):
+        pytest.skip("this system cannot limit the files of another process")
     run = faults.survive(lab, fault, share=0.05)
     assert fault in EITHER or (run.attempt == 1) == (fault in UNNOTICED)
 

@@ -1,0 +1,120 @@
+"""The lab that `benchmarks.faults` strikes: real processes, and the results that they owe."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from sqlalchemy import select
+
+from benchmarks import servers
+from benchmarks.processes import Processes
+from benchmarks.servers import Server, wait_for
+from evaluation.kinds import kept_folder
+from evaluation.specs import RunSpec
+from store import launching, queries, uploads
+from store.database import OUTAGES, Database
+from store.files import RunFiles
+from store.migrating import migrate
+from store.settings import Settings
+from store.tables import ACTIVE, RUNNING, SUCCEEDED, Run
+from workers import runner
+
+LEASE = 3
+STEPS, _BLOCKS = 300, 24
+_ONE_IN_PROCESS = threading.Lock()
+PARITY = b"0 0 0\n0 1 1\n1 1 0\n1 0 1\n0"
+
+
+class Lab:
+    """A web server and a worker, with the outcome that every run of theirs must have."""
+
+    def __init__(self, folder: Path, postgres: Server | None, redis: Server | None) -> None:
+        self.postgres, self.redis = postgres, redis
+        settings = Settings(
+            home=folder / "home",
+            database_url=postgres and servers.new_database(postgres),
+            broker_url=redis and redis.url,
+            storage_url=None,
+            lease_seconds=LEASE,
+            checkpoint_seconds=0.3,
+        )
+        self.database = Database(settings)
+        migrate(self.database)
+        self.upload = uploads.save(settings, PARITY)
+        self.spec = {
+            "world": {"kind": "automaton", "file": self.upload, "length": 12},
+            "model": {"kind": "scratch", "architecture": "lstm", "size": "tiny"},
+            "method": {"kind": "pretrain", "steps": STEPS, "batch_size": 8, "samples": 500},
+            "diagnostics": [{"kind": "next_token", "n": 50 * _BLOCKS}],
+        }
+        [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
+        self.work_here()
+        self.expected = self.outcome(undisturbed.id)
+        self.processes = Processes(self.database)
+        self.worker = self.processes.start("worker")
+        self.web, self.address = self.processes.serve("serve")
+
+    def work_here(self, database: Database | None = None) -> None:
+        with _ONE_IN_PROCESS:  # torch's random state is shared
+            runner.drain(database or self.database, "rival", threading.Event())
+
+    def run(self, run_id: str) -> Run:
+        with self.database.read() as session:
+            return session.scalars(select(Run).filter_by(id=run_id)).one()
+
+    def outcome(self, run_id: str, database: Database | None = None) -> object:
+        """The run's results in this lab, or in a restored copy of it."""
+        database = database or self.database
+        with database.read() as session:
+            run = session.scalars(select(Run).filter_by(id=run_id)).one()
+            items = queries.items(session, run.id, {}, 0, 10**6)
+            metrics = queries.metrics(session, [run])[run.id]
+        weights = kept_folder(RunFiles(database.settings, run.id, run.files), "weights")
+        return (
+            [(item.id, item.output, item.score) for item in items],
+            [(m.name, m.labels, m.value, m.low, m.high, m.n) for m in metrics],
+            (weights / "model.safetensors").read_bytes(),
+        )
+
+    def post(self, path: str, **options: Any) -> Any:
+        def answer() -> Any:
+            response = httpx2.post(f"{self.address}/api/v1{path}", timeout=60, **options)
+            return response.status_code != 503 and response.raise_for_status().json()
+
+        return wait_for(answer)
+
+    def launch(self) -> str:
+        return str(self.post("/runs", json=self.spec)["id"])
+
+    def until(self, run_id: str, condition: Callable[[Run], object]) -> Run:
+        """Or until the run has ended, so that a fault that comes too late still ends."""
+
+        def reached() -> Run | None:
+            run = self.run(run_id)
+            return run if condition(run) or run.status not in ACTIVE else None
+
+        run = wait_for(reached, ignoring=OUTAGES)
+        assert run
+        return run
+
+    def under_way(self, share: float) -> str:
+        """Launches, and waits for this share of the training or, from 1 to 2, of the tests."""
+        run_id, done = self.launch(), min(share, 1) * STEPS + max(share - 1, 0) * _BLOCKS
+        self.until(run_id, lambda run: run.status == RUNNING and run.done >= int(done))
+        return run_id
+
+    def ended(self, run_id: str) -> Run:
+        return self.until(run_id, lambda _: False)
+
+    def new_worker(self, **settings: Any) -> None:
+        self.processes.kill(self.worker)
+        self.worker = self.processes.start("worker", **settings)
+
+    def retried(self, run_id: str, status: str, reason: str = "") -> str:
+        run = self.ended(run_id)
+        if run.status != SUCCEEDED:
+            assert run.status == status and reason in (run.error or ""), (run.status, run.error)
+            self.post(f"/runs/{run_id}/retry")
+        return run_id
