@@ -115,7 +115,10 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
         "POST /api/v1/simulate": [
             Case("the largest scene", {"json": scene(MAX_OBJECTS, MAX_STEPS)}, at_once=3)
         ],
-        "POST /demo/predictions": [Case("", {"json": forecast, "params": {"tab": "a"}})],
+        # It is checked in full, and then refused because no worker is there to answer it.
+        "POST /demo/predictions": [
+            Case("", {"json": forecast, "params": {"tab": "a"}}, status=422)
+        ],
         "GET /demo/predictions/{prediction_id}": [Case(status=404)],
         "GET /api/v1/splits/{split}.jsonl": [Case("", {"params": split}, read_seconds=3)],
         "GET /": [
