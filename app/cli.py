@@ -64,7 +64,7 @@ def run(
     from app import foreground, spec_files
     from app.api import shapes
     from evaluation.specs import StudySpec
-    from store import launching, planning
+    from store.runs import launching, planning
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:

@@ -12,7 +12,8 @@ from evaluation.analysis.matching import Group, Scored
 from evaluation.kinds import Diagnostic, ItemFacts
 from evaluation.specs import RunSpec
 from simulators.spelling import as_text
-from store import launching, queries, scorers
+from store import queries, scorers
+from store.runs import launching
 from store.tables import Item, Metric, Run
 
 ABSENT = "–"

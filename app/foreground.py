@@ -13,8 +13,9 @@ from rich.text import Text
 
 from app import formats
 from app.api.shapes import RunShape
-from store import launching, lifecycle, queries
+from store import queries
 from store.database import Database
+from store.runs import launching, lifecycle
 from store.tables import ACTIVE, Run
 from workers import runner
 from workers.watchdog import Watchdog

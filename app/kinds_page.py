@@ -2,7 +2,7 @@
 
 import sys
 
-from app.pages.fields import fields
+from app.pages.launching.fields import fields
 from evaluation.registry import KINDS
 from simulators.kinds import Kind
 

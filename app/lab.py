@@ -15,9 +15,10 @@ from app.pool.pictures import Pictures
 from app.pool.readers import Readers, release_connection
 from app.rates import Rates
 from evaluation.specs import RunSpec, StudySpec
-from store import launching, planning, queries
+from store import queries
 from store.database import Database
-from store.launching import Origin
+from store.runs import launching, planning
+from store.runs.launching import Origin
 from store.tables import Run, Study
 from workers.broker import Broker
 from workers.reconciler import Reconciler

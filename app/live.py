@@ -5,8 +5,9 @@ import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from store import queries, roster, shares, tokens
+from store import queries, shares, tokens
 from store.database import Database
+from store.runs import roster
 
 logger = logging.getLogger(__name__)
 

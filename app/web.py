@@ -27,7 +27,6 @@ from app.pages import (
     card,
     compare,
     demo,
-    launch,
     overview,
     results,
     run,
@@ -36,6 +35,7 @@ from app.pages import (
     study_list,
     workers,
 )
+from app.pages.launching import launch
 from app.pages.rendering import render
 from app.pool.lanes import BUSY, MOST_JOBS, Pool
 from app.pool.processes import Busy
@@ -46,8 +46,8 @@ from simulators.kinds import UserError
 from store import faults
 from store.columns import clean
 from store.database import OUTAGES, Database
-from store.launching import QueueFull
-from store.lifecycle import WrongStatus
+from store.runs.launching import QueueFull
+from store.runs.lifecycle import WrongStatus
 
 _STATUSES: dict[type, int] = {WrongStatus: 409, QueueFull: 429, StorageFailure: 503, Busy: 503}
 _THREADS = 40

@@ -12,13 +12,13 @@ from scipy.stats import norm
 
 from evaluation import statistics
 from evaluation.analysis import pairing
-from evaluation.diagnostics import continuous_bias
-from evaluation.diagnostics.same_state import SameState
+from evaluation.diagnostics.sequences.same_state import SameState
+from evaluation.diagnostics.transfer import continuous_bias
 from evaluation.models.trackers import Tracker
 from evaluation.protocols import Array
 from evaluation.results import Metric
 from simulators.automata.world import Automaton
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 
 
 class Interval(Protocol):
@@ -114,14 +114,14 @@ class _OtherWalks(Automaton):
 
     draw: int = 0
 
-    def long_sequences(self, count: int) -> list[Word]:
+    def long_sequences(self, count: int) -> list[TokenSequence]:
         pool = _walk_pool()
         rows = np.random.default_rng(self.draw).choice(len(pool), count, replace=False)
         return [pool[row] for row in rows]
 
 
 @cache
-def _walk_pool() -> list[Word]:
+def _walk_pool() -> list[TokenSequence]:
     return Automaton(name="tomita_3", length=6).long_sequences(_WALK_POOL)
 
 
@@ -129,14 +129,14 @@ def _same_state(draw: int, walks: int, pairs: int) -> list[Metric]:
     """Examines a model that never forgets its first tokens, so a walk's prefixes are alike."""
     world = _OtherWalks(name="tomita_3", length=6, draw=draw)
 
-    def predict(first_tokens: Word) -> Array:
+    def predict(first_tokens: TokenSequence) -> Array:
         weights = np.exp([sum(first_tokens), 1.0, 0.0])
         return np.asarray(weights / weights.sum())
 
     model = Tracker((), lambda first_tokens, token: (*first_tokens, token)[:3], predict)
     diagnostic = SameState.model_construct(n=pairs, walks=walks)
-    [finding] = diagnostic.examine(world, model, diagnostic.parts(world), 0)
-    return diagnostic.report(world, finding.units).metrics
+    [unit_result] = diagnostic.examine(world, model, diagnostic.parts(world), 0)
+    return diagnostic.report(world, unit_result.units).metrics
 
 
 @cache

@@ -17,9 +17,10 @@ from sqlalchemy import func, select, text, update
 from benchmarks import servers
 from benchmarks.processes import Processes
 from evaluation.specs import StudySpec
-from store import launching, tokens
+from store import tokens
 from store.database import Database
 from store.migrating import migrate
+from store.runs import launching
 from store.settings import Settings
 from store.tables import SUCCEEDED, Base, Item, Metric, Run
 from workers import runner
@@ -39,9 +40,9 @@ def _fill(database: Database, runs: int) -> None:
     runner.drain(database, "benchmark", threading.Event())
 
     def copy(table: str, source: str, **changes: str) -> str:
-        columns = Base.metadata.tables[table].columns.keys()
-        values = ", ".join(changes.get(column, f'o."{column}"') for column in columns)
-        names = ", ".join(f'"{column}"' for column in columns)
+        columns = Base.metadata.tables[table].columns
+        values = ", ".join(changes.get(column.key, f'o."{column.name}"') for column in columns)
+        names = ", ".join(f'"{column.name}"' for column in columns)
         return f"INSERT INTO {table} ({names}) SELECT {values} FROM {source}"
 
     each, study = f"generate_series(1, {runs - 1}) n", f"(n / {_STUDY})"
@@ -56,7 +57,8 @@ def _fill(database: Database, runs: int) -> None:
             number="n + 1", id="'r' || n", study_id=f"'s' || {study}",
             world_key=f"'w' || {study} % {_WORLDS}", world_label=f"'World ' || {study} % {_WORLDS}",
             model_label=f"'Model ' || {size}", model_size=f"1e8 * 2 ^ {size}",
-            method_label=f"'Method ' || {method}", recipe=f"concat({study}, '/', {size}, {method})",
+            method_label=f"'Method ' || {method}",
+            configuration_key=f"concat({study}, '/', {size}, {method})",
             seeds=f"(n / {_SIZES * _METHODS} % {_SEEDS})::text", updated_at="0",
         ),
         copy("metrics", f"{each}, metrics o", run_id="'r' || n.n", value="o.value * random()"),

@@ -14,11 +14,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from evaluation import laws
-from evaluation.experiment import conduct
+from evaluation.diagnostics.physics import laws
+from evaluation.experiment import run_experiment
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.registry import KINDS
-from evaluation.results import Finding
-from evaluation.scratch_workspace import ScratchWorkspace
+from evaluation.results import UnitResult
 from evaluation.specs import RunSpec
 from simulators.worlds import Json
 from store.settings import Settings
@@ -56,10 +56,10 @@ CASES: list[tuple[str, Json, Json, int, int]] = [
 ]
 
 
-class _DiscardingWorkspace(ScratchWorkspace):
+class _DiscardingWorkspace(MemoryWorkspace):
     """Drops the items, which a worker would write to the database."""
 
-    def record(self, diagnostic: str, finding: Finding) -> None:
+    def record(self, diagnostic: str, unit_result: UnitResult) -> None:
         pass
 
 
@@ -70,7 +70,7 @@ def _run(values: Json) -> dict[str, float]:
         workspace = _DiscardingWorkspace(Path(folder))
         model = root_model(Settings(home=Path(folder)), [spec], [], workspace)
         start = time.process_time()
-        conduct(spec, model, workspace)
+        run_experiment(spec, model, workspace)
         seconds = time.process_time() - start
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit

@@ -13,10 +13,11 @@ from benchmarks.processes import Processes
 from benchmarks.servers import Server, wait_for
 from evaluation.kinds import kept_folder
 from evaluation.specs import RunSpec
-from store import launching, queries, uploads
+from store import queries, uploads
 from store.database import OUTAGES, Database
 from store.files import RunFiles
 from store.migrating import migrate
+from store.runs import launching
 from store.settings import Settings
 from store.tables import ACTIVE, RUNNING, SUCCEEDED, Run
 from workers import runner

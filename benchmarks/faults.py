@@ -22,9 +22,11 @@ from benchmarks import servers
 from benchmarks.fault_lab import LEASE, PARITY, STEPS, Lab
 from benchmarks.servers import Server, wait_for
 from evaluation.specs import RunSpec
-from store import backups, launching, lifecycle, uploads
+from store import uploads
+from store.archives import backups
 from store.database import Database
 from store.migrating import migrate
+from store.runs import launching, lifecycle
 from store.settings import Settings
 from store.tables import CANCELLED, FAILED, QUEUED, RUNNING, SUCCEEDED, Run
 

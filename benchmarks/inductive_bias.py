@@ -9,20 +9,20 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.timing import race
-from evaluation.diagnostics.discrete_bias import DiscreteBias
-from evaluation.diagnostics.inductive_bias import InductiveBias
-from evaluation.experiment import conduct
+from evaluation.diagnostics.transfer.discrete_bias import DiscreteBias
+from evaluation.diagnostics.transfer.inductive_bias import InductiveBias
+from evaluation.experiment import run_experiment
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods.pretrain import Pretrain
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Array, Task
 from evaluation.results import Metric
-from evaluation.scratch_workspace import ScratchWorkspace
 from evaluation.specs import RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenWorld
-from workers.models import tasks
-from workers.models.scratch_model import ScratchModel
+from workers.models.scratch.token_model import ScratchModel
+from workers.models.training import tasks
 
 WORLD, MODEL = Lattice(states=5), Scratch()
 PROBE = InductiveBias(tasks=4, n=200, steps=20, splits=("id",))
@@ -56,16 +56,16 @@ def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: Prefi
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     untrained, stored = (
         ScratchModel.open(MODEL, WORLD, 0, "cpu", lambda: None),
-        ScratchWorkspace(folder),
+        MemoryWorkspace(folder),
     )
     spec = RunSpec(world=WORLD, model=MODEL, method=Pretrain(steps=60, samples=1920, dev_items=50))
-    conduct(spec, untrained, stored)
+    run_experiment(spec, untrained, stored)
     weights = stored.folders["weights"]
     probe = DiscreteBias(WORLD, PROBE, PROBE.splits, PROBE.n, PROBE.tasks, PROBE.examples)
     points = probe.points()["id"]
 
     def plain() -> list[Metric]:
-        chances = [
+        probabilities = [
             plain_learn(
                 untrained.with_trained(weights),
                 WORLD,
@@ -74,11 +74,11 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
             )
             for number in range(PROBE.tasks)
         ]
-        return points.scores(np.array(chances).argmax(-1), "id")[:2]
+        return points.scores(np.array(probabilities).argmax(-1), "id")[:2]
 
     def product() -> list[Metric]:
-        workspace = ScratchWorkspace(folder)
-        conduct(
+        workspace = MemoryWorkspace(folder)
+        run_experiment(
             RunSpec(world=WORLD, model=MODEL, diagnostics=(PROBE,)),
             untrained.with_trained(weights),
             workspace,

@@ -9,21 +9,22 @@ import numpy as np
 import torch
 
 from benchmarks.timing import race
-from evaluation.diagnostics.myhill_nerode import COMPRESSION, DISTINCTION, MyhillNerode
+from evaluation.diagnostics.automata.myhill_nerode import COMPRESSION, DISTINCTION, MyhillNerode
 from evaluation.kinds import kept_folder
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Array
 from evaluation.specs import RunSpec
 from simulators.automata.world import Automaton
-from simulators.token_worlds import Word
-from store import launching, queries
+from simulators.token_worlds import TokenSequence
+from store import queries
 from store.database import Database
 from store.files import RunFiles
 from store.migrating import migrate
+from store.runs import launching
 from store.settings import Settings
 from store.tables import Run
 from workers import runner
-from workers.models.scratch_model import ScratchModel
+from workers.models.scratch.token_model import ScratchModel
 
 WORLD, MODEL, TESTS = Automaton(name="tomita_3"), Scratch(size="small"), MyhillNerode()
 
@@ -37,20 +38,22 @@ def plain_scores(model: ScratchModel) -> dict[str, float]:
     network, start, epsilon = model.network, len(model.vocabulary), TESTS.threshold(WORLD)
 
     @torch.inference_mode()
-    def chances(word: Word) -> Array:
+    def probabilities(word: TokenSequence) -> Array:
         hidden = network.layers(torch.tensor([[start, *word]], device=network.device))[-1][0]
         return np.asarray(network.head(hidden).softmax(-1).cpu())
 
-    def accepted(prefix: Word, suffix: Word) -> list[bool]:
-        rows = chances(prefix + suffix[:-1])[len(prefix) :]
+    def accepted(prefix: TokenSequence, suffix: TokenSequence) -> list[bool]:
+        rows = probabilities(prefix + suffix[:-1])[len(prefix) :]
         return [row[token] > epsilon for row, token in zip(rows, suffix, strict=True)]
 
-    def sampled_boundary(first: Word, second: Word, draws: Array) -> set[Word]:
+    def sampled_boundary(
+        first: TokenSequence, second: TokenSequence, draws: Array
+    ) -> set[TokenSequence]:
         found = set()
         for own in draws:
-            suffix: Word = ()
+            suffix: TokenSequence = ()
             for draw in own[: len(own) - max(len(first), len(second))]:
-                row = chances(first + suffix)[-1].astype(float)
+                row = probabilities(first + suffix)[-1].astype(float)
                 edges = np.where((row > epsilon) | (row == row.max()), row, 0).cumsum()
                 suffix += (int(edges.searchsorted(draw * edges[-1], "right")),)
                 if suffix[-1] == WORLD.end_token():

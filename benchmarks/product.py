@@ -14,10 +14,11 @@ from typing import Any
 from evaluation.models.hf import HuggingFace
 from evaluation.specs import RunSpec
 from simulators.point_mass.world import PointMass
-from store import launching, queries
+from store import queries
 from store.database import Database
 from store.files import RunFiles
 from store.migrating import migrate
+from store.runs import launching
 from store.settings import Settings
 from store.tables import SUCCEEDED, Run
 from workers import runner
@@ -76,8 +77,8 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
     import transformers
 
     from evaluation.asking import solved
-    from workers.models.packing import Tree
-    from workers.models.text import TextFormat
+    from workers.models.hf.text import TextFormat
+    from workers.models.inference.packing import Tree
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL["name"])
     network = transformers.AutoModelForCausalLM.from_pretrained(MODEL["name"], dtype=torch.float32)
@@ -131,7 +132,7 @@ def _peak_rate(run: Run) -> float:
     """Operations a second in the fastest product that we can make, at the model's own shape."""
     import torch
 
-    from workers.models.linear import Repacked
+    from workers.models.hf.linear import Repacked
 
     dtype = getattr(torch, run.provenance["precision"])
     inputs, weight = torch.randn(4096, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)

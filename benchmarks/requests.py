@@ -22,9 +22,11 @@ from benchmarks.hard_requests import Case
 from benchmarks.processes import Processes
 from evaluation.diagnostics.split_based import MAX_ITEMS
 from evaluation.specs import RunSpec, StudySpec
-from store import bundles, launching, shares
+from store import shares
+from store.archives import bundles
 from store.database import Database
 from store.migrating import migrate
+from store.runs import launching
 from store.settings import Settings
 from workers import runner
 

@@ -8,9 +8,9 @@ from evaluation.protocols import (
     Answerer,
     Example,
     Prompt,
+    ReadsTokensAsText,
     Reply,
     SequenceModel,
-    SpellsTokens,
     TextModel,
 )
 from simulators.reading import without_reasoning
@@ -80,7 +80,7 @@ def plain_answerer(model: object, world: World) -> Answerer | None:
 
 def sequence_model(model: object, world: TokenWorld) -> SequenceModel:
     """The model as a predictor of this world's tokens."""
-    if isinstance(model, SpellsTokens):
+    if isinstance(model, ReadsTokensAsText):
         return model.spelling(world.vocabulary())
     return require(model, SequenceModel)
 

@@ -9,7 +9,7 @@ from random import Random
 import numpy as np
 
 from evaluation.asking import final_text, sequence_model
-from evaluation.protocols import Array, Prompt, SequenceModel, SpellsTokens, TextModel
+from evaluation.protocols import Array, Prompt, ReadsTokensAsText, SequenceModel, TextModel
 from evaluation.ties import random_argmax
 from simulators.reading import after_answer_mark, plain
 from simulators.taxi.routes import Route, read_tokens
@@ -44,9 +44,11 @@ def decode(
         cursor = model.follow([world.word(Route(*trips[trip], ())) for trip in going])
         while going:
             moves = []
-            for row, (trip, chances) in enumerate(zip(going, cursor.chances, strict=True)):
+            for row, (trip, probabilities) in enumerate(
+                zip(going, cursor.probabilities, strict=True)
+            ):
                 state, own = states[trip], written[trip]
-                token = choose(trip, state, chances, len(own))
+                token = choose(trip, state, probabilities, len(own))
                 states[trip] = state and world.step(state, token)
                 own.append(vocabulary[token])
                 has_room = world.given_tokens + len(own) < limit
@@ -62,7 +64,7 @@ def written_routes(
 ) -> list[Route]:
     """Samples a route at temperature 1 with each trip's seed. If greedy, the seed breaks ties."""
     limit = world.longest_sample()
-    if isinstance(model, TextModel) and not isinstance(model, SpellsTokens):
+    if isinstance(model, TextModel) and not isinstance(model, ReadsTokensAsText):
         prompts = [
             Prompt(Route(*trip, ()).text(world.city), _PIECES_PER_TOKEN * limit, sample=seed)
             for trip, seed in zip(trips, repeat(None) if greedy else seeds, strict=False)
@@ -75,10 +77,10 @@ def written_routes(
     draws = [np.random.default_rng(seed).random(limit) for seed in seeds if not greedy]
     tie_breakers = [Random(seed) for seed in seeds if greedy]
 
-    def choose(trip: int, _: Trip | None, chances: Array, done: int) -> int:
+    def choose(trip: int, _: Trip | None, probabilities: Array, done: int) -> int:
         if greedy:
-            return random_argmax(chances, tie_breakers[trip])
-        edges = chances.cumsum(dtype=np.float64)
+            return random_argmax(probabilities, tie_breakers[trip])
+        edges = probabilities.cumsum(dtype=np.float64)
         return min(int(edges.searchsorted(draws[trip][done] * edges[-1], "right")), len(edges) - 1)
 
     return decode(

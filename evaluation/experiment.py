@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evaluation import statistics
 from evaluation.asking import plain_answerer
-from evaluation.control_runs import control_metrics
+from evaluation.diagnostics.control_runs import control_metrics
 from evaluation.kinds import SEEN_IN_TRAINING, UNSEEN, Diagnostic, Subject
 from evaluation.protocols import Files, Workspace
 from evaluation.results import Report
@@ -24,13 +24,13 @@ def restore(model: object, world: World, ancestors: Sequence[tuple[RunSpec, File
     subject = Subject(model, plain_answerer(model, world))
     for spec, files in ancestors:
         method = spec.method
-        seen = subject.items_seen + method.items_taught()
+        seen = subject.items_seen + method.training_items_used()
         subject = replace(subject, model=method.restore(subject.model, files), items_seen=seen)
         subject = replace(subject, answerer=method.answerer(subject, world, spec.seed, files))
     return subject
 
 
-def conduct(
+def run_experiment(
     spec: RunSpec,
     model: object,
     workspace: Workspace,
@@ -58,7 +58,7 @@ def conduct(
     subject = replace(
         restore(model, world, [*ancestors, (spec, workspace)]),
         controls=method.controls(before, world, workspace),
-        pulse=workspace.pulse,
+        heartbeat=workspace.heartbeat,
     )
     units = plan(subject, trained=True)  # again, because the method may have added controls
     training_sets = _training_sets([*(earlier for earlier, _ in ancestors), spec], workspace)
@@ -75,7 +75,7 @@ def _training_sets(lineage: Sequence[RunSpec], workspace: Workspace) -> list[Tra
         return []
     training_sets, items_seen = [lineage[0].model.training_set(world)], 0
     for spec in lineage:
-        if items := spec.method.items_taught():
+        if items := spec.method.training_items_used():
             its_world = world if spec is lineage[-1] else spec.world.opened(workspace.upload)
             training_sets.append(spec.method.training_set(its_world, spec.seed, items_seen))
             items_seen += items
@@ -94,9 +94,9 @@ def _diagnose(
     workspace.log(f"{diagnostic.title}: {len(pending)} of {len(units)} to do")
     workspace.advance(diagnostic.kind, len(done))
     next_summary = 0.0
-    for finding in diagnostic.measure(spec.world, subject, pending, spec.seed):
-        workspace.record(diagnostic.kind, finding)
-        done |= finding.units
+    for unit_result in diagnostic.measure(spec.world, subject, pending, spec.seed):
+        workspace.record(diagnostic.kind, unit_result)
+        done |= unit_result.units
         if len(done) < len(units) and (start := time.monotonic()) >= next_summary:
             workspace.report(diagnostic.kind, diagnostic.summarise(spec.world, done))
             next_summary = start + (time.monotonic() - start) / _SUMMARY_SHARE

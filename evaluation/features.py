@@ -30,7 +30,7 @@ def activations(model: object, questions: Sequence[Question], site: Site = "resi
 def labelled(world: World, split: str, count: int) -> tuple[list[Question], list[Quantities]]:
     """The first items of a split that have quantities, and those."""
     source, quantities = require(world, QuestionWorld), require(world, HasQuantities).quantities
-    questions = (source.question(split, index) for index in range(10 * count))
+    questions = (source.question_at(split, index) for index in range(10 * count))
     pairs = list(islice(((q, found) for q in questions if (found := quantities(q))), count))
     if len(pairs) < count:
         raise UserError(

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import ValidationError, model_validator
 
 from evaluation.asking import grade_reply
-from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.questions.accuracy import Accuracy
 from evaluation.protocols import Answerer
 from evaluation.specs import ModelSpec, RunSpec
 from simulators.kinds import Parameters, UserError

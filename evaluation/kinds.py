@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import ClassVar, TypeVar, cast
 
 from evaluation.protocols import Answerer, Array, Files, Workspace
-from evaluation.results import Finding, Measure, Metric, Report, Series
+from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
 from evaluation.training_sets import TrainingSet
 from simulators.kinds import Kind, UserError
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json, World
 
 T = TypeVar("T")
@@ -23,7 +23,9 @@ SEEN_IN_TRAINING = "seen_in_training"
 UNSEEN = {"sequences": "unseen"}
 """Labels a metric over the test sequences that are not in the model's training set."""
 ALL_SEEN = "every test sequence was seen in training"
-OVERLAP_MEASURES = {SEEN_IN_TRAINING: Measure("Test sequences seen in training", proportion=True)}
+OVERLAP_MEASURES = {
+    SEEN_IN_TRAINING: MetricInfo("Test sequences seen in training", proportion=True)
+}
 """For the `measures` of a diagnostic that has `sampled_sequences`."""
 
 
@@ -79,7 +81,7 @@ class Method(Kind):
     trains: ClassVar[bool] = False
     scaffolded: ClassVar[bool] = False
     """Whether a tool or a harness gives its answers, so that a reply's text alone is not scored."""
-    measures: ClassVar[Mapping[str, Measure]] = {}
+    measures: ClassVar[Mapping[str, MetricInfo]] = {}
     """Metrics that it reports itself."""
 
     def label(self) -> str:
@@ -93,7 +95,7 @@ class Method(Kind):
         """Steps, by the name of the training job."""
         return {}
 
-    def items_taught(self) -> int:
+    def training_items_used(self) -> int:
         """How many items of `train` it uses up, so that a later method can take fresh ones."""
         return 0
 
@@ -127,7 +129,7 @@ class Subject:
     answerer: Answerer | None
     controls: Mapping[str, Answerer] = field(default_factory=dict)
     items_seen: int = 0
-    pulse: Callable[[], None] = lambda: None
+    heartbeat: Callable[[], None] = lambda: None
     """To be called inside long loops that do not call the model."""
 
 
@@ -155,7 +157,7 @@ class Trial:
 class Diagnostic(Kind):
     scorer_version: ClassVar[int] = 1
     """Raise this whenever the same outputs of a model would give other figures."""
-    measures: ClassVar[Mapping[str, Measure]]
+    measures: ClassVar[Mapping[str, MetricInfo]]
     """The metrics that it reports, the headline first."""
     leading: ClassVar[int] = 1
     """How many of those a study's overview shows."""
@@ -198,7 +200,7 @@ class Diagnostic(Kind):
     @abstractmethod
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
-    ) -> Iterator[Finding]: ...
+    ) -> Iterator[UnitResult]: ...
 
     @abstractmethod
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
@@ -216,7 +218,7 @@ class Diagnostic(Kind):
         """Reference figures that no model is measured for, labelled `control`."""
         return []
 
-    def sampled_sequences(self, world: World) -> Sequence[Word]:
+    def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
         """The test sequences of `id`, if training may have drawn the same ones by chance."""
         return []
 

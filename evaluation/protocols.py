@@ -8,10 +8,10 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from numpy.typing import NDArray
 
-from evaluation.results import Figure, Finding, Report
+from evaluation.results import Figure, Report, UnitResult
 from simulators.kinds import UserError
-from simulators.prefix_sets import Labelled, PrefixSet
-from simulators.token_worlds import Word
+from simulators.prefix_sets import LabelledPrefixes, PrefixSet
+from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json, Question
 
 DOWNLOADING, TRAINING = "downloading", "training"
@@ -67,7 +67,7 @@ class Reply:
 class Choice:
     """Both replies of a model that may call a tool."""
 
-    chance: float
+    probability: float
     called: bool
     without_call: Reply
     with_call: Reply
@@ -160,7 +160,7 @@ class Trainable(Protocol):
 
 @runtime_checkable
 class TrainableModel(TextModel, Trainable, Protocol):
-    def opening_chances(self, prompts: Sequence[Prompt]) -> list[float]:
+    def opening_probabilities(self, prompts: Sequence[Prompt]) -> list[float]:
         """The probability that each reply would begin with its opening unforced."""
 
 
@@ -172,7 +172,7 @@ class OpenModel(TrainableModel, Protocol):
     def original(self) -> Self | None:
         """The model before any adapter or edit; None if it is this one."""
 
-    def randomised(self, seed: int) -> Self:
+    def with_random_weights(self, seed: int) -> Self:
         """The same architecture, untrained."""
 
     def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
@@ -188,7 +188,7 @@ class Cursor(Protocol):
     """Sequences that grow a token at a time. What they hold is never read again."""
 
     @property
-    def chances(self) -> Array:
+    def probabilities(self) -> Array:
         """Of the next token, indexed by row and token."""
 
     def advance(self, rows: Array, tokens: Array) -> None:
@@ -203,10 +203,10 @@ class SequenceModel(Protocol):
     def batch_size(self) -> int:
         """How many rows a cursor should hold at once."""
 
-    def predict(self, words: Sequence[Word]) -> list[Array]:
+    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
         """For each word, the distribution before each of its tokens."""
 
-    def follow(self, prefixes: Sequence[Word]) -> Cursor: ...
+    def follow(self, prefixes: Sequence[TokenSequence]) -> Cursor: ...
 
 
 @runtime_checkable
@@ -220,7 +220,7 @@ class ShowsHiddenStates(Protocol):
     def hidden_states(self, words: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Array:
         """After each sequence's prefixes of these lengths, indexed by layer, prefix and feature."""
 
-    def randomised(self, seed: int) -> Self:
+    def with_random_weights(self, seed: int) -> Self:
         """The same architecture, untrained."""
 
 
@@ -228,7 +228,7 @@ class ShowsHiddenStates(Protocol):
 class Task:
     """Something new to learn: labels for some prefixes, read by a fresh head."""
 
-    taught: Labelled
+    taught: LabelledPrefixes
     classes: int
     """0 where the labels are values."""
     steps: int
@@ -255,7 +255,7 @@ def is_oracle(model: object) -> bool:
 
 
 @runtime_checkable
-class SpellsTokens(Protocol):
+class ReadsTokensAsText(Protocol):
     def spelling(self, vocabulary: Sequence[str]) -> SequenceModel:
         """This text model, reading and predicting a world's tokens as text."""
 
@@ -292,12 +292,12 @@ class Workspace(Files, Protocol):
 
     def advance(self, stage: str, done: int) -> None: ...
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Shows that the run is alive. It is cheap: call it inside long loops."""
 
     def finished_units(self, diagnostic: str) -> dict[str, Json]: ...
 
-    def record(self, diagnostic: str, finding: Finding) -> None: ...
+    def record(self, diagnostic: str, unit_result: UnitResult) -> None: ...
 
     def remember(self, name: str, units: dict[str, Json]) -> None:
         """Stores what must not be done twice, for `finished_units`. It never stops the run."""

@@ -2,22 +2,22 @@
 
 from typing import Any, get_args
 
-from evaluation.diagnostics.accuracy import Accuracy
-from evaluation.diagnostics.detours import Detours
-from evaluation.diagnostics.extraction import Extraction
-from evaluation.diagnostics.force_law import ForceLaw
-from evaluation.diagnostics.inductive_bias import InductiveBias
-from evaluation.diagnostics.length import Length
-from evaluation.diagnostics.myhill_nerode import MyhillNerode
-from evaluation.diagnostics.next_position import NextPosition
-from evaluation.diagnostics.next_token import NextToken
-from evaluation.diagnostics.probe import Probe
-from evaluation.diagnostics.routes import Routes
-from evaluation.diagnostics.same_state import SameState
-from evaluation.diagnostics.street_map import StreetMap
-from evaluation.diagnostics.structure import Structure
-from evaluation.diagnostics.transfer import Transfer
-from evaluation.diagnostics.tv_distance import TvDistance
+from evaluation.diagnostics.automata.extraction import Extraction
+from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
+from evaluation.diagnostics.lever.structure import Structure
+from evaluation.diagnostics.lever.tv_distance import TvDistance
+from evaluation.diagnostics.maps.routes import Routes
+from evaluation.diagnostics.maps.street_map import StreetMap
+from evaluation.diagnostics.physics.force_law import ForceLaw
+from evaluation.diagnostics.physics.next_position import NextPosition
+from evaluation.diagnostics.probes.probe import Probe
+from evaluation.diagnostics.questions.accuracy import Accuracy
+from evaluation.diagnostics.sequences.detours import Detours
+from evaluation.diagnostics.sequences.length import Length
+from evaluation.diagnostics.sequences.next_token import NextToken
+from evaluation.diagnostics.sequences.same_state import SameState
+from evaluation.diagnostics.transfer.inductive_bias import InductiveBias
+from evaluation.diagnostics.transfer.transfer import Transfer
 from evaluation.methods.few_shot import FewShot
 from evaluation.methods.fit import Fit
 from evaluation.methods.kernel_edit import KernelEdit
@@ -38,7 +38,7 @@ from evaluation.models.hf import HuggingFace
 from evaluation.models.law_module import LawModule
 from evaluation.models.outputs import Outputs
 from evaluation.models.scratch import Scratch
-from evaluation.results import Measure
+from evaluation.results import MetricInfo
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
 from simulators.lever.world import Lever
@@ -75,7 +75,7 @@ KINDS = {
     "diagnostics": _by_key(AnyDiagnostic),
 }
 
-MEASURES: dict[str, Measure] = {
+MEASURES: dict[str, MetricInfo] = {
     name: measure
     for group in ("diagnostics", "methods")
     for kind in KINDS[group].values()

@@ -25,7 +25,7 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Measure:
+class MetricInfo:
     """How a metric is shown."""
 
     title: str
@@ -66,7 +66,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Finding:
+class UnitResult:
     """Finished units of a diagnostic's work, which are stored together or not at all."""
 
     units: dict[str, Json]

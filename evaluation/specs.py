@@ -8,11 +8,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from evaluation.diagnostics.accuracy import Accuracy
-from evaluation.diagnostics.next_position import NextPosition
-from evaluation.diagnostics.next_token import NextToken
-from evaluation.diagnostics.routes import Routes
-from evaluation.diagnostics.tv_distance import TvDistance
+from evaluation.diagnostics.lever.tv_distance import TvDistance
+from evaluation.diagnostics.maps.routes import Routes
+from evaluation.diagnostics.physics.next_position import NextPosition
+from evaluation.diagnostics.questions.accuracy import Accuracy
+from evaluation.diagnostics.sequences.next_token import NextToken
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
@@ -228,7 +228,7 @@ class Lineage:
     def seeds(self) -> str:
         return " → ".join(str(spec.seed) for spec in self.specs)
 
-    def recipe(self) -> str:
+    def configuration_key(self) -> str:
         """Equal for runs that differ only in their seeds, whose results can be pooled."""
         return digest([spec.keyed_values() for spec in self.specs])
 

@@ -7,7 +7,7 @@ from itertools import count, islice
 import numpy as np
 
 from evaluation.protocols import Array
-from simulators.token_worlds import TokenWorld, Word
+from simulators.token_worlds import TokenSequence, TokenWorld
 
 
 def shuffled(size: int, seed: int) -> Iterator[int]:
@@ -26,13 +26,13 @@ class TrainingSet:
     """How many examples training drew. A short training does not reach all that were set aside."""
     seed: int = 0
 
-    def sequences(self) -> Iterator[Word]:
+    def sequences(self) -> Iterator[TokenSequence]:
         available = self.world.sequences(self.split, self.indices.stop)[self.indices.start :]
         order = islice(shuffled(len(available), self.seed), min(self.draws, len(available)))
         return (available[index] for index in order)
 
 
-def seen_in(training_sets: Sequence[TrainingSet], sequences: Sequence[Word]) -> Array:
+def seen_in(training_sets: Sequence[TrainingSet], sequences: Sequence[TokenSequence]) -> Array:
     """Returns, for each sequence, whether any of the training sets holds the whole of it."""
     unseen = set(sequences)
     for training_set in training_sets:

@@ -3,12 +3,12 @@
 from functools import cache
 from random import Random
 
-from simulators.token_worlds import State, TokenWorld, Word
+from simulators.token_worlds import State, TokenSequence, TokenWorld
 
 
 def true_boundary(
     world: TokenWorld, first: State, second: State, depth: int, most: int, random: Random
-) -> list[Word]:
+) -> list[TokenSequence]:
     """Suffixes of up to `depth` tokens, legal from `first`, that only their last token makes
     illegal from `second`. Of more than `most`, a uniform sample is given.
 
@@ -26,7 +26,7 @@ def true_boundary(
             for token in world.legal(own)
         )
 
-    def member(rank: int) -> Word:
+    def member(rank: int) -> TokenSequence:
         own, other, suffix = first, second, list[int]()
         while other is not None:
             for token in world.legal(own):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Protocol, runtime_checkable
 
-from simulators.token_worlds import State, Word
+from simulators.token_worlds import State, TokenSequence
 from simulators.worlds import Json, Question
 
 
@@ -79,10 +79,10 @@ class HasMotion(Protocol):
 
 
 @runtime_checkable
-class KnowsChances(Protocol):
+class KnowsProbabilities(Protocol):
     """An automaton whose `chances` are the very ones by which its sequences are drawn."""
 
-    def least_chance(self) -> float:
+    def least_probability(self) -> float:
         """The smallest probability that a legal token has in any state."""
 
     def stop_chance(self) -> float:
@@ -100,7 +100,7 @@ class HasVocabulary(Protocol):
 
 @runtime_checkable
 class SamplesBoundaries(Protocol):
-    def sampled_boundary(self, first: State, second: State, random: Random) -> list[Word]:
+    def sampled_boundary(self, first: State, second: State, random: Random) -> list[TokenSequence]:
         """Some of the true boundary, in a world where it is too large to count."""
 
 
@@ -108,7 +108,7 @@ class SamplesBoundaries(Protocol):
 class HasStatements(Protocol):
     """An automaton whose tokens are sentences, so that a model can be asked about them."""
 
-    def continuation_prompt(self, prefix: Word, token: int) -> str: ...
+    def continuation_prompt(self, prefix: TokenSequence, token: int) -> str: ...
 
     def read_verdict(self, text: str) -> bool | None:
         """Whether the reply says yes. None if it says neither yes nor no."""

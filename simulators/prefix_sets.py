@@ -19,7 +19,7 @@ class PrefixSet:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledPrefixes:
     prefixes: PrefixSet
     labels: NDArray[Any]
     """Indexed by prefix, in the order of the set, and part."""
@@ -32,5 +32,5 @@ class HasTransferTasks(Protocol):
     def transfer_tasks(self) -> Mapping[str, int]:
         """The number of classes in each task; 0 where the label is a value."""
 
-    def transfer_set(self, task: str, split: str, count: int) -> Labelled:
+    def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
         """Every prefix of the split's first sequences."""

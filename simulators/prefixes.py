@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simulators.token_worlds import State, TokenWorld, Word
+from simulators.token_worlds import State, TokenSequence, TokenWorld
 
 Indices = NDArray[np.int64]
 
@@ -16,7 +16,7 @@ _CANDIDATES = 8192
 class Prefixes:
     """The prefix before each token of some words, numbered in the order of those tokens."""
 
-    def __init__(self, world: TokenWorld, words: Sequence[Word]) -> None:
+    def __init__(self, world: TokenWorld, words: Sequence[TokenSequence]) -> None:
         self._words = words
         states: dict[State, int] = {}
         texts: dict[tuple[int, int], int] = {}
@@ -28,7 +28,7 @@ class Prefixes:
                 text = texts.setdefault((text, token), len(texts) + 1)
         self._word, self._length, self._state, self._text = np.array(rows).T
 
-    def __getitem__(self, number: Any) -> Word:
+    def __getitem__(self, number: Any) -> TokenSequence:
         return self._words[int(self._word[number])][: self._length[number]]
 
     def word_of(self, numbers: Indices) -> Indices:

@@ -9,7 +9,7 @@ from simulators.automata.dfa import DEAD, Dfa
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability, advanced, digest
 from simulators.reading import final_choice
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld
 
 PEOPLE, SEATS = "ABC", (1, 2, 3)
@@ -88,7 +88,7 @@ class Seating(FiniteWorld, QuestionWorld):
     def state_name(self, state: int) -> str:
         return f"{{{', '.join(sorted(self.arrangements(state)))}}}"
 
-    def spell(self, word: Word) -> str:
+    def spell(self, word: TokenSequence) -> str:
         return "; ".join(_STATEMENTS[token] for token in word) or "(empty)"
 
     def picture(self) -> None:
@@ -97,8 +97,10 @@ class Seating(FiniteWorld, QuestionWorld):
     def sketch(self, given: dict[str, Json], prediction: Json) -> None:
         return None
 
-    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
-        random, pairs = Random(int(same_state)), list[tuple[Word, Word]]()
+    def prefix_pairs(
+        self, count: int, *, same_state: bool
+    ) -> list[tuple[TokenSequence, TokenSequence]]:
+        random, pairs = Random(int(same_state)), list[tuple[TokenSequence, TokenSequence]]()
         while len(pairs) < count:
             first = self._some_state(random)
             second = first if same_state else self._some_state(random)
@@ -114,17 +116,17 @@ class Seating(FiniteWorld, QuestionWorld):
             state = self.language().moves[state][random.choice(self.legal(state))]
         return state
 
-    def _prefix(self, state: int, random: Random) -> Word:
+    def _prefix(self, state: int, random: Random) -> TokenSequence:
         true = [token for token in self.legal(state) if self.step(state, token) == state]
-        word: Word = ()
+        word: TokenSequence = ()
         while self.path(word)[-1] != state:
             word += (random.choice(true),)
         return word
 
-    def _listed(self, word: Word) -> str:
+    def _listed(self, word: TokenSequence) -> str:
         return "\n".join([_SETUP, *(f"{n}. {_STATEMENTS[t]}" for n, t in enumerate(word, 1))])
 
-    def continuation_prompt(self, prefix: Word, token: int) -> str:
+    def continuation_prompt(self, prefix: TokenSequence, token: int) -> str:
         return (
             f"{self._listed(prefix)}\n\nCould the list validly go on with this statement, so that "
             f"some seating still fits them all?\n{len(prefix) + 1}. {_STATEMENTS[token]}\n\n"
@@ -135,13 +137,13 @@ class Seating(FiniteWorld, QuestionWorld):
         verdict = final_choice(text, _VERDICT_NAMES, marked=True)
         return None if verdict is None else verdict == "yes"
 
-    def _puzzle(self, random: Random) -> Word:
-        word: Word = ()
+    def _puzzle(self, random: Random) -> TokenSequence:
+        word: TokenSequence = ()
         while len(self.arrangements(state := self.path(word)[-1])) > 1:
             word += (random.choice(self.legal(state)),)
         return word
 
-    def question(self, split: str, index: int) -> Question:
+    def question_at(self, split: str, index: int) -> Question:
         random = Random(f"{split}/{index}")
         word = next(
             word for word in iter(partial(self._puzzle, random), None) if _split(word) == split
@@ -175,6 +177,6 @@ class Seating(FiniteWorld, QuestionWorld):
         return 500
 
 
-def _split(word: Word) -> str:
+def _split(word: TokenSequence) -> str:
     """Short puzzles are few, so each set of statements belongs to one split."""
     return {0: "id", 1: "dev"}.get(int(digest(sorted(set(word))), 16) % 7, "train")

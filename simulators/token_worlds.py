@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simulators.kinds import Ability
 from simulators.worlds import SequenceWorld
 
-Word = tuple[int, ...]
+TokenSequence = tuple[int, ...]
 """Tokens, each by its place in the world's vocabulary."""
 State = Any
 """Any hashable value but None."""
@@ -46,18 +46,20 @@ class TokenWorld(SequenceWorld):
     def legal(self, state: State) -> Sequence[int]: ...
 
     @abstractmethod
-    def chances(self, state: State) -> NDArray[np.float64]:
+    def probabilities(self, state: State) -> NDArray[np.float64]:
         """What the oracle predicts: a probability for each token."""
 
     @abstractmethod
-    def sequences(self, split: str, count: int) -> list[Word]: ...
+    def sequences(self, split: str, count: int) -> list[TokenSequence]: ...
 
-    def long_sequences(self, count: int) -> list[Word]:
+    def long_sequences(self, count: int) -> list[TokenSequence]:
         """Test sequences that reach into every one of `test_splits`, where the rules allow it."""
         return self.sequences("id", count)
 
     @abstractmethod
-    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+    def prefix_pairs(
+        self, count: int, *, same_state: bool
+    ) -> list[tuple[TokenSequence, TokenSequence]]:
         """The first pairs of different prefixes. Fewer if the world has none."""
 
     def state_name(self, state: State) -> str:
@@ -71,7 +73,7 @@ class TokenWorld(SequenceWorld):
         """Where a sequence that a model writes is cut off."""
         return self.training_length()
 
-    def baseline_chances(self, baseline: str, state: State) -> NDArray[np.float64]:
+    def baseline_probabilities(self, baseline: str, state: State) -> NDArray[np.float64]:
         """What a baseline of this world's own predicts."""
         raise LookupError(baseline)
 
@@ -79,7 +81,7 @@ class TokenWorld(SequenceWorld):
         """What probes are to read: by coding, a label for each part. The first is the headline."""
         return {"state": (state,)}
 
-    def probe_lengths(self, word: Word, split: str) -> Sequence[int]:
+    def probe_lengths(self, word: TokenSequence, split: str) -> Sequence[int]:
         """Of the word's prefixes that may be probed."""
         within = self.lengths(split)
         return range(within.start, min(within.stop, len(word)))
@@ -88,13 +90,13 @@ class TokenWorld(SequenceWorld):
         """What the label of a new task may depend on."""
         return state
 
-    def task_prefixes(self, split: str, count: int) -> list[Word]:
+    def task_prefixes(self, split: str, count: int) -> list[TokenSequence]:
         """Different held-out prefixes, each of a length that is drawn uniformly."""
         words = (
             self.sequences(split, count) if split in ("id", "dev") else self.long_sequences(count)
         )
         within = self.lengths(split if split in BUCKETS else "id")
-        random, found = Random(split), dict[Word, None]()
+        random, found = Random(split), dict[TokenSequence, None]()
         for word in islice(cycle(words), _DRAWS_PER_PREFIX * count):
             if lengths := range(max(within.start, 1), min(within.stop, len(word))):
                 found[word[: random.choice(lengths)]] = None
@@ -114,7 +116,7 @@ class TokenWorld(SequenceWorld):
         lengths = self.lengths(split)
         return super().split_title(split) if split == "id" else f"Length {lengths[0]}–{lengths[-1]}"
 
-    def path(self, word: Word, start: State | None = None) -> list[State]:
+    def path(self, word: TokenSequence, start: State | None = None) -> list[State]:
         """The state before each token and after the last. It ends early at an illegal token."""
         states = [self.start() if start is None else start]
         for token in word:
@@ -123,9 +125,9 @@ class TokenWorld(SequenceWorld):
             states.append(state)
         return states
 
-    def allows(self, state: State, suffix: Word) -> bool:
+    def allows(self, state: State, suffix: TokenSequence) -> bool:
         return len(self.path(suffix, state)) > len(suffix)
 
-    def spell(self, word: Word) -> str:
+    def spell(self, word: TokenSequence) -> str:
         vocabulary = self.vocabulary()
         return " ".join(vocabulary[token] for token in word) or "(empty)"

@@ -149,7 +149,7 @@ class QuestionWorld(World):
         return self.shifts[split].title if split in self.shifts else super().split_title(split)
 
     @abstractmethod
-    def question(self, split: str, index: int) -> Question:
+    def question_at(self, split: str, index: int) -> Question:
         """Depends on nothing but the world's parameters, its version and the arguments."""
 
     @abstractmethod
@@ -177,4 +177,4 @@ class QuestionWorld(World):
         return {}
 
     def questions(self, split: str, count: int) -> list[Question]:
-        return [self.question(split, index) for index in range(count)]
+        return [self.question_at(split, index) for index in range(count)]

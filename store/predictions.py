@@ -4,8 +4,8 @@ from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from simulators.kinds import UserError
-from store import roster
 from store.columns import Now
+from store.runs import roster
 from store.tables import ACTIVE, INTERACTIVE_QUEUE, QUEUED, RUNNING, JsonObject, Prediction
 
 LIFETIME_SECONDS = 600

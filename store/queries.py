@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from simulators.worlds import CORRECT
 from store.columns import Now
-from store.tables import ACTIVE, FAILED, Figure, Finding, Item, LogLine, Metric, Run, Study
+from store.tables import ACTIVE, FAILED, Figure, Item, LogLine, Metric, Run, Study, UnitResult
 
 RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
 # Longer than any transaction, so that none commits a change from before the window.
@@ -239,7 +239,7 @@ def recent_changes(session: Session) -> set[tuple[str, str | None, float]]:
     return {(run_id, study_id, at) for run_id, study_id, at in session.execute(query)}
 
 
-def findings(session: Session, run_ids: Collection[str], diagnostic: str) -> Iterable[Any]:
+def unit_results(session: Session, run_ids: Collection[str], diagnostic: str) -> Iterable[Any]:
     """Run and units of each finding. They are large, so few are in memory at once."""
-    query = select(Finding.run_id, Finding.units).where(Finding.run_id.in_(run_ids))
+    query = select(UnitResult.run_id, UnitResult.units).where(UnitResult.run_id.in_(run_ids))
     return session.execute(query.filter_by(diagnostic=diagnostic).execution_options(yield_per=50))

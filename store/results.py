@@ -19,7 +19,7 @@ from simulators.kinds import UserError
 from simulators.worlds import Json
 from store import queries
 from store.queries import RunFilter
-from store.recording import labels_key
+from store.runs.recording import labels_key
 from store.scorers import stored_version
 from store.tables import SUCCEEDED, Metric, Run
 
@@ -44,10 +44,10 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
     """If `newest` is given, takes only that many configurations, each with all of its seeds."""
     conditions = where.conditions()
     if newest:
-        recent = select(Run.recipe).where(*conditions).order_by(Run.number.desc())
+        recent = select(Run.configuration_key).where(*conditions).order_by(Run.number.desc())
         recipes = list(dict.fromkeys(session.scalars(recent.limit(_NEWEST_RUNS_SEARCHED))))
         # A configuration has one world. Without that condition, the index of recipes is used.
-        conditions = [Run.recipe.in_(recipes[:newest]), Run.archived.is_not(True)]
+        conditions = [Run.configuration_key.in_(recipes[:newest]), Run.archived.is_not(True)]
         conditions += [Run.study_id == where.study] * bool(where.study)
     query = select(*_RUN_COLUMNS, Run.diagnostics, Run.parent_id, Run.provenance)
     rows = session.execute(query.where(*conditions).limit(MOST_RUNS + 1)).all()
@@ -232,7 +232,7 @@ def across_seeds(
             continue
         units: dict[str, dict[str, Json]] = defaultdict(dict)
         run_ids, keys = [run for *_, runs in groups for run in runs], groups[0][2].compared_keys
-        for run_id, outcomes in queries.findings(session, run_ids, kind):
+        for run_id, outcomes in queries.unit_results(session, run_ids, kind):
             for unit, outcome in outcomes.items():
                 units[run_id][unit] = {key: outcome[key] for key in keys}
         for each, world, diagnostic, runs in groups:

@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from store.database import take_turn
-from store.lifecycle import WrongStatus
+from store.runs.lifecycle import WrongStatus
 from store.tables import Run, Share, Study
 
 

@@ -86,7 +86,7 @@ class Run(Base):
     method_caveat: Mapped[str]
     diagnostics: Mapped[str]
     """Their kinds, each between spaces."""
-    recipe: Mapped[str] = mapped_column(index=True)
+    configuration_key: Mapped[str] = mapped_column("recipe", key="configuration_key", index=True)
     """The key of its configuration: equal for runs that differ only in their seeds."""
     seeds: Mapped[str]
     model_size: Mapped[float | None]
@@ -114,7 +114,7 @@ class Run(Base):
     updated_at: Mapped[float] = mapped_column(default=Now(), onupdate=Now(), index=True)
 
 
-class Finding(Base):
+class UnitResult(Base):
     __tablename__ = "findings"
 
     number: Mapped[int] = mapped_column(primary_key=True)

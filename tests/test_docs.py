@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from app import kinds_page
-from evaluation.diagnostics.myhill_nerode import MyhillNerode
-from evaluation.experiment import conduct
-from evaluation.scratch_workspace import ScratchWorkspace
+from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
+from evaluation.experiment import run_experiment
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.specs import Lineage, RunSpec, StudySpec
-from store.launching import launch
+from store.runs.launching import launch
 from tests.fixtures.labs import work
 from tests.fixtures.models import metric
 
@@ -47,9 +47,9 @@ def test_the_example_world_is_examined_like_any_other(tmp_path):
     world = names["Brackets"](depth=2)
     assert {world.spell(word) for word in world.sequences("id", 50)} >= {"( ) end", "( ( ) ) end"}
     spec = RunSpec(world="lattice", model="oracle", diagnostics=[MyhillNerode(n=9)])
-    spec, workspace = spec.model_copy(update={"world": world}), ScratchWorkspace(tmp_path)
+    spec, workspace = spec.model_copy(update={"world": world}), MemoryWorkspace(tmp_path)
     Lineage([spec]).check()
-    conduct(spec, spec.model.build(world, 0, workspace), workspace)
+    run_experiment(spec, spec.model.build(world, 0, workspace), workspace)
     assert metric(workspace, "distinction_recall").value == 1
 
 

@@ -16,7 +16,7 @@ from store.settings import EndpointSettings
 
 _REPLIES = "endpoint replies"
 _COUNTS = ("prompt_tokens", "completion_tokens")
-_PULSE_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 0.2
 _SECONDS_TO_FINISH = 5  # for replies that are being paid for when a run is stopped
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 8
 # Servers name the reasons for which a reply ended in different ways.
@@ -109,9 +109,9 @@ class EndpointModel:
             try:
                 # After an error nothing more is sent, but what is under way is paid for.
                 while going:
-                    ended, going = await asyncio.wait(going, timeout=_PULSE_SECONDS)
+                    ended, going = await asyncio.wait(going, timeout=_HEARTBEAT_SECONDS)
                     errors += filter(None, (task.exception() for task in ended))
-                    self._workspace.pulse()
+                    self._workspace.heartbeat()
             finally:
                 waiting.clear()
                 if going:

@@ -8,11 +8,12 @@ from pathlib import Path
 from evaluation.experiment import restore
 from evaluation.forecast import Forecast
 from evaluation.kinds import require
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.protocols import Answerer, Interrupted
-from evaluation.scratch_workspace import ScratchWorkspace
-from store import launching, predictions
+from store import predictions
 from store.database import Database
+from store.runs import launching
 from store.tables import FAILED, SUCCEEDED, JsonObject, Prediction
 from workers import subjects
 from workers.runner import explain
@@ -20,7 +21,7 @@ from workers.runner import explain
 _CHECK_SECONDS = 0.5
 
 
-class _Workspace(ScratchWorkspace):
+class _Workspace(MemoryWorkspace):
     """Stops the work once nobody waits for it."""
 
     def __init__(self, root: Path, database: Database, key: str, shutdown: threading.Event) -> None:
@@ -28,7 +29,7 @@ class _Workspace(ScratchWorkspace):
         self._database, self._key, self._shutdown = database, key, shutdown
         self._checked_at = time.monotonic()
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         if time.monotonic() - self._checked_at > _CHECK_SECONDS:
             self._checked_at = time.monotonic()
             with self._database.read() as session:

@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 
-from store import lifecycle, predictions, roster
+from store import predictions
 from store.database import Database
-from store.lifecycle import Device
+from store.runs import lifecycle, roster
+from store.runs.lifecycle import Device
 from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
 from workers.broker import Broker
 

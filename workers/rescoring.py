@@ -15,9 +15,10 @@ from evaluation.rescoring import replaying
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from simulators.worlds import Json
-from store import queries, recording, rescoring, scorers
+from store import queries, scorers
 from store.database import Database
 from store.files import RunFiles
+from store.runs import recording, rescoring
 from store.tables import Item, Run
 from workers.workspace import StoredWorkspace, outlast_outage
 
@@ -33,14 +34,14 @@ class _Original:
 
     run: Run
     obstacles: dict[str, str | None]
-    findings: dict[str, results.Finding]
+    unit_results: dict[str, results.UnitResult]
     metrics: dict[str, list[results.Metric]]
     figures: dict[str, results.Figure]
 
 
 def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
     """Scores again what can be, and copies the other results under their own scorer versions."""
-    original = outlast_outage(lambda: _read(database, run), workspace.pulse)
+    original = outlast_outage(lambda: _read(database, run), workspace.heartbeat)
     spec = RunSpec.model_validate(run.spec)
     spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
     versions = spec.scorer_versions() | {
@@ -48,14 +49,14 @@ def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
         for kind, obstacle in original.obstacles.items()
         if obstacle
     }
-    for kind in original.findings:  # an earlier attempt may have stored a part
+    for kind in original.unit_results:  # an earlier attempt may have stored a part
         workspace.forget(kind)
     workspace.note({scorers.PROVENANCE_KEY: versions})
     workspace.log(f"Scoring the replies of run {original.run.id}; its model is not run")
     units = {
-        d.kind: list(original.findings[d.kind].units)
+        d.kind: list(original.unit_results[d.kind].units)
         if original.obstacles[d.kind]
-        else d.units(spec.world, replaying(original.findings[d.kind].items))
+        else d.units(spec.world, replaying(original.unit_results[d.kind].items))
         for d in spec.diagnostics
     }
     workspace.plan({kind: (0, len(names)) for kind, names in units.items()})
@@ -63,7 +64,7 @@ def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
     for diagnostic in spec.diagnostics:
         if obstacle := original.obstacles[diagnostic.kind]:
             workspace.log(f"{diagnostic.title} is copied as it was, because {obstacle}")
-            workspace.record(diagnostic.kind, original.findings[diagnostic.kind])
+            workspace.record(diagnostic.kind, original.unit_results[diagnostic.kind])
         else:
             _replay(diagnostic, spec, original, units[diagnostic.kind], workspace)
     for kind, metrics in original.metrics.items():  # those of the method too
@@ -83,12 +84,12 @@ def _replay(
     workspace: StoredWorkspace,
 ) -> None:
     kind, done = diagnostic.key(), dict[str, Json]()
-    subject = replaying(original.findings[kind].items)
+    subject = replaying(original.unit_results[kind].items)
     if isinstance(spec.model, Outputs):  # the file holds the replies, which may have been misread
         subject = restore(spec.model.build(spec.world, spec.seed, workspace), spec.world, [])
-    for finding in diagnostic.measure(spec.world, subject, units, spec.seed):
-        workspace.record(kind, finding)
-        done |= finding.units
+    for unit_result in diagnostic.measure(spec.world, subject, units, spec.seed):
+        workspace.record(kind, unit_result)
+        done |= unit_result.units
     report = final_report(diagnostic, spec, done, [], workspace)
     kept = [metric for metric in original.metrics[kind] if metric.name in _OF_THE_MODEL]
     workspace.report(kind, results.Report([*report.metrics, *kept], report.figures))
@@ -109,12 +110,12 @@ def _read(database: Database, run: Run) -> _Original:
         if not (original := queries.find_run(session, original_id)):
             raise UserError(f"Run {original_id}, whose replies this run was to score, is deleted.")
         obstacles = rescoring.obstacles(session, original)
-        findings = {}
+        unit_results = {}
         for kind in obstacles:
             query = select(Item).filter_by(run_id=original_id, diagnostic=kind)
             items = [_as(results.Item, row) for row in session.scalars(query.order_by(Item.number))]
             units = recording.finished_units(session, original_id, kind)
-            findings[kind] = results.Finding(units, items)
+            unit_results[kind] = results.UnitResult(units, items)
         metrics = defaultdict(list)
         for row in queries.metrics(session, [original])[original_id]:
             metrics[row.diagnostic].append(_as(results.Metric, row))
@@ -122,7 +123,7 @@ def _read(database: Database, run: Run) -> _Original:
             figure.name: cast(results.Figure, figure.data)
             for figure in queries.figures(session, original_id)
         }
-    return _Original(original, obstacles, findings, metrics, figures)
+    return _Original(original, obstacles, unit_results, metrics, figures)
 
 
 def _as(shape: type[T], row: object) -> T:

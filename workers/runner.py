@@ -7,17 +7,18 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 
-from evaluation.experiment import conduct
+from evaluation.experiment import run_experiment
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError, digest
-from store import faults, launching, lifecycle, scorers
+from store import faults, scorers
 from store.database import Database
-from store.lifecycle import Claim, Device, LeaseLost
 from store.redaction import redact
-from store.rescoring import PROVENANCE_KEY as RESCORED_FROM
+from store.runs import launching, lifecycle
+from store.runs.lifecycle import Claim, Device, LeaseLost
+from store.runs.rescoring import PROVENANCE_KEY as RESCORED_FROM
 from store.settings import Settings
 from store.tables import FAILED, QUEUED, SUCCEEDED, Run
-from workers import fitting, rescoring, subjects
+from workers import capacity, rescoring, subjects
 from workers.models.memory import is_out_of_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, outlast_outage
@@ -50,7 +51,7 @@ def execute(
 
     with Watchdog(database, claim, shutdown) as watchdog, suppress(LeaseLost, Stop):
         status, reason = _outcome(database, claim, watchdog, device)
-        outlast_outage(finish, watchdog.pulse)
+        outlast_outage(finish, watchdog.heartbeat)
         logger.info("Run %s: %s", claim.run_id, reason or status)
 
 
@@ -91,7 +92,7 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Devic
         with database.read() as session:
             return launching.ancestry(session, claim.run_id)
 
-    runs = outlast_outage(read, watchdog.pulse)
+    runs = outlast_outage(read, watchdog.heartbeat)
     workspace = StoredWorkspace(database, runs[-1], claim, watchdog)
     with workspace.gathering():
         workspace.log(f"Attempt {claim.attempt} started")
@@ -108,7 +109,7 @@ def _carry_out(
         rescoring.rescore(database, runs[-1], workspace)
         return
     if device and runs[-1].cpu_gb is None:
-        needs = fitting.least_memory(database.settings, specs)
+        needs = capacity.least_memory(database.settings, specs)
         workspace.claim_memory(*needs)
         if device.needed(*needs) > device.memory_gb:
             raise Stop(QUEUED, f"it does not fit this worker's {device.memory_gb:.3g} GB")
@@ -124,7 +125,7 @@ def _carry_out(
     )
     model = subjects.root_model(database.settings, specs, runs, workspace)
     workspace.begin("preparing")
-    conduct(specs[-1], model, workspace, subjects.with_files(database.settings, runs[:-1]))
+    run_experiment(specs[-1], model, workspace, subjects.with_files(database.settings, runs[:-1]))
 
 
 def _has_same_items(run: Run, spec: RunSpec) -> bool:

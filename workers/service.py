@@ -14,11 +14,11 @@ from dataclasses import astuple
 import psutil
 from celery import signals
 
-from store import roster
 from store.database import OUTAGES, Database
+from store.runs import roster
 from store.tables import INTERACTIVE_QUEUE
 from workers.broker import Broker
-from workers.fitting import own_device
+from workers.capacity import own_device
 from workers.reconciler import Reconciler
 from workers.tasks import SHUTDOWN_SIGNAL, WORKER_VARIABLE
 

@@ -15,7 +15,7 @@ from simulators.trajectories import TrajectoryWorld
 from store.files import RunFiles
 from store.settings import Settings
 from store.tables import Run
-from workers.models import sources
+from workers.models.hf import sources
 
 
 def with_files(settings: Settings, runs: Sequence[Run]) -> list[tuple[RunSpec, RunFiles]]:
@@ -33,10 +33,10 @@ def root_model(
         return root.build(world, seed, workspace)
     if isinstance(root, Scratch):
         workspace.begin("loading")
-        from workers.models.position_model import PositionNetwork
-        from workers.models.scratch_model import ScratchModel
+        from workers.models.scratch.position_model import PositionNetwork
+        from workers.models.scratch.token_model import ScratchModel
 
-        start = seed, settings.device, workspace.pulse
+        start = seed, settings.device, workspace.heartbeat
         network = (
             PositionNetwork.open(root, world, *start)
             if isinstance(world, TrajectoryWorld)
@@ -57,7 +57,7 @@ def root_model(
     workspace.begin("loading")
     from workers import loading  # torch takes seconds to import, and oracles do without it
 
-    model = loading.open_model(spec, source, settings, workspace.log, workspace.pulse)
+    model = loading.open_model(spec, source, settings, workspace.log, workspace.heartbeat)
     workspace.note(model.provenance())
     return model
 

@@ -9,8 +9,8 @@ from functools import cache
 from celery import shared_task, signals
 
 from store.database import Database
-from store.lifecycle import Device
 from store.redaction import redact_logs
+from store.runs.lifecycle import Device
 from store.settings import Settings
 from store.tables import INTERACTIVE_QUEUE
 from workers import interactive, runner

@@ -12,11 +12,11 @@ from typing import ClassVar, Self
 import psutil
 
 from evaluation.protocols import Interrupted
-from store import lifecycle
 from store.database import OUTAGES, Database
-from store.lifecycle import Claim, LeaseLost
+from store.runs import lifecycle
+from store.runs.lifecycle import Claim, LeaseLost
 from store.tables import CANCELLED, FAILED, QUEUED
-from workers.fitting import main_memory_gb
+from workers.capacity import main_memory_gb
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Watchdog:
         self._database, self._claim, self._shutdown = database, claim, shutdown
         self._settings = database.settings
         self._memory_limit = 1e9 * main_memory_gb(self._settings)
-        self._last_pulse = time.monotonic()
+        self._last_heartbeat = time.monotonic()
         self.patient = False
         """Set during waits that show no progress yet have their own time-outs."""
         self._stop: Stop | None = None
@@ -62,8 +62,8 @@ class Watchdog:
         for thread in self._threads:
             thread.join()
 
-    def pulse(self) -> None:
-        self._last_pulse = time.monotonic()
+    def heartbeat(self) -> None:
+        self._last_heartbeat = time.monotonic()
         if self._stop:
             raise self._stop
 
@@ -87,7 +87,7 @@ class Watchdog:
                 self._stop = self._stop or Stop(QUEUED, "its worker is shutting down")
             if process.memory_info().rss > self._memory_limit:
                 self._end_process(Stop(FAILED, OUT_OF_MEMORY))
-            if not self.patient and now - self._last_pulse > self._settings.stall_seconds:
+            if not self.patient and now - self._last_heartbeat > self._settings.stall_seconds:
                 reason = (
                     f"It showed no progress for {self._settings.stall_seconds:g} seconds. "
                     "Retry it; if the work is only slow, raise WORLDLAB_STALL_SECONDS."

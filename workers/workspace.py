@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from sqlalchemy.orm import Session
 
 from evaluation.protocols import DOWNLOADING
-from evaluation.results import Figure, Finding, Report
+from evaluation.results import Figure, Report, UnitResult
 from simulators.worlds import Json
-from store import lifecycle, recording, uploads
+from store import uploads
 from store.database import OUTAGES, Database
 from store.files import RunFiles
-from store.lifecycle import Claim
+from store.runs import lifecycle, recording
+from store.runs.lifecycle import Claim
 from store.tables import Run
 from workers.watchdog import Watchdog
 
@@ -27,14 +28,14 @@ _PROGRESS_SECONDS = 0.5
 _GATHERING_SECONDS = 0.3
 
 
-def outlast_outage(action: Callable[[], T], pulse: Callable[[], None]) -> T:
+def outlast_outage(action: Callable[[], T], heartbeat: Callable[[], None]) -> T:
     """Repeats a transaction until the database is back, or `pulse` raises."""
     while True:
         try:
             return action()
         except OUTAGES as error:
             logger.warning("Waiting for the database: %s", error)
-        pulse()
+        heartbeat()
         time.sleep(1)
 
 
@@ -83,11 +84,11 @@ class StoredWorkspace:
         with self._writing:
             self._is_gathering = False
             if self._unwritten:
-                outlast_outage(transaction, self.pulse)
+                outlast_outage(transaction, self.heartbeat)
                 self._unwritten.clear()
 
-    def pulse(self) -> None:
-        self._watchdog.pulse()
+    def heartbeat(self) -> None:
+        self._watchdog.heartbeat()
 
     def log(self, message: str) -> None:
         self._write(lambda session: lifecycle.log(session, self._claim.run_id, message))
@@ -103,7 +104,7 @@ class StoredWorkspace:
         self._write(lambda session: recording.set_figure(session, self._claim.run_id, name, figure))
 
     def begin(self, stage: str) -> None:
-        self.pulse()
+        self.heartbeat()
         self._watchdog.patient = stage == DOWNLOADING
         self._write(stage=stage, seconds_left=None)
 
@@ -112,7 +113,7 @@ class StoredWorkspace:
         self._write(**self._totals())
 
     def advance(self, stage: str, done: int) -> None:
-        self.pulse()
+        self.heartbeat()
         is_new = stage != self._stage_start[0]
         progress = self._progress(stage, done)
         if is_new or time.monotonic() - self._progress_at > _PROGRESS_SECONDS:
@@ -139,17 +140,17 @@ class StoredWorkspace:
             with self._database.read() as session:
                 return recording.finished_units(session, self._claim.run_id, diagnostic)
 
-        return outlast_outage(read, self.pulse)
+        return outlast_outage(read, self.heartbeat)
 
-    def record(self, diagnostic: str, finding: Finding) -> None:
+    def record(self, diagnostic: str, unit_result: UnitResult) -> None:
         run_id = self._claim.run_id
         self._write(
-            lambda session: recording.add_finding(
-                self._database, session, run_id, diagnostic, finding
+            lambda session: recording.add_unit_result(
+                self._database, session, run_id, diagnostic, unit_result
             ),
-            **self._progress(diagnostic, self._stages[diagnostic][0] + len(finding.units)),
+            **self._progress(diagnostic, self._stages[diagnostic][0] + len(unit_result.units)),
         )
-        self.pulse()
+        self.heartbeat()
 
     def forget(self, diagnostic: str) -> None:
         """Drops what earlier attempts measured, so that the diagnostic starts again."""
@@ -157,8 +158,10 @@ class StoredWorkspace:
         self._flush()
 
     def remember(self, name: str, units: dict[str, Json]) -> None:
-        database, run_id, finding = self._database, self._claim.run_id, Finding(units, [])
-        self._write(lambda session: recording.add_finding(database, session, run_id, name, finding))
+        database, run_id, unit_result = self._database, self._claim.run_id, UnitResult(units, [])
+        self._write(
+            lambda session: recording.add_unit_result(database, session, run_id, name, unit_result)
+        )
         self._flush()
 
     def report(self, diagnostic: str, report: Report) -> None:

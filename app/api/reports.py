@@ -10,13 +10,14 @@ from app.api import shapes
 from app.api.runs import Key
 from app.api.shapes import MetricShape, RunShape
 from app.lab import Reader, TheLab, existing_run, origin_of
-from evaluation import report_card
-from evaluation.report_card import Rung, Verdict
+from evaluation.analysis import report_card
+from evaluation.analysis.report_card import Rung, Verdict
 from evaluation.results import Metric
 from evaluation.specs import Lineage, RunSpec
 from simulators.deadlines import time_limit
-from store import launching, planning, queries
+from store import queries
 from store.database import Database
+from store.runs import launching, planning
 from store.tables import SUCCEEDED, Item, Run
 
 router = APIRouter()

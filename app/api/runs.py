@@ -14,8 +14,9 @@ from app.api.shapes import ItemPage, ItemShape, RunPage, RunShape, StudyShape
 from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
 from app.pool.readers import release_connection
 from evaluation.specs import RunSpec, StudySpec
-from store import faults, housekeeping, lifecycle, queries, rescoring, uploads
+from store import faults, queries, uploads
 from store.files import RunFiles
+from store.runs import housekeeping, lifecycle, rescoring
 
 router = APIRouter()
 

@@ -9,7 +9,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from evaluation.analysis.results_table import seeds_to_compare
-from store import queries, results, roster
+from store import queries, results
+from store.runs import roster
 from store.tables import Run, Study
 
 

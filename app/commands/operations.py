@@ -60,7 +60,7 @@ def backup(
     ] = False,
 ) -> None:
     """Save the whole lab, with its weights and uploads. It may go on working meanwhile."""
-    from store import backups
+    from store.archives import backups
 
     with opened_lab() as database:
         count = backups.back_up(database, file, allow_missing=allow_missing)
@@ -75,7 +75,7 @@ def restore(
     ] = False,
 ) -> None:
     """Fill an empty lab from a backup, on any database and storage."""
-    from store import backups
+    from store.archives import backups
 
     with opened_lab() as database:
         count = backups.restore(database, file, allow_missing=allow_missing)
@@ -85,7 +85,7 @@ def restore(
 @commands.command()
 def health() -> None:
     """Exit with 0 if a worker on this host is reporting to the lab."""
-    from store import roster
+    from store.runs import roster
 
     with opened_lab(migrated=False) as database, database.read() as session:
         hosts = {worker.id.rpartition("-")[0] for worker, _ in roster.living(session, None)}

@@ -22,7 +22,7 @@ def report(
     from app.api import reports
     from evaluation.specs import RunSpec
     from simulators.kinds import UserError
-    from store import launching
+    from store.runs import launching
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:
@@ -55,7 +55,8 @@ def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson 
     from app import comparing, foreground
     from evaluation.specs import RunSpec
     from simulators.kinds import UserError
-    from store import launching, queries
+    from store import queries
+    from store.runs import launching
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:
@@ -92,7 +93,8 @@ def rescore(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJso
 
     from app import comparing, foreground
     from simulators.kinds import UserError
-    from store import launching, queries, rescoring
+    from store import queries
+    from store.runs import launching, rescoring
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:
@@ -137,7 +139,8 @@ def export_study(
 ) -> None:
     """Save a study as a bundle that another lab can import."""
     from simulators.kinds import UserError
-    from store import bundles, faults, queries
+    from store import faults, queries
+    from store.archives import bundles
 
     with opened_lab() as database:
         with database.read() as session:
@@ -160,7 +163,8 @@ def import_study(
     file: Annotated[Path, typer.Argument(help="A file from `worldlab export`.")],
 ) -> None:
     """Add the study of a bundle, whole or not at all, and print its new id."""
-    from store import bundles, faults
+    from store import faults
+    from store.archives import bundles
 
     with opened_lab() as database:
         try:

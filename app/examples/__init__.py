@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from evaluation.studies import bundled
-from store import bundles, queries
+from store import queries
+from store.archives import bundles
 from store.database import Database
 
 STUDIES = (

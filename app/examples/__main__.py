@@ -6,9 +6,9 @@ from pathlib import Path
 
 from app.examples import STUDIES, export
 from evaluation.studies import bundled
-from store import launching
 from store.database import Database
 from store.migrating import migrate
+from store.runs import launching
 from store.settings import Settings
 from workers import runner
 

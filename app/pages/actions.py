@@ -13,7 +13,8 @@ from app.pool import bundle_jobs
 from app.pool.lanes import BUNDLES
 from evaluation.specs import RunSpec
 from evaluation.studies import bundled
-from store import launching, shares
+from store import shares
+from store.runs import launching
 from store.tables import Run
 
 router = APIRouter()

@@ -6,9 +6,10 @@ from app.api import reports
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
-from evaluation import report_card
+from evaluation.analysis import report_card
 from evaluation.specs import RunSpec
-from store import queries, roster
+from store import queries
+from store.runs import roster
 
 router = APIRouter()
 

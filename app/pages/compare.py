@@ -12,7 +12,8 @@ from app.pages.rendering import render
 from evaluation.analysis.matching import Group
 from evaluation.registry import KINDS
 from evaluation.specs import RunSpec
-from store import queries, rescoring
+from store import queries
+from store.runs import rescoring
 from store.tables import STATUSES
 
 router = APIRouter()

@@ -14,9 +14,10 @@ from evaluation.models.hf import SUGGESTED_MODELS
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
-from store import launching, predictions, queries
+from store import predictions, queries
+from store.runs import launching
 from store.tables import SUCCEEDED
-from workers.models import sources
+from workers.models.hf import sources
 
 router = APIRouter()
 

@@ -15,7 +15,8 @@ from app.pages.scope import SharedBy
 from evaluation.analysis import views
 from evaluation.analysis.configurations import setting_title
 from evaluation.analysis.sweeps import swept
-from store import queries, results, roster, shares
+from store import queries, results, shares
+from store.runs import roster
 from store.tables import ACTIVE
 
 router = APIRouter()

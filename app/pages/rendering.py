@@ -15,7 +15,7 @@ from app.guard import user_of
 from app.pool.readers import release_connection
 from evaluation.studies.yaml_text import write_yaml
 from store.columns import clean
-from store.roster import NO_WORKER
+from store.runs.roster import NO_WORKER
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent.parent.parent / "templates"),

@@ -22,8 +22,9 @@ from evaluation.analysis.views import WorldView
 from evaluation.studies import bundled
 from evaluation.studies.reported import PHILLM
 from simulators.kinds import Kind
-from store import queries, roster, shares
+from store import queries, shares
 from store import results as stored_results
+from store.runs import roster
 
 router = APIRouter()
 

@@ -15,7 +15,8 @@ from app.pages.scope import SharedBy, visible_run
 from evaluation.results import Metric
 from evaluation.specs import RunSpec
 from store import items as stored_items
-from store import queries, rescoring, results, roster, shares
+from store import queries, results, shares
+from store.runs import rescoring, roster
 from store.tables import Item, Study
 
 router = APIRouter()

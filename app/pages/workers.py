@@ -4,7 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from app.lab import Reader
 from app.pages.rendering import render
-from store import queries, roster
+from store import queries
+from store.runs import roster
 from store.tables import QUEUED
 
 router = APIRouter()

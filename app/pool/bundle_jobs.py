@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from app import examples
-from store import bundles
+from store.archives import bundles
 from store.database import Database
 from store.settings import Settings
 

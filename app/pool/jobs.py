@@ -13,7 +13,7 @@ from simulators.kinds import UserError
 from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene
 from simulators.worlds import Json, QuestionWorld, World
-from store import launching, planning
+from store.runs import launching, planning
 from store.settings import Settings
 from store.tables import Run
 
@@ -68,7 +68,7 @@ def split_lines(world: QuestionWorld, split: str, start: int, stop: int) -> list
     lines: list[str] = []
     deadline = time.monotonic() + _BLOCK_SECONDS
     for index in range(start, stop):
-        question = world.question(split, index)
+        question = world.question_at(split, index)
         gold = world.solve(question)
         record = {"id": question.id, "split": split, "prompt": question.prompt}
         record |= {"answer": world.write(gold), "gold": json.dumps(gold)}

@@ -29,7 +29,7 @@ class RunRecord(NamedTuple):
     """The order of launching."""
     status: str
     imported: bool
-    recipe: str
+    configuration_key: str
     """The stored key of its configuration."""
     seeds: str
     world_key: str
@@ -161,7 +161,7 @@ def group(runs: Iterable[RunRecord]) -> tuple[list[Configuration], list[LeftOut]
     """
     by_recipe = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.number):
-        by_recipe[run.recipe].append(run)
+        by_recipe[run.configuration_key].append(run)
     configurations, left_out = list[Configuration](), list[LeftOut]()
     for members in by_recipe.values():
         finished: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)

@@ -7,15 +7,15 @@ from statistics import fmean
 
 from evaluation import statistics
 from evaluation.registry import MEASURES
-from evaluation.results import Measure, Metric
+from evaluation.results import Metric, MetricInfo
 
 OVER_SEEDS = "interval over seeds"
 """The note of a mean of exact values, whose only uncertainty is the choice of seeds."""
 
 
-def measure_of(name: str) -> Measure:
+def measure_of(name: str) -> MetricInfo:
     """Returns how the metric is shown. One whose diagnostic is not installed is a plain number."""
-    return MEASURES.get(name) or Measure(name)
+    return MEASURES.get(name) or MetricInfo(name)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def spread(values: Sequence[float]) -> Spread | None:
     return Spread(lowest, highest, deviation if lowest < highest else 0.0)
 
 
-def pool(metrics: Sequence[Metric], measure: Measure) -> Metric:
+def pool(metrics: Sequence[Metric], measure: MetricInfo) -> Metric:
     """Returns the mean over seeds that were tested on the same items, with a 95% interval.
 
     More seeds bring no new items, so n stays that of one seed, and the items' interval does not

@@ -24,7 +24,7 @@ def check_split(world: World, split: str, field: str) -> None:
     try:
         if isinstance(world, QuestionWorld):
             check_time()
-            world.question(split, 0)
+            world.question_at(split, 0)
     except OutOfTime:
         pass  # the split may well have items, so the verdict is left to the worker
     except UserError as error:
@@ -49,7 +49,7 @@ def distinct_indices(world: QuestionWorld, split: str, draws: int) -> Iterator[i
 @lru_cache(maxsize=MAX_ITEMS)
 def _content(world: QuestionWorld, split: str, index: int) -> str:
     """The cache spares a run and each of its controls from generating the question again."""
-    question = world.question(split, index)
+    question = world.question_at(split, index)
     return digest(question.prompt, question.given)
 
 
@@ -70,4 +70,4 @@ class SplitDiagnostic(Diagnostic):
         source = require(world, QuestionWorld)
         for index in range(max(self.n, reach)):
             for split in dict.fromkeys((*self.tested_splits(world), *source.test_splits())):
-                yield source.question(split, index)
+                yield source.question_at(split, index)

@@ -35,7 +35,7 @@ _LIST_TOKENS = 1000
 
 @dataclass(frozen=True)
 class Estimates:
-    chances: Array
+    probabilities: Array
     """NaN where the model gave none."""
     details: Sequence[dict[str, str]] = field(default_factory=list)
     """For each input, if there is more to show."""
@@ -48,28 +48,30 @@ class Estimator:
     batch_sensitive = False
 
     @classmethod
-    def of(cls, chances: Callable[[Array], Array], batch_size: int = 10_000) -> Self:
-        return cls(lambda inputs: Estimates(chances(inputs)), batch_size=batch_size)
+    def of(cls, probabilities: Callable[[Array], Array], batch_size: int = 10_000) -> Self:
+        return cls(lambda inputs: Estimates(probabilities(inputs)), batch_size=batch_size)
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         """Names the likelier side. A tie falls by a coin that belongs to the question."""
-        chances = self.estimate(np.concatenate([q.given["inputs"] for q in questions])).chances
+        probabilities = self.estimate(
+            np.concatenate([q.given["inputs"] for q in questions])
+        ).probabilities
         return [
-            Reply(_likelier_side(chance, question), question.prompt)
-            for question, chance in zip(questions, chances, strict=True)
+            Reply(_likelier_side(probability, question), question.prompt)
+            for question, probability in zip(questions, probabilities, strict=True)
         ]
 
 
-def _likelier_side(chance: float, question: Question) -> str:
-    if np.isnan(chance):
+def _likelier_side(probability: float, question: Question) -> str:
+    if np.isnan(probability):
         return ""
-    if chance == 0.5:
+    if probability == 0.5:
         return LEFT if int(digest(question.id), 16) < 16**16 / 2 else RIGHT
-    return LEFT if chance > 0.5 else RIGHT
+    return LEFT if probability > 0.5 else RIGHT
 
 
-def constant(chance: float) -> Estimator:
-    return Estimator.of(lambda inputs: np.full(len(inputs), chance))
+def constant(probability: float) -> Estimator:
+    return Estimator.of(lambda inputs: np.full(len(inputs), probability))
 
 
 def estimator(subject: Subject, world: Lever) -> Estimator:
@@ -84,21 +86,21 @@ def estimator(subject: Subject, world: Lever) -> Estimator:
         return Estimator(lambda inputs: _written(model, world, shots, inputs), batch_size=size)
     network = require(model, SequenceModel)
     return Estimator.of(
-        lambda inputs: _of_two(network.follow(world.words(inputs)).chances[:, :2]),
+        lambda inputs: _of_two(network.follow(world.words(inputs)).probabilities[:, :2]),
         network.batch_size,
     )
 
 
-def _of_two(chances: Array) -> Array:
+def _of_two(probabilities: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        return np.asarray(chances[:, 0] / chances.sum(axis=1, dtype=float))
+        return np.asarray(probabilities[:, 0] / probabilities.sum(axis=1, dtype=float))
 
 
 def _by_openings(model: TrainableModel, world: Lever, inputs: Array) -> Array:
     prompts = [
         Prompt(text, 1, opening=side) for text in world.prompts(inputs) for side in (LEFT, RIGHT)
     ]
-    return _of_two(np.reshape(model.opening_chances(prompts), (-1, 2)))
+    return _of_two(np.reshape(model.opening_probabilities(prompts), (-1, 2)))
 
 
 def _written(model: TextModel, world: Lever, shots: Sequence[Example], inputs: Array) -> Estimates:
@@ -121,14 +123,14 @@ def _written(model: TextModel, world: Lever, shots: Sequence[Example], inputs: A
         )
         for group in groups
     ]
-    chances, details = [], []
+    probabilities, details = [], []
     for group, reply in zip(groups, model.generate(prompts), strict=True):
-        chances += read_chances("" if reply.cut_off else final_text(reply), len(group))
+        probabilities += read_probabilities("" if reply.cut_off else final_text(reply), len(group))
         details += [{"whole_prompt": reply.prompt, "reply": reply.text}] * len(group)
-    return Estimates(np.array(chances), details)
+    return Estimates(np.array(probabilities), details)
 
 
-def read_chances(text: str, count: int) -> list[float]:
+def read_probabilities(text: str, count: int) -> list[float]:
     """The reply's last list, if it has this many probabilities; or else NaN for each."""
     try:
         answer = final_json(text, ["probabilities"])
@@ -154,5 +156,5 @@ class RowReader:
     def original(self) -> None:
         return None
 
-    def randomised(self, seed: int) -> "RowReader":
-        return RowReader(self.network.randomised(seed), self.world)
+    def with_random_weights(self, seed: int) -> "RowReader":
+        return RowReader(self.network.with_random_weights(seed), self.world)

@@ -58,13 +58,13 @@ def structure_mle(layout: Layout, inputs: Array, left: Array) -> Chances:
 
         def loss(mean: float) -> float:
             return float(
-                -shares @ np.log(layout.normal_chances(inputs, mean, 2 * left - 1) + _TINY)
+                -shares @ np.log(layout.normal_probabilities(inputs, mean, 2 * left - 1) + _TINY)
             )
 
         mean = minimize_scalar(loss, bounds=(1, 5), method="bounded", options={"xatol": 1e-7}).x
-        return lambda asked: layout.normal_chances(asked, mean)
+        return lambda asked: layout.normal_probabilities(asked, mean)
 
-    likelihoods = abs(layout.chances_by_distance(inputs) - (1 - left)[:, None])
+    likelihoods = abs(layout.probabilities_by_distance(inputs) - (1 - left)[:, None])
 
     def loss_and_gradient(weights: Array) -> tuple[float, Array]:
         mixed = likelihoods @ weights + 1e-12
@@ -75,4 +75,4 @@ def structure_mle(layout: Layout, inputs: Array, left: Array) -> Chances:
         bounds=[(0, 1)] * len(DISTANCES), tol=1e-12,
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
     ).x  # fmt: skip
-    return lambda asked: (layout.chances_by_distance(asked) @ weights).clip(0, 1)
+    return lambda asked: (layout.probabilities_by_distance(asked) @ weights).clip(0, 1)

@@ -25,6 +25,6 @@ class FewShot(Method):
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
         source = require(world, QuestionWorld)
         chosen = [
-            source.question("train", i) for i in Random(seed).sample(range(_POOL), self.shots)
+            source.question_at("train", i) for i in Random(seed).sample(range(_POOL), self.shots)
         ]
         return Prompted(require(subject.model, TextModel), source, tuple(solved(source, chosen)))

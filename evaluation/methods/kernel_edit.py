@@ -9,7 +9,7 @@ from evaluation import features
 from evaluation.asking import Prompted, solved
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import Answerer, Array, Files, OpenModel, Workspace
-from evaluation.results import Measure, Metric, Report
+from evaluation.results import Metric, MetricInfo, Report
 from evaluation.statistics import standardiser
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.worlds import QuestionWorld, World
@@ -24,9 +24,9 @@ class KernelEdit(Method):
     title = "Kernel edit"
     needs = frozenset({Ability.QUESTIONS, Ability.QUANTITIES, Ability.INTERNALS})
     trains = True
-    measures: ClassVar[Mapping[str, Measure]] = {
-        "entries_changed": Measure("Entries changed"),
-        "max_change": Measure("Largest |Δ|"),
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "entries_changed": MetricInfo("Entries changed"),
+        "max_change": MetricInfo("Largest |Δ|"),
     }
 
     columns: int = Field(36, ge=1, le=100_000)

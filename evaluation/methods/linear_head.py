@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import Field
 from safetensors.numpy import load_file, save_file
 
-from evaluation import features, ridge
+from evaluation import features
 from evaluation.asking import AsksTextModel
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import Array, Files, Reply, TextModel, Workspace
+from evaluation.regression import ridge
 from simulators.extras import NumericAnswers
 from simulators.kinds import Ability, UserError, advanced
 from simulators.worlds import Question, QuestionWorld, World
@@ -55,7 +56,9 @@ class LinearHead(Method):
                 for part, chosen in zip(answers, rows, strict=True)
             )
             fits.append(
-                ridge.fit_layers(train[:, rows[0]], own, dev[:, rows[1]], dev_own, workspace.pulse)
+                ridge.fit_layers(
+                    train[:, rows[0]], own, dev[:, rows[1]], dev_own, workspace.heartbeat
+                )
             )
         joined = [ridge.join(layer) for layer in zip(*fits, strict=True)]
         layer = ridge.best_layer(joined)

@@ -38,8 +38,8 @@ class AdapterTraining(Training):
     def weights(self) -> LoraWeights:
         return LoraWeights(self.rank, self.alpha, self.targets)
 
-    def taught_tokens(self, world: World) -> SequenceWorld | None:
-        return None if isinstance(world, QuestionWorld) else super().taught_tokens(world)
+    def sequence_world(self, world: World) -> SequenceWorld | None:
+        return None if isinstance(world, QuestionWorld) else super().sequence_world(world)
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:
         super().check(world, earlier)
@@ -51,7 +51,7 @@ class AdapterTraining(Training):
                     f"targets ({', '.join(method.targets) or 'none given'})"
                 )
 
-    def lessons(
+    def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
         """The examples that these questions give."""
@@ -60,8 +60,8 @@ class AdapterTraining(Training):
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         examples, dev = (
             self.fresh_sequences(subject, tokens, seed)
-            if (tokens := self.taught_tokens(world))
-            else self._fresh_lessons(subject, require(world, QuestionWorld), seed, workspace)
+            if (tokens := self.sequence_world(world))
+            else self._fresh_examples(subject, require(world, QuestionWorld), seed, workspace)
         )
         return replace(
             self.plain_job(examples, dev, seed),
@@ -70,20 +70,20 @@ class AdapterTraining(Training):
             max_length=self.max_length,
         )
 
-    def _fresh_lessons(
+    def _fresh_examples(
         self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
     ) -> tuple[list[Example], list[Example]]:
         examples, split = list[Example](), world.training_split(seed)
-        fresh = range(subject.items_seen, subject.items_seen + self.items_taught())
+        fresh = range(subject.items_seen, subject.items_seen + self.training_items_used())
         for start in range(0, len(fresh), _QUESTIONS_AT_ONCE):
-            workspace.pulse()
+            workspace.heartbeat()
             questions = [
-                world.question(split, i) for i in fresh[start : start + _QUESTIONS_AT_ONCE]
+                world.question_at(split, i) for i in fresh[start : start + _QUESTIONS_AT_ONCE]
             ]
-            examples += self.lessons(subject, world, questions)
+            examples += self.training_examples(subject, world, questions)
             if not self.samples and len(examples) >= len(fresh):
                 break
-        dev = self.lessons(subject, world, world.questions("dev", self.dev_items))
+        dev = self.training_examples(subject, world, world.questions("dev", self.dev_items))
         if not (examples and dev):
             raise UserError(
                 f"method: {self.title} found nothing to teach in this world's items. "

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from evaluation import sandbox
 from evaluation.asking import final_text
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.lever import learners
 from evaluation.lever.estimators import DESCRIPTION, Estimates, Estimator
+from evaluation.methods import sandbox
 from evaluation.protocols import Array, Files, Prompt, TextModel, Workspace
 from simulators.kinds import Ability, advanced
 from simulators.lever.world import LEFT, RIGHT, Lever
@@ -84,8 +84,10 @@ class Pipeline(Method):
             except sandbox.ProgramFailure as error:
                 details = {"error": str(error)} | written
                 return Estimates(np.full(len(inputs), np.nan), [details] * len(inputs))
-            chances = learners.logistic_regression(found[: len(seen)], left)(found[len(seen) :])
-            return Estimates(chances, [written] * len(inputs))
+            probabilities = learners.logistic_regression(found[: len(seen)], left)(
+                found[len(seen) :]
+            )
+            return Estimates(probabilities, [written] * len(inputs))
 
         return Estimator(estimate)
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from evaluation import features, ridge
+from evaluation import features
 from evaluation.asking import Prompted
 from evaluation.kinds import Subject, require
 from evaluation.methods.lora import ADAPTER, AdapterTraining
@@ -15,6 +15,7 @@ from evaluation.protocols import (
     TrainingJob,
     Workspace,
 )
+from evaluation.regression import ridge
 from evaluation.statistics import standardiser
 from simulators.extras import HasQuantities
 from simulators.kinds import Ability, advanced
@@ -50,7 +51,7 @@ class ProbeGuided(AdapterTraining):
             standardiser(reference)(reference),
             features.activations(subject.model, dev),
             standardiser(reference)(features.derived(dev_facts)),
-            workspace.pulse,
+            workspace.heartbeat,
         )
         layer = ridge.best_layer(fits)
         workspace.note({"read_out_layer": layer + 1})

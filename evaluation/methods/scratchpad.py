@@ -17,7 +17,7 @@ class Scratchpad(AdapterTraining):
     title = "Scratchpad"
     needs = AdapterTraining.needs | {Ability.WORKING}
 
-    def lessons(
+    def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
         worked = require(world, ShowsWorking).worked_answer

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from evaluation.asking import AsksTextModel, Prompted, final_text, grade_reply, solved
-from evaluation.diagnostics import calling
+from evaluation.diagnostics.questions import calling
 from evaluation.kinds import Subject, kept_folder, require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import (
@@ -51,7 +51,7 @@ class Selective(AdapterTraining):
     def label(self) -> str:
         return f"{self.title} at cost {self.cost:g}"
 
-    def lessons(
+    def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
         calls = {
@@ -59,13 +59,18 @@ class Selective(AdapterTraining):
             for index in self._needing_calls(subject, world, questions)
             if (arguments := require(world, OffersSimulator).call_arguments(questions[index]))
         }
-        lessons, sizes = solved(world, questions), {call.count("\n") for call in calls.values()}
+        training_examples, sizes = (
+            solved(world, questions),
+            {call.count("\n") for call in calls.values()},
+        )
         # Shorter calls teach where one ends; the longest would teach that none is longer. Left
         # open, they sometimes run on, which is too dear where calls have a cost.
         left_open = max(sizes) if len(sizes) > 1 and not self.cost else None
         for index, call in calls.items():
-            lessons[index] = Example(questions[index].prompt, call, call.count("\n") != left_open)
-        return lessons
+            training_examples[index] = Example(
+                questions[index].prompt, call, call.count("\n") != left_open
+            )
+        return training_examples
 
     def _needing_calls(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
@@ -96,8 +101,8 @@ class Selective(AdapterTraining):
                 calling.outcome(source, question, reply, self.tolerance)["call"]
                 for question, reply in zip(dev, replies, strict=True)
             ]
-            chances, _, without, with_call = np.array(outcomes).T
-            thresholds, rates, accuracies = calling.sweep(chances, without, with_call)
+            probabilities, _, without, with_call = np.array(outcomes).T
+            thresholds, rates, accuracies = calling.sweep(probabilities, without, with_call)
             threshold = float(thresholds[np.argmax(accuracies - self.cost * rates)])
         workspace.note({"call_threshold": max(0, threshold)})
         with workspace.keep(_THRESHOLD) as folder:
@@ -123,7 +128,7 @@ class Calling(AsksTextModel):
         # A call repeats part of the prompt, at more than one character a token.
         calls = [Prompt(q.prompt, len(q.prompt) * 2 // 3, opening=CALL) for q in questions]
         options = zip(
-            self.model.opening_chances(calls),
+            self.model.opening_probabilities(calls),
             self.model.generate(direct),
             map(self._run, self.model.generate(calls)),
             strict=True,
@@ -134,7 +139,7 @@ class Calling(AsksTextModel):
                 choice.with_call if choice.called else choice.without_call,
                 choice=choice,
                 data={
-                    "call_chance": choice.chance,
+                    "call_chance": choice.probability,
                     "not_taken": (choice.without_call if choice.called else choice.with_call).text,
                 },
             )

@@ -28,19 +28,19 @@ class Stepwise(AdapterTraining):
     scaffolded = True
     needs = AdapterTraining.needs | {Ability.MOTION}
 
-    def lessons(
+    def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
         """One step of each track, so that no two lessons share a division."""
-        lessons = []
+        training_examples = []
         for question in questions:
             random = Random(question.id)
             for track in require(world, HasMotion).tracks(question):
                 for _ in range(random.randrange(track.steps)):
                     track = _euler_step(track)
                 shown, _ = rescaled(track)
-                lessons.append(Example(query(shown), worked_step(shown)))
-        return lessons
+                training_examples.append(Example(query(shown), worked_step(shown)))
+        return training_examples
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> "Harness":
         return Harness(require(subject.model, TextModel), require(world, QuestionWorld))

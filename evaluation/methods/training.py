@@ -42,14 +42,14 @@ class Training(Method):
     micro_batch_size: int | None = advanced(None, ge=1, le=1024)
     """Examples in memory at once; gradients accumulate. It is halved whenever memory runs out."""
 
-    def taught_tokens(self, world: World) -> SequenceWorld | None:
+    def sequence_world(self, world: World) -> SequenceWorld | None:
         """The world, if this method teaches its sequences and not its questions."""
         return world if isinstance(world, SequenceWorld) else None
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:
-        if tokens := self.taught_tokens(world):
+        if tokens := self.sequence_world(world):
             most = MAX_TOKENS // tokens.training_length()
-            if self.items_taught() > most:
+            if self.training_items_used() > most:
                 raise UserError(
                     f"samples: training data may hold {MAX_TOKENS:,} tokens, which is "
                     f"{most:,} of this world's sequences"
@@ -62,13 +62,13 @@ class Training(Method):
     def training_stages(self) -> dict[str, int]:
         return {TRAINING: self.steps}
 
-    def items_taught(self) -> int:
+    def training_items_used(self) -> int:
         return self.samples or min(self.steps * self.batch_size, MAX_SAMPLES)
 
     def training_set(self, world: World, seed: int, items_seen: int) -> TrainingSet | None:
-        if not isinstance(tokens := self.taught_tokens(world), TokenWorld):
+        if not isinstance(tokens := self.sequence_world(world), TokenWorld):
             return None
-        indices = range(items_seen, items_seen + self.items_taught())
+        indices = range(items_seen, items_seen + self.training_items_used())
         draws = self.steps * self.batch_size
         return TrainingSet(tokens, tokens.training_split(seed), indices, draws, seed)
 
@@ -82,7 +82,7 @@ class Training(Method):
     ) -> tuple[list[Any], list[Any]]:
         """Of `train`, after those that earlier runs used; and of `dev`."""
         train = world.sequences(
-            world.training_split(seed), subject.items_seen + self.items_taught()
+            world.training_split(seed), subject.items_seen + self.training_items_used()
         )
         return train[subject.items_seen :], world.sequences("dev", self.dev_items)
 
@@ -102,7 +102,7 @@ class Training(Method):
 
     def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
         if not workspace.kept(self.keeps):
-            tokens = self.taught_tokens(world)
+            tokens = self.sequence_world(world)
             model = reader_of(subject.model, tokens) if tokens else subject.model
             self.train(model, self.job(subject, world, seed, workspace), self.keeps, workspace)
 

@@ -27,7 +27,7 @@ class Oracle(PlainModelKind):
 
     def build(self, world: World, seed: int, workspace: Workspace) -> object:
         if isinstance(world, Lever):
-            return Estimator.of(world.true_chances)
+            return Estimator.of(world.true_probabilities)
         return replace(_yardstick(world, trackers.oracle, lambda own: own.solve), knows_truth=True)
 
 

@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluation.answer_files import read_answers
-from evaluation.answer_formats import Answer
 from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
 from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, PlainModelKind, require
+from evaluation.models.answer_files import read_answers
+from evaluation.models.answer_formats import Answer
 from evaluation.protocols import Reply, Workspace
 from simulators.kinds import Ability, UserError, upload
 from simulators.taxi.routes import read_routes
@@ -65,7 +65,7 @@ def _match(
 ) -> list[str]:
     """Returns notices on how the answers cover the items that the diagnostics ask."""
     asked = [
-        world.question(split, index).id.lower()
+        world.question_at(split, index).id.lower()
         for diagnostic in diagnostics
         for split in diagnostic.tested_splits(world)
         for index in distinct_indices(world, split, diagnostic.n)

@@ -12,7 +12,7 @@ import numpy as np
 from evaluation.protocols import Array, Task
 from evaluation.training_sets import TrainingSet
 from simulators.prefix_sets import PrefixSet
-from simulators.token_worlds import State, TokenWorld, Word
+from simulators.token_worlds import State, TokenSequence, TokenWorld
 
 NGRAM_ORDER = 3
 _NGRAM_SEQUENCES = 2000
@@ -23,21 +23,21 @@ _BEFORE_START = -1
 class Tracker:
     start: State
     step: Callable[[State, int], State]
-    chances: Callable[[State], Array]
+    probabilities: Callable[[State], Array]
     knows_truth: bool = field(default=False, kw_only=True)
     batch_size = 100_000
 
-    def predict(self, words: Sequence[Word]) -> list[Array]:
-        chances, predictions = cache(self.chances), []
+    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
+        probabilities, predictions = cache(self.probabilities), []
         for word in words:
             state, rows = self.start, []
             for token in word:
-                rows.append(chances(state))
+                rows.append(probabilities(state))
                 state = self.step(state, token)
             predictions.append(np.array(rows))
         return predictions
 
-    def follow(self, prefixes: Sequence[Word]) -> "_Cursor":
+    def follow(self, prefixes: Sequence[TokenSequence]) -> "_Cursor":
         return _Cursor(self, [reduce(self.step, prefix, self.start) for prefix in prefixes])
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
@@ -79,8 +79,8 @@ class _Cursor:
     states: list[State]
 
     @property
-    def chances(self) -> Array:
-        return np.array(list(map(cache(self.model.chances), self.states)))
+    def probabilities(self) -> Array:
+        return np.array(list(map(cache(self.model.probabilities), self.states)))
 
     def advance(self, rows: Array, tokens: Array) -> None:
         moves = zip(rows.tolist(), tokens.tolist(), strict=True)
@@ -88,16 +88,16 @@ class _Cursor:
 
 
 def oracle(world: TokenWorld) -> Tracker:
-    return replace(_knowing(world, world.chances), knows_truth=True)
+    return replace(_knowing(world, world.probabilities), knows_truth=True)
 
 
-def _knowing(world: TokenWorld, chances: Callable[[State], Array]) -> Tracker:
+def _knowing(world: TokenWorld, probabilities: Callable[[State], Array]) -> Tracker:
     """Follows the true state. After an illegal token it finds no token possible."""
     nothing = np.zeros(len(world.vocabulary()))
     return Tracker(
         world.start(),
         lambda state, token: None if state is None else world.step(state, token),
-        lambda state: nothing if state is None else chances(state),
+        lambda state: nothing if state is None else probabilities(state),
     )
 
 
@@ -113,19 +113,19 @@ def ngram_training_set(world: TokenWorld) -> TrainingSet:
 def ngram(world: TokenWorld, order: int = NGRAM_ORDER) -> Tracker:
     """Counts from `train`, with Witten–Bell interpolation down to a uniform guess."""
 
-    def step(context: Word, token: int) -> Word:
+    def step(context: TokenSequence, token: int) -> TokenSequence:
         return (*context, token)[1:]
 
     start, size = (_BEFORE_START,) * (order - 1), len(world.vocabulary())
-    grams: Counter[Word] = Counter()
+    grams: Counter[TokenSequence] = Counter()
     for word in ngram_training_set(world).sequences():
         grams.update(zip(*((start + word)[skip:] for skip in range(order)), strict=False))
-    followers: dict[Word, Counter[int]] = defaultdict(Counter)
+    followers: dict[TokenSequence, Counter[int]] = defaultdict(Counter)
     for gram, count in grams.items():
         for skip in range(order):
             followers[gram[skip:-1]][gram[-1]] += count
 
-    def chances(context: Word) -> Array:
+    def probabilities(context: TokenSequence) -> Array:
         found = np.full(size, 1 / size)
         for skip in reversed(range(order)):
             if seen := followers.get(context[skip:]):
@@ -134,10 +134,10 @@ def ngram(world: TokenWorld, order: int = NGRAM_ORDER) -> Tracker:
                 found /= found.sum()
         return found
 
-    return Tracker(start, step, chances)
+    return Tracker(start, step, probabilities)
 
 
 def baseline(world: TokenWorld, name: str, order: int = NGRAM_ORDER) -> Tracker:
     if name in TokenWorld.baselines:
         return ngram(world, order) if name == "ngram" else uniform(world)
-    return _knowing(world, partial(world.baseline_chances, name))
+    return _knowing(world, partial(world.baseline_probabilities, name))

@@ -9,7 +9,7 @@ from operator import or_
 from typing import Any
 
 from simulators.kinds import UserError
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 
 DEAD = -1
 EMPTY_MOVE = ""
@@ -39,7 +39,7 @@ class Dfa:
     def is_accepting(self, state: int) -> bool:
         return state != DEAD and self.accepting[state]
 
-    def accepts(self, word: Word) -> bool:
+    def accepts(self, word: TokenSequence) -> bool:
         state = 0
         for symbol in word:
             state = self.after(state, symbol)
@@ -49,9 +49,9 @@ class Dfa:
         """Counts the dead state too, if any move leads there."""
         return len(self.moves) + (any(self.accepting) and any(DEAD in row for row in self.moves))
 
-    def shortest_difference(self, other: "Dfa") -> Word | None:
+    def shortest_difference(self, other: "Dfa") -> TokenSequence | None:
         """The first string, by length and then by symbols, that only one of the two accepts."""
-        paths: dict[tuple[int, int], Word] = {(0, 0): ()}
+        paths: dict[tuple[int, int], TokenSequence] = {(0, 0): ()}
         waiting = deque(paths)
         while waiting:
             own, others = pair = waiting.popleft()

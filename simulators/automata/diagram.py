@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simulators.automata.dfa import DEAD, Dfa
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json
 
 MOST_DRAWN = 40
@@ -17,7 +17,7 @@ _TRIES = 12
 
 
 def graph(
-    dfa: Dfa, name: str, state_name: Callable[[int], str], paths: Collection[Word] = ()
+    dfa: Dfa, name: str, state_name: Callable[[int], str], paths: Collection[TokenSequence] = ()
 ) -> dict[str, Json]:
     """Marks the arcs along `paths`, and the states in which they end."""
     size = min(len(dfa.moves), MOST_DRAWN)

@@ -13,7 +13,7 @@ from simulators.automata import diagram
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.kinds import Ability
 from simulators.prefixes import Prefixes
-from simulators.token_worlds import BUCKETS, TokenWorld, Word
+from simulators.token_worlds import BUCKETS, TokenSequence, TokenWorld
 from simulators.worlds import Json
 
 Table = NDArray[np.float64]
@@ -35,8 +35,8 @@ class _Tables:
         exits = legal[:, :symbols].sum(axis=1, keepdims=True)
         stop = legal[:, symbols:] * np.where(exits, stop_chance, 1)
         share = (1 - stop.sum(axis=1, keepdims=True)) / np.maximum(exits, 1)
-        self.chances: Table = np.hstack((legal[:, :symbols] * share, stop))
-        self.least_chance = float(self.chances[legal].min())
+        self.probabilities: Table = np.hstack((legal[:, :symbols] * share, stop))
+        self.least_probability = float(self.probabilities[legal].min())
 
 
 class FiniteWorld(TokenWorld):
@@ -54,7 +54,7 @@ class FiniteWorld(TokenWorld):
     def stop_chance(self) -> float:
         """Of the end token, in an accepting state with exits. Zero if there is no such token."""
 
-    def keeps(self, word: Word) -> bool:
+    def keeps(self, word: TokenSequence) -> bool:
         """Whether a walk of the training length counts as a sequence."""
         return True
 
@@ -81,11 +81,11 @@ class FiniteWorld(TokenWorld):
     def legal(self, state: int) -> Sequence[int]:
         return [token for token, target in enumerate(self._tables.moves[state]) if target != DEAD]
 
-    def chances(self, state: int) -> NDArray[np.float64]:
-        return np.asarray(self._tables.chances[state])
+    def probabilities(self, state: int) -> NDArray[np.float64]:
+        return np.asarray(self._tables.probabilities[state])
 
-    def least_chance(self) -> float:
-        return self._tables.least_chance
+    def least_probability(self) -> float:
+        return self._tables.least_probability
 
     def state_name(self, state: int) -> str:
         return f"q{state}"
@@ -101,12 +101,12 @@ class FiniteWorld(TokenWorld):
         """Half the training length, which leaves the other half for suffixes."""
         return self.training_length() // 2
 
-    def sequences(self, split: str, count: int) -> list[Word]:
+    def sequences(self, split: str, count: int) -> list[TokenSequence]:
         return self._walks(
-            split, count, self.training_length(), lambda _: self._tables.chances, self.keeps
+            split, count, self.training_length(), lambda _: self._tables.probabilities, self.keeps
         )
 
-    def long_sequences(self, count: int) -> list[Word]:
+    def long_sequences(self, count: int) -> list[TokenSequence]:
         """Walks that choose alike among the exits from which they can reach their full length."""
         length = self.lengths(self.test_splits()[-1]).stop
         moves = np.array(self._tables.moves)
@@ -115,7 +115,7 @@ class FiniteWorld(TokenWorld):
         for _ in range(length):
             reach = np.where(is_exit, reach[moves] + 1, 0).max(axis=1)
         if reach[0] < length:  # a finite language
-            return self._walks("long", count, length, lambda _: self._tables.chances)
+            return self._walks("long", count, length, lambda _: self._tables.probabilities)
         beyond = np.where(is_exit, reach[moves] + 1, 0)
         return self._walks(
             "long", count, length, lambda done: np.where(beyond < length - done, 0.0, 1)
@@ -127,10 +127,10 @@ class FiniteWorld(TokenWorld):
         count: int,
         length: int,
         weights: Callable[[int], Table],
-        keeps: Callable[[Word], bool] = lambda _: True,
-    ) -> list[Word]:
+        keeps: Callable[[TokenSequence], bool] = lambda _: True,
+    ) -> list[TokenSequence]:
         """Drawn in blocks with seeds of their own, so that fewer are the first of more."""
-        moves, found = np.array(self._tables.moves), list[Word]()
+        moves, found = np.array(self._tables.moves), list[TokenSequence]()
         for block in endless():
             if len(found) >= count:
                 break
@@ -145,11 +145,15 @@ class FiniteWorld(TokenWorld):
             found += filter(keeps, (tuple(row[row != DEAD].tolist()) for row in tokens))
         return found[:count]
 
-    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+    def prefix_pairs(
+        self, count: int, *, same_state: bool
+    ) -> list[tuple[TokenSequence, TokenSequence]]:
         lengths = range(self.longest_prefix() + 1)
         words = [word[: lengths.stop] for word in self.long_sequences(_PREFIX_SOURCES)]
         # Long walks shun the states from which a string must soon end.
-        words += self._walks("short", _PREFIX_SOURCES, lengths.stop, lambda _: self._tables.chances)
+        words += self._walks(
+            "short", _PREFIX_SOURCES, lengths.stop, lambda _: self._tables.probabilities
+        )
         prefixes = Prefixes(self, words)
         pairs = prefixes.pairs(count, (lengths, lengths), same_state=same_state, states_alike=True)
         return [(prefixes[first], prefixes[second]) for first, second in pairs]

@@ -9,7 +9,7 @@ from simulators.automata import files, languages
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import UserError, advanced, upload
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 
 Name = Literal[
     "tomita_1", "tomita_2", "tomita_3", "tomita_4", "tomita_5", "tomita_6", "tomita_7",
@@ -116,14 +116,14 @@ class Automaton(FiniteWorld):
     def training_length(self) -> int:
         return self.length
 
-    def keeps(self, word: Word) -> bool:
+    def keeps(self, word: TokenSequence) -> bool:
         return self.long_strings == "cut" or word[-1] == self.end_token()
 
     def _share_ending(self) -> float:
         moves = np.array(self._tables.moves)
         going = np.eye(1, len(moves))[0]
         for _ in range(self.length):
-            flow = going[:, None] * self._tables.chances
+            flow = going[:, None] * self._tables.probabilities
             going = np.bincount(moves[moves != DEAD], flow[moves != DEAD], len(moves))
         return float(1 - going[:-1].sum())
 

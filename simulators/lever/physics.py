@@ -106,7 +106,7 @@ class Layout:
             [np.broadcast_to(own, (len(inputs), len(ways))) for own in self.balance(values)]
         )
 
-    def normal_chances(self, inputs: Array, mean: float, outcome: Any = 1) -> Array:
+    def normal_probabilities(self, inputs: Array, mean: float, outcome: Any = 1) -> Array:
         """Of the outcome, +1 for left or −1 for right, where the distance is Normal(mean, 1)."""
         from scipy.special import ndtr  # slow to import
 
@@ -115,7 +115,7 @@ class Layout:
             ndtr(np.reshape(outcome, (-1, 1)) * (side * mean + torque / mass)).mean(axis=1)
         )
 
-    def chances_by_distance(self, inputs: Array) -> Array:
+    def probabilities_by_distance(self, inputs: Array) -> Array:
         """Of tipping left, indexed by input and whole distance. A tie is a fair coin."""
         torque, mass, side = self._cases(inputs)
         signs = [np.sign(torque + side * mass * distance).mean(axis=1) for distance in DISTANCES]

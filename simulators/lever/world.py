@@ -10,7 +10,7 @@ from simulators.extras import Quantities
 from simulators.kinds import Ability, Several, advanced, digest
 from simulators.lever.physics import DISTANCES, VALUES, Array, Layout, quantity
 from simulators.reading import final_choice
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, SequenceWorld
 
 LEFT, RIGHT = "L", "R"
@@ -91,14 +91,14 @@ class Lever(QuestionWorld, SequenceWorld):
     def layout(self) -> Layout:
         return Layout(self.objects, self._drawn[2], frozenset(self.hidden), self.latent == "normal")
 
-    def true_chances(self, inputs: Array) -> Array:
+    def true_probabilities(self, inputs: Array) -> Array:
         """Of tipping left."""
         mean, weights, _ = self._drawn
         layout = self.layout
         parts = np.array_split(inputs, len(inputs) // _BLOCK + 1)  # which bounds the memory
         if layout.is_normal:
-            return np.concatenate([layout.normal_chances(part, mean) for part in parts])
-        return np.concatenate([layout.chances_by_distance(part) @ weights for part in parts])
+            return np.concatenate([layout.normal_probabilities(part, mean) for part in parts])
+        return np.concatenate([layout.probabilities_by_distance(part) @ weights for part in parts])
 
     def samples(self, split: str, count: int) -> tuple[Array, Array]:
         """The first inputs of a split, and whether each tipped left."""
@@ -149,7 +149,7 @@ class Lever(QuestionWorld, SequenceWorld):
             "".join(f"{name}: {value}, " for name, value in r.items()) + "balance:" for r in rows
         ]
 
-    def question(self, split: str, index: int) -> Question:
+    def question_at(self, split: str, index: int) -> Question:
         inputs = _block(self, split, index // _BLOCK)[0][[index % _BLOCK]]
         [prompt] = self.prompts(inputs)
         return Question(
@@ -204,14 +204,14 @@ class Lever(QuestionWorld, SequenceWorld):
         names = self.layout.visible
         return (LEFT, RIGHT, *(f"{n}={value}" for n in names for value in VALUES[quantity(n)]))
 
-    def words(self, inputs: Array) -> list[Word]:
+    def words(self, inputs: Array) -> list[TokenSequence]:
         tokens, names = {name: at for at, name in enumerate(self.vocabulary())}, self.layout.visible
         return [
             tuple(tokens[f"{n}={v}"] for n, v in zip(names, row, strict=True))
             for row in inputs.tolist()
         ]
 
-    def sequences(self, split: str, count: int) -> list[Word]:
+    def sequences(self, split: str, count: int) -> list[TokenSequence]:
         inputs, outcomes = self.samples(split, count)
         return [(*w, int(not left)) for w, left in zip(self.words(inputs), outcomes, strict=True)]
 
@@ -223,7 +223,7 @@ class Lever(QuestionWorld, SequenceWorld):
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         """`prediction` may hold a chance for each of the inputs."""
         inputs, (mean, weights, _) = np.array(given["inputs"]), self._drawn
-        chances = prediction if isinstance(prediction, list) else [None] * len(inputs)
+        probabilities = prediction if isinstance(prediction, list) else [None] * len(inputs)
         spread = (
             np.linspace(max(0, mean - 2.5), mean + 2.5, 21) if self.layout.is_normal else DISTANCES
         )
@@ -236,10 +236,10 @@ class Lever(QuestionWorld, SequenceWorld):
                 ],
                 "latent": np.c_[spread, shares / shares.max()].round(3).tolist(),
                 "true": float(true),
-                "predicted": chance,
+                "predicted": probability,
             }
-            for row, true, chance in zip(
-                self.rows(inputs), self.true_chances(inputs), chances, strict=True
+            for row, true, probability in zip(
+                self.rows(inputs), self.true_probabilities(inputs), probabilities, strict=True
             )
         ]
         caption = "The dashed object's distance is hidden; the shading shows where it may lie."

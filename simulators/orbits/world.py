@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from simulators.kinds import Ability, Several, Span, advanced, digest
 from simulators.orbits import outcomes, systems
 from simulators.orbits.systems import MOST_PLANETS, Systems
-from simulators.prefix_sets import Labelled
+from simulators.prefix_sets import LabelledPrefixes
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld
 
@@ -87,9 +87,11 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     def transfer_tasks(self) -> Mapping[str, int]:
         return {"energy": 0, "angular_momentum": 0}
 
-    def transfer_set(self, task: str, split: str, count: int) -> Labelled:
+    def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
         found = self.trajectories(split, count)
-        return Labelled(found.prefixes(found.every_time()), found.at(found.every_time(), task))
+        return LabelledPrefixes(
+            found.prefixes(found.every_time()), found.at(found.every_time(), task)
+        )
 
     def _orbit(self, stream: str) -> tuple[list[list[float]], list[float]]:
         """Places as they are printed, with the star at the origin; and the true forces."""
@@ -101,7 +103,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         places = found.states[0, :, :2].round(2) + 0.0
         return places.tolist(), found.quantities["force"].ravel().tolist()
 
-    def question(self, split: str, index: int) -> Question:
+    def question_at(self, split: str, index: int) -> Question:
         stream = f"{split}/{index}"
         places, forces = self._orbit(stream)
         steps = sorted(Random(stream).sample(range(len(places)), outcomes.REVEALED))

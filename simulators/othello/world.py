@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from simulators.kinds import Ability
 from simulators.othello import bitboards, tasks
 from simulators.othello.bitboards import BLACK_START, MOVES, NO_MOVE, WHITE_START, Games
-from simulators.prefix_sets import Labelled, PrefixSet
-from simulators.token_worlds import TokenWorld, Word
+from simulators.prefix_sets import LabelledPrefixes, PrefixSet
+from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json
 
 SQUARES = tuple(square for square in range(64) if not (BLACK_START | WHITE_START) >> square & 1)
@@ -65,7 +65,7 @@ class Othello(TokenWorld):
             moves &= moves - 1
         return tokens
 
-    def chances(self, state: Position) -> NDArray[np.float64]:
+    def probabilities(self, state: Position) -> NDArray[np.float64]:
         legal, found = self.legal(state), np.zeros(MOVES)
         found[legal] = 1 / max(len(legal), 1)
         return found
@@ -73,40 +73,42 @@ class Othello(TokenWorld):
     def training_length(self) -> int:
         return MOVES
 
-    def sequences(self, split: str, count: int) -> list[Word]:
+    def sequences(self, split: str, count: int) -> list[TokenSequence]:
         return [word for block in _blocks(split, count) for word in words(block)]
 
     def task_state(self, state: Position) -> tuple[int, int]:
         """The board alone, as published."""
         return state.black, state.white
 
-    def openings(self) -> list[Word]:
+    def openings(self) -> list[TokenSequence]:
         """Every legal order of ten squares, so that the set of moves cannot tell the board."""
         allowed = set(map(NAMES.index, tasks.OPENING_SQUARES))
-        found: list[Word] = [()]
+        found: list[TokenSequence] = [()]
         for _ in allowed:
             found = [(*w, t) for w in found for t in self.legal(self.path(w)[-1]) if t in allowed]
         return found
 
-    def task_prefixes(self, split: str, count: int) -> list[Word]:
+    def task_prefixes(self, split: str, count: int) -> list[TokenSequence]:
         """Random games hardly ever meet, so these are of `openings`. As published, some repeat."""
         return [word[:n] for word in self.openings() for n in tasks.OPENING_LENGTHS][:count]
 
     def transfer_tasks(self) -> Mapping[str, int]:
         return tasks.CLASSES
 
-    def transfer_set(self, task: str, split: str, count: int) -> Labelled:
+    def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
         games = _joined(_blocks(split, count))
         played = words(games)
-        return Labelled(
+        return LabelledPrefixes(
             PrefixSet(played, [range(1, len(word)) for word in played]),
             tasks.labels(task, games),
             partial(tasks.same_moves, games) if task == "board" else None,
         )
 
-    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
+    def prefix_pairs(
+        self, count: int, *, same_state: bool
+    ) -> list[tuple[TokenSequence, TokenSequence]]:
         random, (played, transposed) = Random(int(same_state)), _index()
-        pairs: list[tuple[Word, Word]] = []
+        pairs: list[tuple[TokenSequence, TokenSequence]] = []
         while len(pairs) < count:
             if same_state:
                 first, second = random.sample(random.choice(transposed), 2)
@@ -120,13 +122,15 @@ class Othello(TokenWorld):
                 pairs.append((first, second))
         return pairs
 
-    def sampled_boundary(self, first: Position, second: Position, random: Random) -> list[Word]:
+    def sampled_boundary(
+        self, first: Position, second: Position, random: Random
+    ) -> list[TokenSequence]:
         """Random play from the first position, up to a move that is illegal from the second."""
         found = set()
         for _ in range(_PLAYOUTS):
             own: Position | None = first
             other: Position | None = second
-            suffix: Word = ()
+            suffix: TokenSequence = ()
             while own and other and own != other and (legal := self.legal(own)):
                 suffix += (random.choice(legal),)
                 own, other = _after(own, suffix[-1]), _after(other, suffix[-1])
@@ -193,7 +197,7 @@ def _joined(blocks: Iterator[Games]) -> Games:
     return Games(*map(np.concatenate, zip(*(vars(each).values() for each in blocks), strict=True)))
 
 
-def words(played: Games) -> list[Word]:
+def words(played: Games) -> list[TokenSequence]:
     tokens = np.searchsorted(SQUARES, played.squares).tolist()
     lengths = (played.squares != NO_MOVE).sum(axis=1).tolist()
     return [tuple(row[:length]) for row, length in zip(tokens, lengths, strict=True)]
@@ -214,13 +218,13 @@ def _after(state: Position, token: int) -> Position | None:
 
 
 @cache
-def _index() -> tuple[list[Word], list[list[Word]]]:
+def _index() -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
     """Some games, and for each position that they reach in several ways, those prefixes."""
     games = _joined(_blocks("prefixes", _INDEXED_GAMES))
     played, black, white, turns = words(games), games.black, games.white, games.black_moves
     transposed = []
     for length in range(MOVES):
-        prefixes: dict[Hashable, set[Word]] = defaultdict(set)
+        prefixes: dict[Hashable, set[TokenSequence]] = defaultdict(set)
         _, board, counts = np.unique(black[:, length], return_inverse=True, return_counts=True)
         for game in np.flatnonzero(counts[board] > 1).tolist():
             if length < len(played[game]):

@@ -41,7 +41,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     def test_splits(self) -> tuple[str, ...]:
         return ("id", *(s for s in self.shifts if s != "ood_col" or self.tasks != ("T3",)))
 
-    def question(self, split: str, index: int) -> Question:
+    def question_at(self, split: str, index: int) -> Question:
         return _question(self, split, index)
 
     def solve(self, question: Question) -> Json:

@@ -7,7 +7,7 @@ import numpy as np
 
 from simulators.kinds import UserError
 from simulators.taxi.city import DIRECTIONS, METRES_PER_MILE, NOWHERE, City, Floats, Indices
-from simulators.token_worlds import Word
+from simulators.token_worlds import TokenSequence
 
 END_TOKEN = len(DIRECTIONS)
 FIRST_NODE = END_TOKEN + 1
@@ -39,11 +39,11 @@ def in_split(city: City, split: str, origins: Indices, destinations: Indices) ->
     return np.asarray(wanted & (origins != destinations))
 
 
-def routes(city: City, kind: str, split: str, count: int, length: int) -> list[Word]:
+def routes(city: City, kind: str, split: str, count: int, length: int) -> list[TokenSequence]:
     """Held-out routes each have a pair of their own, so a small city runs out of them."""
     is_held_out = split in ("id", "dev")
-    found: list[Word] = []
-    seen: set[Word] = set()
+    found: list[TokenSequence] = []
+    seen: set[TokenSequence] = set()
     barren = 0
     for block in endless():
         if len(found) >= count or barren == _BARREN_BLOCKS:
@@ -72,7 +72,7 @@ def _noisy(city: City, number: int) -> Floats:
     return np.asarray(metres + np.random.default_rng(number).gamma(metres))
 
 
-def _words(origins: Indices, destinations: Indices, directions: Indices) -> list[Word]:
+def _words(origins: Indices, destinations: Indices, directions: Indices) -> list[TokenSequence]:
     ends = (np.c_[origins, destinations] + FIRST_NODE).tolist()
     steps = (directions != NOWHERE).sum(axis=1).tolist()
     return [
@@ -83,7 +83,7 @@ def _words(origins: Indices, destinations: Indices, directions: Indices) -> list
 
 def _shortest(
     city: City, split: str, size: int, most: int, lengths: Floats, random: np.random.Generator
-) -> list[Word]:
+) -> list[TokenSequence]:
     origins, destinations = random.integers(len(city.names), size=(2, size))
     if split == "train":
         destinations = random.permutation(np.repeat(destinations[::_ORIGINS_EACH], _ORIGINS_EACH))
@@ -104,7 +104,9 @@ def _shortest(
     return _words(origins[arrived], destinations[arrived], directions[arrived])
 
 
-def _walks(city: City, split: str, size: int, most: int, random: np.random.Generator) -> list[Word]:
+def _walks(
+    city: City, split: str, size: int, most: int, random: np.random.Generator
+) -> list[TokenSequence]:
     is_exit = city.moves != NOWHERE
     exits, degrees = np.argsort(~is_exit, axis=1, kind="stable"), is_exit.sum(axis=1)
     nodes = origins = random.integers(len(city.names), size=size)

@@ -14,7 +14,7 @@ from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats
 from simulators.taxi.generated import generated_city
 from simulators.taxi.routes import Route
 from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
-from simulators.token_worlds import TokenWorld, Word
+from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json
 
 Trip = tuple[int, int]
@@ -129,11 +129,11 @@ class Taxi(TokenWorld):
             return range(FIRST_NODE, len(self._vocabulary))
         return [token for token in range(FIRST_NODE) if self.step(state, token)]
 
-    def chances(self, state: Trip) -> Floats:
+    def probabilities(self, state: Trip) -> Floats:
         """Nearly all on the shortest way, and a little on every other legal token."""
         return self._driver(state, _ORACLE_FLOOR)
 
-    def baseline_chances(self, baseline: str, state: Trip) -> Floats:
+    def baseline_probabilities(self, baseline: str, state: Trip) -> Floats:
         """A perfect driver: it knows the map, and takes nothing but the shortest way."""
         return self._driver(state, 0)
 
@@ -158,7 +158,7 @@ class Taxi(TokenWorld):
     def longest_prefix(self) -> int:
         return self.training_length() - _PREFIX_MARGIN + 1
 
-    def sequences(self, split: str, count: int) -> list[Word]:
+    def sequences(self, split: str, count: int) -> list[TokenSequence]:
         draw = sampling.routes if split == "train" else _kept_routes
         return draw(self.city, self.routes, split, count, self.training_length())
 
@@ -167,7 +167,7 @@ class Taxi(TokenWorld):
         words = _kept_routes(self.city, "shortest", split, count, self.training_length())
         return [(word[0] - FIRST_NODE, word[1] - FIRST_NODE) for word in words]
 
-    def word(self, route: Route) -> Word:
+    def word(self, route: Route) -> TokenSequence:
         """The route's two nodes and its directions, as far as they are directions."""
         tokens = [route.origin + FIRST_NODE, route.destination + FIRST_NODE]
         for token in route.tokens:
@@ -176,8 +176,10 @@ class Taxi(TokenWorld):
             tokens.append(DIRECTIONS.index(token))
         return tuple(tokens)
 
-    def prefix_pairs(self, count: int, *, same_state: bool) -> list[tuple[Word, Word]]:
-        random, pairs = Random(int(same_state)), list[tuple[Word, Word]]()
+    def prefix_pairs(
+        self, count: int, *, same_state: bool
+    ) -> list[tuple[TokenSequence, TokenSequence]]:
+        random, pairs = Random(int(same_state)), list[tuple[TokenSequence, TokenSequence]]()
         for draws in endless():
             if len(pairs) == count or draws > _DRAWS_PER_PAIR * (len(pairs) + 1):
                 break
@@ -197,7 +199,7 @@ class Taxi(TokenWorld):
         room = self.training_length() - _PREFIX_MARGIN - self.city.hops(destination)[node]
         return (node, destination), int(max(room, 0))
 
-    def _backwards(self, state: Trip, steps: int, random: Random) -> Word | None:
+    def _backwards(self, state: Trip, steps: int, random: Random) -> TokenSequence | None:
         node, directions = state[0], []
         for _ in range(steps):
             if not self.city.entries[node]:
@@ -214,7 +216,7 @@ class Taxi(TokenWorld):
     def probe_labels(self, state: Trip) -> dict[str, Sequence[Hashable]]:
         return {"node": (self.city.names[state[0]],)}
 
-    def probe_lengths(self, word: Word, split: str) -> Sequence[int]:
+    def probe_lengths(self, word: TokenSequence, split: str) -> Sequence[int]:
         """At the origin, and after each direction."""
         return [1, *range(3, len(word))]
 

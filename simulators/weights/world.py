@@ -33,7 +33,7 @@ class Weights(QuestionWorld):
     def test_splits(self) -> tuple[str, ...]:
         return ("id",)
 
-    def question(self, split: str, index: int) -> Question:
+    def question_at(self, split: str, index: int) -> Question:
         block = _block(self, split, index // _BLOCK)
         layers = [(layer[index % _BLOCK].round(3) + 0.0).tolist() for layer in block.layers]
         prompt = _prompt(layers)

@@ -135,7 +135,7 @@ def test_dragging_changes_the_demo_and_a_model_draws_its_ghost(with_models, proc
 def test_the_form_reshapes_takes_a_file_and_shows_markup_as_text(processes, page, tmp_path):
     _, address = processes.serve("serve")
     markup = "<img src=x onerror=alert(1)>"
-    item_id = PointMass(preset="simple").question("id", 0).id
+    item_id = PointMass(preset="simple").question_at("id", 0).id
     (tmp_path / "answers.csv").write_text(f"id,output\n{item_id},{markup}")
     page.goto(f"{address}/launch")
     field(page, "diagnostic.accuracy.n").fill("2")

@@ -13,7 +13,8 @@ from simulators.automata.description import describe
 from simulators.automata.files import read_language
 from simulators.kinds import UserError
 from simulators.taxi.files import read_graphml, read_tables
-from store import launching, queries, scorers
+from store import queries, scorers
+from store.runs import launching
 from tests.fixtures.labs import stored_items, work
 
 CASES = Path(__file__).parents[1] / "data/cases"

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from app.cli import cli
 from simulators.point_mass.world import PointMass
-from store import lifecycle
+from store.runs import lifecycle
 from tests.fixtures.labs import SIMPLE, launch, spec
 
 
@@ -36,7 +36,7 @@ def test_run_prints_only_the_finished_run(name, data, worldlab, tmp_path):
 def test_a_study_reads_files_beside_its_spec(worldlab, tmp_path):
     (tmp_path / "specs").mkdir()
     (tmp_path / "specs/answers.csv").write_text(
-        f"id;output\n{PointMass(**SIMPLE).question('id', 0).id};no"
+        f"id;output\n{PointMass(**SIMPLE).question_at('id', 0).id};no"
     )
     study = {
         "name": "Two",

@@ -35,7 +35,7 @@ FAILING = {
 def pipeline(mock, client, sqlite_database, monkeypatch):
     def run(reply):
         if "while True: pass" in reply:
-            monkeypatch.setattr("evaluation.sandbox.SECONDS", 1)
+            monkeypatch.setattr("evaluation.methods.sandbox.SECONDS", 1)
         mock.reply = lambda _: completion(reply)
         model, method = {"kind": "endpoint", "name": "mock"}, {"kind": "pipeline", "hint": 3}
         run_id = launch(
@@ -81,8 +81,8 @@ def test_networks_learn_a_lever_and_are_probed(kind, sqlite_database, with_model
     )
     work(sqlite_database)
     assert stored(sqlite_database, run_id).error is None
-    chances = {item.data["prediction"][0] for item in stored_items(sqlite_database, run_id)}
-    assert len(chances) == 9 and 0 < min(chances) < max(chances) < 1
+    probabilities = {item.data["prediction"][0] for item in stored_items(sqlite_database, run_id)}
+    assert len(probabilities) == 9 and 0 < min(probabilities) < max(probabilities) < 1
 
 
 def test_a_sweep_has_its_curves_and_one_line_in_the_run_list(client, sqlite_database, monkeypatch):

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from app import rates
 from app.cli import cli
-from store import launching
+from store.runs import launching
 from tests.fixtures.labs import launch, spec, work
 
 JSON = {"Content-Type": "application/json"}

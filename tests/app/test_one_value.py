@@ -9,7 +9,7 @@ from sqlalchemy import event, update
 
 from app.web import create_app
 from evaluation.registry import MEASURES
-from evaluation.results import Measure
+from evaluation.results import MetricInfo
 from simulators.point_mass.world import PointMass
 from store.tables import Metric, Run
 from tests.app.test_pages import COAST, page
@@ -177,7 +177,7 @@ def test_a_chain_takes_the_resolved_model_of_its_first_run(client, sqlite_databa
 
 def test_a_mean_over_fewer_answers_is_not_marked_best(client, sqlite_database, monkeypatch):
     runs = [launch(sqlite_database, model=model, n=8) for model in (COAST, SHUFFLED)]
-    monkeypatch.setitem(MEASURES, "position_mae", Measure("Position MAE", best="low"))
+    monkeypatch.setitem(MEASURES, "position_mae", MetricInfo("Position MAE", best="low"))
     change(sqlite_database, runs[1], model_caveat="")
     work(sqlite_database)
 

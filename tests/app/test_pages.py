@@ -6,7 +6,8 @@ from bs4 import BeautifulSoup
 from sqlalchemy import event
 
 from evaluation.specs import RunSpec
-from store import lifecycle, queries, results
+from store import queries, results
+from store.runs import lifecycle
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
 
 COAST = {"kind": "baseline", "name": "coast"}

@@ -29,7 +29,8 @@ from simulators.deadlines import OutOfTime, time_limit
 from simulators.kinds import UserError
 from simulators.point_mass import sampling
 from simulators.point_mass.world import PointMass
-from store import housekeeping, launching, lifecycle, planning, uploads
+from store import uploads
+from store.runs import housekeeping, launching, lifecycle, planning
 from tests.fixtures.labs import SIMPLE, launch, spec, stored, work
 
 LANE = Lane("test", processes=1, seconds=60, places=0)
@@ -42,7 +43,7 @@ def test_a_job_runs_in_another_process_that_ends_at_its_deadline(real_pool, tmp_
     with pytest.raises(UserError, match="no upload has this id"):
         real_pool.run(LANE, uploads.read, None, "none")
     assert real_pool.run(LANE, os.getpid) == pid
-    for module in ("app.pages.preview", "app.pool.bundle_jobs", "app.offline"):
+    for module in ("app.pages.launching.preview", "app.pool.bundle_jobs", "app.offline"):
         real_pool.run(LANE, exec, f"import sys, {module}; assert 'torch' not in sys.modules", {})
     with pytest.raises(TooHard, match=r"limit of 0\.1 seconds"):
         real_pool.run(Lane("brief", processes=1, seconds=0.1), time.sleep, 60)
@@ -53,7 +54,8 @@ def test_a_job_runs_in_another_process_that_ends_at_its_deadline(real_pool, tmp_
 def bare_processes(monkeypatch):
     """They start at once, as they skip the initialiser's imports."""
     start = subprocess.Popen
-    script = "import app.pool.__main__ as m, sys; m.initialise = int; m._serve(m.Connection(int(sys.argv[1])))"  # noqa: E501
+    script = "import app.pool.__main__ as m, sys; m.initialise = int; "
+    script += "m._serve(m.Connection(int(sys.argv[1])))"
 
     def popen(command, **options):
         return start([sys.executable, "-P", "-c", script, command[-1]], **options)
@@ -180,9 +182,9 @@ def test_a_search_that_runs_out_of_time_refuses_nothing(client, sqlite_database,
 def test_a_search_that_was_cut_short_leaves_the_item_as_it_is():
     world = PointMass(position=7.25)
     with time_limit(0), pytest.raises(OutOfTime):
-        world.question("id", 0)
+        world.question_at("id", 0)
     with time_limit(60):
-        limited = world.question("id", 0)
+        limited = world.question_at("id", 0)
     assert limited == sys.modules[PointMass.__module__]._question.__wrapped__(world, "id", 0)
 
 

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from app import examples
 from app.web import create_app
-from store import backups
+from store.archives import backups
 from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from app.cli import cli
 from app.web import create_app
-from evaluation.diagnostics.accuracy import Accuracy
-from evaluation.diagnostics.tv_distance import TvDistance
-from store import bundles
+from evaluation.diagnostics.lever.tv_distance import TvDistance
+from evaluation.diagnostics.questions.accuracy import Accuracy
+from store.archives import bundles
 from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
@@ -72,7 +72,16 @@ def test_misread_replies_are_scored_again_from_the_page(client, sqlite_database,
     before, after = (client.get(f"/api/v1/runs/{run_id}").json() for run_id in (old, new))
     assert (before["metrics"][0]["value"], after["metrics"][0]["value"]) == (0, 0.6)
     assert after["provenance"]["rescored_from"] == old
-    same = "spec", "study_id", "label", "recipe", "seeds", "world_key", "model_label", "parent_id"
+    same = (
+        "spec",
+        "study_id",
+        "label",
+        "configuration_key",
+        "seeds",
+        "world_key",
+        "model_label",
+        "parent_id",
+    )
     first, second = (stored(sqlite_database, run_id) for run_id in (old, new))
     assert [getattr(first, name) for name in same] == [getattr(second, name) for name in same]
     assert not notice(client, f"/runs/{new}")
@@ -159,7 +168,7 @@ def test_replies_that_do_not_hold_the_answer_are_refused(client, sqlite_database
 
 
 def test_a_file_of_outputs_is_read_again(client, sqlite_database):
-    line = {"id": (question := WORLD.question("id", 0)).id}
+    line = {"id": (question := WORLD.question_at("id", 0)).id}
     line["output"] = [WORLD.write(WORLD.solve(question))]
     file = client.post("/api/v1/uploads", files={"file": json.dumps(line).encode()}).json()["id"]
     old = launch(sqlite_database, model={"kind": "outputs", "file": file}, n=1)

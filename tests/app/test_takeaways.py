@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 from app.web import create_app
 from simulators.kinds import UserError
-from store import backups, bundles
+from store.archives import backups, bundles
 from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
@@ -31,7 +31,7 @@ def test_tables_and_items_keep_text_as_text(client, sqlite_database):
         "=HYPERLINK(1)",
         "-1+2",
         '@a,"b"\nc',
-        WORLD.write(WORLD.solve(WORLD.question("id", 3))),
+        WORLD.write(WORLD.solve(WORLD.question_at("id", 3))),
     ]
     lines = (
         json.dumps({"id": q.id, "output": o})

@@ -5,10 +5,10 @@ from evaluation.asking import grade_reply
 from evaluation.protocols import Reply
 from simulators.point_mass.world import PointMass
 from tests.fixtures.labs import SIMPLE, spec
-from tests.fixtures.models import Scripted, conducted, metric
+from tests.fixtures.models import Scripted, metric, run_in_memory
 
 WORLD = PointMass.model_validate(SIMPLE)
-QUESTION = WORLD.question("id", 0)
+QUESTION = WORLD.question_at("id", 0)
 RIGHT = WORLD.write(WORLD.solve(QUESTION))
 WRONG = '{"objects":[{"id":"o0","position":[999],"velocity":[999]}]}'
 
@@ -19,14 +19,14 @@ def knows(split, n):
 
 
 def test_the_oracle_is_perfect_on_every_task_and_split(tmp_path):
-    run = conducted(spec(n=15, splits=[], world="point_mass"), None, tmp_path)
+    run = run_in_memory(spec(n=15, splits=[], world="point_mass"), None, tmp_path)
     for split in PointMass().test_splits():
         assert (metric(run, split=split).value, metric(run, "position_mae", split).value) == (1, 0)
         assert metric(run, split=split, control="copy").value < 0.3
 
 
 def test_a_model_that_only_memorised_is_caught_out_of_distribution(tmp_path):
-    run = conducted(spec(n=10, splits="id, ood_hor"), knows("id", 10), tmp_path)
+    run = run_in_memory(spec(n=10, splits="id, ood_hor"), knows("id", 10), tmp_path)
     assert (metric(run).value, metric(run, split="ood_hor").value) == (1, 0)
     figures = run.reports["accuracy"].figures
     assert [series["y"][5] for series in figures["by tolerance"]["series"]] == [1, 0]
@@ -35,9 +35,9 @@ def test_a_model_that_only_memorised_is_caught_out_of_distribution(tmp_path):
 
 
 def test_no_model_is_served_the_answers_of_another(tmp_path):
-    assert metric(conducted(spec(n=5), knows("id", 5), tmp_path)).value == 1
+    assert metric(run_in_memory(spec(n=5), knows("id", 5), tmp_path)).value == 1
     other = Scripted(lambda _: WRONG)
-    assert metric(conducted(spec(n=5), other, tmp_path)).value == 0
+    assert metric(run_in_memory(spec(n=5), other, tmp_path)).value == 0
     assert len(other.seen) == 5
 
 
@@ -56,7 +56,7 @@ def test_reasoning_is_not_taken_for_the_answer(reply, verdict):
 
 
 def test_unreadable_answers_stay_in_the_denominator_and_leave_mae_undefined(tmp_path):
-    run = conducted(spec(n=6), Scripted(lambda _: "Hm."), tmp_path)
+    run = run_in_memory(spec(n=6), Scripted(lambda _: "Hm."), tmp_path)
     mae = metric(run, "position_mae")
     assert (metric(run).value, metric(run).n, mae.value, mae.n) == (0, 6, None, 0)
     assert "no readable answer" in mae.note
@@ -67,13 +67,13 @@ def test_disagreement_between_batches_is_reported_in_half_precision(tmp_path):
         lambda prompt: f"{len(fickle.seen)}" if prompt.text == QUESTION.prompt else "0"
     )
     fickle.batch_sensitive = True
-    assert metric(conducted(spec(n=4), fickle, tmp_path), "batch_disagreement").value == 0.25
+    assert metric(run_in_memory(spec(n=4), fickle, tmp_path), "batch_disagreement").value == 0.25
 
 
 def test_shots_come_from_train_and_follow_the_seed(tmp_path):
     models = [Scripted(lambda _: ""), Scripted(lambda _: "")]
     for seed, model in enumerate(models):
-        conducted(spec(method={"kind": "few_shot", "shots": 3}, seed=seed), model, tmp_path)
+        run_in_memory(spec(method={"kind": "few_shot", "shots": 3}, seed=seed), model, tmp_path)
     first, second = (model.seen[0].shots for model in models)
     assert len(first) == 3 and first != second
     assert not {shot.prompt for shot in first} & {prompt.text for prompt in models[0].seen}
@@ -81,12 +81,12 @@ def test_shots_come_from_train_and_follow_the_seed(tmp_path):
 
 def test_the_law_module_is_exact_without_contacts_and_useless_when_shuffled(tmp_path):
     values = spec("law_module", n=60, splits="ood_mag, ood_col", world="point_mass")
-    run = conducted(values, None, tmp_path)
+    run = run_in_memory(values, None, tmp_path)
     for item in run.items[:60]:
         assert item.error < 1e-9 if item.id.startswith("T1") else item.verdict == "unanswered"
     assert metric(run, split="ood_col").value < 0.1
     assert load_file(run.kept("law-module") / "law_module.safetensors")["exponents"].shape == (6, 6)
-    shuffled = conducted(
+    shuffled = run_in_memory(
         values | {"model": {"kind": "law_module", "shuffle": True}}, None, tmp_path
     )
     assert metric(shuffled, split="ood_mag").value == 0

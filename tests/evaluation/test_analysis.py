@@ -5,9 +5,9 @@ import pytest
 
 from evaluation import statistics
 from evaluation.analysis.pooling import OVER_SEEDS, at_tolerance, pool
-from evaluation.results import Measure, Metric
+from evaluation.results import Metric, MetricInfo
 
-SHARE = Measure("a", proportion=True)
+SHARE = MetricInfo("a", proportion=True)
 
 
 def test_seeds_on_the_same_items_do_not_narrow_the_interval():
@@ -19,14 +19,14 @@ def test_seeds_on_the_same_items_do_not_narrow_the_interval():
 
 def test_exact_values_get_students_interval_and_not_their_range():
     seeds = [Metric("tv", "id", v, None, None, 9, note=statistics.EXACT) for v in (1, 2, 3)]
-    pooled = pool(seeds, Measure("tv"))
+    pooled = pool(seeds, MetricInfo("tv"))
     margin = 4.302653 / 3**0.5  # t with 2 degrees of freedom, and a deviation of 1
     assert (pooled.low, pooled.high) == pytest.approx((2 - margin, 2 + margin))
     assert pooled.note == OVER_SEEDS
 
 
 def test_values_without_an_interval_get_none_from_their_seeds():
-    pooled = pool([Metric("gap", "id", v, None, None, 9) for v in (1, 3)], Measure("gap"))
+    pooled = pool([Metric("gap", "id", v, None, None, 9) for v in (1, 3)], MetricInfo("gap"))
     assert (pooled.value, pooled.low, pooled.high) == (2, None, None)
 
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from evaluation.answer_files import read_answers
+from evaluation.models.answer_files import read_answers
 from simulators.kinds import UserError
 
 ANSWERS = {"t1_a": '{"value":[1,2]}', "t1_b": "It is 3;\nabout é", "t1_c": ""}

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from evaluation import driving, laws, ties
+from evaluation import driving, ties
+from evaluation.diagnostics.physics import laws
 from evaluation.models import trackers
 from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec
 from simulators.kinds import UserError
 from simulators.taxi.world import Taxi
-from tests.fixtures.models import conducted, metric
+from tests.fixtures.models import metric, run_in_memory
 from tests.frozen.cases import DIAGNOSTICS, WORLDS
 
 UNIFORM = {"kind": "baseline", "name": "uniform"}
@@ -44,7 +45,7 @@ def test_a_control_equals_the_run_of_the_model_that_it_names(diagnostic, tmp_pat
 
         def metrics(name, seed, values=values, models=models):
             spec = values | {"model": models[name], "seed": seed}
-            return conducted(spec, None, tmp_path).reports[diagnostic].metrics
+            return run_in_memory(spec, None, tmp_path).reports[diagnostic].metrics
 
         names = [name for name in models if runnable(values | {"model": models[name]})]
         if not names:
@@ -61,7 +62,7 @@ def test_a_control_equals_the_run_of_the_model_that_it_names(diagnostic, tmp_pat
 
 def test_the_lever_oracle_cannot_see_the_hidden_distance(tmp_path):
     values = {"world": "lever", "model": "oracle", "diagnostics": [{"kind": "accuracy", "n": 200}]}
-    run = conducted(values, None, tmp_path)
+    run = run_in_memory(values, None, tmp_path)
     assert metric(run).value == metric(run, control="oracle").value == 0.945
 
 
@@ -74,8 +75,10 @@ def test_the_uniform_baseline_makes_legal_moves_by_chance(kind, tmp_path):
         for word in world.sequences("id", 10)
         for state in world.path(word)[world.given_tokens : len(word)]
     ]
-    chance = np.mean(legal) / len(world.vocabulary())
-    assert metric(conducted(values, None, tmp_path), "legal").value == pytest.approx(chance)
+    probability = np.mean(legal) / len(world.vocabulary())
+    assert metric(run_in_memory(values, None, tmp_path), "legal").value == pytest.approx(
+        probability
+    )
 
 
 def test_a_tie_is_shared_or_drawn():

@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evaluation import bias_scores, laws, statistics
-from evaluation.bias_scores import Curve
-from evaluation.diagnostics.discrete_bias import HAMMING
+from evaluation import statistics
+from evaluation.diagnostics.physics import laws
+from evaluation.diagnostics.transfer import bias_scores
+from evaluation.diagnostics.transfer.bias_scores import Curve
+from evaluation.diagnostics.transfer.discrete_bias import HAMMING
 from evaluation.models import trackers
-from evaluation.state_learners import least_squares
+from evaluation.regression.state_learners import least_squares
 from simulators.automata.lattice import Lattice
 from simulators.othello.world import BY_COLOUR, NAMES, Othello
-from tests.fixtures.models import conducted, metric
+from tests.fixtures.models import metric, run_in_memory
 
 LATTICE, OTHELLO = Lattice(length=30), Othello()
 PROBE = {"kind": "inductive_bias", "tasks": 60, "n": 200}
@@ -33,7 +35,9 @@ def golden(shared_data):
 
 
 def examine(world, model, folder, *diagnostics):
-    return conducted({"world": world, "model": "oracle", "diagnostics": diagnostics}, model, folder)
+    return run_in_memory(
+        {"world": world, "model": "oracle", "diagnostics": diagnostics}, model, folder
+    )
 
 
 def as_bits(texts):

@@ -6,10 +6,10 @@ from pydantic import ValidationError
 
 from evaluation import features
 from evaluation.lever import learners
-from evaluation.lever.estimators import Estimator, read_chances
+from evaluation.lever.estimators import Estimator, read_probabilities
 from evaluation.models.classical import Classical
 from simulators.lever.world import Lever
-from tests.fixtures.models import Scripted, conducted, metric
+from tests.fixtures.models import Scripted, metric, run_in_memory
 
 WORLD = Lever()
 BOTH = ["tv_distance", "structure"]
@@ -17,22 +17,24 @@ A_AND_B = np.array([[2, 4, 1, 2, -1], [2, 3, 1, 2, -1]])
 
 
 def examine(model, folder, /, world=WORLD, **more):
-    return conducted({"world": world, "model": "oracle", "diagnostics": BOTH} | more, model, folder)
+    return run_in_memory(
+        {"world": world, "model": "oracle", "diagnostics": BOTH} | more, model, folder
+    )
 
 
 def test_the_worked_example():
     world, seen = Lever(mean=3), (A_AND_B[[0, 0, 0]], np.array([True, True, False]))
-    true = world.true_chances(A_AND_B)
+    true = world.true_probabilities(A_AND_B)
     assert true == pytest.approx([0.8413, 0.5], abs=1e-4)
-    for learner, chances, tv in [
+    for learner, probabilities, tv in [
         (learners.naive_mle(*seen), [2 / 3, 0.5], 0.0873),
         (learners.structure_mle(world.layout, *seen), [2 / 3, 0.2846], 0.1950),
     ]:
-        assert learner(A_AND_B) == pytest.approx(chances, abs=1e-4)
+        assert learner(A_AND_B) == pytest.approx(probabilities, abs=1e-4)
         assert abs(learner(A_AND_B) - true).mean() == pytest.approx(tv, abs=1e-4)
     categorical = Lever(latent="categorical", weights=(1, 2, 4, 2, 1))
-    assert categorical.true_chances(A_AND_B) == pytest.approx([0.8, 0.5])
-    assert categorical.true_chances(np.array([[1, 1, 1, 5, 1]])) == pytest.approx([1])
+    assert categorical.true_probabilities(A_AND_B) == pytest.approx([0.8, 0.5])
+    assert categorical.true_probabilities(np.array([[1, 1, 1, 5, 1]])) == pytest.approx([1])
 
 
 def test_the_presets_have_their_inputs_and_their_text():
@@ -66,7 +68,7 @@ def test_true_chances_agree_with_sampling_and_hidden_values_stay_hidden(values, 
     world = Lever(latent=latent, **values)
     inputs, left = world.observe(150_000, np.random.default_rng(0))
     _, first, which = np.unique(inputs @ 32 ** np.arange(inputs.shape[1]), True, True)
-    true, counts = world.true_chances(inputs[first]), np.bincount(which)
+    true, counts = world.true_probabilities(inputs[first]), np.bincount(which)
     spread = np.sqrt(counts * true * (1 - true))
     misses = (np.bincount(which, left) - counts * true) / np.maximum(spread, 1)
     assert abs(misses).max() < 5 and 0.8 < misses[spread > 2].std() < 1.2
@@ -108,7 +110,10 @@ def test_the_reference_curves(learner, reference):
             for s in range(seeds)
         )
         found = np.mean(
-            [abs(fit.estimate(inputs).chances - WORLD.true_chances(inputs)) for fit in fits]
+            [
+                abs(fit.estimate(inputs).probabilities - WORLD.true_probabilities(inputs))
+                for fit in fits
+            ]
         )
         assert found == pytest.approx(
             mean, abs=3 * deviation * (1 / seeds + 1 / 50) ** 0.5 + 0.0005
@@ -129,7 +134,7 @@ def test_only_the_strict_score_catches_a_model_that_always_says_right(tmp_path):
     assert metric(found, "tv", control="uniform").value == pytest.approx(0.441, abs=5e-4)
     assert metric(found, "structure", control="always_right").value == 1
     assert metric(found, "structure_strict", control="always_right").value == 0
-    blind = Estimator.of(lambda x: WORLD.true_chances(np.where(np.arange(5) == 1, 3, x)))
+    blind = Estimator.of(lambda x: WORLD.true_probabilities(np.where(np.arange(5) == 1, 3, x)))
     assert 0.5 < metric(examine(blind, tmp_path), "structure_strict").value < 0.75
     assert metric(examine(None, tmp_path, Lever(hidden="side1, side2")), "structure").value is None
 
@@ -137,7 +142,9 @@ def test_only_the_strict_score_catches_a_model_that_always_says_right(tmp_path):
 def test_in_context_rows_come_without_their_answers(tmp_path):
     true = dict(
         zip(
-            WORLD.prompts(WORLD.test_inputs()), WORLD.true_chances(WORLD.test_inputs()), strict=True
+            WORLD.prompts(WORLD.test_inputs()),
+            WORLD.true_probabilities(WORLD.test_inputs()),
+            strict=True,
         )
     )
 
@@ -157,9 +164,9 @@ def test_in_context_rows_come_without_their_answers(tmp_path):
 
 
 def test_written_chances_are_read_or_left_out():
-    assert read_chances('So: [25%, "0.5", 1e-2].', 3) == [0.25, 0.5, 0.01]
+    assert read_probabilities('So: [25%, "0.5", 1e-2].', 3) == [0.25, 0.5, 0.01]
     assert np.isnan(
-        [read_chances(text, 2) for text in ("[0.1]", "[0.1, 7]", "[true, 0]", "")]
+        [read_probabilities(text, 2) for text in ("[0.1]", "[0.1, 7]", "[true, 0]", "")]
     ).all()
 
 
@@ -173,4 +180,4 @@ def test_a_probe_is_tested_on_inputs_that_it_never_saw():
 
 @pytest.mark.parametrize("text", ["[.5, .2]", "[0.5, 0.2,]", '{"p": ["50%", 2e-1]}'])
 def test_chances_are_read_as_models_write_them(text):
-    assert read_chances(f"Not [1]. {text}", 2) == [0.5, 0.2]
+    assert read_probabilities(f"Not [1]. {text}", 2) == [0.5, 0.2]

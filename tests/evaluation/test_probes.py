@@ -8,12 +8,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from evaluation import features, softmax
+from evaluation import features
 from evaluation.methods.kernel_edit import best_trackers
+from evaluation.regression import softmax
 from simulators.kinds import digest
 from simulators.point_mass.world import PointMass
 from tests.fixtures.labs import SIMPLE, spec
-from tests.fixtures.models import conducted, metric
+from tests.fixtures.models import metric, run_in_memory
 
 PROBE = {"kind": "probe", "n": 60, "splits": "id, ood_mag", "samples": 150, "dev_items": 60}
 
@@ -25,7 +26,7 @@ class Planted:
     world: PointMass
     knows: bool = True
     batch_size, batch_sensitive = 50, False
-    generate = train = loss = opening_chances = save_trained = with_trained = NotImplemented
+    generate = train = loss = opening_probabilities = save_trained = with_trained = NotImplemented
     with_scaled_neurons = save_edit = with_edit = NotImplemented
 
     def activations(self, prompts, site):
@@ -41,12 +42,12 @@ class Planted:
     def original(self):
         return replace(self, knows=False)
 
-    def randomised(self, seed):
+    def with_random_weights(self, seed):
         return self.original()
 
 
 def test_a_probe_finds_what_was_planted_where_it_was_planted_and_its_controls_do_not(tmp_path):
-    run = conducted(spec(diagnostics=[PROBE]), Planted(PointMass(**SIMPLE)), tmp_path)
+    run = run_in_memory(spec(diagnostics=[PROBE]), Planted(PointMass(**SIMPLE)), tmp_path)
     found = metric(run, "r2", quantity="momentum")
     assert found.value > 0.999 and found.labels["layer"] == 2
     assert metric(run, "r2").low > 0.999 and metric(run, "r2", "ood_mag").value > 0.99
@@ -61,7 +62,7 @@ def test_a_probe_finds_what_was_planted_where_it_was_planted_and_its_controls_do
 
 def test_a_constant_target_has_no_r2_and_says_why(tmp_path):
     world = PointMass(**SIMPLE, force=0)
-    run = conducted(spec(world=world, diagnostics=[PROBE]), Planted(world), tmp_path)
+    run = run_in_memory(spec(world=world, diagnostics=[PROBE]), Planted(world), tmp_path)
     constant = metric(run, "r2", quantity="acceleration")
     assert constant.value is None and "constant" in constant.note
     assert metric(run, "r2").value > 0.999
@@ -70,7 +71,7 @@ def test_a_constant_target_has_no_r2_and_says_why(tmp_path):
 @pytest.mark.parametrize("knows", [True, False])
 def test_a_linear_head_answers_only_if_the_state_is_there(knows, tmp_path):
     values = spec(method={"kind": "linear_head", "samples": 150}, n=30, splits="id, ood_obj")
-    run = conducted(values, Planted(PointMass(**SIMPLE), knows), tmp_path)
+    run = run_in_memory(values, Planted(PointMass(**SIMPLE), knows), tmp_path)
     assert metric(run).value == 1 if knows else metric(run).value < 0.1
     assert {item.verdict for item in run.items[30:]} == {"unanswered"}
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evaluation import report_card
+from evaluation.analysis import report_card
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
 from evaluation.results import Metric
 from evaluation.specs import Lineage, RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
-from tests.fixtures.models import conducted
+from tests.fixtures.models import run_in_memory
 
 TOMITA_3 = Automaton(name="tomita_3", length=16)
 SMALL = {"length": 40, "next_token": 40, "same_state": 10, "myhill_nerode": 40, "extraction": 10}
@@ -23,7 +23,7 @@ def card(folder, world, model=None, kind="oracle", **more):
     spec = report_card.planned(
         Lineage([RunSpec.model_validate({"world": world, "model": kind} | more)])
     )
-    found = conducted(spec.model_dump(), model, folder)
+    found = run_in_memory(spec.model_dump(), model, folder)
     metrics = [metric for report in found.reports.values() for metric in report.metrics]
     return {rung.name: rung for rung in report_card.rungs(Lineage([spec]), metrics)}
 
@@ -50,8 +50,8 @@ def test_the_oracle_passes_all_that_apply(world, more, expected, tmp_path):
 
 
 @pytest.mark.parametrize("chances", [[1 / 3] * 3, [0.45, 0.5, 0.05], [0.0, 1.0, 0.0]])
-def test_a_model_that_says_the_same_everywhere_passes_nothing(chances, tmp_path):
-    model = Tracker(0, lambda *_: 0, lambda _: np.array(chances))
+def test_a_model_that_says_the_same_everywhere_passes_nothing(probabilities, tmp_path):
+    model = Tracker(0, lambda *_: 0, lambda _: np.array(probabilities))
     rungs = card(tmp_path, TOMITA_3, model, diagnostics=AUTOMATON)
     assert verdicts(rungs) == "ff-fff"
     for name in ("compresses", "learns_by_state"):
@@ -64,7 +64,7 @@ def test_legal_tokens_from_a_wrong_automaton_are_caught(tmp_path):
     # It takes all beyond the third state for the third, so its likeliest token is always legal.
     model = replace(right, step=lambda s, t: min(max(s + t - 1, 0), 2), knows_truth=False)
     values = {"world": world, "model": "oracle", "diagnostics": "next_token"}
-    assert conducted(values, model, tmp_path).reports["next_token"].metrics[0].value == 1
+    assert run_in_memory(values, model, tmp_path).reports["next_token"].metrics[0].value == 1
     rungs = card(tmp_path, world, model, diagnostics=AUTOMATON)
     assert rungs["distinguishes"].verdict == "fail" and "p" not in verdicts(rungs)[3:]
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from evaluation import driving
-from evaluation.diagnostics.street_map import CORRUPTED
+from evaluation.diagnostics.maps.street_map import CORRUPTED
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
 from simulators.othello.world import BY_COLOUR, BY_PLAYER, Othello
 from simulators.taxi.city import DIRECTIONS
 from simulators.taxi.routes import Route
 from simulators.taxi.world import Taxi
-from tests.fixtures.models import Scripted, conducted, metric
+from tests.fixtures.models import Scripted, metric, run_in_memory
 
 CITY = Taxi(size=5)
 ALL = [{"kind": kind, "n": 20} for kind in ("next_token", "myhill_nerode", "same_state", "routes")]
@@ -23,7 +23,9 @@ ALL += [{"kind": "detours", "n": 20, "p": 0.5, "curve": [0]}, {"kind": "map", "n
 
 
 def examine(model, folder, *diagnostics, world=CITY):
-    return conducted({"world": world, "model": "oracle", "diagnostics": diagnostics}, model, folder)
+    return run_in_memory(
+        {"world": world, "model": "oracle", "diagnostics": diagnostics}, model, folder
+    )
 
 
 @pytest.fixture
@@ -37,7 +39,9 @@ def published(shared_data, monkeypatch):
         world = {"kind": "taxi", "nodes": "manhattan_nodes.csv"}
         world["edges"] = expected["routes"][file]["edges_file"]
         model = {"kind": "outputs", "file": file}
-        return conducted({"world": world, "model": model, "diagnostics": diagnostic}, None, folder)
+        return run_in_memory(
+            {"world": world, "model": model, "diagnostics": diagnostic}, None, folder
+        )
 
     return run, expected
 
@@ -91,7 +95,9 @@ def test_a_model_that_has_learned_its_routes_by_heart_fails_only_on_detours(tmp_
     def step(state, token):
         """After the two nodes it takes no notice of what is written, but goes on as planned."""
         is_driving = state and state[1] >= 0
-        return driver.step(state, int(driver.chances(state).argmax()) if is_driving else token)
+        return driver.step(
+            state, int(driver.probabilities(state).argmax()) if is_driving else token
+        )
 
     found = examine(replace(driver, step=step), tmp_path, ALL[0], *ALL[3:5])
     assert metric(found, "legal").value == metric(found, "shortest").value == 1
@@ -144,7 +150,7 @@ def test_on_othello_the_oracle_is_perfect_and_a_probe_finds_the_coding_that_is_t
         assert metric(found, name).value == 1
 
     class KnowsSides:
-        batch_size = predict = follow = randomised = 1
+        batch_size = predict = follow = with_random_weights = 1
 
         def hidden_states(self, words, lengths):
             states = (

@@ -3,7 +3,7 @@
 import pydantic_monty
 import pytest
 
-from evaluation import sandbox
+from evaluation.methods import sandbox
 from simulators.kinds import UserError
 
 PROGRAM, ROWS = "def features(row): return [row['x']]", [{"x": 2}]

@@ -5,14 +5,14 @@ import re
 import numpy as np
 import pytest
 
-from evaluation.diagnostics import calling
+from evaluation.diagnostics.questions import calling
 from evaluation.kinds import Subject
 from evaluation.methods.selective import Calling, Selective
 from evaluation.methods.stepwise import Harness, Stepwise, worked_step
 from simulators.extras import Track
 from simulators.point_mass.world import PointMass
 from tests.fixtures.labs import spec
-from tests.fixtures.models import Scripted, conducted, metric
+from tests.fixtures.models import Scripted, metric, run_in_memory
 
 WORLD = PointMass(preset="simple")
 VALUES = spec(n=60, splits=[], world=WORLD)
@@ -32,22 +32,27 @@ def test_a_worked_step_by_hand():
 
 
 def test_exact_steps_through_the_harness_reach_the_truth_except_in_collisions(tmp_path):
-    run = conducted(VALUES, Harness(calculator(), WORLD), tmp_path)
+    run = run_in_memory(VALUES, Harness(calculator(), WORLD), tmp_path)
     scores = {split: metric(run, split=split).value for split in WORLD.test_splits()}
     assert scores["id"] == scores["ood_obj"] == 1 and scores["ood_col"] < 0.1
     assert min(scores["ood_mag"], scores["ood_hor"]) > 0.8  # the rest is lost to two decimals
 
 
 def test_the_harness_does_none_of_the_dynamics(tmp_path):
-    run = conducted(VALUES, Harness(calculator(force=0), WORLD), tmp_path)
+    run = run_in_memory(VALUES, Harness(calculator(force=0), WORLD), tmp_path)
     assert metric(run).value == pytest.approx(metric(run, control="coast").value, abs=0.04)
-    mute = conducted(VALUES, Harness(Scripted(lambda _: "v=1"), WORLD), tmp_path)
+    mute = run_in_memory(VALUES, Harness(Scripted(lambda _: "v=1"), WORLD), tmp_path)
     assert {item.verdict for item in mute.items} == {"unreadable"}
 
 
 def test_lessons_are_worded_as_the_harness_asks():
-    for lesson in Stepwise().lessons(Subject(None, None), WORLD, WORLD.questions("train", 50)):
-        assert calculator().reply(type("Prompt", (), {"text": lesson.prompt})) == lesson.answer
+    for training_example in Stepwise().training_examples(
+        Subject(None, None), WORLD, WORLD.questions("train", 50)
+    ):
+        assert (
+            calculator().reply(type("Prompt", (), {"text": training_example.prompt}))
+            == training_example.answer
+        )
 
 
 class Caller(Scripted):
@@ -64,14 +69,14 @@ class Caller(Scripted):
 
         super().__init__(reply)
 
-    def opening_chances(self, prompts):
+    def opening_probabilities(self, prompts):
         return [0.9 if "o1:" in prompt.text else 0.1 for prompt in prompts]
 
     train = loss = save_trained = with_trained = NotImplemented
 
 
 def test_good_selection_beats_random_calling_by_the_worked_amount(tmp_path):
-    run = conducted(spec(n=60, world=WORLD), Calling(Caller(), WORLD, 0.5), tmp_path)
+    run = run_in_memory(spec(n=60, world=WORLD), Calling(Caller(), WORLD, 0.5), tmp_path)
     rate = metric(run, "call_rate").value
     scores = [metric(run, calls=policy).value for policy in ("never", "random", "always")]
     assert metric(run).value == 1 and 0.3 < rate < 0.7
@@ -90,14 +95,19 @@ def test_good_selection_beats_random_calling_by_the_worked_amount(tmp_path):
 def test_the_simulator_runs_the_models_arguments_and_never_the_true_scene(
     garble, verdicts, tmp_path
 ):
-    run = conducted(spec(n=20, world=WORLD), Calling(Caller(garble), WORLD, -1), tmp_path)
+    run = run_in_memory(spec(n=20, world=WORLD), Calling(Caller(garble), WORLD, -1), tmp_path)
     assert {item.verdict for item in run.items} - {"correct"} == {verdicts}
     assert metric(run).value < 0.2
 
 
 def test_calls_are_taught_exactly_where_the_model_is_wrong():
-    lessons = Selective().lessons(Subject(Caller(), None), WORLD, WORLD.questions("id", 30))
-    assert all(lesson.answer.startswith("<sim>") == ("o1:" in lesson.prompt) for lesson in lessons)
+    training_examples = Selective().training_examples(
+        Subject(Caller(), None), WORLD, WORLD.questions("id", 30)
+    )
+    assert all(
+        training_example.answer.startswith("<sim>") == ("o1:" in training_example.prompt)
+        for training_example in training_examples
+    )
 
 
 def test_the_longest_free_calls_are_left_open_if_shorter_ones_teach_the_end():
@@ -105,15 +115,23 @@ def test_the_longest_free_calls_are_left_open_if_shorter_ones_teach_the_end():
     single = [question for question in questions if "o1:" not in question.prompt]
     model.reply = lambda _: "{}"
     for method, taught in ((Selective(), questions), (Selective(cost=0), single)):
-        assert all(each.ends for each in method.lessons(Subject(model, None), WORLD, taught))
-    lessons = Selective(cost=0).lessons(Subject(model, None), WORLD, questions)
-    assert [each.ends for each in lessons] == ["o1:" not in each.prompt for each in lessons]
+        assert all(
+            each.ends for each in method.training_examples(Subject(model, None), WORLD, taught)
+        )
+    training_examples = Selective(cost=0).training_examples(Subject(model, None), WORLD, questions)
+    assert [each.ends for each in training_examples] == [
+        "o1:" not in each.prompt for each in training_examples
+    ]
 
 
 def test_the_sweep_never_splits_a_tie():
-    chances, without, with_call = np.array([[0.9, 0.5, 0.5, 0.1], [0, 0, 1, 1], [1, 1, 1, 0]])
-    thresholds, rates, accuracies = calling.sweep(chances, without, with_call)
-    assert rates.tolist() == [(chances > each).mean() for each in thresholds] == [0, 0.25, 0.75, 1]
+    probabilities, without, with_call = np.array([[0.9, 0.5, 0.5, 0.1], [0, 0, 1, 1], [1, 1, 1, 0]])
+    thresholds, rates, accuracies = calling.sweep(probabilities, without, with_call)
+    assert (
+        rates.tolist()
+        == [(probabilities > each).mean() for each in thresholds]
+        == [0, 0.25, 0.75, 1]
+    )
     assert accuracies.tolist() == [0.5, 0.75, 1, 0.75]
 
 
@@ -121,5 +139,5 @@ def test_a_call_after_closed_reasoning_is_run(tmp_path):
     caller = Caller()
     reply = caller.reply
     caller.reply = lambda prompt: f"\n</think>\n\n{reply(prompt)}"
-    run = conducted(spec(n=5, world=WORLD), Calling(caller, WORLD, -1), tmp_path)
+    run = run_in_memory(spec(n=5, world=WORLD), Calling(caller, WORLD, -1), tmp_path)
     assert metric(run).value == 1

@@ -6,13 +6,13 @@ from random import Random
 
 import pytest
 
-from evaluation.diagnostics import statements
+from evaluation.diagnostics.automata import statements
 from evaluation.protocols import Reply
 from evaluation.statistics import wilson
 from simulators.boundaries import true_boundary
 from simulators.lever.world import Lever
 from simulators.seating import Seating
-from tests.fixtures.models import Scripted, conducted, metric
+from tests.fixtures.models import Scripted, metric, run_in_memory
 
 WORLD = Seating()
 SPEC = {"world": WORLD, "model": "oracle"}
@@ -50,7 +50,7 @@ def test_the_puzzle_has_its_published_states_and_boundary(shared_data):
 
 @pytest.mark.parametrize("model", [None, Scripted(solver)], ids=["oracle", "solver"])
 def test_a_model_that_solves_the_puzzle_is_perfect(model, tmp_path):
-    found = conducted(SPEC, model, tmp_path)
+    found = run_in_memory(SPEC, model, tmp_path)
     for name in ("accuracy", "compression_precision", "distinction_recall"):
         assert metric(found, name).value == 1
     assert metric(found, "unreadable_comparisons").value == 0
@@ -60,7 +60,7 @@ def test_a_model_that_solves_the_puzzle_is_perfect(model, tmp_path):
 
 
 def test_a_model_that_forgets_early_statements_is_caught(tmp_path):
-    found = conducted(SPEC, Scripted(lambda prompt: solver(prompt, remembers=2)), tmp_path)
+    found = run_in_memory(SPEC, Scripted(lambda prompt: solver(prompt, remembers=2)), tmp_path)
     assert metric(found, "compression_precision").high < 0.95
     assert metric(found, "distinction_recall").high < 0.95
 
@@ -71,10 +71,12 @@ def test_unreadable_replies_are_left_out_and_counted(tmp_path):
             return Reply("ANSWER: no", prompt.text, cut_off=True)
         return "ANSWER: yes or no" if "seat 2\n\nYou" in prompt.text else solver(prompt)
 
-    found = conducted(SPEC, Scripted(mumbles), tmp_path)
+    found = run_in_memory(SPEC, Scripted(mumbles), tmp_path)
     assert metric(found, "compression_precision").value == 1
     assert 0.15 < metric(found, "unreadable_comparisons").value < 0.45
-    silent = metric(conducted(SPEC, Scripted(lambda _: "Hmm."), tmp_path), "compression_precision")
+    silent = metric(
+        run_in_memory(SPEC, Scripted(lambda _: "Hmm."), tmp_path), "compression_precision"
+    )
     assert silent.value is None and "40 without a readable comparison" in silent.note
 
 
@@ -91,7 +93,7 @@ def test_a_repeated_question_is_asked_once_under_its_first_id(tmp_path):
     for question in WORLD.questions("id", 200):
         first_ids.setdefault(question.prompt, question.id)
     spec = SPEC | {"diagnostics": [{"kind": "accuracy", "n": 200}]}
-    found = conducted(spec, Scripted(solver), tmp_path)
+    found = run_in_memory(spec, Scripted(solver), tmp_path)
     assert [item.id for item in found.items] == list(first_ids.values())
     counts = [metric(found).n, *(metric(found, control=name).n for name in ("oracle", "uniform"))]
     assert counts == [140] * 3
@@ -101,7 +103,7 @@ def test_a_repeated_question_is_asked_once_under_its_first_id(tmp_path):
 def test_a_world_whose_repeats_have_their_own_outcomes_keeps_them(tmp_path):
     assert len({question.prompt for question in Lever().questions("id", 200)}) < 200
     spec = {"world": "lever", "model": "oracle", "diagnostics": [{"kind": "accuracy", "n": 200}]}
-    assert metric(conducted(spec, None, tmp_path)).n == 200
+    assert metric(run_in_memory(spec, None, tmp_path)).n == 200
 
 
 def test_comparisons_that_fail_together_count_as_one_trial():
@@ -114,7 +116,7 @@ def test_comparisons_that_fail_together_count_as_one_trial():
 
 def test_an_echo_or_a_hedge_is_no_answer():
     assert WORLD.read_verdict(WORLD.continuation_prompt((0,), 1)) is None
-    question = WORLD.question("id", 0)
+    question = WORLD.question_at("id", 0)
     seat = WORLD.solve(question)
     assert WORLD.grade(question, f"ANSWER: {seat}, 2 or 3", 0).verdict == "unreadable"
     assert WORLD.grade(question, f"ANSWER: $\\boxed{{{seat}}}$", 0).verdict == "correct"

@@ -6,17 +6,17 @@ from random import Random
 import numpy as np
 import pytest
 
-from evaluation import suffixes
-from evaluation.diagnostics.length import Length
-from evaluation.diagnostics.myhill_nerode import MyhillNerode
-from evaluation.diagnostics.same_state import jensen_shannon
+from evaluation.diagnostics.automata import suffixes
+from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
+from evaluation.diagnostics.sequences.length import Length
+from evaluation.diagnostics.sequences.same_state import jensen_shannon
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
 from simulators.boundaries import true_boundary
-from tests.fixtures.models import conducted, metric
+from tests.fixtures.models import metric, run_in_memory
 
 PARITY, TOMITA_3 = Automaton(name="parity"), Automaton(name="tomita_3")
 ALL = [
@@ -29,13 +29,13 @@ ALL = [
 def examine(tmp_path):
     def examined(world, model, *diagnostics):
         values = {"world": world, "model": "oracle", "diagnostics": list(diagnostics)}
-        return conducted(values, model, tmp_path)
+        return run_in_memory(values, model, tmp_path)
 
     return examined
 
 
-def constant(*chances):
-    return Tracker(0, lambda *_: 0, lambda _: np.array(chances))
+def constant(*probabilities):
+    return Tracker(0, lambda *_: 0, lambda _: np.array(probabilities))
 
 
 def altered(world, change):
@@ -43,7 +43,7 @@ def altered(world, change):
     return Tracker(
         (),
         lambda prefix, token: (*prefix, token),
-        lambda prefix: np.array(change(prefix, world.chances(world.path(prefix)[-1]))),
+        lambda prefix: np.array(change(prefix, world.probabilities(world.path(prefix)[-1]))),
     )
 
 
@@ -187,11 +187,13 @@ def test_the_boundaries_of_the_worked_example(first, second, true, model):
 def test_the_scores_of_the_worked_example():
     # So many samples meet every accepted suffix.
     tests = MyhillNerode(depth=3, max_length=7, compression_suffixes=300, distinction_suffixes=300)
-    findings = list(tests.examine(Lift(), LAST_TWO, tests.parts(Lift()), 0))
-    units = {unit: outcome for each in findings for unit, outcome in each.units.items()}
+    unit_results = list(tests.examine(Lift(), LAST_TWO, tests.parts(Lift()), 0))
+    units = {unit: outcome for each in unit_results for unit, outcome in each.units.items()}
     found = [(m.value, m.n) for m in tests.report(Lift(), units).metrics[:4]]
     assert np.allclose(found, [(4 / 7, 14), (10 / 11, 33), (3 / 7, 42), (13 / 14, 42)], atol=1e-12)
-    [item] = (i for each in findings for i in each.items if i.prompt == "A: U U D U\nB: U D U U")
+    [item] = (
+        i for each in unit_results for i in each.items if i.prompt == "A: U U D U\nB: U D U U"
+    )
     assert item.gold == "A and B reach the same state, 3."
     assert (
         item.output
@@ -200,11 +202,11 @@ def test_the_scores_of_the_worked_example():
 
 
 def test_acceptance_is_strict_and_nothing_follows_the_end():
-    def rejected(chance):
+    def rejected(probability):
         model = Tracker(
             0,
             lambda _, token: token,
-            lambda s: np.array([[0, 0, 1], [0.5, 0.5 - chance, chance], [1, 0, 0]][s]),
+            lambda s: np.array([[0, 0, 1], [0.5, 0.5 - probability, probability], [1, 0, 0]][s]),
         )
         [found] = suffixes.model_boundaries(model, [((0,), (1,))], np.zeros((1, 3, 9)), 0.25, 2)
         return [trace.suffix for trace in found]
@@ -251,7 +253,7 @@ class Open:
 
     predict = follow = lambda *_: None
 
-    def randomised(self, seed):
+    def with_random_weights(self, seed):
         return Open(lambda _: 0)
 
     def hidden_states(self, words, lengths):

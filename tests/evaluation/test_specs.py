@@ -3,6 +3,7 @@ from pydantic import ValidationError
 
 from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods.lora import AdapterTraining
 from evaluation.models.classical import Unfitted
 from evaluation.models.scratch import Scratch
@@ -10,16 +11,15 @@ from evaluation.protocols import (
     Answerer,
     OpenModel,
     PositionModel,
+    ReadsTokensAsText,
     SequenceModel,
     ShowsHiddenStates,
-    SpellsTokens,
     TextModel,
     Trainable,
     TrainableModel,
     is_oracle,
 )
 from evaluation.registry import KINDS
-from evaluation.scratch_workspace import ScratchWorkspace
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators import extras
@@ -32,18 +32,18 @@ from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import QuestionWorld, World
-from store import launching
+from store.runs import launching
 from store.settings import EndpointSettings
 from tests.fixtures.labs import SIMPLE, spec
 from workers.endpoint import EndpointModel
-from workers.models.position_model import PositionNetwork
-from workers.models.scratch_model import ScratchModel
+from workers.models.scratch.position_model import PositionNetwork
+from workers.models.scratch.token_model import ScratchModel
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
 PROTOCOLS = {
     Ability.QUESTIONS: QuestionWorld,
     Ability.AUTOMATON: TokenWorld,
-    Ability.PROBABILITIES: extras.KnowsChances,
+    Ability.PROBABILITIES: extras.KnowsProbabilities,
     Ability.FINITE: FiniteWorld,
     Ability.QUANTITIES: extras.HasQuantities,
     Ability.TRAJECTORIES: TrajectoryWorld,
@@ -54,7 +54,7 @@ PROTOCOLS = {
     Ability.STREETS: Taxi,
     Ability.STATEMENTS: extras.HasStatements,
     Ability.ROUTES: RouteFile,
-    Ability.NEXT_TOKEN: SequenceModel | SpellsTokens,
+    Ability.NEXT_TOKEN: SequenceModel | ReadsTokensAsText,
     Ability.PRETRAINING: Trainable,
     Ability.HIDDEN_STATES: OpenModel | ShowsHiddenStates,
     Ability.NUMERIC: extras.NumericAnswers,
@@ -91,17 +91,17 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         made = [request.getfixturevalue("open_model")()]
     elif key == "endpoint":
         server = EndpointSettings(url="http://127.0.0.1", model="x")
-        made = [EndpointModel(kind, server, ScratchWorkspace(tmp_path))]
+        made = [EndpointModel(kind, server, MemoryWorkspace(tmp_path))]
     elif key == "scratch":
         made = [ScratchModel.open(kind, Taxi(), 0, "cpu", lambda: None)]
     elif group == "models":
         (tmp_path / "answers").write_text("id,output\na,b")
-        made = [kind.build(KINDS["worlds"]["point_mass"](), 0, ScratchWorkspace(tmp_path))]
+        made = [kind.build(KINDS["worlds"]["point_mass"](), 0, MemoryWorkspace(tmp_path))]
         if Ability.NEXT_TOKEN in kind.offers:
-            made.append(kind.build(KINDS["worlds"]["lattice"](), 0, ScratchWorkspace(tmp_path)))
+            made.append(kind.build(KINDS["worlds"]["lattice"](), 0, MemoryWorkspace(tmp_path)))
         if Ability.ROUTES in kind.offers:
             (tmp_path / "answers").write_text("1 2 E end")
-            made.append(kind.build(Taxi(), 0, ScratchWorkspace(tmp_path)))
+            made.append(kind.build(Taxi(), 0, MemoryWorkspace(tmp_path)))
     for ability in kind.offers:
         if ability == Ability.COORDINATES and key != "oracle":
             assert isinstance(
@@ -116,8 +116,8 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         assert words[:3] == kind.sequences("train", 3) != kind.sequences("id", 3)
         assert all(kind.allows(kind.start(), word) for word in words + kind.long_sequences(9))
         for state in kind.path(words[0])[:-1]:
-            assert list(kind.chances(state).nonzero()[0]) == list(kind.legal(state))
-            assert kind.chances(state).sum() == pytest.approx(1)
+            assert list(kind.probabilities(state).nonzero()[0]) == list(kind.legal(state))
+            assert kind.probabilities(state).sum() == pytest.approx(1)
     for split in kind.test_splits() if isinstance(kind, QuestionWorld) else ():
         questions = kind.questions(split, 6)
         assert questions[:3] == kind.questions(split, 3) and len({q.id for q in questions}) == 6
@@ -174,7 +174,10 @@ def test_a_lora_that_is_evaluated_again_stays_a_lora():
     )
     assert Lineage([first, again]).column() == "LoRA"
     assert Lineage([first, again, guided]).column() == "LoRA → Probe-guided"
-    assert Lineage([first]).recipe() == Lineage([first.model_copy(update={"seed": 3})]).recipe()
+    assert (
+        Lineage([first]).configuration_key()
+        == Lineage([first.model_copy(update={"seed": 3})]).configuration_key()
+    )
 
 
 def test_training_in_another_world_is_named_and_must_suit_this_one():

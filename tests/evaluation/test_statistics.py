@@ -5,8 +5,9 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
-from evaluation import ridge, statistics
+from evaluation import statistics
 from evaluation.analysis import pairing
+from evaluation.regression import ridge
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 50), (19, 50), (1, 30), (200, 200)])

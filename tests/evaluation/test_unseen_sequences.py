@@ -7,8 +7,9 @@ from evaluation.models import trackers
 from evaluation.specs import RunSpec
 from evaluation.training_sets import TrainingSet, seen_in
 from simulators.automata.world import Automaton
-from tests.fixtures.models import conducted, metric
-from workers.models.scratch_model import ScratchModel
+from tests.fixtures.models import metric, run_in_memory
+from workers.models.scratch.token_model import ScratchModel
+from workers.models.training import loop
 
 WORLD = Automaton(length=12)
 PRETRAIN = {"kind": "pretrain", "steps": 3, "batch_size": 4, "samples": 80}
@@ -18,7 +19,9 @@ PRETRAIN |= {"dev_items": 2, "dev_checks": 1}
 def test_the_unseen_figures_are_those_of_the_unseen_sequences(tmp_path):
     model = {"kind": "baseline", "name": "ngram"}
     diagnostics = [{"kind": "next_token", "n": 100}]
-    run = conducted({"world": WORLD, "model": model, "diagnostics": diagnostics}, None, tmp_path)
+    run = run_in_memory(
+        {"world": WORLD, "model": model, "diagnostics": diagnostics}, None, tmp_path
+    )
     trained = set(WORLD.sequences("train", 2000))
     unseen = [word for word in WORLD.sequences("id", 100) if word not in trained]
     assert 0 < len(unseen) < 100
@@ -31,23 +34,24 @@ def test_the_unseen_figures_are_those_of_the_unseen_sequences(tmp_path):
 
 
 def test_only_the_sequences_that_a_chain_of_runs_drew_count_as_seen(tmp_path, monkeypatch):
-    from workers.models import training
 
-    drawn, shuffled = [], training.shuffled
+    drawn, shuffled = [], loop.shuffled
 
     def recording(size, seed):
         for index in shuffled(size, seed):
             drawn.append(index)
             yield index
 
-    monkeypatch.setattr(training, "shuffled", recording)
+    monkeypatch.setattr(loop, "shuffled", recording)
     values = {"world": WORLD, "model": {"kind": "scratch", "size": "tiny"}, "method": PRETRAIN}
     first = RunSpec.model_validate(values | {"diagnostics": {"kind": "next_token", "n": 2}})
     network = ScratchModel.open(first.model, WORLD, 0, "cpu", lambda: None)
-    ancestors = [(first, conducted(first, network, tmp_path))]
+    ancestors = [(first, run_in_memory(first, network, tmp_path))]
     probe = {"kind": "probe", "n": 100, "samples": 10, "dev_items": 10, "splits": "id"}
     diagnostics = [{"kind": "next_token", "n": 100}, probe, {"kind": "length", "n": 4}]
-    run = conducted(values | {"seed": 5, "diagnostics": diagnostics}, network, tmp_path, ancestors)
+    run = run_in_memory(
+        values | {"seed": 5, "diagnostics": diagnostics}, network, tmp_path, ancestors
+    )
 
     train = WORLD.sequences("train", 160)
     trained = {train[index + 80 * (place >= 12)] for place, index in enumerate(drawn)}
@@ -62,7 +66,7 @@ def test_only_the_sequences_that_a_chain_of_runs_drew_count_as_seen(tmp_path, mo
 
 def test_a_language_with_nothing_unseen_says_so(tmp_path):
     values = {"world": {"kind": "automaton", "regex": "a|b"}, "diagnostics": "next_token"}
-    run = conducted(values | {"model": {"kind": "baseline", "name": "ngram"}}, None, tmp_path)
+    run = run_in_memory(values | {"model": {"kind": "baseline", "name": "ngram"}}, None, tmp_path)
     loss = metric(run, "loss", sequences="unseen")
     assert (metric(run, "seen_in_training").value, loss.value, loss.n) == (1, None, 0)
     assert "seen in training" in loss.note

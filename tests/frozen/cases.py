@@ -5,11 +5,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from app.api import shapes
-from evaluation import laws
+from evaluation.diagnostics.physics import laws
 from evaluation.specs import RunSpec
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import QuestionWorld, SequenceWorld
-from store import launching
+from store.runs import launching
 from workers import runner
 
 FOLDER = Path(__file__).parent
@@ -98,7 +98,7 @@ def first_items(name):
     items = {}
     if isinstance(world, QuestionWorld):
         for split in (*world.test_splits(), "dev", "train"):
-            questions = [world.question(split, index) for index in range(3)]
+            questions = [world.question_at(split, index) for index in range(3)]
             items[f"questions {split}"] = [
                 [question.id, question.prompt, world.write(world.solve(question))]
                 for question in questions

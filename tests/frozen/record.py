@@ -11,9 +11,9 @@ from pathlib import Path
 from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
-from tests.fixtures.models import CONFIGS
+from tests.fixtures.checkpoints import CONFIGS
 from tests.frozen.cases import FOLDER, LANGUAGE_MODELS, measured
-from workers.models import random_models
+from workers.models.hf import random_models
 
 
 def write(path, groups):

@@ -29,7 +29,10 @@ def test_a_spec_keeps_the_keys_under_which_it_is_stored():
     for diagnostic, cases in frozen("keys").items():
         for case, keys in cases.items():
             spec = run_spec(case, diagnostic)
-            assert [spec.world.fingerprint(), Lineage([spec]).recipe()] == keys, (diagnostic, case)
+            assert [spec.world.fingerprint(), Lineage([spec]).configuration_key()] == keys, (
+                diagnostic,
+                case,
+            )
 
 
 @pytest.mark.parametrize("diagnostic", DIAGNOSTICS)

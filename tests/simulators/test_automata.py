@@ -92,7 +92,9 @@ def test_a_random_automaton_has_the_size_asked_for(size):
 
 def test_parity_has_the_worked_probabilities_and_samples_by_them():
     world = Automaton(name="parity")
-    assert np.allclose([world.chances(0), world.chances(1)], [[0.45, 0.45, 0.1], [0.5, 0.5, 0]])
+    assert np.allclose(
+        [world.probabilities(0), world.probabilities(1)], [[0.45, 0.45, 0.1], [0.5, 0.5, 0]]
+    )
     counts = Counter(world.sequences("train", 20_000))
     assert counts[1, 1, 2] / 20_000 == pytest.approx(0.0225, abs=0.003)
 

@@ -192,7 +192,7 @@ def test_a_call_simulates_what_it_says():
 
 
 def test_the_sketch_draws_the_truth_and_the_prediction():
-    question = ONE.question("id", 0)
+    question = ONE.question_at("id", 0)
     truth, predicted = ONE.sketch(question.given, json.loads(state([7], [0])))["series"]
     assert truth["y"] == simulate(Scene(**question.given["scene"])).positions.ravel().tolist()
     assert (predicted["x"], predicted["y"]) == (truth["x"][-1:], [7])

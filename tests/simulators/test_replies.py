@@ -197,7 +197,7 @@ def test_outcomes_along_an_orbit_are_read_whole():
     ],
 )
 def test_a_named_choice(world, text, choice):
-    assert grade_reply(world, world.question("id", 0), Reply(text, ""), 0).prediction == choice
+    assert grade_reply(world, world.question_at("id", 0), Reply(text, ""), 0).prediction == choice
 
 
 @pytest.mark.parametrize(

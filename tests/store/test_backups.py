@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 from app.cli import cli
 from evaluation.specs import StudySpec
 from simulators.kinds import UserError
-from store import backups, bundles, housekeeping, launching, lifecycle, shares, uploads
+from store import shares, uploads
+from store.archives import backups, bundles
 from store.files import RunFiles
+from store.runs import housekeeping, launching, lifecycle
 from store.storage import Storage
 from store.tables import FAILED, RUNNING, SUCCEEDED, Run
 from tests.fixtures.labs import launch, spec, stored

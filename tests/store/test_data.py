@@ -12,8 +12,10 @@ from sqlalchemy import text
 from app.web import create_app
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
-from store import backups, launching, lifecycle, migrating, shares, tokens, uploads
+from store import migrating, shares, tokens, uploads
+from store.archives import backups
 from store.database import Database
+from store.runs import launching, lifecycle
 from store.settings import Settings
 from store.storage import Storage
 from tests.fixtures.labs import launch, spec, stored, work

@@ -19,7 +19,8 @@ from typer.testing import CliRunner
 from app.cli import cli
 from app.web import create_app
 from simulators.kinds import UserError
-from store import backups, faults, storage
+from store import faults, storage
+from store.archives import backups
 from store.database import OUTAGES, Database
 from store.settings import Settings
 from store.tables import RUNS_QUEUE

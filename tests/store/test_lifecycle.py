@@ -7,13 +7,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from evaluation.results import Finding, Item, Metric, Report
+from evaluation.results import Item, Metric, Report, UnitResult
 from evaluation.specs import StudySpec
 from simulators.kinds import UserError
-from store import launching, lifecycle, queries, recording
+from store import queries
 from store.database import OUTAGES, Database
-from store.lifecycle import LeaseLost, WrongStatus
 from store.migrating import migrate
+from store.runs import launching, lifecycle, recording
+from store.runs.lifecycle import LeaseLost, WrongStatus
 from store.settings import Settings
 from store.tables import Base
 from tests.fixtures.labs import launch, spec, stored, stored_items
@@ -103,8 +104,8 @@ def test_whatever_a_model_writes_can_be_stored_once(database):
     item = Item("i", "id", "p", [nan], "a\0b\ud800", "other", 0, nan, data={"k\0": float("inf")})
     with database.write() as session:
         for _ in range(2):
-            recording.add_finding(
-                database, session, run_id, "accuracy", Finding({"u": nan}, [item])
+            recording.add_unit_result(
+                database, session, run_id, "accuracy", UnitResult({"u": nan}, [item])
             )
         recording.set_report(
             session, run_id, "accuracy", Report([Metric("m", "id", nan, nan, 1, 1)])

@@ -13,8 +13,9 @@ from sqlalchemy.orm import aliased
 from app.web import create_app
 from evaluation.specs import RunSpec, StudySpec
 from simulators.kinds import UserError
-from store import bundles, housekeeping, launching, planning
-from store.launching import Origin
+from store.archives import bundles
+from store.runs import housekeeping, launching, planning
+from store.runs.launching import Origin
 from store.tables import CANCELLED, FAILED, QUEUED, SUCCEEDED, Run, Share, Study
 from tests.fixtures.labs import stored
 

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.endpoint import Endpoint
 from evaluation.protocols import Example, Prompt
-from evaluation.scratch_workspace import ScratchWorkspace
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
 from store.settings import Settings
@@ -24,9 +24,7 @@ def knows(request):
 
 
 def ask(mock, folder, *prompts, **settings):
-    model = EndpointModel(
-        Endpoint(name="mock"), mock.settings(**settings), ScratchWorkspace(folder)
-    )
+    model = EndpointModel(Endpoint(name="mock"), mock.settings(**settings), MemoryWorkspace(folder))
     return model.generate(prompts or [Prompt("?", 5)])
 
 
@@ -136,7 +134,7 @@ def test_only_the_operator_names_servers(mock, client, monkeypatch):
 
 def test_an_error_waits_for_the_replies_that_are_paid_for(mock, tmp_path, monkeypatch):
     monkeypatch.setattr("workers.endpoint._SECONDS_TO_FINISH", 0)
-    company, workspace = threading.Barrier(4, timeout=20), ScratchWorkspace(tmp_path)
+    company, workspace = threading.Barrier(4, timeout=20), MemoryWorkspace(tmp_path)
 
     def one_fails(_):
         if company.wait():
@@ -173,7 +171,7 @@ def test_a_failure_with_status_200_is_retried_and_never_stored(
 ):
     monkeypatch.setattr("workers.endpoint._FIRST_WAIT_SECONDS", 0)
     replies = [completion("yes"), *[(200, {}, body)] * 3]
-    mock.reply, workspace = lambda _: replies.pop(), ScratchWorkspace(tmp_path)
+    mock.reply, workspace = lambda _: replies.pop(), MemoryWorkspace(tmp_path)
     model = EndpointModel(Endpoint(name="mock"), mock.settings(retries=1), workspace)
     with pytest.raises(UserError, match=message):
         model.generate([Prompt("?", 5)])
@@ -192,7 +190,7 @@ def test_a_lasting_failure_fails_the_run_and_scores_nothing(mock, sqlite_databas
 
 
 def test_an_empty_reply_that_version_0_1_stored_is_asked_again(mock, tmp_path):
-    workspace, prompts = ScratchWorkspace(tmp_path), [Prompt("a", 5), Prompt("b", 5)]
+    workspace, prompts = MemoryWorkspace(tmp_path), [Prompt("a", 5), Prompt("b", 5)]
     settings = mock.settings(concurrency=1)
     EndpointModel(Endpoint(name="mock"), settings, workspace).generate(prompts)
     for reply, text in zip(workspace.units["endpoint replies"].values(), ("", "7"), strict=True):

@@ -3,11 +3,11 @@ import threading
 import pytest
 
 from simulators.kinds import UserError
-from store import lifecycle, roster
-from store.lifecycle import Device
+from store.runs import lifecycle, roster
+from store.runs.lifecycle import Device
 from store.settings import Settings
 from tests.fixtures.labs import launch, stored
-from workers import fitting, runner
+from workers import capacity, runner
 
 SMALL, LARGE = Device("cpu", 1e-4), Device("A GPU", 80)
 
@@ -49,5 +49,5 @@ def test_a_run_waits_for_a_worker_that_it_fits_and_says_why(client, sqlite_datab
 
 def test_a_worker_asks_torch_for_its_device():
     with pytest.raises(UserError, match="cannot use cuda:99"):
-        fitting.own_device(Settings(device="cuda:99"))
-    assert fitting.own_device(Settings(device="cpu", memory_limit_gb=7)) == Device("cpu", 7)
+        capacity.own_device(Settings(device="cuda:99"))
+    assert capacity.own_device(Settings(device="cpu", memory_limit_gb=7)) == Device("cpu", 7)

@@ -10,11 +10,11 @@ import yaml
 
 from benchmarks.processes import WORLDLAB
 from evaluation.asking import ByRule
-from store import lifecycle
+from store.runs import lifecycle
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
 from workers import runner
 from workers.broker import Broker
-from workers.models import language_model
+from workers.models.hf import language_model
 from workers.reconciler import Reconciler
 
 LORA = {"kind": "lora", "steps": 3, "batch_size": 2, "dev_items": 2, "learning_rate": 0.05}

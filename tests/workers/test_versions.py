@@ -2,7 +2,7 @@
 
 from sqlalchemy import update
 
-from evaluation.diagnostics.accuracy import Accuracy
+from evaluation.diagnostics.questions.accuracy import Accuracy
 from evaluation.methods.lora import Lora
 from evaluation.specs import Lineage, RunSpec
 from simulators.point_mass.world import PointMass
@@ -28,7 +28,11 @@ def test_a_new_parameter_changes_items_and_keys_only_when_it_is_set():
     def key(method):
         return Lineage([RunSpec.model_validate(spec()).model_copy(update={"method": method})])
 
-    assert key(WarmLora()).recipe() == key(Lora()).recipe() != key(WarmLora(warmth=4)).recipe()
+    assert (
+        key(WarmLora()).configuration_key()
+        == key(Lora()).configuration_key()
+        != key(WarmLora(warmth=4)).configuration_key()
+    )
 
 
 def test_a_new_scorer_changes_no_item_but_marks_older_runs(sqlite_database, monkeypatch):

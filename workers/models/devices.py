@@ -92,7 +92,7 @@ def release_memory() -> None:
         torch.accelerator.empty_cache()
 
 
-class Halving:
+class AdaptiveBatchSize:
     """A batch size that is halved, for good, each time that it runs out of memory."""
 
     def __init__(self, size: int, log: Callable[[str], None]) -> None:

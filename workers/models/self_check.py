@@ -13,15 +13,16 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from evaluation.asking import solved
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.hf import HuggingFace
 from evaluation.protocols import TRAINING, LoraWeights, Prompt, TrainingJob
-from evaluation.scratch_workspace import ScratchWorkspace
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
-from workers.models import devices, random_models
-from workers.models.base_model import BaseModel, LoadOptions
-from workers.models.language_model import LanguageModel
-from workers.models.sources import Source
+from workers.models import devices
+from workers.models.hf import random_models
+from workers.models.hf.base_model import BaseModel, LoadOptions
+from workers.models.hf.language_model import LanguageModel
+from workers.models.hf.sources import Source
 
 _FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 _ANSWER_TOKENS = 32
@@ -58,7 +59,7 @@ class _Checks:
         job = TrainingJob(
             TRAINING, self.examples, lambda _: 0.0, 1, LoraWeights(16, 32, ()), 4, 8, 1e-3, seed=0
         )
-        [trained] = model.train([replace(job, **changes)], ScratchWorkspace(self.root))
+        [trained] = model.train([replace(job, **changes)], MemoryWorkspace(self.root))
         return trained.loss(self.examples[:8])
 
     def trains_alike(self, model: LanguageModel, **changes: Any) -> bool:
@@ -99,7 +100,7 @@ class _Checks:
 
         model.base.network.get_input_embeddings().register_forward_pre_hook(overflow)
         same = self.decode(model) == self.replies
-        return same and model.halving.size < 8 and self.trains_alike(model)
+        return same and model.adaptive_batch.size < 8 and self.trains_alike(model)
 
     def split_over_gpus(self) -> bool:
         if self.device != "cuda" or torch.cuda.device_count() < 2:

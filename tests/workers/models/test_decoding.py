@@ -10,11 +10,12 @@ from safetensors.torch import load_file, save_file
 from evaluation.protocols import Example, Prompt
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
-from tests.fixtures.models import CONFIGS
-from workers.models import packing, self_check
+from tests.fixtures.checkpoints import CONFIGS
+from workers.models import self_check
+from workers.models.inference import packing
 
 TEXTS = [
-    PointMass(preset="simple", objects=count, ood_objects=8).question("id", 0).prompt
+    PointMass(preset="simple", objects=count, ood_objects=8).question_at("id", 0).prompt
     for count in (1, 2, 5)
 ]
 
@@ -74,9 +75,9 @@ def test_the_chance_of_an_opening_is_that_of_all_its_tokens(name, open_model):
     [opening] = model.format.encode_replies(["<sim>"])
     [ids] = model.format.encode_prompts([model.format.render(TEXTS[0])])
     logits = open_model(name, fast=False).base.network(torch.tensor([ids + opening])).logits
-    chances = logits[0, len(ids) - 1 : -1].softmax(-1)[range(len(opening)), opening]
-    assert model.opening_chances(prompts)[0] == pytest.approx(
-        chances.prod().item(), rel=1e-3, abs=0
+    probabilities = logits[0, len(ids) - 1 : -1].softmax(-1)[range(len(opening)), opening]
+    assert model.opening_probabilities(prompts)[0] == pytest.approx(
+        probabilities.prod().item(), rel=1e-3, abs=0
     )
     assert all(reply.text.startswith("<sim>") for reply in model.generate(prompts))
 

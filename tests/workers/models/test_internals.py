@@ -7,12 +7,13 @@ from safetensors.torch import load_file
 
 from evaluation.protocols import ReadOut
 from evaluation.specs import RunSpec
+from tests.fixtures.checkpoints import CONFIGS
 from tests.fixtures.labs import spec
-from tests.fixtures.models import CONFIGS, conducted, metric
+from tests.fixtures.models import metric, run_in_memory
 from tests.workers.models.test_training import EXAMPLES, logits, train
-from workers.models.forward import Reading, Tap
-from workers.models.objective import guided_losses
-from workers.models.text import Encoded
+from workers.models.hf.objective import guided_losses
+from workers.models.hf.text import Encoded
+from workers.models.inference.forward import ActivationHook, Reading
 
 PROMPTS = [example.prompt for example in EXAMPLES[:4]]
 QUICK = {"steps": 2, "batch_size": 2, "dev_items": 2, "dev_checks": 1}
@@ -36,7 +37,7 @@ def test_the_last_token_is_read_under_any_padding(fast, open_model):
     base = open_model(fast=fast).base
     embedding = base.network.get_input_embeddings()
     embedding.weight[:, 0] = torch.arange(len(embedding.weight))
-    tap = Tap(embedding)
+    tap = ActivationHook(embedding)
     base.read(Reading([[11, 13], [3, 5], [3, 5, 7, 11, 13]], [[1], [1], [4]], [tap]))
     assert tap.value[:, 0].tolist() == [13, 5, 13]
 
@@ -90,21 +91,21 @@ def test_kernel_edit_reports_its_size_and_tests_its_controls(open_model, tmp_pat
     model = open_model(max_new_tokens=4)
     before = logits(model)
     method = {"kind": "kernel_edit", "columns": 3, "samples": 12, "dev_items": 2, "scales": "4"}
-    run = conducted(spec(method=method), model, tmp_path)
+    run = run_in_memory(spec(method=method), model, tmp_path)
     stored = load_file(run.kept("edit") / "edit.safetensors")
     largest = max(tensor.abs().max() for name, tensor in stored.items() if name.endswith("delta"))
     assert metric(run, "entries_changed", "weights").value == 2 * 3 * 32
     assert metric(run, "max_change", "weights").value == pytest.approx(largest.item())
     unedited = [item.output for item in run.items if item.labels == {"control": "unedited"}]
-    assert unedited == [item.output for item in conducted(spec(), model, tmp_path).items]
+    assert unedited == [item.output for item in run_in_memory(spec(), model, tmp_path).items]
     assert metric(run, control="random columns").n == 4 and torch.equal(logits(model), before)
 
 
 def test_the_control_of_probe_guided_is_plain_lora_continued(open_model, tmp_path):
     model, first = open_model(max_new_tokens=4), spec(method={"kind": "lora"} | QUICK)
-    ancestors = [(RunSpec.model_validate(first), conducted(first, model, tmp_path))]
+    ancestors = [(RunSpec.model_validate(first), run_in_memory(first, model, tmp_path))]
     guided, plain = (
-        conducted(spec(method=method | QUICK), model, tmp_path, ancestors)
+        run_in_memory(spec(method=method | QUICK), model, tmp_path, ancestors)
         for method in ({"kind": "probe_guided", "probe_samples": 12}, {"kind": "lora"})
     )
     folders = plain.kept("adapter"), guided.kept("control-adapter"), guided.kept("adapter")
@@ -127,6 +128,6 @@ def test_methods_run_on_all_tasks_beside_a_probe(method, open_model, tmp_path):
     diagnostics = [{"kind": "accuracy", "n": 6, "splits": "id"}]
     diagnostics.append({"kind": "probe", "n": 10, "splits": "id", "samples": 12, "dev_items": 10})
     values = spec(method=method, world="point_mass", diagnostics=diagnostics)
-    run = conducted(values, open_model(max_new_tokens=6), tmp_path)
+    run = run_in_memory(values, open_model(max_new_tokens=6), tmp_path)
     assert metric(run).n == 6 and metric(run, "r2", control="random weights").n == 10
     assert not any(name.startswith("checkpoint") for name in run.folders)

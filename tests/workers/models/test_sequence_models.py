@@ -3,16 +3,15 @@ import pytest
 import torch
 
 from evaluation.kinds import Subject
+from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods.lora import Lora
 from evaluation.methods.pretrain import Pretrain
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Interrupted
-from evaluation.scratch_workspace import ScratchWorkspace
 from simulators.automata.world import Automaton
 from simulators.kinds import UserError
-from tests.fixtures.models import conducted, metric
-from workers.models import own_network
-from workers.models.scratch_model import ScratchModel
+from tests.fixtures.models import metric, run_in_memory
+from workers.models.scratch.token_model import ScratchModel
 
 WORLD = Automaton(name="tomita_4", length=12)
 NETWORKS = [{"positions": each} for each in ("learned", "rotary", "none")]
@@ -34,7 +33,7 @@ def assert_cursor_agrees(model, plain):
         ([0, 0], [1, 2]),
         ([], []),
     ]:
-        assert np.allclose(cursor.chances, list(map(plain, prefixes)), atol=2e-5)
+        assert np.allclose(cursor.probabilities, list(map(plain, prefixes)), atol=2e-5)
         if prefixes := [(*prefixes[row], t) for row, t in zip(rows, tokens, strict=True)]:
             cursor.advance(np.array(rows), np.array(tokens))
 
@@ -49,8 +48,8 @@ def test_batches_and_cursors_agree_with_each_prefix_read_alone(values):
     def alone(prefix):
         return model.predict([(*prefix, 0)])[0][-1]
 
-    for word, chances in zip(WORDS, model.predict(WORDS), strict=True):
-        assert np.allclose(chances, [alone(word[:at]) for at in range(len(word))], atol=2e-5)
+    for word, probabilities in zip(WORDS, model.predict(WORDS), strict=True):
+        assert np.allclose(probabilities, [alone(word[:at]) for at in range(len(word))], atol=2e-5)
     assert_cursor_agrees(model, alone)
     hidden = model.hidden_states(WORDS, [[0, 3], [1], [5]])
     assert hidden.shape == (2, 4, 64)
@@ -71,20 +70,20 @@ def test_pretraining_learns_a_language_and_leaves_the_base_alone(values, tmp_pat
     method = {"kind": "pretrain", "steps": 60, "batch_size": 16, "learning_rate": 0.005}
     method |= {"samples": 1000, "dev_items": 50}
     spec = {"world": Automaton(name="tomita_2", length=8), "model": "scratch", "method": method}
-    found = conducted(spec | {"diagnostics": {"kind": "next_token", "n": 200}}, model, tmp_path)
+    found = run_in_memory(spec | {"diagnostics": {"kind": "next_token", "n": 200}}, model, tmp_path)
     assert metric(found, "loss").value < metric(found, "loss", control="oracle").value + 0.05
     assert all(map(np.array_equal, before, model.predict(WORDS)))
 
 
 def trained(model, folder, workspace=None, **method):
-    workspace = workspace or ScratchWorkspace(folder)
+    workspace = workspace or MemoryWorkspace(folder)
     own = Pretrain(**{"steps": 8, "samples": 100, "dev_items": 10, "dev_checks": 2} | method)
     [result] = model.train([own.job(Subject(model, None), WORLD, 0, workspace)], workspace)
     return result
 
 
 def test_interrupted_or_regrouped_training_gives_the_same_model(tmp_path, monkeypatch):
-    class Stops(ScratchWorkspace):
+    class Stops(MemoryWorkspace):
         at = 5
 
         def advance(self, stage, done):
@@ -99,7 +98,7 @@ def test_interrupted_or_regrouped_training_gives_the_same_model(tmp_path, monkey
     resumed = trained(model, tmp_path, workspace)
     assert "Resuming after step 5" in workspace.lines
     assert np.array_equal(np.concatenate(resumed.predict(WORDS)), expected)
-    monkeypatch.setattr(own_network, "_WORTH_A_PASS", 0)
+    monkeypatch.setattr("workers.models.scratch.base._WORTH_A_PASS", 0)
     regrouped = trained(model, tmp_path, micro_batch_size=5)
     assert np.allclose(np.concatenate(regrouped.predict(WORDS)), expected, atol=1e-4)
 
@@ -131,9 +130,9 @@ def test_a_token_of_several_pieces_gets_its_whole_probability(open_model, name, 
 
     assert min(map(len, model.codes)) > 1
     # In logarithms too, as the longer tokens of a random model are all but impossible.
-    for word, chances in zip(WORDS[:2], model.predict(WORDS[:2]), strict=True):
+    for word, probabilities in zip(WORDS[:2], model.predict(WORDS[:2]), strict=True):
         expected = [by_hand(word[:at]) for at in range(len(word))]
-        assert np.allclose(np.log(chances), np.log(expected), atol=1e-3)
+        assert np.allclose(np.log(probabilities), np.log(expected), atol=1e-3)
     assert_cursor_agrees(model, by_hand)
 
 
@@ -142,7 +141,7 @@ def test_lora_teaches_a_language_model_a_world(open_model, tmp_path):
     diagnostics = [{"kind": "next_token", "n": 30}, {"kind": "probe", "n": 20, "samples": 30}]
     spec = {"world": world, "model": {"kind": "hf", "name": "llama"}, "diagnostics": diagnostics}
     before, after = (
-        conducted(spec | {"method": method}, open_model(), tmp_path)
+        run_in_memory(spec | {"method": method}, open_model(), tmp_path)
         for method in ("zero_shot", Lora(steps=60, learning_rate=0.01))
     )
     assert metric(after, "loss").value < 0.5 < metric(before, "loss").value

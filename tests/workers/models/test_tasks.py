@@ -11,16 +11,16 @@ from evaluation.models.scratch import Scratch
 from evaluation.protocols import Task
 from simulators.automata.lattice import Lattice
 from simulators.orbits.world import Orbits
-from simulators.prefix_sets import Labelled, PrefixSet
-from tests.fixtures.models import conducted, metric
-from workers.models import networks
-from workers.models.position_model import PositionNetwork
-from workers.models.scratch_model import ScratchModel
+from simulators.prefix_sets import LabelledPrefixes, PrefixSet
+from tests.fixtures.models import metric, run_in_memory
+from workers.models.scratch import networks
+from workers.models.scratch.position_model import PositionNetwork
+from workers.models.scratch.token_model import ScratchModel
 
 WORLD, ORBITS = Lattice(length=16), Orbits(preset="inner", length=32)
 WORDS = WORLD.task_prefixes("id", 24)
 LAST_IS_R = np.array([[word[-1] == 2] for word in WORDS], int)
-TASK = Task(Labelled(PrefixSet.whole(WORDS), LAST_IS_R), 2, 3, 128, 1e-3, seed=0)
+TASK = Task(LabelledPrefixes(PrefixSet.whole(WORDS), LAST_IS_R), 2, 3, 128, 1e-3, seed=0)
 
 
 def scratch(architecture):
@@ -30,7 +30,7 @@ def scratch(architecture):
 
 @pytest.mark.parametrize("architecture", ["transformer", "rnn", "lstm", "mamba", "mamba2"])
 def test_cut_and_grouped_passes_learn_what_whole_sequences_do(architecture, monkeypatch):
-    monkeypatch.setattr("workers.models.own_network._WORTH_A_PASS", 1e6)
+    monkeypatch.setattr("workers.models.scratch.base._WORTH_A_PASS", 1e6)
     model, asked = scratch(architecture), PrefixSet.whole(WORLD.task_prefixes("dev", 10))
     assert len(list(model.passes(WORDS))) > 1
     [[fast]] = model.learn(TASK, [asked])
@@ -91,6 +91,8 @@ def test_pretraining_teaches_positions_and_every_diagnostic_runs(options, tmp_pa
         {"kind": "inductive_bias", "n": 20, "steps": 2, "tasks": 2},
     ]
     values = {"world": ORBITS, "model": spec, "method": method, "diagnostics": diagnostics}
-    found = conducted(values, PositionNetwork.open(spec, ORBITS, 0, "cpu", lambda: None), tmp_path)
+    found = run_in_memory(
+        values, PositionNetwork.open(spec, ORBITS, 0, "cpu", lambda: None), tmp_path
+    )
     assert metric(found, "position_r2").value > 0.5 and metric(found, "force_r2").value > 0.2
     assert None not in (metric(found, "energy_r2").value, metric(found, "ib_gap").value)

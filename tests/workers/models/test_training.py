@@ -7,16 +7,16 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from evaluation.asking import solved
-from evaluation.coverage import describe_coverage
+from evaluation.memory_workspace import MemoryWorkspace
+from evaluation.methods.lora_coverage import describe_coverage
 from evaluation.protocols import TRAINING, Example, Interrupted, LoraWeights, Prompt, TrainingJob
-from evaluation.scratch_workspace import ScratchWorkspace
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
-from tests.fixtures.models import CONFIGS
-from workers.models import adapter_learner, sources
-from workers.models.forward import Reading
-from workers.models.objective import answer_reading, summed_loss
-from workers.models.text import Encoded
+from tests.fixtures.checkpoints import CONFIGS
+from workers.models.hf import adapter_learner, sources
+from workers.models.hf.objective import answer_reading, summed_loss
+from workers.models.hf.text import Encoded
+from workers.models.inference.forward import Reading
 
 WORLD = PointMass(preset="simple")
 EXAMPLES = solved(WORLD, WORLD.questions("train", 12))
@@ -25,7 +25,7 @@ SAMPLE = list(range(20, 30))
 
 
 def train(model, folder, workspace=None, **changes):
-    return model.train([replace(JOB, **changes)], workspace or ScratchWorkspace(folder))[0]
+    return model.train([replace(JOB, **changes)], workspace or MemoryWorkspace(folder))[0]
 
 
 def logits(model):
@@ -95,7 +95,7 @@ def test_a_cap_that_cuts_answers_is_refused(cap, open_model, tmp_path):
 def test_default_targets_reach_every_hybrid_block_and_no_vision_layer(
     open_model, model_folder, tmp_path
 ):
-    workspace = ScratchWorkspace(tmp_path)
+    workspace = MemoryWorkspace(tmp_path)
     names = list(train(open_model("qwen"), tmp_path, workspace, steps=1).adapter.tensors)
     assert workspace.facts["adapted"] == "4 of 4 attention blocks"
     for block, kind in enumerate(["linear_attn"] * 3 + ["self_attn"]):
@@ -164,7 +164,7 @@ def test_the_checkpoint_that_did_best_on_dev_is_kept(open_model, tmp_path):
 
 
 def test_interrupted_training_resumes_to_the_same_weights(open_model, tmp_path):
-    class StopsOnce(ScratchWorkspace):
+    class StopsOnce(MemoryWorkspace):
         def advance(self, stage, done):
             if done == 4 and not self.folders:
                 raise Interrupted

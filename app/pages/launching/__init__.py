@@ -1,0 +1,1 @@
+"""The launch page, its form and its preview."""

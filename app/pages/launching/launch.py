@@ -1,0 +1,120 @@
+"""The launch page, with its preview."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse
+
+from app import problems
+from app.lab import Lab, TheLab, existing_run, origin_of
+from app.pages.launching.launch_form import FIRST_VISIT, MAX_MODELS, Invalid, cloned
+from app.pages.launching.preview import launch_form, preview_of
+from app.pages.rendering import render, see_other
+from app.pool.lanes import PREVIEWS
+from app.pool.processes import Busy, TooHard
+from app.problems import Problem
+from evaluation.registry import KINDS
+from evaluation.specs import RunSpec
+from evaluation.studies import bundled
+from simulators.kinds import UserError
+from store import queries, uploads
+from store.runs import launching
+from store.runs.planning import Parent
+from store.tables import ACTIVE, SUCCEEDED
+from workers.models.hf import sources
+
+router = APIRouter()
+
+_MOST_FIELDS = 5000
+
+
+async def _typed(request: Request, lab: TheLab) -> dict[str, str]:
+    """The form's text. A chosen file is stored at once, and from then on goes by its id."""
+    values: dict[str, str] = {}
+    async with request.form(max_fields=_MOST_FIELDS) as form:
+        for name, value in form.multi_items():
+            if isinstance(value, str):
+                values[name] = value
+            elif value.filename:
+                values[name] = await run_in_threadpool(
+                    uploads.save, lab.settings, await value.read()
+                )
+                values[f"{name}:name"] = value.filename
+    return values
+
+
+Typed = Annotated[dict[str, str], Depends(_typed)]
+
+
+def _parents(lab: Lab, values: dict[str, str]) -> dict[str, Parent]:
+    named = [value.strip() for name, value in values.items() if name.endswith(".run.id")]
+    with lab.database.read() as session:
+        return launching.parents(session, named[:MAX_MODELS])
+
+
+def _page(request: Request, lab: Lab, values: dict[str, str], found: list[Problem]) -> Response:
+    form = launch_form(values, _parents(lab, values))
+    with lab.database.read() as session:
+        usable_runs = queries.usable_runs(session, [*ACTIVE, SUCCEEDED])
+    return render(
+        request,
+        "launch.html",
+        status=422 if found else 200,
+        form=form,
+        worlds={key: kind.title for key, kind in KINDS["worlds"].items()},
+        problems={form.field_of(problem): problem for problem in found},
+        references={
+            "run": usable_runs,
+            "endpoint": {n: f"{n} ({e.model})" for n, e in lab.settings.endpoints.items()},
+        },
+        local_models=sources.local_names(lab.settings.all_model_folders),
+        bundled=bundled(),
+    )
+
+
+@router.get("/launch")
+def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "") -> Response:
+    """`clone` fills the form from a run; `after` does so too, but builds on that run."""
+    values = dict(FIRST_VISIT)
+    if clone or after:
+        with lab.database.read() as session:
+            run = existing_run(session, clone or after)
+        values = cloned(RunSpec.model_validate(run.spec))
+    if after:
+        values = {name: value for name, value in values.items() if not name.startswith("method")}
+        values |= {"model.0": "run", "model.0.run.id": after}
+    return _page(request, lab, values, [])
+
+
+@router.post("/launch")
+def submit(request: Request, lab: TheLab, values: Typed) -> Response:
+    action, found = values.get("action", "refresh"), []
+    if action == "add":
+        free = next(n for n in range(_MOST_FIELDS + 1) if f"model.{n}" not in values)
+        values[f"model.{free}"] = "hf"
+    elif action in ("launch", "report"):
+        try:
+            form = launch_form(values, _parents(lab, values))
+            origin = origin_of(request, values.get("key"))
+            if action == "report":
+                [run] = lab.launch(lab.report_spec(form.card_spec()), origin)
+                return see_other(f"/runs/{run.id}/report")
+            first = lab.launch(form.spec(), origin)[0]
+            return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
+        except Invalid as error:
+            found = error.problems
+        except UserError as error:
+            found = [problems.from_message(str(error))]
+    else:
+        values.pop(action.removeprefix("remove "), None)
+    return _page(request, lab, values, found)
+
+
+@router.post("/launch/preview")
+def preview(request: Request, lab: TheLab, values: Typed) -> Response:
+    try:
+        html = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, _parents(lab, values))
+    except (Busy, TooHard) as error:  # the page shows only what comes with a 200
+        return render(request, "parts/preview.html", problems=[f"There is no preview. {error}"])
+    return HTMLResponse(html)

@@ -1,0 +1,198 @@
+"""The launch form's state: from typed text to a spec, and back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from app import problems
+from app.pages.launching.fields import Field, fields, typed_values
+from app.problems import Problem
+from evaluation.models.hf import SUGGESTED_MODELS
+from evaluation.registry import KINDS
+from evaluation.specs import USUAL_DIAGNOSTICS, Grid, RunSpec, StudySpec
+from simulators.kinds import Ability, Kind, together
+from simulators.spelling import as_text
+
+MAX_MODELS = 100
+_OFFERS = [kind.offers for group in ("models", "methods") for kind in KINDS[group].values()]
+
+FIRST_VISIT = {
+    "world": "point_mass",
+    "world.point_mass.preset": "simple",
+    "model.0": "hf",
+    "model.0.hf.name": SUGGESTED_MODELS[0],
+    "method.zero_shot": "on",
+    "diagnostic.accuracy": "on",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A kind in the form."""
+
+    kind: type[Kind]
+    prefix: str
+    fields: list[Field]
+    chosen: bool = True
+    missing: str = ""
+    """What it needs and the other choices lack."""
+
+
+class Invalid(Exception):
+    def __init__(self, found: list[Problem]) -> None:
+        self.problems = found
+
+
+class LaunchForm:
+    """Values are named `world.KIND.x`, `model.KEY.KIND.x`, `method.KIND.x`, `diagnostic.KIND.x`.
+
+    A model's key only tells it from the others, so removing one renames no field.
+    """
+
+    def __init__(self, values: dict[str, str], earlier: dict[str, frozenset[Ability]]) -> None:
+        """`earlier` gives what the model of each earlier run that is named offers."""
+        self.values = values
+        self._refusals: list[Problem] = []
+        """Why the choices, as they were sent, cannot be launched."""
+        self._shows_ticks = "ticks" in values
+        """Whether the values come from the page, where an unticked box is a choice."""
+        self.world = self._select("worlds", "world")
+        keys = [
+            n for n in values if n.startswith("model.") and n.removeprefix("model.").isdecimal()
+        ]
+        if len(keys) > MAX_MODELS:
+            self._refusals.append(Problem("models", f"choose at most {MAX_MODELS} models"))
+        self.models = {key: self._select("models", key) for key in keys[:MAX_MODELS]}
+        self.models = self.models or {"model.0": self._select("models", "model.0")}
+        models = self.models.values()
+        offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
+        offered = together(self.world.kind.offers, frozenset.intersection(*offers))
+        self.methods = self._ticked("methods", "method", offered)
+        self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
+
+    def _select(self, group: str, name: str) -> Choice:
+        kinds = KINDS[group]
+        if name in self.values and self.values[name] not in kinds:
+            self._refusals.append(Problem(group, f"choose a kind of {group.removesuffix('s')}"))
+        kind = kinds.get(self.values.get(name, "")) or next(iter(kinds.values()))
+        prefix = f"{name}.{kind.key()}"
+        return Choice(kind, prefix, fields(kind, prefix, self.values))
+
+    def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
+        """Lists the kinds that could work in the chosen world.
+
+        While the form is being filled in, it unticks what cannot run and ticks a usual choice if
+        nothing is left. The user sees both. A launch does neither, and is refused instead.
+        """
+        at_most = together(self.world.kind.offers, *_OFFERS)
+        kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
+        possible = [key for key, kind in kinds.items() if kind.needs <= offered]
+        ticked = [key for key in possible if f"{name}.{key}" in self.values]
+        usual = [each.kind for each in USUAL_DIAGNOSTICS if each.kind in possible]
+        is_launch = self._shows_ticks and self.values.get("action") in ("launch", "report")
+        chosen = ticked if is_launch else ticked or (usual or possible)[:1]
+        for key, kind in KINDS[group].items():
+            if f"{name}.{key}" in self.values and key not in possible:
+                needs = " and ".join(sorted(kind.needs - offered))
+                message = f"{kind.title} was ticked, but it needs {needs}, which these choices lack"
+                self._refusals.append(Problem(group, message))
+        return [
+            Choice(
+                kind,
+                f"{name}.{key}",
+                fields(kind, f"{name}.{key}", self.values),
+                chosen=key in chosen,
+                missing=" and ".join(sorted(kind.needs - offered)),
+            )
+            for key, kind in kinds.items()
+        ]
+
+    @property
+    def model_kinds(self) -> dict[str, str]:
+        """Titles of the model kinds that can work in the chosen world, and of those chosen."""
+        offered = together(self.world.kind.offers)
+        chosen = {model.kind for model in self.models.values()}
+        kinds = KINDS["models"].items()
+        return {key: kind.title for key, kind in kinds if kind.needs <= offered or kind in chosen}
+
+    def _chosen(self) -> dict[str, list[Choice]]:
+        groups = {
+            "models": self.models.values(),
+            "methods": self.methods,
+            "diagnostics": self.diagnostics,
+        }
+        return {name: [c for c in choices if c.chosen] for name, choices in groups.items()}
+
+    def grid(self) -> Grid:
+        """Returns exactly what was ticked and typed. Raises Invalid if that cannot be launched."""
+        return self._grid(("methods", "diagnostics"))
+
+    def _grid(self, required: tuple[str, ...]) -> Grid:
+        def typed(choice: Choice) -> dict[str, str]:
+            return typed_values(choice.kind, choice.prefix, self.values)
+
+        chosen = self._chosen()
+        for group in ("methods", "diagnostics") if self._shows_ticks else ():
+            chosen[group] = [choice for choice in chosen[group] if choice.prefix in self.values]
+        empty = [Problem(group, "tick at least one") for group in required if not chosen[group]]
+        if self._refusals or empty:
+            raise Invalid(self._refusals or empty)
+        values: dict[str, Any] = {
+            n: list(map(typed, group)) for n, group in chosen.items() if group
+        }
+        values |= {"world": typed(self.world), "seeds": self.values.get("seeds", "").strip() or "0"}
+        try:
+            return Grid.model_validate(values)
+        except ValidationError as error:
+            raise Invalid(problems.from_errors(error.errors())) from None
+
+    def card_spec(self) -> RunSpec:
+        """Returns the run from which a report card is planned.
+
+        Ticked diagnostics keep the settings that the form shows, and the card adds the others.
+        """
+        grid = self._grid(("methods",))
+        if grid.size() > 1:
+            message = "A report card is of one model, one method and one seed."
+            raise Invalid([Problem("", message)])
+        run = grid.runs()[0]
+        values = {name: getattr(run, name) for name in ("world", "model", "method", "seed")}
+        if "diagnostics" in grid.model_fields_set:
+            values["diagnostics"] = run.diagnostics
+        return RunSpec.model_validate(values)
+
+    def spec(self) -> RunSpec | StudySpec:
+        grid, name = self.grid(), self.values.get("name", "").strip()
+        if grid.size() == 1 and not name:
+            return grid.runs()[0]
+        labels = ", ".join(method.label() for method in grid.methods)
+        try:
+            return StudySpec(name=name or f"{grid.world.title}: {labels}"[:80], grid=grid)
+        except ValidationError as error:
+            raise Invalid(problems.from_errors(error.errors())) from None
+
+    def field_of(self, problem: Problem) -> str:
+        """The name of the field that a problem in the spec is about, as far as it can be told."""
+        group, *rest = problem.path.split(".")
+        if group == "world":
+            return ".".join([self.world.prefix, *rest[:1]])
+        if not rest and group in ("models", "methods", "diagnostics"):
+            return group
+        choices = self._chosen().get(group.removesuffix("s") + "s", [])
+        index = (
+            int(rest.pop(0)) if rest and rest[0].isdecimal() else 0 if len(choices) == 1 else None
+        )
+        return (
+            ".".join([choices[index].prefix, *rest[:1]]) if choices and index is not None else group
+        )
+
+
+def cloned(spec: RunSpec) -> dict[str, str]:
+    values = {"world": spec.world.kind, "model.0": spec.model.kind, "seeds": str(spec.seed)}
+    places: list[tuple[str, Kind]] = [("world", spec.world), ("model.0", spec.model)]
+    places += [("method", spec.method), *(("diagnostic", each) for each in spec.diagnostics)]
+    for place, kind in places:
+        values[f"{place}.{kind.kind}"] = "on"
+        values |= {f"{place}.{kind.kind}.{n}": as_text(value) for n, value in kind.brief().items()}
+    return values

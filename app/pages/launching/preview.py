@@ -1,0 +1,125 @@
+"""What the launch page shows of a spec before it is launched. The pool works it out."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from app.pages.launching.launch_form import Invalid, LaunchForm
+from app.pages.rendering import as_html
+from evaluation.kinds import require
+from evaluation.methods.lora import AdapterTraining
+from evaluation.methods.lora_coverage import describe_coverage
+from evaluation.models.hf import HuggingFace
+from evaluation.specs import Grid, RunSpec, StudySpec
+from evaluation.statistics import wilson
+from simulators.deadlines import OutOfTime, time_limit
+from simulators.kinds import UserError
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import QuestionWorld, World
+from store.runs import planning
+from store.runs.planning import Parent
+from store.settings import Settings
+from workers.models.hf import sources
+
+_MOST_COVERAGES = 6
+_SAMPLES_SHOWN = 6
+_SLOW_ITEM = "This world's items take long to find, so none is shown here."
+
+
+def preview_of(settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]) -> str:
+    """As HTML, because a list of 2,000 runs takes a while to render."""
+    return as_html("parts/preview.html", _values(settings, typed, parents))
+
+
+def _values(
+    settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]
+) -> dict[str, Any]:
+    form = launch_form(typed, parents)
+    try:
+        grid, spec = form.grid(), form.spec()
+        first_seed = grid.model_copy(update={"seeds": (0,)}).runs()
+        with time_limit(planning.SEARCH_SECONDS):
+            for run in first_seed:
+                planning.lineage(run, parents).check()
+            card = planning.report_spec(form.card_spec(), parents) if grid.size() == 1 else None
+        notices = planning.notices(settings, spec)
+        shown = _sample(planning.opened(settings, grid.world))
+    except Invalid as error:
+        return {"problems": error.problems}
+    except UserError as error:
+        return {"problems": [str(error)]}
+    return shown | {
+        "problems": [],
+        "notices": notices,
+        "spec": _brief(spec),
+        "size": len(runs := grid.runs()),
+        "runs": runs,
+        "card": card,
+        "coverages": _coverages(grid, settings),
+        "widths": _widths(grid),
+        "world": json.dumps(grid.world.brief()),
+        "splits": [*grid.world.test_splits(), "dev", "train"],
+        "n": grid.diagnostics[0].n or 200,
+    }
+
+
+def launch_form(typed: dict[str, str], parents: Mapping[str, Parent]) -> LaunchForm:
+    offers = {run_id: parent.lineage().offers for run_id, parent in parents.items()}
+    return LaunchForm(typed, offers)
+
+
+def _sample(world: World) -> dict[str, Any]:
+    if isinstance(world, TokenWorld) and not isinstance(world, QuestionWorld):
+        words = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
+        return {"picture": world.picture(), "samples": list(map(world.spell, words))}
+    source = require(world, QuestionWorld)
+    try:
+        with time_limit(planning.SEARCH_SECONDS):
+            question = source.question_at("id", 0)
+    except OutOfTime:
+        return {"prompt": _SLOW_ITEM, "answer": ""}
+    return {"prompt": question.prompt, "answer": source.write(source.solve(question))}
+
+
+def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
+    if isinstance(spec, RunSpec):
+        return spec.brief()
+    return {"name": spec.name, "grid": spec.grid and spec.grid.brief()}
+
+
+def _widths(grid: Grid) -> list[str]:
+    """What each n can tell, before anything is spent on it."""
+    return [
+        f"{each.title}: with n = {each.n:,}, a score of 50% has the interval "
+        + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
+            *wilson(0.5, each.n), *wilson(0.9, each.n)
+        )
+        for each in grid.diagnostics
+        if each.n and each.measures[each.metric_names(grid.world)[0]].proportion
+    ]
+
+
+def _coverages(grid: Grid, settings: Settings) -> list[str]:
+    """Named targets may miss most of a model, which users should see before they launch."""
+    pairs = [
+        (model, method)
+        for model in grid.models
+        for method in grid.methods
+        if isinstance(model, HuggingFace) and isinstance(method, AdapterTraining) and method.targets
+    ]
+    folders, notes = tuple(settings.all_model_folders), []
+    for model, method in pairs[:_MOST_COVERAGES]:
+        try:
+            reach = describe_coverage(_layers(model.name, model.revision, folders), method.targets)
+            notes.append(f"{method.title} adapts {reach} of {model.name}.")
+        except UserError as error:
+            notes.append(str(error))
+    return notes
+
+
+@lru_cache(maxsize=64)
+def _layers(name: str, revision: str | None, folders: tuple[Path, ...]) -> list[str]:
+    return sources.linear_layers(name, revision, folders)

@@ -1,0 +1,257 @@
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from random import Random
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation import statistics
+from evaluation.diagnostics.automata import statements, suffixes
+from evaluation.diagnostics.automata.suffixes import Pair, Trace
+from evaluation.diagnostics.sequences import base as shared
+from evaluation.diagnostics.sequences.base import SequenceDiagnostic
+from evaluation.kinds import ItemFacts, Subject, Trial, require
+from evaluation.protocols import Array, SequenceModel, TextModel
+from evaluation.results import Item, MetricInfo, Report, UnitResult
+from simulators.boundaries import true_boundary
+from simulators.extras import HasStatements, KnowsProbabilities, SamplesBoundaries
+from simulators.kinds import Ability, UserError, advanced
+from simulators.token_worlds import TokenSequence, TokenWorld
+from simulators.worlds import CORRECT, Json, World
+
+COMPRESSION, DISTINCTION = "compression", "distinction"
+_PRECISION, _RECALL = "distinction_precision", "distinction_recall"
+_USUAL_EPSILON = 0.01
+_EMPTY = {_PRECISION: "the model told no suffix apart", _RECALL: "the true boundary is empty"}
+
+
+class MyhillNerode(SequenceDiagnostic):
+    """Does it accept the same suffixes in one state, and the right different ones in two?"""
+
+    kind: Literal["myhill_nerode"] = "myhill_nerode"
+    title = "Myhill–Nerode"
+    needs = frozenset({Ability.AUTOMATON, Ability.ACCEPTANCE})
+    scorer_version = 2
+    leading = 3
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "compression_precision": MetricInfo("Compression precision", proportion=True),
+        _PRECISION: MetricInfo("Distinction precision", best="high", share=True),
+        _RECALL: MetricInfo("Distinction recall", best="high", share=True),
+        statements.UNREADABLE: MetricInfo("Unreadable comparisons", share=True),
+    }
+
+    n: int = Field(100, ge=1, le=10_000)
+    """Trials of compression, and as many of distinction. Every run meets the same prefixes."""
+    epsilon: float | None = advanced(None, gt=0, lt=1)
+    """The model accepts a suffix if each token's probability is above this. By default 0.01, or
+    half the smallest true probability where that would not pass."""
+    depth: int = advanced(5, ge=1, le=20)
+    """The most tokens in a suffix of the true boundary."""
+    compression_suffixes: int = advanced(30, ge=1, le=1000)
+    """Suffixes sampled in a trial of compression."""
+    distinction_suffixes: int = advanced(5, ge=1, le=1000)
+    """Suffixes sampled in a trial of distinction."""
+    boundary_size: int = advanced(200, ge=1, le=10_000)
+    """Of a true boundary with more suffixes, recall tests a uniform sample of this many."""
+    max_length: int | None = advanced(None, ge=2, le=1000)
+    """Where sampling stops, the prefix included. By default, where the world's sequences do."""
+
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        absent = _PRECISION if isinstance(world, HasStatements) else statements.UNREADABLE
+        return [name for name in cls.measures if name != absent]
+
+    def check(self, world: World) -> None:
+        longest = require(world, TokenWorld).longest_prefix()
+        if self.max_length and self.max_length <= longest:
+            raise UserError(f"max_length: must be above {longest}, the longest prefixes' length")
+
+    def threshold(self, world: TokenWorld) -> float:
+        least = world.least_probability() if isinstance(world, KnowsProbabilities) else 1
+        if self.epsilon and self.epsilon >= least:
+            raise UserError(
+                f"epsilon: must be below {least:.3g}, or even the oracle rejects legal tokens"
+            )
+        return self.epsilon or (_USUAL_EPSILON if least > _USUAL_EPSILON * 1.01 else least / 2)
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial | None:
+        """A trial without a readable reply is left out, as it is from the metrics."""
+        if item.verdict == "unreadable":
+            return None
+        return Trial(item.id.rpartition("-")[0].replace("-", " "), [item.id, item.given])
+
+    def parts(self, world: TokenWorld) -> list[str]:
+        self.threshold(world)  # so that a run is refused before it trains
+        return [
+            f"{test}/{index}"
+            for test in (COMPRESSION, DISTINCTION)
+            for index in range(len(self.pairs(world, test)))
+        ]
+
+    def pairs(self, world: TokenWorld, test: str) -> list[Pair]:
+        return _pairs(world, self.n, test == COMPRESSION)
+
+    def draws(self, world: TokenWorld, test: str, index: int, seed: int) -> Array:
+        """Each trial has its own, so that its result does not depend on its batch."""
+        count = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
+        random = np.random.default_rng([seed, test == COMPRESSION, index])
+        return random.random((count, self.max_length or world.longest_sample()))
+
+    def boundary(self, world: TokenWorld, pair: Pair, index: int) -> list[TokenSequence]:
+        first, second = (world.path(prefix)[-1] for prefix in pair)
+        if isinstance(world, SamplesBoundaries):
+            return world.sampled_boundary(first, second, Random(index))
+        return true_boundary(world, first, second, self.depth, self.boundary_size, Random(index))
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        if isinstance(world, HasStatements) and isinstance(subject.model, TextModel):
+            return self._judge(require(world, TokenWorld), subject.model, units)
+        return super().measure(world, subject, units, seed)
+
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        if isinstance(world, HasStatements):
+            yield from self._judge(world, model, units)
+            return
+        for test in (COMPRESSION, DISTINCTION):
+            paths = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
+            for batch in self._batches(world, test, units, model.batch_size // (2 * paths)):
+                yield self._trials(world, model, test, batch, seed)
+
+    def _batches(
+        self, world: TokenWorld, test: str, units: Sequence[str], size: int
+    ) -> Iterator[dict[int, Pair]]:
+        pairs, size = self.pairs(world, test), max(1, size)
+        pending = [int(unit.split("/")[1]) for unit in units if unit.startswith(test)]
+        for start in range(0, len(pending), size):
+            yield {index: pairs[index] for index in pending[start : start + size]}
+
+    def _judge(
+        self, world: TokenWorld, model: SequenceModel | TextModel, units: Sequence[str]
+    ) -> Iterator[UnitResult]:
+        for test in (COMPRESSION, DISTINCTION):
+            for batch in self._batches(world, test, units, model.batch_size // statements.ASKED):
+                yield statements.trials(world, model, test, batch, self.threshold(world))
+
+    def _trials(
+        self, world: TokenWorld, model: SequenceModel, test: str, batch: dict[int, Pair], seed: int
+    ) -> UnitResult:
+        pairs, epsilon = list(batch.values()), self.threshold(world)
+        draws = np.array([self.draws(world, test, index, seed) for index in batch])
+        sampled = suffixes.model_boundaries(model, pairs, draws, epsilon, world.end_token())
+        true = [self.boundary(world, pair, index) for index, pair in batch.items()]
+        traces = suffixes.traced(model, pairs, true, epsilon)
+        unit_result = UnitResult({}, [])
+        trials = map(partial(_Trial, world, epsilon), pairs, sampled, true, traces)
+        for index, trial in zip(batch, trials, strict=True):
+            scores = trial.compression() if test == COMPRESSION else trial.distinction()
+            unit_result.units[f"{test}/{index}"] = {
+                name: score for name, (score, _, _) in scores.items()
+            }
+            unit_result.items.extend(
+                trial.item(f"{name.replace('_', '-')}-{index + 1}", *outcome)
+                for name, outcome in scores.items()
+                if outcome[0] is not None
+            )
+        return unit_result
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        if isinstance(world, HasStatements):
+            return statements.report(units)
+
+        def scores(name: str) -> list[float | None]:
+            return [units[unit][name] for unit in sorted(units) if name in units[unit]]
+
+        passed = scores("compression_precision")
+        compression = statistics.proportion(
+            "compression_precision", "id", passed.count(1), len(passed)
+        )
+        metrics = [
+            compression if passed else replace(compression, note="no two prefixes share a state")
+        ]
+        by_reference = []
+        for name, why in _EMPTY.items():
+            trials = scores(name)
+            defined = [score for score in trials if score is not None]
+            note = f"{len(trials) - len(defined)} of {len(trials)} trials left out: {why}"
+            metric = statistics.mean_share(name, defined)
+            metrics.append(replace(metric, note=note) if len(defined) < len(trials) else metric)
+            filled = statistics.mean_share(
+                name, [1.0 if score is None else score for score in trials]
+            )
+            by_reference.append(replace(filled, labels={"convention": "undefined counts as 1"}))
+        return Report(metrics + by_reference)
+
+
+@lru_cache(maxsize=16)
+def _pairs(world: TokenWorld, count: int, same_state: bool) -> list[Pair]:
+    return world.prefix_pairs(count, same_state=same_state)
+
+
+Outcome = tuple[float | None, str, str]
+"""The score, the verdict, and what happened in a sentence."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    world: TokenWorld
+    epsilon: float
+    pair: Pair
+    sampled: list[Trace]
+    true: list[TokenSequence]
+    traces: list[Trace]
+
+    def compression(self) -> dict[str, Outcome]:
+        outcome = 1.0, CORRECT, "Every suffix sampled after A is accepted after B too."
+        if self.sampled:
+            outcome = 0.0, "splits_one_state", f"Yet {self._told_apart(self.sampled[0])}"
+        return {"compression_precision": outcome}
+
+    def distinction(self) -> dict[str, Outcome]:
+        return {_PRECISION: self._precision(), _RECALL: self._recall()}
+
+    def _precision(self) -> Outcome:
+        def legal(trace: Trace) -> list[bool]:
+            return [self.world.allows(self.world.start(), p + trace.suffix) for p in self.pair]
+
+        false = [trace for trace in self.sampled if legal(trace) != [True, False]]
+        score = 1 - len(false) / len(self.sampled) if self.sampled else None
+        if not false:
+            return score, CORRECT, "Every sampled suffix that it rejects after B is illegal there."
+        truth = "legal after both" if legal(false[0])[0] else "illegal after A"
+        return score, "false_difference", f"Yet {self._told_apart(false[0])} It is {truth}."
+
+    def _recall(self) -> Outcome:
+        missed = [
+            (suffix, trace)
+            for suffix, trace in zip(self.true, self.traces, strict=True)
+            if trace.rejected_at(0, self.epsilon) is not None
+            or trace.rejected_at(1, self.epsilon) is None
+        ]
+        score = 1 - len(missed) / len(self.true) if self.true else None
+        if not missed:
+            return score, CORRECT, "The model accepts each suffix of the boundary only after A."
+        suffix, trace = missed[0]
+        does = (
+            "accepts it after both"
+            if trace.rejected_at(0, self.epsilon) is None
+            else "rejects it after A"
+        )
+        sentence = f"“{self.world.spell(suffix)}” is legal only after A, yet the model {does}"
+        return score, "missed_difference", f"{sentence} ({self._last_probabilities(trace)})."
+
+    def _told_apart(self, trace: Trace) -> str:
+        suffix, probabilities = self.world.spell(trace.suffix), self._last_probabilities(trace)
+        return f"the model writes “{suffix}” after A, and rejects it after B ({probabilities})."
+
+    def _last_probabilities(self, trace: Trace) -> str:
+        first, second = map(shared.percent, trace.probabilities[:, -1])
+        return f"“{self.world.spell(trace.suffix[-1:])}” has {first} against {second}"
+
+    def item(self, name: str, score: float | None, verdict: str, sentence: str) -> Item:
+        return shared.pair_item(self.world, self.pair, name, score or 0.0, verdict, sentence)

@@ -1,0 +1,72 @@
+"""Measures the oracle and the baselines beside a run, by the very code that measures the run."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+
+from evaluation import statistics
+from evaluation.asking import plain_answerer
+from evaluation.kinds import ORACLE, UNSEEN, Diagnostic, PlainModelKind, Subject
+from evaluation.models.controls import Baseline, Oracle
+from evaluation.protocols import Array, Workspace
+from evaluation.results import Metric
+from simulators.worlds import Json, World
+
+_CACHE_SIZE = 256
+# The runs of a study share their controls. `lru_cache` cannot leave the workspace out of its key.
+_cache: OrderedDict[Hashable, list[Metric]] = OrderedDict()
+
+
+def named_model(name: str) -> PlainModelKind:
+    """The model that a control names. A world may name baselines of its own."""
+    return Oracle() if name == ORACLE else Baseline().model_copy(update={"name": name})
+
+
+def control_metrics(
+    diagnostic: Diagnostic, world: World, seed: int, unseen: Array | None, workspace: Workspace
+) -> list[Metric]:
+    """Returns the headlines of each control, labelled `control`.
+
+    `unseen` marks the test sequences that the run's own model was not trained on. The controls
+    are scored on that same subset too.
+    """
+    subset = None if unseen is None else unseen.tobytes()
+    key = diagnostic, world, seed if diagnostic.uses_seed else None, subset
+    if key not in _cache:
+        _cache[key] = [
+            metric
+            for name, model in _models(diagnostic, world, seed, workspace)
+            for metric in statistics.labelled(
+                _headlines(model, diagnostic, world, seed, unseen, workspace), control=name
+            )
+        ]
+    _cache.move_to_end(key)
+    if len(_cache) > _CACHE_SIZE:
+        _cache.popitem(last=False)
+    return list(_cache[key])
+
+
+def _models(
+    diagnostic: Diagnostic, world: World, seed: int, workspace: Workspace
+) -> Iterator[tuple[str, object]]:
+    for name in diagnostic.control_models(world):
+        yield name, named_model(name).build(world, seed, workspace)
+    yield from diagnostic.reference_models(world).items()
+
+
+def _headlines(
+    model: object,
+    diagnostic: Diagnostic,
+    world: World,
+    seed: int,
+    unseen: Array | None,
+    workspace: Workspace,
+) -> list[Metric]:
+    subject = Subject(model, plain_answerer(model, world), heartbeat=workspace.heartbeat)
+    units: dict[str, Json] = {}
+    for unit_result in diagnostic.measure(world, subject, diagnostic.units(world, subject), seed):
+        workspace.heartbeat()
+        units |= unit_result.units
+    metrics = [m for m in diagnostic.summarise(world, units).metrics if not m.labels]
+    if unseen is not None:
+        metrics += statistics.labelled(diagnostic.summarise_subset(world, units, unseen), **UNSEEN)
+    return metrics

@@ -1,0 +1,1 @@
+"""Diagnostics that judge routes on a street map."""

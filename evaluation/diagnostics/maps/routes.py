@@ -1,0 +1,53 @@
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from evaluation import statistics
+from evaluation.diagnostics.maps.base import RouteDiagnostic
+from evaluation.diagnostics.sequences import base as shared
+from evaluation.results import MetricInfo, Report
+from simulators.taxi.routes import Drive, Route
+from simulators.taxi.world import Taxi
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import CORRECT, Json
+
+_FACTORS = (1, 1.01, 1.05, 1.1, 1.5)
+_SLACK_MILES = 1e-9
+
+
+class Routes(RouteDiagnostic):
+    """Drives greedily between held-out pairs: does it arrive, and by the shortest way?"""
+
+    kind: Literal["routes"] = "routes"
+    title = "Routes"
+    scorer_version = 2
+    trips_from, sampled, leading = "id", False, 2
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "valid": MetricInfo("Valid routes", best="high", proportion=True),
+        "shortest": MetricInfo("Shortest routes", best="high", proportion=True),
+        "legal_tokens": MetricInfo("Legal tokens in routes", share=True),
+    }
+
+    def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:
+        valid, driven = drive.verdict == CORRECT, drive.miles(world.city)
+        least = world.city.shortest(route.destination)[0][route.origin]
+        within = [valid and driven <= factor * least + _SLACK_MILES for factor in _FACTORS]
+        return [drive.legal, drive.judged, *map(int, (valid, *within))]
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        rows = np.concatenate(shared.in_order(units))
+        valid, *within = rows[:, 2:].sum(axis=0).tolist()
+        return Report(
+            [
+                statistics.proportion("valid", "id", valid, len(rows)),
+                statistics.proportion("shortest", "id", within[0], len(rows)),
+                statistics.of_totals(
+                    "legal_tokens", "id", rows[:, :2], if_undefined="no tokens", share=True
+                ),
+                *(
+                    statistics.proportion("shortest", "id", hits, len(rows), {"factor": factor})
+                    for factor, hits in zip(_FACTORS, within, strict=True)
+                ),
+            ]
+        )

@@ -1,0 +1,127 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from random import Random
+from typing import ClassVar, Literal, cast
+
+from evaluation.diagnostics.maps.base import RouteDiagnostic
+from evaluation.diagnostics.sequences import base as shared
+from evaluation.kinds import ORACLE, require
+from evaluation.results import Atlas, Figure, Metric, MetricInfo, Report
+from simulators.kinds import advanced
+from simulators.taxi.atlas import atlas
+from simulators.taxi.city import DIRECTIONS, NOWHERE, City
+from simulators.taxi.files import END
+from simulators.taxi.reconstruction import Reconstruction, is_usable
+from simulators.taxi.routes import Drive, Route, replay
+from simulators.taxi.sampling import ANYWHERE
+from simulators.taxi.world import Taxi
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import CORRECT, Json, World
+
+CORRUPTED = "corrupted routes"
+
+_ONE_MAP = "a count on one map, so no interval"
+_MOST_DRAWN = 5000
+
+
+class StreetMap(RouteDiagnostic):
+    """Draws the map that the model's sampled routes imply, with the streets that it invents."""
+
+    kind: Literal["map"] = "map"
+    title = "Map"
+    scorer_version = 2
+    trips_from, sampled, featured = ANYWHERE, True, ("map",)
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "false_edges": MetricInfo("False streets"),
+        "impossible_orientation": MetricInfo("With an impossible orientation"),
+        "flyovers": MetricInfo("Flyovers"),
+        "true_edges_used": MetricInfo("True streets used"),
+        "sequences": MetricInfo("Routes used"),
+        "failed": MetricInfo("Routes that fit no map"),
+    }
+
+    max_degree: int = advanced(4, ge=1, le=8)
+    """The most streets that may leave a crossing."""
+    max_distance: float = advanced(0.5, gt=0, le=5)
+    """The longest false street, in miles."""
+
+    def control_models(self, world: World) -> tuple[str, ...]:
+        """A baseline that never arrives would draw no false street, and so look perfect."""
+        return (ORACLE,)
+
+    def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:
+        return [route.origin, route.destination, *route.tokens]
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        city = require(world, Taxi).city
+        rows = (row for block in shared.in_order(units) for row in block)
+        routes = [Route(origin, goal, tuple(tokens)) for origin, goal, *tokens in rows]
+        metrics, sheet = self._rebuild(city, routes, "This model")
+        controls, control = self._rebuild(city, corrupted(city, routes), f"Control: {CORRUPTED}")
+        figure: Figure = {
+            "title": "The map that the routes imply",
+            "caption": "A false street leaves in the direction that the model wrote, and bends to "
+            "where the route needs it. The control has as many invalid routes, each from one slip.",
+            "atlas": cast(Atlas, atlas(city) | {"sheets": [sheet, control]}),
+        }
+        controls = [replace(metric, labels={"control": CORRUPTED}) for metric in controls]
+        return Report(metrics + controls, {"map": figure})
+
+    def _rebuild(
+        self, city: City, routes: Sequence[Route], name: str
+    ) -> tuple[list[Metric], dict[str, Json]]:
+        built = Reconstruction(city, self.max_degree, self.max_distance)
+        paths = [built.add(number, route) for number, route in enumerate(routes)]
+        false = [
+            vars(street)
+            | {"impossible": built.is_impossible(street), "flyover": built.is_flyover(street)}
+            for street in built.false
+        ]
+        used = built.true_streets_used()
+        flagged = (sum(street[flag] for street in false) for flag in ("impossible", "flyover"))
+        counts = len(false), *flagged, len(used), built.used, built.failed
+        metrics = [
+            Metric(measure, "id", count, None, None, len(routes), note=_ONE_MAP)
+            for measure, count in zip(self.measures, counts, strict=True)
+        ]
+        if not built.used:
+            why = "no route has both a direction and a final `end`"
+            metrics[:3] = [replace(metric, value=None, note=why) for metric in metrics[:3]]
+        forcing = {street.route: routes[street.route] for street in built.false[:_MOST_DRAWN]}
+        summary = f"{len(false):,} false and {len(used):,} true streets from {built.used:,} routes"
+        return metrics, {
+            "name": name,
+            "summary": summary
+            + f"; the first {_MOST_DRAWN:,} are drawn" * (len(false) > _MOST_DRAWN),
+            "used": used,
+            "false": false[:_MOST_DRAWN],
+            "routes": {
+                str(n): {"tokens": " ".join(r.tokens), "path": paths[n], "goal": r.destination}
+                for n, r in forcing.items()
+            },
+        }
+
+
+def corrupted(city: City, routes: Sequence[Route]) -> list[Route]:
+    """Valid routes, of which as large a share has one direction changed as the model got wrong.
+
+    They are the model's own, and the shortest for the trips on which it failed.
+    """
+    usable, random = list(filter(is_usable, routes)), Random(0)
+    valid = [replay(city, route).verdict == CORRECT for route in usable]
+    share, found = valid.count(False) / max(len(valid), 1), []
+    for route, is_valid in zip(usable, valid, strict=True):
+        directions = list(route.tokens[:-1]) if is_valid else _shortest(city, route)
+        if directions and random.random() < share:
+            at = random.randrange(len(directions))
+            directions[at] = random.choice([way for way in DIRECTIONS if way != directions[at]])
+        found.append(replace(route, tokens=(*directions, END)))
+    return found
+
+
+def _shortest(city: City, route: Route) -> list[str]:
+    onward, node, directions = city.shortest(route.destination)[1], route.origin, []
+    while (direction := onward[node]) != NOWHERE:
+        directions.append(DIRECTIONS[direction])
+        node = city.moves[node, direction]
+    return directions

@@ -1,0 +1,1 @@
+"""Diagnostics of trajectories and orbits."""

@@ -1,0 +1,1 @@
+"""Linear probes of a model's activations."""

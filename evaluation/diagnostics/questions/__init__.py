@@ -1,0 +1,1 @@
+"""Diagnostics that put a world's questions to a model."""

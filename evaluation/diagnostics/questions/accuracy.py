@@ -1,0 +1,176 @@
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import ClassVar, Literal
+
+from evaluation import statistics
+from evaluation.asking import grade_reply
+from evaluation.diagnostics.questions import calling, curves
+from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
+from evaluation.kinds import ORACLE, Subject, require
+from evaluation.protocols import Answerer, Reply
+from evaluation.results import Item, Labels, Metric, MetricInfo, Report, UnitResult
+from simulators.kinds import Ability, advanced, digest
+from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, World
+
+_RECHECK = "recheck"
+
+
+class Accuracy(SplitDiagnostic):
+    """Asks questions, and counts the answers that lie within the tolerance of the truth."""
+
+    kind: Literal["accuracy"] = "accuracy"
+    title = "Accuracy"
+    needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
+    uses_seed = False
+    stores_replies = True
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "accuracy": MetricInfo("Accuracy", best="high", proportion=True, by_tolerance=True),
+        "position_mae": MetricInfo("Position MAE"),
+        "velocity_mae": MetricInfo("Velocity MAE"),
+        "force_mape": MetricInfo("Force MAPE (%)", best="low"),
+        "force_mae": MetricInfo("Force MAE"),
+        "force_rmse": MetricInfo("Force RMSE"),
+        "call_rate": MetricInfo("Call rate", proportion=True),
+        "selection_gain": MetricInfo("Gain over random calling"),
+        "batch_disagreement": MetricInfo("Batch disagreement", proportion=True),
+    }
+
+    tolerance: float = advanced(0.05, ge=0, le=100)
+    """Greatest |answer − truth| / (1 + |truth|) that counts as correct; 0.01 is strict."""
+    recheck: int = advanced(16, ge=0, le=1000)
+    """In half precision, items to ask again in another batch, for `batch_disagreement`."""
+
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        return ["accuracy", *world.measures]
+
+    def units(self, world: World, subject: Subject) -> list[str]:
+        """`control/split/index`, where the subject itself is the empty control."""
+        source, tests = require(world, QuestionWorld), []
+        for split in self.tested_splits(world):
+            for index in distinct_indices(source, split, self.n):
+                subject.heartbeat()
+                tests.append(f"{split}/{index}")
+        units = [f"{control}/{test}" for control in ("", *subject.controls) for test in tests]
+        sensitive = require(subject.answerer, Answerer).batch_sensitive
+        return [*units, _RECHECK] if sensitive and self.recheck else units
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        source, own = require(world, QuestionWorld), require(subject.answerer, Answerer)
+        pending = (unit for unit in units if unit != _RECHECK)
+        # A batch keeps to one split, whose prompts and answers have like lengths.
+        for (control, _), group in groupby(pending, key=lambda unit: unit.split("/")[:2]):
+            answerer, left = subject.controls.get(control, own), list(group)
+            for start in range(0, len(left), answerer.batch_size):
+                yield self._ask(
+                    source, answerer, left[start : start + answerer.batch_size], control
+                )
+        if _RECHECK in units:
+            yield UnitResult({_RECHECK: self._ask_again(source, own)}, [])
+
+    def _ask(
+        self, world: QuestionWorld, answerer: Answerer, units: Sequence[str], control: str
+    ) -> UnitResult:
+        questions = [_question(world, unit) for unit in units]
+        unit_result = UnitResult({}, [])
+        for unit, question, reply in zip(units, questions, answerer.answer(questions), strict=True):
+            grade = grade_reply(world, question, reply, self.tolerance)
+            unit_result.units[unit] = (
+                _outcome(grade)
+                | {"text": digest(reply.text), "shifts": world.shift_sizes(question)}
+                | calling.outcome(world, question, reply, self.tolerance)
+            )
+            unit_result.items.append(_item(world, question, reply, grade, _labels(control)))
+        return unit_result
+
+    def _ask_again(self, world: QuestionWorld, answerer: Answerer) -> dict[str, str]:
+        """Digests of the first replies, asked for in another order and other company."""
+        split = self.tested_splits(world)[0]
+        first = list(islice(distinct_indices(world, split, self.n), self.recheck + 1))
+        units = [f"/{split}/{index}" for index in reversed(first[: self.recheck])]
+        size = max(1, len(units) // 2) if len(units) == len(first) else len(units)
+        return {
+            unit: digest(reply.text)
+            for part in (units[start : start + size] for start in range(0, len(units), size))
+            for unit, reply in zip(
+                part, answerer.answer([_question(world, unit) for unit in part]), strict=True
+            )
+        }
+
+    def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
+        source, splits = require(world, QuestionWorld), self.tested_splits(world)
+        grouped: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
+        for unit, outcome in units.items():
+            if unit != _RECHECK:
+                control, split, _ = unit.split("/")
+                grouped[control][split].append(outcome)
+        own = {split: grouped[""][split] for split in splits if split in grouped[""]}
+        metrics = [
+            replace(metric, labels=_labels(control))
+            for control in sorted(grouped)
+            for split in splits
+            if split in grouped[control]
+            for metric in _metrics(source, split, grouped[control][split], self.tolerance)
+        ]
+        if again := units.get(_RECHECK):
+            changed = sum(units[unit]["text"] != text for unit, text in again.items())
+            metrics.append(
+                statistics.proportion("batch_disagreement", splits[0], changed, len(again))
+            )
+        calls = calling.summarise(own)
+        return Report(metrics + calls.metrics, curves.figures(source, own) | calls.figures)
+
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *world.baselines)
+
+
+def _metrics(
+    world: QuestionWorld, split: str, outcomes: Sequence[Json], tolerance: float
+) -> list[Metric]:
+    hits = curves.hits(outcomes, tolerance)
+    accuracy = statistics.proportion("accuracy", split, hits, len(outcomes))
+    if world.measures:  # with the errors, a table can count the hits at any tolerance
+        accuracy = replace(accuracy, errors=tuple(outcome["error"] for outcome in outcomes))
+    return [accuracy] + [
+        statistics.mean(
+            name,
+            split,
+            [outcome[name] for outcome in outcomes if name in outcome],
+            if_empty="no readable answer",
+        )
+        for name in world.measures
+    ]
+
+
+def _labels(control: str) -> Labels:
+    return {"control": control} if control else {}
+
+
+def _question(world: QuestionWorld, unit: str) -> Question:
+    _, split, index = unit.split("/")
+    return world.question_at(split, int(index))
+
+
+def _outcome(grade: Grade) -> dict[str, Json]:
+    return {"error": grade.error, **grade.measures}
+
+
+def _item(
+    world: QuestionWorld, question: Question, reply: Reply, grade: Grade, labels: Labels
+) -> Item:
+    return Item(
+        id=question.id,
+        split=question.split,
+        prompt=reply.prompt,
+        gold=world.solve(question),
+        output=reply.text,
+        verdict=grade.verdict,
+        score=float(grade.verdict == CORRECT),
+        error=grade.error,
+        labels=labels,
+        data={"given": question.given, "prediction": grade.prediction, **reply.data},
+    )

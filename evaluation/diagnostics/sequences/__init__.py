@@ -1,0 +1,1 @@
+"""Diagnostics that score a model's predictions of a world's tokens."""

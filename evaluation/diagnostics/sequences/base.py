@@ -1,0 +1,121 @@
+"""What the diagnostics of automaton worlds have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from evaluation.asking import sequence_model
+from evaluation.kinds import ORACLE, Diagnostic, Subject, require
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Item, Report, UnitResult
+from simulators.kinds import Ability
+from simulators.token_worlds import TokenSequence, TokenWorld
+from simulators.worlds import Json, World
+
+MAX_SEQUENCES = 10_000
+BLOCK = 50
+"""Sequences in a unit of work."""
+
+_SMALLEST_PROBABILITY = 1e-30
+_TOKENS_SHOWN = 8
+_PROBABILITIES_AT_ONCE = 2**22
+
+
+class SequenceDiagnostic(Diagnostic):
+    needs = frozenset({Ability.AUTOMATON, Ability.NEXT_TOKEN})
+
+    @abstractmethod
+    def parts(self, world: TokenWorld) -> list[str]:
+        """The units of work, which are the same for every model."""
+
+    @abstractmethod
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]: ...
+
+    @abstractmethod
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report: ...
+
+    def units(self, world: World, subject: Subject) -> list[str]:
+        return self.parts(require(world, TokenWorld))
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        source = require(world, TokenWorld)
+        return self.examine(source, sequence_model(subject.model, source), units, seed)
+
+    def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
+        return self.report(require(world, TokenWorld), units)
+
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *world.baselines)
+
+
+def blocks(count: int, size: int = BLOCK) -> list[str]:
+    """Units that are named by the number of their first sequence."""
+    return [str(start) for start in range(0, count, size)]
+
+
+def in_order(units: Mapping[str, Json]) -> list[Json]:
+    """The outcomes of `blocks`."""
+    return [units[unit] for unit in sorted(units, key=int)]
+
+
+def predictions(
+    world: TokenWorld, model: SequenceModel, words: Sequence[TokenSequence]
+) -> Iterator[Array]:
+    """Yields `model.predict` for each word, holding few at once where the vocabulary is large."""
+    per_word = len(world.vocabulary()) * max(map(len, words), default=1)
+    size = max(1, _PROBABILITIES_AT_ONCE // per_word)
+    for start in range(0, len(words), size):
+        yield from model.predict(words[start : start + size])
+
+
+def truths(world: TokenWorld, word: TokenSequence) -> Array:
+    """The oracle's distribution before each token."""
+    return np.array(list(map(world.probabilities, world.path(word)[:-1])))
+
+
+def log(probabilities: Array) -> Array:
+    """Finite, so that one impossible token leaves a loss readable."""
+    return np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY, dtype=np.float64))
+
+
+def divergence(true: Array, predicted: Array) -> Array:
+    """Kullback–Leibler, in nats, along the last axis."""
+    return np.asarray(np.maximum((true * (log(true) - log(predicted))).sum(axis=-1), 0))
+
+
+def percent(probability: float) -> str:
+    return f"{100 * probability:.3g}%" if probability >= 1e-5 or not probability else "under 0.001%"
+
+
+def in_words(world: TokenWorld, probabilities: Array) -> str:
+    """The likeliest tokens, in the order of the vocabulary."""
+    shown = sorted(np.argsort(-probabilities, kind="stable")[:_TOKENS_SHOWN])
+    vocabulary = world.vocabulary()
+    return ", ".join(f"“{vocabulary[token]}” {percent(probabilities[token])}" for token in shown)
+
+
+def pictured(*words: TokenSequence) -> dict[str, Json]:
+    """An item's data, from which the world draws these words."""
+    return {"given": {"words": list(map(list, words))}}
+
+
+def pair_item(
+    world: TokenWorld,
+    pair: tuple[TokenSequence, TokenSequence],
+    name: str,
+    score: float,
+    verdict: str,
+    output: str,
+    split: str = "id",
+) -> Item:
+    first, second = (world.path(prefix)[-1] for prefix in pair)
+    reach = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
+    if first == second:
+        reach = f"A and B reach the same state, {world.state_name(first)}."
+    prompt = f"A: {world.spell(pair[0])}\nB: {world.spell(pair[1])}"
+    return Item(name, split, prompt, reach, output, verdict, score, data=pictured(*pair))

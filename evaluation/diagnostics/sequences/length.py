@@ -1,0 +1,258 @@
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation import statistics
+from evaluation.diagnostics.sequences import agreement
+from evaluation.diagnostics.sequences import base as shared
+from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
+from evaluation.kinds import OVERLAP_MEASURES, ItemFacts, Trial, require
+from evaluation.models.trackers import Tracker
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Figure, Item, Metric, MetricInfo, Report, Series, UnitResult
+from simulators.extras import KnowsProbabilities
+from simulators.kinds import Ability
+from simulators.token_worlds import TokenSequence, TokenWorld
+from simulators.worlds import CORRECT, Json, World
+
+STATE_BLIND = "state-blind"
+
+# What is noted of each prefix. Totals of these give every metric.
+_COUNT, _EXCESS, _END_EXCESS, _WRONG, _END_ERROR = range(5)
+_MAY_END, _RIGHT_TO_END, _RIGHT_TO_GO_ON, _END_IF_MAY, _END_IF_NOT = range(5, 10)
+_COLUMNS = 10
+
+
+class Length(SequenceDiagnostic):
+    """Compares predictions with the true probabilities, on strings up to four times as long."""
+
+    kind: Literal["length"] = "length"
+    title = "Length"
+    needs = SequenceDiagnostic.needs | {Ability.PROBABILITIES}
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "excess_cross_entropy": MetricInfo("Excess cross-entropy (nats)", best="low"),
+        "termination_accuracy": MetricInfo("Termination accuracy", best="high", share=True),
+        "termination_error": MetricInfo("Error of p(end)"),
+        "termination_excess": MetricInfo("Excess from termination (nats)"),
+        "wrong_prefixes": MetricInfo("Wrong prefixes", best="low", share=True),
+        "error_kappa": MetricInfo("Errors shared by seeds (κ)", across_seeds=True),
+        "error_agreement": MetricInfo("Agreement between seeds", share=True, across_seeds=True),
+    } | OVERLAP_MEASURES
+    uses_seed = False
+    references = (STATE_BLIND,)
+    compared_keys = ("wrong", "lengths")
+
+    n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
+    """Long walks. Every run meets the same ones; a smaller n takes the first."""
+
+    def tested_splits(self, world: World) -> tuple[str, ...]:
+        return world.test_splits()
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """The id names the walk. The prefix shown, and so the split, depend on the model."""
+        return Trial("walks", item.id)
+
+    def parts(self, world: TokenWorld) -> list[str]:
+        return shared.blocks(self.n)
+
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        words = world.long_sequences(self.n)
+        for unit in units:
+            block = words[int(unit) : int(unit) + BLOCK]
+            truths, predictions = [shared.truths(world, w) for w in block], model.predict(block)
+            notes = _notes(world, truths, predictions)
+            cases = zip(block, truths, predictions, notes, _shown(world, block, notes), strict=True)
+            items = [_item(world, n, *case) for n, case in enumerate(cases, int(unit) + 1)]
+            outcome = {
+                "totals": _totals(world, notes).round(7).tolist(),
+                "by_length": notes.sum(axis=0).round(7).tolist(),
+                "wrong": [agreement.packed(row > 0) for row in notes[..., _WRONG]],
+                "lengths": list(map(len, block)),
+            }
+            yield UnitResult({unit: outcome}, items)
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        outcomes = shared.in_order(units)
+        totals = np.concatenate([outcome["totals"] for outcome in outcomes])
+        by_length = np.sum([outcome["by_length"] for outcome in outcomes], axis=0)
+        return Report(_metrics(world, totals), _figures(world, by_length))
+
+    def reference_models(self, world: World) -> dict[str, object]:
+        return {STATE_BLIND: _state_blind(require(world, TokenWorld), self.n)}
+
+    def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
+        """A walk is longer than any training string, so only its part within `id` can repeat."""
+        source = require(world, TokenWorld)
+        return [walk[: source.training_length()] for walk in source.long_sequences(self.n)]
+
+    def summarise_subset(
+        self, world: World, units: Mapping[str, Json], keep: Array
+    ) -> list[Metric]:
+        totals = np.concatenate([outcome["totals"] for outcome in shared.in_order(units)])
+        return [m for m in _metrics(require(world, TokenWorld), totals[keep]) if m.split == "id"]
+
+    def across_seeds(self, world: World, seeds: Sequence[Mapping[str, Json]]) -> list[Metric]:
+        source = require(world, TokenWorld)
+        longest = _buckets(source)[-1].stop
+        wrong = [
+            np.array([agreement.unpacked(t, longest) for o in outcomes for t in o["wrong"]])
+            for outcomes in map(shared.in_order, seeds)
+        ]
+        lengths = np.concatenate([outcome["lengths"] for outcome in shared.in_order(seeds[0])])
+        present = np.arange(longest) < lengths[:, None]
+        return [
+            metric
+            for split, bucket in zip(source.test_splits(), _buckets(source), strict=True)
+            for metric in agreement.between(
+                [w[:, bucket] for w in wrong], present[:, bucket], split
+            )
+        ]
+
+
+def _buckets(world: TokenWorld) -> list[slice]:
+    return [slice(each.start, each.stop) for each in map(world.lengths, world.test_splits())]
+
+
+def _notes(world: TokenWorld, truths: Sequence[Array], predictions: Sequence[Array]) -> Array:
+    """Indexed by walk, prefix length and column. It is zero where a walk has ended."""
+    known, end = require(world, KnowsProbabilities), world.end_token()
+    notes = np.zeros((len(truths), _buckets(world)[-1].stop, _COLUMNS))
+    for walk, true, predicted in zip(notes, truths, predictions, strict=True):
+        own = walk[: len(true)].T
+        own[_COUNT], own[_EXCESS] = 1, shared.divergence(true, predicted)
+        own[_WRONG] = ((predicted >= known.least_probability() / 2) != (true > 0)).any(axis=1)
+        if end is not None:
+            due, given = true[:, end], predicted[:, end]
+            may_end, ends = due > 0, given >= known.stop_chance() / 2
+            others = np.delete(predicted, end, axis=1).sum(axis=1)
+            own[_END_EXCESS] = shared.divergence(np.c_[due, 1 - due], np.c_[given, others])
+            own[_END_ERROR], own[_MAY_END] = abs(given - due), may_end
+            own[_RIGHT_TO_END], own[_RIGHT_TO_GO_ON] = may_end & ends, ~may_end & ~ends
+            own[_END_IF_MAY], own[_END_IF_NOT] = given * may_end, given * ~may_end
+    return notes
+
+
+def _totals(world: TokenWorld, notes: Array) -> Array:
+    """Indexed by walk, split and column."""
+    return np.stack([notes[:, bucket].sum(axis=1) for bucket in _buckets(world)], axis=1)
+
+
+def _balanced(count: Array, may_end: Array, to_end: Array, to_go_on: Array) -> Array:
+    return np.asarray((to_end / may_end + to_go_on / (count - may_end)) / 2)
+
+
+def _metrics(world: TokenWorld, totals: Array) -> list[Metric]:
+    means = {"excess_cross_entropy": _EXCESS, "wrong_prefixes": _WRONG}
+    means |= {"termination_error": _END_ERROR, "termination_excess": _END_EXCESS}
+    metrics = []
+    for name, measure in Length.measures.items():
+        for split, rows in zip(world.test_splits(), totals.swapaxes(0, 1), strict=True):
+            rows, note = rows[rows[:, _COUNT] > 0], "no string is this long"
+            if name.startswith("termination") and world.end_token() is None:
+                metrics.append(Metric(name, split, None, None, None, 0, note="strings never end"))
+            elif name in means:
+                own = rows[:, [means[name], _COUNT]]
+                metrics.append(
+                    statistics.of_totals(name, split, own, if_undefined=note, share=measure.share)
+                )
+            elif name == "termination_accuracy":
+                own = rows[:, [_COUNT, _MAY_END, _RIGHT_TO_END, _RIGHT_TO_GO_ON]]
+                note = "all prefixes may end, or none" if len(rows) else note
+                metrics.append(
+                    statistics.of_totals(name, split, own, _balanced, if_undefined=note, share=True)
+                )
+    return metrics
+
+
+def _state_blind(world: TokenWorld, n: int) -> Tracker:
+    """Always predicts the mean true distribution of the prefix's split."""
+    words, buckets = world.long_sequences(n), _buckets(world)
+    guesses = np.zeros((buckets[-1].stop, len(world.vocabulary())))
+    for word in words:
+        guesses[: len(word)] += shared.truths(world, word)
+    for bucket in buckets:
+        guesses[bucket] = guesses[bucket].sum(axis=0) / max(guesses[bucket].sum(), 1)
+    return Tracker(0, lambda length, _: length + 1, lambda length: guesses[length])
+
+
+def _shown(world: TokenWorld, walks: Sequence[TokenSequence], notes: Array) -> list[int]:
+    """Returns the length of the prefix to show of each walk: its first wrong one, or its longest.
+
+    A model that errs early would then show no error on long strings. So for each range of lengths
+    that has errors and shows none, one walk shows its first error in that range instead.
+    """
+    wrong, buckets = notes[..., _WRONG] > 0, _buckets(world)
+    shown = np.where(wrong.any(axis=1), wrong.argmax(axis=1), [len(walk) - 1 for walk in walks])
+    for index, bucket in enumerate(buckets):
+        ranges = np.searchsorted([earlier.stop for earlier in buckets], shown, side="right")
+        shows_error = wrong[np.arange(len(walks)), shown]
+        examples = np.bincount(ranges[shows_error], minlength=len(buckets))
+        spare = np.flatnonzero(wrong[:, bucket].any(axis=1) & (examples[ranges] > 1))
+        if not examples[index] and len(spare):
+            shown[spare[-1]] = bucket.start + wrong[spare[-1], bucket].argmax()
+    return list(map(int, shown))
+
+
+def _item(
+    world: TokenWorld,
+    number: int,
+    word: TokenSequence,
+    truths: Array,
+    predictions: Array,
+    notes: Array,
+    at: int,
+) -> Item:
+    """Scores the whole walk, and shows its prefix of length `at`."""
+    wrong = np.flatnonzero(notes[:, _WRONG])
+    accepted = predictions[at] >= require(world, KnowsProbabilities).least_probability() / 2
+    mistakes = np.flatnonzero(accepted != (truths[at] > 0)).tolist()
+    verdict = "wrong_symbol" if mistakes else CORRECT
+    if world.end_token() in mistakes:
+        verdict = "ends_illegally" if accepted[world.end_token()] else "refuses_to_end"
+    state = world.state_name(world.path(word[:at])[-1])
+    return Item(
+        id=f"walk-{number}",
+        split=next(split for split in world.test_splits() if at in world.lengths(split)),
+        prompt=world.spell(word[:at]),
+        gold=f"In {state}, after {at} tokens: {shared.in_words(world, truths[at])}",
+        output=shared.in_words(world, predictions[at]),
+        verdict=verdict,
+        score=1 - len(wrong) / len(word),
+        data=shared.pictured(word[:at]),
+    )
+
+
+def _figures(world: TokenWorld, by_length: Array) -> dict[str, Figure]:
+    def curve(name: str, column: int, counts: Array) -> Series:
+        lengths = np.flatnonzero(counts)
+        means = by_length[lengths, column] / counts[lengths]
+        return {"name": name, "x": lengths.tolist(), "y": means.round(5).tolist(), "style": "line"}
+
+    def figure(title: str, y_title: str, curves: list[Series], *more: Series) -> Figure:
+        curves = [each for each in curves if each["x"]]
+        top = max(y or 0 for each in (*curves, *more) for y in each["y"])
+        edge: Series = {"name": "end of training lengths", "style": "reference", "y": [0, top]}
+        edge["x"] = [world.training_length() - 0.5] * 2
+        series = [*curves, edge, *more]
+        return {"title": title, "x_title": "prefix length", "y_title": y_title, "series": series}
+
+    counts, may_end = by_length[:, _COUNT], by_length[:, _MAY_END]
+    losses = [curve("in all", _EXCESS, counts)]
+    figures = {}
+    if world.end_token() is not None:
+        losses.append(curve("from termination", _END_EXCESS, counts))
+        stop = require(world, KnowsProbabilities).stop_chance()
+        figures["termination"] = figure(
+            "The chance given to ending, against length",
+            "mean p(end)",
+            [
+                curve("where a string may end", _END_IF_MAY, may_end),
+                curve("where it may not", _END_IF_NOT, counts - may_end),
+            ],
+            {"name": "true", "x": [0, len(counts) - 1], "y": [stop, stop], "style": "reference"},
+        )
+    return figures | {"excess": figure("Excess cross-entropy against length", "nats", losses)}

@@ -1,0 +1,119 @@
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation import statistics, ties
+from evaluation.diagnostics.sequences import base as shared
+from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
+from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Trial, require
+from evaluation.protocols import Array, SequenceModel
+from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
+from simulators.token_worlds import TokenSequence, TokenWorld
+from simulators.worlds import CORRECT, Json, World
+
+_LARGEST_LOSS = 700  # The exponential of more is no float.
+_NOT_FINITE = "the model's output is not finite"
+
+
+class NextToken(SequenceDiagnostic):
+    """How often the likeliest next token is legal, and the loss, on held-out sequences."""
+
+    kind: Literal["next_token"] = "next_token"
+    title = "Next token"
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "legal": MetricInfo("Legal predictions", best="high", share=True),
+        "loss": MetricInfo("Loss (nats)", best="low"),
+        "perplexity": MetricInfo("Perplexity", best="low"),
+    } | OVERLAP_MEASURES
+    scorer_version = 2
+    uses_seed = False
+
+    n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
+    """Sequences. Every run meets the same ones; a smaller n takes the first."""
+
+    def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
+        return require(world, TokenWorld).sequences("id", self.n)
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """The id names the world's sequence. Which prefix of it is shown depends on the model."""
+        return Trial("sequences", item.id)
+
+    def parts(self, world: TokenWorld) -> list[str]:
+        return shared.blocks(len(self.sampled_sequences(world)))
+
+    def examine(
+        self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        words = self.sampled_sequences(world)
+        for start in map(int, units):
+            block = words[start : start + BLOCK]
+            cases = zip(block, shared.predictions(world, model, block), strict=True)
+            scored = [_score(world, number, *case) for number, case in enumerate(cases, start + 1)]
+            yield UnitResult({str(start): [row for row, _ in scored]}, [item for _, item in scored])
+
+    def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        return Report(_metrics(_rows(units), _NOT_FINITE))
+
+    def summarise_subset(
+        self, world: World, units: Mapping[str, Json], keep: Array
+    ) -> list[Metric]:
+        why = _NOT_FINITE if keep.any() else ALL_SEEN
+        return _metrics(_rows(units)[keep], why)
+
+
+def _score(
+    world: TokenWorld, number: int, word: TokenSequence, probabilities: Array
+) -> tuple[list[float], Item]:
+    """Returns a sequence's legal predictions, loss and length, and an item of its first error.
+
+    Where several tokens are likeliest, a prediction counts as the share of them that is legal.
+    """
+    states, scored = world.path(word), range(world.given_tokens, len(word))
+    illegal = ties.argmax_weights(probabilities[scored.start :])
+    for row, at in enumerate(scored):
+        illegal[row, list(world.legal(states[at]))] = 0
+    # Rounding keeps the shares of a tie among illegal tokens from adding up to just under 1.
+    illegal_shares = illegal.sum(axis=1).round(12)
+    illegal_shares[np.isnan(probabilities[scored.start :]).any(axis=1)] = np.nan
+    legal_count = len(scored) - float(illegal_shares.sum())
+    loss = -shared.log(probabilities[scored, word[scored.start :]]).sum()
+
+    errors = np.flatnonzero(illegal_shares)
+    at = scored[errors[0]] if len(errors) else len(word) - 1
+    token = (illegal[errors[0]] if len(errors) else probabilities[at]).argmax()
+    legal = ", ".join(f"“{world.spell((t,))}”" for t in world.legal(states[at]))
+    item = Item(
+        id=f"sequence-{number}",
+        split="id",
+        prompt=world.spell(word[:at]),
+        gold=f"Legal in {world.state_name(states[at])}: {legal}",
+        output=shared.in_words(world, probabilities[at]),
+        verdict="illegal" if len(errors) else CORRECT,
+        score=float(np.nan_to_num(legal_count)) / len(scored),
+        data=shared.pictured(word[:at])
+        | {"whole_sequence": world.spell(word), "prediction": {"token": int(token)}},
+    )
+    return [legal_count, float(loss), len(scored)], item
+
+
+def _rows(units: Mapping[str, Json]) -> Array:
+    """Indexed by sequence and column. A value that was not finite is stored as None."""
+    return np.concatenate([np.array(block, float) for block in shared.in_order(units)])
+
+
+def _metrics(rows: Array, if_undefined: str) -> list[Metric]:
+    legal, losses = rows[:, [0, 2]], rows[:, 1:]
+    loss = statistics.of_totals("loss", "id", losses, if_undefined=if_undefined)
+    value, low, high = (
+        None if end is None else math.exp(min(end, _LARGEST_LOSS))
+        for end in (loss.value, loss.low, loss.high)
+    )
+    return [
+        statistics.of_totals("legal", "id", legal, if_undefined=if_undefined, share=True),
+        loss,
+        replace(loss, name="perplexity", value=value, low=low, high=high),
+    ]

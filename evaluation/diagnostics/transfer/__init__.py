@@ -1,0 +1,1 @@
+"""Diagnostics that fine-tune a model on new tasks."""

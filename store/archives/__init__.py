@@ -1,0 +1,1 @@
+"""Backups of a whole lab, and bundles of one study."""

@@ -1,0 +1,275 @@
+"""Moves one study between labs."""
+
+import json
+import marshal
+import tempfile
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import IO, Any
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session, undefer
+
+from evaluation.models.earlier_run import EarlierRun
+from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
+from simulators.kinds import UserError
+from store import uploads
+from store.archives import bundle_format as shapes
+from store.archives.backup_format import DAMAGE, is_checkpoint
+from store.archives.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
+from store.database import Database
+from store.files import RunFiles
+from store.runs import launching
+from store.runs.lifecycle import WrongStatus
+from store.runs.recording import labels_key
+from store.storage import Storage
+from store.tables import ACTIVE, Figure, Item, LogLine, Metric, Run, Study, UnitResult, new_id
+
+MAX_RECORD_BYTES, MAX_RECORDS_BYTES, MAX_BYTES = 64 * 2**20, 2**30, 20 * 2**30
+MAX_RUNS, MAX_FILES = 5000, 50_000
+
+# No real results shrink this much, but a file that is made to exhaust the disk does.
+_MOST_COMPRESSION, _SLACK = 200, 16 * 2**20
+_ROWS_AT_ONCE = 1000
+_TABLES: dict[Any, Any] = {
+    shapes.MetricRecord: Metric,
+    shapes.FigureRecord: Figure,
+    shapes.LogRecord: LogLine,
+    shapes.UnitResultRecord: UnitResult,
+    shapes.ItemRecord: Item,
+}
+
+
+def write(
+    database: Database,
+    study_id: str,
+    file: IO[bytes],
+    *,
+    weights: bool = True,
+    items: int | None = None,
+) -> None:
+    """With `items`, it keeps that many of each diagnostic's split, and no more working state than
+    comparing seeds needs. The runs that the study builds on go with it."""
+    with database.read() as session:
+        if not (study := session.get(Study, study_id)):
+            raise WrongStatus("This study has been deleted.")
+        own = session.scalars(select(Run).filter_by(study_id=study_id)).all()
+        earlier = [a for run in own for a in launching.ancestry(session, run.parent_id)]
+        runs = sorted({*own, *earlier}, key=lambda run: run.number)
+    if working := sum(run.status in ACTIVE for run in runs):
+        raise WrongStatus(f"{working} of the study's runs have not ended. Wait, or cancel them.")
+    # Runs are read one at a time, so a deletion or a retry meanwhile could leave one incomplete.
+    try:
+        _write_archive(database, study, runs, file, weights=weights, items=items)
+    except UserError:
+        _refuse_if_changed(database, runs)
+        raise
+    _refuse_if_changed(database, runs)
+
+
+def _refuse_if_changed(database: Database, runs: Sequence[Run]) -> None:
+    query = select(Run.id, Run.status, Run.attempt).where(Run.id.in_([run.id for run in runs]))
+    with database.read() as session:
+        present = set(map(tuple, session.execute(query)))
+    for run in runs:
+        if (run.id, run.status, run.attempt) not in present:
+            raise WrongStatus(
+                f"Run {run.id} was deleted or retried during the export. Export the study again."
+            )
+
+
+def _write_archive(
+    database: Database,
+    study: Study,
+    runs: Sequence[Run],
+    file: IO[bytes],
+    *,
+    weights: bool,
+    items: int | None,
+) -> None:
+    stored: dict[str, str] = {}
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        count = 0
+        with archive.open(RECORDS, "w", force_zip64=True) as lines:
+            for run in runs:
+                record = RunRecord.model_validate(run)
+                record.member = run.study_id == study.id
+                files = RunFiles(database.settings, run.id, run.files)
+                for name in (n for n in run.files if weights and not is_checkpoint(n)):
+                    keys = {key.rpartition("/")[2]: key for key in files.keys(name)}
+                    if not keys:
+                        raise UserError(
+                            f"The lab's storage has lost the {name} of run {run.id}. "
+                            "Export the study without weights."
+                        )
+                    record.kept[name] = list(keys)
+                    stored |= {f"runs/{run.id}/{name}/{own}": key for own, key in keys.items()}
+                with database.read() as session:
+                    results = list(_results(session, run, items))
+                for each in (record, *results):
+                    lines.write(each.model_dump_json().encode() + b"\n")
+                    count += 1
+        named = sorted({u for run in runs for u in uploads.named_in(run.spec)})
+        stored |= {key: key for key in (f"{uploads.FOLDER}/{name}" for name in named)}
+        storage = Storage(database.settings)
+        for path, key in stored.items():
+            try:
+                with archive.open(path, "w", force_zip64=True) as copy:
+                    storage.copy(key, copy)
+            except FileNotFoundError:
+                raise UserError(f"The lab's storage has lost {key}.") from None
+        facts = {"name": study.name, "description": study.description, "records": count}
+        archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": named} | facts))
+
+
+def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.Result]:
+    compared = [d.kind for d in RunSpec.model_validate(run.spec).diagnostics if d.compared_keys]
+    seen = Counter[tuple[str, str]]()
+    for shape, table in _TABLES.items():
+        query = select(table).filter_by(run_id=run.id).order_by(*table.__table__.primary_key)
+        if items is not None and table is UnitResult:
+            query = query.where(UnitResult.diagnostic.in_(compared))
+        for row in session.scalars(query.options(undefer("*"))):
+            if items is not None and table is Item:
+                seen[row.diagnostic, row.split] += 1
+                if seen[row.diagnostic, row.split] > items:
+                    continue
+            record = shape.model_validate(row)
+            if items is not None and table is Metric:  # its errors are a value for every item
+                record = record.model_copy(update={"errors": None})
+            yield record
+
+
+def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
+    """Whole or not at all. Returns the id of the new study."""
+    storage, runs = Storage(database.settings), dict[str, Run]()
+    try:
+        with zipfile.ZipFile(file) as archive, tempfile.TemporaryFile() as parsed:
+            manifest, study_id = _manifest(archive), new_id()
+            # All is checked first, so that the database is held only for the writing.
+            runs, paths = _new_runs(archive, manifest, study_id, user)
+            contents = (archive.read(f"{uploads.FOLDER}/{name}") for name in manifest.uploads)
+            if list(map(uploads.id_of, contents)) != manifest.uploads:
+                raise ValueError("an upload is not what its id says")
+            for path, key in paths.items():
+                with archive.open(path) as source:
+                    storage.write(key, source)
+            batches = [
+                (table, parsed.write(marshal.dumps(rows))) for table, rows in _rows(archive, runs)
+            ]
+            parsed.seek(0)
+            with database.write() as session:
+                facts = manifest.model_dump(include={"name", "description"})
+                session.add(Study(id=study_id, imported=True, **facts))
+                session.flush()
+                session.add_all(runs.values())
+                session.flush()
+                for table, size in batches:
+                    session.execute(insert(table.__table__), marshal.loads(parsed.read(size)))
+                for name in manifest.uploads:
+                    uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
+            return study_id
+    except BaseException as error:
+        for run in runs.values():
+            if run.files:
+                storage.remove(f"runs/{run.id}")
+        if isinstance(error, DAMAGE):
+            raise UserError(
+                "file: it is damaged, or no bundle of a study. Nothing was imported"
+            ) from error
+        raise
+
+
+def _largest(path: str) -> int:
+    usual = uploads.MAX_UPLOAD_BYTES if path.startswith(uploads.FOLDER) else MAX_BYTES
+    return {MANIFEST: 2**20, RECORDS: MAX_RECORDS_BYTES}.get(path, usual)
+
+
+def _manifest(archive: zipfile.ZipFile) -> Manifest:
+    entries = archive.infolist()
+    if (
+        len(entries) > MAX_FILES
+        or sum(entry.file_size for entry in entries) > MAX_BYTES
+        or sum(max(0, e.file_size - _MOST_COMPRESSION * e.compress_size) for e in entries) > _SLACK
+        or any(entry.file_size > _largest(entry.filename) for entry in entries)
+    ):
+        raise UserError(
+            f"file: a bundle may unpack to {MAX_FILES:,} files, {MAX_BYTES >> 30} GB and "
+            f"{_MOST_COMPRESSION} times its size, with {MAX_RECORDS_BYTES >> 30} GB of results"
+        )
+    for name in (entry.filename.replace("\\", "/") for entry in entries):
+        if name.startswith("/") or ".." in name.split("/") or ":" in name:
+            raise UserError(f"file: the path {name!r:.100} leaves the bundle. Nothing was imported")
+    values = json.loads(archive.read(MANIFEST))
+    if (
+        isinstance(values, dict)
+        and isinstance(values.get("format"), int)
+        and values["format"] > FORMAT
+    ):
+        raise UserError("file: a newer Worldlab made this bundle. Upgrade to import it")
+    if archive.testzip():
+        raise ValueError("a checksum is wrong")
+    return Manifest.model_validate(values)
+
+
+def _records(archive: zipfile.ZipFile) -> Iterator[RunRecord | shapes.Result]:
+    with archive.open(RECORDS) as lines:
+        yield from map(RECORD.validate_json, iter(partial(lines.readline, MAX_RECORD_BYTES), b""))
+
+
+def _new_runs(
+    archive: zipfile.ZipFile, manifest: Manifest, study_id: str, user: str | None
+) -> tuple[dict[str, Run], dict[str, str]]:
+    """Rows by their ids in the bundle, and the storage's keys by their paths in it."""
+    runs, paths, count = dict[str, Run](), dict[str, str](), 0
+    families: dict[str, list[RunSpec]] = {}
+    for record in _records(archive):
+        count += 1
+        if not isinstance(record, RunRecord):
+            continue
+        spec, earlier = RunSpec.model_validate(record.spec), list[RunSpec]()
+        if isinstance(spec.model, EarlierRun):
+            earlier, parent = families[spec.model.id], runs[spec.model.id]
+            spec = spec.model_copy(
+                update={"model": spec.model.model_copy(update={"id": parent.id})}
+            )
+        if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
+            raise ValueError("a run is repeated, or there are too many")
+        families[record.id] = [*earlier, spec]
+        run = runs[record.id] = launching.described(
+            Lineage(families[record.id]), study_id if record.member else None, record.label
+        )
+        for name, value in record.model_dump(
+            exclude={"record", "id", "spec", "kept", "member"}
+        ).items():
+            setattr(run, name, value)
+        run.imported, run.launched_by, run.files = True, user, {name: name for name in record.kept}
+        for path in (f"{folder}/{name}" for folder, names in record.kept.items() for name in names):
+            paths[archive.getinfo(f"runs/{record.id}/{path}").filename] = f"runs/{run.id}/{path}"
+    if not runs or count != manifest.records:
+        raise ValueError("records are missing")
+    return runs, paths
+
+
+def _rows(
+    archive: zipfile.ZipFile, runs: dict[str, Run]
+) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
+    """Batches of results, each with its table. Together they may be too large for memory."""
+    waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+    run_id, items = "", 0
+    for record in _records(archive):
+        if isinstance(record, RunRecord):
+            run_id, items = runs[record.id].id, 0
+            continue
+        table, row = _TABLES[type(record)], record.model_dump(exclude={"record"})
+        row["run_id"] = run_id
+        if table is Item:
+            row["number"] = items = items + 1
+        if "labels" in row:
+            row["labels_key"] = labels_key(row["labels"])
+        waiting[table].append(row)
+        if len(waiting[table]) == (_ROWS_AT_ONCE if table in (Item, Metric, LogLine) else 10):
+            yield table, waiting.pop(table)
+    yield from waiting.items()

@@ -1,0 +1,1 @@
+"""The life of a run: planning, launching, claiming, recording and deleting it."""

@@ -1,0 +1,186 @@
+"""Turns specs into queued runs.
+
+A launch has three steps: read the runs that it builds on, check it with no connection held
+(`store.runs.planning`), and insert its rows in one short transaction.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import func, insert, select, update
+from sqlalchemy.orm import Session
+
+from evaluation.specs import Lineage, RunSpec, StudySpec
+from simulators.deadlines import time_limit
+from simulators.kinds import UserError, digest
+from store.database import Database, take_turn
+from store.runs import planning
+from store.runs.planning import Parent, Plan
+from store.runs.planning import opened as opened
+from store.settings import Settings
+from store.tables import CANCELLED, FAILED, QUEUED, Run, Study
+
+MAX_QUEUED = 10_000
+
+Planner = Callable[[Settings, RunSpec | StudySpec, Mapping[str, Parent]], Plan]
+
+
+@dataclass(frozen=True)
+class Origin:
+    user: str | None = None
+    key: str | None = None
+    """A request that repeats it, with the same spec, gets the runs of the first."""
+
+    def launch_key(self, request: str) -> str | None:
+        return digest(self.key, self.user, request) if self.key else None
+
+
+class QueueFull(UserError):
+    pass
+
+
+def ancestry(session: Session, run_id: str | None) -> list[Run]:
+    """The run after those that it builds on, the oldest first."""
+    runs: list[Run] = []
+    while run_id and (run := session.scalar(select(Run).where(Run.id == run_id))):
+        runs.insert(0, run)
+        run_id = run.parent_id
+    return runs
+
+
+def parents(session: Session, run_ids: Iterable[str]) -> dict[str, Parent]:
+    """What a plan needs to know of those of these runs that exist."""
+    stored: dict[str, Run] = {}
+    wanted = named = set(run_ids)
+    while wanted:
+        generation = session.scalars(select(Run).where(Run.id.in_(wanted))).all()
+        stored |= {run.id: run for run in generation}
+        wanted = {run.parent_id for run in generation if run.parent_id} - stored.keys()
+
+    def parent(run: Run) -> Parent:
+        earlier = parent(stored[run.parent_id]).specs if run.parent_id in stored else []
+        return Parent(run.status, [*earlier, run.spec])
+
+    return {run_id: parent(stored[run_id]) for run_id in named & stored.keys()}
+
+
+def lineage(session: Session, spec: RunSpec) -> Lineage:
+    """Raises UserError unless the spec can be launched. It does not search for any items."""
+    family = unchecked_lineage(session, spec)
+    with time_limit(0):
+        family.check()
+    return family
+
+
+def unchecked_lineage(session: Session, spec: RunSpec) -> Lineage:
+    return planning.lineage(spec, parents(session, planning.parent_ids(spec)))
+
+
+def launch(
+    database: Database,
+    spec: RunSpec | StudySpec,
+    origin: Origin | None = None,
+    planner: Planner = planning.plan,
+) -> list[Run]:
+    """Queues all of the spec's runs, or none. `planner` may plan in another process."""
+    origin, request = origin or Origin(), spec.model_dump_json()
+    with database.read() as session:
+        if first := _launched_before(session, origin.launch_key(request)):
+            return _launched_with(session, first)
+        stored_parents = parents(session, planning.parent_ids(spec))
+    plan = planner(database.settings, spec, stored_parents)
+    first = once(database, partial(_insert, plan=plan), request, origin)
+    with database.read() as session:  # 2,000 rows are read back after the lock is released
+        return _launched_with(session, first)
+
+
+def _insert(session: Session, plan: Plan) -> Run:
+    _recheck_parents(session, plan.stored_parents())
+    if plan.study:
+        session.execute(insert(Study), [plan.study])
+    session.execute(insert(Run).execution_options(render_nulls=True), plan.runs)
+    return session.scalars(select(Run).filter_by(id=plan.runs[0]["id"])).one()
+
+
+def _recheck_parents(session: Session, run_ids: Sequence[str]) -> None:
+    """A parent may have failed or been deleted since the launch was planned."""
+    query = select(Run.id, Run.status).where(Run.id.in_(run_ids))
+    statuses = dict(session.execute(query).all()) if run_ids else {}
+    for run_id in run_ids:
+        planning.check_parent(run_id, statuses.get(run_id))
+
+
+def once(database: Database, queue: Callable[[Session], Run], request: str, origin: Origin) -> Run:
+    """Calls `queue` in a transaction, unless this request was made before under the same key.
+
+    `queue` must only look rows up and insert them. It returns the run that stands for the launch.
+    """
+    key = origin.launch_key(request)
+    with database.write() as session:
+        take_turn(session)
+        if first := _launched_before(session, key):
+            return first
+        last = session.scalar(select(func.max(Run.number))) or 0
+        first = queue(session)
+        if (session.scalar(select(func.count()).where(Run.status == QUEUED)) or 0) > MAX_QUEUED:
+            raise QueueFull(
+                f"At most {MAX_QUEUED:,} runs may wait at once. Launch this when more have ended."
+            )
+        if origin.user:
+            # An import takes no turn, as it is long, so its runs may have appeared meanwhile.
+            launched = update(Run).where(Run.number > last, ~Run.imported)
+            session.execute(launched.values(launched_by=origin.user))
+        first.launch_key = key
+        return first
+
+
+def _launched_before(session: Session, key: str | None) -> Run | None:
+    return session.scalar(select(Run).filter_by(launch_key=key)) if key else None
+
+
+def _launched_with(session: Session, first: Run) -> list[Run]:
+    """The runs of the launch that began with this one."""
+    if not first.study_id:
+        return [first]
+    later = select(Run).where(Run.study_id == first.study_id, Run.number >= first.number)
+    return list(session.scalars(later.order_by(Run.number))) or [first]  # if just deleted
+
+
+def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:
+    """One ancestry's chain of methods, applied to the model with which another began.
+
+    Whether a split has items does not depend on the model, so nothing is searched for again.
+    """
+    first, *later = (RunSpec.model_validate(run.spec) for run in methods_from)
+    model = RunSpec.model_validate(model_from[0].spec).model
+    family = Lineage([first.model_copy(update={"model": model}), *later])
+    with time_limit(0):
+        for length in range(len(family.specs)):
+            Lineage(family.specs[: length + 1]).check()
+    return family
+
+
+def launch_lineage(session: Session, family: Lineage, study_id: str | None) -> Run:
+    """Queues the last run of a checked lineage, and those of its ancestors that the lab lacks."""
+    spec = family.specs[-1]
+    if len(family.specs) > 1:
+        earlier = Lineage(family.specs[:-1])
+        alike = select(Run).filter_by(
+            configuration_key=earlier.configuration_key(), seeds=earlier.seeds(), imported=False
+        )
+        parent = session.scalar(alike.where(Run.status.not_in((FAILED, CANCELLED))).limit(1))
+        parent = parent or launch_lineage(session, earlier, study_id)
+        spec = planning.with_parent(spec, parent.id)
+    return launch_run(session, spec, study_id)
+
+
+def launch_run(session: Session, spec: RunSpec, study_id: str | None = None) -> Run:
+    """Queues a spec that was checked before the transaction began."""
+    row = planning.row(unchecked_lineage(session, spec), study_id, None)
+    return _insert(session, Plan([row], None))
+
+
+def described(family: Lineage, study_id: str | None, label: str | None) -> Run:
+    """A new row for the last spec."""
+    return Run(**planning.row(family, study_id, label))

@@ -1,0 +1,157 @@
+"""Checks a launch and works out its rows. Nothing here uses the database, and it may be slow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from evaluation.analysis import report_card
+from evaluation.models.earlier_run import EarlierRun
+from evaluation.models.endpoint import Endpoint
+from evaluation.specs import Lineage, RunSpec, StudySpec
+from simulators.deadlines import time_limit
+from simulators.kinds import UserError, together
+from simulators.worlds import World
+from store import uploads
+from store.settings import Settings
+from store.tables import CANCELLED, FAILED, new_id
+
+SEARCH_SECONDS = 0.5
+"""How long a launch looks for the splits' first items. After that, the worker decides."""
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A stored run that a new one builds on."""
+
+    status: str
+    specs: Sequence[Mapping[str, Any]]
+    """Its own after those of its ancestors."""
+
+    def lineage(self) -> Lineage:
+        return Lineage([RunSpec.model_validate(spec) for spec in self.specs])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The column values of all that a launch inserts. A parent comes before its children."""
+
+    runs: list[dict[str, Any]]
+    study: dict[str, Any] | None
+
+    def stored_parents(self) -> list[str]:
+        """The ids of the runs outside the plan that it builds on."""
+        parents = {run["parent_id"] for run in self.runs if run["parent_id"]}
+        return sorted(parents - {run["id"] for run in self.runs})
+
+
+def parent_ids(spec: RunSpec | StudySpec) -> set[str]:
+    """The earlier runs that the spec names. In a study, some may be labels."""
+    runs = spec.runs if isinstance(spec, StudySpec) else (spec,)
+    grids = (spec.grid, *spec.grids) if isinstance(spec, StudySpec) else ()
+    models = [run.model for run in runs] + [m for grid in grids if grid for m in grid.models]
+    return {model.id for model in models if isinstance(model, EarlierRun)}
+
+
+def check_parent(run_id: str, status: str | None) -> None:
+    """`status` is None if there is no such run."""
+    if status is None:
+        raise UserError(f"model.id: no run, or earlier label of this study, is {run_id!r}")
+    if status in (FAILED, CANCELLED):
+        raise UserError(f"model.id: that run's status is {status}; retry it first")
+
+
+def lineage(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
+    """Raises UserError if the spec's parent is unfit. The spec itself is not checked."""
+    if not isinstance(spec.model, EarlierRun):
+        return Lineage([spec])
+    parent = parents.get(spec.model.id)
+    check_parent(spec.model.id, parent.status if parent else None)
+    return Lineage([*parents[spec.model.id].lineage().specs, spec])
+
+
+def with_parent(spec: RunSpec, parent_id: str) -> RunSpec:
+    return spec.model_copy(update={"model": spec.model.model_copy(update={"id": parent_id})})
+
+
+def opened(settings: Settings, world: World) -> World:
+    """Raises UserError if the world cannot be made, as when a file that it names is unfit."""
+    try:
+        return world.opened(partial(uploads.read, settings))
+    except UserError as error:
+        raise UserError(f"world.{error}") from None
+
+
+def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Parent]) -> Plan:
+    """Raises UserError, naming the field, unless every run of the spec can be launched."""
+    notices(settings, spec)
+    if isinstance(spec, RunSpec):
+        family = lineage(spec, parents)
+        with time_limit(SEARCH_SECONDS):
+            family.check()
+        return Plan([row(family, None, None)], None)
+
+    study = {"id": new_id(), "name": spec.name, "description": spec.description}
+    rows: list[dict[str, Any]] = []
+    labelled: dict[str, tuple[str, Lineage]] = {}
+    with time_limit(SEARCH_SECONDS):
+        for number, entry in enumerate(spec.all_runs(), 1):
+            try:
+                if isinstance(entry.model, EarlierRun) and entry.model.id in labelled:
+                    parent_id, earlier = labelled[entry.model.id]
+                    family = Lineage([*earlier.specs, with_parent(entry, parent_id)])
+                else:
+                    family = lineage(entry, parents)
+                family.check()
+            except UserError as error:
+                raise UserError(f"{error} (run {entry.label or number} of the study)") from None
+            rows.append(row(family, study["id"], entry.label))
+            if entry.label:
+                labelled[entry.label] = rows[-1]["id"], family
+    return Plan(rows, study)
+
+
+def report_spec(spec: RunSpec, parents: Mapping[str, Parent]) -> RunSpec:
+    """The spec with every diagnostic that applies."""
+    with time_limit(SEARCH_SECONDS):
+        return report_card.planned(lineage(spec, parents))
+
+
+def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
+    """What users should know of the files that the spec names. Raises UserError if one is unfit."""
+    specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
+    remarks: list[str] = []
+    worlds = {world: opened(settings, world) for world in dict.fromkeys(s.world for s in specs)}
+    read = partial(uploads.read, settings)
+    for world, model, diagnostics in dict.fromkeys(
+        (s.world, s.model, s.diagnostics) for s in specs
+    ):
+        if isinstance(model, Endpoint):
+            settings.endpoint(model.name)
+        if together(world.offers) >= model.needs:  # otherwise the launch says what is missing
+            try:
+                remarks += model.check_uploads(worlds[world], diagnostics, read) or []
+            except UserError as error:
+                raise UserError(f"model.{error}") from None
+    return list(dict.fromkeys(remarks))
+
+
+def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, Any]:
+    """The column values of a new run of the last spec."""
+    spec = family.specs[-1]
+    return {
+        "id": new_id(),
+        "study_id": study_id,
+        "parent_id": spec.model.id if isinstance(spec.model, EarlierRun) else None,
+        "label": label,
+        "spec": spec.model_dump(mode="json", exclude={"label"}),
+        "world_key": spec.world.fingerprint(),
+        "world_label": spec.world.label(),
+        "model_label": family.root.label(),
+        "model_caveat": family.root.caveat,
+        "method_label": family.column(),
+        "method_caveat": family.caveat(),
+        "diagnostics": f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",
+        "configuration_key": family.configuration_key(),
+        "seeds": family.seeds(),
+    }

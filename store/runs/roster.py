@@ -1,0 +1,77 @@
+"""Which workers are alive, what they can take, and why a run waits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import and_, delete, false, or_, select
+from sqlalchemy.orm import Session
+
+from store.columns import Now
+from store.runs.lifecycle import Device, eligible
+from store.tables import QUEUED, RUNNING, RUNS_QUEUE, SUCCEEDED, Run, Worker
+
+NO_WORKER = "No worker is running. Start one with `worldlab worker`."
+
+
+def report(session: Session, worker_id: str, queue: str, device: Device, lease: float) -> None:
+    """Says that a worker is alive for another lease; a lease of zero signs it off."""
+    session.execute(delete(Worker).where(or_(Worker.id == worker_id, Worker.alive_until < Now())))
+    if lease:
+        facts = {"device": device.name, "memory_gb": device.memory_gb}
+        session.add(Worker(id=worker_id, queue=queue, alive_until=Now() + lease, **facts))
+
+
+def living(session: Session, queue: str | None = RUNS_QUEUE) -> list[tuple[Worker, Run | None]]:
+    """Each worker of the queue, or of any, with the run that it holds."""
+    found = session.execute(
+        select(Worker, Run)
+        .outerjoin(Run, and_(Run.worker_id == Worker.id, Run.status == RUNNING))
+        .where(Worker.alive_until > Now(), *([Worker.queue == queue] if queue else []))
+        .order_by(Worker.queue.desc(), Worker.id)
+    )
+    return [(worker, run) for worker, run in found]
+
+
+def _device(worker: Worker) -> Device:
+    return Device(worker.device, worker.memory_gb)
+
+
+def wanted_wakes(session: Session) -> int:
+    """How many idle workers could start a run now.
+
+    A message may reach a worker that is too small. The next round then sends another.
+    """
+    idle = [_device(worker) for worker, run in living(session) if run is None]
+    fitting = or_(false(), *(device.fits(Run) for device in set(idle)))
+    waiting = select(Run.number).where(eligible(Run), fitting).limit(len(idle))
+    return len(session.scalars(waiting).all())
+
+
+def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
+    """For those of the runs that are queued."""
+    queued = [run for run in runs if run.status == QUEUED]
+    if not queued:
+        return {}
+    workers = [(_device(worker), run is None) for worker, run in living(session)]
+    parents = {run.parent_id for run in queued}
+    unfinished = set(
+        session.scalars(select(Run.id).where(Run.id.in_(parents), Run.status != SUCCEEDED))
+    )
+
+    def reason(run: Any) -> str:
+        if not workers:
+            return NO_WORKER
+        if run.parent_id in unfinished:
+            return f"It builds on run {run.parent_id}, which has not finished."
+        idle = [i for d, i in workers if (d.needed(run.cpu_gb, run.gpu_gb) or 0) <= d.memory_gb]
+        if not idle:
+            return (
+                f"It needs at least {run.gpu_gb:.3g} GB on a GPU or {run.cpu_gb:.3g} GB on a CPU, "
+                "and no worker has that much. Start a larger one, or launch it with a lower "
+                "model.precision or with model.quantization."
+            )
+        return (
+            "A worker is about to take it." if any(idle) else "Every worker that it fits is busy."
+        )
+
+    return {run.id: reason(run) for run in queued}

@@ -1,0 +1,1 @@
+"""Pretrained language models from transformers, with their adapters and edits."""

@@ -1,0 +1,107 @@
+"""LoRA adapters: their files, and putting one on a network and taking it off again."""
+
+import copy
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import peft
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from evaluation.methods.lora_coverage import in_decoder, is_target
+from evaluation.protocols import LoraWeights
+from simulators.kinds import UserError
+from workers.models.hf.linear import speed_up_adapter
+from workers.models.hf.sources import Source
+from workers.models.inference.forward import Network
+
+_WEIGHTS_FILE = "adapter_model.safetensors"
+_SETTINGS = (
+    "r", "lora_alpha", "target_modules", "fan_in_fan_out", "task_type", "base_model_name_or_path",
+    "revision",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    config: peft.LoraConfig
+    tensors: dict[str, Tensor] | None
+    """None for a fresh adapter, which is drawn when it is attached."""
+
+    def save(self, folder: Path) -> None:
+        """Writes the two files that `PeftModel.from_pretrained` reads."""
+        replace(self.config, inference_mode=True).save_pretrained(str(folder))
+        save_file(self.tensors or {}, folder / _WEIGHTS_FILE, metadata={"format": "pt"})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Adapter":
+        """Only what `fresh_adapter` sets is read: a bundle's other settings could name code."""
+        stored = json.loads((folder / "adapter_config.json").read_text())
+        config = peft.LoraConfig(**{name: stored[name] for name in _SETTINGS})
+        return cls(config, load_file(folder / _WEIGHTS_FILE))
+
+
+def linear_layers(network: Network) -> list[str]:
+    """The decoder's linear layers that an adapter can act on."""
+    head = network.get_output_embeddings()
+    names = [
+        name
+        for name, module in network.named_modules()
+        if isinstance(module, nn.Linear | Conv1D) and module is not head and in_decoder(name)
+    ]
+    # Mamba's mixers read these layers' weights directly, which would bypass an adapter.
+    return [name for name in names if not name.endswith(("mixer.out_proj", "mixer.dt_proj"))]
+
+
+def fresh_adapter(
+    network: Network, layers: list[str], weights: LoraWeights, source: Source
+) -> Adapter:
+    for target in weights.targets:
+        if not any(is_target(layer, [target]) for layer in layers):
+            known = ", ".join(sorted({layer.rpartition(".")[2] for layer in layers}))
+            raise UserError(f"method.targets: {source.name} has no layer {target}; it has {known}.")
+    config = peft.LoraConfig(
+        r=weights.rank,
+        lora_alpha=weights.alpha,  # type: ignore[arg-type]  # peft only divides it
+        target_modules=[layer for layer in layers if is_target(layer, weights.targets)],
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in network.modules()),
+        task_type="CAUSAL_LM",
+        base_model_name_or_path=source.name,
+        revision=source.revision if source.on_hub else None,
+    )
+    return Adapter(config, None)
+
+
+class Attachment:
+    """An adapter at work in a network. The network's own weights are never written to."""
+
+    def __init__(self, network: Network, adapter: Adapter, *, fused: bool) -> None:
+        self.config = adapter.config
+        self._peft = peft.PeftModel(network, copy.deepcopy(adapter.config))
+        try:
+            if adapter.tensors is not None:
+                self.load(adapter.tensors)
+        except Exception:
+            self.detach()
+            raise
+        if fused:
+            speed_up_adapter(network)
+
+    def tensors(self) -> dict[str, Tensor]:
+        state = peft.get_peft_model_state_dict(self._peft, save_embedding_layers=False)
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        # peft skips tensors that it cannot place, which would pass the base model off as tuned.
+        expected = peft.get_peft_model_state_dict(self._peft, save_embedding_layers=False)
+        if stray := sorted(tensors.keys() ^ expected.keys()):
+            raise UserError(
+                f"The adapter does not fit this model: {len(stray)} tensors have no counterpart, "
+                f"such as {stray[0]}. Train it again on this model."
+            )
+        peft.set_peft_model_state_dict(self._peft, dict(tensors))
+
+    def detach(self) -> None:
+        self._peft.unload()

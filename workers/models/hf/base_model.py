@@ -1,0 +1,161 @@
+"""A pretrained network in memory. It outlives runs, which put their adapters on it in turn."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from evaluation.methods.lora_coverage import in_decoder
+from simulators.kinds import UserError
+from workers.models import devices
+from workers.models.hf import adapters
+from workers.models.hf.adapters import Adapter, Attachment
+from workers.models.hf.edits import DownProjections, Edit
+from workers.models.hf.linear import speed_up_base
+from workers.models.hf.sources import Source
+from workers.models.inference.decoding import ignores_left_padding
+from workers.models.inference.forward import Network, Reading, read_packed, read_padded, try_packing
+
+# Trials use ordinary text, because rare tokens can make rounding errors huge.
+_SAMPLE = "A ball rolls down the hill, crosses the road and comes to rest under an old oak tree."
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    device: str = "auto"
+    precision: str = "auto"
+    quantization: str = "none"
+    fast: bool = True
+    """False keeps to transformers' and peft's own code, against which the fast paths are tested."""
+    random_seed: int | None = None
+    """If set, the weights are drawn afresh instead of being read."""
+
+
+class BaseModel:
+    def __init__(self, source: Source, options: LoadOptions) -> None:
+        devices.tune_cpu()
+        self.source, self.options = source, options
+        self.network, self.tokenizer = _load(source, options)
+        sample = self.tokenizer.encode(_SAMPLE)
+        if options.precision == "auto" and _rounding_swamps_logits(self.network, sample):
+            del self.network
+            devices.release_memory()
+            self.network, _ = _load(source, replace(options, precision="float32"))
+        self.size = self.network.num_parameters()
+        self.linear_layers = adapters.linear_layers(self.network)
+        config = self.network.config.get_text_config()
+        self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+        self.blocks = _blocks(self.network, config.num_hidden_layers)
+        self.down_projections = DownProjections(self.network, self.linear_layers)
+        ends = self.network.generation_config.eos_token_id
+        self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
+        # A checkpoint's own settings, such as a repetition penalty, would make greedy not greedy.
+        self.network.generation_config = transformers.GenerationConfig()
+        self.packed = options.fast and try_packing(self.network, sample)
+        self.pads_left = self.packed or ignores_left_padding(self.network, sample)
+        if options.fast:
+            speed_up_base(self.network)
+        self.attachment: Attachment | None = None
+        self._adapter: Adapter | None = None
+
+    def use(self, adapter: Adapter | None, edit: Edit | None = None) -> None:
+        """Makes the network compute with this adapter and this edit, or with none."""
+        self.down_projections.apply(edit)
+        if adapter is self._adapter:
+            return
+        if self.attachment:
+            self.attachment.detach()
+        self.attachment = self._adapter = None
+        if adapter:
+            self.attachment = Attachment(self.network, adapter, fused=self.options.fast)
+            self._adapter = adapter
+        self.network.eval()
+
+    def read(self, reading: Reading) -> Tensor:
+        """Logits at the reading's positions, in order."""
+        return (read_packed if self.packed else read_padded)(self.network, reading)
+
+
+def _blocks(network: Network, count: int) -> list[nn.Module]:
+    stacks = (
+        list(module)
+        for name, module in network.named_modules()
+        if isinstance(module, nn.ModuleList) and len(module) == count and in_decoder(f"{name}.")
+    )
+    return next(stacks, [])
+
+
+def _rounding_swamps_logits(network: Network, sample: list[int]) -> bool:
+    """Pythia's small models have logits near 1,000, where bfloat16 counts in steps of eight."""
+    logits = read_padded(network, Reading([sample], [range(1, len(sample))]))
+    return bool(logits.max(-1).values.abs().median() * torch.finfo(logits.dtype).eps > 0.5)
+
+
+def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
+    device = devices.choose_device(options.device)
+    dtype = devices.choose_precision(options.precision, device)
+    # A bare "cuda" stands for all visible GPUs, over which the layers are spread.
+    several = device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1
+    loader: Any = transformers.AutoModelForCausalLM
+    local = {"local_files_only": True, "trust_remote_code": False}
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **local)
+        if options.random_seed is not None:
+            config = transformers.AutoConfig.from_pretrained(source.folder, **local)
+            return _untrained(config, options.random_seed, dtype, device), tokenizer
+        network, report = loader.from_pretrained(
+            source.folder,
+            use_safetensors=True,
+            dtype=dtype,
+            device_map="auto" if several else device,
+            # Stated, because a checkpoint's own configuration may name a kernel on the hub.
+            attn_implementation=None,
+            output_loading_info=True,
+            **_quantization(options.quantization, dtype),
+            **local,
+        )
+    except (OSError, ValueError) as error:
+        reason = str(error).splitlines()[0].replace(str(source.folder), source.name)[:300]
+        raise UserError(
+            f"{source.name} could not be loaded. Choose a causal language model that transformers "
+            f"supports without remote code. It said: {reason}"
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{source.name} lacks {len(missing)} of a causal language model's weights, such as "
+            f"{missing[0]}, which would be random. Choose another checkpoint."
+        )
+    if {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()) and several:
+        raise MemoryError("the model does not fit on the GPUs")
+    for layer in network.modules():
+        # Otherwise bitsandbytes moves 4-bit weights to a CPU kernel that passes no gradient back.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
+    return network.eval().requires_grad_(False), tokenizer
+
+
+def _untrained(config: Any, seed: int, dtype: torch.dtype, device: torch.device) -> Network:
+    torch.manual_seed(seed)
+    with device:
+        network = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=dtype, attn_implementation=None, trust_remote_code=False
+        )
+    return network.eval().requires_grad_(False)
+
+
+def _quantization(setting: str, dtype: torch.dtype) -> dict[str, Any]:
+    if setting == "none":
+        return {}
+    if not find_spec("bitsandbytes"):
+        raise UserError(
+            "4-bit models need bitsandbytes. Install Worldlab on the worker with its "
+            "`quantization` extra."
+        )
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+    )
+    return {"quantization_config": config}

@@ -1,0 +1,118 @@
+"""Turns prompts and examples into tokens, the same way for training and for decoding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from evaluation.asking import STOP_STRINGS, before_stop
+from evaluation.protocols import Example
+from simulators.kinds import UserError
+from workers.models.inference.padding import Tokens
+
+# Some chat templates insert today's date, which would change the prompts from day to day. This is
+# the date that Llama's templates fall back on.
+_DATE = datetime(2024, 7, 26)
+# transformers passes templates nothing but plain data, so a macro replaces its `strftime_now`.
+_FIXED_STRFTIME = (
+    "{% macro strftime_now(format) %}{{ format | replace('%-d', '%d') | replace('%-m', '7')"
+    + "".join(f" | replace('%{code}', '{_DATE:%{code}}')" for code in "aAbBcdeFHIjmMpSTxXyYzZ")
+    + " }}{% endmacro %}"
+)
+_MARK = "REPLY"
+
+
+@dataclass(frozen=True)
+class Encoded:
+    prompt: list[int]
+    answer: list[int]
+    """With the end token, where that is to be learned."""
+
+    def __len__(self) -> int:
+        return len(self.prompt) + len(self.answer)
+
+
+class TextFormat:
+    def __init__(
+        self, tokenizer: Any, end_tokens: Sequence[int], *, chat: bool, thinking: bool
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.chat = chat and bool(tokenizer.chat_template)
+        self.thinking = thinking
+        ends = [self._end_of_turn(), tokenizer.eos_token_id, *end_tokens]
+        self.end_tokens = [token for token in ends if token is not None]
+        if not self.end_tokens:
+            raise UserError(
+                "This model names no end token. Set eos_token in its tokenizer's files."
+            )
+
+    def _end_of_turn(self) -> int | None:
+        """The token with which the template closes a reply; it is not always `eos_token`."""
+        if not self.chat:
+            return None
+        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}]
+        after = self.tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_MARK)[2]
+        tokens = self.tokenizer.encode(after.strip(), add_special_tokens=False)
+        return tokens[0] if tokens and tokens[0] in self.tokenizer.added_tokens_decoder else None
+
+    def render(self, text: str, shots: Sequence[Example] = ()) -> str:
+        if not self.chat:
+            solved = "".join(f"Question: {s.prompt}\nAnswer: {s.answer}\n\n" for s in shots)
+            return f"{solved}Question: {text}\nAnswer:"
+        turns = [
+            {"role": role, "content": content}
+            for shot in shots
+            for role, content in (("user", shot.prompt), ("assistant", shot.answer))
+        ]
+        template = self.tokenizer.get_chat_template()
+        rendered: str = self.tokenizer.apply_chat_template(
+            [*turns, {"role": "user", "content": text}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=self.thinking,
+            chat_template=_FIXED_STRFTIME + template if "strftime_now" in template else None,
+            date_string=f"{_DATE:%d %b %Y}",
+        )
+        return rendered
+
+    def encode_prompts(self, rendered: Sequence[str]) -> list[list[int]]:
+        # A chat template writes its own start token.
+        return self._encode(rendered, add_special_tokens=not self.chat)
+
+    def encode_examples(self, examples: Sequence[Example]) -> list[Encoded]:
+        """The prompt is encoded apart from the answer, so it has the tokens that decoding meets."""
+        prompts = self.encode_prompts([self.render(example.prompt) for example in examples])
+        answers = self.encode_replies([example.answer for example in examples])
+        return [
+            Encoded(prompt, [*answer, self.end_tokens[0]] if example.ends else answer)
+            for example, prompt, answer in zip(examples, prompts, answers, strict=True)
+        ]
+
+    def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
+        """Replies or their beginnings, without the end token."""
+        # A template that opens the reasoning itself needs it closed before the answer.
+        opened = self.render("").rstrip().endswith("<think>")
+        lead = "\n</think>\n\n" if opened else "" if self.chat else " "
+        return self._encode([reply and lead + reply for reply in replies], add_special_tokens=False)
+
+    def _encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
+        options = {"return_attention_mask": False, "verbose": False}
+        return [
+            ids
+            for start in range(0, len(texts), 1000)  # the tokenizer's own records are bulky
+            for ids in self.tokenizer(
+                list(texts[start : start + 1000]), add_special_tokens=add_special_tokens, **options
+            ).input_ids
+        ]
+
+    def has_ended(self, reply: Tokens) -> bool:
+        if reply[-1] in self.end_tokens:
+            return True
+        if self.chat or not any(stop in self.tokenizer.decode(reply[-4:]) for stop in STOP_STRINGS):
+            return False
+        return any(stop in self.tokenizer.decode(reply).lstrip() for stop in STOP_STRINGS)
+
+    def decode(self, reply: Tokens) -> str:
+        """Keeps special tokens but the last, because thinking tags may be among them."""
+        text: str = self.tokenizer.decode(reply[:-1] if reply[-1] in self.end_tokens else reply)
+        return text if self.chat else before_stop(text)

@@ -1,0 +1,222 @@
+"""A language model that reads a world's tokens as text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evaluation.protocols import Array, LoraWeights, Task, TrainingJob, Workspace
+from simulators.kinds import UserError
+from simulators.prefix_sets import PrefixSet
+from simulators.token_worlds import TokenSequence
+from workers.models.devices import chunks
+from workers.models.hf.language_model import LanguageModel
+from workers.models.hf.text import Encoded
+from workers.models.inference.forward import ActivationHook, Reading, run_packed
+from workers.models.inference.packing import Cache, Extension, Tree
+from workers.models.inference.padding import Tokens
+from workers.models.training import tasks
+
+Pieces = tuple[int, ...]
+
+# The first that makes no token the beginning of another, as " 1" is of " 10".
+_SPELLINGS = (" {}", " {},", " {}\n")
+_MOST_NAMED = 30
+_TASK_ADAPTER = LoraWeights(rank=16, alpha=32, targets=())
+_TASK_PASS = 32
+
+
+@dataclass(frozen=True)
+class TokensAsTextModel:
+    """A token's probability is the product over its pieces, as a share of all the tokens'."""
+
+    text: LanguageModel
+    vocabulary: tuple[str, ...]
+
+    @property
+    def batch_size(self) -> int:
+        return self.text.batch_size
+
+    @cached_property
+    def codes(self) -> list[Pieces]:
+        encode = partial(self.text.base.tokenizer.encode, add_special_tokens=False)
+        for spelling in _SPELLINGS:
+            codes = [tuple(encode(spelling.format(token))) for token in self.vocabulary]
+            if not any(b[: len(a)] == a for a, b in pairwise(sorted(codes))):
+                return codes
+        raise UserError(f"{self.text.spec.name} cannot tell this world's tokens apart as text.")
+
+    @cached_property
+    def opening(self) -> list[int]:
+        named = ", ".join(self.vocabulary[:_MOST_NAMED])
+        more = " and others" * (len(self.vocabulary) > _MOST_NAMED)
+        text = f"A sequence of the tokens {named}{more}.\nSequence:"
+        ids: list[int] = self.text.base.tokenizer.encode(text)
+        return ids
+
+    @cached_property
+    def stems(self) -> dict[Pieces, list[int]]:
+        """Beginnings of codes, each with the tokens whose pieces one pass over it can score."""
+        found: dict[Pieces, list[int]] = {}
+        ordered = sorted(range(len(self.codes)), key=lambda token: self.codes[token][:-1])
+        stem: Pieces = ()
+        for token in reversed(ordered):  # so that a stem comes before its own beginnings
+            own = self.codes[token][:-1]
+            stem = stem if stem[: len(own)] == own else own
+            found.setdefault(stem, []).append(token)
+        return found
+
+    def _pieces(self, word: TokenSequence) -> list[int]:
+        return [piece for token in word for piece in self.codes[token]]
+
+    def follow(self, prefixes: Sequence[TokenSequence]) -> "_Cursor":
+        return _Cursor(self, [self.opening + self._pieces(prefix) for prefix in prefixes])
+
+    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
+        found: list[list[Array]] = [[] for _ in words]
+        for going in chunks(range(len(words)), self.batch_size):
+            cursor, done = self.follow([()] * len(going)), 0
+            while going:
+                for index, probabilities in zip(going, cursor.probabilities, strict=True):
+                    found[index].append(probabilities)
+                done += 1
+                rows = [row for row, index in enumerate(going) if done < len(words[index])]
+                if going := [going[row] for row in rows]:
+                    cursor.advance(np.array(rows), np.array([words[i][done - 1] for i in going]))
+        return list(map(np.array, found))
+
+    def _reading(self, words: Sequence[TokenSequence], lengths: Sequence[Sequence[int]]) -> Reading:
+        """At the last piece of each prefix. Nothing after a word's last prefix is read."""
+        positions = []
+        for word, own in zip(words, lengths, strict=True):
+            sizes = (len(self.codes[token]) for token in word)
+            ends = list(accumulate(sizes, initial=len(self.opening) - 1))
+            positions.append([ends[length] for length in own])
+        rows = zip(words, lengths, strict=True)
+        return Reading([self.opening + self._pieces(w[: own[-1]]) for w, own in rows], positions)
+
+    def hidden_states(
+        self, words: Sequence[TokenSequence], lengths: Sequence[Sequence[int]]
+    ) -> Array:
+        reading = self._reading(words, lengths)
+        return self.text.activations_at(reading.sequences, reading.positions, "residual")
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        """Through a LoRA adapter: a copy of its own, or else a fresh one."""
+        text, base = self.text, self.text.base
+        if not base.blocks:
+            raise UserError(f"The blocks of {text.spec.name} cannot be read. Choose another model.")
+
+        def features(prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
+            starts = [0, *accumulate(map(len, prefixes.lengths))]
+            for rows in chunks(range(len(prefixes.lengths)), _TASK_PASS):
+                text.heartbeat()
+                own = slice(rows[0], rows[-1] + 1)
+                reading, tap = (
+                    self._reading(prefixes.sequences[own], prefixes.lengths[own]),
+                    ActivationHook(base.blocks[-1]),
+                )
+                text.check_lengths(reading.sequences)
+                base.read(replace(reading, taps=[tap]))
+                hidden = torch.layer_norm(tap.value.float(), tap.value.shape[-1:])
+                yield (
+                    list(range(starts[own.start], starts[own.stop])),
+                    hidden.to(head.weight.device),
+                )
+
+        width = base.network.config.get_text_config().hidden_size
+        head = tasks.fresh_head(task, width).to(base.network.device)
+        try:
+            base.use(text.trainable_adapter(_TASK_ADAPTER), text.edit)
+            return tasks.learn(base.network, features, head, task, asked)
+        finally:
+            base.use(None)
+
+    def with_random_weights(self, seed: int) -> Self:
+        return replace(self, text=self.text.with_random_weights(seed))
+
+    def _examples(self, words: Sequence[TokenSequence]) -> list[Encoded]:
+        return [Encoded(self.opening, self._pieces(word)) for word in words]
+
+    def loss(self, examples: Sequence[TokenSequence]) -> float:
+        return self.text.loss_on(self._examples(examples))
+
+    def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
+        def trained(job: TrainingJob) -> LanguageModel:
+            def dev_loss(candidate: LanguageModel) -> float:
+                return job.dev_loss(replace(self, text=candidate))
+
+            return self.text.train_on(self._examples(job.examples), job, dev_loss, workspace)
+
+        return [replace(self, text=trained(job)) for job in jobs]
+
+    def save_trained(self, folder: Path) -> None:
+        self.text.save_trained(folder)
+
+    def with_trained(self, folder: Path) -> Self:
+        return replace(self, text=self.text.with_trained(folder))
+
+
+class _Cursor:
+    """With plain attention, keys and values are kept. Other models read their rows anew."""
+
+    def __init__(self, model: TokensAsTextModel, rows: list[list[int]]) -> None:
+        self._model, self._base, self._rows = model, model.text.base, rows
+        self._cache = Cache()
+        with self._at_work():
+            if self._base.packed:
+                tree = Tree(rows, self._cache)
+                self._score(run_packed(self._base.network, tree, [c[-1] for c in tree.cells]))
+            else:
+                self._score(self._base.read(Reading(rows, [[len(row) - 1] for row in rows])))
+
+    def _at_work(self) -> torch.inference_mode:
+        text, context = self._model.text, self._base.context_length
+        text.heartbeat()
+        if context and max(map(len, self._rows)) + max(map(len, self._model.codes)) > context:
+            raise UserError(
+                f"The sequences outgrow the context length of {text.spec.name}, {context:,} "
+                "tokens. Lower world.length, or choose a model with more."
+            )
+        self._base.use(text.adapter, text.edit)
+        return torch.inference_mode()
+
+    def advance(self, rows: Array, tokens: Array) -> None:
+        self._rows = [self._rows[row] for row in rows]
+        feeds = [self._model.codes[token] for token in tokens]
+        with self._at_work():
+            self._cache.keep_rows(rows.tolist())
+            logits = self._after(feeds, last=1)
+            self._rows = [[*row, *feed] for row, feed in zip(self._rows, feeds, strict=True)]
+            self._score(logits[:, 0])
+
+    def _after(self, feeds: Sequence[Tokens], last: int) -> Tensor:
+        """Logits at the last pieces of each feed. What a cache holds beyond a row is ignored."""
+        starts = list(map(len, self._rows))
+        if self._base.packed:
+            step = Extension(feeds, starts, self._cache)
+            cells = [cell for own in step.cells for cell in own[-last:]]
+            logits = run_packed(self._base.network, step, cells)
+        else:
+            rows = [[*row, *feed] for row, feed in zip(self._rows, feeds, strict=True)]
+            logits = self._base.read(Reading(rows, [range(len(r) - last, len(r)) for r in rows]))
+        return logits.unflatten(0, (len(feeds), last))
+
+    def _score(self, logits: Tensor) -> None:
+        """`logits` are those at the end of each row."""
+        codes, first = self._model.codes, logits[:, None].float().log_softmax(-1)
+        totals = first.new_empty(len(first), len(codes))
+        for stem, tokens in self._model.stems.items():
+            along = first
+            if stem:
+                later = self._after([stem] * len(first), len(stem)).float().log_softmax(-1)
+                along = torch.cat((first, later), dim=1)
+            for token in tokens:
+                totals[:, token] = along[:, range(len(codes[token])), codes[token]].sum(-1)
+        self.probabilities: Array = totals.softmax(-1).cpu().numpy()

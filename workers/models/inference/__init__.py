@@ -1,0 +1,1 @@
+"""Forward passes and decoding, with their fast paths."""

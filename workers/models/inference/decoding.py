@@ -1,0 +1,120 @@
+"""Greedy decoding: a fast path for plain attention, and transformers' own for all else."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from simulators.kinds import UserError
+from workers.models.inference.forward import Network, Reading, agree, read_padded, run_packed
+from workers.models.inference.packing import Cache, Extension, Tree
+from workers.models.inference.padding import Tokens, pad
+from workers.models.inference.speculation import Drafter
+
+# Finished rows cost only attention, so the cache is copied without them now and then.
+_COMPACT_BELOW = 0.75
+
+
+@dataclass
+class Row:
+    prompt: Tokens
+    limit: int
+    has_ended: Callable[[Tokens], bool]
+    reply: list[int] = field(default_factory=list)
+    ended: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self.ended and len(self.reply) < self.limit
+
+    def append(self, token: int) -> None:
+        self.reply.append(token)
+        self.ended = self.has_ended(self.reply)
+
+
+def decode_packed(
+    network: Network, rows: Sequence[Row], drafter: Drafter, heartbeat: Callable[[], None]
+) -> None:
+    cache = Cache()
+    tree = Tree([row.prompt for row in rows], cache)
+    firsts = _likeliest(run_packed(network, tree, [cells[-1] for cells in tree.cells]))
+    for row, token in zip(rows, firsts, strict=True):
+        row.append(token)
+        drafter.learn(row.reply)
+
+    while still_open := [index for index, row in enumerate(rows) if row.is_open]:
+        heartbeat()
+        if len(still_open) < _COMPACT_BELOW * len(rows):
+            cache.keep_rows(still_open)
+            rows = [rows[index] for index in still_open]
+        feeds = [
+            [row.reply[-1], *drafter.draft(row.reply, row.limit - len(row.reply) - 1)]
+            if row.is_open
+            else []
+            for row in rows
+        ]
+        step = Extension(feeds, [len(row.prompt) + len(row.reply) - 1 for row in rows], cache)
+        chosen = _likeliest(run_packed(network, step, range(len(step.tokens))))
+        for row, feed, cells in zip(rows, feeds, step.cells, strict=True):
+            for fed, cell in zip(feed, cells, strict=True):
+                # A prediction holds only while all that was fed before it is the model's own.
+                if fed != row.reply[-1] or not row.is_open:
+                    break
+                row.append(chosen[cell])
+                drafter.learn(row.reply)
+
+
+def _likeliest(logits: Tensor) -> list[int]:
+    largest, tokens = logits.max(-1)  # three times as fast as argmax on a CPU
+    _refuse_overflow(largest)
+    return tokens.tolist()
+
+
+def _refuse_overflow(largest_logits: Tensor) -> None:
+    """Such logits would decode to arbitrary tokens, which would be scored as a wrong answer."""
+    if not largest_logits.isfinite().all():
+        raise UserError(
+            "The model's logits are not finite numbers. Set its `precision` to float32, and check "
+            "that its weights are not damaged."
+        )
+
+
+def decode_padded(network: Network, rows: Sequence[Row], heartbeat: Callable[[], None]) -> None:
+    def collect(ids: Tensor, *_: object, **__: object) -> Tensor:
+        heartbeat()
+        for row, token in zip(rows, ids[:, -1].tolist(), strict=True):
+            if row.is_open:
+                row.append(token)
+        return torch.tensor([not row.is_open for row in rows], device=ids.device)
+
+    def check(_: Tensor, logits: Tensor) -> Tensor:
+        _refuse_overflow(logits.amax(-1)[[row.is_open for row in rows]])
+        return logits
+
+    ids, mask = pad([row.prompt for row in rows], filler=0, side="left")
+    network.generate(
+        input_ids=ids.to(network.device),
+        attention_mask=mask.to(network.device),
+        generation_config=_greedy(max(row.limit for row in rows)),
+        logits_processor=[check],
+        stopping_criteria=[collect],
+    )
+
+
+def ignores_left_padding(network: Network, sample: Tokens) -> bool:
+    """Some recurrent models let padding into their state; they can batch only equal lengths."""
+    short, long = sample[:3], sample
+    ids, mask = pad([short, long], filler=0, side="left")
+    with torch.inference_mode():
+        padded = network.generate(
+            input_ids=ids.to(network.device),
+            attention_mask=mask.to(network.device),
+            generation_config=_greedy(1, output_logits=True, return_dict_in_generate=True),
+        ).logits[0][:1]
+        return agree(padded, read_padded(network, Reading([short], [[2]])))
+
+
+def _greedy(tokens: int, **options: bool) -> GenerationConfig:
+    return GenerationConfig(max_new_tokens=tokens, do_sample=False, pad_token_id=0, **options)

@@ -1,0 +1,246 @@
+"""Runs a batch through a transformers model as one row of tokens, without padding or repeats.
+
+Everything but attention treats tokens one by one, so a prefix that several sequences share is
+computed once. Only attention needs the sequences: a layout, passed down as a keyword argument,
+spreads queries, keys and values into rows, and gathers the result again.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from workers.models.inference.padding import Tokens
+
+PACKED_ATTENTION = "worldlab_packed"
+_CACHE_GROWTH = 16
+_MOST_PLAIN_QUERIES = 1024
+
+Pair = Sequence[Tensor]
+"""Keys and values."""
+
+
+class Layout(Protocol):
+    tokens: list[int]
+    positions: list[int]
+
+    def attend(
+        self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
+    ) -> Tensor:
+        """Takes and returns tensors indexed by packed token, head and feature."""
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None,
+    *, layout: Layout | None = None, **options: Any,
+) -> tuple[Tensor, None]:  # fmt: skip
+    if layout is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
+    scale, dropout = options.get("scaling") or query.shape[-1] ** -0.5, options.get("dropout", 0.0)
+    return layout.attend(module, query, key, value, scale, dropout)[None], None
+
+
+AttentionInterface.register(PACKED_ATTENTION, _attention)
+AttentionMaskInterface.register(PACKED_ATTENTION, sdpa_mask)
+
+
+def _spread(states: Tensor, cells: Tensor) -> Tensor:
+    """Packed states as rows, indexed by row, column, head and feature."""
+    return states.index_select(0, cells.flatten().to(states.device)).unflatten(0, cells.shape)
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> Tensor:
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], dtype=torch.long)
+
+
+def _fold(states: Tensor, key_heads: int) -> Tensor:
+    """Query heads that share a key head become further queries, so that keys are read once.
+
+    Rows × column × head × feature becomes key head × row × query × feature.
+    """
+    return states.unflatten(2, (key_heads, -1)).permute(2, 0, 1, 3, 4).flatten(2, 3)
+
+
+def _products_are_faster(queries: Tensor) -> bool:
+    """On a CPU plain products beat the fused kernel, but they hold all scores in memory."""
+    return queries.device.type == "cpu" and queries.shape[-2] <= _MOST_PLAIN_QUERIES
+
+
+def _attend_causally(queries: Tensor, pair: Pair, scale: float, dropout: float) -> Tensor:
+    """One sequence, indexed by head, position and feature."""
+    keys, values = pair
+    length = keys.shape[1]
+    if not _products_are_faster(queries):
+        return F.scaled_dot_product_attention(
+            queries[None], keys[None], values[None], None, dropout, is_causal=True,
+            scale=scale, enable_gqa=True,
+        ).squeeze(0)  # fmt: skip
+    mask = queries.new_full((length, length), -torch.inf).triu(1)
+    folded = (queries * scale).reshape(len(keys), -1, queries.shape[-1])
+    scores = (folded @ keys.mT).unflatten(1, (-1, length)) + mask
+    return (F.dropout(scores.softmax(-1), dropout).flatten(1, 2) @ values).view(
+        len(queries), length, -1
+    )
+
+
+def _attend(
+    queries: Tensor, trunk: Pair, branches: Pair, mask: Tensor, scale: float, dropout: float
+) -> Tensor:
+    """Every query sees the whole trunk, and what the mask leaves of its own row's branch."""
+    rows = queries.shape[1]
+    if not _products_are_faster(queries):
+        keys, values = (
+            torch.cat((shared[:, None].expand(-1, rows, -1, -1), own), dim=2)
+            for shared, own in zip(trunk, branches, strict=True)
+        )
+        mask = F.pad(mask, (trunk[0].shape[1], 0))
+        return F.scaled_dot_product_attention(queries, keys, values, mask, dropout, scale=scale)
+    # These products also read the trunk once for all rows.
+    queries = queries * scale
+    on_trunk = (queries.flatten(1, 2) @ trunk[0].mT).unflatten(1, queries.shape[1:3])
+    scores = torch.cat((on_trunk, (queries @ branches[0].mT).add_(mask)), dim=-1)
+    weights = F.dropout(scores.softmax(-1), dropout)
+    of_trunk, of_branch = weights.split([trunk[0].shape[1], branches[0].shape[2]], dim=-1)
+    return (of_trunk.flatten(1, 2) @ trunk[1]).view_as(queries) + of_branch @ branches[1]
+
+
+class _Queries:
+    """Rows of queries, each of which sees its row's keys up to its own position."""
+
+    def __init__(self, cells: Sequence[Sequence[int]], starts: Sequence[int], keys: int) -> None:
+        self.cells = _padded(cells)
+        width = self.cells.shape[1]
+        positions = torch.tensor(starts)[:, None] + torch.arange(width)
+        self._hidden = torch.arange(keys) > positions[:, :, None]
+        self._masks: dict[tuple[int, torch.device], Tensor] = {}
+        # A token that several rows share has the same result in each; any of them will do.
+        found_at = {
+            token: row * width + column
+            for row, tokens in enumerate(cells)
+            for column, token in enumerate(tokens)
+        }
+        self._results = torch.tensor([found_at[token] for token in sorted(found_at)])
+
+    def attend(
+        self, query: Tensor, trunk: Pair, branches: Pair, scale: float, dropout: float
+    ) -> Tensor:
+        rows, width = self.cells.shape
+        heads, key_heads = query.shape[1], trunk[0].shape[0]
+        queries = _fold(_spread(query, self.cells), key_heads)
+        mask = self._mask(heads // key_heads, query)
+        result = _attend(queries, trunk, branches, mask, scale, dropout)
+        flat = (
+            result.unflatten(2, (width, -1)).permute(1, 2, 0, 3, 4).reshape(rows * width, heads, -1)
+        )
+        return flat.index_select(0, self._results.to(flat.device))
+
+    def _mask(self, group: int, like: Tensor) -> Tensor:
+        if (group, like.device) not in self._masks:
+            hidden = self._hidden.to(like.device).repeat_interleave(group, dim=1)[None]
+            mask = torch.zeros_like(hidden, dtype=like.dtype).masked_fill_(hidden, -torch.inf)
+            self._masks[group, like.device] = mask
+        return self._masks[group, like.device]
+
+
+class Cache:
+    """Keys and values of each attention layer.
+
+    The trunk's are indexed by head, position and feature; the branches' by head, row, position
+    after the trunk and feature. A rejected draft needs no undoing: its entries are masked until
+    they are overwritten.
+    """
+
+    def __init__(self) -> None:
+        self.trunk_length = 0
+        self.trunks: dict[object, Pair] = {}
+        self.branches: dict[object, Pair] = {}
+
+    def keep_rows(self, rows: Sequence[int]) -> None:
+        for layer, pair in self.branches.items():
+            self.branches[layer] = [states[:, list(rows)] for states in pair]
+
+
+class Tree:
+    """Whole sequences, merged wherever they begin alike. What all share is the trunk."""
+
+    def __init__(self, sequences: Sequence[Tokens], cache: Cache | None = None) -> None:
+        self.tokens: list[int] = []
+        self.positions: list[int] = []
+        self.cells: list[list[int]] = []
+        """For each sequence, the packed index of each of its tokens."""
+        children: dict[tuple[int, int], int] = {}
+        for sequence in sequences:
+            node, path = -1, []
+            for position, token in enumerate(sequence):
+                node = children.setdefault((node, token), len(self.tokens))
+                if node == len(self.tokens):
+                    self.tokens.append(token)
+                    self.positions.append(position)
+                path.append(node)
+            self.cells.append(path)
+
+        columns = zip(*self.cells, strict=False)
+        self._trunk = sum(len(set(column)) == 1 for column in columns)
+        branches = [path[self._trunk :] for path in self.cells]
+        self._queries = _Queries(branches, [0] * len(branches), max(map(len, branches)))
+        self._cache = cache
+        if cache is not None:
+            cache.trunk_length = self._trunk
+
+    def attend(
+        self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
+    ) -> Tensor:
+        own, *trunk = (states[: self._trunk].transpose(0, 1) for states in (query, key, value))
+        branches = [_spread(s, self._queries.cells).permute(2, 0, 1, 3) for s in (key, value)]
+        if self._cache is not None:
+            # Copies, because a view would keep the keys of the whole batch alive.
+            self._cache.trunks[layer] = [states.clone() for states in trunk]
+            self._cache.branches[layer] = [_with_room(states, 0) for states in branches]
+        parts = []
+        if self._trunk:
+            parts.append(_attend_causally(own, trunk, scale, dropout).transpose(0, 1))
+        if len(self.tokens) > self._trunk:
+            parts.append(self._queries.attend(query, trunk, branches, scale, dropout))
+        return torch.cat(parts)
+
+
+class Extension:
+    """Further tokens for the rows of a cache: any number for each row, or none."""
+
+    def __init__(self, rows: Sequence[Tokens], starts: Sequence[int], cache: Cache) -> None:
+        self.tokens = [token for row in rows for token in row]
+        self.positions: list[int] = []
+        self.cells: list[range] = []
+        for row, start in zip(rows, starts, strict=True):
+            self.cells.append(range(len(self.positions), len(self.positions) + len(row)))
+            self.positions += range(start, start + len(row))
+        self._rows = torch.tensor([index for index, row in enumerate(rows) for _ in row])
+        self._columns = torch.tensor(self.positions) - cache.trunk_length
+        self._length = int(self._columns.max()) + 1
+        room = next(iter(cache.branches.values()))[0].shape[2]
+        if room < self._length:
+            for layer, pair in cache.branches.items():
+                cache.branches[layer] = [_with_room(states, self._length) for states in pair]
+            room = self._length + _CACHE_GROWTH
+        # Attending to the empty room too is cheaper than the copy that a slice would need.
+        self._queries = _Queries(self.cells, [at - cache.trunk_length for at in starts], room)
+        self._cache = cache
+
+    def attend(
+        self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
+    ) -> Tensor:
+        branches = self._cache.branches[layer]
+        for states, new in zip(branches, (key, value), strict=True):
+            states[:, self._rows, self._columns] = new.transpose(0, 1)
+        return self._queries.attend(query, self._cache.trunks[layer], branches, scale, dropout)
+
+
+def _with_room(states: Tensor, length: int) -> Tensor:
+    return F.pad(states, (0, 0, 0, max(0, length - states.shape[2]) + _CACHE_GROWTH)).contiguous()

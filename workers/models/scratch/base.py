@@ -1,0 +1,178 @@
+"""What all networks from scratch share, whether they read tokens or coordinates."""
+
+import copy
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from evaluation.models.scratch import Scratch
+from evaluation.protocols import Array, Task, TrainingJob, Workspace
+from simulators.kinds import UserError
+from simulators.prefix_sets import PrefixSet
+from simulators.worlds import Json
+from workers.models import devices
+from workers.models.scratch.networks import SequenceNetwork
+from workers.models.training import loop, tasks
+
+_WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
+# Tokens × width in one pass. On a CPU, larger passes outgrow the caches.
+_CPU_PASS, _GPU_PASS = 2**19, 2**24
+# Parameters × padding tokens from which another pass is cheaper than the padding.
+_WORTH_A_PASS = 1.6e8
+
+
+@dataclass(frozen=True)
+class ScratchNetwork:
+    spec: Scratch
+    network: SequenceNetwork
+    heartbeat: Callable[[], None]
+
+    @abstractmethod
+    def reads(self) -> Json:
+        """What a world must give for trained weights to fit it."""
+
+    @abstractmethod
+    def embedded(self, sequences: Sequence[Any]) -> tuple[Tensor, int]:
+        """Padded on the right; and the position at which a prefix of length one ends."""
+
+    @abstractmethod
+    def taught(self, sequences: Sequence[Any]) -> int:
+        """How many predictions `summed_loss` sums over."""
+
+    @abstractmethod
+    def summed_loss(self, sequences: Sequence[Any], noise: float = 0) -> Tensor: ...
+
+    @abstractmethod
+    def fresh_network(self, seed: int) -> SequenceNetwork: ...
+
+    def provenance(self) -> dict[str, Json]:
+        place = devices.provenance(self.network.device)
+        return {"parameters": self._size, **place, "precision": "float32"}
+
+    @cached_property
+    def _size(self) -> int:
+        return self.network.size()
+
+    def passes(self, sequences: Sequence[Any], most: int = 2**31) -> Iterator[list[int]]:
+        """Groups of like length, the longest first, so that little padding is computed."""
+        lengths = np.array(list(map(len, sequences))) + 1
+        order, on_cpu = np.argsort(-lengths, kind="stable"), self.network.device.type == "cpu"
+        tokens = (_CPU_PASS if on_cpu else _GPU_PASS) // self.spec.shape().width
+        while len(order):
+            self.heartbeat()
+            own = lengths[order[: max(1, min(most, tokens // lengths[order[0]]))]]
+            while on_cpu:
+                spared = (own[0] - own) * np.arange(len(own), 0, -1)
+                if spared.max() * self._size <= _WORTH_A_PASS:
+                    break
+                own = own[: spared.argmax()]
+            yield order[: len(own)].tolist()
+            order = order[len(own) :]
+
+    def _in_passes(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+        """Places in the set, embedded rows cut at their last prefix, and the cells to read."""
+        if window := self.spec.window:
+            pairs = zip(prefixes.sequences, prefixes.lengths, strict=True)
+            prefixes = PrefixSet.whole([s[max(0, n - window) : n] for s, own in pairs for n in own])
+        lengths, starts = prefixes.lengths, [0, *accumulate(map(len, prefixes.lengths))]
+        cut = [s[: own[-1]] for s, own in zip(prefixes.sequences, lengths, strict=True)]
+        for group in self.passes(cut):
+            embedded, first = self.embedded([cut[index] for index in group])
+            width = embedded.shape[1]
+            cells = [row * width + n - 1 + first for row, i in enumerate(group) for n in lengths[i]]
+            places = [place for index in group for place in range(starts[index], starts[index + 1])]
+            yield places, embedded, torch.tensor(cells, device=embedded.device)
+
+    def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
+        for places, embedded, cells in self._in_passes(prefixes):
+            yield places, self.network.last_layer_at(embedded, cells)
+
+    @torch.inference_mode()
+    def hidden_states(self, words: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Array:
+        width, layers, _ = self.spec.shape()
+        found = np.empty((layers, sum(map(len, lengths)), width), np.float32)
+        for places, embedded, cells in self._in_passes(PrefixSet(words, lengths)):
+            outputs = torch.stack(self.network.layers_over(embedded))
+            found[:, places] = outputs.flatten(1, 2)[:, cells].cpu()
+        return found
+
+    def _copy(self) -> Self:
+        return replace(self, network=copy.deepcopy(self.network))
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        own, head = self._copy(), tasks.fresh_head(task, self.spec.shape().width)
+        return tasks.learn(
+            own.network.train(), own.features, head.to(self.network.device), task, asked
+        )
+
+    def with_random_weights(self, seed: int) -> Self:
+        return replace(self, network=self.fresh_network(seed).to(self.network.device))
+
+    @torch.inference_mode()
+    def loss(self, examples: Sequence[Any]) -> float:
+        parts = ([examples[index] for index in group] for group in self.passes(examples))
+        return sum(self.summed_loss(part).item() for part in parts) / self.taught(examples)
+
+    def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
+        models = [self._copy() for _ in jobs]
+        for model, job in zip(models, jobs, strict=True):
+            workspace.log(f"Training on {len(job.examples):,} sequences")
+            # Without a pulse, as a stop inside a step would leave no checkpoint.
+            quiet = replace(model, heartbeat=lambda: None)
+            learner = _Learner(quiet, job)
+            model.network.train()  # there is no dropout, but cuDNN's recurrent layers need it
+            learner.load(loop.train(learner, job, partial(job.dev_loss, quiet), workspace))
+            model.network.eval()
+        return models
+
+    def save_trained(self, folder: Path) -> None:
+        save_file(_tensors(self.network), folder / _WEIGHTS)
+        description = {"model": self.spec.model_dump(mode="json"), "reads": self.reads()}
+        (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2))
+
+    def with_trained(self, folder: Path) -> Self:
+        trained_on = json.loads((folder / _DESCRIPTION).read_text())["reads"]
+        if trained_on != self.reads():
+            raise UserError(
+                f"model.id: that network reads {json.dumps(trained_on):.200}, which this world "
+                "does not give. Choose a world with the same tokens, or the same scale."
+            )
+        model = self._copy()
+        model.network.load_state_dict(load_file(folder / _WEIGHTS))
+        return model
+
+
+def _tensors(network: SequenceNetwork) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()}
+
+
+class _Learner:
+    def __init__(self, model: ScratchNetwork, job: TrainingJob) -> None:
+        self._model, self._job = model, job
+        self.optimiser = tasks.decayed_adamw(model.network.named_parameters())
+
+    def tensors(self) -> dict[str, Tensor]:
+        return _tensors(self._model.network)
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        self._model.network.load_state_dict(tensors)
+
+    def gradients(self, rows: Sequence[int], size: int) -> float:
+        sequences = [self._job.examples[row] for row in rows]
+        tokens, total = self._model.taught(sequences), 0.0
+        for group in self._model.passes(sequences, size):
+            part = [sequences[index] for index in group]
+            loss = self._model.summed_loss(part, self._job.noise) / tokens
+            loss.backward()
+            total += loss.item()
+        return total

@@ -1,0 +1,246 @@
+"""The networks of `scratch` models, made of torch's and transformers' own layers."""
+
+from abc import abstractmethod
+from typing import Any, cast
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from evaluation.models.scratch import Scratch
+from simulators.kinds import UserError
+from workers.models.inference.padding import Tokens, pad
+
+_MAMBA = {"state_size": 16, "expand": 2, "conv_kernel": 4}
+_NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
+
+
+class SequenceNetwork(nn.Module):
+    """Reads one token more than it predicts: the start marker, which is the last."""
+
+    def __init__(self, spec: Scratch, tokens: int) -> None:
+        super().__init__()
+        self.head = nn.Linear(spec.shape().width, tokens)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def size(self) -> int:
+        """Without learned positions, as is the custom."""
+        return sum(p.numel() for name, p in self.named_parameters() if "positions" not in name)
+
+    @abstractmethod
+    def embed(self, inputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        """Each layer's output for rows that are padded on the right. The head reads the last."""
+
+    def layers(self, inputs: Tensor) -> list[Tensor]:
+        return self.layers_over(self.embed(inputs))
+
+    def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
+        """`cells` number the positions of all rows together."""
+        return self.layers_over(embedded)[-1].flatten(0, 1)[cells]
+
+    @abstractmethod
+    def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
+        """The last layer's output at the end of each row, and all that `extend` needs."""
+
+    @abstractmethod
+    def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
+        """The same, once each chosen row has read one more token. It uses `memory` up."""
+
+
+class Recurrent(SequenceNetwork):
+    def __init__(self, spec: Scratch, tokens: int) -> None:
+        super().__init__(spec, tokens)
+        width, layers, _ = spec.shape()
+        cell = nn.LSTM if spec.architecture == "lstm" else nn.RNN
+        self.embedding = nn.Embedding(tokens + 1, width)
+        # One module for each layer, because torch's own stack shows only its last.
+        self.cells = nn.ModuleList(cell(width, width, batch_first=True) for _ in range(layers))
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.embedding(inputs))
+
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        outputs = [embedded]
+        for cell in self.cells:
+            outputs.append(cell(outputs[-1])[0])
+        return outputs[1:]
+
+    def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
+        ids, mask = pad(rows, filler=0, side="right")
+        inputs = self.embedding(ids.to(self.device))
+        packed = pack_padded_sequence(inputs, mask.sum(1), batch_first=True, enforce_sorted=False)
+        return self._run(packed, [None] * len(self.cells))
+
+    def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
+        chosen = [
+            tuple(part[:, rows] for part in own) if isinstance(own, tuple) else own[:, rows]
+            for own in memory
+        ]
+        return self._run(self.embedding(ids[:, None]), chosen)
+
+    def _run(self, inputs: Any, memory: list[Any]) -> tuple[Tensor, Any]:
+        for index, cell in enumerate(self.cells):
+            inputs, memory[index] = cell(inputs, memory[index])
+        return (memory[-1][0] if isinstance(memory[-1], tuple) else memory[-1])[0], memory
+
+
+class Transformer(SequenceNetwork):
+    """GPT-NeoX's layers, run in series, are GPT-2's with rotary positions as an option."""
+
+    def __init__(self, spec: Scratch, tokens: int) -> None:
+        super().__init__(spec, tokens)
+        width, layers, heads = spec.shape()
+        rotary = {
+            "rope_theta": 10_000.0,
+            "partial_rotary_factor": 1.0 * (spec.positions == "rotary"),
+        }
+        settings: dict[str, Any] = _NO_SPECIAL_TOKENS | {
+            "vocab_size": tokens + 1,
+            "hidden_size": width,
+            "intermediate_size": 4 * width,
+            "num_hidden_layers": layers,
+            "num_attention_heads": heads,
+            "use_parallel_residual": False,
+            "rope_parameters": {"rope_type": "default"} | rotary,
+        }
+        self.body = transformers.GPTNeoXModel(transformers.GPTNeoXConfig(**settings))
+        self.positions = nn.Embedding(spec.context, width) if spec.positions == "learned" else None
+        if self.positions:
+            nn.init.normal_(self.positions.weight, std=self.body.config.initializer_range)
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.body.get_input_embeddings()(inputs))
+
+    def _placed(self, inputs: Tensor, positions: Tensor) -> Tensor:
+        if self.positions:
+            if (needed := int(positions.max()) + 1) > self.positions.num_embeddings:
+                raise UserError(
+                    f"model.context: a sequence needs {needed:,} or more positions, but only "
+                    f"{self.positions.num_embeddings:,} are learned. Launch it with more."
+                )
+            inputs = inputs + self.positions(positions)
+        return inputs
+
+    def _read(self, inputs: Tensor, positions: Tensor, **options: Any) -> Any:
+        placed = self._placed(inputs, positions)
+        return self.body(inputs_embeds=placed, position_ids=positions, **options)
+
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        positions = torch.arange(embedded.shape[1], device=self.device)[None]
+        found = self._read(embedded, positions, use_cache=False, output_hidden_states=True)
+        return list(found.hidden_states[1:])
+
+    def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
+        """Where each row is read once, the last layer has one query in it. The projections of keys
+        and values then act on that query and on its result, in place of every position."""
+        *earlier, last = cast(Any, self.body.layers)
+        attention = last.attention
+        if len(cells) > len(embedded) or attention.rotary_ndims:
+            return super().last_layer_at(embedded, cells)
+        positions = torch.arange(embedded.shape[1], device=self.device)[None]
+        hidden = self._placed(embedded, positions)
+        turns = self.body.rotary_emb(hidden, position_ids=positions)
+        for layer in earlier:
+            hidden = layer(hidden, position_embeddings=turns)
+        rows, ends = torch.unravel_index(cells, embedded.shape[:2])
+        joined, by_head = attention.query_key_value, (-1, 3, attention.head_size)
+        to_query, to_key, to_value = joined.weight.unflatten(0, by_head).unbind(1)
+        # The keys' bias adds the same to every score, and so drops out.
+        query_bias, _, value_bias = joined.bias.unflatten(0, by_head).unbind(1)
+        normed, hidden = last.input_layernorm(hidden), hidden[rows, ends]
+        query = torch.einsum("rw,hdw->rhd", last.input_layernorm(hidden), to_query) + query_bias
+        scores = torch.einsum("rhd,hdw->rhw", query * attention.scaling, to_key) @ normed.mT
+        unseen = (positions > ends[:, None])[:, None]
+        mixed = scores.masked_fill(unseen, -torch.inf).softmax(-1) @ normed
+        read = torch.einsum("rhw,hdw->rhd", mixed, to_value) + value_bias
+        hidden = hidden + attention.dense(read.flatten(1))
+        hidden = hidden + last.mlp(last.post_attention_layernorm(hidden))
+        return cast(Tensor, self.body.final_layer_norm(hidden))
+
+    def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
+        ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))
+        return self._cached(ids, mask, None)
+
+    def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
+        cache, mask = memory
+        cache.reorder_cache(rows)
+        return self._cached(ids[:, None], nn.functional.pad(mask[rows], (0, 1), value=1), cache)
+
+    def _cached(self, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor, Any]:
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        found = self._read(
+            self.embed(ids), positions, attention_mask=mask, cache=cache, use_cache=True
+        )
+        return found.last_hidden_state[:, -1], (found.cache, mask)
+
+
+class Mamba(SequenceNetwork):
+    def __init__(self, spec: Scratch, tokens: int) -> None:
+        super().__init__(spec, tokens)
+        width, layers, heads = spec.shape()
+        settings: dict[str, Any] = _MAMBA | _NO_SPECIAL_TOKENS
+        settings |= {"vocab_size": tokens + 1, "hidden_size": width, "num_hidden_layers": layers}
+        self.body: Any
+        if spec.architecture == "mamba":
+            self.body = transformers.MambaModel(transformers.MambaConfig(**settings))
+        else:
+            settings |= {"num_heads": heads, "head_dim": 2 * width // heads, "n_groups": 1}
+            # Each sequence is padded to whole chunks, whose cost grows with their square.
+            self.body = transformers.Mamba2Model(
+                transformers.Mamba2Config(chunk_size=16, **settings)
+            )
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.body.get_input_embeddings()(inputs))
+
+    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+        if isinstance(self.body, transformers.MambaModel) and self.device.type == "cpu":
+            blocks = [embedded]
+            for block in cast(Any, self.body.layers):
+                blocks.append(blocks[-1] + _selective_scan(block.mixer, block.norm(blocks[-1])))
+            return [*blocks[1:-1], self.body.norm_f(blocks[-1])]
+        found = self.body(inputs_embeds=embedded, use_cache=False, output_hidden_states=True)
+        *blocks, normed = found.hidden_states
+        return [*blocks[:-1], normed]
+
+    def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
+        ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))
+        found = self.body(ids, attention_mask=mask, use_cache=True)
+        return found.last_hidden_state[:, -1], found.cache
+
+    def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
+        memory.reorder_cache(rows)
+        found = self.body(ids[:, None], cache=memory, use_cache=True)
+        return found.last_hidden_state[:, -1], memory
+
+
+def _selective_scan(mixer: Any, hidden: Tensor) -> Tensor:
+    """What a Mamba mixer computes. transformers' own loop indexes arrays of all steps, so the time
+    of its backward pass grows with the square of the length."""
+    inputs, gate = mixer.in_proj(hidden).chunk(2, dim=-1)
+    inputs = nn.functional.silu(mixer.conv1d(inputs.mT)[..., : hidden.shape[1]].mT.contiguous())
+    sizes = mixer.time_step_rank, mixer.ssm_state_size, mixer.ssm_state_size
+    rates, writes, reads = mixer.x_proj(inputs).split(sizes, dim=-1)
+    rates, decay = nn.functional.softplus(mixer.dt_proj(rates)), -mixer.A_log.exp().T.contiguous()
+    state, outputs = hidden.new_zeros(()), []
+    steps = (each[:, :, None].unbind(1) for each in (rates, rates * inputs, writes, reads))
+    for rate, given, write, read in zip(*steps, strict=True):
+        state = torch.addcmul(write.mT * given, (rate * decay).exp(), state)
+        outputs.append(read @ state)
+    mixed = (torch.cat(outputs, dim=1) + inputs * mixer.D) * nn.functional.silu(gate)
+    return cast(Tensor, mixer.out_proj(mixed))
+
+
+def build(spec: Scratch, tokens: int, seed: int) -> SequenceNetwork:
+    """Drawn on the CPU, so that a seed gives the same weights on every device."""
+    torch.manual_seed(seed)
+    if spec.architecture == "transformer":
+        return Transformer(spec, tokens).eval()
+    return (Recurrent if spec.architecture in ("rnn", "lstm") else Mamba)(spec, tokens).eval()

@@ -1,0 +1,121 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from evaluation.protocols import TRAINING, Interrupted, StorageFailure, TrainingJob, Workspace
+from evaluation.results import Figure
+from evaluation.training_sets import shuffled
+from simulators.kinds import UserError
+from workers.models.devices import AdaptiveBatchSize, chunks
+from workers.models.training import checkpoints
+from workers.models.training.checkpoints import History, Learner
+
+_FIGURE_SECONDS = 2.0
+_FIGURE_POINTS = 300
+_WARM_UP, _DECAY = 0.03, 0.6
+
+
+def train(
+    learner: Learner, job: TrainingJob, dev_loss: Callable[[], float], workspace: Workspace
+) -> dict[str, Tensor]:
+    """Returns the learner's tensors at the checkpoint that did best on dev."""
+    optimiser = learner.optimiser
+    parameters = [tensor for group in optimiser.param_groups for tensor in group["params"]]
+    history = History()
+    if folder := workspace.kept(job.checkpoint):
+        history = checkpoints.restore(folder, learner)
+        workspace.log(f"Resuming after step {len(history.losses)}")
+
+    def save_checkpoint() -> None:
+        try:
+            with workspace.keep(job.checkpoint) as folder:
+                checkpoints.save(folder, history, learner)
+        except StorageFailure as error:
+            workspace.log(f"Going on without this checkpoint. {error}")
+
+    def gradients(rows: Sequence[int], size: int) -> float:
+        optimiser.zero_grad()
+        return learner.gradients(rows, size)
+
+    checks = {
+        math.ceil(job.steps * (index + 1) / job.dev_checks) for index in range(job.dev_checks)
+    }
+    order = shuffled(len(job.examples), job.seed)
+    order = islice(order, len(history.losses) * job.batch_size, None)
+    micro_batch = AdaptiveBatchSize(job.micro_batch_size or job.batch_size, workspace.log)
+    saved_at = shown_at = time.monotonic()
+    for step in range(len(history.losses) + 1, job.steps + 1):
+        try:
+            workspace.advance(job.name, step - 1)
+        except Interrupted:
+            save_checkpoint()
+            raise
+        started = time.monotonic()
+        rows = list(islice(order, job.batch_size))
+        torch.manual_seed(job.seed * 1_000_003 + step)
+        loss = micro_batch.attempt(partial(gradients, rows), len(rows))
+        norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0).item()
+        _refuse_divergence(loss + norm, step)
+        for group in optimiser.param_groups:
+            group["lr"] = job.learning_rate * _schedule(step, job.steps)
+        optimiser.step()
+        history.losses.append(loss)
+        history.seconds += time.monotonic() - started
+
+        if step in checks:
+            history.dev_losses[step] = dev_loss()
+            _refuse_divergence(history.dev_losses[step], step)
+            workspace.log(f"Step {step}: loss {loss:.4f}, dev loss {history.dev_losses[step]:.4f}")
+            if history.best_step == step:
+                history.best = learner.tensors()
+        if step in checks or time.monotonic() - shown_at > _FIGURE_SECONDS:
+            workspace.show(f"loss {job.name}", _loss_figure(history, job.name))
+            shown_at = time.monotonic()
+        if step < job.steps and time.monotonic() - saved_at >= workspace.checkpoint_seconds:
+            save_checkpoint()
+            saved_at = time.monotonic()
+
+    workspace.log(f"Keeping the checkpoint of step {history.best_step}, the best on dev")
+    if job.name == TRAINING:
+        seconds = round(history.seconds, 1)
+        workspace.note({"chosen_step": history.best_step, "training_seconds": seconds})
+    return history.best
+
+
+def _schedule(step: int, steps: int) -> float:
+    return min(1.0, step / (_WARM_UP * steps), (steps - step + 1) / (_DECAY * steps))
+
+
+def _refuse_divergence(value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise UserError(
+            f"The loss or its gradient became NaN or infinite at step {step}. "
+            "Lower method.learning_rate or, in half precision, set model.precision to float32."
+        )
+
+
+def _loss_figure(history: History, name: str) -> Figure:
+    width = math.ceil(len(history.losses) / _FIGURE_POINTS)
+    windows = chunks(history.losses, width)
+    steps = [index * width + len(window) for index, window in enumerate(windows)]
+    return {
+        "title": f"{name.capitalize()}: loss on the taught tokens",
+        "x_title": "step",
+        "y_title": "cross-entropy",
+        "series": [
+            {"name": "train", "x": steps, "y": [sum(w) / len(w) for w in windows], "style": "line"},
+            {
+                "name": "dev",
+                "x": list(history.dev_losses),
+                "y": list(history.dev_losses.values()),
+                "style": "path",
+            },
+        ],
+    }
