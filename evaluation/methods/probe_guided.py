@@ -56,7 +56,7 @@ class ProbeGuided(AdapterTraining):
         layer = ridge.best_layer(fits)
         workspace.note({"read_out_layer": layer + 1})
         job = super().job(subject, world, seed, workspace)
-        question = require(world, QuestionWorld).question
+        question = require(world, QuestionWorld).question_at
         split = world.training_split(seed)
         taught = [question(split, subject.items_seen + i) for i in range(len(job.examples))]
         values = features.derived(list(map(require(world, HasQuantities).quantities, taught)))
