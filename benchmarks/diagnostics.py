@@ -68,7 +68,7 @@ def _run(values: Json) -> dict[str, float]:
     laws.can_search = lambda: False  # symbolic regression takes minutes, whatever n is
     with tempfile.TemporaryDirectory() as folder:
         workspace = _DiscardingWorkspace(Path(folder))
-        model = root_model(Settings(home=Path(folder)), [spec], [], workspace)
+        model = root_model(Settings(home=Path(folder)), [spec], workspace)
         start = time.process_time()
         run_experiment(spec, model, workspace)
         seconds = time.process_time() - start

@@ -4,8 +4,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeVar, cast
+from typing import ClassVar, NamedTuple, TypeVar, cast
 
+from evaluation.checks import CardTest
 from evaluation.protocols import Answerer, Array, Files, Workspace
 from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
 from evaluation.training_sets import TrainingSet
@@ -45,10 +46,42 @@ def kept_folder(files: Files, name: str) -> Path:
     return folder
 
 
+class Checkpoint(NamedTuple):
+    """Weights on the Hugging Face hub, or in one of the lab's model folders."""
+
+    name: str
+    revision: str | None
+
+
 class ModelKind(Kind):
+    loader: ClassVar[str]
+    """Names the module of `workers.loaders` that loads it."""
+    recorded: ClassVar[bool] = False
+    """Whether its replies were made elsewhere and are read from a file, so it can give no more."""
+
     def label(self) -> str:
         """Names the model's row in tables."""
         return self.title
+
+    def parent_id(self) -> str | None:
+        """The id or label of the earlier run whose model this is, if it is one."""
+        return None
+
+    def adjust_root(self, root: "ModelKind") -> "ModelKind":
+        """Returns the model with which its chain of runs began, with any settings it overrides."""
+        return root
+
+    def checkpoint(self) -> Checkpoint | None:
+        """The weights that it loads, whose size and layers can be looked up before a download."""
+        return None
+
+    def endpoint_name(self) -> str | None:
+        """The server that answers for it, which the lab's settings must name."""
+        return None
+
+    def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
+        """Returns the bytes that its weights take on a CPU and on a GPU, or zeros if unknown."""
+        return 0, 0
 
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
@@ -71,7 +104,9 @@ class ModelKind(Kind):
 
 
 class PlainModelKind(ModelKind):
-    """A model that needs no torch. For the others, `workers` holds the code."""
+    """A model that needs no torch, and so builds itself."""
+
+    loader = "plain"
 
     @abstractmethod
     def build(self, world: World, seed: int, workspace: Workspace) -> object: ...
@@ -173,11 +208,33 @@ class Diagnostic(Kind):
     """Names its controls that depend on no model, besides the oracle and the world's baselines."""
     compared_keys: ClassVar[tuple[str, ...]] = ()
     """The parts of each unit's outcome that `across_seeds` reads."""
+    default_priority: ClassVar[int | None] = None
+    """A spec that names no diagnostics gets the one with the lowest number that can work."""
+    card_tests: ClassVar[tuple[CardTest, ...]] = ()
+    """The checks of a report card that it can decide."""
+    card_settings: ClassVar[Mapping[str, Json]] = {}
+    """Lighter than its defaults, so that a small network's report card takes minutes."""
+    trivial_controls: ClassVar[Mapping[str, str]] = {}
+    """Its controls that know nothing of the world, which a model must beat on a report card, each
+    with the words that introduce its value. The world's trivial baselines count too."""
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
         """Those of `measures` that a table of this world can show."""
         return list(cls.measures)
+
+    def sample_size(self) -> int | None:
+        """How many items it tests in each split: by default its setting `n`, if it has one."""
+        size = getattr(self, "n", None)
+        return size if isinstance(size, int) else None
+
+    def item_id_prefix(self, metric: str) -> str:
+        """How the ids begin of the items behind a metric, if it keeps items of several sorts."""
+        return ""
+
+    def doubt(self, metrics: Sequence[Metric]) -> str | None:
+        """Says why a failed check may be the fault of this test's settings, not of the model."""
+        return None
 
     def scorer(self) -> dict[str, Json]:
         """Its settings, but for those that only say which items are met or kept."""

@@ -10,18 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from evaluation.models.hf import HuggingFace
-from evaluation.models.scratch import Scratch
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from store.runs.lifecycle import Device
 from store.settings import Settings
 from workers.models.hf import sources
 
-# For each parameter, on a CPU and on a GPU. `auto` is float32 on most CPUs.
-_BYTES = {"auto": (4, 2), "float32": (4, 4), "bfloat16": (2, 2), "float16": (2, 2)}
-_BYTES_IN_4_BITS = 0.6
-_BYTES_IN_TRAINING = 20  # the base, and weights, gradients and AdamW's two moments
 _HEADROOM = 1.2
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _PROBE = f"from {__package__}.models.devices import describe; print(describe(input()))"
@@ -50,16 +44,9 @@ def own_device(settings: Settings) -> Device:
 
 def least_memory(settings: Settings, specs: Sequence[RunSpec]) -> tuple[float, float]:
     """Gigabytes on a CPU and on a GPU, from the weights alone. Zero where nothing is known."""
-    root, count, sizes = specs[0].model, 0, (0.0, 0.0)
-    if isinstance(root, Scratch):
-        width, layers, _ = root.shape()
-        count = (
-            {"transformer": 12, "lstm": 8, "rnn": 2}.get(root.architecture, 6) * layers * width**2
-        )
-        sizes = (_BYTES_IN_TRAINING if specs[-1].method.trains else 8,) * 2
-    elif isinstance(root, HuggingFace):
-        sizes = (_BYTES_IN_4_BITS,) * 2 if root.quantization == "4bit" else _BYTES[root.precision]
+    model, parameters = specs[0].model, 0
+    if checkpoint := model.checkpoint():
         with suppress(UserError):  # the download will say what is wrong
-            count = sources.parameter_count(root.name, root.revision, settings.all_model_folders)
-    cpu, gpu = (_HEADROOM * count * size / 1e9 for size in sizes)
-    return cpu, gpu
+            parameters = sources.parameter_count(*checkpoint, settings.all_model_folders)
+    on_cpu, on_gpu = model.least_memory(parameters, trains=specs[-1].method.trains)
+    return _HEADROOM * on_cpu / 1e9, _HEADROOM * on_gpu / 1e9

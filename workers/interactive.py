@@ -9,7 +9,6 @@ from evaluation.experiment import restore
 from evaluation.forecast import Forecast
 from evaluation.kinds import require
 from evaluation.memory_workspace import MemoryWorkspace
-from evaluation.models.earlier_run import EarlierRun
 from evaluation.protocols import Answerer, Interrupted
 from store import predictions
 from store.database import Database
@@ -57,9 +56,7 @@ def _predict(database: Database, prediction: Prediction, shutdown: threading.Eve
     forecast = Forecast.model_validate(prediction.request)
     spec = forecast.spec()
     with database.read() as session:
-        runs = launching.ancestry(
-            session, spec.model.id if isinstance(spec.model, EarlierRun) else None
-        )
+        runs = launching.ancestry(session, spec.model.parent_id())
     ancestors = subjects.with_files(database.settings, runs)
     # The run's own world gives the shots that it was scored with.
     own = ancestors[-1][0].world if ancestors else spec.world
@@ -67,6 +64,7 @@ def _predict(database: Database, prediction: Prediction, shutdown: threading.Eve
     with tempfile.TemporaryDirectory() as folder:
         workspace = _Workspace(Path(folder), database, prediction.id, shutdown)
         specs = [*(earlier for earlier, _ in ancestors), spec]
-        model = subjects.root_model(database.settings, specs, runs, workspace)
+        provenance = runs[0].provenance if runs else None
+        model = subjects.root_model(database.settings, specs, workspace, provenance)
         answerer = require(restore(model, world, ancestors).answerer, Answerer)
         return {"steps": forecast.ask(answerer)}

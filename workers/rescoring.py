@@ -9,8 +9,7 @@ from sqlalchemy import select
 
 from evaluation import results
 from evaluation.experiment import final_report, restore
-from evaluation.kinds import Diagnostic
-from evaluation.models.outputs import Outputs
+from evaluation.kinds import Diagnostic, PlainModelKind, require
 from evaluation.rescoring import replaying
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
@@ -85,8 +84,9 @@ def _replay(
 ) -> None:
     kind, done = diagnostic.key(), dict[str, Json]()
     subject = replaying(original.unit_results[kind].items)
-    if isinstance(spec.model, Outputs):  # the file holds the replies, which may have been misread
-        subject = restore(spec.model.build(spec.world, spec.seed, workspace), spec.world, [])
+    if spec.model.recorded:  # the file holds the replies, which may have been misread
+        model = require(spec.model, PlainModelKind).build(spec.world, spec.seed, workspace)
+        subject = restore(model, spec.world, [])
     for unit_result in diagnostic.measure(spec.world, subject, units, spec.seed):
         workspace.record(kind, unit_result)
         done |= unit_result.units

@@ -1,13 +1,9 @@
 """Executes claimed runs, and records how each attempt ended."""
 
 import logging
-import platform
 import threading
 from contextlib import suppress
-from functools import cache
-from importlib.metadata import version
 
-from evaluation.experiment import run_experiment
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError, digest
 from store import faults, scorers
@@ -24,8 +20,6 @@ from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, outlast_outage
 
 logger = logging.getLogger(__name__)
-
-_LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy", "scikit-learn")
 
 
 def drain(
@@ -82,11 +76,6 @@ def explain(error: Exception, settings: Settings) -> str:
     return f"{type(error).__name__}: {said[:500]} (the worker's log has details)"
 
 
-@cache
-def _versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-
-
 def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Device | None) -> None:
     def read() -> list[Run]:
         with database.read() as session:
@@ -116,16 +105,9 @@ def _carry_out(
     if runs[-1].attempt > 1:  # one run must never mix the figures of two scorers
         for diagnostic in scorers.changed_since(runs[-1].provenance, specs[-1]):
             workspace.forget(diagnostic)
-    workspace.note(
-        {
-            "world": runs[-1].world_key,
-            "versions": _versions(),
-            scorers.PROVENANCE_KEY: specs[-1].scorer_versions(),
-        }
-    )
-    model = subjects.root_model(database.settings, specs, runs, workspace)
-    workspace.begin("preparing")
-    run_experiment(specs[-1], model, workspace, subjects.with_files(database.settings, runs[:-1]))
+    workspace.note({"world": runs[-1].world_key})
+    ancestors = subjects.with_files(database.settings, runs[:-1])
+    subjects.load_and_run(database.settings, specs[-1], workspace, ancestors, runs[0].provenance)
 
 
 def _has_same_items(run: Run, spec: RunSpec) -> bool:

@@ -1,78 +1,73 @@
-"""From stored runs to the model with which they began."""
+"""Loads the model with which a chain of runs began, and carries out the last run of the chain.
 
-from collections.abc import Sequence
+`root_model` and `load_and_run` use no database, so a queued run and a call from a notebook
+execute the same code.
+"""
 
-from evaluation.kinds import PlainModelKind, require
-from evaluation.models.earlier_run import EarlierRun
-from evaluation.models.endpoint import Endpoint
-from evaluation.models.hf import HuggingFace
-from evaluation.models.scratch import Scratch
-from evaluation.protocols import DOWNLOADING, Workspace
+import platform
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+
+from evaluation.experiment import run_experiment
+from evaluation.protocols import Files, Workspace
 from evaluation.specs import RunSpec
-from simulators.extras import HasVocabulary
-from simulators.kinds import UserError
-from simulators.trajectories import TrajectoryWorld
+from simulators.worlds import Json
+from store import scorers
 from store.files import RunFiles
 from store.settings import Settings
 from store.tables import Run
-from workers.models.hf import sources
+from workers import loaders
+
+_LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy", "scikit-learn")
 
 
 def with_files(settings: Settings, runs: Sequence[Run]) -> list[tuple[RunSpec, RunFiles]]:
     return [(RunSpec.model_validate(r.spec), RunFiles(settings, r.id, r.files)) for r in runs]
 
 
+def load_and_run(
+    settings: Settings,
+    spec: RunSpec,
+    workspace: Workspace,
+    ancestors: Sequence[tuple[RunSpec, Files]] = (),
+    provenance: Mapping[str, Json] | None = None,
+) -> None:
+    """Carries out a run, and leaves its results and its provenance in the workspace.
+
+    `ancestors` are the runs that it builds on, the oldest first. `provenance` is what the first
+    run of the chain has recorded so far.
+    """
+    workspace.note({"versions": _versions(), scorers.PROVENANCE_KEY: spec.scorer_versions()})
+    specs = [*(earlier for earlier, _ in ancestors), spec]
+    model = root_model(settings, specs, workspace, provenance)
+    workspace.begin("preparing")
+    run_experiment(spec, model, workspace, ancestors)
+
+
 def root_model(
-    settings: Settings, specs: Sequence[RunSpec], runs: Sequence[Run], workspace: Workspace
+    settings: Settings,
+    specs: Sequence[RunSpec],
+    workspace: Workspace,
+    provenance: Mapping[str, Json] | None = None,
 ) -> object:
-    """`specs` is a lineage, and `runs` as much of it as is stored; the first pins the revision."""
-    root, seed, world = specs[0].model, specs[0].seed, specs[-1].world.opened(workspace.upload)
-    if isinstance(root, PlainModelKind):
-        for notice in root.check_uploads(world, specs[-1].diagnostics, workspace.upload):
-            workspace.log(notice)
-        return root.build(world, seed, workspace)
-    if isinstance(root, Scratch):
-        workspace.begin("loading")
-        from workers.models.scratch.position_model import PositionNetwork
-        from workers.models.scratch.token_model import ScratchModel
-
-        start = seed, settings.device, workspace.heartbeat
-        network = (
-            PositionNetwork.open(root, world, *start)
-            if isinstance(world, TrajectoryWorld)
-            else ScratchModel.open(root, require(world, HasVocabulary), *start)
-        )
-        workspace.note(network.provenance())
-        return network
+    """Returns the first spec's model, before any method, for use in the last spec's world."""
+    model = specs[0].model
     for later in specs[1:]:
-        if limit := require(later.model, EarlierRun).max_new_tokens:
-            root = root.model_copy(update={"max_new_tokens": limit})
-    if isinstance(root, Endpoint):
-        return _served(settings, root, runs, workspace)
-    spec = require(root, HuggingFace)
-    workspace.begin(DOWNLOADING)
-    revision = runs[0].provenance.get("revision", spec.revision) if runs else spec.revision
-    source = sources.fetch(spec.name, revision, settings.all_model_folders)
-    workspace.note({"revision": source.revision})
-    workspace.begin("loading")
-    from workers import loading  # torch takes seconds to import, and oracles do without it
-
-    model = loading.open_model(spec, source, settings, workspace.log, workspace.heartbeat)
-    workspace.note(model.provenance())
-    return model
+        model = later.model.adjust_root(model)
+    request = loaders.LoadRequest(
+        model=model,
+        seed=specs[0].seed,
+        world=specs[-1].world.opened(workspace.upload),
+        spec=specs[-1],
+        provenance=provenance or {},
+        settings=settings,
+        workspace=workspace,
+    )
+    return import_module(f"{loaders.__name__}.{model.loader}").load(request)
 
 
-def _served(
-    settings: Settings, spec: Endpoint, runs: Sequence[Run], workspace: Workspace
-) -> object:
-    from workers.endpoint import EndpointModel  # its client is slow to import
-
-    server = settings.endpoint(spec.name)
-    if runs and (first := runs[0].provenance.get("model", server.model)) != server.model:
-        raise UserError(
-            f"The endpoint {spec.name} served {first} when this run began, and now serves "
-            f"{server.model}. Clone the run instead."
-        )
-    model = EndpointModel(spec, server, workspace)
-    workspace.note(model.provenance())
-    return model
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

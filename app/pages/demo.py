@@ -9,7 +9,6 @@ from app.pages.rendering import render
 from app.pool import jobs
 from app.pool.lanes import SCENES
 from evaluation.forecast import Forecast
-from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.hf import SUGGESTED_MODELS
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError
@@ -39,11 +38,11 @@ def ask(
         family = launching.unchecked_lineage(session, forecast.spec())
     with time_limit(0):  # the forecast brings its own scene, so no split needs items
         family.check()
-    if family.root.kind == "outputs":
+    if family.root.recorded:
         raise UserError("model: a file of outputs has no answers for a new scene")
     with lab.write() as session:
-        if isinstance(forecast.model, EarlierRun):
-            earlier = queries.find_run(session, forecast.model.id)
+        if parent_id := forecast.model.parent_id():
+            earlier = queries.find_run(session, parent_id)
             if not earlier or earlier.status != SUCCEEDED:
                 raise UserError("model.id: that run has not finished")
         return {"id": predictions.ask(session, tab, forecast.model_dump(mode="json")).id}

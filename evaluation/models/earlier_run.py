@@ -22,3 +22,11 @@ class EarlierRun(ModelKind):
     """The run's id or, inside a study, its label."""
     max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
     """Where replies are cut off. By default, as in the run that loaded the model first."""
+
+    def parent_id(self) -> str:
+        return self.id
+
+    def adjust_root(self, root: ModelKind) -> ModelKind:
+        if self.max_new_tokens and "max_new_tokens" in type(root).model_fields:
+            return root.model_copy(update={"max_new_tokens": self.max_new_tokens})
+        return root

@@ -14,6 +14,7 @@ class Endpoint(ModelKind):
 
     kind: Literal["endpoint"] = "endpoint"
     title = "Endpoint"
+    loader = "endpoint"
     offers = frozenset({Ability.ANSWERS, Ability.TEXT})
 
     name: str = Field(max_length=80, json_schema_extra={"refers_to": "endpoint"})
@@ -27,6 +28,9 @@ class Endpoint(ModelKind):
     @classmethod
     def _as_settings_spell_it(cls, name: str) -> str:
         return name.strip().lower()
+
+    def endpoint_name(self) -> str:
+        return self.name
 
     def label(self) -> str:
         return f"Endpoint: {self.name}"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from evaluation.kinds import ModelKind
+from evaluation.kinds import Checkpoint, ModelKind
 from simulators.kinds import Ability, advanced
 
 SUGGESTED_MODELS = [
@@ -18,6 +18,9 @@ SUGGESTED_MODELS = [
     "Qwen/Qwen3.5-2B",
 ]
 MAX_NEW_TOKENS = 32_768
+# For each parameter, on a CPU and on a GPU. `auto` is float32 on most CPUs.
+_BYTES = {"auto": (4, 2), "float32": (4, 4), "bfloat16": (2, 2), "float16": (2, 2)}
+_BYTES_IN_4_BITS = 0.6, 0.6
 # No part can begin with a dot or a slash, so a name cannot lead out of a model folder.
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _HUB_PAGE = re.compile(r"^(https?://)?(huggingface|hf)\.co/", re.IGNORECASE)
@@ -28,6 +31,7 @@ class HuggingFace(ModelKind):
 
     kind: Literal["hf"] = "hf"
     title = "Language model"
+    loader = "hf"
     offers = frozenset(
         {
             Ability.ANSWERS,
@@ -68,6 +72,13 @@ class HuggingFace(ModelKind):
                 "Local models go in a folder of WORLDLAB_MODEL_FOLDERS"
             )
         return name
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.name, self.revision)
+
+    def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
+        on_cpu, on_gpu = _BYTES_IN_4_BITS if self.quantization == "4bit" else _BYTES[self.precision]
+        return on_cpu * checkpoint_parameters, on_gpu * checkpoint_parameters
 
     def label(self) -> str:
         variants = [

@@ -24,6 +24,7 @@ class Outputs(PlainModelKind):
 
     kind: Literal["outputs"] = "outputs"
     title = "File of outputs"
+    recorded = True
     offers = frozenset({Ability.ANSWERS, Ability.ROUTES})
     needs = frozenset({Ability.OUTPUTS})
 

@@ -23,6 +23,10 @@ _SIZES = {
     "large": Shape(768, 12, 12),
     "xl": Shape(1600, 48, 25),
 }
+_SQUARES_PER_LAYER = {"transformer": 12, "lstm": 8, "rnn": 2, "mamba": 6, "mamba2": 6}
+"""About how many parameters a layer has, in units of the width squared."""
+_BYTES_IN_TESTING = 8
+_BYTES_IN_TRAINING = 20  # the base, and weights, gradients and AdamW's two moments
 _TITLES = {"rnn": "RNN", "lstm": "LSTM", "mamba": "Mamba", "mamba2": "Mamba-2"}
 
 
@@ -31,6 +35,7 @@ class Scratch(ModelKind):
 
     kind: Literal["scratch"] = "scratch"
     title = "Network from scratch"
+    loader = "scratch"
     offers = frozenset(
         {Ability.NEXT_TOKEN, Ability.COORDINATES, Ability.PRETRAINING, Ability.HIDDEN_STATES}
     )
@@ -72,6 +77,12 @@ class Scratch(ModelKind):
     def shape(self) -> Shape:
         usual = _SIZES[self.size]
         return usual._replace(layers=self.layers or usual.layers)
+
+    def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
+        width, layers, _ = self.shape()
+        parameters = _SQUARES_PER_LAYER[self.architecture] * layers * width**2
+        size = parameters * (_BYTES_IN_TRAINING if trains else _BYTES_IN_TESTING)
+        return size, size
 
     def label(self) -> str:
         positions = "no" if self.positions == "none" else self.positions

@@ -12,7 +12,6 @@ from typing import IO, Any
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session, undefer
 
-from evaluation.models.earlier_run import EarlierRun
 from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
 from simulators.kinds import UserError
 from store import uploads
@@ -21,7 +20,7 @@ from store.archives.backup_format import DAMAGE, is_checkpoint
 from store.archives.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
 from store.database import Database
 from store.files import RunFiles
-from store.runs import launching
+from store.runs import launching, planning
 from store.runs.lifecycle import WrongStatus
 from store.runs.recording import labels_key
 from store.storage import Storage
@@ -230,11 +229,8 @@ def _new_runs(
         if not isinstance(record, RunRecord):
             continue
         spec, earlier = RunSpec.model_validate(record.spec), list[RunSpec]()
-        if isinstance(spec.model, EarlierRun):
-            earlier, parent = families[spec.model.id], runs[spec.model.id]
-            spec = spec.model_copy(
-                update={"model": spec.model.model_copy(update={"id": parent.id})}
-            )
+        if parent_id := spec.model.parent_id():
+            earlier, spec = families[parent_id], planning.with_parent(spec, runs[parent_id].id)
         if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
             raise ValueError("a run is repeated, or there are too many")
         families[record.id] = [*earlier, spec]

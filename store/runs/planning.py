@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any
 
 from evaluation.analysis import report_card
-from evaluation.models.earlier_run import EarlierRun
-from evaluation.models.endpoint import Endpoint
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, together
@@ -50,7 +48,7 @@ def parent_ids(spec: RunSpec | StudySpec) -> set[str]:
     runs = spec.runs if isinstance(spec, StudySpec) else (spec,)
     grids = (spec.grid, *spec.grids) if isinstance(spec, StudySpec) else ()
     models = [run.model for run in runs] + [m for grid in grids if grid for m in grid.models]
-    return {model.id for model in models if isinstance(model, EarlierRun)}
+    return {parent_id for model in models if (parent_id := model.parent_id())}
 
 
 def check_parent(run_id: str, status: str | None) -> None:
@@ -63,11 +61,11 @@ def check_parent(run_id: str, status: str | None) -> None:
 
 def lineage(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
     """Raises UserError if the spec's parent is unfit. The spec itself is not checked."""
-    if not isinstance(spec.model, EarlierRun):
+    if not (parent_id := spec.model.parent_id()):
         return Lineage([spec])
-    parent = parents.get(spec.model.id)
-    check_parent(spec.model.id, parent.status if parent else None)
-    return Lineage([*parents[spec.model.id].lineage().specs, spec])
+    parent = parents.get(parent_id)
+    check_parent(parent_id, parent.status if parent else None)
+    return Lineage([*parents[parent_id].lineage().specs, spec])
 
 
 def with_parent(spec: RunSpec, parent_id: str) -> RunSpec:
@@ -97,8 +95,8 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
     with time_limit(SEARCH_SECONDS):
         for number, entry in enumerate(spec.all_runs(), 1):
             try:
-                if isinstance(entry.model, EarlierRun) and entry.model.id in labelled:
-                    parent_id, earlier = labelled[entry.model.id]
+                if (label := entry.model.parent_id()) and label in labelled:
+                    parent_id, earlier = labelled[label]
                     family = Lineage([*earlier.specs, with_parent(entry, parent_id)])
                 else:
                     family = lineage(entry, parents)
@@ -126,8 +124,8 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
     for world, model, diagnostics in dict.fromkeys(
         (s.world, s.model, s.diagnostics) for s in specs
     ):
-        if isinstance(model, Endpoint):
-            settings.endpoint(model.name)
+        if (endpoint := model.endpoint_name()) is not None:
+            settings.endpoint(endpoint)
         if together(world.offers) >= model.needs:  # otherwise the launch says what is missing
             try:
                 remarks += model.check_uploads(worlds[world], diagnostics, read) or []
@@ -142,7 +140,7 @@ def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, A
     return {
         "id": new_id(),
         "study_id": study_id,
-        "parent_id": spec.model.id if isinstance(spec.model, EarlierRun) else None,
+        "parent_id": spec.model.parent_id(),
         "label": label,
         "spec": spec.model_dump(mode="json", exclude={"label"}),
         "world_key": spec.world.fingerprint(),

@@ -7,8 +7,6 @@ from sqlalchemy.orm import Session
 
 from evaluation.kinds import Diagnostic
 from evaluation.methods.zero_shot import ZeroShot
-from evaluation.models.endpoint import Endpoint
-from evaluation.models.outputs import Outputs
 from evaluation.rescoring import CUT_OFF
 from evaluation.specs import Lineage, RunSpec
 from simulators.kinds import Ability
@@ -70,12 +68,12 @@ def _first_release_obstacle(
 ) -> str | None:
     """Worldlab 0.1 stored some replies that the model would not give today."""
     root, world = family.root, family.specs[-1].world
-    if isinstance(root, Endpoint):
+    if root.endpoint_name():
         is_empty = (Item.output == "") & (Item.verdict != CUT_OFF)
         of_diagnostic = (Item.run_id == run.id) & (Item.diagnostic == diagnostic.key())
         if session.scalar(select(exists().where(of_diagnostic, is_empty))):
             return "some replies are empty, which is how Worldlab 0.1 stored an endpoint's errors"
-    writes_text = isinstance(root, Outputs) or Ability.TEXT in root.offers
+    writes_text = root.recorded or Ability.TEXT in root.offers
     if Ability.LEVER in world.offers and not writes_text:
         return (
             "its answers came from probabilities, whose ties Worldlab 0.1 always gave to one side"

@@ -12,7 +12,6 @@ from app.pages.rendering import as_html
 from evaluation.kinds import require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.methods.lora_coverage import describe_coverage
-from evaluation.models.hf import HuggingFace
 from evaluation.specs import Grid, RunSpec, StudySpec
 from evaluation.statistics import wilson
 from simulators.deadlines import OutOfTime, time_limit
@@ -62,7 +61,7 @@ def _values(
         "widths": _widths(grid),
         "world": json.dumps(grid.world.brief()),
         "splits": [*grid.world.test_splits(), "dev", "train"],
-        "n": grid.diagnostics[0].n or 200,
+        "n": grid.diagnostics[0].sample_size() or 200,
     }
 
 
@@ -93,28 +92,31 @@ def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
 def _widths(grid: Grid) -> list[str]:
     """What each n can tell, before anything is spent on it."""
     return [
-        f"{each.title}: with n = {each.n:,}, a score of 50% has the interval "
+        f"{diagnostic.title}: with n = {size:,}, a score of 50% has the interval "
         + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
-            *wilson(0.5, each.n), *wilson(0.9, each.n)
+            *wilson(0.5, size), *wilson(0.9, size)
         )
-        for each in grid.diagnostics
-        if each.n and each.measures[each.metric_names(grid.world)[0]].proportion
+        for diagnostic in grid.diagnostics
+        if (size := diagnostic.sample_size())
+        for headline in diagnostic.metric_names(grid.world)[:1]
+        if diagnostic.measures[headline].proportion
     ]
 
 
 def _coverages(grid: Grid, settings: Settings) -> list[str]:
     """Named targets may miss most of a model, which users should see before they launch."""
     pairs = [
-        (model, method)
+        (checkpoint, method)
         for model in grid.models
+        if (checkpoint := model.checkpoint())
         for method in grid.methods
-        if isinstance(model, HuggingFace) and isinstance(method, AdapterTraining) and method.targets
+        if isinstance(method, AdapterTraining) and method.targets
     ]
     folders, notes = tuple(settings.all_model_folders), []
-    for model, method in pairs[:_MOST_COVERAGES]:
+    for checkpoint, method in pairs[:_MOST_COVERAGES]:
         try:
-            reach = describe_coverage(_layers(model.name, model.revision, folders), method.targets)
-            notes.append(f"{method.title} adapts {reach} of {model.name}.")
+            reach = describe_coverage(_layers(*checkpoint, folders), method.targets)
+            notes.append(f"{method.title} adapts {reach} of {checkpoint.name}.")
         except UserError as error:
             notes.append(str(error))
     return notes
