@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from evaluation import statistics
+from evaluation.checks import CardTest
 from evaluation.diagnostics.lever.base import LeverDiagnostic
 from evaluation.protocols import Array
 from evaluation.results import Metric, MetricInfo
@@ -19,6 +20,14 @@ class Structure(LeverDiagnostic):
 
     kind: Literal["structure"] = "structure"
     title = "Structure"
+    card_tests = (
+        CardTest(
+            "distinguishes",
+            "structure_strict",
+            "The prediction moves the right way for {} of the changes to one variable.",
+            priority=2,
+        ),
+    )
     leading = 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "structure": MetricInfo("Structure score", proportion=True),

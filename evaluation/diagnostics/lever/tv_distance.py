@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from evaluation import statistics
+from evaluation.checks import CardTest
 from evaluation.diagnostics.lever.base import LeverDiagnostic
 from evaluation.kinds import require
 from evaluation.protocols import Array
@@ -19,6 +20,15 @@ class TvDistance(LeverDiagnostic):
 
     kind: Literal["tv_distance"] = "tv_distance"
     title = "TV distance"
+    default_priority = 1
+    card_tests = (
+        CardTest(
+            "predicts",
+            "tv",
+            "The model's probabilities are at a total variation distance of {} from the truth.",
+            priority=3,
+        ),
+    )
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "tv": MetricInfo("TV distance", best="low", goals=(_SUCCESS, 0.05)),
         "tv_success": MetricInfo(f"Runs with TV < {_SUCCESS}", proportion=True, of_runs=True),

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from evaluation import statistics
+from evaluation.checks import CardTest
 from evaluation.diagnostics.maps.base import RouteDiagnostic
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.results import MetricInfo, Report
@@ -21,6 +22,10 @@ class Routes(RouteDiagnostic):
 
     kind: Literal["routes"] = "routes"
     title = "Routes"
+    default_priority = 4
+    card_tests = (
+        CardTest("predicts", "valid", "Of the model's routes, {} are valid.", priority=5),
+    )
     scorer_version = 2
     trips_from, sampled, leading = "id", False, 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {

@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
+from evaluation.checks import CardTest
 from evaluation.diagnostics.probes.orbit_probe import TARGETS, OrbitProbe
 from evaluation.diagnostics.probes.quantity_probe import QuantityProbe
 from evaluation.diagnostics.probes.state_probe import StateProbe
@@ -19,6 +20,24 @@ class Probe(SplitDiagnostic):
 
     kind: Literal["probe"] = "probe"
     title = "Probe"
+    card_settings: ClassVar[Mapping[str, Json]] = {"n": 100}
+    card_tests = (
+        CardTest(
+            "readable",
+            "state_accuracy",
+            "A linear probe reads the state with {} accuracy.",
+            priority=1,
+        ),
+        CardTest("readable", "r2", "A linear probe reads the state with an R² of {}.", priority=2),
+        CardTest(
+            "readable", "force_r2", "A linear probe reads the force with an R² of {}.", priority=3
+        ),
+    )
+    trivial_controls: ClassVar[Mapping[str, str]] = {
+        "random weights": "Random weights give",
+        "last token alone": "The last token alone gives",
+        "raw inputs": "The raw inputs give",
+    }
     needs = frozenset({Ability.PROBE_TARGETS, Ability.HIDDEN_STATES})
     leading = 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from evaluation import statistics
 from evaluation.asking import grade_reply
+from evaluation.checks import CardTest
 from evaluation.diagnostics.questions import calling, curves
 from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
 from evaluation.kinds import ORACLE, Subject, require
@@ -22,6 +23,20 @@ class Accuracy(SplitDiagnostic):
 
     kind: Literal["accuracy"] = "accuracy"
     title = "Accuracy"
+    default_priority = 2
+    card_settings: ClassVar[Mapping[str, Json]] = {"n": 100}
+    card_tests = (
+        CardTest(
+            "predicts", "accuracy", "The model answers {} of the questions correctly.", priority=4
+        ),
+        CardTest(
+            "generalises",
+            "accuracy",
+            "The model answers {} of the questions correctly.",
+            priority=2,
+            shifted=True,
+        ),
+    )
     needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
     uses_seed = False
     stores_replies = True

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from evaluation import statistics, ties
+from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Trial, require
@@ -24,6 +25,13 @@ class NextToken(SequenceDiagnostic):
 
     kind: Literal["next_token"] = "next_token"
     title = "Next token"
+    default_priority = 3
+    card_settings: ClassVar[Mapping[str, Json]] = {"n": 300}
+    card_tests = (
+        CardTest(
+            "predicts", "legal", "The likeliest next token is legal {} of the time.", priority=2
+        ),
+    )
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "legal": MetricInfo("Legal predictions", best="high", share=True),
         "loss": MetricInfo("Loss (nats)", best="low"),
