@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from evaluation.registry import KINDS
 from store.columns import clean
 
-_KIND_KEYS = {key for group in KINDS.values() for key in group}
 _OWN_PATH = re.compile(r"([\w.]+): (.*)", re.DOTALL)
 _MOST_SHOWN = 5
 
@@ -29,12 +27,7 @@ def from_message(message: str, prefix: Iterable[str] = ()) -> Problem:
 def from_errors(errors: Iterable[Mapping[str, Any]]) -> list[Problem]:
     found: list[Problem] = []
     for error in (each for each in errors if each["type"] != "default_factory_not_called"):
-        # pydantic names the chosen member of a union as if it were a field.
-        stray = error["loc"][-1:] if error["type"] == "extra_forbidden" else ()
-        known = [part for part in error["loc"][: -1 if stray else None] if part not in _KIND_KEYS]
-        path = [
-            str(part)[:60] for part in (*known, *stray) if part not in ("body", "query", "path")
-        ]
+        path = [str(part)[:60] for part in error["loc"] if part not in ("body", "query", "path")]
         problem = from_message(_wording(error), path)
         # A list whose only entry is wrong is also reported as too short.
         if not any(f"{other.path}.".startswith(f"{problem.path}.") for other in found):

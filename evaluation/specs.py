@@ -3,22 +3,34 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain, product
-from typing import Annotated, Any, Self
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
 from evaluation.diagnostics.lever.tv_distance import TvDistance
 from evaluation.diagnostics.maps.routes import Routes
 from evaluation.diagnostics.physics.next_position import NextPosition
 from evaluation.diagnostics.questions.accuracy import Accuracy
 from evaluation.diagnostics.sequences.next_token import NextToken
-from evaluation.kinds import Method, ModelKind
+from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
-from evaluation.registry import AnyDiagnostic, AnyMethod, AnyModel, AnyWorld
+from evaluation.registry import BASES, KINDS, find
 from simulators.kinds import Ability, Kind, Parameters, Several, UserError, digest, together
 from simulators.spelling import as_key
 from simulators.token_worlds import TokenWorld
+from simulators.worlds import World
 
 MAX_STUDY_RUNS = 2000
 MAX_CHAIN = 20
@@ -41,13 +53,39 @@ def _within_limits(values: Any) -> Any:
     raise ValueError(TOO_DEEP)
 
 
-def _named_kind(value: Any) -> Any:
-    """A kind may be written as its name alone, and in any letter case."""
-    if isinstance(value, str):
-        value = {"kind": value}
-    if isinstance(value, dict) and isinstance(value.get("kind"), str):
-        return value | {"kind": as_key(value["kind"])}
-    return value
+BY_KEY = {"by_key": True}
+"""The validation context of specs that the lab wrote, in which a bare name is a built-in kind."""
+
+
+@dataclass(frozen=True)
+class _Registered:
+    """Validates a field against the kinds that are registered in a group at that moment."""
+
+    group: str
+
+    def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
+        return core_schema.with_info_plain_validator_function(self._validate)
+
+    def __get_pydantic_json_schema__(self, _: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        union: Any = Annotated[reduce(or_, KINDS[self.group].values()), Field(discriminator="kind")]
+        return handler(TypeAdapter(union).core_schema)
+
+    def _validate(self, value: Any, info: ValidationInfo) -> Any:
+        """A kind may be written as its name alone, and in any letter case."""
+        if isinstance(value, BASES[self.group]):
+            return value
+        values = {"kind": value} if isinstance(value, str) else value
+        if not isinstance(values, dict):
+            raise PydanticKnownError("model_attributes_type")
+        if "kind" not in values:
+            raise PydanticKnownError("union_tag_not_found", {"discriminator": "'kind'"})
+        name, members = as_key(str(values["kind"])), KINDS[self.group]
+        kind = members.get(name) if info.context == BY_KEY else find(self.group, name)
+        if kind is None:
+            expected = ", ".join(map(repr, members))
+            context = {"discriminator": "'kind'", "tag": name, "expected_tags": expected}
+            raise PydanticKnownError("union_tag_invalid", context)
+        return kind.model_validate(values | {"kind": kind.key()})
 
 
 def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
@@ -65,17 +103,22 @@ def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
     possible = (each for each in USUAL_DIAGNOSTICS if each.needs <= offered)
     suited = (each for each in USUAL_DIAGNOSTICS if each.needs & world.offers)
-    return (next(chain(possible, suited)),)
+    return (next(chain(possible, suited, USUAL_DIAGNOSTICS)),)
 
 
-_BY_KIND, _BY_NAME = Field(discriminator="kind"), BeforeValidator(_named_kind)
-WorldSpec = Annotated[AnyWorld, _BY_KIND, _BY_NAME]
-ModelSpec = Annotated[AnyModel, _BY_KIND, _BY_NAME]
-MethodSpec = Annotated[AnyMethod, _BY_KIND, _BY_NAME]
+if TYPE_CHECKING:
+    WorldSpec = World
+    ModelSpec = ModelKind
+    MethodSpec = Method
+    DiagnosticSpec = Diagnostic
+else:  # FastAPI would list the base classes among the API's schemas
+    WorldSpec, ModelSpec, MethodSpec, DiagnosticSpec = (
+        Annotated[Any, _Registered(group)] for group in BASES
+    )
 Diagnostics = Annotated[
-    tuple[Annotated[AnyDiagnostic, _BY_KIND, _BY_NAME], ...],
+    tuple[DiagnosticSpec, ...],
     Field(min_length=1, max_length=20),
-    BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value),
+    BeforeValidator(lambda value: [value] if isinstance(value, str | dict | Kind) else value),
     AfterValidator(_each_once),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]

@@ -1,7 +1,8 @@
 """The parameters that are part of a kind's keys even at their defaults.
 
-Stored keys and the seeds of test items are hashes of these parameters, so this table must never
-change. Any parameter that is not listed here counts only where it departs from its default.
+Stored keys and the seeds of test items are hashes of these parameters, so a released row must never
+change. A parameter that its kind's row lacks counts only where it departs from its default. A kind
+without a row, such as a plugin's, has all of its parameters in its keys.
 """
 
 _NAMES = {
@@ -12,6 +13,7 @@ _NAMES = {
     "automaton": "name regex file states remainder symbols seed length long_strings stop",
     "lattice": "states length",
     "taxi": "routes size seed edges nodes file length",
+    "othello": "",
     "seating": "length",
     "orbits": "preset planets length axis intervals offset prompt_steps",
     "lever": "preset objects latent mean weights density hidden seed",
@@ -20,11 +22,13 @@ _NAMES = {
     "endpoint": "name max_new_tokens max_requests",
     "scratch": "architecture size positions layers context bins window",
     "run": "id max_new_tokens",
+    "oracle": "",
     "baseline": "name order",
     "classical": "name degree",
     "law_module": "shuffle",
     "outputs": "file name",
     # Methods
+    "zero_shot": "",
     "few_shot": "shots",
     "lora": "steps learning_rate batch_size samples dev_items dev_checks micro_batch_size rank "
     "alpha targets gradient_checkpointing max_length",

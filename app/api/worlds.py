@@ -20,7 +20,7 @@ from evaluation.methods.training import MAX_SAMPLES
 from evaluation.registry import KINDS
 from evaluation.specs import WorldSpec
 from evaluation.studies import bundled
-from simulators.kinds import Ability, UserError
+from simulators.kinds import Ability, Kind, UserError, bare_name
 from simulators.point_mass.scene import Scene
 from simulators.worlds import QuestionWorld
 
@@ -30,8 +30,12 @@ router = APIRouter()
 _SMALL_OBJECTS, _SMALL_STEPS = 16, 2000
 
 
-@router.get("/catalog")
 @cache
+def _schema(kind: type[Kind]) -> dict[str, Any]:
+    return kind.model_json_schema()
+
+
+@router.get("/catalog")
 def catalog() -> dict[str, list[dict[str, Any]]]:
     """Every kind with the JSON schema of its parameters, and the bundled studies' specs."""
     kinds = {
@@ -41,7 +45,7 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
                 "title": kind.title,
                 "offers": sorted(ability.name.lower() for ability in kind.offers),
                 "needs": sorted(ability.name.lower() for ability in kind.needs),
-                "schema": kind.model_json_schema(),
+                "schema": _schema(kind),
             }
             for key, kind in members.items()
         ]
@@ -95,5 +99,6 @@ def download_split(
             sent += len(lines)
             yield "".join(lines)
 
-    headers = {"Content-Disposition": f'attachment; filename="{source.kind}-{split}.jsonl"'}
+    filename = f"{bare_name(source.kind)}-{split}.jsonl"
+    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
     return StreamingResponse(blocks(), headers=headers, media_type="application/jsonl")

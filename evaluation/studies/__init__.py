@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from evaluation.specs import StudySpec
+from evaluation.specs import BY_KEY, StudySpec
 from evaluation.studies.yaml_text import read_yaml
 
 _NAMES = (
@@ -20,6 +20,8 @@ _NAMES = (
 def bundled() -> dict[str, StudySpec]:
     folder = Path(__file__).parent
     return {
-        name: StudySpec.model_validate(read_yaml((folder / f"{name}.yaml").read_bytes()))
+        name: StudySpec.model_validate(
+            read_yaml((folder / f"{name}.yaml").read_bytes()), context=BY_KEY
+        )
         for name in _NAMES
     }

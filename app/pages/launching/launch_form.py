@@ -10,12 +10,11 @@ from app.pages.launching.fields import Field, fields, typed_values
 from app.problems import Problem
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
-from evaluation.specs import USUAL_DIAGNOSTICS, Grid, RunSpec, StudySpec
+from evaluation.specs import BY_KEY, USUAL_DIAGNOSTICS, Grid, RunSpec, StudySpec
 from simulators.kinds import Ability, Kind, together
 from simulators.spelling import as_text
 
 MAX_MODELS = 100
-_OFFERS = [kind.offers for group in ("models", "methods") for kind in KINDS[group].values()]
 
 FIRST_VISIT = {
     "world": "point_mass",
@@ -85,7 +84,8 @@ class LaunchForm:
         While the form is being filled in, it unticks what cannot run and ticks a usual choice if
         nothing is left. The user sees both. A launch does neither, and is refused instead.
         """
-        at_most = together(self.world.kind.offers, *_OFFERS)
+        offers = [kind.offers for part in ("models", "methods") for kind in KINDS[part].values()]
+        at_most = together(self.world.kind.offers, *offers)
         kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         ticked = [key for key in possible if f"{name}.{key}" in self.values]
@@ -143,7 +143,7 @@ class LaunchForm:
         }
         values |= {"world": typed(self.world), "seeds": self.values.get("seeds", "").strip() or "0"}
         try:
-            return Grid.model_validate(values)
+            return Grid.model_validate(values, context=BY_KEY)
         except ValidationError as error:
             raise Invalid(problems.from_errors(error.errors())) from None
 

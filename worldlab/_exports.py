@@ -1,0 +1,8 @@
+"""The names that `worldlab` offers. Importing this module imports the lab, but not torch."""
+
+from evaluation.registry import register
+from simulators.token_worlds import TokenWorld
+from simulators.trajectories import TrajectoryWorld
+from simulators.worlds import QuestionWorld
+
+__all__ = ["QuestionWorld", "TokenWorld", "TrajectoryWorld", "register"]
