@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from simulators.reading import Unreadable, after_answer_mark, as_number
+from simulators.reading import Unreadable, after_answer_mark, as_number, before_explanation
 from simulators.worlds import CORRECT, Grade, Json
 
 REVEALED = 10
@@ -39,7 +39,10 @@ def write(forces: Sequence[float], *, exact: bool) -> str:
 
 def read(text: str) -> dict[int, float]:
     """The mapping after the last `ANSWER:`. It is matched as text, and never run."""
-    _, *parts = _STEP.split(after_answer_mark(text) or "")
+    mapping = before_explanation(after_answer_mark(text) or "")
+    _, *parts = _STEP.split(mapping)
+    if parts and "{" in mapping and "}" not in mapping:
+        parts[-1] = ""  # The mapping breaks off, perhaps in the middle of this number.
     # A step that is given twice has its later entry, even if only the earlier one can be read.
     entries = dict(zip(map(int, parts[::2]), parts[1::2], strict=True))
     outcomes = {}

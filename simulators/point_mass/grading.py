@@ -29,8 +29,10 @@ _NAMES = frozenset(
 
 def grade(given: Given, text: str, tolerance: float) -> Grade:
     gold = tasks.solve(given)
+    first, *others = (body.id for body in given.scene.objects)
+    asked = ("force", given.asks) if given.task == "T3" else (given.asks, "" if others else first)
     try:
-        prediction = read_answer(text, gold, "force" if given.task == "T3" else given.asks)
+        prediction = read_answer(text, gold, *asked)
     except Unreadable as reason:
         return Grade(reason.verdict)
     error = relative_error(prediction, gold)
@@ -50,13 +52,17 @@ def relative_error(prediction: Json, gold: Json) -> float:
     return float((np.abs(as_array(prediction) - truth) / (1 + np.abs(truth))).max())
 
 
-def read_answer(text: str, gold: Json, quantity: str = "force") -> Json:
-    """The reply in the shape of `gold`, from which nothing but that shape is taken."""
+def read_answer(text: str, gold: Json, quantity: str = "force", subject: str = "") -> Json:
+    """The reply in the shape of `gold`, from which nothing but that shape is taken.
+
+    `subject` is the id of the object whose quantity is asked for, unless that is a total.
+    """
     if "objects" in gold:
         answer = final_json(text, ["objects", *STATE], list(_STATE_UNITS.values()))
         return {"objects": _read_objects(answer, gold["objects"])}
     si_unit, names = _SCALARS[quantity]
-    return {"value": final_numbers(text, Asked(len(gold["value"]), si_unit, _NAMES - names))}
+    asked = Asked(len(gold["value"]), si_unit, _NAMES - names, subject)
+    return {"value": final_numbers(text, asked)}
 
 
 def _read_objects(answer: Any, expected: list[Json]) -> list[Json]:

@@ -1,37 +1,25 @@
-"""Decides which of the values or words in a reply is its final answer."""
+"""Decides which of the values in a reply is its final answer."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
+from simulators.reading.marks import CONCLUSION, MARK, NEGATED, SENTENCE_END
 from simulators.reading.notation import BOX, plain
 from simulators.reading.quantities import UNIT, Unreadable, WrongShape, as_vector, conversion
+from simulators.reading.subjects import Asked
 from simulators.reading.values import Value, values_in
 
 _WINDOW = 200
 """How far from a value the words that bear on it are looked for."""
 _ROUNDING = 0.01
+"""A value that differs from another by more than this share is no restatement of it."""
 
-_ANSWER_MARK = rf"""answer["']? ?[:=]|{BOX}"""
-_ANSWER_IS = r"\banswer (?:is|would be)\b:?"
-# It begins JSON that was never closed, unless it echoes the prompt's `[x]` or `[F1,F2]`.
-_KEY_OUTSIDE_JSON = r"""["'](?:value|objects)["'] ?:(?!.{0,40}?\[[a-z]\d?[\],])"""
-# Whatever stands before a mark is superseded. A `maybe` mark counts only if a value follows it.
-_MARK = re.compile(
-    rf"""(?P<gives>{_ANSWER_MARK}|\bfinal ?:|{_KEY_OUTSIDE_JSON})"""
-    r"|\b(?:that|this|which|it)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
-    r"|\bI (?:do not|don't) know|\b(?:cannot|can't) (?:be )?determine"
-    rf"|(?P<maybe>(?P<says>{_ANSWER_IS})|\b(?:wait|actually|correct(?:ion|ed)|oops|sorry|mistake"
-    r"|I mean|no,|should be|(?:rather|instead)(?! than| of))(?!\w))",
-    re.IGNORECASE,
-)
-_NAMED_ANSWER = re.compile(f"{_ANSWER_MARK}|{_ANSWER_IS}", re.IGNORECASE)
 _ONLY_A_NAME = re.compile(r"[\s(]*(?:[\w,]{1,20} ?[=≈] ?)?")
-_SENTENCE_END = re.compile(r"\n|[.!?](?!\S)")
 _CLAUSE_END = re.compile(
     r"[\n,;]|[.!?] |\((?=\w+ ?=)|\d (?=\w+ ?=)"
     r"|\b(?:and|so|then|when|where|if|since|because|given|using|with)\b"
@@ -45,33 +33,15 @@ _STATED = re.compile(
 )
 _ENUMERATOR = re.compile(r"\n\d{1,2}[.)] [^\W\d]")
 _UNCLOSED = re.compile(r"[\[{][^\[\]{}]*\Z")
-_NEGATED = re.compile(
-    r"(?:\bnot|n't|\bnever|\bnor|\bneither|\bthan|\binstead of|\bat least|\bat most)"
-    r"(?: (?:be|a|an|the|to|tip|equal)){0,3} \W?\Z",
-    re.I,
-)
 _ALTERNATIVE = re.compile(rf"[\s,;({BOX}]*(?:(?:or|and|to|or maybe|or perhaps)[\s({BOX}]+)?")
 _HEDGE = re.compile(rf"[\s,(]*or(?: maybe| perhaps)?[\s{BOX}]*")
 _ASIDE = re.compile(
     r"\(|\b(?:or|and|not|than|when|while|whereas|since|because|for|with|at|after|over|from|given|"
     r"using|assuming|where|if|on|in|to)\b"
 )
-_CONCLUSION = re.compile(r"⇒|\b(?:so|thus|therefore|hence|giv(?:es|ing)|total)\b")
 _BACKWARDS = re.compile(r"\b(?:left|negative|backward|opposite|downward|west)|\s-[xy]\b", re.I)
+_DIRECTION = re.compile(r"\b(?:acts|points|directed|(?:is|it's) in the|direction is)\b|Direction")
 _UNIT_NOTE = re.compile(rf"""(?:\b[Ii]n |//|/\*|#|[(\["'_]|units?\W{{1,5}}) ?({UNIT})""")
-
-
-@dataclass(frozen=True)
-class Asked:
-    """What the question asks for. It holds nothing of the gold but its length."""
-
-    size: int = 1
-    si_unit: str = ""
-    other_names: frozenset[str] = frozenset()
-    """Lower-case names of quantities that are not asked for, so that `dt = 0.1` is no answer."""
-
-    def is_other(self, name: str) -> bool:
-        return not self.other_names.isdisjoint(re.split(r"[_\d ]", name.lower()))
 
 
 @dataclass(frozen=True)
@@ -86,6 +56,9 @@ class _Ending:
     def before(self, value: Value) -> str:
         return self.text[max(0, value.start - _WINDOW) : value.start]
 
+    def after(self, value: Value) -> str:
+        return self.text[value.end : value.end + _WINDOW]
+
     def between(self, first: Value, second: Value) -> str:
         return self.text[first.end : second.start]
 
@@ -98,7 +71,7 @@ def _ending(reply: str, keys: Sequence[str]) -> _Ending:
     start, gives = 0, False
     gaps = zip([0, *(v.end for v in values)], [*(v.start for v in values), len(text)], strict=True)
     for gap_start, gap_end in gaps:
-        for mark in _MARK.finditer(text, gap_start, gap_end):
+        for mark in MARK.finditer(text, gap_start, gap_end):
             if not mark["maybe"] or gap_end < len(text):
                 start, gives = mark.end(), bool(mark["gives"] or mark["says"])
     # JSON in the form that was asked for marks itself, even where it is broken.
@@ -112,7 +85,7 @@ def _ending(reply: str, keys: Sequence[str]) -> _Ending:
         raise Unreadable
     marked = values[:1]
     if not keyed:
-        sentence_end = _SENTENCE_END.search(text, values[0].end)
+        sentence_end = SENTENCE_END.search(text, values[0].end)
         end = sentence_end.start() if sentence_end else len(text)
         is_direct = gives and _ONLY_A_NAME.fullmatch(text, start, values[0].start)
         marked = list(takewhile(lambda value: value.start < end, values)) if is_direct else []
@@ -136,38 +109,91 @@ def final_json(reply: str, keys: Sequence[str], si_units: Sequence[str] = ()) ->
 def final_numbers(reply: str, asked: Asked) -> list[float]:
     """The reply's final number or vector, in SI units. Raises Unreadable."""
     ending = _ending(reply, ["value"])
-    if not ending.marked:
-        values = [v for v in ending.values if v.is_json or v.unit or asked.size == 1]
-        answer = _conclusion(ending, values, asked)
+    if ending.marked:
+        # An explanation may follow the marked answer, but it must not end on another answer.
+        later = [value for value in ending.values if value.start > ending.marked[-1].start]
+        return _confirmed(_conclusion(ending, ending.marked, asked), later, ending, asked)
+    values = [
+        value
+        for value in ending.values
+        if (value.is_json or value.unit or asked.size == 1) and not _is_length(value, ending, asked)
+    ]
+    answer = _conclusion(ending, values, asked)
+    last, before = values[-1], ending.before(values[-1])
+    if not last.unit and not last.is_json:
         # A bare number after one with the right unit may be anything, such as a check.
-        if not values[-1].unit and not values[-1].is_json:
-            _confirm(answer, [value for value in values if value.unit], ending, asked)
-        return answer
-    answer = _conclusion(ending, ending.marked, asked)
-    # An explanation may follow the marked answer, but it must not end on another answer.
-    later = [value for value in ending.values if value.start > ending.marked[-1].start]
-    _confirm(answer, later, ending, asked)
+        with_unit = [v for v in values if v.unit and _may_be_answer(v, ending, asked)]
+        for rival in with_unit[-1:]:
+            answer = _reconciled(_numbers(ending, rival, asked), answer, last)
+    if asked.is_about_something_else(before, ending.after(last)):
+        for rival in values[-8:-1]:
+            if _may_be_answer(rival, ending, asked):
+                _reconciled(_numbers(ending, rival, asked), answer, last)
     return answer
 
 
-def _confirm(answer: list[float], values: Sequence[Value], ending: _Ending, asked: Asked) -> None:
-    """Raises Unreadable if the last of the values that may be an answer is not this answer."""
-    for value in reversed(values):
-        if _may_be_answer(value, ending, asked):
-            if value.is_json or asked.size == 1:
-                confirms = _agree(answer, _numbers(ending, value, asked))
-            else:
-                component = _numbers(ending, value, replace(asked, size=1))
-                confirms = any(_agree([number], component) for number in answer)
-            if not confirms:
-                raise Unreadable
-            return
+def _confirmed(
+    answer: list[float], later: Sequence[Value], ending: _Ending, asked: Asked
+) -> list[float]:
+    """The marked answer, if the last later value that may be an answer restates it."""
+    for value in reversed(later):
+        if not _may_be_answer(value, ending, asked) or _is_length(value, ending, asked):
+            continue
+        if asked.is_about_something_else(ending.before(value), ending.after(value)):
+            continue
+        if value.is_json:
+            return _reconciled(answer, _numbers(ending, value, asked), value)
+        [number] = _numbers(ending, value, replace(asked, size=1), signed=False)
+        if number > 0 and _has_sign_in_words(value, ending):
+            number = -number
+        axis = min(range(asked.size), key=lambda axis: abs(answer[axis] - number))
+        return [*answer[:axis], *_reconciled([answer[axis]], [number], value), *answer[axis + 1 :]]
+    return answer
+
+
+def _reconciled(earlier: list[float], later: list[float], written: Value) -> list[float]:
+    """Of two statements of one answer, the one with more digits. Raises Unreadable for two answers.
+
+    `written` is the later statement. So `7` and then `7.01` is 7.01, as is `7.01, or about 7`.
+    """
+    if not _agree(earlier, later):
+        raise Unreadable
+    if _is_rounding(later, earlier, _significant_digits(written.text)):
+        return earlier
+    if _is_rounding(earlier, later, _significant_digits(re.sub(r"\.0\b", "", str(earlier)))):
+        return later
+    raise Unreadable
+
+
+def _significant_digits(text: str) -> int:
+    """The most digits that any number in the text is written with."""
+    mantissas = re.findall(r"\d[\d.]*", text.replace(",", "") if text[0] not in "[{" else text)
+    return max((len(digits.replace(".", "").lstrip("0")) for digits in mantissas), default=0)
+
+
+def _is_rounding(rounded: Sequence[float], exact: Sequence[float], digits: int) -> bool:
+    def last_place(number: float) -> float:
+        return 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits) if number else 0.0
+
+    return all(abs(a - b) <= 0.5001 * last_place(a) for a, b in zip(rounded, exact, strict=True))
+
+
+def _is_length(value: Value, ending: _Ending, asked: Asked) -> bool:
+    """Whether the value is the magnitude of the vector that was asked for."""
+    sentence = SENTENCE_END.split(ending.before(value))[-1]
+    return asked.size > 1 and not value.is_json and "magnitude" in sentence.lower()
+
+
+def _has_sign_in_words(value: Value, ending: _Ending) -> bool:
+    """Whether its sentence, or a later one about a direction, says that the value is negative."""
+    sentence, *later = SENTENCE_END.split(ending.after(value))
+    return any(map(_BACKWARDS.search, [sentence, *filter(_DIRECTION.search, later)]))
 
 
 def _may_be_answer(value: Value, ending: _Ending, asked: Asked) -> bool:
     """Whether the reply offers the value as the quantity that was asked for, readably or not."""
     before = ending.before(value)
-    if _is_aside(value, ending, asked) or _NEGATED.search(before):
+    if _is_aside(value, ending, asked) or NEGATED.search(before):
         return False
     if _ENUMERATOR.match(ending.text, value.start - 1):
         return False
@@ -186,13 +212,13 @@ def _conclusion(ending: _Ending, values: Sequence[Value], asked: Asked) -> list[
     last = values[-1]
     for earlier in reversed(values[-8:-1]):
         gap = ending.between(earlier, last)
-        if _SENTENCE_END.search(gap):
+        if SENTENCE_END.search(gap):
             break
         if _ALTERNATIVE.fullmatch(gap):
-            if _agree(_numbers(ending, earlier, asked), answer := _numbers(ending, last, asked)):
-                return answer
-            raise Unreadable
-        if not _ASIDE.search(gap) or _CONCLUSION.search(gap):
+            return _reconciled(
+                _numbers(ending, earlier, asked), _numbers(ending, last, asked), last
+            )
+        if not _ASIDE.search(gap) or CONCLUSION.search(gap):
             continue
         try:
             rival = _numbers(ending, earlier, asked)
@@ -216,7 +242,7 @@ def _is_aside(value: Value, ending: _Ending, asked: Asked) -> bool:
         conversion(value.unit, asked.si_unit)
     except Unreadable:
         return True
-    after = ending.text[value.end : value.end + _WINDOW].partition("\n")[0]
+    after = ending.after(value).partition("\n")[0]
     words = [*ending.before(value).rpartition("\n")[2].split()[-1:], *after.split()[:1]]
     names = [_subject(ending.before(value)), *(word.rstrip(".,)") for word in words)]
     return not value.unit and any(map(asked.is_other, names))
@@ -227,12 +253,15 @@ def _subject(before: str) -> str:
     return subject[1] if subject else ""
 
 
-def _numbers(ending: _Ending, value: Value, asked: Asked) -> list[float]:
-    """The value as an answer to the question, if the words around it leave it one."""
+def _numbers(ending: _Ending, value: Value, asked: Asked, *, signed: bool = True) -> list[float]:
+    """The value as an answer to the question, if the words around it leave it one.
+
+    Without `signed`, the caller deals with a sign that is given in words.
+    """
     before = ending.before(value)
-    after = _SENTENCE_END.split(ending.text[value.end : value.end + _WINDOW], maxsplit=1)[0]
+    after = SENTENCE_END.split(ending.after(value), maxsplit=1)[0]
     content, unit = value.content(), value.unit
-    if not value.is_whole(ending.text) or _NEGATED.search(before):
+    if not value.is_whole(ending.text) or NEGATED.search(before):
         raise Unreadable
     if isinstance(content, dict):
         content, unit = _field(content, asked, unit)
@@ -243,10 +272,11 @@ def _numbers(ending: _Ending, value: Value, asked: Asked) -> list[float]:
         if not is_stated or asked.is_other(_subject(before)):
             raise Unreadable
     if not unit:
-        _refuse_noted_unit(_SENTENCE_END.split(before)[-1] + value.text + after, asked.si_unit)
+        _refuse_noted_unit(SENTENCE_END.split(before)[-1] + value.text + after, asked.si_unit)
     numbers = as_vector(content, asked.size, asked.si_unit, unit)
-    if asked.si_unit and min(numbers) > 0 and _BACKWARDS.search(after) and not value.is_json:
-        raise Unreadable  # The sign is given in words.
+    is_positive = asked.si_unit and min(numbers) > 0 and not value.is_json
+    if signed and is_positive and _has_sign_in_words(value, ending):
+        raise Unreadable
     return numbers
 
 
@@ -274,44 +304,3 @@ def _refuse_noted_unit(text: str, si_unit: str) -> None:
             factor = conversion(note[1], si_unit)
         if factor != 1 and si_unit:
             raise Unreadable
-
-
-def after_answer_mark(reply: str) -> str | None:
-    """In plain notation, what follows the last `ANSWER:`, `the answer is` or box, if any."""
-    *earlier, last = _NAMED_ANSWER.split(plain(reply))
-    return last if earlier else None
-
-
-def final_choice(reply: str, choices: Mapping[str, str], *, marked: bool = False) -> str | None:
-    """The one choice that the reply ends on. `choices` gives a pattern for each choice's name.
-
-    With `marked`, the choice must follow an answer mark directly. A hedge gives None.
-    """
-    text = plain(reply)
-    names = list(choices)
-    named = re.compile("|".join(rf"(?<![\w.-])({choices[name]})(?!\w)" for name in names))
-    start, gives = 0, False
-    last_choice = max((choice.start() for choice in named.finditer(text)), default=-1)
-    for mark in _MARK.finditer(text):
-        if marked and mark["maybe"] and mark[0].lower() == "no,":
-            continue  # It may be the choice itself.
-        if mark.end() <= last_choice or not mark["maybe"]:
-            if start and re.search(r"\bor\W{0,4}\Z", text[max(0, mark.start() - 9) : mark.start()]):
-                return None
-            start, gives = mark.end(), bool(mark["gives"] or mark["says"])
-    passage = text[start:]
-    first = named.search(passage)
-    if first and gives and not re.search(r"\w", passage[: first.start()]):
-        # What follows the marked choice explains it, unless it offers another one right away.
-        rest = passage[first.end() :]
-        hedge = re.match(r"\W{0,4}(?:(?:or|and)(?: maybe| perhaps)?\b\W{0,4})?", rest)
-        is_hedged = hedge and "\n" not in hedge[0] and named.match(rest[hedge.end() :])
-        if is_hedged or re.match(r"\W{1,3}or\b|[/.,:-]\d|/", rest):
-            return None
-        return names[(first.lastindex or 1) - 1]
-    affirmed = {
-        names[(choice.lastindex or 1) - 1]
-        for choice in named.finditer(passage)
-        if not _NEGATED.search(passage[max(0, choice.start() - 30) : choice.start()])
-    }
-    return affirmed.pop() if len(affirmed) == 1 and not marked else None

@@ -12,9 +12,9 @@ from simulators.reading.quantities import LISTED_QUANTITY, QUANTITY, UNIT, Unrea
 
 # A bracket inside a string of JSON opens or closes nothing.
 _BRACKET = re.compile(r'[\[\]{}]|(?P<string>": ?"(?:[^"\\\n]|\\.){0,2000}"(?=\s?[,}]))')
-# The digits of a name, such as `o0` or `v_1`, are no number.
+# The digits of a name, such as `o0`, `v_1` or `2D`, are no number.
 _NAME_OR_NUMBER = re.compile(
-    rf"(?P<name>[a-zA-Z][a-zA-Z0-9_]*)|{QUANTITY.pattern}|[\d¼-¾⅐-⅞∞]+", re.ASCII
+    rf"(?P<name>[a-zA-Z][a-zA-Z0-9_]*|\b[123]-?D\b)|{QUANTITY.pattern}|[\d¼-¾⅐-⅞∞]+", re.ASCII
 )
 _HAS_NUMBER = re.compile(r"(?<![\w])\d")
 _UNIT_AFTER = re.compile(rf" ?({UNIT})")

@@ -19,14 +19,15 @@ from simulators.seating import Seating
 from simulators.taxi.world import Taxi
 from simulators.weights.world import Weights
 from tests.fixtures.models import Scripted
-from tests.simulators import reply_forms
+from tests.simulators import more_reply_forms, reply_forms
 
 STATE = {"objects": [{"id": "o0", "position": [1.2], "velocity": [-5.0]}]}
 
 
 def read(text, gold=None, quantity="force"):
+    subject = "o0" if quantity == "force" else ""
     try:
-        answer = read_answer(final_text(Reply(text, "")), gold or {"value": [0]}, quantity)
+        answer = read_answer(final_text(Reply(text, "")), gold or {"value": [0]}, quantity, subject)
     except Unreadable:
         return None
     return answer.get("value", answer)
@@ -45,6 +46,70 @@ def test_an_ambiguous_form_is_never_another_number(text):
 @pytest.mark.parametrize("text", reply_forms.EMPTY)
 def test_a_reply_without_an_answer_gives_nothing(text):
     assert read(text) is None
+
+
+def read_as(sort, text):
+    if sort == "orbits":
+        steps = outcomes.read(text)
+        return steps if len(steps) == 3 else None
+    if world := {"lever": Lever(), "seating": Seating()}.get(sort):
+        return grade_reply(world, world.question_at("id", 0), Reply(text, ""), 0).prediction
+    if gold := {"state": more_reply_forms.STATE, "vector": {"value": [0, 0]}}.get(sort):
+        return read(text, gold)
+    return read(text, quantity=sort)
+
+
+def test_replies_to_every_sort_of_question_are_read_as_meant_or_not_at_all():
+    refused = 0
+    for sort, text, meant in more_reply_forms.FORMS:
+        answer = read_as(sort, text)
+        assert answer in (meant, None), text
+        refused += answer != meant
+    assert refused <= 26
+
+
+@pytest.mark.parametrize(
+    ("sort", "text", "answer"),
+    [
+        ("force", "Answer: 7\nMore precisely, the force is 7.01 N.", [7.01]),
+        ("force", '{"value": [7.04]}\nSo the force is about 7 N.', [7.04]),
+        ("force", '{"value": [7.01]}\nF = 7.00 N', None),
+        ("force", '{"value": [7.02]}\nF = 7.05 N', None),
+        ("force", '{"value": [0.0]}\nThe force is 0 N.', [0]),
+        ("vector", '{"value": [3, -2]}\nFy = -2.01 N', [3, -2.01]),
+        ("force", '{"value": [-7.25]}\nThe force is 7.25 N to the left.', [-7.25]),
+        ("force", '{"value": [7.25]}\nThe force is 7.25 N to the left.', None),
+        ("force", '{"value": [7]}\nThe force on o1 is 3 N.', [7]),
+        ("force", '{"value": [5]}\nAfter the collision with o1 the force is 7 N.', None),
+        ("force", '{"value": [5]}\nUsing the initial velocity, the force is 7 N.', None),
+        ("force", "For o0:\n\nF = 7 N\n\nFor o1:\n\nF = 3 N", None),
+        ("force", "Since o1 does not collide, the force is 7 N.", [7]),
+        ("kinetic energy", "o0: 1.5 J\no1: 2.5 J\nKE = 1.5 + 2.5 = 4 J", [4]),
+        ("kinetic energy", "o1 has 2.5 J. The energy of o0 and o1 is 4 J.", [4]),
+        ("kinetic energy", "Initial KE = 3 J. Final KE = 4 J.", [4]),
+        ("kinetic energy", "KE = 4 J. The ball moves in the negative direction.", [4]),
+        ("orbits", "ANSWER: {0: 1, 1: 2, 2: 3}\nWait, step 1: 5", {0: 1, 1: 5, 2: 3}),
+    ],
+)
+def test_what_follows_an_answer_restates_it_or_is_about_something_else(sort, text, answer):
+    assert read_as(sort, text) == answer
+
+
+def test_a_force_counts_only_for_the_object_that_was_asked_about():
+    world, text = PointMass(tasks="T3", dimensions="1", objects=(2, 2)), "o0: 7 N.\no1: 3 N."
+    read_for = {
+        question.given["asks"]: world.grade(question, text, 0).prediction
+        for question in world.questions("id", 10)
+    }
+    assert read_for == {"o0": None, "o1": {"value": [3]}}
+
+
+def test_a_training_example_reads_as_its_last_line():
+    world = PointMass()
+    for question in world.questions("train", 60):
+        for text in (world.worked_answer(question), world.write(world.solve(question))):
+            prediction = world.grade(question, text, 0).prediction
+            assert prediction == json.loads(text.rpartition("\n")[2]), text
 
 
 def test_reported_replies_get_their_verdicts():

@@ -1,0 +1,58 @@
+"""Tells the quantity that was asked for from the same quantity of another object or time."""
+
+import re
+from dataclasses import dataclass
+
+from simulators.reading.marks import CONCLUSION, SENTENCE_END
+
+_OBJECT = r"o_?(?P<id>\d+)|(?:ball|object|body) \d|(?:other|second) (?:ball|object|body)"
+# An object owns a value in `the force on o1` and `o1 has`, but not in `after it hits o1`.
+_OWNER = rf"(?:\A\W{{0,9}}|\b(?:on|for|of|and|while|whereas) |[_(,;] ?)(?:the )?(?:{_OBJECT})"
+_CUE = re.compile(
+    rf"(?P<whole>{CONCLUSION.pattern}|(?<![a-z])(?:sum|overall|combined|answer|tot(?:al)?)\b"
+    r"|\b(?:of|for) o\d+(?:, o\d+)*,? and o\d+)"
+    r"|(?P<other>\binitial (?:total )?(?:force|momentum|kinetic|energy|ke|p)\b"
+    rf"|\b(?:initially|at first|originally|weight)\b)|{_OWNER}",
+    re.IGNORECASE,
+)
+_FINALLY = re.compile(r"\bfinal|⇒|\b(?:so|thus|therefore|hence)\b", re.IGNORECASE)
+_OWNER_AFTER = re.compile(rf" \(?(?:for|on|of|from) (?:the )?(?:{_OBJECT})", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the question asks for. It holds nothing of the gold but its length."""
+
+    size: int = 1
+    si_unit: str = ""
+    other_names: frozenset[str] = frozenset()
+    """Lower-case names of quantities that are not asked for, so that `dt = 0.1` is no answer."""
+    subject: str = ""
+    """The id of the object that is asked about, such as `o0`. A total over several has none."""
+
+    def is_other(self, name: str) -> bool:
+        return not self.other_names.isdisjoint(re.split(r"[_\d ]", name.lower()))
+
+    def is_about_something_else(self, before: str, after: str) -> bool:
+        """Whether the words around a value give it to another object, or to an earlier time."""
+        if owner := _OWNER_AFTER.match(after):
+            return not self._is_subject(owner)
+        sentence = SENTENCE_END.split(before)[-1]
+        if cues := list(_CUE.finditer(sentence)):
+            if any(cue["other"] for cue in cues) and not _FINALLY.search(sentence):
+                return True
+            return self._is_other_object(cues[-1])
+        # A heading such as `For o1:` holds until the end of its paragraph.
+        paragraph = before.replace(":\n\n", ":\n").rpartition("\n\n")[2]
+        for line in reversed(paragraph.split("\n")[:-1]):
+            if cues := list(_CUE.finditer(line)):
+                is_heading = line.rstrip().endswith(":") or line.startswith("#")
+                return is_heading and self._is_other_object(cues[-1])
+        return False
+
+    def _is_other_object(self, cue: re.Match[str]) -> bool:
+        return not (cue["whole"] or cue["other"] or self._is_subject(cue))
+
+    def _is_subject(self, name: re.Match[str]) -> bool:
+        """`Ball 1` is never taken for the subject, as a reply may count from 0 or from 1."""
+        return f"o{name['id']}" == self.subject
