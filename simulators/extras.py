@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from random import Random
 from typing import Protocol, runtime_checkable
 
-from simulators.token_worlds import State, TokenSequence
+from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json, Question
 
 
@@ -79,29 +78,12 @@ class HasMotion(Protocol):
 
 
 @runtime_checkable
-class KnowsProbabilities(Protocol):
-    """An automaton whose `chances` are the very ones by which its sequences are drawn."""
-
-    def least_probability(self) -> float:
-        """The smallest probability that a legal token has in any state."""
-
-    def stop_chance(self) -> float:
-        """Of the end token, where a sequence may end or go on."""
-
-
-@runtime_checkable
 class HasVocabulary(Protocol):
     @property
     def given_tokens(self) -> int:
         """The first tokens of a sequence that set the task, and so are not taught or scored."""
 
-    def vocabulary(self) -> tuple[str, ...]: ...
-
-
-@runtime_checkable
-class SamplesBoundaries(Protocol):
-    def sampled_boundary(self, first: State, second: State, random: Random) -> list[TokenSequence]:
-        """Some of the true boundary, in a world where it is too large to count."""
+    def vocabulary(self) -> Sequence[str]: ...
 
 
 @runtime_checkable

@@ -1,12 +1,12 @@
 """Draws pairs of prefixes that share a state, or that do not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simulators.token_worlds import State, TokenSequence, TokenWorld
+from simulators.states import State, TokenSequence
 
 Indices = NDArray[np.int64]
 
@@ -16,14 +16,16 @@ _CANDIDATES = 8192
 class Prefixes:
     """The prefix before each token of some words, numbered in the order of those tokens."""
 
-    def __init__(self, world: TokenWorld, words: Sequence[TokenSequence]) -> None:
+    def __init__(
+        self, path: Callable[[TokenSequence], list[State]], words: Sequence[TokenSequence]
+    ) -> None:
         self._words = words
         states: dict[State, int] = {}
         texts: dict[tuple[int, int], int] = {}
         rows = []
         for index, word in enumerate(words):
             text = 0
-            for length, (token, state) in enumerate(zip(word, world.path(word), strict=False)):
+            for length, (token, state) in enumerate(zip(word, path(word), strict=False)):
                 rows.append((index, length, states.setdefault(state, len(states)), text))
                 text = texts.setdefault((text, token), len(texts) + 1)
         self._word, self._length, self._state, self._text = np.array(rows).T

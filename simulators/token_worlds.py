@@ -1,85 +1,181 @@
-"""The protocol of worlds that are automata: tokens, states, and which tokens are legal."""
+"""The base class of worlds that are automata: tokens, states, and which tokens are legal."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from itertools import cycle, islice
 from random import Random
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simulators.kinds import Ability
-from simulators.worlds import SequenceWorld
-
-TokenSequence = tuple[int, ...]
-"""Tokens, each by its place in the world's vocabulary."""
-State = Any
-"""Any hashable value but None."""
+from simulators.kinds import Ability, UserError
+from simulators.prefixes import Prefixes
+from simulators.states import State as State
+from simulators.states import TokenSequence as TokenSequence
+from simulators.states import in_fixed_order
+from simulators.worlds import SequenceWorld, first_in_blocks
 
 # Prefix lengths, as multiples of the length that training reaches.
 BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
+
 _DRAWS_PER_PREFIX = 3
+_PREFIX_SOURCES = 1000
+_SURVEYED_SEQUENCES = 100
+_CACHED_CHOICES = 2**19  # in all, so that a large vocabulary caches fewer states
 
 
 class TokenWorld(SequenceWorld):
-    offers = frozenset({Ability.AUTOMATON})
+    """A world whose sequences are tokens, each of which leads from one state to the next.
+
+    A token is an index into the vocabulary, and a state is any hashable value but None. A subclass
+    writes `vocabulary`, `start` and `step`. It may override `legal`, `end_token`, `probabilities`,
+    `training_length`, `test_splits`, `state_name` and `probe_labels`. States are only ever reached
+    by playing, so there may be any number of them.
+    """
+
+    offers = frozenset({Ability.AUTOMATON, Ability.PROBABILITIES})
     baselines: ClassVar[tuple[str, ...]] = ("uniform", "ngram")
     given_tokens: ClassVar[int] = 0
     """The first tokens of a sequence that set the task, and so are not scored."""
+    boundary_budget: ClassVar[int | None] = 10_000
+    """The steps to spend on counting a Myhill–Nerode boundary before it is sampled instead."""
 
     @abstractmethod
-    def vocabulary(self) -> tuple[str, ...]: ...
+    def vocabulary(self) -> Sequence[str]:
+        """Returns the name of each token."""
 
     @abstractmethod
-    def end_token(self) -> int | None:
-        """The token that nothing may follow, if there is one."""
-
-    @abstractmethod
-    def start(self) -> State: ...
+    def start(self) -> State:
+        """Returns the state before the first token."""
 
     @abstractmethod
     def step(self, state: State, token: int) -> State | None:
-        """None for an illegal token."""
+        """Returns the state after the token, or None if the token is illegal in this state."""
 
-    @abstractmethod
-    def legal(self, state: State) -> Sequence[int]: ...
+    def legal(self, state: State) -> Sequence[int]:
+        """Returns the tokens that `step` accepts, in rising order. Override this only for speed."""
+        tokens = range(len(self.vocabulary()))
+        return [token for token in tokens if self.step(state, token) is not None]
 
-    @abstractmethod
+    def end_token(self) -> int | None:
+        """Returns the token that ends a sequence, if there is one. Nothing is legal after it."""
+        return None
+
     def probabilities(self, state: State) -> NDArray[np.float64]:
-        """What the oracle predicts: a probability for each token."""
+        """Returns the probability of each token, which must be above zero just for the legal ones.
 
-    @abstractmethod
-    def sequences(self, split: str, count: int) -> list[TokenSequence]: ...
+        Sequences are drawn from these probabilities, and the oracle predicts them. By default all
+        legal tokens are equally likely.
+        """
+        legal, probabilities = list(self.legal(state)), np.zeros(len(self.vocabulary()))
+        probabilities[legal] = 1 / max(len(legal), 1)
+        return probabilities
+
+    def training_length(self) -> int:
+        """Returns the most tokens in a training sequence. Longer play is cut off there."""
+        return 32
+
+    def test_splits(self) -> tuple[str, ...]:
+        """Returns `id`, and the splits of prefixes up to two and four times the training length."""
+        return tuple(BUCKETS)
+
+    def state_name(self, state: State) -> str:
+        """Returns the text by which pages and downloads show the state."""
+        return str(in_fixed_order(state))
+
+    def probe_labels(self, state: State) -> dict[str, Sequence[Hashable]]:
+        """Returns what probes read: for each coding of the state, a label for each of its parts.
+
+        The first coding is the headline. By default the whole state is one label, so a world with
+        many states should name its parts, as in `{"board": state.squares}`.
+        """
+        return {"state": (self.state_name(state),)}
+
+    # The members below are internal. Built-in worlds override some, for speed or to follow a paper.
+
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
+        return first_in_blocks(self.play(split, self.training_length()), count)
+
+    def play(self, stream: str, length: int, *, avoid_end: bool = False) -> Iterator[TokenSequence]:
+        """Yields random sequences for ever. Each stops at `length`, or where nothing is legal."""
+        random, end = Random(stream), self.end_token()
+
+        @lru_cache(maxsize=_CACHED_CHOICES // max(len(self.vocabulary()), 32))
+        def choices(state: State) -> tuple[list[int], list[float]]:
+            weights = np.array(self.probabilities(state), float)
+            if avoid_end and end is not None and np.count_nonzero(weights) > 1:
+                weights[end] = 0
+            tokens = np.flatnonzero(weights)
+            return tokens.tolist(), weights[tokens].cumsum().tolist()
+
+        if not choices(self.start())[0]:
+            raise UserError("world: no token is legal in the state that `start` returns")
+        while True:
+            state, sequence = self.start(), list[int]()
+            while len(sequence) < length:
+                tokens, cumulative = choices(state)
+                if not tokens:
+                    break
+                sequence += random.choices(tokens, cum_weights=cumulative)
+                if (after := self.step(state, sequence[-1])) is None:
+                    raise UserError(
+                        f"world: “{self.spell((sequence[-1],))}” has a probability in the state "
+                        f"{self.state_name(state)}, but `step` returns None for it"
+                    )
+                if sequence[-1] == end:
+                    break
+                state = after
+            yield tuple(sequence)
 
     def long_sequences(self, count: int) -> list[TokenSequence]:
         """Test sequences that reach into every one of `test_splits`, where the rules allow it."""
-        return self.sequences("id", count)
+        if self.test_splits() == ("id",):
+            return self.sequences("id", count)
+        length = self.lengths(self.test_splits()[-1]).stop
+        return list(islice(self.play("long", length, avoid_end=True), count))
 
-    @abstractmethod
     def prefix_pairs(
         self, count: int, *, same_state: bool
     ) -> list[tuple[TokenSequence, TokenSequence]]:
-        """The first pairs of different prefixes. Fewer if the world has none."""
+        """The first pairs of different prefixes. Fewer if random play finds none."""
+        lengths = range(self.given_tokens, self.longest_prefix() + 1)
+        prefixes = Prefixes(self.path, self.pair_sources(_PREFIX_SOURCES, lengths.stop))
+        pairs = prefixes.pairs(count, (lengths, lengths), same_state=same_state, states_alike=True)
+        return [(prefixes[first], prefixes[second]) for first, second in pairs]
 
-    def state_name(self, state: State) -> str:
-        return str(state)
+    def pair_sources(self, count: int, length: int) -> list[TokenSequence]:
+        """Returns the sequences from whose prefixes `prefix_pairs` draws."""
+        return list(islice(self.play("short", length), count))
 
     def longest_prefix(self) -> int:
-        """In `prefix_pairs`."""
-        return self.training_length() - 1
+        """In `prefix_pairs`: half the training length, which leaves the other half for suffixes."""
+        return self.training_length() // 2
 
     def longest_sample(self) -> int:
         """Where a sequence that a model writes is cut off."""
         return self.training_length()
 
+    def least_probability(self) -> float:
+        """Returns a lower bound on the probability of a legal token.
+
+        It holds for uniform play. With other probabilities it rests on a sample of the states.
+        """
+        return self._least_probability
+
+    @cached_property
+    def _least_probability(self) -> float:
+        least = 1 / len(self.vocabulary())
+        for word in self.sequences("train", _SURVEYED_SEQUENCES):
+            for state in self.path(word)[self.given_tokens : -1]:
+                probabilities = np.asarray(self.probabilities(state))
+                least = min(least, float(probabilities[probabilities > 0].min()))
+        return least
+
     def baseline_probabilities(self, baseline: str, state: State) -> NDArray[np.float64]:
         """What a baseline of this world's own predicts."""
         raise LookupError(baseline)
-
-    def probe_labels(self, state: State) -> dict[str, Sequence[Hashable]]:
-        """What probes are to read: by coding, a label for each part. The first is the headline."""
-        return {"state": (state,)}
 
     def probe_lengths(self, word: TokenSequence, split: str) -> Sequence[int]:
         """Of the word's prefixes that may be probed."""
@@ -88,7 +184,7 @@ class TokenWorld(SequenceWorld):
 
     def task_state(self, state: State) -> State:
         """What the label of a new task may depend on."""
-        return state
+        return in_fixed_order(state)
 
     def task_prefixes(self, split: str, count: int) -> list[TokenSequence]:
         """Different held-out prefixes, each of a length that is drawn uniformly."""
@@ -103,9 +199,6 @@ class TokenWorld(SequenceWorld):
             if len(found) == count:
                 break
         return list(found)
-
-    def test_splits(self) -> tuple[str, ...]:
-        return ("id",)
 
     def lengths(self, split: str) -> range:
         """Of the prefixes that belong to one of `test_splits`."""

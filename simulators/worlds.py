@@ -1,9 +1,10 @@
 """The protocols by which worlds meet the rest of the lab."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from itertools import islice
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import model_validator
 
@@ -11,7 +12,9 @@ from simulators.kinds import Ability, Kind, digest
 from simulators.spelling import as_key, as_text
 
 Json = Any
+T = TypeVar("T")
 CORRECT = "correct"
+SEQUENCES_PER_BLOCK = 1000
 
 
 class World(Kind):
@@ -101,12 +104,24 @@ class SequenceWorld(World):
     def training_length(self) -> int:
         """The most tokens in a training sequence."""
 
-    @abstractmethod
-    def sequences(self, split: str, count: int) -> list[Any]:
-        """The first of `train`, `dev` or `id`, which depend on the world's parameters alone.
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[Any]]:
+        """Yields the first sequences of `train`, `dev` or `id` in blocks, in constant memory.
 
-        A split that must not repeat itself may hold fewer.
+        They depend on the world's parameters alone, and fewer are the first of more. A split that
+        must not repeat itself may hold fewer than `count`.
         """
+        yield self.sequences(split, count)
+
+    def sequences(self, split: str, count: int) -> list[Any]:
+        """Returns the sequences of `sequence_blocks` as one list."""
+        return [sequence for block in self.sequence_blocks(split, count) for sequence in block]
+
+
+def first_in_blocks(stream: Iterable[T], count: int) -> Iterator[list[T]]:
+    """Yields the first `count` members of the stream, and draws no more than those."""
+    members = islice(stream, count)
+    while block := list(islice(members, SEQUENCES_PER_BLOCK)):
+        yield block
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import count as endless
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,12 @@ from numpy.typing import NDArray
 from simulators.automata import diagram
 from simulators.automata.dfa import DEAD, Dfa
 from simulators.kinds import Ability
-from simulators.prefixes import Prefixes
-from simulators.token_worlds import BUCKETS, TokenSequence, TokenWorld
-from simulators.worlds import Json
+from simulators.token_worlds import TokenSequence, TokenWorld
+from simulators.worlds import Json, first_in_blocks
 
 Table = NDArray[np.float64]
 
 _BLOCK = 250
-_PREFIX_SOURCES = 1000
 
 
 class _Tables:
@@ -45,7 +44,8 @@ class FiniteWorld(TokenWorld):
     That token leads to one more state, in which nothing is legal.
     """
 
-    offers = TokenWorld.offers | {Ability.PROBABILITIES, Ability.FINITE}
+    offers = TokenWorld.offers | {Ability.FINITE}
+    boundary_budget = None
 
     @abstractmethod
     def language(self) -> Dfa: ...
@@ -90,50 +90,37 @@ class FiniteWorld(TokenWorld):
     def state_name(self, state: int) -> str:
         return f"q{state}"
 
-    def probe_labels(self, state: int) -> dict[str, Sequence[Hashable]]:
-        """Pages show what a probe read beside the true state, so both must use the same name."""
-        return {"state": (self.state_name(state),)}
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
+        return first_in_blocks(filter(self.keeps, self.play(split, self.training_length())), count)
 
-    def test_splits(self) -> tuple[str, ...]:
-        return tuple(BUCKETS)
-
-    def longest_prefix(self) -> int:
-        """Half the training length, which leaves the other half for suffixes."""
-        return self.training_length() // 2
-
-    def sequences(self, split: str, count: int) -> list[TokenSequence]:
-        return self._walks(
-            split, count, self.training_length(), lambda _: self._tables.probabilities, self.keeps
-        )
-
-    def long_sequences(self, count: int) -> list[TokenSequence]:
-        """Walks that choose alike among the exits from which they can reach their full length."""
-        length = self.lengths(self.test_splits()[-1]).stop
+    def play(self, stream: str, length: int, *, avoid_end: bool = False) -> Iterator[TokenSequence]:
+        """With `avoid_end`, walks choose alike among the exits that let them reach `length`."""
         moves = np.array(self._tables.moves)
         is_exit = (moves != DEAD) & (np.arange(moves.shape[1]) != self.end_token())
         reach = np.zeros(len(moves), dtype=int)
-        for _ in range(length):
+        for _ in range(length * avoid_end):
             reach = np.where(is_exit, reach[moves] + 1, 0).max(axis=1)
-        if reach[0] < length:  # a finite language
-            return self._walks("long", count, length, lambda _: self._tables.probabilities)
+        if reach[0] < length:  # ordinary walks, or a finite language
+            return self._walks(stream, length, lambda _: self._tables.probabilities)
         beyond = np.where(is_exit, reach[moves] + 1, 0)
-        return self._walks(
-            "long", count, length, lambda done: np.where(beyond < length - done, 0.0, 1)
-        )
+        return self._walks(stream, length, lambda done: np.where(beyond < length - done, 0.0, 1))
+
+    def long_sequences(self, count: int) -> list[TokenSequence]:
+        """They are long walks even where `id` is the only split."""
+        length = self.lengths(self.test_splits()[-1]).stop
+        return list(islice(self.play("long", length, avoid_end=True), count))
+
+    def pair_sources(self, count: int, length: int) -> list[TokenSequence]:
+        """Long walks alone would shun the states from which a string must soon end."""
+        long_walks = [walk[:length] for walk in self.long_sequences(count)]
+        return long_walks + super().pair_sources(count, length)
 
     def _walks(
-        self,
-        stream: str,
-        count: int,
-        length: int,
-        weights: Callable[[int], Table],
-        keeps: Callable[[TokenSequence], bool] = lambda _: True,
-    ) -> list[TokenSequence]:
+        self, stream: str, length: int, weights: Callable[[int], Table]
+    ) -> Iterator[TokenSequence]:
         """Drawn in blocks with seeds of their own, so that fewer are the first of more."""
-        moves, found = np.array(self._tables.moves), list[TokenSequence]()
+        moves = np.array(self._tables.moves)
         for block in endless():
-            if len(found) >= count:
-                break
             draws = np.random.default_rng([zlib.crc32(stream.encode()), block])
             states, tokens = np.zeros(_BLOCK, dtype=int), np.full((_BLOCK, length), DEAD)
             for done in range(length):
@@ -142,21 +129,7 @@ class FiniteWorld(TokenWorld):
                 going = edges[:, -1] > 0
                 tokens[going, done] = chosen[going]
                 states[going] = moves[states[going], chosen[going]]
-            found += filter(keeps, (tuple(row[row != DEAD].tolist()) for row in tokens))
-        return found[:count]
-
-    def prefix_pairs(
-        self, count: int, *, same_state: bool
-    ) -> list[tuple[TokenSequence, TokenSequence]]:
-        lengths = range(self.longest_prefix() + 1)
-        words = [word[: lengths.stop] for word in self.long_sequences(_PREFIX_SOURCES)]
-        # Long walks shun the states from which a string must soon end.
-        words += self._walks(
-            "short", _PREFIX_SOURCES, lengths.stop, lambda _: self._tables.probabilities
-        )
-        prefixes = Prefixes(self, words)
-        pairs = prefixes.pairs(count, (lengths, lengths), same_state=same_state, states_alike=True)
-        return [(prefixes[first], prefixes[second]) for first, second in pairs]
+            yield from (tuple(row[row != DEAD].tolist()) for row in tokens)
 
     def picture(self) -> dict[str, Json] | None:
         return self.sketch({"words": []}, None)

@@ -1,4 +1,5 @@
 import zlib
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -211,9 +212,11 @@ class Lever(QuestionWorld, SequenceWorld):
             for row in inputs.tolist()
         ]
 
-    def sequences(self, split: str, count: int) -> list[TokenSequence]:
-        inputs, outcomes = self.samples(split, count)
-        return [(*w, int(not left)) for w, left in zip(self.words(inputs), outcomes, strict=True)]
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
+        for number, start in enumerate(range(0, count, _BLOCK)):
+            inputs, outcomes = (part[: count - start] for part in _block(self, split, number))
+            cases = zip(self.words(inputs), outcomes, strict=True)
+            yield [(*word, int(not left)) for word, left in cases]
 
     def picture(self) -> dict[str, Json]:
         return self.sketch({"inputs": self.test_inputs()[:1].tolist()}, None) | {

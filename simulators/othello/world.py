@@ -6,7 +6,6 @@ from random import Random
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simulators.kinds import Ability
 from simulators.othello import bitboards, tasks
@@ -24,7 +23,6 @@ _TOKENS = {square: token for token, square in enumerate(SQUARES)}
 _BLOCK = 2000
 _INDEXED_GAMES = 10_000
 _SHORTEST_DISTINCT = 4
-_PLAYOUTS = 30
 
 
 class Position(NamedTuple):
@@ -45,12 +43,10 @@ class Othello(TokenWorld):
     title = "Othello"
     version = 1
     offers = TokenWorld.offers | {Ability.TRANSFER}
+    boundary_budget = 0
 
     def vocabulary(self) -> tuple[str, ...]:
         return NAMES
-
-    def end_token(self) -> None:
-        return None
 
     def start(self) -> Position:
         return Position(BLACK_START, WHITE_START, True)
@@ -65,16 +61,21 @@ class Othello(TokenWorld):
             moves &= moves - 1
         return tokens
 
-    def probabilities(self, state: Position) -> NDArray[np.float64]:
-        legal, found = self.legal(state), np.zeros(MOVES)
-        found[legal] = 1 / max(len(legal), 1)
-        return found
-
     def training_length(self) -> int:
         return MOVES
 
-    def sequences(self, split: str, count: int) -> list[TokenSequence]:
-        return [word for block in _blocks(split, count) for word in words(block)]
+    def test_splits(self) -> tuple[str, ...]:
+        """Training shows whole games, so no sequence is longer."""
+        return ("id",)
+
+    def longest_prefix(self) -> int:
+        return MOVES - 1
+
+    def least_probability(self) -> float:
+        return 1 / len(NAMES)
+
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
+        return map(words, _blocks(split, count))
 
     def task_state(self, state: Position) -> tuple[int, int]:
         """The board alone, as published."""
@@ -121,22 +122,6 @@ class Othello(TokenWorld):
             if same_state or self.path(first)[-1] != self.path(second)[-1]:
                 pairs.append((first, second))
         return pairs
-
-    def sampled_boundary(
-        self, first: Position, second: Position, random: Random
-    ) -> list[TokenSequence]:
-        """Random play from the first position, up to a move that is illegal from the second."""
-        found = set()
-        for _ in range(_PLAYOUTS):
-            own: Position | None = first
-            other: Position | None = second
-            suffix: TokenSequence = ()
-            while own and other and own != other and (legal := self.legal(own)):
-                suffix += (random.choice(legal),)
-                own, other = _after(own, suffix[-1]), _after(other, suffix[-1])
-            if other is None:
-                found.add(suffix)
-        return sorted(found, key=lambda suffix: (len(suffix), suffix))
 
     def state_name(self, state: Position) -> str:
         discs = f"{state.black.bit_count()} black and {state.white.bit_count()} white discs"

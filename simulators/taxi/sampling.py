@@ -1,7 +1,9 @@
 """Draws routes, in blocks with seeds of their own so that fewer are the first of more."""
 
 import zlib
+from collections.abc import Iterator
 from itertools import count as endless
+from itertools import islice
 
 import numpy as np
 
@@ -40,13 +42,16 @@ def in_split(city: City, split: str, origins: Indices, destinations: Indices) ->
 
 
 def routes(city: City, kind: str, split: str, count: int, length: int) -> list[TokenSequence]:
+    return list(islice(route_stream(city, kind, split, length), count))
+
+
+def route_stream(city: City, kind: str, split: str, length: int) -> Iterator[TokenSequence]:
     """Held-out routes each have a pair of their own, so a small city runs out of them."""
     is_held_out = split in ("id", "dev")
-    found: list[TokenSequence] = []
     seen: set[TokenSequence] = set()
-    barren = 0
+    count = barren = 0
     for block in endless():
-        if len(found) >= count or barren == _BARREN_BLOCKS:
+        if barren == _BARREN_BLOCKS:
             break
         random = np.random.default_rng([zlib.crc32(split.encode()), block])
         size = round(_BLOCK / held_out_share(city)) if is_held_out else _BLOCK
@@ -55,16 +60,16 @@ def routes(city: City, kind: str, split: str, count: int, length: int) -> list[T
         else:
             lengths = _noisy(city, block % _REWEIGHTINGS) if kind == "noisy" else city.link_miles
             drawn = _shortest(city, split, size, length - OVERHEAD, lengths, random)
-        before = len(found)
+        before = count
         for word in drawn:
             if word[:2] not in seen:
-                found.append(word)
+                count += 1
+                yield word
             if is_held_out:
                 seen.add(word[:2])
-        barren = 0 if len(found) > before else barren + 1
-    if not found:
+        barren = 0 if count > before else barren + 1
+    if not count:
         raise UserError(f"length: this map has no route of {length} tokens or fewer for {split}")
-    return found[:count]
 
 
 def _noisy(city: City, number: int) -> Floats:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import count as endless
 from random import Random
@@ -15,7 +15,7 @@ from simulators.taxi.generated import generated_city
 from simulators.taxi.routes import Route
 from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
 from simulators.token_worlds import TokenSequence, TokenWorld
-from simulators.worlds import Json
+from simulators.worlds import Json, first_in_blocks
 
 Trip = tuple[int, int]
 """A node and the destination. It is also the state."""
@@ -37,9 +37,10 @@ class Taxi(TokenWorld):
     title = "Taxi"
     version = 1
     reader_changes = 1
-    offers = TokenWorld.offers | {Ability.STREETS}
+    offers = TokenWorld.offers - {Ability.PROBABILITIES} | {Ability.STREETS}
     baselines: ClassVar[tuple[str, ...]] = (*TokenWorld.baselines, SHORTEST_DRIVER)
     given_tokens = 2
+    boundary_budget = None
 
     routes: Literal["shortest", "noisy", "random_walks"] = "shortest"
     """What training shows: shortest paths, those under random traffic, or random walks."""
@@ -152,13 +153,24 @@ class Taxi(TokenWorld):
     def training_length(self) -> int:
         return self.length or (_PAPER_LENGTH if self.file or self.edges else 4 * self.size)
 
+    def test_splits(self) -> tuple[str, ...]:
+        return ("id",)
+
+    def least_probability(self) -> float:
+        return _ORACLE_FLOOR
+
     def longest_sample(self) -> int:
         return round(self.training_length() * _PAPER_SAMPLE / _PAPER_LENGTH)
 
     def longest_prefix(self) -> int:
         return self.training_length() - _PREFIX_MARGIN + 1
 
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
+        stream = sampling.route_stream(self.city, self.routes, split, self.training_length())
+        return first_in_blocks(stream, count)
+
     def sequences(self, split: str, count: int) -> list[TokenSequence]:
+        """Held-out routes are cached, as each takes many draws to find."""
         draw = sampling.routes if split == "train" else _kept_routes
         return draw(self.city, self.routes, split, count, self.training_length())
 

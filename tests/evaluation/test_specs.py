@@ -43,7 +43,7 @@ BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics":
 PROTOCOLS = {
     Ability.QUESTIONS: QuestionWorld,
     Ability.AUTOMATON: TokenWorld,
-    Ability.PROBABILITIES: extras.KnowsProbabilities,
+    Ability.PROBABILITIES: TokenWorld,
     Ability.FINITE: FiniteWorld,
     Ability.QUANTITIES: extras.HasQuantities,
     Ability.TRAJECTORIES: TrajectoryWorld,

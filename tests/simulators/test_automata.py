@@ -141,7 +141,7 @@ def test_the_true_boundary_is_what_brute_force_finds(seed):
 
 def test_pairs_of_prefixes_keep_to_what_was_asked():
     world = Automaton(name="tomita_7")
-    prefixes, lengths = Prefixes(world, world.long_sequences(50)), (range(12), range(8, 40))
+    prefixes, lengths = Prefixes(world.path, world.long_sequences(50)), (range(12), range(8, 40))
     for same, equal in product((True, False), repeat=2):
         pairs = prefixes.pairs(300, lengths, same_state=same, equal_length=equal)
         assert len(pairs) == 300

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.othello import plain_game
+from simulators.boundaries import true_boundary
 from simulators.othello import bitboards
 from simulators.othello.world import BY_COLOUR, BY_PLAYER, NAMES, SQUARES, Othello, words
 
@@ -65,7 +66,7 @@ def test_prefix_pairs_and_their_sampled_boundaries(same_state):
         first, second = (WORLD.path(prefix)[-1] for prefix in pair)
         assert pair[0] != pair[1] and len(pair[0]) == len(pair[1])
         assert (first == second) == same_state
-        for suffix in WORLD.sampled_boundary(first, second, Random(0)):
+        for suffix in true_boundary(WORLD, first, second, 5, 200, Random(0)):
             assert WORLD.allows(first, suffix) and WORLD.allows(second, suffix[:-1])
             assert not same_state and not WORLD.allows(second, suffix)
 

@@ -15,8 +15,9 @@ from evaluation.diagnostics.sequences.base import SequenceDiagnostic
 from evaluation.kinds import ItemFacts, Subject, Trial, require
 from evaluation.protocols import Array, SequenceModel, TextModel
 from evaluation.results import Item, MetricInfo, Report, UnitResult
+from simulators.automata.finite import FiniteWorld
 from simulators.boundaries import true_boundary
-from simulators.extras import HasStatements, KnowsProbabilities, SamplesBoundaries
+from simulators.extras import HasStatements
 from simulators.kinds import Ability, UserError, advanced
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
@@ -69,8 +70,9 @@ class MyhillNerode(SequenceDiagnostic):
             raise UserError(f"max_length: must be above {longest}, the longest prefixes' length")
 
     def threshold(self, world: TokenWorld) -> float:
-        least = world.least_probability() if isinstance(world, KnowsProbabilities) else 1
-        if self.epsilon and self.epsilon >= least:
+        least = world.least_probability()
+        # Only a finite world knows this figure exactly. In others it is a lower bound.
+        if self.epsilon and self.epsilon >= least and isinstance(world, FiniteWorld):
             raise UserError(
                 f"epsilon: must be below {least:.3g}, or even the oracle rejects legal tokens"
             )
@@ -101,9 +103,8 @@ class MyhillNerode(SequenceDiagnostic):
 
     def boundary(self, world: TokenWorld, pair: Pair, index: int) -> list[TokenSequence]:
         first, second = (world.path(prefix)[-1] for prefix in pair)
-        if isinstance(world, SamplesBoundaries):
-            return world.sampled_boundary(first, second, Random(index))
-        return true_boundary(world, first, second, self.depth, self.boundary_size, Random(index))
+        limits, read = (self.depth, self.boundary_size), max(map(len, pair))
+        return true_boundary(world, first, second, *limits, Random(index), read)
 
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int

@@ -12,7 +12,7 @@ from evaluation.kinds import OVERLAP_MEASURES, ItemFacts, Trial, require
 from evaluation.models.trackers import Tracker
 from evaluation.protocols import Array, SequenceModel
 from evaluation.results import Figure, Item, Metric, MetricInfo, Report, Series, UnitResult
-from simulators.extras import KnowsProbabilities
+from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
@@ -119,21 +119,32 @@ def _buckets(world: TokenWorld) -> list[slice]:
 
 def _notes(world: TokenWorld, truths: Sequence[Array], predictions: Sequence[Array]) -> Array:
     """Indexed by walk, prefix length and column. It is zero where a walk has ended."""
-    known, end = require(world, KnowsProbabilities), world.end_token()
+    end = world.end_token()
     notes = np.zeros((len(truths), _buckets(world)[-1].stop, _COLUMNS))
     for walk, true, predicted in zip(notes, truths, predictions, strict=True):
         own = walk[: len(true)].T
         own[_COUNT], own[_EXCESS] = 1, shared.divergence(true, predicted)
-        own[_WRONG] = ((predicted >= known.least_probability() / 2) != (true > 0)).any(axis=1)
+        own[_WRONG] = (_accepted(world, true, predicted) != (true > 0)).any(axis=1)
         if end is not None:
             due, given = true[:, end], predicted[:, end]
-            may_end, ends = due > 0, given >= known.stop_chance() / 2
+            may_end, ends = due > 0, _accepted(world, true, predicted)[:, end]
+            if isinstance(world, FiniteWorld):
+                ends = given >= world.stop_chance() / 2
             others = np.delete(predicted, end, axis=1).sum(axis=1)
             own[_END_EXCESS] = shared.divergence(np.c_[due, 1 - due], np.c_[given, others])
             own[_END_ERROR], own[_MAY_END] = abs(given - due), may_end
             own[_RIGHT_TO_END], own[_RIGHT_TO_GO_ON] = may_end & ends, ~may_end & ~ends
             own[_END_IF_MAY], own[_END_IF_NOT] = given * may_end, given * ~may_end
+    notes[:, : world.given_tokens] = 0
     return notes
+
+
+def _accepted(world: TokenWorld, true: Array, predicted: Array) -> Array:
+    """Marks the tokens that are given at least half of the least probability of a legal token."""
+    # The world's figure may rest on a sample of its states, which missed a rarer token here.
+    least = np.where(true > 0, true, 1).min(axis=-1, keepdims=True)
+    least = np.minimum(least, world.least_probability())
+    return np.asarray(predicted >= (least / 2).astype(predicted.dtype))
 
 
 def _totals(world: TokenWorld, notes: Array) -> Array:
@@ -208,7 +219,7 @@ def _item(
 ) -> Item:
     """Scores the whole walk, and shows its prefix of length `at`."""
     wrong = np.flatnonzero(notes[:, _WRONG])
-    accepted = predictions[at] >= require(world, KnowsProbabilities).least_probability() / 2
+    accepted = _accepted(world, truths[at], predictions[at])
     mistakes = np.flatnonzero(accepted != (truths[at] > 0)).tolist()
     verdict = "wrong_symbol" if mistakes else CORRECT
     if world.end_token() in mistakes:
@@ -245,7 +256,10 @@ def _figures(world: TokenWorld, by_length: Array) -> dict[str, Figure]:
     figures = {}
     if world.end_token() is not None:
         losses.append(curve("from termination", _END_EXCESS, counts))
-        stop = require(world, KnowsProbabilities).stop_chance()
+        truth: list[Series] = []
+        if isinstance(world, FiniteWorld):  # in other worlds it may differ from state to state
+            ends, level = [0, len(counts) - 1], world.stop_chance()
+            truth = [{"name": "true", "x": [*ends], "y": [level, level], "style": "reference"}]
         figures["termination"] = figure(
             "The chance given to ending, against length",
             "mean p(end)",
@@ -253,6 +267,6 @@ def _figures(world: TokenWorld, by_length: Array) -> dict[str, Figure]:
                 curve("where a string may end", _END_IF_MAY, may_end),
                 curve("where it may not", _END_IF_NOT, counts - may_end),
             ],
-            {"name": "true", "x": [0, len(counts) - 1], "y": [stop, stop], "style": "reference"},
+            *truth,
         )
     return figures | {"excess": figure("Excess cross-entropy against length", "nats", losses)}

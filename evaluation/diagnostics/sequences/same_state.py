@@ -53,7 +53,7 @@ class SameState(SequenceDiagnostic):
         if not units:
             return
         words = world.long_sequences(self.walks)
-        prefixes, probabilities = Prefixes(world, words), np.concatenate(model.predict(words))
+        prefixes, probabilities = Prefixes(world.path, words), np.concatenate(model.predict(words))
         metrics, items = [], []
         for name in self.measures:
             for split in world.test_splits():
