@@ -5,26 +5,19 @@ from itertools import islice
 
 import numpy as np
 
+from evaluation.activations import HasActivations, Site
 from evaluation.kinds import require
-from evaluation.lever.estimators import RowReader
-from evaluation.protocols import Array, OpenModel, ShowsHiddenStates, Site
+from evaluation.protocols import Array
 from simulators.extras import HasQuantities, Quantities
 from simulators.kinds import UserError
-from simulators.lever.world import Lever
+from simulators.prefix_sets import PrefixSet
 from simulators.worlds import Question, QuestionWorld, World
 
 
-def reader(model: object, world: World) -> OpenModel | RowReader:
-    if isinstance(model, ShowsHiddenStates):
-        return RowReader(model, require(world, Lever))
-    return require(model, OpenModel)
-
-
 def activations(model: object, questions: Sequence[Question], site: Site = "residual") -> Array:
-    """Only prompts go in, so no answer can reach the features."""
-    if isinstance(model, RowReader):
-        return model.activations_after(questions)
-    return require(model, OpenModel).activations([question.prompt for question in questions], site)
+    """Returns activations indexed by layer, question and feature. No answer can reach them."""
+    prompts = PrefixSet.whole([question.prompt for question in questions])
+    return require(model, HasActivations).activations(prompts, site)
 
 
 def labelled(world: World, split: str, count: int) -> tuple[list[Question], list[Quantities]]:

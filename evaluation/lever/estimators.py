@@ -14,7 +14,6 @@ from evaluation.protocols import (
     Prompt,
     Reply,
     SequenceModel,
-    ShowsHiddenStates,
     TextModel,
     TrainableModel,
 )
@@ -140,21 +139,3 @@ def read_probabilities(text: str, count: int) -> list[float]:
     except Unreadable:
         return [np.nan] * count
     return numbers if all(0 <= number <= 1 for number in numbers) else [np.nan] * count
-
-
-@dataclass(frozen=True)
-class RowReader:
-    """Lets the probes of questions read a network that takes a lever's values as tokens."""
-
-    network: ShowsHiddenStates
-    world: Lever
-
-    def activations_after(self, questions: Sequence[Question]) -> Array:
-        words = self.world.words(np.concatenate([q.given["inputs"] for q in questions]))
-        return self.network.hidden_states(words, [[len(word)] for word in words])
-
-    def original(self) -> None:
-        return None
-
-    def with_random_weights(self, seed: int) -> "RowReader":
-        return RowReader(self.network.with_random_weights(seed), self.world)

@@ -29,11 +29,11 @@ class Planted:
     generate = train = loss = opening_probabilities = save_trained = with_trained = NotImplemented
     with_scaled_neurons = save_edit = with_edit = NotImplemented
 
-    def activations(self, prompts, site):
+    def activations(self, prefixes, site="residual", edit=None):
         splits = ("train", "dev", "id", "ood_mag")
         questions = {q.prompt: q for split in splits for q in self.world.questions(split, 150)}
         rows = []
-        for prompt in prompts:
+        for prompt in prefixes.sequences:
             rows.append(np.random.default_rng(int(digest(prompt), 16)).normal(size=(3, 12)))
             if self.knows and prompt in questions:
                 rows[-1][1, :5] = list(self.world.quantities(questions[prompt]).derived.values())

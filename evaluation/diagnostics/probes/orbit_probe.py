@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from evaluation import statistics
+from evaluation.activations import HasActivations
 from evaluation.diagnostics.probes.probing import Probing
 from evaluation.kinds import Subject, require
-from evaluation.protocols import Array, ShowsHiddenStates
+from evaluation.protocols import Array
 from evaluation.regression import ridge
 from evaluation.results import Figure, Metric, Report, Series, UnitResult
 from simulators.orbits.world import Orbits
@@ -39,10 +40,14 @@ class OrbitProbe(Probing[Orbits]):
         later = np.linspace(sets[0].times.stop // 2, sets[0].times[-1], _TIMES_EACH).astype(int)
         times = [np.tile(later, (len(each.states), 1)) for each in sets]
         for unit in units:
-            model = require(subject.model, ShowsHiddenStates)
-            model = model.with_random_weights(seed) if unit == _RANDOM else model
+            model = require(subject.model, HasActivations)
+            model = (
+                require(model.with_random_weights(seed), HasActivations)
+                if unit == _RANDOM
+                else model
+            )
             prefixes = (each.prefixes(at) for each, at in zip(sets, times, strict=True))
-            hidden = [model.hidden_states(own.sequences, own.lengths) for own in prefixes]
+            hidden = [model.activations(own) for own in prefixes]
             outcome = {}
             for name, quantities in TARGETS.items():
                 values = [each.at(at, *quantities) for each, at in zip(sets, times, strict=True)]

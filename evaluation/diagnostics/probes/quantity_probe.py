@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from evaluation import features, statistics
+from evaluation.activations import HasActivations
 from evaluation.diagnostics.probes.probing import Probing
-from evaluation.kinds import Subject
-from evaluation.protocols import Array
+from evaluation.kinds import Subject, require
+from evaluation.protocols import Array, OpenModel
 from evaluation.regression import ridge
 from evaluation.results import Figure, Labels, Metric, Report, UnitResult
+from simulators.lever.world import Lever
+from simulators.prefix_sets import PrefixSet
 from simulators.worlds import Json, World
 
 _MODEL, _BASE, _RANDOM = "this model", "base model", "random weights"
@@ -19,11 +22,11 @@ _MEAN = "derived"
 
 class QuantityProbe(Probing[World]):
     def units(self, subject: Subject) -> list[str]:
-        changed = features.reader(subject.model, self.world).original() is not None
+        changed = isinstance(subject.model, OpenModel) and bool(subject.model.original())
         return [_MODEL, _INPUTS, *[_BASE] * changed, *[_RANDOM] * self.random_weights]
 
     def measure(self, subject: Subject, units: Sequence[str], seed: int) -> Iterator[UnitResult]:
-        model = features.reader(subject.model, self.world)
+        model = require(subject.model, HasActivations)
         sizes = [("train", self.samples), ("dev", self.dev_items)]
         sizes += [(split, self.n) for split in self.splits]
         parts, facts = zip(*(features.labelled(self.world, *size) for size in sizes), strict=True)
@@ -36,12 +39,18 @@ class QuantityProbe(Probing[World]):
         fitted_to = [np.hstack((values, random.permutation(values))) for values in targets[:2]]
 
         for unit in units:
-            reader = {_MODEL: model, _BASE: model.original()}.get(unit)
+            reader = (
+                require(model, OpenModel).original() if unit == _BASE else {_MODEL: model}.get(unit)
+            )
             reader = model.with_random_weights(seed) if unit == _RANDOM else reader
 
             def read(part: int, reader: object = reader) -> Array:
                 if reader is None:
                     return np.array([[fact.inputs for fact in facts[part]]])
+                if not isinstance(reader, OpenModel):
+                    inputs = np.concatenate([q.given["inputs"] for q in parts[part]])
+                    rows = PrefixSet.whole(require(self.world, Lever).words(inputs))
+                    return require(reader, HasActivations).activations(rows)
                 return features.activations(reader, parts[part])
 
             fits = ridge.fit_layers(read(0), fitted_to[0], read(1), fitted_to[1], subject.heartbeat)

@@ -9,13 +9,15 @@ from random import Random
 import numpy as np
 
 from evaluation import statistics
+from evaluation.activations import HasActivations
 from evaluation.asking import sequence_model
 from evaluation.diagnostics.probes.probing import Probing
 from evaluation.diagnostics.sequences.base import pictured
 from evaluation.kinds import ALL_SEEN, Subject, require
-from evaluation.protocols import Array, ShowsHiddenStates
+from evaluation.protocols import Array
 from evaluation.regression import softmax
 from evaluation.results import Figure, Item, Labels, Metric, Report, Series, UnitResult
+from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json
 
@@ -99,9 +101,11 @@ class StateProbe(Probing[TokenWorld]):
 
         if unit == _LAST_TOKEN:
             return last_tokens
-        model = require(sequence_model(subject.model, self.world), ShowsHiddenStates)
-        model = model.with_random_weights(seed) if unit == _RANDOM else model
-        return lambda part: model.hidden_states(part.words, part.lengths)
+        model = require(sequence_model(subject.model, self.world), HasActivations)
+        model = (
+            require(model.with_random_weights(seed), HasActivations) if unit == _RANDOM else model
+        )
+        return lambda part: model.activations(PrefixSet(part.words, part.lengths))
 
     def _items(
         self, split: str, part: _Prefixes, readings: Mapping[str, Array], classes: Classes

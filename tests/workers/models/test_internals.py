@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 
 from evaluation.protocols import ReadOut
 from evaluation.specs import RunSpec
+from simulators.prefix_sets import PrefixSet
 from tests.fixtures.checkpoints import CONFIGS
 from tests.fixtures.labs import spec
 from tests.fixtures.models import metric, run_in_memory
@@ -22,7 +23,7 @@ QUICK = {"steps": 2, "batch_size": 2, "dev_items": 2, "dev_checks": 1}
 @pytest.mark.parametrize("name", CONFIGS)
 def test_activations_are_those_of_the_last_prompt_token_whatever_the_batch(name, open_model):
     model, network = open_model(name), open_model(name, fast=False).base.network
-    together = model.activations(PROMPTS, "residual")
+    together = model.activations(PrefixSet.whole(PROMPTS))
     assert together.shape == (len(model.base.blocks), 4, 32)
     for index, ids in enumerate(
         model.format.encode_prompts(list(map(model.format.render, PROMPTS)))
@@ -46,7 +47,7 @@ def test_the_read_out_sees_the_prompt_and_never_the_answer(open_model):
     model = open_model()
     weights, targets = np.random.default_rng(0).normal(size=(32, 2)), np.zeros((4, 2))
     read_out = ReadOut(1, weights, np.zeros(2), targets, 1.0)
-    expected = ((model.activations(PROMPTS, "residual")[1] @ weights) ** 2).mean(axis=1).sum()
+    expected = ((model.activations(PrefixSet.whole(PROMPTS))[1] @ weights) ** 2).mean(axis=1).sum()
     batch = model.format.encode_examples(EXAMPLES[:4])
     for examples in (batch, [Encoded(e.prompt, [9] * (n + 1)) for n, e in enumerate(batch)]):
         _, added = guided_losses(model.base, examples, read_out, range(4))
@@ -66,7 +67,7 @@ def test_the_added_loss_makes_its_targets_readable(checkpointing, open_model, tm
             read_out=read_out,
             gradient_checkpointing=checkpointing,
         )
-        errors.append(np.abs(tuned.activations(PROMPTS, "residual")[0, :, 0] - 20).mean())
+        errors.append(np.abs(tuned.activations(PrefixSet.whole(PROMPTS))[0, :, 0] - 20).mean())
     assert errors[1] < 0.7 * errors[0]
 
 

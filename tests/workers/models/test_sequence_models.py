@@ -10,6 +10,7 @@ from evaluation.models.scratch import Scratch
 from evaluation.protocols import Interrupted
 from simulators.automata.world import Automaton
 from simulators.kinds import UserError
+from simulators.prefix_sets import PrefixSet
 from tests.fixtures.models import metric, run_in_memory
 from workers.models.scratch.token_model import ScratchModel
 
@@ -51,7 +52,7 @@ def test_batches_and_cursors_agree_with_each_prefix_read_alone(values):
     for word, probabilities in zip(WORDS, model.predict(WORDS), strict=True):
         assert np.allclose(probabilities, [alone(word[:at]) for at in range(len(word))], atol=2e-5)
     assert_cursor_agrees(model, alone)
-    hidden = model.hidden_states(WORDS, [[0, 3], [1], [5]])
+    hidden = model.activations(PrefixSet(WORDS, [[0, 3], [1], [5]]))
     assert hidden.shape == (2, 4, 64)
     read = model.network.head(torch.tensor(hidden[-1, 1])).softmax(-1).detach()
     assert np.allclose(read, alone(WORDS[0][:3]), atol=2e-5)

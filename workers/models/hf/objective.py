@@ -32,11 +32,11 @@ def _first_readings(batch: Sequence[Encoded]) -> list[int]:
 def summed_loss(
     base: BaseModel,
     batch: Sequence[Encoded],
-    taps: Sequence[ActivationHook] = (),
+    hooks: Sequence[ActivationHook] = (),
     first_weight: float = 1,
 ) -> Tensor:
     reading, targets = answer_reading(batch)
-    logits = base.read(replace(reading, taps=taps)).float()
+    logits = base.read(replace(reading, hooks=hooks)).float()
     losses = F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
     return losses.sum() + (first_weight - 1) * losses[_first_readings(batch)].sum()
 
@@ -45,9 +45,9 @@ def guided_losses(
     base: BaseModel, batch: Sequence[Encoded], read_out: ReadOut, rows: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
     """The summed loss on the answers, and the read-out's weighted loss summed over examples."""
-    tap = ActivationHook(base.blocks[read_out.layer])
-    loss = summed_loss(base, batch, [tap])
-    hidden = tap.value[_first_readings(batch)].float()
+    hook = ActivationHook(base.blocks[read_out.layer])
+    loss = summed_loss(base, batch, [hook])
+    hidden = hook.value[_first_readings(batch)].float()
     weights, bias, targets = map(
         hidden.new_tensor, (read_out.weights, read_out.bias, read_out.targets[list(rows)])
     )

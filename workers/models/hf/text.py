@@ -79,6 +79,25 @@ class TextFormat:
         # A chat template writes its own start token.
         return self._encode(rendered, add_special_tokens=not self.chat)
 
+    def tokens_in_prefix(self, prompt: str, characters: int) -> int:
+        """Counts the rendered prompt's tokens up to the last of these characters.
+
+        The whole prompt takes in the template that follows it, up to where the reply begins.
+        """
+        rendered = self.render(prompt)
+        if characters == len(prompt):
+            return len(self.encode_prompts([rendered])[0])
+        start = self.render(_MARK).index(_MARK)
+        if not rendered.startswith(prompt[:characters], start) or not self.tokenizer.is_fast:
+            raise UserError("This model's tokens cannot be traced to a position inside a prompt.")
+        spans = self.tokenizer(
+            rendered, add_special_tokens=not self.chat, return_offsets_mapping=True
+        )["offset_mapping"]
+        begun = (
+            n for n, (first, end) in enumerate(spans, 1) if first < min(end, start + characters)
+        )
+        return max(begun, default=1)
+
     def encode_examples(self, examples: Sequence[Example]) -> list[Encoded]:
         """The prompt is encoded apart from the answer, so it has the tokens that decoding meets."""
         prompts = self.encode_prompts([self.render(example.prompt) for example in examples])

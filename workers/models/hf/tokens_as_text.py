@@ -11,15 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evaluation.activations import ActivationEdit, Site
 from evaluation.protocols import Array, LoraWeights, Task, TrainingJob, Workspace
 from simulators.kinds import UserError
 from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenSequence
 from workers.models.devices import chunks
-from workers.models.hf.language_model import LanguageModel
+from workers.models.hf.adapted_model import AdaptedModel
 from workers.models.hf.text import Encoded
-from workers.models.inference.forward import ActivationHook, Reading, run_packed
-from workers.models.inference.packing import Cache, Extension, Tree
+from workers.models.inference.forward import (
+    ActivationHook,
+    EditHooks,
+    Reading,
+    read_packed,
+    run_packed,
+)
+from workers.models.inference.packing import Cache, Extension
 from workers.models.inference.padding import Tokens
 from workers.models.training import tasks
 
@@ -36,7 +43,7 @@ _TASK_PASS = 32
 class TokensAsTextModel:
     """A token's probability is the product over its pieces, as a share of all the tokens'."""
 
-    text: LanguageModel
+    text: AdaptedModel
     vocabulary: tuple[str, ...]
 
     @property
@@ -91,21 +98,32 @@ class TokensAsTextModel:
                     cursor.advance(np.array(rows), np.array([words[i][done - 1] for i in going]))
         return list(map(np.array, found))
 
-    def _reading(self, words: Sequence[TokenSequence], lengths: Sequence[Sequence[int]]) -> Reading:
-        """At the last piece of each prefix. Nothing after a word's last prefix is read."""
-        positions = []
-        for word, own in zip(words, lengths, strict=True):
-            sizes = (len(self.codes[token]) for token in word)
-            ends = list(accumulate(sizes, initial=len(self.opening) - 1))
-            positions.append([ends[length] for length in own])
-        rows = zip(words, lengths, strict=True)
-        return Reading([self.opening + self._pieces(w[: own[-1]]) for w, own in rows], positions)
+    def _ids(self, prefixes: PrefixSet) -> PrefixSet:
+        """Returns the prefixes in the tokenizer's ids, without what follows a sequence's last."""
+        sequences, lengths = [], []
+        for tokens, read in zip(prefixes.sequences, prefixes.lengths, strict=True):
+            ends = list(accumulate((len(self.codes[t]) for t in tokens), initial=len(self.opening)))
+            sequences.append(self.opening + self._pieces(tokens[: read[-1]]))
+            lengths.append([ends[length] for length in read])
+        return PrefixSet(sequences, lengths)
 
-    def hidden_states(
-        self, words: Sequence[TokenSequence], lengths: Sequence[Sequence[int]]
+    def activations(
+        self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
     ) -> Array:
-        reading = self._reading(words, lengths)
-        return self.text.activations_at(reading.sequences, reading.positions, "residual")
+        """A token's position is that of its last piece. Logits are over the world's tokens."""
+        ids = self._ids(prefixes)
+        if edit:
+            self.text.check_edit(edit, prefixes)
+            ends = self._ids(PrefixSet(prefixes.sequences, [[at] for at in edit.lengths])).lengths
+            edit = replace(edit, lengths=[end for [end] in ends])
+        if site != "logits":
+            return self.text.activations_of_ids(ids, site, edit)
+        places = [(row, length) for row, read in enumerate(ids.lengths) for length in read]
+        logits = []
+        for batch in chunks(places, self.batch_size):
+            hooks = self.text.edit_hooks(edit, [row for row, _ in batch])
+            logits.append(_Cursor(self, [ids.sequences[r][:n] for r, n in batch], hooks).logits)
+        return np.concatenate(logits)[None]
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         """Through a LoRA adapter: a copy of its own, or else a fresh one."""
@@ -117,16 +135,14 @@ class TokensAsTextModel:
             starts = [0, *accumulate(map(len, prefixes.lengths))]
             for rows in chunks(range(len(prefixes.lengths)), _TASK_PASS):
                 text.heartbeat()
-                own = slice(rows[0], rows[-1] + 1)
-                reading, tap = (
-                    self._reading(prefixes.sequences[own], prefixes.lengths[own]),
-                    ActivationHook(base.blocks[-1]),
-                )
-                text.check_lengths(reading.sequences)
-                base.read(replace(reading, taps=[tap]))
-                hidden = torch.layer_norm(tap.value.float(), tap.value.shape[-1:])
+                part, hook = slice(rows[0], rows[-1] + 1), ActivationHook(base.blocks[-1])
+                ids = self._ids(PrefixSet(prefixes.sequences[part], prefixes.lengths[part]))
+                text.check_lengths(ids.sequences)
+                positions = [[length - 1 for length in read] for read in ids.lengths]
+                base.read(Reading(ids.sequences, positions, [hook]))
+                hidden = torch.layer_norm(hook.value.float(), hook.value.shape[-1:])
                 yield (
-                    list(range(starts[own.start], starts[own.stop])),
+                    list(range(starts[part.start], starts[part.stop])),
                     hidden.to(head.weight.device),
                 )
 
@@ -148,8 +164,8 @@ class TokensAsTextModel:
         return self.text.loss_on(self._examples(examples))
 
     def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
-        def trained(job: TrainingJob) -> LanguageModel:
-            def dev_loss(candidate: LanguageModel) -> float:
+        def trained(job: TrainingJob) -> AdaptedModel:
+            def dev_loss(candidate: AdaptedModel) -> float:
                 return job.dev_loss(replace(self, text=candidate))
 
             return self.text.train_on(self._examples(job.examples), job, dev_loss, workspace)
@@ -166,15 +182,17 @@ class TokensAsTextModel:
 class _Cursor:
     """With plain attention, keys and values are kept. Other models read their rows anew."""
 
-    def __init__(self, model: TokensAsTextModel, rows: list[list[int]]) -> None:
-        self._model, self._base, self._rows = model, model.text.base, rows
+    def __init__(
+        self, model: TokensAsTextModel, rows: list[list[int]], edit: EditHooks | None = None
+    ) -> None:
+        self._model, self._base, self._rows, self._edit = model, model.text.base, rows, edit
         self._cache = Cache()
+        reading = Reading(rows, [[len(row) - 1] for row in rows], edit=edit)
         with self._at_work():
             if self._base.packed:
-                tree = Tree(rows, self._cache)
-                self._score(run_packed(self._base.network, tree, [c[-1] for c in tree.cells]))
+                self._score(read_packed(self._base.network, reading, self._cache))
             else:
-                self._score(self._base.read(Reading(rows, [[len(row) - 1] for row in rows])))
+                self._score(self._base.read(reading))
 
     def _at_work(self) -> torch.inference_mode:
         text, context = self._model.text, self._base.context_length
@@ -189,6 +207,8 @@ class _Cursor:
 
     def advance(self, rows: Array, tokens: Array) -> None:
         self._rows = [self._rows[row] for row in rows]
+        if self._edit:
+            self._edit = replace(self._edit, edit=self._edit.edit.of_sequences(rows.tolist()))
         feeds = [self._model.codes[token] for token in tokens]
         with self._at_work():
             self._cache.keep_rows(rows.tolist())
@@ -205,11 +225,12 @@ class _Cursor:
             logits = run_packed(self._base.network, step, cells)
         else:
             rows = [[*row, *feed] for row, feed in zip(self._rows, feeds, strict=True)]
-            logits = self._base.read(Reading(rows, [range(len(r) - last, len(r)) for r in rows]))
+            positions = [range(len(row) - last, len(row)) for row in rows]
+            logits = self._base.read(Reading(rows, positions, edit=self._edit))
         return logits.unflatten(0, (len(feeds), last))
 
     def _score(self, logits: Tensor) -> None:
-        """`logits` are those at the end of each row."""
+        """`logits` are those at the end of each row, indexed by row and piece."""
         codes, first = self._model.codes, logits[:, None].float().log_softmax(-1)
         totals = first.new_empty(len(first), len(codes))
         for stem, tokens in self._model.stems.items():
@@ -219,4 +240,5 @@ class _Cursor:
                 along = torch.cat((first, later), dim=1)
             for token in tokens:
                 totals[:, token] = along[:, range(len(codes[token])), codes[token]].sum(-1)
+        self.logits: Array = totals.cpu().numpy()
         self.probabilities: Array = totals.softmax(-1).cpu().numpy()

@@ -1,7 +1,7 @@
 """One forward pass over a batch, with logits computed only where they are read."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from workers.models.inference.packing import PACKED_ATTENTION, Layout, Tree
+from evaluation.activations import ActivationEdit
+from evaluation.protocols import Array
+from simulators.kinds import UserError
+from workers.models.inference.packing import PACKED_ATTENTION, Cache, Layout, Tree
 from workers.models.inference.padding import Tokens, pad
 
 Network = Any
@@ -23,6 +26,50 @@ class ActivationHook:
     module: nn.Module
     reads_input: bool = False
     value: Tensor = field(init=False)
+    """Indexed by read position and feature."""
+
+
+@dataclass(frozen=True)
+class EditHooks:
+    """An edit whose lengths count token ids, and the module of each layer at its site."""
+
+    edit: ActivationEdit
+    modules: Sequence[nn.Module]
+
+    @property
+    def positions(self) -> list[int]:
+        return [length - 1 for length in self.edit.lengths]
+
+    @contextmanager
+    def attached(self, cells: Sequence[int]) -> Iterator[None]:
+        """`cells` gives each sequence's edited position, counted over all rows together."""
+
+        def change(layer: int, _: object, *arguments: Any) -> Any:
+            given = arguments[-1]  # the module's inputs in a pre-hook, or else its output
+            if isinstance(given, tuple):
+                return change(layer, None, given[0]), *given[1:]
+            return edited(given, cells, self.edit.values[layer], self.edit.replaces)
+
+        with ExitStack() as hooks:
+            for layer in self.edit.values:
+                module, hook = self.modules[layer], partial(change, layer)
+                if self.edit.site == "neurons":
+                    hooks.enter_context(module.register_forward_pre_hook(hook))
+                else:
+                    hooks.enter_context(module.register_forward_hook(hook))
+            yield
+
+
+def edited(hidden: Tensor, cells: Sequence[int], values: Array, replaces: bool) -> Tensor:
+    """Returns a copy of `hidden`, whose last axis holds features, with these cells changed.
+
+    Cells count over all its other axes together, and `values` is indexed by cell and feature.
+    """
+    if values.shape[1:] != hidden.shape[-1:]:
+        raise UserError(f"edit.values: each row needs {hidden.shape[-1]} features at this site")
+    flat, rows = hidden.flatten(0, -2).clone(), list(cells)
+    flat[rows] = flat.new_tensor(values) + (0 if replaces else flat[rows])
+    return flat.view(hidden.shape)
 
 
 @dataclass(frozen=True)
@@ -31,15 +78,16 @@ class Reading:
 
     sequences: Sequence[Tokens]
     positions: Sequence[Sequence[int]]
-    taps: Sequence[ActivationHook] = ()
+    hooks: Sequence[ActivationHook] = ()
+    edit: EditHooks | None = None
 
 
 def run_packed(
-    network: Network, layout: Layout, cells: Sequence[int], taps: Sequence[ActivationHook] = ()
+    network: Network, layout: Layout, cells: Sequence[int], hooks: Sequence[ActivationHook] = ()
 ) -> Tensor:
-    """Logits at the given packed tokens."""
+    """Returns the logits at the given packed tokens, indexed by cell and token."""
     device = network.device
-    with _reads(network, cells, taps):
+    with _reads(network, cells, hooks):
         logits: Tensor = network(
             input_ids=torch.tensor([layout.tokens], device=device),
             position_ids=torch.tensor([layout.positions], device=device),
@@ -51,21 +99,22 @@ def run_packed(
     return logits.squeeze(0)
 
 
-def read_packed(network: Network, reading: Reading) -> Tensor:
-    tree = Tree(reading.sequences)
+def read_packed(network: Network, reading: Reading, cache: Cache | None = None) -> Tensor:
+    """Returns logits indexed by read position and token. A cache is filled for later tokens."""
+    edit = reading.edit
+    tree = Tree(reading.sequences, cache, edit.positions if edit else ())
     rows = zip(tree.cells, reading.positions, strict=True)
     read = [cells[at] for cells, positions in rows for at in positions]
-    return run_packed(network, tree, read, reading.taps)
+    with _edits(edit, tree.cells):
+        return run_packed(network, tree, read, reading.hooks)
 
 
 def read_padded(network: Network, reading: Reading) -> Tensor:
     """The path for any architecture. Padding goes on the right, where nothing causal sees it."""
     ids, mask = pad(reading.sequences, filler=0, side="right")
-    width = ids.shape[1]
-    cells = [
-        row * width + at for row, positions in enumerate(reading.positions) for at in positions
-    ]
-    with _reads(network, cells, reading.taps):
+    cells = [range(start, start + ids.shape[1]) for start in range(0, ids.numel(), ids.shape[1])]
+    read = [cells[row][at] for row, positions in enumerate(reading.positions) for at in positions]
+    with _edits(reading.edit, cells), _reads(network, read, reading.hooks):
         logits: Tensor = network(
             input_ids=ids.to(network.device),
             attention_mask=mask.to(network.device),
@@ -74,26 +123,33 @@ def read_padded(network: Network, reading: Reading) -> Tensor:
     return logits.squeeze(0)
 
 
+def _edits(edit: EditHooks | None, cells: Sequence[Sequence[int]]) -> AbstractContextManager[None]:
+    """`cells` is indexed by sequence and position."""
+    if edit is None:
+        return nullcontext()
+    return edit.attached([row[at] for row, at in zip(cells, edit.positions, strict=True)])
+
+
 @contextmanager
 def _reads(
-    network: Network, cells: Sequence[int], taps: Sequence[ActivationHook]
+    network: Network, cells: Sequence[int], hooks: Sequence[ActivationHook]
 ) -> Iterator[None]:
     """Selects on the way into the head, so that what a model does to its logits still happens."""
 
     def select(hidden: Tensor) -> Tensor:
         return hidden.flatten(0, -2).index_select(0, torch.tensor(cells, device=hidden.device))
 
-    def collect(tap: ActivationHook, _: object, inputs: Any, outputs: Any) -> None:
-        found = inputs if tap.reads_input else outputs
+    def collect(hook: ActivationHook, _: object, inputs: Any, outputs: Any) -> None:
+        values = inputs if hook.reads_input else outputs
         # Gradient checkpointing replays a block without this hook, so it must not see it work.
         with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
-            tap.value = select(found[0] if isinstance(found, tuple) else found)
+            hook.value = select(values[0] if isinstance(values, tuple) else values)
 
-    with ExitStack() as hooks:
+    with ExitStack() as stack:
         head = network.get_output_embeddings()
-        hooks.enter_context(head.register_forward_pre_hook(lambda _, given: select(given[0])[None]))
-        for tap in taps:
-            hooks.enter_context(tap.module.register_forward_hook(partial(collect, tap)))
+        stack.enter_context(head.register_forward_pre_hook(lambda _, given: select(given[0])[None]))
+        for hook in hooks:
+            stack.enter_context(hook.module.register_forward_hook(partial(collect, hook)))
         yield
 
 

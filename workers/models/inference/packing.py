@@ -168,18 +168,24 @@ class Cache:
 
 
 class Tree:
-    """Whole sequences, merged wherever they begin alike. What all share is the trunk."""
+    """Whole sequences, merged wherever they begin alike. What all share is the trunk.
 
-    def __init__(self, sequences: Sequence[Tokens], cache: Cache | None = None) -> None:
+    `edited` gives each sequence a position from which on it shares nothing with the others.
+    """
+
+    def __init__(
+        self, sequences: Sequence[Tokens], cache: Cache | None = None, edited: Sequence[int] = ()
+    ) -> None:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.cells: list[list[int]] = []
         """For each sequence, the packed index of each of its tokens."""
         children: dict[tuple[int, int], int] = {}
-        for sequence in sequences:
-            node, path = -1, []
+        for row, sequence in enumerate(sequences):
+            node, path, fork = -1, [], edited[row] if edited else -1
             for position, token in enumerate(sequence):
-                node = children.setdefault((node, token), len(self.tokens))
+                branch = -1 - row if position == fork else token
+                node = children.setdefault((node, branch), len(self.tokens))
                 if node == len(self.tokens):
                     self.tokens.append(token)
                     self.positions.append(position)

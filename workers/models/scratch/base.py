@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from evaluation.activations import ActivationEdit, Site
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Array, Task, TrainingJob, Workspace
 from simulators.kinds import UserError
@@ -79,32 +80,51 @@ class ScratchNetwork:
             yield order[: len(own)].tolist()
             order = order[len(own) :]
 
-    def _in_passes(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor, Tensor]]:
-        """Places in the set, embedded rows cut at their last prefix, and the cells to read."""
+    def _in_passes(
+        self, prefixes: PrefixSet, edit: ActivationEdit | None = None
+    ) -> Iterator[tuple[list[int], Tensor, Tensor, ActivationEdit | None]]:
+        """Yields for each pass its prefixes' places in the set, the embedded rows, the cells to
+        read (positions counted over all rows together), and the edit of those rows."""
         if window := self.spec.window:
             pairs = zip(prefixes.sequences, prefixes.lengths, strict=True)
-            prefixes = PrefixSet.whole([s[max(0, n - window) : n] for s, own in pairs for n in own])
+            prefixes = PrefixSet.whole([s[max(0, n - window) : n] for s, ns in pairs for n in ns])
         lengths, starts = prefixes.lengths, [0, *accumulate(map(len, prefixes.lengths))]
-        cut = [s[: own[-1]] for s, own in zip(prefixes.sequences, lengths, strict=True)]
+        cut = [s[: read[-1]] for s, read in zip(prefixes.sequences, lengths, strict=True)]
         for group in self.passes(cut):
             embedded, first = self.embedded([cut[index] for index in group])
             width = embedded.shape[1]
             cells = [row * width + n - 1 + first for row, i in enumerate(group) for n in lengths[i]]
             places = [place for index in group for place in range(starts[index], starts[index + 1])]
-            yield places, embedded, torch.tensor(cells, device=embedded.device)
+            part = edit.of_sequences(group) if edit else None
+            part = replace(part, lengths=[n + first for n in part.lengths]) if part else None
+            yield places, embedded, torch.tensor(cells, device=embedded.device), part
 
     def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
-        for places, embedded, cells in self._in_passes(prefixes):
+        for places, embedded, cells, _ in self._in_passes(prefixes):
             yield places, self.network.last_layer_at(embedded, cells)
 
     @torch.inference_mode()
-    def hidden_states(self, words: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Array:
-        width, layers, _ = self.spec.shape()
-        found = np.empty((layers, sum(map(len, lengths)), width), np.float32)
-        for places, embedded, cells in self._in_passes(PrefixSet(words, lengths)):
-            outputs = torch.stack(self.network.layers_over(embedded))
-            found[:, places] = outputs.flatten(1, 2)[:, cells].cpu()
-        return found
+    def activations(
+        self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
+    ) -> Array:
+        """On trajectories, `logits` are the head's outputs before they become coordinates."""
+        sites, network = {site, edit.site if edit else site}, self.network
+        if missing := sites - {"logits", *network.sites}:
+            raise UserError(f"This network has no site {min(missing)}. Use the site residual.")
+        if edit and self.spec.window:
+            raise UserError("A network with a window cannot be edited. Leave model.window out.")
+        if edit:
+            edit.check(prefixes.lengths, self.spec.shape().layers)
+        run = network.states_over if site == "state" else network.layers_over
+        values = np.empty((0, 0, 0), np.float32)
+        for places, embedded, cells, part in self._in_passes(prefixes, edit):
+            read = torch.stack(run(embedded, part)).flatten(1, 2)[:, cells]
+            read = network.head(read[-1:]) if site == "logits" else read
+            if not values.size:
+                shape = len(read), sum(map(len, prefixes.lengths)), read.shape[-1]
+                values = np.empty(shape, np.float32)
+            values[:, places] = read.cpu()
+        return values
 
     def _copy(self) -> Self:
         return replace(self, network=copy.deepcopy(self.network))

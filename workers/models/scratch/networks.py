@@ -1,6 +1,8 @@
 """The networks of `scratch` models, made of torch's and transformers' own layers."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -8,8 +10,10 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from evaluation.activations import ActivationEdit, Site
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
+from workers.models.inference.forward import edited
 from workers.models.inference.padding import Tokens, pad
 
 _MAMBA = {"state_size": 16, "expand": 2, "conv_kernel": 4}
@@ -18,6 +22,8 @@ _NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None, "pad_token_id"
 
 class SequenceNetwork(nn.Module):
     """Reads one token more than it predicts: the start marker, which is the last."""
+
+    sites: tuple[Site, ...] = ("residual",)
 
     def __init__(self, spec: Scratch, tokens: int) -> None:
         super().__init__()
@@ -35,8 +41,16 @@ class SequenceNetwork(nn.Module):
     def embed(self, inputs: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def layers_over(self, embedded: Tensor) -> list[Tensor]:
-        """Each layer's output for rows that are padded on the right. The head reads the last."""
+    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        """Returns each layer's output, indexed by row, position and feature.
+
+        Rows are padded on the right, and the edit's lengths count their positions. The head reads
+        the last layer.
+        """
+
+    def states_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        """Returns the state that each layer carries on, indexed by row, position and feature."""
+        raise NotImplementedError  # only for a network that lists the site `state`
 
     def layers(self, inputs: Tensor) -> list[Tensor]:
         return self.layers_over(self.embed(inputs))
@@ -55,6 +69,8 @@ class SequenceNetwork(nn.Module):
 
 
 class Recurrent(SequenceNetwork):
+    sites = ("residual", "state")
+
     def __init__(self, spec: Scratch, tokens: int) -> None:
         super().__init__(spec, tokens)
         width, layers, _ = spec.shape()
@@ -66,11 +82,36 @@ class Recurrent(SequenceNetwork):
     def embed(self, inputs: Tensor) -> Tensor:
         return cast(Tensor, self.embedding(inputs))
 
-    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        if edit:
+            return [state[..., : embedded.shape[-1]] for state in self.states_over(embedded, edit)]
         outputs = [embedded]
         for cell in self.cells:
             outputs.append(cell(outputs[-1])[0])
         return outputs[1:]
+
+    def states_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        """Runs one position at a time, because torch shows only the last position's state."""
+        width, is_lstm = embedded.shape[-1], isinstance(self.cells[0], nn.LSTM)
+        if edit and edit.site != "state" and is_lstm:
+            raise UserError(
+                "edit.site: an LSTM carries c as well as its output h, so an edit of its output "
+                "would miss half of its state. Use the site state."
+            )
+        layers = [embedded]
+        for layer, cell in enumerate(self.cells):
+            carried, states = None, []
+            for length, inputs in enumerate(layers[-1][..., :width].split(1, dim=1), 1):
+                carried = cell(inputs, carried)[1]
+                state = torch.cat(carried, dim=-1) if is_lstm else carried
+                if edit and layer in edit.values and length in edit.lengths:
+                    rows = [row for row, at in enumerate(edit.lengths) if at == length]
+                    state = edited(state, rows, edit.values[layer][rows], edit.replaces)
+                    parts = tuple(part.contiguous() for part in state.split(width, dim=-1))
+                    carried = parts if is_lstm else state
+                states.append(state[0])
+            layers.append(torch.stack(states, dim=1))
+        return layers[1:]
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         ids, mask = pad(rows, filler=0, side="right")
@@ -128,14 +169,12 @@ class Transformer(SequenceNetwork):
             inputs = inputs + self.positions(positions)
         return inputs
 
-    def _read(self, inputs: Tensor, positions: Tensor, **options: Any) -> Any:
-        placed = self._placed(inputs, positions)
-        return self.body(inputs_embeds=placed, position_ids=positions, **options)
-
-    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
-        found = self._read(embedded, positions, use_cache=False, output_hidden_states=True)
-        return list(found.hidden_states[1:])
+        hidden = self._placed(embedded, positions)
+        turns = self.body.rotary_emb(hidden, position_ids=positions)
+        blocks = [partial(layer, position_embeddings=turns) for layer in self.body.layers]
+        return _block_outputs(blocks, self.body.final_layer_norm, hidden, edit)
 
     def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
         """Where each row is read once, the last layer has one query in it. The projections of keys
@@ -175,10 +214,11 @@ class Transformer(SequenceNetwork):
 
     def _cached(self, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor, Any]:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        found = self._read(
-            self.embed(ids), positions, attention_mask=mask, cache=cache, use_cache=True
-        )
-        return found.last_hidden_state[:, -1], (found.cache, mask)
+        outputs = self.body(
+            inputs_embeds=self._placed(self.embed(ids), positions), position_ids=positions,
+            attention_mask=mask, cache=cache, use_cache=True,
+        )  # fmt: skip
+        return outputs.last_hidden_state[:, -1], (outputs.cache, mask)
 
 
 class Mamba(SequenceNetwork):
@@ -200,15 +240,11 @@ class Mamba(SequenceNetwork):
     def embed(self, inputs: Tensor) -> Tensor:
         return cast(Tensor, self.body.get_input_embeddings()(inputs))
 
-    def layers_over(self, embedded: Tensor) -> list[Tensor]:
+    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        blocks: list[Any] = list(self.body.layers)
         if isinstance(self.body, transformers.MambaModel) and self.device.type == "cpu":
-            blocks = [embedded]
-            for block in cast(Any, self.body.layers):
-                blocks.append(blocks[-1] + _selective_scan(block.mixer, block.norm(blocks[-1])))
-            return [*blocks[1:-1], self.body.norm_f(blocks[-1])]
-        found = self.body(inputs_embeds=embedded, use_cache=False, output_hidden_states=True)
-        *blocks, normed = found.hidden_states
-        return [*blocks[:-1], normed]
+            blocks = [partial(_mamba_block, block) for block in blocks]
+        return _block_outputs(blocks, self.body.norm_f, embedded, edit)
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))
@@ -221,9 +257,24 @@ class Mamba(SequenceNetwork):
         return found.last_hidden_state[:, -1], memory
 
 
-def _selective_scan(mixer: Any, hidden: Tensor) -> Tensor:
-    """What a Mamba mixer computes. transformers' own loop indexes arrays of all steps, so the time
+def _block_outputs(
+    blocks: Sequence[Any], final_norm: nn.Module, hidden: Tensor, edit: ActivationEdit | None
+) -> list[Tensor]:
+    """Runs residual blocks in turn. The last output is normalised, as the head reads it."""
+    outputs = []
+    for layer, block in enumerate(blocks):
+        hidden = block(hidden) if layer < len(blocks) - 1 else final_norm(block(hidden))
+        if edit and layer in edit.values:
+            cells = [row * hidden.shape[1] + at - 1 for row, at in enumerate(edit.lengths)]
+            hidden = edited(hidden, cells, edit.values[layer], edit.replaces)
+        outputs.append(hidden)
+    return outputs
+
+
+def _mamba_block(block: Any, residual: Tensor) -> Tensor:
+    """What a Mamba block computes. transformers' own loop indexes arrays of all steps, so the time
     of its backward pass grows with the square of the length."""
+    mixer, hidden = block.mixer, block.norm(residual)
     inputs, gate = mixer.in_proj(hidden).chunk(2, dim=-1)
     inputs = nn.functional.silu(mixer.conv1d(inputs.mT)[..., : hidden.shape[1]].mT.contiguous())
     sizes = mixer.time_step_rank, mixer.ssm_state_size, mixer.ssm_state_size
@@ -235,7 +286,7 @@ def _selective_scan(mixer: Any, hidden: Tensor) -> Tensor:
         state = torch.addcmul(write.mT * given, (rate * decay).exp(), state)
         outputs.append(read @ state)
     mixed = (torch.cat(outputs, dim=1) + inputs * mixer.D) * nn.functional.silu(gate)
-    return cast(Tensor, mixer.out_proj(mixed))
+    return cast(Tensor, residual + mixer.out_proj(mixed))
 
 
 def build(spec: Scratch, tokens: int, seed: int) -> SequenceNetwork:
