@@ -256,7 +256,8 @@ class Open:
     def with_random_weights(self, seed):
         return Open(lambda _: 0)
 
-    def hidden_states(self, words, lengths):
+    def activations(self, prefixes, site="residual", edit=None):
+        words, lengths = prefixes.sequences, prefixes.lengths
         values = [self.feature(w[:at]) for w, own in zip(words, lengths, strict=True) for at in own]
         layers = np.random.default_rng(0).normal(0, 0.05, (3, len(values), 4))
         layers[1] += np.eye(4)[values]
