@@ -1,6 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
+from evaluation.activations import HasActivations
 from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.memory_workspace import MemoryWorkspace
@@ -13,7 +14,6 @@ from evaluation.protocols import (
     PositionModel,
     ReadsTokensAsText,
     SequenceModel,
-    ShowsHiddenStates,
     TextModel,
     Trainable,
     TrainableModel,
@@ -56,7 +56,7 @@ PROTOCOLS = {
     Ability.ROUTES: RouteFile,
     Ability.NEXT_TOKEN: SequenceModel | ReadsTokensAsText,
     Ability.PRETRAINING: Trainable,
-    Ability.HIDDEN_STATES: OpenModel | ShowsHiddenStates,
+    Ability.HIDDEN_STATES: HasActivations,
     Ability.NUMERIC: extras.NumericAnswers,
     Ability.WORKING: extras.ShowsWorking,
     Ability.SIMULATOR: extras.OffersSimulator,
