@@ -58,7 +58,6 @@ class ByRule:
 
     world: QuestionWorld
     rule: Callable[[Question], Json]
-    knows_truth: bool = False
     batch_size = 500
     batch_sensitive = False
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evaluation import statistics
 from evaluation.asking import plain_answerer
-from evaluation.diagnostics.control_runs import control_metrics
+from evaluation.diagnostics.control_runs import control_reports
 from evaluation.kinds import SEEN_IN_TRAINING, UNSEEN, Diagnostic, Subject
 from evaluation.protocols import Files, Workspace
 from evaluation.results import Report
@@ -118,5 +118,5 @@ def final_report(
         unseen = ~seen
         metrics.append(statistics.proportion(SEEN_IN_TRAINING, "id", int(seen.sum()), len(seen)))
         metrics += statistics.labelled(diagnostic.summarise_subset(world, units, unseen), **UNSEEN)
-    metrics += control_metrics(diagnostic, world, spec.seed, unseen, workspace)
-    return Report([*metrics, *diagnostic.controls(world)], report.figures)
+    controls = control_reports(diagnostic, world, spec.seed, unseen, workspace)
+    return diagnostic.with_controls(Report(metrics, report.figures), controls)

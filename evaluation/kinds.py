@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeVar, cast
 
+from evaluation import statistics
 from evaluation.checks import CardTest
 from evaluation.protocols import Answerer, Array, Files, Workspace
 from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
@@ -206,6 +207,8 @@ class Diagnostic(Kind):
     """Whether `measure` draws from the run's seed. If not, all seeds share their controls."""
     references: ClassVar[tuple[str, ...]] = ()
     """Names its controls that depend on no model, besides the oracle and the world's baselines."""
+    control_figures: ClassVar[tuple[str, ...]] = ()
+    """Names the figures of each control that `with_controls` reads."""
     compared_keys: ClassVar[tuple[str, ...]] = ()
     """The parts of each unit's outcome that `across_seeds` reads."""
     default_priority: ClassVar[int | None] = None
@@ -271,9 +274,14 @@ class Diagnostic(Kind):
         """Further models to measure as controls, by name, which only this diagnostic defines."""
         return {}
 
-    def controls(self, world: World) -> list[Metric]:
-        """Reference figures that no model is measured for, labelled `control`."""
-        return []
+    def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
+        """Adds what the controls measured, by their names, to a finished run's report."""
+        metrics = [
+            metric
+            for name, control in controls.items()
+            for metric in statistics.labelled(control.metrics, control=name)
+        ]
+        return Report([*report.metrics, *metrics], report.figures)
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
         """The test sequences of `id`, if training may have drawn the same ones by chance."""

@@ -212,7 +212,7 @@ class SequenceModel(Protocol):
 @runtime_checkable
 class PositionModel(Protocol):
     def next_positions(self, prefixes: PrefixSet) -> Array:
-        """The x and y that it expects after each prefix."""
+        """Returns the observation expected after each prefix, indexed by prefix and dimension."""
 
 
 @runtime_checkable
@@ -222,6 +222,10 @@ class ShowsHiddenStates(Protocol):
 
     def with_random_weights(self, seed: int) -> Self:
         """The same architecture, untrained."""
+
+
+Regressor = Callable[[Array, Array, Array], Array]
+"""Given the examples' states and labels, predicts the labels of further states."""
 
 
 @dataclass(frozen=True)
@@ -238,6 +242,8 @@ class Task:
     seed: int
     checks: int = 1
     """How often to predict, evenly spaced; the last is at the end."""
+    regressor: Regressor | None = None
+    """How the oracle learns from the true states, if the labels come with no rule."""
 
 
 @runtime_checkable
@@ -247,11 +253,6 @@ class LearnsTasks(Protocol):
 
         Values are indexed by prefix and part; chances by class besides.
         """
-
-
-def is_oracle(model: object) -> bool:
-    """Diagnostics put an oracle of their own, which sees the true state, in its place."""
-    return getattr(model, "knows_truth", False)
 
 
 @runtime_checkable

@@ -1,20 +1,27 @@
-"""The protocol of worlds whose sequences are positions, and whose states are real numbers."""
+"""Worlds whose states are real numbers, and whose sequences are observations of those states."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from simulators.prefix_sets import PrefixSet
+from simulators.kinds import Ability, UserError, digest
+from simulators.prefix_sets import LabelledPrefixes, PrefixSet
 from simulators.worlds import SequenceWorld
 
 Floats = NDArray[np.float64]
 
 FIRST_TIME = 2
 """Before three positions are known, not even an acceleration is."""
+COPY, COAST = "copy", "coast"
+EXTRAPOLATORS = COPY, COAST
+"""The baselines that predict the next observation of any trajectory world."""
+
+_SHORTEST_TRAJECTORY = FIRST_TIME + 2
+_EXTENT_TRAJECTORIES = 200
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Trajectories:
     """Systems of one moving body. Each array is indexed by system first."""
 
     observed: Floats
-    """Then by token, and by column: x, y and the world's `markers`."""
+    """Then by token, and by column: the observation's dimensions and the world's `markers`."""
     stride: int
     """Tokens for each time, of which the body's is the first."""
     states: Floats
@@ -36,10 +43,21 @@ class Trajectories:
     def every_time(self) -> NDArray[np.int64]:
         return np.tile(self.times, (len(self.states), 1))
 
-    def prefixes(self, times: NDArray[np.int64] | Sequence[Sequence[int]]) -> PrefixSet:
-        """Those that end with the body's position at these times of each system."""
-        lengths = [[self.stride * int(time) + 1 for time in own] for own in times]
-        return PrefixSet(list(self.observed), lengths)
+    def select(self, systems: NDArray[np.int64]) -> Self:
+        return replace(
+            self,
+            observed=self.observed[systems],
+            states=self.states[systems],
+            quantities={name: values[systems] for name, values in self.quantities.items()},
+        )
+
+    def prefixes(self, times: NDArray[np.int64]) -> PrefixSet:
+        """Returns the prefixes that end with the body's position at these times of each system."""
+        return PrefixSet(list(self.observed), (self.stride * times + 1).tolist(), self.at(times))
+
+    def prefixes_before(self, times: NDArray[np.int64]) -> PrefixSet:
+        """Returns the prefixes that the body's position at these times comes right after."""
+        return PrefixSet(list(self.observed), (self.stride * times).tolist(), self.at(times - 1))
 
     def at(self, times: NDArray[np.int64], *quantities: str) -> Floats:
         """The states or else the named quantities, a row for each of the `prefixes`."""
@@ -48,16 +66,146 @@ class Trajectories:
 
 
 class TrajectoryWorld(SequenceWorld):
-    markers: ClassVar[int]
-    """Columns of an observation beside x and y, each of about unit size."""
+    """A system whose state is an array of numbers, which a model sees only through observations.
 
-    @abstractmethod
+    Write `start`, `step` and `observe`. The lab derives the sequences, the oracle, the baselines
+    `copy` and `coast`, and probe targets and a transfer task from the state's components. You may
+    also override `training_length` and `state_names`.
+    """
+
+    offers = frozenset({Ability.TRAJECTORIES, Ability.TRANSFER})
+    baselines: ClassVar[tuple[str, ...]] = ()
+    markers: ClassVar[int] = 0
+    """Columns of about unit size that follow the observation. They are read, but not predicted."""
+    stride: ClassVar[int] = 1
+    """The `stride` of this world's trajectories."""
+
+    def start(self, rng: np.random.Generator) -> ArrayLike:
+        """Returns a first state, which is an array of any shape. Draw all randomness from `rng`."""
+        raise self._missing("start(rng)")
+
+    def step(self, state: Floats) -> ArrayLike:
+        """Returns the state one time step later. It must depend on nothing but `state`."""
+        raise self._missing("step(state)")
+
+    def observe(self, state: Floats) -> ArrayLike:
+        """Returns what a model sees of a state: a number, or an array of a fixed size."""
+        raise self._missing("observe(state)")
+
+    def training_length(self) -> int:
+        """Returns the number of observations in a sequence."""
+        return 32
+
+    def state_names(self) -> tuple[str, ...]:
+        """Returns a name for each component of the state, in the order of the flattened array."""
+        return tuple(f"state_{index}" for index in range(_sample(self).states.shape[-1]))
+
+    def test_splits(self) -> tuple[str, ...]:
+        return ("id",)
+
+    def observation_size(self) -> int:
+        """Returns how many numbers a model must predict at each step."""
+        return int(_sample(self).observed.shape[-1]) - self.markers
+
     def extent(self) -> float:
-        """Nearly every coordinate lies within this distance of zero."""
+        """Returns a distance from zero within which nearly every observed coordinate lies."""
+        return _extent(self)
 
-    @abstractmethod
     def trajectories(self, split: str, count: int) -> Trajectories:
-        """The first of `train`, `dev` or `id`."""
+        """Returns the first trajectories of `train`, `dev` or `id`.
+
+        A world with a closed form can override this and `next_observations`, and then needs no
+        `start`, `step` or `observe`.
+        """
+        return _first_trajectories(self, split, count)
 
     def sequences(self, split: str, count: int) -> list[Floats]:
         return list(self.trajectories(split, count).observed)
+
+    def next_observations(self, states: Floats, observations: Floats) -> Floats:
+        """Returns the oracle's predictions, given a row for each state and its observation."""
+        shape, size = self._first_state("train", 0).shape, self.observation_size()
+        following = (self._next_state(state.reshape(shape)) for state in states)
+        return np.array([self._observation(state, size) for state in following])
+
+    def transfer_tasks(self) -> Mapping[str, int]:
+        return {"state": 0}
+
+    def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
+        trajectories = self.trajectories(split, count)
+        times = trajectories.every_time()
+        return LabelledPrefixes(
+            trajectories.prefixes(times), trajectories.at(times), rule=np.asarray
+        )
+
+    def _simulate(self, split: str, indices: Iterable[int]) -> Trajectories:
+        if (length := self.training_length()) < _SHORTEST_TRAJECTORY:
+            raise self._bad("training_length()", f"{length}", f"at least {_SHORTEST_TRAJECTORY}")
+        reference = self._first_state("train", 0)
+        size = self._observation(reference).size
+        states, observed = [], []
+        for index in indices:
+            path = [self._first_state(split, index, reference.shape)]
+            while len(path) < length:
+                path.append(self._next_state(path[-1]))
+            states.append(np.reshape(path, (length, -1)))
+            observed.append(np.array([self._observation(state, size) for state in path]))
+        return Trajectories(np.array(observed), 1, np.array(states), {})
+
+    def _first_state(self, split: str, index: int, shape: Sequence[int] | None = None) -> Floats:
+        """Each trajectory has a generator of its own, so a smaller set is a larger one's start."""
+        rng = np.random.default_rng([_split_seed(self, split), index])
+        return self._checked("start(rng)", self.start(rng), shape)
+
+    def _next_state(self, state: Floats) -> Floats:
+        # The author's methods get copies, so that they may change their argument in place.
+        return self._checked("step(state)", self.step(state.copy()), state.shape)
+
+    def _observation(self, state: Floats, size: int | None = None) -> Floats:
+        observation = self._checked("observe(state)", self.observe(state.copy())).ravel()
+        if size not in (None, observation.size):
+            raise self._bad("observe(state)", f"{observation.size} numbers", f"{size} every time")
+        return observation
+
+    def _checked(self, method: str, value: Any, shape: Sequence[int] | None = None) -> Floats:
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError):
+            array = np.array(None)
+        if array.dtype.kind not in "biuf" or not array.size:
+            raise self._bad(method, f"{value!r:.80}", "a real number or an array of them")
+        if shape is not None and array.shape != shape:
+            wanted = f"the shape {shape} every time"
+            raise self._bad(method, f"an array of shape {array.shape}", wanted)
+        if not np.isfinite(array).all():
+            raise self._bad(method, f"{value!r:.80}", "finite numbers")
+        return array.astype(float)
+
+    def _missing(self, method: str) -> UserError:
+        return UserError(f"{type(self).__name__} must define {method}.")
+
+    def _bad(self, method: str, returned: str, wanted: str) -> UserError:
+        return UserError(
+            f"{type(self).__name__}.{method} returned {returned}, but must return {wanted}."
+        )
+
+
+@lru_cache(maxsize=64)
+def _split_seed(world: TrajectoryWorld, split: str) -> int:
+    return int(digest(world.item_seed(), split), 16)
+
+
+@lru_cache(maxsize=4)
+def _first_trajectories(world: TrajectoryWorld, split: str, count: int) -> Trajectories:
+    """A run and its controls ask for the same trajectories, which are slow to step through."""
+    return world._simulate(split, range(count))
+
+
+@lru_cache(maxsize=64)
+def _sample(world: TrajectoryWorld) -> Trajectories:
+    return world.trajectories("train", 1)
+
+
+@lru_cache(maxsize=64)
+def _extent(world: TrajectoryWorld) -> float:
+    return float(abs(world.trajectories("train", _EXTENT_TRAJECTORIES).observed).max()) or 1.0

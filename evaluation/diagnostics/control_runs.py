@@ -8,12 +8,12 @@ from evaluation.asking import plain_answerer
 from evaluation.kinds import ORACLE, UNSEEN, Diagnostic, PlainModelKind, Subject
 from evaluation.models.controls import Baseline, Oracle
 from evaluation.protocols import Array, Workspace
-from evaluation.results import Metric
+from evaluation.results import Report
 from simulators.worlds import Json, World
 
 _CACHE_SIZE = 256
 # The runs of a study share their controls. `lru_cache` cannot leave the workspace out of its key.
-_cache: OrderedDict[Hashable, list[Metric]] = OrderedDict()
+_cache: OrderedDict[Hashable, dict[str, Report]] = OrderedDict()
 
 
 def named_model(name: str) -> PlainModelKind:
@@ -21,10 +21,10 @@ def named_model(name: str) -> PlainModelKind:
     return Oracle() if name == ORACLE else Baseline().model_copy(update={"name": name})
 
 
-def control_metrics(
+def control_reports(
     diagnostic: Diagnostic, world: World, seed: int, unseen: Array | None, workspace: Workspace
-) -> list[Metric]:
-    """Returns the headlines of each control, labelled `control`.
+) -> dict[str, Report]:
+    """Returns the headlines and the `control_figures` of each control, by the control's name.
 
     `unseen` marks the test sequences that the run's own model was not trained on. The controls
     are scored on that same subset too.
@@ -32,17 +32,14 @@ def control_metrics(
     subset = None if unseen is None else unseen.tobytes()
     key = diagnostic, world, seed if diagnostic.uses_seed else None, subset
     if key not in _cache:
-        _cache[key] = [
-            metric
+        _cache[key] = {
+            name: _headlines(model, diagnostic, world, seed, unseen, workspace)
             for name, model in _models(diagnostic, world, seed, workspace)
-            for metric in statistics.labelled(
-                _headlines(model, diagnostic, world, seed, unseen, workspace), control=name
-            )
-        ]
+        }
     _cache.move_to_end(key)
     if len(_cache) > _CACHE_SIZE:
         _cache.popitem(last=False)
-    return list(_cache[key])
+    return dict(_cache[key])
 
 
 def _models(
@@ -60,13 +57,15 @@ def _headlines(
     seed: int,
     unseen: Array | None,
     workspace: Workspace,
-) -> list[Metric]:
+) -> Report:
     subject = Subject(model, plain_answerer(model, world), heartbeat=workspace.heartbeat)
     units: dict[str, Json] = {}
     for unit_result in diagnostic.measure(world, subject, diagnostic.units(world, subject), seed):
         workspace.heartbeat()
         units |= unit_result.units
-    metrics = [m for m in diagnostic.summarise(world, units).metrics if not m.labels]
+    report = diagnostic.summarise(world, units)
+    metrics = [metric for metric in report.metrics if not metric.labels]
     if unseen is not None:
         metrics += statistics.labelled(diagnostic.summarise_subset(world, units, unseen), **UNSEEN)
-    return metrics
+    figures = {name: f for name, f in report.figures.items() if name in diagnostic.control_figures}
+    return Report(metrics, figures)

@@ -1,21 +1,22 @@
 """The yardsticks: a model that knows the truth, and models that know nothing of it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Literal
 
 from evaluation.asking import ByRule
-from evaluation.kinds import PlainModelKind, require
+from evaluation.kinds import ORACLE, PlainModelKind
 from evaluation.lever.estimators import Estimator, constant
 from evaluation.models import trackers
-from evaluation.models.trackers import NGRAM_ORDER, Tracker
-from evaluation.protocols import Reply, Workspace
+from evaluation.models.movers import Extrapolator, TrajectoryOracle
+from evaluation.models.trackers import NGRAM_ORDER
+from evaluation.protocols import Workspace
 from evaluation.training_sets import TrainingSet
 from simulators.kinds import Ability, UserError, advanced
 from simulators.lever.world import GUESSES, Lever
 from simulators.token_worlds import TokenWorld
-from simulators.worlds import Json, Question, QuestionWorld, World
+from simulators.trajectories import EXTRAPOLATORS, TrajectoryWorld
+from simulators.worlds import QuestionWorld, World
 
 
 class Oracle(PlainModelKind):
@@ -28,7 +29,7 @@ class Oracle(PlainModelKind):
     def build(self, world: World, seed: int, workspace: Workspace) -> object:
         if isinstance(world, Lever):
             return Estimator.of(world.true_probabilities)
-        return replace(_yardstick(world, trackers.oracle, lambda own: own.solve), knows_truth=True)
+        return _reference_model(world, ORACLE)
 
 
 class Baseline(PlainModelKind):
@@ -75,25 +76,22 @@ class Baseline(PlainModelKind):
     def build(self, world: World, seed: int, workspace: Workspace) -> object:
         if isinstance(world, Lever):
             return constant(GUESSES[self.name])
-        tracker = partial(trackers.baseline, name=self.name, order=self.order)
-        return _yardstick(world, tracker, lambda own: partial(own.guess, self.name))
+        return _reference_model(world, self.name, self.order)
 
 
-@dataclass(frozen=True)
-class _AnsweringTracker(Tracker):
-    answer: Callable[[Sequence[Question]], list[Reply]]
-    batch_sensitive = False
-
-
-def _yardstick(
-    world: World,
-    tracker: Callable[[TokenWorld], Tracker],
-    rule: Callable[[QuestionWorld], Callable[[Question], Json]],
-) -> ByRule | Tracker:
-    """It predicts tokens, answers questions or does both, as the world asks."""
-    if not isinstance(world, QuestionWorld):
-        return tracker(require(world, TokenWorld))
-    by_rule = ByRule(world, rule(world))
-    if isinstance(world, TokenWorld):
-        return _AnsweringTracker(**vars(tracker(world)), answer=by_rule.answer)
-    return by_rule
+def _reference_model(world: World, name: str, order: int = NGRAM_ORDER) -> object:
+    """Builds the oracle or a baseline, with a part for each sort of world that this world is."""
+    parts: list[object] = []
+    is_declared = name in (ORACLE, *world.baselines)
+    if isinstance(world, QuestionWorld) and is_declared:
+        parts.append(ByRule(world, world.solve if name == ORACLE else partial(world.guess, name)))
+    if isinstance(world, TokenWorld) and is_declared:
+        parts.append(
+            trackers.oracle(world) if name == ORACLE else trackers.baseline(world, name, order)
+        )
+    if isinstance(world, TrajectoryWorld) and name in (ORACLE, *EXTRAPOLATORS):
+        parts.append(TrajectoryOracle(world) if name == ORACLE else Extrapolator(world, name))
+    if len(parts) == 1:
+        return parts[0]
+    members = {n: getattr(part, n) for part in parts for n in dir(part) if not n.startswith("_")}
+    return SimpleNamespace(**members)

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial, reduce
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache, partial, reduce
 from hashlib import blake2b
 from itertools import accumulate
 
@@ -17,6 +17,7 @@ from simulators.token_worlds import State, TokenSequence, TokenWorld
 NGRAM_ORDER = 3
 _NGRAM_SEQUENCES = 2000
 _BEFORE_START = -1
+_REMEMBERED_PREFIXES = 2**15
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class Tracker:
     start: State
     step: Callable[[State, int], State]
     probabilities: Callable[[State], Array]
-    knows_truth: bool = field(default=False, kw_only=True)
     batch_size = 100_000
 
     def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
@@ -40,17 +40,40 @@ class Tracker:
     def follow(self, prefixes: Sequence[TokenSequence]) -> "_Cursor":
         return _Cursor(self, [reduce(self.step, prefix, self.start) for prefix in prefixes])
 
+    @cached_property
+    def _final_state(self) -> Callable[[TokenSequence], State]:
+        """Results are remembered, because hundreds of tasks ask about the same prefixes."""
+        return lru_cache(_REMEMBERED_PREFIXES)(lambda prefix: reduce(self.step, prefix, self.start))
+
+    def states_after(self, prefixes: PrefixSet) -> list[State]:
+        """Returns this model's state after each prefix of the set."""
+        states = []
+        for sequence, lengths in zip(prefixes.sequences, prefixes.lengths, strict=True):
+            if len(lengths) == 1:
+                states.append(self._final_state(sequence[: lengths[0]]))
+            else:
+                path = list(accumulate(sequence, self.step, initial=self.start))
+                states += [path[length] for length in lengths]
+        return states
+
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        """It can tell prefixes apart only by its own state."""
+        """Counts the labels in each of its states, which are all that it can tell apart."""
+        seen = self.states_after(task.taught.prefixes)
+        predictions = [by_lookup(task, seen, self.states_after(prefixes)) for prefixes in asked]
+        return [predictions] * task.checks
 
-        def states(prefixes: PrefixSet) -> list[State]:
-            paths = (list(accumulate(w, self.step, initial=self.start)) for w in prefixes.sequences)
-            rows = zip(paths, prefixes.lengths, strict=True)
-            return [path[length] for path, lengths in rows for length in lengths]
 
-        seen = states(task.taught.prefixes)
-        found = [by_lookup(task, seen, states(prefixes)) for prefixes in asked]
-        return [found] * task.checks
+class _Oracle(Tracker):
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        """Follows each prefix through the world's rules, and labels the state that it reaches."""
+        if (rule := task.taught.rule) is None:
+            return super().learn(task, asked)
+        return [[certain_of(task, rule(self.states_after(p))) for p in asked]] * task.checks
+
+
+def certain_of(task: Task, labels: Array) -> Array:
+    """Returns labels in the form of predictions: classes become one-hot probabilities."""
+    return np.eye(task.classes, dtype=np.uint8)[labels] if task.classes else labels
 
 
 def hashed(*parts: object) -> int:
@@ -88,7 +111,7 @@ class _Cursor:
 
 
 def oracle(world: TokenWorld) -> Tracker:
-    return replace(_knowing(world, world.probabilities), knows_truth=True)
+    return _Oracle(**vars(_knowing(world, world.probabilities)))
 
 
 def _knowing(world: TokenWorld, probabilities: Callable[[State], Array]) -> Tracker:

@@ -49,6 +49,31 @@ def motion(elements: Elements, years: Numbers) -> tuple[Numbers, Numbers]:
     return turned * (cos - e + 1j * squeeze * sin), velocity
 
 
+def advance(position: Numbers, velocity: Numbers, mass: Numbers, years: Numbers) -> Numbers:
+    """Returns the relative position after some years, from the state alone (Lagrange's f and g).
+
+    `mass` is that of the planet and the star together.
+    """
+    pull, distance = G * mass, abs(position)
+    axis = 1 / (2 / distance - abs(velocity) ** 2 / pull)
+    rate = np.sqrt(pull / axis**3)
+    # This is the eccentricity times exp(i E), where E is the present eccentric anomaly.
+    phasor = 1 - distance / axis + 1j * (position.conj() * velocity).real / np.sqrt(pull * axis)
+    eccentricity, now = abs(phasor), np.angle(phasor)
+    later = eccentric_anomaly(now - phasor.imag + rate * years, eccentricity)
+    f = 1 - axis / distance * (1 - np.cos(later - now))
+    g = (np.sin(later - now) - eccentricity * np.sin(later) + phasor.imag) / rate
+    return np.asarray(f * position + g * velocity)
+
+
+def conserved(position: Numbers, velocity: Numbers, mass: Numbers) -> dict[str, Numbers]:
+    """Returns the energy and angular momentum of a unit of mass. `mass` is that of both bodies."""
+    return {
+        "energy": abs(velocity) ** 2 / 2 - G * mass / abs(position),
+        "angular_momentum": (position.conj() * velocity).imag,
+    }
+
+
 def quantities(elements: Elements, position: Numbers, velocity: Numbers) -> dict[str, Numbers]:
     """Energy and angular momentum are for a unit of mass, as positions do not show a planet's."""
     distance, pull = abs(position), G * (elements.planet_mass + elements.star_mass)
@@ -67,8 +92,7 @@ def quantities(elements: Elements, position: Numbers, velocity: Numbers) -> dict
         "acceleration": pull / distance**2,
         "acceleration_x": pull / distance**2 * inward.real,
         "acceleration_y": pull / distance**2 * inward.imag,
-        "energy": abs(velocity) ** 2 / 2 - pull / distance,
-        "angular_momentum": (position.conj() * velocity).imag,
+        **conserved(position, velocity, elements.planet_mass + elements.star_mass),
         "major_axis": elements.axis,
         "minor_axis": elements.axis * np.sqrt(1 - elements.eccentricity**2),
         "eccentricity_x": pointing.real,

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from simulators.kinds import Ability, Several, Span, advanced, digest
-from simulators.orbits import outcomes, systems
+from simulators.orbits import kepler, outcomes, systems
 from simulators.orbits.systems import MOST_PLANETS, Systems
 from simulators.prefix_sets import LabelledPrefixes
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
@@ -28,8 +28,10 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     scorer_version = 2
     offers = QuestionWorld.offers | {Ability.TRAJECTORIES, Ability.ORBITS, Ability.TRANSFER}
     baselines = ("mean", "inverse_square")
+    informed_baselines: ClassVar[tuple[str, ...]] = ("inverse_square",)
     measures = outcomes.MEASURES
     markers = 2
+    stride = 2
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {},
         "inner": {"axis": (1.0, 2.0), "intervals": (0.05,), "offset": 0.0},
@@ -84,13 +86,25 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         longest = max(self.intervals)
         return systems.trajectories(systems.solar_system(longest), self.length // 2, longest)
 
+    def state_names(self) -> tuple[str, ...]:
+        return ("x", "y", "velocity_x", "velocity_y", "log_planet_mass", "star_mass")
+
+    def next_observations(self, states: Floats, observations: Floats) -> Floats:
+        position, velocity, mass = _relative_motion(states)
+        years = observations[:, 2] * max(self.intervals)
+        # The star moves too, so the planet makes only the star's share of the relative motion.
+        moved = (kepler.advance(position, velocity, mass, years) - position) * states[:, 5] / mass
+        return observations[:, :2] + np.column_stack([moved.real, moved.imag])
+
     def transfer_tasks(self) -> Mapping[str, int]:
         return {"energy": 0, "angular_momentum": 0}
 
     def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
-        found = self.trajectories(split, count)
+        orbits = self.trajectories(split, count)
         return LabelledPrefixes(
-            found.prefixes(found.every_time()), found.at(found.every_time(), task)
+            orbits.prefixes(orbits.every_time()),
+            orbits.at(orbits.every_time(), task),
+            rule=lambda states: kepler.conserved(*_relative_motion(states))[task][:, None],
         )
 
     def _orbit(self, stream: str) -> tuple[list[list[float]], list[float]]:
@@ -129,3 +143,9 @@ class Orbits(TrajectoryWorld, QuestionWorld):
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         return outcomes.sketch(given, self._orbit(given["stream"])[1], prediction)
+
+
+def _relative_motion(states: Floats) -> tuple[kepler.Numbers, kepler.Numbers, Floats]:
+    """Returns the planet's position and velocity relative to its star, and their total mass."""
+    x, y, velocity_x, velocity_y, log_planet_mass, star_mass = states.T
+    return x + 1j * y, velocity_x + 1j * velocity_y, np.exp(log_planet_mass) + star_mass

@@ -1,6 +1,6 @@
 """The tasks of Vafa et al. 2025 on Othello boards."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,15 @@ def _after_moves(games: Games) -> tuple[NDArray[Any], ...]:
 
 def labels(task: str, games: Games) -> NDArray[np.int64]:
     """A tie is 0. In `board` a square is 0 if empty, 1 if black and 2 if white."""
-    black, white, _ = _after_moves(games)
+    return _labels(task, *_after_moves(games)[:2])
+
+
+def labels_of_states(task: str, positions: Sequence[tuple[int, int, bool]]) -> NDArray[np.int64]:
+    """Returns the same labels for positions that were reached one move at a time."""
+    return _labels(task, *np.array(positions, np.uint64).T[:2])
+
+
+def _labels(task: str, black: NDArray[Any], white: NDArray[Any]) -> NDArray[np.int64]:
     if task == "board":
         return np.asarray((black[:, None] & _BITS > 0) + 2 * (white[:, None] & _BITS > 0))
     more, fewer = {

@@ -103,6 +103,7 @@ class Othello(TokenWorld):
             PrefixSet(played, [range(1, len(word)) for word in played]),
             tasks.labels(task, games),
             partial(tasks.same_moves, games) if task == "board" else None,
+            partial(tasks.labels_of_states, task),
         )
 
     def prefix_pairs(

@@ -13,7 +13,7 @@ from simulators.point_mass.settings import PointMassSettings
 from simulators.point_mass.sketch import sketch
 from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import four_digits
-from simulators.trajectories import Trajectories, TrajectoryWorld
+from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift
 
 
@@ -26,7 +26,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     scorer_version = 2
     offers = QuestionWorld.offers | {
         Ability.QUANTITIES, Ability.NUMERIC, Ability.WORKING, Ability.SIMULATOR, Ability.MOTION,
-        Ability.TRAJECTORIES,
+        *TrajectoryWorld.offers,
     }  # fmt: skip
     baselines = ("copy", "coast")
     markers = 1
@@ -121,6 +121,13 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
     def trajectories(self, split: str, count: int) -> Trajectories:
         return tracks.trajectories(self, split, count)
+
+    def state_names(self) -> tuple[str, ...]:
+        return ("x", "y", "velocity_x", "velocity_y", "acceleration_x", "acceleration_y")
+
+    def next_observations(self, states: Floats, observations: Floats) -> Floats:
+        seconds = observations[:, 2:] * max(self.dt)
+        return states[:, :2] + states[:, 2:4] * seconds
 
 
 def pose(given: Given, split: str) -> Question:

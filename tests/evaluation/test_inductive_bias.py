@@ -2,7 +2,6 @@
 
 import csv
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -120,7 +119,7 @@ def test_the_controls_lie_where_theory_puts_them(tmp_path):
 
 
 def test_a_learner_with_the_wrong_state_is_caught(tmp_path):
-    right = examine(LATTICE, replace(trackers.oracle(LATTICE), knows_truth=False), tmp_path, PROBE)
+    right = examine(LATTICE, trackers.Tracker(**vars(trackers.oracle(LATTICE))), tmp_path, PROBE)
     assert metric(right, "r_ib").value == metric(right, "label_fit").value == 1
     wrong = examine(LATTICE, trackers.ngram(LATTICE), tmp_path, PROBE)
     assert metric(wrong, "r_ib").high < 0.7 and metric(wrong, "label_fit").high < 0.9

@@ -62,7 +62,9 @@ def test_legal_tokens_from_a_wrong_automaton_are_caught(tmp_path):
     world, shorter = Lattice(states=5, length=30), Lattice(states=3, length=30)
     right = trackers.oracle(shorter)
     # It takes all beyond the third state for the third, so its likeliest token is always legal.
-    model = replace(right, step=lambda s, t: min(max(s + t - 1, 0), 2), knows_truth=False)
+    model = trackers.Tracker(
+        right.start, lambda s, t: min(max(s + t - 1, 0), 2), right.probabilities
+    )
     values = {"world": world, "model": "oracle", "diagnostics": "next_token"}
     assert run_in_memory(values, model, tmp_path).reports["next_token"].metrics[0].value == 1
     rungs = card(tmp_path, world, model, diagnostics=AUTOMATON)

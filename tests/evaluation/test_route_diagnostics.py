@@ -33,7 +33,7 @@ def published(shared_data, monkeypatch):
     """Runs a diagnostic on a published file, without the yardsticks, which take longer."""
     folder = shared_data / "taxi"
     expected = json.loads((folder / "expected.json").read_text())
-    monkeypatch.setattr("evaluation.experiment.control_metrics", lambda *_: [])
+    monkeypatch.setattr("evaluation.experiment.control_reports", lambda *_: {})
 
     def run(file, diagnostic):
         world = {"kind": "taxi", "nodes": "manhattan_nodes.csv"}

@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import ClassVar, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -8,8 +8,8 @@ from pydantic import Field
 from evaluation import statistics
 from evaluation.diagnostics.physics import laws
 from evaluation.diagnostics.transfer.fine_tuning import FineTuning, learn
-from evaluation.kinds import Subject, require
-from evaluation.protocols import Array, is_oracle
+from evaluation.kinds import ORACLE, Subject, require
+from evaluation.protocols import Array
 from evaluation.regression import state_learners
 from evaluation.results import Arrows, Figure, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, advanced
@@ -33,9 +33,11 @@ class ForceLaw(FineTuning):
 
     kind: Literal["force_law"] = "force_law"
     title = "Force law"
+    card_settings: ClassVar[Mapping[str, Json]] = {"n": 300, "samples": 600, "steps": 200}
     scorer_version = 2
     needs = FineTuning.needs | {Ability.ORBITS}
     leading, featured = 2, (_VECTORS, "laws")
+    control_figures = ("laws",)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "newton_recovered": MetricInfo("Samples that give Newton's law", share=True, of_runs=True),
         "force_vector_error": MetricInfo("Error of force vectors"),
@@ -73,14 +75,10 @@ class ForceLaw(FineTuning):
         def forces(at: Array) -> Array:
             return np.asarray(found.at(at, "force_x", "force_y") / largest.repeat(at.shape[1], 0))
 
-        outputs = {
-            "oracle": state_learners.neighbours(found.at(shown), forces(shown), found.at(times))[0],
-            "zero": 0 * forces(times),
-        }
-        outputs[""] = outputs["oracle"]
-        if not is_oracle(subject.model):
-            task = self.task(LabelledPrefixes(found.prefixes(shown), forces(shown)), 0, seed)
-            [[outputs[""]]] = learn(subject, world, task, [found.prefixes(times)])
+        task = self.task(LabelledPrefixes(found.prefixes(shown), forces(shown)), 0, seed)
+        task = replace(task, regressor=lambda *arrays: state_learners.neighbours(*arrays)[0])
+        [[learned]] = learn(subject, world, task, [found.prefixes(times)])
+        outputs = {"": learned, "zero": np.zeros_like(learned)}
         places, true, predicted = (
             own.reshape(*times.shape, 2).astype(float).round(4)
             for own in (found.at(times)[:, :2], forces(times), outputs[""])
@@ -102,41 +100,44 @@ class ForceLaw(FineTuning):
         every, (shown, hidden) = train.every_time(), _some_times(test, _TEST_LABELS, seed)
         known = np.concatenate([train.at(every, "force"), test.at(shown, "force")])
         states = np.concatenate([train.at(every), test.at(shown)])
-        oracle, apart = state_learners.neighbours(states, np.log(known), test.at(hidden))
+        # Only states that lie close to a labelled one are tested, so no model must extrapolate.
+        apart = state_learners.neighbours(states, known, test.at(hidden))[1]
         kept = np.argsort(apart)[: _KEPT_PER_SYSTEM * self.n]
-        outputs, fit = {"oracle": np.exp(oracle[kept, 0])}, None
-        if not is_oracle(subject.model):
-            first, second = train.prefixes(every), test.prefixes(shown)
-            taught = PrefixSet(
-                [*first.sequences, *second.sequences], [*first.lengths, *second.lengths]
-            )
-            labels = np.log(known) if self.logarithm else known
-            scaled = statistics.standardiser(labels)(labels)
-            task = self.task(LabelledPrefixes(taught, scaled), 0, seed)
-            [[fitted, read]] = learn(subject, world, task, [taught, test.prefixes(hidden)])
-            fit, values = (
-                statistics.r_squared(fitted, scaled).item(),
-                read[kept, 0] * labels.std() + labels.mean(),
-            )
-            outputs[""] = np.exp(values) if self.logarithm else values
+        first, second = train.prefixes(every), test.prefixes(shown)
+        sequences = [*first.sequences, *second.sequences]
+        labelled = PrefixSet(sequences, [*first.lengths, *second.lengths], states)
+        coding = _ForceCoding.of(known, logarithm=self.logarithm)
+        task = self.task(LabelledPrefixes(labelled, coding.labels(known)), 0, seed)
+        task = replace(task, regressor=coding.interpolate)
+        [[fitted, learned]] = learn(subject, world, task, [labelled, test.prefixes(hidden)])
+        forces = coding.forces(learned[kept, 0])
         inputs = test.at(hidden, "distance", "planet_mass", "star_mass")[kept]
         true, random = np.log(test.at(hidden, "force")[kept]), np.random.default_rng(seed)
         size = min(_GALAXY_POINTS, len(kept) // 2)
         galaxies = [random.choice(len(kept), size, replace=False) for _ in range(_GALAXIES)]
         systems = kept // hidden.shape[1]
-        outcome: dict[str, Json] = {}
-        for name, forces in outputs.items():
-            logs = np.log(np.maximum(forces, known.min()))[:, None]
-            outcome[name] = {"laws": [], "n": len(kept)}
-            outcome[name]["r2"], outcome[name]["ends"] = _r_squared(logs, true, systems)
-            for number, rows in enumerate(galaxies):
-                subject.heartbeat()
-                outcome[name]["laws"].append(
-                    asdict(laws.find(inputs[rows], forces[rows], seed + number))
-                )
-        own = np.log(test.at(shown, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)
-        outcome["copied"], outcome["copied_ends"] = _r_squared(own[systems], true, systems)
-        return {"": outcome["oracle"], "fit": fit, "searched": laws.can_search()} | outcome
+        logs = np.log(np.maximum(forces, known.min()))[:, None]
+        scores: dict[str, Json] = {"laws": [], "n": len(kept)}
+        scores["r2"], scores["ends"] = _r_squared(logs, true, systems)
+        for number, rows in enumerate(galaxies):
+            subject.heartbeat()
+            scores["laws"].append(asdict(laws.find(inputs[rows], forces[rows], seed + number)))
+        means = np.log(test.at(shown, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)
+        copied, copied_ends = _r_squared(means[systems], true, systems)
+        return {
+            "": scores,
+            "fit": statistics.r_squared(fitted, task.taught.labels).item(),
+            "searched": laws.can_search(),
+            "copied": copied,
+            "copied_ends": copied_ends,
+        }
+
+    def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
+        """Adds the oracle's first sample to the table of laws."""
+        report = super().with_controls(report, controls)
+        table, first_sample = report.figures["laws"], controls[ORACLE].figures["laws"]["rows"][2]
+        rows = [*table["rows"], ["Oracle, sample 1", *first_sample[1:]]]
+        return Report(report.metrics, {**report.figures, "laws": {**table, "rows": rows}})
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
@@ -146,16 +147,41 @@ class ForceLaw(FineTuning):
             if found["fit"] is not None:
                 fit = Metric("force_label_fit", "id", found["fit"], None, None, self.samples)
                 metrics.append(replace(fit, note="exact, over all training labels"))
-            metrics += statistics.labelled(_law_metrics(found["oracle"]), control="oracle")
             copied = _log_force_r2(found["copied"], found.get("copied_ends"), found[""]["n"])
             metrics += statistics.labelled([copied], control="its system's labels")
             figures["laws"] = _table(found)
         if found := units.get(_VECTORS):
-            for name, errors in sorted(found["errors"].items()):
-                metric = statistics.mean("force_vector_error", "id", errors, "")
+            for name in ("", "zero"):
+                metric = statistics.mean("force_vector_error", "id", found["errors"][name], "")
                 metrics.append(replace(metric, labels={"control": name} if name else {}))
             figures[_VECTORS] = _arrows(found["drawn"])
         return Report(metrics, figures)
+
+
+@dataclass(frozen=True)
+class _ForceCoding:
+    """Converts between the magnitudes of forces and the standardised labels of the task."""
+
+    logarithm: bool
+    centre: float
+    spread: float
+
+    @classmethod
+    def of(cls, forces: Array, *, logarithm: bool) -> Self:
+        values = np.log(forces) if logarithm else forces
+        return cls(logarithm, values.mean(), values.std())
+
+    def labels(self, forces: Array) -> Array:
+        return ((np.log(forces) if self.logarithm else forces) - self.centre) / self.spread
+
+    def forces(self, labels: Array) -> Array:
+        values = labels * self.spread + self.centre
+        return np.exp(values) if self.logarithm else values
+
+    def interpolate(self, states: Array, labels: Array, asked: Array) -> Array:
+        """Interpolates between neighbouring states, in logarithms however labels are coded."""
+        logs = np.log(self.forces(labels).clip(min=np.finfo(float).tiny))
+        return self.labels(np.exp(state_learners.neighbours(states, logs, asked)[0]))
 
 
 def _some_times(found: Trajectories, count: int, seed: int) -> tuple[Array, Array]:
@@ -219,7 +245,6 @@ def _table(found: Json) -> Figure:
             ["", "Force", "Exponents of r, m1, m2", "R² on the predictions"],
             ["Newton", "m1 · m2 / r²", "−2, 1, 1", ""],
             *(row(f"Sample {n}", law) for n, law in enumerate(found[""]["laws"], 1)),
-            row("Oracle, sample 1", found["oracle"]["laws"][0]),
         ],
     }
 

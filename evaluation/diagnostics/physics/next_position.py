@@ -5,17 +5,19 @@ import numpy as np
 from pydantic import Field
 
 from evaluation import statistics
+from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences.base import MAX_SEQUENCES
-from evaluation.kinds import Diagnostic, Subject, require
-from evaluation.protocols import Array, PositionModel, is_oracle
+from evaluation.kinds import ORACLE, Diagnostic, Subject, require
+from evaluation.protocols import Array, PositionModel
 from evaluation.results import Figure, Metric, MetricInfo, Report, Series, UnitResult
 from simulators.kinds import Ability
-from simulators.prefix_sets import PrefixSet
-from simulators.trajectories import Trajectories, TrajectoryWorld
+from simulators.trajectories import EXTRAPOLATORS, FIRST_TIME, TrajectoryWorld
 from simulators.worlds import Json, World
 
 _ALL = "all"
 _DRAWN = 3
+_ROUNDING = 1e-10
+"""A miss below this share of the world's extent is rounding error, and counts as none."""
 
 
 class NextPosition(Diagnostic):
@@ -23,8 +25,17 @@ class NextPosition(Diagnostic):
 
     kind: Literal["next_position"] = "next_position"
     title = "Next position"
+    default_priority = 5
+    card_tests = (
+        CardTest("predicts", "position_error", "The error in the next position is {}.", priority=6),
+    )
+    trivial_controls: ClassVar[Mapping[str, str]] = {
+        "copy": "Copying the last position gives",
+        "coast": "Coasting in a straight line gives",
+    }
     needs = frozenset({Ability.TRAJECTORIES, Ability.COORDINATES})
     leading = 2
+    uses_seed = False
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "position_r2": MetricInfo("Next position: R²", best="high"),
         "position_error": MetricInfo("Next position: mean error", best="low"),
@@ -33,56 +44,59 @@ class NextPosition(Diagnostic):
     n: int = Field(500, ge=2, le=MAX_SEQUENCES)
     """Trajectories. Every run meets the same ones; a smaller n takes the first."""
 
-    def _trajectories(self, world: World) -> Trajectories:
-        return require(world, TrajectoryWorld).trajectories("id", self.n)
-
     def units(self, world: World, subject: Subject) -> list[str]:
         return [_ALL]
 
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
+        source, model = require(world, TrajectoryWorld), require(subject.model, PositionModel)
         for unit in units:
-            found = self._trajectories(world)
-            true = predicted = _positions(found, 0)
-            if not is_oracle(subject.model):
-                lengths = [[found.stride * time for time in found.times]] * self.n
-                model = require(subject.model, PositionModel)
-                predicted = model.next_positions(PrefixSet(list(found.observed), lengths))
-                predicted = predicted.reshape(true.shape).astype(float)
+            tests = source.trajectories("id", self.n)
+            columns = tests.stride * np.array(tests.times)
+            true = tests.observed[:, columns, : source.observation_size()]
+            predicted = model.next_positions(tests.prefixes_before(tests.every_time()))
+            predicted = predicted.reshape(true.shape).astype(float)
+            is_exact = abs(predicted - true) < _ROUNDING * source.extent()
+            predicted = np.where(is_exact, true, predicted)
             drawn = np.array([true[:_DRAWN], predicted[:_DRAWN]]).round(4).tolist()
             yield UnitResult(
                 {unit: {"totals": _totals(true, predicted).tolist(), "drawn": drawn}}, []
             )
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        series: list[Series] = []
-        for number, paths in enumerate(np.swapaxes(units[_ALL]["drawn"], 0, 1)):
-            (x, y), (at_x, at_y) = paths.mT.tolist()
-            series += [
-                {"name": f"true {number + 1}", "x": x, "y": y, "style": "line", "group": number},
-                {"name": "predicted", "x": at_x, "y": at_y, "style": "points", "group": number},
-            ]
-        figure: Figure = {"title": "The first trajectories, a step ahead", "series": series}
-        return Report(_metrics(np.array(units[_ALL]["totals"], float)), {"paths": figure})
+        totals, drawn = np.array(units[_ALL]["totals"], float), np.array(units[_ALL]["drawn"])
+        return Report(_metrics(totals), {"paths": _paths(drawn)})
 
-    def controls(self, world: World) -> list[Metric]:
-        true, last, before = (_positions(self._trajectories(world), back) for back in range(3))
-        return [
-            metric
-            for name, guess in {"oracle": true, "copy": last, "coast": 2 * last - before}.items()
-            for metric in statistics.labelled(_metrics(_totals(true, guess)), control=name)
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *EXTRAPOLATORS)
+
+
+def _paths(drawn: Array) -> Figure:
+    """`drawn` is indexed by true or predicted, trajectory, time and dimension."""
+    figure: Figure = {"title": "The first trajectories, a step ahead"}
+    if drawn.shape[-1] == 1:
+        steps = np.broadcast_to(FIRST_TIME + np.arange(drawn.shape[2])[:, None], drawn.shape)
+        drawn = np.concatenate([steps, drawn], axis=-1)
+        figure |= {"x_title": "step", "y_title": "observation"}
+    elif drawn.shape[-1] > 2:
+        figure["caption"] = f"The first two of the observation's {drawn.shape[-1]} dimensions."
+    series: list[Series] = []
+    for number, paths in enumerate(np.swapaxes(drawn[..., :2], 0, 1)):
+        (x, y), (at_x, at_y) = paths.mT.tolist()
+        series += [
+            {"name": f"true {number + 1}", "x": x, "y": y, "style": "line", "group": number},
+            {"name": "predicted", "x": at_x, "y": at_y, "style": "points", "group": number},
         ]
-
-
-def _positions(found: Trajectories, back: int) -> Array:
-    return found.observed[:, found.stride * (np.array(found.times) - back), :2]
+    figure["series"] = series
+    return figure
 
 
 def _totals(true: Array, predicted: Array) -> Array:
     """Returns each trajectory's steps, and its totals of the distance and the two terms of R²."""
     misses = np.linalg.norm(predicted - true, axis=-1)
-    squares = statistics.squared_errors(predicted.reshape(-1, 2), true.reshape(-1, 2))
+    size = true.shape[-1]
+    squares = statistics.squared_errors(predicted.reshape(-1, size), true.reshape(-1, size))
     squares = squares.reshape(*true.shape, 2).sum(axis=2)
     return np.asarray(np.dstack([np.ones_like(misses), misses, squares]).sum(axis=1))
 

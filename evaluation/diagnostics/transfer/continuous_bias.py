@@ -1,29 +1,50 @@
 """The inductive-bias probe of trajectories: each task is a projection of the state."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from evaluation import statistics
 from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.bias_scores import Curve
-from evaluation.diagnostics.transfer.fine_tuning import BiasProbe, learn
+from evaluation.diagnostics.transfer.fine_tuning import BiasProbe, ConstantLearner, learn
 from evaluation.kinds import Subject
+from evaluation.models.movers import TrajectoryOracle
 from evaluation.models.trackers import hashed
-from evaluation.protocols import Array, is_oracle
+from evaluation.protocols import Array, Task
 from evaluation.regression import state_learners
 from evaluation.results import Figure, Metric, Report, Series, UnitResult
-from simulators.prefix_sets import LabelledPrefixes
+from simulators.prefix_sets import LabelledPrefixes, PrefixSet
 from simulators.trajectories import Trajectories, TrajectoryWorld
 from simulators.worlds import Json
 
-_MODEL, _LINEAR, _NETWORK, _CONSTANT = "model", "linear", "network", "constant"
+_MODEL, _LINEAR, _NETWORK = "model", "linear", "network"
 _POOL, _REFERENCE_POINTS = 2000, 1000
 _PROJECTIONS, _RANKED_PAIRS = 50, 5000
 _FOLDS = 5
 _STATE_BINS, _POSITION_BINS = 2, 6
+
+
+@dataclass(frozen=True)
+class _NetworkOracle:
+    """Fits a small network to the true states, where the plain oracle fits a linear map."""
+
+    world: TrajectoryWorld
+    scale: Callable[[Array], Array]
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        def regress(states: Array, labels: Array, asked_states: Array) -> Array:
+            return state_learners.small_network(
+                self.scale(states), labels[:, 0], self.scale(asked_states), task.seed
+            )[:, None]
+
+        return TrajectoryOracle(self.world).learn(replace(task, regressor=regress), asked)
+
+
+def _linear(scale: Callable[[Array], Array], states: Array, labels: Array, asked: Array) -> Array:
+    return state_learners.least_squares(scale(states), labels, scale(asked))
 
 
 class ContinuousBias(BiasProbe[TrajectoryWorld]):
@@ -44,24 +65,27 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
     def _scaled(self) -> Callable[[Array], Array]:
         return statistics.standardiser(self._pool[0].at(self._pool[1]))
 
+    def reference_models(self) -> dict[str, object]:
+        network = _NetworkOracle(self.world, self._scaled)
+        return {"network oracle": network, "constant": ConstantLearner()}
+
     def unit_result(self, subject: Subject, number: int, seed: int) -> UnitResult:
-        own, (pool, times) = hashed(seed, number), self._pool
-        random, states = np.random.default_rng(own), self._scaled(pool.at(times))
+        task_seed, (pool, times) = hashed(seed, number), self._pool
+        random, states = np.random.default_rng(task_seed), self._scaled(pool.at(times))
         values = states @ _projection(states[:_REFERENCE_POINTS], random)
         rows = random.choice(len(states), self.examples, replace=False)
         labels = statistics.standardiser(values)(values[rows])
-        asked = [self._scaled(found.at(at)) for found, at in self._points.values()]
-        known = states[rows], labels, np.concatenate([states[rows], *asked])
-        outputs = {
-            _LINEAR: state_learners.least_squares(*known),
-            _NETWORK: state_learners.small_network(*known, own),
+        prefixes = pool.select(rows).prefixes(times[rows])
+        task = self.tuning.task(LabelledPrefixes(prefixes, labels[:, None]), 0, task_seed)
+        task = replace(task, regressor=partial(_linear, self._scaled))
+        asked = [prefixes, *(points.prefixes(at) for points, at in self._points.values())]
+        # The gap is defined as a distance from these two oracles, so every model needs them.
+        learned = {
+            _MODEL: learn(subject, self.world, task, asked),
+            _LINEAR: TrajectoryOracle(self.world).learn(task, asked),
+            _NETWORK: _NetworkOracle(self.world, self._scaled).learn(task, asked),
         }
-        outputs[_MODEL] = outputs[_LINEAR]
-        if not is_oracle(subject.model):
-            taught = replace(pool, observed=pool.observed[rows]).prefixes(times[rows])
-            task = self.tuning.task(LabelledPrefixes(taught, labels[:, None]), 0, own)
-            sets = [taught, *(found.prefixes(at) for found, at in self._points.values())]
-            outputs[_MODEL] = np.concatenate(learn(subject, self.world, task, sets)[-1])[:, 0]
+        outputs = {name: np.concatenate(checks[-1])[:, 0] for name, checks in learned.items()}
         fit = statistics.r_squared(outputs[_MODEL][: len(rows), None], labels[:, None]).item()
         held_out = {
             name: v[len(rows) :].astype(float).round(4).tolist() for name, v in outputs.items()
@@ -78,16 +102,15 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
                 for name in (_MODEL, _LINEAR, _NETWORK)
             }
             gap_metrics, curves = gaps(values, split)
-            cells = self._cells(split)
-            metrics += gap_metrics + _binned(values[_MODEL], cells, split)
-            metrics += statistics.labelled(_binned(values[_LINEAR], cells, split), control="oracle")
+            metrics += gap_metrics + _binned(values[_MODEL], self._cells(split), split)
             figures = figures or {"distances": _figure(curves)}
         return Report(metrics, figures)
 
     def _cells(self, split: str) -> tuple[Array, Array]:
         """Of each point's state, and of its next position, in bins of equal counts."""
         found, times = self._points[split]
-        following = found.observed[np.arange(len(times)), found.stride * (times[:, 0] + 1), :2]
+        following = found.observed[np.arange(len(times)), found.stride * (times[:, 0] + 1)]
+        following = following[:, : self.world.observation_size()]
 
         def cells(values: Array, bins: int) -> Array:
             edges = np.quantile(values, np.arange(1, bins) / bins, axis=0)
@@ -113,14 +136,13 @@ def _binned(values: Array, cells: tuple[Array, Array], split: str) -> list[Metri
 
 
 def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, Curve]]:
-    """Returns `ib_gap` against each oracle, its controls, and the model's curves.
+    """Returns `ib_gap` against each oracle, and the model's curves.
 
     Intervals are the jackknife's, which leaves out each fifth of the tasks in turn.
     """
     tasks = len(values[_MODEL])
     folds = np.array_split(np.arange(tasks), min(_FOLDS, tasks))
     left_outs = [None, *range(len(folds))] if len(folds) > 1 else [None]
-    learners = [(_LINEAR, name) for name in (*values, _CONSTANT)] + [(_NETWORK, _MODEL)]
 
     def blocks() -> Iterator[tuple[Hashable, Array, Array]]:
         streams = (bias_scores.distance_blocks(v[f]) for v in values.values() for f in folds)
@@ -131,32 +153,22 @@ def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, 
                 kept = totals if fold is None else totals - parts[:, fold]
                 count = tasks if fold is None else tasks - len(folds[fold])
                 means = dict(zip(values, kept / count, strict=True))
-                means[_CONSTANT] = np.zeros(totals.shape[1])
-                for oracle, learner in learners:
-                    yield (oracle, learner, fold), means[oracle], means[learner]
+                for oracle in (_LINEAR, _NETWORK):
+                    yield (oracle, fold), means[oracle], means[_MODEL]
 
     curves = Curve.of_blocks(blocks)
 
-    def curve(oracle: str, learner: str, left_out: int | None = None) -> Curve:
-        return curves[oracle, learner, left_out]
-
-    def gap(oracle: str, learner: str, **labels: str) -> Metric:
-        value = curve(oracle, learner).gap
+    def gap(oracle: str, **labels: str) -> Metric:
+        value = curves[oracle, None].gap
         metric = Metric("ib_gap", split, value, None, None, tasks, dict(labels))
         if len(folds) < 2:
             return replace(metric, note="one task gives no interval")
-        others = [curve(oracle, learner, fold).gap for fold in range(len(folds))]
+        others = [curves[oracle, fold].gap for fold in range(len(folds))]
         reach = statistics.student(len(folds) - 1) * float(np.std(others)) * (len(folds) - 1) ** 0.5
         return replace(metric, low=max(0, value - reach), high=value + reach)
 
-    metrics = [
-        gap(_LINEAR, _MODEL),
-        gap(_NETWORK, _MODEL, against="the network oracle"),
-        gap(_LINEAR, _LINEAR, control="oracle"),
-        gap(_LINEAR, _NETWORK, control="network oracle"),
-        gap(_LINEAR, _CONSTANT, control="constant"),
-    ]
-    return metrics, {oracle: curve(oracle, _MODEL) for oracle in (_LINEAR, _NETWORK)}
+    metrics = [gap(_LINEAR), gap(_NETWORK, against="the network oracle")]
+    return metrics, {oracle: curves[oracle, None] for oracle in (_LINEAR, _NETWORK)}
 
 
 def _figure(curves: dict[str, Curve]) -> Figure:

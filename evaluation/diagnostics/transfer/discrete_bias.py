@@ -1,8 +1,8 @@
 """The inductive-bias probe of an automaton: each task gives every state a random bit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from random import Random
 
 import numpy as np
@@ -11,11 +11,12 @@ from evaluation import statistics
 from evaluation.diagnostics.sequences import agreement
 from evaluation.diagnostics.sequences.base import pair_item
 from evaluation.diagnostics.transfer import bias_scores
-from evaluation.diagnostics.transfer.fine_tuning import BiasProbe, learn
-from evaluation.kinds import ORACLE, Subject
-from evaluation.models.trackers import by_lookup, hashed
-from evaluation.protocols import Array, Task, is_oracle
-from evaluation.results import Figure, Item, Metric, Report, Series, UnitResult
+from evaluation.diagnostics.transfer.fine_tuning import BiasProbe, ConstantLearner, learn
+from evaluation.kinds import Subject
+from evaluation.models import trackers
+from evaluation.models.trackers import by_lookup, certain_of, hashed
+from evaluation.protocols import Array, Task
+from evaluation.results import Figure, Item, Metric, Report, UnitResult
 from simulators.kinds import UserError
 from simulators.othello.world import BY_COLOUR, BY_PLAYER
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet
@@ -25,7 +26,6 @@ from simulators.worlds import CORRECT, Json
 HAMMING = {BY_COLOUR: "corr_hamming_absolute", BY_PLAYER: "corr_hamming_relative"}
 LEGAL_ALONE = "legal next tokens alone"
 
-_CONTROLS = (ORACLE, "constant", "coin", LEGAL_ALONE)
 _LEAST_POOL = 2000
 _SHARED_POINTS = "no interval, as the pairs share their points and tasks"
 _FEWEST_POINTS = 16
@@ -65,8 +65,34 @@ def _pool(world: TokenWorld, size: int) -> _Points:
     return _Points.of(world, [word[: random.randrange(shortest, len(word))] for word in words])
 
 
-def _bits(seed: int, states: Iterable[State]) -> Array:
-    return np.array([hashed(seed, "bit", state) % 2 for state in states], int)
+def _bits(world: TokenWorld, seed: int, states: Sequence[State]) -> Array:
+    """Returns the label that the task with this seed gives to each state."""
+    bits = {s: hashed(seed, "bit", world.task_state(s)) % 2 for s in dict.fromkeys(states)}
+    return np.array([bits[state] for state in states], int)[:, None]
+
+
+class _CoinLearner:
+    """Labels each prefix by a toss of a coin."""
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        sizes = [(len(prefixes.sequences), 1) for prefixes in asked]
+        tosses = [np.random.default_rng(task.seed).integers(2, size=size) for size in sizes]
+        return [[certain_of(task, labels) for labels in tosses]]
+
+
+class _LegalTokensLearner:
+    """Tells prefixes apart only by the tokens that may follow them."""
+
+    def __init__(self, world: TokenWorld) -> None:
+        self._tracker = trackers.oracle(world)
+        self._legal = lru_cache(maxsize=2**15)(lambda state: tuple(world.legal(state)))
+
+    def _keys(self, prefixes: PrefixSet) -> list[TokenSequence]:
+        return list(map(self._legal, self._tracker.states_after(prefixes)))
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        seen = self._keys(task.taught.prefixes)
+        return [[by_lookup(task, seen, self._keys(prefixes)) for prefixes in asked]]
 
 
 class DiscreteBias(BiasProbe[TokenWorld]):
@@ -74,34 +100,31 @@ class DiscreteBias(BiasProbe[TokenWorld]):
         found = {split: _held_out(self.world, split, self.n) for split in self.splits}
         return {split: points for split, points in found.items() if points.words}
 
-    def _taught(self, number: int, seed: int) -> tuple[Task, list[int], _Points]:
-        own, pool = hashed(seed, number), _pool(self.world, max(_LEAST_POOL, 20 * self.examples))
-        rows = Random(own).sample(range(len(pool.words)), min(self.examples, len(pool.words)))
-        labels = _bits(own, (pool.states[row] for row in rows))[:, None]
-        taught = LabelledPrefixes(PrefixSet.whole([pool.words[row] for row in rows]), labels)
-        return self.tuning.task(taught, 2, own), rows, pool
+    def reference_models(self) -> dict[str, object]:
+        return {
+            "constant": ConstantLearner(),
+            "coin": _CoinLearner(),
+            LEGAL_ALONE: _LegalTokensLearner(self.world),
+        }
 
     def task(self, number: int, seed: int) -> Task:
-        return self._taught(number, seed)[0]
+        task_seed = hashed(seed, number)
+        pool = _pool(self.world, max(_LEAST_POOL, 20 * self.examples))
+        rows = Random(task_seed).sample(range(len(pool.words)), min(self.examples, len(pool.words)))
+        prefixes = PrefixSet.whole([pool.words[row] for row in rows])
+        rule = partial(_bits, self.world, task_seed)
+        examples = LabelledPrefixes(prefixes, rule([pool.ends[row] for row in rows]), rule=rule)
+        return self.tuning.task(examples, 2, task_seed)
 
     def unit_result(self, subject: Subject, number: int, seed: int) -> UnitResult:
-        (task, rows, pool), points = self._taught(number, seed), self.points()
-        moves = [pool.moves[row] for row in rows]
-        controls = {split: _control_labels(task, moves, p) for split, p in points.items()}
-        if is_oracle(subject.model):
-            fitted, found = task.taught.labels, [controls[split][ORACLE] for split in points]
-        else:
-            asked = [task.taught.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
-            fitted, *read = (own.argmax(-1) for own in learn(subject, self.world, task, asked)[-1])
-            found = [own[:, 0] for own in read]
+        task, points = self.task(number, seed), self.points()
+        asked = [task.taught.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
+        outputs = learn(subject, self.world, task, asked)[-1]
+        fitted, *held_out = (probabilities.argmax(-1) for probabilities in outputs)
         fit = float((fitted == task.taught.labels).mean())
-        cases = list(zip(points.items(), found, strict=True))
+        cases = list(zip(points.items(), (bits[:, 0] for bits in held_out), strict=True))
         outcome: dict[str, Json] = {split: agreement.packed(bits) for (split, _), bits in cases}
         outcome["fit"] = fit
-        outcome["controls"] = {
-            split: {name: agreement.packed(bits) for name, bits in by_name.items()}
-            for split, by_name in controls.items()
-        }
         items = [self._item(number, fit, *case, bits) for case, bits in cases[:1]]
         return UnitResult({str(number): outcome}, items)
 
@@ -137,12 +160,9 @@ class DiscreteBias(BiasProbe[TokenWorld]):
                 continue
             bits = np.array([agreement.unpacked(o[split], len(points.words)) for o in outcomes])
             scores = points.scores(bits, split)
-            controls = _control_scores(outcomes, points, split)
             metrics += [*scores, _ratio(*scores[:2]), *self._further(points, bits, split)]
-            for name, control in controls.items():
-                metrics += statistics.labelled(control, control=name)
             figures = figures or {
-                "plane": _plane({"this model": scores} | controls),
+                "plane": _plane(*scores[:2]),
                 "settling": _settling(points, bits, split),
             }
         return Report(metrics, figures)
@@ -169,44 +189,13 @@ class DiscreteBias(BiasProbe[TokenWorld]):
         return metrics
 
 
-def _control_labels(
-    task: Task, taught_moves: Sequence[TokenSequence], points: _Points
-) -> dict[str, Array]:
-    """Returns the label that each control gives to each point in this task."""
-    states = bias_scores.numbered(points.states)
-    return {
-        ORACLE: _bits(task.seed, dict.fromkeys(points.states))[states],
-        "constant": np.zeros(len(states), int),
-        "coin": np.random.default_rng(task.seed).integers(2, size=len(states)),
-        LEGAL_ALONE: by_lookup(task, taught_moves, points.moves).argmax(-1)[:, 0],
-    }
-
-
-def _control_scores(
-    outcomes: Sequence[Json], points: _Points, split: str
-) -> dict[str, list[Metric]]:
-    """There are none if the run began in a release that stored no controls with its tasks."""
-    if not all("controls" in outcome for outcome in outcomes):
-        return {}
-    scores = {}
-    for name in _CONTROLS:
-        packed = (outcome["controls"][split][name] for outcome in outcomes)
-        bits = np.array([agreement.unpacked(text, len(points.words)) for text in packed])
-        scores[name] = points.scores(bits, split)
-    return scores
-
-
-def _plane(scores: Mapping[str, Sequence[Metric]]) -> Figure:
-    series: list[Series] = [
-        {"name": name, "x": [r.value], "y": [d.value], "style": "points" if place else "cross"}
-        for place, (name, (r, d, *_)) in enumerate(scores.items())
-    ]
+def _plane(r_ib: Metric, d_ib: Metric) -> Figure:
     return {
         "title": "R-IB against D-IB",
         "caption": "A learner that goes by the state scores 1 on both. Either alone is easy.",
         "x_title": "R-IB: one state is treated alike",
         "y_title": "D-IB: different states are told apart",
-        "series": series,
+        "series": [{"name": "this model", "x": [r_ib.value], "y": [d_ib.value], "style": "cross"}],
     }
 
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeVar
+
+import numpy as np
 
 from evaluation.asking import reader_of
-from evaluation.diagnostics.probes.probing import W
-from evaluation.kinds import Diagnostic, Subject, require
+from evaluation.kinds import ORACLE, Diagnostic, Subject, require
 from evaluation.protocols import Array, LearnsTasks, Task
 from simulators.kinds import Ability, advanced
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet
 from simulators.worlds import World
+
+W = TypeVar("W", bound=World)
 
 
 class FineTuning(Diagnostic):
@@ -26,11 +29,30 @@ class FineTuning(Diagnostic):
     def task(self, taught: LabelledPrefixes, classes: int, seed: int, checks: int = 1) -> Task:
         return Task(taught, classes, self.steps, self.batch_size, self.learning_rate, seed, checks)
 
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE,)
+
+
+class ConstantLearner:
+    """Ignores its input, and predicts the mean or the class frequencies of the training labels."""
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        labels = task.taught.labels
+        usual = (
+            np.stack([(labels == label).mean(axis=0) for label in range(task.classes)], axis=-1)
+            if task.classes
+            else labels.mean(axis=0)
+        )
+        sizes = [sum(map(len, prefixes.lengths)) for prefixes in asked]
+        return [[np.broadcast_to(usual, (size, *usual.shape)) for size in sizes]] * task.checks
+
 
 def learn(
     subject: Subject, world: World, task: Task, asked: Sequence[PrefixSet]
 ) -> list[list[Array]]:
-    return require(reader_of(subject.model, world), LearnsTasks).learn(task, asked)
+    model = subject.model
+    learner = model if isinstance(model, LearnsTasks) else reader_of(model, world)
+    return require(learner, LearnsTasks).learn(task, asked)
 
 
 @dataclass(frozen=True)

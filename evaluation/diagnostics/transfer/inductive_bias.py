@@ -3,17 +3,21 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from evaluation.checks import CardTest
 from evaluation.diagnostics.split_based import SplitName
+from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.continuous_bias import ContinuousBias
 from evaluation.diagnostics.transfer.discrete_bias import HAMMING, LEGAL_ALONE, DiscreteBias
 from evaluation.diagnostics.transfer.fine_tuning import FineTuning
 from evaluation.kinds import Subject, require
-from evaluation.results import MetricInfo, Report, UnitResult
+from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
 from simulators.kinds import Several, UserError, advanced
 from simulators.othello.world import Othello
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import Json, World
+
+_LEAST_FIT = 0.9  # of the training labels, below which a failure says little about the model
 
 
 class InductiveBias(FineTuning):
@@ -21,10 +25,42 @@ class InductiveBias(FineTuning):
 
     kind: Literal["inductive_bias"] = "inductive_bias"
     title = "Inductive bias"
+    card_settings: ClassVar[Mapping[str, Json]] = {
+        "tasks": 20, "n": 500, "steps": 40, "learning_rate": 0.002, "splits": "id",
+    }  # fmt: skip
+    card_tests = (
+        CardTest(
+            "learns_by_state",
+            "ib_gap",
+            "Fine-tuned copies extrapolate with a gap of {} to the oracle.",
+            priority=1,
+        ),
+        CardTest(
+            "learns_by_state",
+            "r_ib",
+            "Fine-tuned copies treat equal states alike with an R-IB of {}.",
+            priority=2,
+            floor=0,
+            # A coin tells everything apart without knowing the state, so D-IB is measured from 0.
+            companion=CardTest(
+                "learns_by_state",
+                "d_ib",
+                "Fine-tuned copies tell different states apart with a D-IB of {}.",
+                floor=0,
+                can_fail=True,
+            ),
+        ),
+    )
+    trivial_controls: ClassVar[Mapping[str, str]] = {
+        "constant": "A constant prediction gives",
+        "state-blind": "A learner that is blind to the state gives",
+        "coin": "A coin gives",
+    }
     scorer_version = 2
     references = ("constant", "coin", LEGAL_ALONE)
     paired = False
     leading = 3
+    control_figures = ("plane",)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "ib_gap": MetricInfo("Gap to the oracle's distances", best="low"),
         "r_ib": MetricInfo("R-IB"),
@@ -43,6 +79,15 @@ class InductiveBias(FineTuning):
     """Sequences in a task, each with one labelled prefix."""
     splits: Several[SplitName] = advanced((), max_length=4, examples=["id, ood_2x"])
     """By default `id` and, where the world has longer sequences, `ood_2x`."""
+
+    def doubt(self, metrics: Sequence[Metric]) -> str | None:
+        fit = next((metric.value or 0 for metric in metrics if metric.name == "label_fit"), 1)
+        if fit >= _LEAST_FIT:
+            return None
+        return (
+            f"The fine-tuned copies fit only {fit:.0%} of their training labels, "
+            "so give them more steps."
+        )
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
@@ -75,6 +120,25 @@ class InductiveBias(FineTuning):
     ) -> Iterator[UnitResult]:
         probe = self._of(world)
         return (probe.unit_result(subject, int(unit), seed) for unit in units)
+
+    def reference_models(self, world: World) -> dict[str, object]:
+        return self._of(world).reference_models()
+
+    def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
+        """Keeps the controls' scores of bias alone, and marks the controls on the plane."""
+        figures, order = dict(report.figures), list(self.measures)
+        if plane := figures.get("plane"):
+            points: list[Series] = [
+                {**control.figures["plane"]["series"][0], "name": name, "style": "points"}
+                for name, control in controls.items()
+            ]
+            figures["plane"] = {**plane, "series": [*plane["series"], *points]}
+        metrics = [
+            metric
+            for metric in super().with_controls(report, controls).metrics
+            if "control" not in metric.labels or metric.name in ("ib_gap", *bias_scores.NAMES)
+        ]
+        return Report(sorted(metrics, key=lambda metric: order.index(metric.name)), figures)
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         report = self._of(world).summarise([units[unit] for unit in sorted(units, key=int)])

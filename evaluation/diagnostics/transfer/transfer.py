@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -8,9 +8,9 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.diagnostics.sequences.base import log
 from evaluation.diagnostics.split_based import SplitName
-from evaluation.diagnostics.transfer.fine_tuning import FineTuning, learn
+from evaluation.diagnostics.transfer.fine_tuning import ConstantLearner, FineTuning, learn
 from evaluation.kinds import Subject, require
-from evaluation.protocols import Array, is_oracle
+from evaluation.protocols import Array
 from evaluation.results import Figure, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.prefix_sets import HasTransferTasks, LabelledPrefixes
@@ -26,6 +26,7 @@ class Transfer(FineTuning):
 
     kind: Literal["transfer"] = "transfer"
     title = "Transfer"
+    card_settings: ClassVar[Mapping[str, Json]] = {"steps": 100}
     needs = FineTuning.needs | {Ability.TRANSFER}
     scorer_version = 2
     references = ("constant",)
@@ -41,6 +42,7 @@ class Transfer(FineTuning):
         "exact_legal_set": MetricInfo("Exact sets of legal moves", share=True),
         "energy_r2": MetricInfo("Energy: R²"),
         "angular_momentum_r2": MetricInfo("Angular momentum: R²"),
+        "state_r2": MetricInfo("State: R²"),
     }
 
     n: int = Field(200, ge=2, le=5000)
@@ -81,25 +83,16 @@ class Transfer(FineTuning):
             classes, checks = self._tasks(world)[name], min(_CHECKS, self.steps)
             taught = source.transfer_set(name, "train", self.samples)
             test = source.transfer_set(name, "id", self.n)
-            if classes:
-                exact = np.eye(classes, dtype=np.uint8)[test.labels]
-                usual = np.stack(
-                    [(taught.labels == c).mean(axis=0) for c in range(classes)], axis=-1
-                )
-            else:
-                centre, spread = taught.labels.mean(axis=0), taught.labels.std(axis=0)
-                taught, test = (
-                    replace(s, labels=(s.labels - centre) / spread) for s in (taught, test)
-                )
-                exact, usual = test.labels, 0 * centre
-            controls = {"oracle": exact, "constant": np.broadcast_to(usual, exact.shape)}
-            outcome = {control: _totals(test, outputs) for control, outputs in controls.items()}
-            by_check = [outcome["oracle"]] * checks
-            if not is_oracle(subject.model):
-                task = self.task(taught, classes, seed, checks)
-                learned = learn(subject, world, task, [test.prefixes])
-                by_check = [_totals(test, outputs) for [outputs] in learned]
-            yield UnitResult({name: outcome | {"checks": by_check}}, [])
+            if not classes:
+                scale = statistics.standardiser(taught.labels)
+                taught, test = _scaled(taught, scale), _scaled(test, scale)
+            task = self.task(taught, classes, seed, checks)
+            learned = learn(subject, world, task, [test.prefixes])
+            by_check = [_totals(test, outputs) for [outputs] in learned]
+            yield UnitResult({name: {"checks": by_check}}, [])
+
+    def reference_models(self, world: World) -> dict[str, object]:
+        return {"constant": ConstantLearner()}
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
@@ -109,10 +102,6 @@ class Transfer(FineTuning):
                 continue
             checks = [_metrics(name, classes, rows) for rows in outcome["checks"]]
             metrics += checks[-1]
-            for control in ("oracle", "constant"):
-                metrics += statistics.labelled(
-                    _metrics(name, classes, outcome[control]), control=control
-                )
             steps = [-(-self.steps * done // len(checks)) for done in range(1, len(checks) + 1)]
             series += [
                 statistics.series(self.measures[own[0].name].title, steps, own)
@@ -128,11 +117,17 @@ class Transfer(FineTuning):
         return Report(metrics, {"curves": figure})
 
 
+def _scaled(examples: LabelledPrefixes, scale: Callable[[Array], Array]) -> LabelledPrefixes:
+    rule = examples.rule
+    scaled_rule = (lambda states: scale(rule(states))) if rule else None
+    return replace(examples, labels=scale(examples.labels), rule=scaled_rule)
+
+
 def _totals(test: LabelledPrefixes, predicted: Array) -> list[list[float]]:
     """For each sequence, sums over its prefixes: of 1, and then of what the metrics need."""
     labels = test.labels
     if predicted.ndim == labels.ndim:
-        columns = [((predicted - labels) ** 2)[:, 0], labels[:, 0], labels[:, 0] ** 2]
+        columns = [((predicted - labels) ** 2).sum(axis=1), *labels.T, (labels**2).sum(axis=1)]
     else:
         columns = _class_scores(test, predicted)
     sizes = np.array(list(map(len, test.prefixes.lengths)))
@@ -161,9 +156,9 @@ def _class_scores(test: LabelledPrefixes, predicted: Array) -> list[Array]:
 def _metrics(task: str, classes: int, totals: Json) -> list[Metric]:
     rows, why = np.array(totals, float), "the model's output is not finite"
     if not classes:
-        counts, errors, sums, squares = rows.T
-        centre = sums.sum() / counts.sum()
-        spreads = squares - 2 * centre * sums + counts * centre**2
+        counts, errors, sums, squares = rows[:, 0], rows[:, 1], rows[:, 2:-1], rows[:, -1]
+        centre = sums.sum(axis=0) / counts.sum()
+        spreads = squares - 2 * sums @ centre + counts * (centre @ centre)
         return [statistics.r_squared_metric(f"{task}_r2", "id", np.c_[errors, spreads], why)]
     names = [f"{task}_accuracy", f"{task}_nll", *_WHOLE][: rows.shape[1] - 1]
     return [
