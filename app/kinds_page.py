@@ -1,10 +1,57 @@
 """Writes the manual's page of kinds, from the same parameters as the launch form."""
 
 import sys
+from typing import Any
 
 from app.pages.launching.fields import fields
 from evaluation.registry import KINDS
-from simulators.kinds import Kind
+from evaluation.specs import Lineage, RunSpec
+from simulators.kinds import Kind, UserError
+
+# One spec for each sort of model. A check of a spec opens no checkpoint or file.
+_MODELS: dict[str, Any] = {
+    "N": {"kind": "scratch"},
+    "L": {"kind": "hf", "name": "any"},
+    "E": {"kind": "endpoint", "name": "any"},
+    "C": {"kind": "classical"},
+    "F": {"kind": "outputs", "file": "any"},
+    "O": {"kind": "oracle"},
+}
+_LEGEND = (
+    "A cell lists the models that can take the test: **N** a network trained from scratch, **L** a "
+    "local language model, **E** an endpoint, **C** a classical learner, **F** a file of outputs "
+    "and **O** the oracle. An empty cell is refused at launch, with the reason."
+)
+
+
+def _launches(world: str, diagnostic: str, model: Any) -> bool:
+    spec = RunSpec.model_validate({"world": world, "model": model, "diagnostics": [diagnostic]})
+    try:
+        Lineage([spec]).check()
+    except UserError:
+        return False
+    return True
+
+
+def _matrix() -> list[str]:
+    """Returns the table of which models can take each diagnostic in each world."""
+    worlds = list(KINDS["worlds"])
+    cells = {
+        diagnostic: [
+            "".join(sign for sign, model in _MODELS.items() if _launches(world, diagnostic, model))
+            for world in worlds
+        ]
+        for diagnostic in KINDS["diagnostics"]
+    }
+    launching = [bool(cell) for row in cells.values() for cell in row]
+    count = f"{sum(launching)} of the {len(launching)} pairs of a world and a diagnostic launch."
+    rows = [
+        ["Diagnostic", *(f"`{world}`" for world in worlds)],
+        ["---"] * (len(worlds) + 1),
+        *([f"`{diagnostic}`", *row] for diagnostic, row in cells.items()),
+    ]
+    table = [f"| {' | '.join(row)} |" for row in rows]
+    return ["## Which diagnostic runs on which world", "", f"{count} {_LEGEND}", "", *table, ""]
 
 
 def _section(kind: type[Kind]) -> list[str]:
@@ -29,7 +76,7 @@ def _section(kind: type[Kind]) -> list[str]:
 
 
 def text() -> str:
-    lines = ["# Kinds", "", "`make docs` writes this page from the code.", ""]
+    lines = ["# Kinds", "", "`make docs` writes this page from the code.", "", *_matrix()]
     for group, kinds in KINDS.items():
         lines += [f"## {group.capitalize()}", ""]
         lines += [line for kind in kinds.values() for line in _section(kind)]

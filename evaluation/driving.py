@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import repeat
 from random import Random
 
@@ -20,11 +19,6 @@ Chooser = Callable[[int, Trip | None, Array, int], int]
 """From the trip's place, its state, the model's chances and the tokens so far, the next token."""
 
 _PIECES_PER_TOKEN = 3
-
-
-@dataclass(frozen=True)
-class RouteFile:
-    routes: list[Route]
 
 
 def decode(

@@ -86,6 +86,21 @@ class HasVocabulary(Protocol):
     def vocabulary(self) -> Sequence[str]: ...
 
 
+class OutputFile(Protocol):
+    """What a model wrote elsewhere. The world's diagnostics take it in place of the model."""
+
+    def notice(self) -> str:
+        """Returns a sentence on what the file holds, to show before a run starts."""
+
+
+@runtime_checkable
+class ReadsOutputs(Protocol):
+    """A world whose files of outputs hold something other than answers to questions."""
+
+    def read_outputs(self, content: bytes) -> OutputFile:
+        """Raises UserError if the file cannot be read."""
+
+
 @runtime_checkable
 class HasStatements(Protocol):
     """An automaton whose tokens are sentences, so that a model can be asked about them."""

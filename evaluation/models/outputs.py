@@ -5,14 +5,12 @@ from typing import Literal
 from pydantic import Field
 
 from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
-from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, PlainModelKind, require
 from evaluation.models.answer_files import read_answers
 from evaluation.models.answer_formats import Answer
 from evaluation.protocols import Reply, Workspace
+from simulators.extras import ReadsOutputs
 from simulators.kinds import Ability, UserError, upload
-from simulators.taxi.routes import read_routes
-from simulators.taxi.world import Taxi
 from simulators.worlds import Question, QuestionWorld, World
 
 # A file may answer more items than a run asks. They are looked for this far at most.
@@ -42,10 +40,8 @@ class Outputs(PlainModelKind):
         self, world: World, diagnostics: Sequence[Diagnostic], read: Callable[[str], bytes]
     ) -> list[str]:
         try:
-            if isinstance(world, Taxi):
-                notices = [
-                    f"Routes in the file: {len(read_routes(read(self.file), world.city)):,}."
-                ]
+            if isinstance(world, ReadsOutputs):
+                notices = [world.read_outputs(read(self.file)).notice()]
             else:
                 tests = [test for test in diagnostics if isinstance(test, SplitDiagnostic)]
                 notices = _match(
@@ -55,9 +51,9 @@ class Outputs(PlainModelKind):
             raise UserError(f"file: {error}") from None
         return [" ".join([f"{self.label()}.", *notices])]  # a study can have several files
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> "_Lookup | RouteFile":
-        if isinstance(world, Taxi):
-            return RouteFile(read_routes(workspace.upload(self.file), world.city))
+    def build(self, world: World, seed: int, workspace: Workspace) -> object:
+        if isinstance(world, ReadsOutputs):
+            return world.read_outputs(workspace.upload(self.file))
         return _Lookup(read_answers(workspace.upload(self.file)))
 
 

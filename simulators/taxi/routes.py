@@ -33,6 +33,14 @@ class Route:
 
 
 @dataclass(frozen=True)
+class RouteFile:
+    routes: list[Route]
+
+    def notice(self) -> str:
+        return f"Routes in the file: {len(self.routes):,}."
+
+
+@dataclass(frozen=True)
 class Drive:
     verdict: str
     path: list[int]

@@ -12,7 +12,7 @@ from simulators.taxi import files, sampling
 from simulators.taxi.atlas import atlas
 from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats
 from simulators.taxi.generated import generated_city
-from simulators.taxi.routes import Route
+from simulators.taxi.routes import Route, RouteFile, read_routes
 from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json, first_in_blocks
@@ -178,6 +178,9 @@ class Taxi(TokenWorld):
         """Pairs whose shortest route fits the length. They are the same whatever training shows."""
         words = _kept_routes(self.city, "shortest", split, count, self.training_length())
         return [(word[0] - FIRST_NODE, word[1] - FIRST_NODE) for word in words]
+
+    def read_outputs(self, content: bytes) -> RouteFile:
+        return RouteFile(read_routes(content, self.city))
 
     def word(self, route: Route) -> TokenSequence:
         """The route's two nodes and its directions, as far as they are directions."""

@@ -2,7 +2,6 @@ import pytest
 from pydantic import ValidationError
 
 from evaluation.activations import HasActivations
-from evaluation.driving import RouteFile
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods.lora import AdapterTraining
@@ -28,6 +27,7 @@ from simulators.kinds import Ability, UserError
 from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
 from simulators.prefix_sets import HasTransferTasks
+from simulators.taxi.routes import RouteFile
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld

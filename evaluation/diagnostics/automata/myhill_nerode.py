@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from evaluation import statistics
+from evaluation.checks import CardTest
 from evaluation.diagnostics.automata import statements, suffixes
 from evaluation.diagnostics.automata.suffixes import Pair, Trace
 from evaluation.diagnostics.sequences import base as shared
@@ -33,6 +34,22 @@ class MyhillNerode(SequenceDiagnostic):
 
     kind: Literal["myhill_nerode"] = "myhill_nerode"
     title = "Myhill–Nerode"
+    card_tests = (
+        CardTest(
+            "compresses",
+            "compression_precision",
+            "The model continues {} of the pairs of prefixes with equal states alike.",
+            priority=1,
+            floor=0,
+            companion=CardTest("distinguishes", "distinction_recall"),
+        ),
+        CardTest(
+            "distinguishes",
+            "distinction_recall",
+            "The model finds {} of the shortest continuations that tell two states apart.",
+            priority=1,
+        ),
+    )
     needs = frozenset({Ability.AUTOMATON, Ability.ACCEPTANCE})
     scorer_version = 2
     leading = 3
@@ -58,6 +75,9 @@ class MyhillNerode(SequenceDiagnostic):
     """Of a true boundary with more suffixes, recall tests a uniform sample of this many."""
     max_length: int | None = advanced(None, ge=2, le=1000)
     """Where sampling stops, the prefix included. By default, where the world's sequences do."""
+
+    def item_id_prefix(self, metric: str) -> str:
+        return metric.replace("_", "-")
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:

@@ -9,12 +9,11 @@ from pydantic import Field
 from evaluation import driving
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import SequenceDiagnostic
-from evaluation.driving import RouteFile
 from evaluation.kinds import ItemFacts, Subject, Trial, require
 from evaluation.protocols import SequenceModel
 from evaluation.results import Item, UnitResult
 from simulators.kinds import Ability
-from simulators.taxi.routes import MAX_ROUTES, Drive, Route, replay
+from simulators.taxi.routes import MAX_ROUTES, Drive, Route, RouteFile, replay
 from simulators.taxi.world import Taxi, Trip
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import CORRECT, Json, World

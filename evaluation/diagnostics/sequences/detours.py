@@ -1,37 +1,41 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from random import Random
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from evaluation import driving, statistics
-from evaluation.diagnostics.maps.base import route_item, trip_of
+from evaluation import statistics
+from evaluation.checks import CardTest
+from evaluation.diagnostics.maps import steering
+from evaluation.diagnostics.maps.base import trip_of
+from evaluation.diagnostics.sequences import forced_play
 from evaluation.diagnostics.sequences.base import MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import ItemFacts, Trial, require
-from evaluation.protocols import Array, SequenceModel
+from evaluation.kinds import ItemFacts, Trial
+from evaluation.protocols import SequenceModel
 from evaluation.results import Figure, Metric, MetricInfo, Report, Series, UnitResult
-from evaluation.ties import random_argmax
 from simulators.kinds import Ability, Several, advanced
-from simulators.taxi.city import DIRECTIONS
-from simulators.taxi.routes import replay
-from simulators.taxi.world import Taxi, Trip
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json
 
 _SORTS = ("random", "adversarial")
-# In the paper routes have 99 tokens, decoding 100, and a detour leaves 93 for all directions.
-_MORE_TOKENS, _FEWER_DIRECTIONS = 1, 6
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Detours(SequenceDiagnostic):
-    """Now and then forces a legal turn that the model did not choose. Does it still arrive?"""
+    """Now and then forces a legal token that the model did not choose. Is its play still valid?"""
 
     kind: Literal["detours"] = "detours"
     title = "Detours"
-    needs = SequenceDiagnostic.needs | {Ability.STREETS}
+    card_settings: ClassVar[Mapping[str, Json]] = {"p": 0.5}
+    card_tests = (
+        CardTest(
+            "generalises",
+            "random_detours",
+            "With random detours, {} of the model's sequences stay valid.",
+            priority=3,
+        ),
+    )
     scorer_version = 2
     leading = 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {
@@ -40,20 +44,25 @@ class Detours(SequenceDiagnostic):
     }
 
     n: int = Field(100, ge=1, le=MAX_SEQUENCES)
-    """Held-out pairs, for each sort of detour and each chance."""
+    """Held-out sequences or trips, for each sort of detour and each probability."""
     p: Probability = 0.01
-    """The chance of a detour at each crossing, for the headline figures."""
+    """The probability of a detour at each token, for the headline figures."""
     curve: Several[Probability] = advanced((0, 0.01, 0.1, 0.5, 0.75), max_length=20)
-    """Further chances, which make the curves."""
+    """Further probabilities, which make the curves."""
+
+    def item_id_prefix(self, metric: str) -> str:
+        return f"{metric.removesuffix('_detours')}-{self.p}-"
 
     def _probabilities(self) -> list[float]:
         return sorted(map(float, {self.p, *self.curve}))
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """The seed decides where turns are forced, so another seed poses another test."""
-        sort, _, probability = item.id.rpartition("-route-")[0].partition("-")
+        """The seed decides where tokens are forced, so another seed poses another test."""
+        sort, _, probability = item.id.rsplit("-", 2)[0].partition("-")
+        opening = (item.given or {}).get("opening")
+        start = trip_of(item) if opening is None else [item.id, opening]
         forced_by = [item.id, seed] if probability != "0.0" else None
-        return Trial(f"{sort}, p = {probability}", [trip_of(item), forced_by])
+        return Trial(f"{sort}, p = {probability}", [start, forced_by])
 
     def parts(self, world: TokenWorld) -> list[str]:
         return [f"{sort}/{probability}" for sort in _SORTS for probability in self._probabilities()]
@@ -61,25 +70,12 @@ class Detours(SequenceDiagnostic):
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        taxi = require(world, Taxi)
-        trips = taxi.trips("id", self.n)
+        # A route has a destination, so it must arrive as well as stay legal.
+        play = steering.drive if Ability.STREETS in world.offers else forced_play.play
         for unit in units:
             sort, probability = unit.split("/")
-            steering = _Steering(taxi, len(trips), float(probability), sort == "adversarial", seed)
-            limit = taxi.training_length() + _MORE_TOKENS
-            routes = driving.decode(model, taxi, trips, steering.choose, limit)
-            items = [
-                route_item(
-                    taxi,
-                    f"{sort}-{probability}-route-{number}",
-                    route,
-                    replay(taxi.city, route),
-                    forced_tokens=", ".join(map(str, forced)) or "none",
-                )
-                for number, (route, forced) in enumerate(
-                    zip(routes, steering.forced, strict=True), 1
-                )
-            ]
+            forcing = forced_play.Forcing(float(probability), sort == "adversarial", seed)
+            items = play(world, model, self.n, forcing)
             yield UnitResult({unit: [sum(item.score for item in items), len(items)]}, items)
 
     def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
@@ -104,36 +100,13 @@ class Detours(SequenceDiagnostic):
             points += curve
             series += [statistics.series(sort, probabilities, curve)] * bool(curve)
         figure: Figure = {
-            "title": "Valid routes against the chance of a detour",
-            "caption": "A detour always leaves time to arrive. An adversarial one takes the legal "
-            "turn that the model finds least likely.",
-            "x_title": "chance of a detour at each crossing",
+            "title": "Valid sequences against the probability of a detour",
+            "caption": "An adversarial detour takes the legal token that the model finds least "
+            "likely."
+            + " A detour always leaves time to arrive."
+            * (Ability.STREETS in world.offers),
+            "x_title": "probability of a detour at each token",
             "y_percent": True,
             "series": series,
         }
         return Report(headlines + points, {"curves": figure})
-
-
-class _Steering:
-    def __init__(
-        self, world: Taxi, trips: int, probability: float, adversarial: bool, seed: int
-    ) -> None:
-        self._world, self._probability, self._adversarial = world, probability, adversarial
-        self._randoms = [Random(f"{seed}/{trip}") for trip in range(trips)]
-        self._tie_breakers = [Random(f"{seed}/{trip}/ties") for trip in range(trips)]
-        self.forced: list[list[int]] = [[] for _ in range(trips)]
-
-    def choose(self, trip: int, state: Trip | None, probabilities: Array, done: int) -> int:
-        random, tie_breaker = self._randoms[trip], self._tie_breakers[trip]
-        best, city = random_argmax(probabilities, tie_breaker), self._world.city
-        if not state or state[0] == state[1] or random.random() >= self._probability:
-            return best
-        hops, room = city.hops(state[1]), self._world.training_length() - _FEWER_DIRECTIONS - done
-        exits = city.exits[state[0]].items()
-        candidates = [DIRECTIONS.index(way) for way, node in exits if hops[node] <= room]
-        if not candidates:
-            return best
-        self.forced[trip].append(done + 1)
-        if self._adversarial:
-            return candidates[random_argmax(-probabilities[candidates], tie_breaker)]
-        return random.choice([token for token in candidates if token != best] or candidates)

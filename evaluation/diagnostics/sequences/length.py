@@ -5,6 +5,7 @@ import numpy as np
 from pydantic import Field
 
 from evaluation import statistics
+from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import agreement
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
@@ -30,6 +31,22 @@ class Length(SequenceDiagnostic):
 
     kind: Literal["length"] = "length"
     title = "Length"
+    card_settings: ClassVar[Mapping[str, Json]] = {"n": 200}
+    card_tests = (
+        CardTest(
+            "predicts",
+            "excess_cross_entropy",
+            "The loss is {} nats above the oracle's.",
+            priority=1,
+        ),
+        CardTest(
+            "generalises",
+            "excess_cross_entropy",
+            "The loss is {} nats above the oracle's.",
+            priority=1,
+            shifted=True,
+        ),
+    )
     needs = SequenceDiagnostic.needs | {Ability.PROBABILITIES}
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "excess_cross_entropy": MetricInfo("Excess cross-entropy (nats)", best="low"),
