@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 from numpy.typing import NDArray
 
+from evaluation.activations import HasActivations
 from evaluation.results import Figure, Report, UnitResult
 from simulators.kinds import UserError
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet
@@ -17,8 +18,6 @@ from simulators.worlds import Json, Question
 DOWNLOADING, TRAINING = "downloading", "training"
 
 Array = NDArray[Any]
-Site = Literal["residual", "neurons"]
-"""The output of each block, or the input of each MLP's down projection."""
 
 
 class Interrupted(Exception):
@@ -165,15 +164,11 @@ class TrainableModel(TextModel, Trainable, Protocol):
 
 
 @runtime_checkable
-class OpenModel(TrainableModel, Protocol):
-    def activations(self, prompts: Sequence[str], site: Site) -> Array:
-        """At each prompt's last token, indexed by layer, prompt and feature."""
+class OpenModel(TrainableModel, HasActivations, Protocol):
+    """A language model whose weights can be edited."""
 
     def original(self) -> Self | None:
         """The model before any adapter or edit; None if it is this one."""
-
-    def with_random_weights(self, seed: int) -> Self:
-        """The same architecture, untrained."""
 
     def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
         """Scales these columns of each layer's down projection. This model stays as it is."""
@@ -213,15 +208,6 @@ class SequenceModel(Protocol):
 class PositionModel(Protocol):
     def next_positions(self, prefixes: PrefixSet) -> Array:
         """Returns the observation expected after each prefix, indexed by prefix and dimension."""
-
-
-@runtime_checkable
-class ShowsHiddenStates(Protocol):
-    def hidden_states(self, words: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Array:
-        """After each sequence's prefixes of these lengths, indexed by layer, prefix and feature."""
-
-    def with_random_weights(self, seed: int) -> Self:
-        """The same architecture, untrained."""
 
 
 Regressor = Callable[[Array, Array, Array], Array]

@@ -96,6 +96,13 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         moved = (kepler.advance(position, velocity, mass, years) - position) * states[:, 5] / mass
         return observations[:, :2] + np.column_stack([moved.real, moved.imag])
 
+    def probe_groups(self) -> Mapping[str, tuple[str, ...]]:
+        """A network may hold the force, as Newton did, or only the ellipse, as Kepler did."""
+        return {
+            "force_r2": ("acceleration", "acceleration_x", "acceleration_y"),
+            "ellipse_r2": ("major_axis", "minor_axis", "eccentricity_x", "eccentricity_y"),
+        }
+
     def transfer_tasks(self) -> Mapping[str, int]:
         return {"energy": 0, "angular_momentum": 0}
 
