@@ -1,7 +1,11 @@
-"""Renders a page once for all the tabs that fetch it again after the same change."""
+"""Renders a page once for all the tabs that fetch it again after the same change.
+
+Such refreshes are rendered one at a time, and give way to the pages that people have asked for.
+"""
 
 import asyncio
 import time
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,6 +14,10 @@ from app.live import Changes
 
 HEADER = "x-live-refresh"
 _FRESH_SECONDS = 1
+_PATIENCE_SECONDS = 0.15
+"""The longest that one slow page, or a stream of people's requests, holds the next refresh up."""
+
+_Page = asyncio.Task[list[Message]]
 
 
 class SharedRefreshes:
@@ -18,22 +26,55 @@ class SharedRefreshes:
     def __init__(self, app: ASGIApp, changes: Changes) -> None:
         self._app, self._changes = app, changes
         self._since = (0, 0.0)
-        self._pages: dict[object, asyncio.Task[list[Message]]] = {}
+        self._waiting: dict[object, _Page] = {}
+        """These have read nothing yet, so they are fresh enough for any tab that asks."""
+        self._begun: dict[object, _Page] = {}
+        self._turn = asyncio.Lock()
+        self._visits = 0
+        self._no_visits = asyncio.Event()
+        self._no_visits.set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_page = scope.get("method") == "GET" and _is_live_page(scope["path"])
-        if not (is_page and HEADER in Headers(scope=scope)):
+        if scope.get("method") != "GET" or not _is_live_page(scope["path"]):
             return await self._app(scope, receive, send)
-        version, started = self._since
-        if version != self._changes.version or time.monotonic() - started > _FRESH_SECONDS:
-            self._since, self._pages = (self._changes.version, time.monotonic()), {}
-        key = scope["path"], scope["query_string"], Headers(scope=scope).get("host")
-        if key not in self._pages:
-            self._pages[key] = asyncio.create_task(self._render(dict(scope, user=None)))
-        for message in await asyncio.shield(self._pages[key]):
+        headers = Headers(scope=scope)
+        if HEADER not in headers:
+            return await self._visit(scope, receive, send)
+        key = scope["path"], scope["query_string"], headers.get("host")
+        if not (page := self._fresh_pages().get(key) or self._waiting.get(key)):
+            page = asyncio.create_task(self._render_in_turn(key, dict(scope, user=None)))
+            self._waiting[key] = page
+        for message in await asyncio.shield(page):
             # Each response gets headers of its own, which the guard adds to.
             await send(dict(message, headers=list(message.get("headers", ()))))
         return None
+
+    async def _visit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answers a request that a person waits for."""
+        self._visits += 1
+        self._no_visits.clear()
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._visits -= 1
+            if not self._visits:
+                self._no_visits.set()
+
+    def _fresh_pages(self) -> dict[object, _Page]:
+        version, started = self._since
+        if version != self._changes.version or time.monotonic() - started > _FRESH_SECONDS:
+            self._since, self._begun = (self._changes.version, time.monotonic()), {}
+        return self._begun
+
+    async def _render_in_turn(self, key: object, scope: Scope) -> list[Message]:
+        # Threads share one interpreter, so pages that are rendered at once all finish late.
+        async with self._turn:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._no_visits.wait(), _PATIENCE_SECONDS)
+            self._fresh_pages()[key] = self._waiting.pop(key)
+            rendering = asyncio.create_task(self._render(scope))
+            await asyncio.wait([rendering], timeout=_PATIENCE_SECONDS)
+        return await rendering
 
     async def _render(self, scope: Scope) -> list[Message]:
         messages: list[Message] = []

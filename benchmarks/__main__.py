@@ -21,10 +21,15 @@ _OWN = (
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("name", choices=[*_AGAINST_PEERS, *_OWN])
 parser.add_argument("--rounds", type=int, help="By default 3, or 100 faults.")
-name, rounds = vars(parser.parse_args()).values()
+parser.add_argument(
+    "--folder", type=Path, help="For dashboard: keeps the filled labs here, and uses them again."
+)
+name, rounds, folder = vars(parser.parse_args()).values()
+if folder and name != "dashboard":
+    parser.error("--folder: only dashboard keeps its labs")
 with tempfile.TemporaryDirectory() as scratch:
     if name in _AGAINST_PEERS:
         report = import_module("benchmarks.against_peers").compare(name, rounds or 3, Path(scratch))
     else:
-        report = import_module(f"benchmarks.{name}").compare(rounds, Path(scratch))
+        report = import_module(f"benchmarks.{name}").compare(rounds, folder or Path(scratch))
 print(json.dumps(report))

@@ -1,178 +1,225 @@
-"""Pages of a large lab on Postgres with sign-in, and of one a tenth its size."""
+"""Pages of a large lab with sign-in, while browsers follow the changes that workers make."""
 
 import asyncio
 import json
+import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from random import Random
-from statistics import quantiles
+from statistics import median, quantiles
 from typing import Any
 
-import httpx2
 import psutil
-from sqlalchemy import func, select, text, update
+from sqlalchemy import select, update
 
-from benchmarks import servers
+from benchmarks import large_lab, servers
+from benchmarks.large_lab import ITEMS_EACH, STUDY_RUNS, WORLDS
 from benchmarks.processes import Processes
-from evaluation.specs import StudySpec
-from store import tokens
+from evaluation.results import Report
+from store import results, tokens
+from store.columns import Now
 from store.database import Database
-from store.migrating import migrate
-from store.runs import launching
-from store.settings import Settings
-from store.tables import SUCCEEDED, Base, Item, Metric, Run
-from workers import runner
+from store.runs import lifecycle, recording, scores
+from store.tables import RUNNING, SUCCEEDED, Metric, Run
 
-RUNS, ITEMS_EACH, PAGES = 10_000, 200, 200
-_REQUESTS = 60
-_SIZES, _METHODS, _SEEDS, _WORLDS = 5, 4, 5, 5
-_STUDY = _SIZES * _METHODS * _SEEDS
-_MARKED, _MARK = 0.9994, b"99.94%"  # which no other figure of the lab can read
+RUNS, BROWSERS, WORKERS = 100_000, 50, 4
+_REQUESTS, _WARM_UP = 40, 2
+_THINKING_SECONDS = 0.05
+"""The longest pause between two timed requests, so that they arrive at any moment of a refresh."""
+_REFRESH_PAUSE_SECONDS, _PROGRESS_SECONDS = 0.6, 0.5  # as in live.js and in a worker
 
 
-def _fill(database: Database, runs: int) -> None:
-    """Copies one real run. Each study is a 5 × 4 table with 5 seeds, in one of five worlds."""
-    grid = {"world": "point_mass", "models": [{"kind": "baseline"}]}
-    grid |= {"diagnostics": [{"kind": "accuracy", "n": ITEMS_EACH // 5}]}
-    [real] = launching.launch(database, StudySpec.model_validate({"name": "Real", "grid": grid}))
-    runner.drain(database, "benchmark", threading.Event())
+class _Client:
+    """Uses bare sockets, because it shares the cores with the server."""
 
-    def copy(table: str, source: str, **changes: str) -> str:
-        columns = Base.metadata.tables[table].columns
-        values = ", ".join(changes.get(column.key, f'o."{column.name}"') for column in columns)
-        names = ", ".join(f'"{column.name}"' for column in columns)
-        return f"INSERT INTO {table} ({names}) SELECT {values} FROM {source}"
+    def __init__(self, address: str, token: str) -> None:
+        self._host, port = address.removeprefix("http://").split(":")
+        self._port, self._token = int(port), token
 
-    each, study = f"generate_series(1, {runs - 1}) n", f"(n / {_STUDY})"
-    size, method = f"(n % {_SIZES})", f"(n / {_SIZES} % {_METHODS})"
-    statements = [
-        copy(
-            "studies", f"generate_series(0, {runs // _STUDY - 1}) n, studies o",
-            id="'s' || n", name="'Study ' || n",
-        ),
-        copy(
-            "runs", f"{each}, runs o",
-            number="n + 1", id="'r' || n", study_id=f"'s' || {study}",
-            world_key=f"'w' || {study} % {_WORLDS}", world_label=f"'World ' || {study} % {_WORLDS}",
-            model_label=f"'Model ' || {size}", model_size=f"1e8 * 2 ^ {size}",
-            method_label=f"'Method ' || {method}",
-            configuration_key=f"concat({study}, '/', {size}, {method})",
-            seeds=f"(n / {_SIZES * _METHODS} % {_SEEDS})::text", updated_at="0",
-        ),
-        copy("metrics", f"{each}, metrics o", run_id="'r' || n.n", value="o.value * random()"),
-        copy("figures", f"{each}, figures o", run_id="'r' || n"),
-        copy("items", f"{each}, items o ORDER BY n, o.number", run_id="'r' || n"),
-    ]  # fmt: skip
-    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        connection.execute(text("SET session_replication_role = replica"))  # skips key checks
-        for statement in (*statements, "VACUUM ANALYZE"):
-            connection.execute(text(statement))
-        assert connection.scalar(select(func.count()).select_from(Item)) == runs * ITEMS_EACH, real
+    async def open(
+        self, path: str, more: str = ""
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        reader, writer = await asyncio.open_connection(self._host, self._port)
+        headers = f"Host: {self._host}\r\nAuthorization: Bearer {self._token}\r\n{more}"
+        writer.write(f"GET {path} HTTP/1.1\r\n{headers}\r\n".encode())
+        return reader, writer
 
-
-def _p95_ms(client: httpx2.Client, path: Callable[[], str]) -> float:
-    seconds = []
-    for _ in range(_REQUESTS + 5):
-        start = time.perf_counter()
-        client.get(path()).raise_for_status()
-        seconds.append(time.perf_counter() - start)
-    return round(1000 * quantiles(seconds[5:], n=20)[-1], 1)
-
-
-async def _seconds_to_reach(database: Database, address: str, token: str, study: str) -> float:
-    """From a commit until the last open table has fetched the new figure, as `live.js` does.
-
-    The client is bare sockets, because it shares the cores with the server.
-    """
-    host, port = address.removeprefix("http://").split(":")
-    ready = asyncio.Semaphore(0)
-
-    def request(path: str, more: str = "") -> bytes:
-        headers = f"Host: {host}\r\nAuthorization: Bearer {token}\r\n{more}"
-        return f"GET {path} HTTP/1.1\r\n{headers}\r\n".encode()
-
-    async def fetch() -> bytes:
-        reader, writer = await asyncio.open_connection(host, int(port))
-        writer.write(request(f"/?study={study}", "X-Live-Refresh: 1\r\nConnection: close\r\n"))
+    async def get(self, path: str, more: str = "") -> bytes:
+        reader, writer = await self.open(path, f"{more}Connection: close\r\n")
         page = await reader.read()
         writer.close()
+        if not page.startswith(b"HTTP/1.1 200"):
+            raise RuntimeError(f"{path} answered {page[:40]!r}")
         return page
 
-    async def watch() -> float:
-        events, writer = await asyncio.open_connection(host, int(port))
-        writer.write(request(f"/events?of={study}"))
-        while await events.readuntil(b"changed") and _MARK not in await fetch():
-            ready.release()
-        writer.close()
-        return time.perf_counter()
 
-    watchers = [asyncio.create_task(watch()) for _ in range(PAGES)]
-    for _ in watchers:
-        await ready.acquire()
-    await asyncio.sleep(2)
+class _Browser:
+    """Keeps a page live, as `live.js` does."""
+
+    def __init__(self, client: _Client, path: str, subject: str) -> None:
+        self._client, self.path, self._subject = client, path, subject
+        self.page, self.refreshes = b"", 0
+
+    async def follow(self) -> None:
+        events, writer = await self._client.open(f"/events?of={self._subject}")
+        try:
+            while news := await events.read(2**16):  # all that came during the last refresh
+                if b"changed" in news:
+                    self.page = await self._client.get(self.path, "X-Live-Refresh: 1\r\n")
+                    self.refreshes += 1
+                    await asyncio.sleep(_REFRESH_PAUSE_SECONDS)
+            raise RuntimeError(f"The stream of {self.path} ended")
+        finally:
+            writer.close()
+
+
+@contextmanager
+def _working(database: Database, run_ids: list[str]) -> Iterator[None]:
+    """Stores new progress and figures for these runs, as often as their workers would."""
+    chosen, stopping = update(Run).where(Run.id.in_(run_ids)), threading.Event()
     with database.write() as session:
-        members = select(Run.id).filter_by(study_id=study, model_label="Model 0")
-        session.execute(
-            update(Metric)
-            .where(Metric.run_id.in_(members), Metric.number == 0)
-            .values(value=_MARKED)
-        )
-        session.execute(update(Run).where(Run.id.in_(members)).values(status=SUCCEEDED))
-    committed = time.perf_counter()
-    return round(max(await asyncio.gather(*watchers)) - committed, 2)
+        session.execute(chosen.values(status=RUNNING, stage="accuracy", lease_until=Now() + 3600))
+        first = session.scalars(select(Run).order_by(Run.number).limit(1)).one()
+        headline, *others = (metric for _, metric in results.of_run(session, first, 0.05))
 
+    def work() -> None:
+        for step, run_id in enumerate(cycle(run_ids)):
+            if stopping.wait(_PROGRESS_SECONDS / len(run_ids)):
+                return
+            done = step // len(run_ids) % ITEMS_EACH
+            report = Report([replace(headline, value=0.1 + done / 200), *others])
+            with database.write() as session:
+                lifecycle.fence(session, lifecycle.Claim(run_id, first.attempt), done=done)
+                recording.set_report(session, run_id, "accuracy", report)
 
-def _measure(postgres: servers.Server, folder: Path, runs: int, rounds: int) -> dict[str, Any]:
-    url = servers.new_database(postgres)
-    database = Database(
-        Settings(home=folder, database_url=url, broker_url=None, require_sign_in=True)
-    )
-    migrate(database)
-    _fill(database, runs)
+    with ThreadPoolExecutor(1) as thread:
+        worker = thread.submit(work)
+        try:
+            yield
+        finally:
+            stopping.set()
+            worker.result()
     with database.write() as session:
-        token = tokens.create(session, "benchmark")
-    processes, random = Processes(database), Random(0)
+        session.execute(chosen.values(status=SUCCEEDED, stage=None, lease_until=None))
+
+
+def _timed_paths(runs: int) -> dict[str, Callable[[], str]]:
+    random = Random(0)
+    # These studies have 100 runs, and none is archived.
+    studies = [n for n in range(runs // STUDY_RUNS) if n % 100 >= 10 and n % 10 not in (3, 5)]
+
+    def some_world() -> str:
+        return f"/?world=w{random.choice([0, random.randrange(WORLDS)])}"
 
     def some_run() -> str:
         return f"/runs/r{random.randrange(1, runs)}"
 
-    paths: dict[str, Callable[[], str]] = {
-        "table": lambda: f"/?world=w{random.randrange(_WORLDS)}",
-        "table_at_another_tolerance": lambda: f"/?world=w{random.randrange(_WORLDS)}&tolerance=0.1",
-        "study_table": lambda: f"/?study=s{random.randrange(runs // _STUDY)}",
-        "run_list": lambda: f"/runs?offset={random.randrange(runs - 50)}",
+    return {
+        "table": some_world,
+        "table_at_another_tolerance": lambda: f"{some_world()}&tolerance=0.1",
+        "study": lambda: f"/studies/s{random.choice(studies)}",
+        "study_table": lambda: f"/?study=s{random.choice(studies)}",
+        "run_list": lambda: f"/runs?offset={random.randrange(runs * 4 // 5)}",
         "run_list_by_score": lambda: "/runs?sort=score",
         "run": some_run,
         "item": lambda: f"{some_run()}/items/{random.randint(1, ITEMS_EACH)}",
     }
+
+
+async def _times(client: _Client, runs: int) -> dict[str, Any]:
+    """The pages take turns, so that a slow spell of the machine falls on all of them."""
+    paths, random = _timed_paths(runs), Random(1)
+    times: dict[str, list[float]] = {name: [] for name in paths}
+    for name, path in list(paths.items()) * (_WARM_UP + _REQUESTS):
+        await asyncio.sleep(random.uniform(0, _THINKING_SECONDS))
+        start = time.perf_counter()
+        await client.get(path())
+        times[name].append(1000 * (time.perf_counter() - start))
+    counted = {name: values[_WARM_UP:] for name, values in times.items()}
+    report = {
+        f"{name}_p95_ms": quantiles(ms, n=20, method="inclusive")[-1]
+        for name, ms in counted.items()
+    }
+    report |= {f"{name}_median_ms": median(ms) for name, ms in counted.items()}
+    return {name: round(value, 1) for name, value in report.items()}
+
+
+async def _seconds_to_reach(database: Database, study: str, tables: list[_Browser]) -> float:
+    """From a commit until the last of the study's open tables has fetched the new figure."""
+    for share in (0.9993, 0.9994):  # which no other figure of the lab can read
+        if (mark := f"{share:.2%}".encode()) not in tables[0].page:
+            break
+
+    def change() -> float:
+        with database.write() as session:
+            members = (Run.study_id == study, Run.model_size == 1e8)
+            is_headline = Metric.run_id.in_(select(Run.id).where(*members)), Metric.number == 0
+            session.execute(update(Metric).where(*is_headline).values(value=share))
+            session.execute(update(Run).where(*members).values(updated_at=Now()))
+            scores.refresh(session.connection(), *members)
+        return time.perf_counter()
+
+    committed = await asyncio.to_thread(change)
+    while any(mark not in table.page for table in tables):
+        await asyncio.sleep(0.01)
+    return round(time.perf_counter() - committed, 2)
+
+
+async def _browse(
+    database: Database, client: _Client, runs: int, working: list[str], rounds: int
+) -> dict[str, Any]:
+    study = f"s{runs // STUDY_RUNS - 1}"
+    table = f"/?study={study}"
+    pages = [("/", ""), (table, study), (f"/studies/{study}", study), ("/runs", "")] * 2
+    pages += [("/?world=w1", ""), *((f"/runs/{run_id}", run_id) for run_id in working)]
+    browsers = [_Browser(client, *page) for page in islice(cycle(pages), BROWSERS)]
+    async with asyncio.timeout(600), asyncio.TaskGroup() as group:
+        following = [group.create_task(browser.follow()) for browser in browsers]
+        start = time.perf_counter()
+        report = await _times(client, runs)
+        refreshes = sum(browser.refreshes for browser in browsers)
+        report["refreshes_per_second"] = round(refreshes / (time.perf_counter() - start), 1)
+        tables = [browser for browser in browsers if browser.path == table]
+        reach = [await _seconds_to_reach(database, study, tables) for _ in range(rounds)]
+        for task in following:
+            task.cancel()
+    return report | {"slowest_reach_seconds": max(reach)}
+
+
+def _measure(
+    folder: Path, postgres: servers.Server | None, runs: int, rounds: int
+) -> dict[str, Any]:
+    database = large_lab.opened(folder, postgres, runs)
+    with database.write() as session:
+        token = tokens.create(session, f"benchmark-{secrets.token_hex(4)}")
+    processes = Processes(database)
+    working = [f"r{runs - number}" for number in range(1, WORKERS + 1)]
     try:
         web, address = processes.serve("serve")
-        with httpx2.Client(
-            base_url=address, headers={"Authorization": f"Bearer {token}"}
-        ) as client:
-            report: dict[str, Any] = {f"{n}_p95_ms": _p95_ms(client, p) for n, p in paths.items()}
-            with client.stream("GET", "/api/v1/runs.jsonl") as export:
-                report["exported_runs"] = sum(1 for _ in export.iter_lines())
-        report["slowest_reach_seconds"] = max(
-            asyncio.run(
-                asyncio.wait_for(_seconds_to_reach(database, address, token, f"s{n + 1}"), 60)
-            )
-            for n in range(rounds)
-        )
+        with _working(database, working):
+            report = asyncio.run(_browse(database, _Client(address, token), runs, working, rounds))
         report["web_mb"] = round(psutil.Process(web.pid).memory_info().rss / 1e6)
     finally:
         processes.kill()
         database.engine.dispose()
-    print(f"{runs:,} runs: {json.dumps(report)}", flush=True)
+    name = "Postgres" if postgres else "SQLite"
+    print(f"{runs:,} runs on {name}: {json.dumps(report)}", flush=True)
     return report
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
-    with servers.postgres() as postgres:
-        tenth, full = (
-            _measure(postgres, folder / str(n), n, rounds or 3) for n in (RUNS // 10, RUNS)
-        )
+    """`full` and `tenth` are on Postgres, and `sqlite` has the full size."""
+    folder, rounds = folder.resolve(), rounds or 3
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(folder.stat().st_mode | 0o011)  # Postgres may run as another user
+    sqlite = _measure(folder, None, RUNS, rounds)
+    with servers.postgres(folder / "postgres") as postgres:
+        full, tenth = (_measure(folder, postgres, n, rounds) for n in (RUNS, RUNS // 10))
     growth = {name: round(full[name] / tenth[name], 1) for name in full}
-    return {"name": "dashboard", "full": full, "tenth": tenth, "growth": growth}
+    return {"name": "dashboard", "full": full, "tenth": tenth, "growth": growth, "sqlite": sqlite}

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,28 +64,36 @@ def _execute(url: str, statement: str) -> bool:
         return bool(admin.execute(statement))
 
 
-def new_database(server: Server) -> str:
-    name = f"lab_{secrets.token_hex(4)}"
+def new_database(server: Server, name: str = "") -> str:
+    """Returns the URL of an empty database, which replaces any other of that name."""
+    if name:
+        _execute(server.url, f"DROP DATABASE IF EXISTS {name}")
+    name = name or f"lab_{secrets.token_hex(4)}"
     _execute(server.url, f"CREATE DATABASE {name}")
     return f"{server.url}/{name}"
 
 
 @contextmanager
-def postgres() -> Iterator[Server]:
+def postgres(kept: Path | None = None) -> Iterator[Server]:
+    """Its data lives in the folder `kept`, where a later server finds it again, if one is given."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     if not (initdb := shutil.which("initdb") or (debian and debian[-1])):
         raise NotInstalled("Postgres is not installed")
     port = free_port()
     url = f"postgresql://lab@127.0.0.1:{port}"
-    with tempfile.TemporaryDirectory() as folder:
+    with nullcontext(str(kept)) if kept else tempfile.TemporaryDirectory() as folder:
+        Path(folder).mkdir(exist_ok=True)
         options: dict[str, Any] = {"cwd": folder}
         if os.geteuid() == 0:  # Postgres refuses to run as root
             shutil.chown(folder, "nobody")
             options["user"] = "nobody"
         setup = ["-Ddata", "-Ulab", "-Atrust", "-EUTF8", "--no-locale", "-N"]
-        subprocess.run([str(initdb), *setup], check=True, capture_output=True, **options)
+        if not Path(folder, "data").exists():
+            subprocess.run([str(initdb), *setup], check=True, capture_output=True, **options)
         program = Path(str(initdb)).resolve().with_name("postgres")
         command = [program, "-Ddata", "-F", "-k", folder, "-h127.0.0.1", f"-p{port}"]
+        # Without replication, a table that is emptied and filled in one transaction is not logged.
+        command += ["-cwal_level=minimal", "-cmax_wal_senders=0"]
         server = Server(url, command, lambda: _execute(url, "SELECT 1"), **options)
         try:
             yield server

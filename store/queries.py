@@ -5,14 +5,23 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, SQLColumnExpression, Subquery, func, or_, select, tuple_
 from sqlalchemy.orm import Session
 
 from simulators.worlds import CORRECT
 from store.columns import Now
+from store.runs.scores import IS_SCORE
 from store.tables import ACTIVE, FAILED, Figure, Item, LogLine, Metric, Run, Study, UnitResult
 
-RUN_ORDERS = ("launched", "model", "method", "world", "status", "score")
+_ORDER_COLUMNS: dict[str, SQLColumnExpression[Any]] = {
+    "launched": Run.number,
+    "model": Run.model_label,
+    "method": Run.method_label,
+    "world": Run.world_label,
+    "status": Run.status,
+    "score": Run.score,
+}
+RUN_ORDERS = tuple(_ORDER_COLUMNS)
 # Longer than any transaction, so that none commits a change from before the window.
 _RECENT_SECONDS = 10
 
@@ -53,21 +62,28 @@ class RunFilter:
 
 
 def count_runs(session: Session, where: RunFilter) -> int:
-    return session.scalar(select(func.count(Run.number)).where(*where.conditions())) or 0
+    return session.scalar(select(func.count()).select_from(Run).where(*where.conditions())) or 0
 
 
 def counted_studies(session: Session, more_than: int = 0) -> Sequence[Any]:
     """Those with more runs than this, the newest first, each with its counts."""
-    counts = (
-        func.count().label("runs"),
-        func.count().filter(Run.status.in_(ACTIVE)).label("active"),
-        func.count().filter(Run.status == FAILED).label("failed"),
+
+    def counted(*conditions: ColumnElement[bool]) -> Subquery:
+        query = select(Run.study_id, func.count().label("runs"))
+        return query.where(~Run.archived, *conditions).group_by(Run.study_id).subquery()
+
+    # Counted apart, each needs only an index.
+    every, active, failed = (
+        counted(),
+        counted(Run.status.in_(ACTIVE)),
+        counted(Run.status == FAILED),
     )
-    query = (
-        select(Study.__table__, *counts).join(Run, Run.study_id == Study.id).where(~Run.archived)
-    )
-    query = query.group_by(Study.id).having(func.count() > more_than)
-    return session.execute(query.order_by(Study.created_at.desc())).all()
+    query = select(Study.__table__, every.c.runs).join(every, every.c.study_id == Study.id)
+    for name, counts in (("active", active), ("failed", failed)):
+        query = query.add_columns(func.coalesce(counts.c.runs, 0).label(name))
+        query = query.outerjoin(counts, counts.c.study_id == Study.id)
+    query = query.where(every.c.runs > more_than).order_by(Study.created_at.desc())
+    return session.execute(query).all()
 
 
 def list_runs(
@@ -79,31 +95,20 @@ def list_runs(
     offset: int = 0,
     limit: int = 50,
 ) -> list[tuple[Run, Metric | None]]:
-    """Runs with their score: the first metric of the first diagnostic. Undefined ones sort last."""
-    first_diagnostic = Run.diagnostics.startswith(" " + Metric.diagnostic + " ")
-    score = and_(Metric.run_id == Run.id, Metric.number == 0, first_diagnostic)
-    columns = (
-        Run.number,
-        Run.model_label,
-        Run.method_label,
-        Run.world_label,
-        Run.status,
-        Metric.value,
-    )
-    column = columns[RUN_ORDERS.index(order)]
-    # Scores are ranked only among runs with the same items and scorer.
-    tolerance = Run.spec["diagnostics", 0, "tolerance"].as_float()
-    alike = (Metric.value.is_(None), Run.world_label, Metric.name, Metric.split, tolerance)
-    found = session.execute(
-        select(Run, Metric)
-        .outerjoin(Metric, score)
-        .where(*where.conditions())
-        .order_by(*(alike if order == "score" else ()))
-        .order_by((column.desc() if descending else column.asc()).nulls_last(), Run.number.desc())
-        .offset(offset)
-        .limit(limit)
-    )
-    return [(run, metric) for run, metric in found]
+    """Runs with their score: the first metric of the first diagnostic. Undefined ones sort last.
+
+    Scores are ranked only within a `score_group`.
+    """
+    column = _ORDER_COLUMNS[order]
+    ordering = [Run.score_group.asc()] if order == "score" else []
+    ordering.append(column.desc() if descending else column.asc())
+    ordering += [Run.number.desc()] * (order != "launched")
+    # The runs that are sorted and skipped are never read whole, nor joined to their metrics.
+    page = select(Run.number).where(*where.conditions()).order_by(*ordering)
+    numbers = session.scalars(page.offset(offset).limit(limit)).all()
+    query = select(Run, Metric).outerjoin(Metric, IS_SCORE).where(Run.number.in_(numbers))
+    rows = {run.number: (run, metric) for run, metric in session.execute(query)}
+    return [rows[number] for number in numbers]
 
 
 def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
@@ -131,8 +136,10 @@ def worlds(session: Session, study_id: str | None) -> dict[str, str]:
     return {key: world.label for key, world in counted_worlds(session, study_id).items()}
 
 
-def studies(session: Session) -> Sequence[Study]:
-    return session.scalars(select(Study).order_by(Study.created_at.desc())).all()
+def studies(session: Session) -> Sequence[Any]:
+    """Returns the `id`, `name` and `imported` of every study, the newest first."""
+    query = select(Study.id, Study.name, Study.imported).order_by(Study.created_at.desc())
+    return session.connection().execute(query).all()
 
 
 def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:

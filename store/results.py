@@ -112,24 +112,24 @@ def load(
             for kind, names in baselines.items()
         ),
     )
-    # The empty suffix keeps the database off the index of names, which spans every run.
-    has_name = Metric.name.concat("").in_({metric.name for metric in metrics})
+    has_name = Metric.name.in_({metric.name for metric in metrics})
     wanted: list[ColumnElement[bool]] = [Metric.diagnostic.in_(kinds), has_name]
     if not breakdowns:
         one_control = Metric.labels_key.like('{"control": "%"}') & ~Metric.labels_key.like('%", "%')
         wanted.append((Metric.labels_key == "") | one_control)
     owners = {run.id: each for each in chosen for run in each.runs}
     with_baselines = {run.id for each in sources for run in each.runs}
+    run_with = {(run, kind): c.tolerance(kind) for run, c in owners.items() for kind in kinds}
+    counts_again = tolerance is not None and not set(run_with.values()) <= {None, tolerance}
     rows = [
         row
         for run_ids, conditions in (
             (with_baselines, wanted),
             (owners.keys() - with_baselines, [*wanted, ~is_baseline]),
         )
-        for row in _metric_rows(session, run_ids, conditions, with_errors=tolerance is not None)
+        for row in _metric_rows(session, run_ids, conditions, with_errors=counts_again)
         if (row.diagnostic, row.name) in metrics
     ]
-    run_with = {(run, kind): c.tolerance(kind) for run, c in owners.items() for kind in kinds}
     stored = defaultdict(list)
     for row, estimate in zip(rows, _counted(session, rows, run_with, tolerance), strict=True):
         stored[row.run_id].append((row.diagnostic, estimate))
@@ -172,7 +172,7 @@ def _metric_rows(
     columns.append(Metric.errors if with_errors else null())
     query = select(*columns).where(Metric.run_id.in_(run_ids), *conditions)
     query = query.order_by(Metric.run_id, Metric.diagnostic, Metric.number)
-    return list(map(_MetricRow._make, session.connection().execute(query)))
+    return list(map(_MetricRow._make, session.connection().execute(query).all()))
 
 
 def _counted(

@@ -15,6 +15,9 @@ ACTIVE = (QUEUED, RUNNING)
 
 RUNS_QUEUE, INTERACTIVE_QUEUE = "runs", "interactive"
 
+UNSCORED = "1"
+"""The `score_group` of runs without a score, which sorts after every other."""
+
 JsonObject = dict[str, Any]
 
 
@@ -58,12 +61,17 @@ class Run(Base):
         Index(None, "world_key", "archived", "number"),
         # Without this one, SQLite finds a study's runs in a world through the index above.
         Index(None, "study_id", "archived", "world_key"),
+        # With these, the run list counts, skips and sorts without reading a run's wide row.
+        # None begins with `archived`, or SQLite would choose it for every query.
+        Index(None, "number", "archived", "study_id"),
+        Index(None, "status", "archived", "number", "study_id"),
+        Index(None, "score_group", "score", "number", "archived"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
     """The order of launching."""
     id: Mapped[str] = mapped_column(unique=True)
-    study_id: Mapped[str | None] = mapped_column(ForeignKey("studies.id"), index=True)
+    study_id: Mapped[str | None] = mapped_column(ForeignKey("studies.id"))
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
     label: Mapped[str | None]
     spec: Mapped[JsonObject]
@@ -78,7 +86,7 @@ class Run(Base):
     """The least memory that it needs on each device, once a worker has looked."""
 
     # Derived from the spec and its ancestors', so that tables need not read specs.
-    world_key: Mapped[str] = mapped_column(index=True)
+    world_key: Mapped[str]
     world_label: Mapped[str]
     model_label: Mapped[str]
     model_caveat: Mapped[str]
@@ -91,7 +99,12 @@ class Run(Base):
     seeds: Mapped[str]
     model_size: Mapped[float | None]
 
-    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    # Derived from its metrics by `store.runs.scores`.
+    score: Mapped[float | None]
+    score_group: Mapped[str] = mapped_column(server_default=UNSCORED)
+    """Equal for the runs whose scores may be ranked together."""
+
+    status: Mapped[str] = mapped_column(default=QUEUED)
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
     worker_id: Mapped[str | None]
@@ -146,7 +159,6 @@ class Item(Base):
 
 class Metric(Base):
     __tablename__ = "metrics"
-    __table_args__ = (Index(None, "name", "split", "labels_key"),)
 
     run_id: Mapped[str] = _of_run(primary_key=True)
     diagnostic: Mapped[str] = mapped_column(primary_key=True)

@@ -1,7 +1,9 @@
-"""Lets tables count baselines at any tolerance, and find a world's runs quickly."""
+"""Lets tables count baselines at any tolerance, and pages find, count and sort runs quickly."""
 
 import sqlalchemy as sa
 from alembic import op
+
+from store.runs import scores
 
 revision = "0004"
 down_revision = "0003"
@@ -10,5 +12,17 @@ down_revision = "0003"
 def upgrade() -> None:
     op.add_column("metrics", sa.Column("errors", sa.JSON(), nullable=True))
     op.create_index("ix_runs_recipe", "runs", ["recipe"])
-    for columns in (["world_key", "archived", "number"], ["study_id", "archived", "world_key"]):
+    op.add_column("runs", sa.Column("score", sa.Double(), nullable=True))
+    op.add_column("runs", sa.Column("score_group", sa.Text(), nullable=False, server_default="1"))
+    scores.refresh(op.get_bind())
+    op.drop_index("ix_metrics_name_split_labels_key", "metrics")
+    for column in ("world_key", "study_id", "status"):  # each begins one of the indexes below
+        op.drop_index(f"ix_runs_{column}", "runs")
+    for columns in (
+        ["world_key", "archived", "number"],
+        ["study_id", "archived", "world_key"],
+        ["number", "archived", "study_id"],
+        ["status", "archived", "number", "study_id"],
+        ["score_group", "score", "number", "archived"],
+    ):
         op.create_index(f"ix_runs_{'_'.join(columns)}", "runs", columns)

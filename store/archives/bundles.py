@@ -20,7 +20,7 @@ from store.archives.backup_format import DAMAGE, is_checkpoint
 from store.archives.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
 from store.database import Database
 from store.files import RunFiles
-from store.runs import launching, planning
+from store.runs import launching, planning, scores
 from store.runs.lifecycle import WrongStatus
 from store.runs.recording import labels_key
 from store.storage import Storage
@@ -167,6 +167,7 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
                 session.flush()
                 for table, size in batches:
                     session.execute(insert(table.__table__), marshal.loads(parsed.read(size)))
+                scores.refresh(session.connection(), Run.id.in_([run.id for run in runs.values()]))
                 for name in manifest.uploads:
                     uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
             return study_id

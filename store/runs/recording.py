@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 from evaluation import results
 from simulators.worlds import Json
 from store.database import Database
-from store.tables import Figure, Item, Metric, UnitResult
+from store.runs import scores
+from store.tables import Figure, Item, Metric, Run, UnitResult
 
 
 def labels_key(labels: Mapping[str, Json]) -> str:
@@ -51,6 +52,7 @@ def forget(session: Session, run_id: str, diagnostic: str) -> None:
         session.execute(delete(table).filter_by(run_id=run_id, diagnostic=diagnostic))
     is_its_figure = Figure.name.startswith(f"{diagnostic}/", autoescape=True)
     session.execute(delete(Figure).where(Figure.run_id == run_id, is_its_figure))
+    scores.refresh(session.connection(), Run.id == run_id)
 
 
 def set_report(session: Session, run_id: str, diagnostic: str, report: results.Report) -> None:
@@ -64,6 +66,7 @@ def set_report(session: Session, run_id: str, diagnostic: str, report: results.R
     ]
     if rows:
         session.execute(insert(Metric), rows)
+    scores.refresh(session.connection(), Run.id == run_id)
     for name, figure in report.figures.items():
         set_figure(session, run_id, f"{diagnostic}/{name}", figure)
 
