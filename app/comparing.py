@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, aliased
 from evaluation.analysis import matching
 from evaluation.analysis.matching import Group, Scored
 from evaluation.kinds import Diagnostic, ItemFacts
-from evaluation.specs import RunSpec
+from evaluation.stored_specs import stored_spec
 from simulators.spelling import as_text
 from store import queries, scorers
 from store.runs import launching
@@ -65,7 +65,7 @@ def _joined(a: Run, b: Run) -> tuple[Any, Any, Any]:
 
 def compared(session: Session, a: Run, b: Run) -> tuple[list[Group], list[str]]:
     """Returns the groups of items that can be compared, and notes on what is left out and why."""
-    specs = [RunSpec.model_validate(run.spec) for run in (a, b)]
+    specs = [stored_spec(run) for run in (a, b)]
     same_world = a.world_key == b.world_key
     notes = [] if same_world else ["The runs are of different worlds, so they share no items."]
     if specs[0].world.kind != specs[1].world.kind:

@@ -14,6 +14,7 @@ from app.pool.lanes import LAUNCHES, Pool
 from app.pool.pictures import Pictures
 from app.pool.readers import Readers, release_connection
 from app.rates import Rates
+from evaluation.plugins.loading import load_plugins
 from evaluation.specs import RunSpec, StudySpec
 from store import queries
 from store.database import Database
@@ -27,6 +28,7 @@ from workers.reconciler import Reconciler
 class Lab:
     def __init__(self, database: Database, *, exposed: bool, pool: Pool) -> None:
         self.database, self.settings = database, database.settings
+        load_plugins(self.settings.plugins)
         self.sign_in = bool(exposed or self.settings.public_url or self.settings.require_sign_in)
         self.rates = Rates(behind_proxy=bool(self.settings.public_url))
         self.broker = Broker(database.settings)

@@ -48,7 +48,7 @@ from evaluation.models.scratch import Scratch
 from evaluation.results import MetricInfo
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
-from simulators.kinds import Kind, bare_name, title_from
+from simulators.kinds import Kind, bare_name, is_plugin, title_from
 from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
 from simulators.othello.world import Othello
@@ -70,6 +70,8 @@ KINDS: dict[str, dict[str, Any]] = {group: {} for group in BASES}
 """The registered classes, by group and then by key. It grows as plugins are loaded."""
 MEASURES: dict[str, MetricInfo] = {}
 """The metrics of the built-in kinds, among which a name has one meaning."""
+STAND_INS: dict[str, Any] = {}
+"""By key, what stored runs say of diagnostics that this lab lacks."""
 
 BUILT_IN = "worldlab/"
 """Before a name, it means the built-in kind even if a plugin has the same name."""
@@ -153,11 +155,18 @@ def find(group: str, name: str) -> Any:
 
 def metric_info(name: str, diagnostic: str) -> MetricInfo:
     """Returns how a metric is shown. A plugin's diagnostic gives its names their own meanings."""
-    if "/" not in diagnostic:
-        return MEASURES.get(name) or MetricInfo(name)
-    measures = getattr(KINDS["diagnostics"].get(diagnostic), "measures", {})
-    info: MetricInfo = measures.get(name) or MetricInfo(name)
-    return info
+    if is_plugin(diagnostic):
+        kinds = [KINDS["diagnostics"].get(diagnostic) or STAND_INS.get(diagnostic)]
+    elif name in MEASURES:
+        return MEASURES[name]
+    else:
+        kinds = list(KINDS["methods"].values())
+    declared = (kind.measures[name] for kind in kinds if kind and name in kind.measures)
+    return next(declared, None) or MetricInfo(name)
+
+
+def plugin_kinds() -> list[type[Kind]]:
+    return [kind for members in KINDS.values() for key, kind in members.items() if is_plugin(key)]
 
 
 # The first release's guide has contributors add their world to this union, so it stays one.

@@ -26,8 +26,18 @@ from evaluation.diagnostics.questions.accuracy import Accuracy
 from evaluation.diagnostics.sequences.next_token import NextToken
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
+from evaluation.plugins.world_keys import world_key
 from evaluation.registry import BASES, KINDS, find
-from simulators.kinds import Ability, Kind, Parameters, Several, UserError, digest, together
+from simulators.kinds import (
+    Ability,
+    Kind,
+    Parameters,
+    Several,
+    UserError,
+    digest,
+    is_plugin,
+    together,
+)
 from simulators.spelling import as_key
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import World
@@ -147,7 +157,9 @@ class RunSpec(Parameters):
     def keyed_values(self) -> dict[str, Any]:
         """Returns what makes this run's configuration: not its seed, nor an earlier run's id."""
         return {
-            "world": self.world.keyed_values(),
+            "world": [self.world.keyed_values(), world_key(self.world)]
+            if is_plugin(self.world.kind)
+            else self.world.keyed_values(),
             "model": {
                 name: value for name, value in self.model.keyed_values().items() if name != "id"
             },

@@ -175,6 +175,10 @@ class Kind(Parameters):
         }
 
 
+def is_plugin(key: str) -> bool:
+    return "/" in key
+
+
 def bare_name(key: str) -> str:
     """Returns a kind's name without the package of its plugin."""
     return key.rpartition("/")[2]

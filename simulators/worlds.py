@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import model_validator
 
-from simulators.kinds import Ability, Kind, digest
+from simulators.kinds import Ability, Kind, bare_name, digest
 from simulators.spelling import as_key, as_text
 
 Json = Any
@@ -18,7 +18,7 @@ SEQUENCES_PER_BLOCK = 1000
 
 
 class World(Kind):
-    version: ClassVar[int]
+    version: ClassVar[int] = 1
     """Raise this whenever the same parameters would give other items."""
     scorer_version: ClassVar[int] = 1
     """Raise this whenever the same reply to the same item would be graded differently."""
@@ -28,7 +28,7 @@ class World(Kind):
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
 
-    baselines: ClassVar[tuple[str, ...]]
+    baselines: ClassVar[tuple[str, ...]] = ()
     measures: ClassVar[tuple[str, ...]] = ()
     """Names that `Grade.measures` may hold."""
 
@@ -45,11 +45,13 @@ class World(Kind):
 
         The world's key holds the file's id, which stays the same when its reading is corrected.
         """
-        has_file = any(
+        return self.scorer_version + self.reader_changes * self.names_file()
+
+    def names_file(self) -> bool:
+        return any(
             field.json_schema_extra == {"upload": True} and getattr(self, name)
             for name, field in type(self).model_fields.items()
         )
-        return self.scorer_version + self.reader_changes * has_file
 
     def opened(self, read: Callable[[str], bytes]) -> Self:
         """The world with the files that it names, ready for use. Raises UserError."""
@@ -79,13 +81,14 @@ class World(Kind):
         return None
 
     def fingerprint(self) -> str:
-        """Returns the key under which runs on this world are stored and put in one table."""
+        """Returns a hash of its version and parameters, from which its stored key is made."""
         return self.item_seed()
 
     def item_seed(self) -> str:
         """Returns a seed for the items. It ignores the scorer and how parameters were spelled."""
         values = {name: value for name, value in self.keyed_values().items() if name != "preset"}
-        return digest(self.version, values)
+        # A class has the same items in a notebook as in the plugin to which it later moves.
+        return digest(self.version, values | {"kind": bare_name(self.kind)})
 
     def label(self) -> str:
         """The title, the preset, and each parameter that differs from the preset's."""

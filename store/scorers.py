@@ -6,9 +6,9 @@ A run records its versions in its provenance, so they travel in backups and bund
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
-
 from evaluation.specs import RunSpec
+from evaluation.stored_specs import runnable_spec
+from simulators.kinds import UserError
 from store.tables import SUCCEEDED, Run
 
 PROVENANCE_KEY = "scorers"
@@ -30,7 +30,7 @@ def changed_since(provenance: Mapping[str, Any], spec: RunSpec) -> list[str]:
 def is_outdated(run: Run) -> bool:
     """Says whether the run succeeded under another scorer than this lab has now."""
     try:
-        spec = RunSpec.model_validate(run.spec)
-    except ValidationError:  # one of its kinds is not installed, so there is nothing to compare
+        spec = runnable_spec(run.spec)
+    except UserError:  # one of its kinds is not installed, so there is nothing to compare
         return False
     return run.status == SUCCEEDED and bool(changed_since(run.provenance, spec))

@@ -55,6 +55,8 @@ class Settings(BaseSettings):
     """Asks for a token on loopback too."""
     model_folders: Annotated[list[Path], NoDecode] = []
     """Folders of local models, separated like PATH. `models` in the home folder always counts."""
+    plugins: Annotated[list[str], NoDecode] = []
+    """Python files or module names that register kinds, separated like PATH."""
     endpoints: dict[str, EndpointSettings] = {}
     """OpenAI-compatible servers, by the name that run specs use."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -81,12 +83,12 @@ class Settings(BaseSettings):
         usual_port = ":443" if str(url).lower().startswith("https") else ":80"
         return url and url.lower().rstrip("/").removesuffix(usual_port)
 
-    @field_validator("model_folders", mode="before")
+    @field_validator("model_folders", "plugins", mode="before")
     @classmethod
-    def _split(cls, folders: object) -> object:
-        return (
-            list(filter(None, folders.split(os.pathsep))) if isinstance(folders, str) else folders
-        )
+    def _split(cls, entries: object) -> object:
+        if not isinstance(entries, str):
+            return entries
+        return [entry.strip() for entry in entries.split(os.pathsep) if entry.strip()]
 
     @field_validator("endpoints")
     @classmethod

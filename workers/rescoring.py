@@ -12,6 +12,7 @@ from evaluation.experiment import final_report, restore
 from evaluation.kinds import Diagnostic, PlainModelKind, require
 from evaluation.rescoring import replaying
 from evaluation.specs import RunSpec
+from evaluation.stored_specs import runnable_spec
 from simulators.kinds import UserError
 from simulators.worlds import Json
 from store import queries, scorers
@@ -41,7 +42,7 @@ class _Original:
 def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
     """Scores again what can be, and copies the other results under their own scorer versions."""
     original = outlast_outage(lambda: _read(database, run), workspace.heartbeat)
-    spec = RunSpec.model_validate(run.spec)
+    spec = runnable_spec(run.spec)
     spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
     versions = spec.scorer_versions() | {
         kind: scorers.stored_version(original.run.provenance, kind)

@@ -4,8 +4,11 @@ import logging
 import threading
 from contextlib import suppress
 
+from evaluation.plugins.loading import place_in_plugin
+from evaluation.plugins.world_keys import world_key
 from evaluation.specs import RunSpec
-from simulators.kinds import UserError, digest
+from evaluation.stored_specs import runnable_spec
+from simulators.kinds import UserError, digest, is_plugin
 from store import faults, scorers
 from store.database import Database
 from store.redaction import redact
@@ -73,7 +76,8 @@ def explain(error: Exception, settings: Settings) -> str:
     logger.error("A job failed", exc_info=error)
     if is_out_of_memory(error):
         return OUT_OF_MEMORY
-    return f"{type(error).__name__}: {said[:500]} (the worker's log has details)"
+    place = f" at {line}" if (line := place_in_plugin(error)) else ""
+    return f"{type(error).__name__}{place}: {said[:500]} (the worker's log has details)"
 
 
 def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Device | None) -> None:
@@ -91,9 +95,17 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Devic
 def _carry_out(
     database: Database, runs: list[Run], workspace: StoredWorkspace, device: Device | None
 ) -> None:
-    specs = [RunSpec.model_validate(run.spec) for run in runs]
+    specs = [runnable_spec(run.spec) for run in runs]
     if not _has_same_items(runs[-1], specs[-1]):
-        raise UserError("This world's items have changed since the launch. Clone the run instead.")
+        advice = ", once every process of the lab has been restarted" * is_plugin(
+            specs[-1].world.kind
+        )
+        raise UserError(
+            f"This world's items have changed since the launch. Clone the run instead{advice}."
+        )
+    for run, spec in zip(runs[:-1], specs, strict=False):
+        if is_plugin(spec.world.kind) and not _has_same_items(run, spec):
+            raise UserError(f"The world of run {run.id}, which this one builds on, has changed.")
     if RESCORED_FROM in runs[-1].provenance:
         rescoring.rescore(database, runs[-1], workspace)
         return
@@ -113,4 +125,4 @@ def _carry_out(
 def _has_same_items(run: Run, spec: RunSpec) -> bool:
     """Worldlab 0.1 hashed every parameter of a user's own world, so that key is accepted too."""
     launched = {name: value for name, value in run.spec["world"].items() if name != "preset"}
-    return run.world_key in (spec.world.fingerprint(), digest(spec.world.version, launched))
+    return run.world_key in (world_key(spec.world), digest(spec.world.version, launched))

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from evaluation.experiment import run_experiment
 from evaluation.protocols import Files, Workspace
 from evaluation.specs import RunSpec
+from evaluation.stored_specs import plugin_provenance, runnable_spec
 from simulators.worlds import Json
 from store import scorers
 from store.files import RunFiles
@@ -24,7 +25,7 @@ _LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy"
 
 
 def with_files(settings: Settings, runs: Sequence[Run]) -> list[tuple[RunSpec, RunFiles]]:
-    return [(RunSpec.model_validate(r.spec), RunFiles(settings, r.id, r.files)) for r in runs]
+    return [(runnable_spec(r.spec), RunFiles(settings, r.id, r.files)) for r in runs]
 
 
 def load_and_run(
@@ -39,8 +40,9 @@ def load_and_run(
     `ancestors` are the runs that it builds on, the oldest first. `provenance` is what the first
     run of the chain has recorded so far.
     """
-    workspace.note({"versions": _versions(), scorers.PROVENANCE_KEY: spec.scorer_versions()})
     specs = [*(earlier for earlier, _ in ancestors), spec]
+    versions = {"versions": _versions(), scorers.PROVENANCE_KEY: spec.scorer_versions()}
+    workspace.note(versions | plugin_provenance(specs))
     model = root_model(settings, specs, workspace, provenance)
     workspace.begin("preparing")
     run_experiment(spec, model, workspace, ancestors)

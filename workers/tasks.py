@@ -8,6 +8,7 @@ from functools import cache
 
 from celery import shared_task, signals
 
+from evaluation.plugins.loading import load_plugins
 from store.database import Database
 from store.redaction import redact_logs
 from store.runs.lifecycle import Device
@@ -28,6 +29,7 @@ _shutdown = threading.Event()
 def _database() -> Database:
     settings = Settings()
     redact_logs(settings)
+    load_plugins(settings.plugins)
     return Database(settings)
 
 

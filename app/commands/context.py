@@ -36,6 +36,7 @@ def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
     """The database, and plain messages for what the user can mend."""
     from pydantic import ValidationError
 
+    from evaluation.plugins.loading import load_plugins
     from simulators.kinds import UserError
     from store.database import OUTAGES, Database
     from store.faults import explain, file_failure, is_disk_full
@@ -62,4 +63,5 @@ def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
             if is_disk_full(error):
                 raise file_failure("WORLDLAB_HOME", error) from None
             raise UserError(f"WORLDLAB_HOME: {error}") from None
+        load_plugins(database.settings.plugins)
         yield database

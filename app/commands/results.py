@@ -53,7 +53,7 @@ def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson 
     import json
 
     from app import comparing, foreground
-    from evaluation.specs import RunSpec
+    from evaluation.stored_specs import runnable_spec
     from simulators.kinds import UserError
     from store import queries
     from store.runs import launching
@@ -64,7 +64,7 @@ def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson 
             first = queries.find_run(session, run_id)
         if not first or first.status != SUCCEEDED:
             raise UserError(f"ID: this lab has no run {run_id} that has succeeded")
-        runs = launching.launch(database, RunSpec.model_validate(first.spec))
+        runs = launching.launch(database, runnable_spec(first.spec))
 
         def say() -> int:
             with database.read() as session:

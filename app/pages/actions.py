@@ -12,6 +12,7 @@ from app.pages.rendering import render, see_other
 from app.pool import bundle_jobs
 from app.pool.lanes import BUNDLES
 from evaluation.specs import RunSpec
+from evaluation.stored_specs import runnable_kind
 from evaluation.studies import bundled
 from store import shares
 from store.runs import launching
@@ -54,7 +55,10 @@ def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Respo
     """Launches every test of the model as that run left it."""
     with lab.database.read() as session:
         run = existing_run(session, run_id)
-    values = {"world": run.spec["world"], "model": {"kind": "run", "id": run.id}}
+    values = {
+        "world": runnable_kind("worlds", run.spec["world"]),
+        "model": {"kind": "run", "id": run.id},
+    }
     spec = lab.report_spec(RunSpec.model_validate(values))
     return see_other(f"/runs/{lab.launch(spec, origin_of(request, key))[0].id}/report")
 

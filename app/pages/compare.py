@@ -10,8 +10,7 @@ from app.api.runs import Position
 from app.lab import Reader, existing_run
 from app.pages.rendering import render
 from evaluation.analysis.matching import Group
-from evaluation.registry import KINDS
-from evaluation.specs import RunSpec
+from evaluation.stored_specs import stored_spec
 from store import queries
 from store.runs import rescoring
 from store.tables import STATUSES
@@ -41,6 +40,7 @@ def compare(
     if len(runs) < 2:
         return render(request, "compare.html", **shown)
     a, b = runs
+    specs = [stored_spec(each) for each in runs]
     groups, notes = comparing.compared(session, a, b)
     rows = [row for chosen in groups[group : group + 1] for row in _rows(chosen, change)]
     page = rows[offset : offset + _PAGE]
@@ -52,7 +52,7 @@ def compare(
         request,
         "compare.html",
         **shown,
-        worlds=[RunSpec.model_validate(r.spec).world for r in runs],
+        worlds=[spec.world for spec in specs],
         offers=[rescoring.offer(session, r) for r in runs],
         differences=comparing.spec_differences(session, a, b),
         metrics=[
@@ -60,7 +60,7 @@ def compare(
         ],
         groups=groups,
         notes=notes,
-        kinds=KINDS["diagnostics"],
+        kinds={diagnostic.kind: diagnostic for diagnostic in specs[0].diagnostics},
         chosen={"group": group, "change": change, "offset": offset},
         items=[(items[0].get(first), items[1].get(second)) for first, second in page],
         next_offset=offset + _PAGE if rows[offset + _PAGE :] else None,

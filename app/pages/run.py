@@ -13,10 +13,10 @@ from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.results import Metric
-from evaluation.specs import RunSpec
+from evaluation.stored_specs import stored_spec, why_read_only
 from store import items as stored_items
 from store import queries, results, shares
-from store.runs import rescoring, roster
+from store.runs import launching, rescoring, roster
 from store.tables import Item, Study
 
 router = APIRouter()
@@ -40,7 +40,7 @@ def run_page(
     tolerance: Tolerance = None,
 ) -> Response:
     run = visible_run(session, share, run_id)
-    spec = RunSpec.model_validate(run.spec)
+    spec = stored_spec(run)
     scoring = stored_items.Scoring.of(run, tolerance)
     counts = stored_items.counts(session, scoring)
     if diagnostic in run.diagnostics.split() and all(diagnostic != c.diagnostic for c in counts):
@@ -59,6 +59,7 @@ def run_page(
         "run.html",
         run=run,
         spec=spec,
+        read_only=why_read_only(launching.ancestry(session, run.id)),
         study=run.study_id and session.get(Study, run.study_id),
         sees_study=not (share and share.run_id),
         scoring=scoring,
@@ -115,7 +116,7 @@ def item_page(
     if not (matches := stored_items.with_verdicts(session, scoring, {"number": number})):
         raise HTTPException(404, "This run has no such item.")
     [(item, verdict)] = matches
-    world = RunSpec.model_validate(run.spec).world
+    world = stored_spec(run).world
     return render(
         request,
         "item.html",

@@ -3,17 +3,14 @@
 Everything here is read from what a run stored, so its kinds need not be installed.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
-
-from pydantic import ValidationError
+from functools import cached_property
+from typing import NamedTuple
 
 from evaluation.kinds import Diagnostic
-from evaluation.registry import KINDS
+from evaluation.stored_specs import installed
 from simulators.spelling import as_text
 from simulators.worlds import Json, World
 
@@ -52,20 +49,6 @@ def resolved_model(provenance: Mapping[str, Json]) -> str:
     """Returns the revision that a model's name stood for, or the model that an endpoint served."""
     names = (provenance.get(key) for key in ("revision", "served_as", "model"))
     return str(next(filter(None, names), ""))
-
-
-@lru_cache(maxsize=1024)
-def _validated(kind: Any, values: str) -> Any:
-    try:
-        return kind.model_validate(json.loads(values))
-    except ValidationError:
-        return None
-
-
-def installed(group: str, values: Mapping[str, Json]) -> Any:
-    """Returns the kind that a stored spec names, or None if this lab cannot make it."""
-    kind = KINDS[group].get(values["kind"])
-    return kind and _validated(kind, json.dumps(values))
 
 
 @dataclass(eq=False)

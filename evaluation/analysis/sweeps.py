@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from evaluation.analysis.configurations import Configuration, differing, in_words, installed
+from evaluation.analysis.configurations import Configuration, differing, in_words
 from evaluation.analysis.results_table import MetricKey, Result
 from evaluation.analysis.views import Section
+from evaluation.stored_specs import installed
 
 Points = list[tuple[float, Result]]
 

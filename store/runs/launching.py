@@ -12,6 +12,7 @@ from sqlalchemy import func, insert, select, update
 from sqlalchemy.orm import Session
 
 from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.stored_specs import runnable_kind, runnable_spec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, digest
 from store.database import Database, take_turn
@@ -152,12 +153,13 @@ def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineag
 
     Whether a split has items does not depend on the model, so nothing is searched for again.
     """
-    first, *later = (RunSpec.model_validate(run.spec) for run in methods_from)
-    model = RunSpec.model_validate(model_from[0].spec).model
+    first, *later = (runnable_spec(run.spec) for run in methods_from)
+    model = runnable_kind("models", model_from[0].spec["model"])
     family = Lineage([first.model_copy(update={"model": model}), *later])
     with time_limit(0):
         for length in range(len(family.specs)):
             Lineage(family.specs[: length + 1]).check()
+    family.configuration_key()  # a plugin's world draws items for it, best outside a transaction
     return family
 
 

@@ -1,11 +1,14 @@
 """How a run moves between statuses. The row is the truth; messages only wake workers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
+from evaluation.registry import plugin_kinds
+from evaluation.stored_specs import PLUGINS
 from simulators.kinds import UserError
 from store.columns import Now
 from store.database import take_turn
@@ -57,6 +60,19 @@ def eligible(run: Any) -> ColumnElement[bool]:
     return and_(run.status == QUEUED, or_(run.parent_id.is_(None), parent_done))
 
 
+def needed_plugins(run: Any) -> frozenset[str]:
+    """Returns the keys of the plugins' kinds without which a worker cannot take the run."""
+    return frozenset(str(run.provenance.get(PLUGINS, "")).split())
+
+
+def can_run_with(session: Session, run: Any, kinds: Collection[str]) -> ColumnElement[bool]:
+    """Returns the condition that a queued run needs no plugin's kind but these."""
+    waiting = select(Run.provenance[PLUGINS].as_string()).where(Run.status == QUEUED).distinct()
+    sets = session.scalars(waiting).all() if kinds else []
+    possible = [keys for keys in sets if keys and set(keys.split()) <= set(kinds)]
+    return func.coalesce(run.provenance[PLUGINS].as_string(), "").in_(["", *possible])
+
+
 def claim(
     session: Session,
     worker_id: str,
@@ -66,13 +82,15 @@ def claim(
 ) -> Claim | None:
     """Takes the given run, or else the oldest run of the study that has waited longest.
 
-    With a device, it passes over the runs that are known not to fit.
+    It passes over the runs whose plugins this process lacks and, with a device, over those that are
+    known not to fit.
     """
-    waiting = aliased(Run)
+    waiting, kinds = aliased(Run), [kind.key() for kind in plugin_kinds()]
+    is_wanted = waiting.id == run_id if run_id else can_run_with(session, waiting, kinds)
     oldest = (
         select(waiting.number)
         .outerjoin(Study, Study.id == waiting.study_id)
-        .where(eligible(waiting), *([waiting.id == run_id] if run_id else []))
+        .where(eligible(waiting), is_wanted)
         .where(*([device.fits(waiting)] if device else []))
         .order_by(func.coalesce(Study.served_at, waiting.created_at), waiting.number)
         .limit(1)

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 from evaluation.analysis import report_card
+from evaluation.plugins.world_keys import world_key
 from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.stored_specs import plugin_provenance, runnable_spec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, together
 from simulators.worlds import World
@@ -27,7 +29,7 @@ class Parent:
     """Its own after those of its ancestors."""
 
     def lineage(self) -> Lineage:
-        return Lineage([RunSpec.model_validate(spec) for spec in self.specs])
+        return Lineage([runnable_spec(spec) for spec in self.specs])
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, A
         "parent_id": spec.model.parent_id(),
         "label": label,
         "spec": spec.model_dump(mode="json", exclude={"label"}),
-        "world_key": spec.world.fingerprint(),
+        "world_key": world_key(spec.world),
         "world_label": spec.world.label(),
         "model_label": family.root.label(),
         "model_caveat": family.root.caveat,
@@ -152,4 +154,5 @@ def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, A
         "diagnostics": f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",
         "configuration_key": family.configuration_key(),
         "seeds": family.seeds(),
+        "provenance": plugin_provenance(family.specs),
     }

@@ -9,6 +9,7 @@ from evaluation.kinds import Diagnostic
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.rescoring import CUT_OFF
 from evaluation.specs import Lineage, RunSpec
+from evaluation.stored_specs import runnable_spec, stored_lineage, stored_spec
 from simulators.kinds import Ability
 from store import scorers
 from store.database import Database
@@ -35,7 +36,7 @@ class Offer:
 def obstacles(session: Session, run: Run) -> dict[str, str | None]:
     """Returns, for each kind of diagnostic, why its replies cannot be scored again, or None."""
     ancestry = launching.ancestry(session, run.id)
-    family = Lineage([RunSpec.model_validate(ancestor.spec) for ancestor in ancestry])
+    family = stored_lineage(ancestry)
     return {
         diagnostic.kind: _obstacle(session, run, family, diagnostic)
         for diagnostic in family.specs[-1].diagnostics
@@ -101,7 +102,7 @@ def offer(session: Session, run: Run) -> Offer | None:
     """Returns None unless the run succeeded under a scorer that has changed since."""
     if not scorers.is_outdated(run):
         return None
-    spec, reasons = RunSpec.model_validate(run.spec), obstacles(session, run)
+    spec, reasons = stored_spec(run), obstacles(session, run)
     changed = scorers.changed_since(run.provenance, spec)
     by_title = {d.title: reasons[d.kind] for d in spec.diagnostics if d.kind in changed}
     rescorable = {kind for kind in changed if not reasons[kind]}
@@ -131,7 +132,7 @@ def launch(database: Database, run_id: str, origin: Origin | None = None) -> Run
         if not ancestry or ancestry[-1].status != SUCCEEDED:
             raise WrongStatus("Only a run that has succeeded can be scored again.")
         original = ancestry[-1]
-        family = Lineage([RunSpec.model_validate(ancestor.spec) for ancestor in ancestry])
+        family = Lineage([runnable_spec(ancestor.spec) for ancestor in ancestry])
         reasons = obstacles(session, original)
         if all(reasons.values()):
             listed = "; ".join(

@@ -15,7 +15,7 @@ from app.pool.lanes import PREVIEWS
 from app.pool.processes import Busy, TooHard
 from app.problems import Problem
 from evaluation.registry import KINDS
-from evaluation.specs import RunSpec
+from evaluation.stored_specs import runnable_spec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import queries, uploads
@@ -80,7 +80,7 @@ def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "")
     if clone or after:
         with lab.database.read() as session:
             run = existing_run(session, clone or after)
-        values = cloned(RunSpec.model_validate(run.spec))
+        values = cloned(runnable_spec(run.spec))
     if after:
         values = {name: value for name, value in values.items() if not name.startswith("method")}
         values |= {"model.0": "run", "model.0.run.id": after}

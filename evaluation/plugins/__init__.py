@@ -1,0 +1,1 @@
+"""What the lab does for kinds that are defined outside it."""
