@@ -23,19 +23,21 @@ _EXTENT_IN_UNITS = 4
 
 
 class _Encoder(nn.Module):
-    """Binned, x and y each have an embedding. Otherwise they are projected as they are."""
+    """Binned, each coordinate has an embedding. Otherwise they are projected as they are."""
 
-    def __init__(self, spec: Scratch, markers: int) -> None:
+    def __init__(self, spec: Scratch, dimensions: int, markers: int) -> None:
         super().__init__()
         width = spec.shape().width
-        self.cells = nn.Embedding(2 * spec.bins, width // 2) if spec.bins else None
-        self.projection = nn.Linear((width if spec.bins else 2) + markers, width)
+        per_coordinate = max(1, width // dimensions) if spec.bins else 1
+        self.cells = nn.Embedding(dimensions * spec.bins, per_coordinate) if spec.bins else None
+        self.projection = nn.Linear(dimensions * per_coordinate + markers, width)
 
 
 @dataclass(frozen=True)
 class PositionNetwork(ScratchNetwork):
     extent: float
     markers: int
+    dimensions: int
 
     @classmethod
     def open(
@@ -47,30 +49,36 @@ class PositionNetwork(ScratchNetwork):
         heartbeat: Callable[[], None],
     ) -> Self:
         devices.tune_cpu()
-        network = _build(spec, world.markers, seed).to(devices.choose_device(device))
-        return cls(spec, network, heartbeat, world.extent(), world.markers)
+        dimensions = world.observation_size()
+        network = _build(spec, dimensions, world.markers, seed).to(devices.choose_device(device))
+        return cls(spec, network, heartbeat, world.extent(), world.markers, dimensions)
 
     def reads(self) -> Json:
-        return {"extent": self.extent, "markers": self.markers}
+        """Stored networks that name no dimensions read two, so two are left unnamed."""
+        dimensions = {} if self.dimensions == 2 else {"dimensions": self.dimensions}
+        return {"extent": self.extent, "markers": self.markers} | dimensions
 
     def fresh_network(self, seed: int) -> SequenceNetwork:
-        return _build(self.spec, self.markers, seed)
+        return _build(self.spec, self.dimensions, self.markers, seed)
 
     def _coded(self, positions: Tensor) -> Tensor:
-        """The bins of x and y or, without bins, numbers of about unit size."""
+        """Returns the bin of each coordinate or, without bins, numbers of about unit size."""
         if bins := self.spec.bins:
             return ((positions / self.extent + 1) * (bins / 2)).floor().clamp(0, bins - 1).long()
         return positions * (_EXTENT_IN_UNITS / self.extent)
 
     def embedded(self, sequences: Sequence[Array]) -> tuple[Tensor, int]:
-        padded = np.zeros((len(sequences), max(map(len, sequences)), 2 + self.markers), np.float32)
+        shape = len(sequences), max(map(len, sequences)), self.dimensions + self.markers
+        padded = np.zeros(shape, np.float32)
         for row, sequence in zip(padded, sequences, strict=True):
             row[: len(sequence)] = sequence
         rows, encoder = torch.from_numpy(padded).to(self.network.device), self._encoder
-        coded = self._coded(rows[..., :2])
+        coded = self._coded(rows[..., : self.dimensions])
         if bins := self.spec.bins:
-            coded = encoder.cells(coded + coded.new_tensor([0, bins])).flatten(-2)
-        return encoder.projection(torch.cat((coded, rows[..., 2:]), dim=-1)), 0
+            coded = encoder.cells(
+                coded + bins * torch.arange(self.dimensions, device=coded.device)
+            ).flatten(-2)
+        return encoder.projection(torch.cat((coded, rows[..., self.dimensions :]), dim=-1)), 0
 
     @property
     def _encoder(self) -> Any:
@@ -81,12 +89,13 @@ class PositionNetwork(ScratchNetwork):
 
     def summed_loss(self, sequences: Sequence[Array], noise: float = 0) -> Tensor:
         """Noise goes on what is read, never on what is to be predicted."""
-        following = np.concatenate([sequence[1:, :2] for sequence in sequences])
+        following = np.concatenate([sequence[1:, : self.dimensions] for sequence in sequences])
         targets = self._coded(torch.tensor(following, dtype=torch.float32)).to(self.network.device)
         if noise:
+            draws = (noise * torch.randn(len(s), self.dimensions).numpy() for s in sequences)
             sequences = [
-                own + np.pad(noise * torch.randn(len(own), 2).numpy(), [(0, 0), (0, self.markers)])
-                for own in sequences
+                sequence + np.pad(draw, [(0, 0), (0, self.markers)])
+                for sequence, draw in zip(sequences, draws, strict=True)
             ]
         losses = []
         for places, hidden in self.features(
@@ -102,18 +111,18 @@ class PositionNetwork(ScratchNetwork):
 
     @torch.inference_mode()
     def next_positions(self, prefixes: PrefixSet) -> Array:
-        found, bins = np.empty((sum(map(len, prefixes.lengths)), 2)), self.spec.bins
+        scaled = np.empty((sum(map(len, prefixes.lengths)), self.dimensions))
         for places, hidden in self.features(prefixes):
             outputs = self.network.head(hidden).cpu()
-            if bins:
-                found[places] = (outputs.unflatten(1, (2, bins)).argmax(-1) + 0.5) * 2 / bins - 1
+            if bins := self.spec.bins:
+                scaled[places] = (outputs.unflatten(1, (-1, bins)).argmax(-1) + 0.5) * 2 / bins - 1
             else:
-                found[places] = outputs / _EXTENT_IN_UNITS
-        return found * self.extent
+                scaled[places] = outputs / _EXTENT_IN_UNITS
+        return scaled * self.extent
 
 
-def _build(spec: Scratch, markers: int, seed: int) -> SequenceNetwork:
+def _build(spec: Scratch, dimensions: int, markers: int, seed: int) -> SequenceNetwork:
     network = networks.build(spec, 1, seed)
-    network.encoder = _Encoder(spec, markers)
-    network.head = nn.Linear(spec.shape().width, 2 * (spec.bins or 1))
+    network.encoder = _Encoder(spec, dimensions, markers)
+    network.head = nn.Linear(spec.shape().width, dimensions * (spec.bins or 1))
     return network.eval()
