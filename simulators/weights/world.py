@@ -2,7 +2,7 @@
 
 import json
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Weights(QuestionWorld):
     version = 1
     scorer_version = 2
     baselines = ("chance", "size", "classifier")
+    informed_baselines: ClassVar[tuple[str, ...]] = ("size", "classifier")
 
     architecture: Literal["linear", "hidden"] = "linear"
     """One linear layer, or four hidden ReLU units."""
