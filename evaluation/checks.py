@@ -35,3 +35,8 @@ class CardTest:
     """A second metric that must beat its baseline, since a constant model is perfect at this."""
     can_fail: bool = False
     """For a companion: whether the check also fails if the companion clearly misses the mark."""
+    optional: bool = False
+    """Whether it counts only in a run that measured it for the model, the oracle and a baseline.
+
+    Otherwise a run without it is incomplete, and 0 and 1 stand in for controls that it lacks.
+    """

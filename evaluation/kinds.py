@@ -167,6 +167,8 @@ class Subject:
     items_seen: int = 0
     heartbeat: Callable[[], None] = lambda: None
     """To be called inside long loops that do not call the model."""
+    is_control: bool = False
+    """Whether it is the oracle or a baseline, measured beside the run's own model."""
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,6 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
-from evaluation.diagnostics.lever.tv_distance import TvDistance
-from evaluation.diagnostics.maps.routes import Routes
-from evaluation.diagnostics.physics.next_position import NextPosition
-from evaluation.diagnostics.questions.accuracy import Accuracy
-from evaluation.diagnostics.sequences.next_token import NextToken
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.plugins.world_keys import world_key
@@ -104,16 +99,20 @@ def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
     return diagnostics
 
 
-USUAL_DIAGNOSTICS = TvDistance(), Accuracy(), NextToken(), Routes(), NextPosition()
+def default_diagnostics() -> list[type[Diagnostic]]:
+    """Returns the kinds that may run when a spec names none, the preferred one first."""
+    kinds = [kind for kind in KINDS["diagnostics"].values() if kind.default_priority is not None]
+    return sorted(kinds, key=lambda kind: kind.default_priority)
 
 
 def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     """The first that can work, or else the first that suits the world, to be refused by name."""
     world, models = values["world"], values.get("models") or [values["model"]]
     offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
-    possible = (each for each in USUAL_DIAGNOSTICS if each.needs <= offered)
-    suited = (each for each in USUAL_DIAGNOSTICS if each.needs & world.offers)
-    return (next(chain(possible, suited, USUAL_DIAGNOSTICS)),)
+    defaults = default_diagnostics()
+    possible = (kind for kind in defaults if kind.needs <= offered)
+    suited = (kind for kind in defaults if kind.needs & world.offers)
+    return (next(chain(possible, suited, defaults)).model_validate({}),)
 
 
 if TYPE_CHECKING:
@@ -319,7 +318,8 @@ class Lineage:
             with checking(f"diagnostics.{index}", diagnostic):
                 diagnostic.check(spec.world)
                 last = next(reversed(self._changes()), None)
-                if last and not last.method.trains and not diagnostic.needs & _ASKING:
+                never_asks = diagnostic.needs and not diagnostic.needs & _ASKING
+                if last and not last.method.trains and never_asks:
                     raise UserError(
                         f"kind: {diagnostic.title} reads the model itself, which "
                         f"{last.method.title} does not change. Use another method"

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NoReturn, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from evaluation.checks import CardTest
 from evaluation.kinds import Diagnostic, ItemFacts, Method, ModelKind, Trial
 from evaluation.registry import BASES, KINDS, STAND_INS, source_file
 from evaluation.results import MetricInfo
@@ -43,6 +44,8 @@ class _Description(BaseModel):
     caveat: str = ""
     splits: dict[str, str] = {}
     baselines: tuple[str, ...] = ()
+    informed_baselines: tuple[str, ...] = ()
+    card_tests: tuple[CardTest, ...] = ()
     references: tuple[str, ...] = ()
     metrics: dict[str, MetricInfo] = {}
     trains: bool = False
@@ -105,11 +108,12 @@ def _stand_in_class(group: str, key: str, description: str, world_key: str) -> A
         "caveat": recorded.caveat,
     }
     members |= {
-        "worlds": {"stored_key": world_key, "baselines": recorded.baselines},
+        "worlds": {"stored_key": world_key, "baselines": recorded.baselines}
+        | {"informed_baselines": recorded.informed_baselines},
         "models": {},
         "methods": {"measures": recorded.metrics, "trains": recorded.trains},
         "diagnostics": {"measures": recorded.metrics, "references": recorded.references}
-        | {"paired": recorded.paired},
+        | {"paired": recorded.paired, "card_tests": recorded.card_tests},
     }[group]
     members["key"] = classmethod(lambda _: key)
     special = {"worlds": (_WorldStandIn,), "diagnostics": (_DiagnosticStandIn,)}
@@ -227,6 +231,7 @@ def _describe(kind: World | ModelKind | Method | Diagnostic) -> Json:
     facts: dict[str, Any] = {"title": kind.title, "caveat": kind.caveat}
     if isinstance(kind, Diagnostic):
         facts |= {"metrics": kind.measures, "references": kind.references, "paired": kind.paired}
+        facts["card_tests"] = kind.card_tests
     else:
         facts["label"] = kind.label()
     if isinstance(kind, Method):
@@ -234,4 +239,5 @@ def _describe(kind: World | ModelKind | Method | Diagnostic) -> Json:
     if isinstance(kind, World):
         splits = {split: kind.split_title(split) for split in kind.test_splits()}
         facts |= {"splits": splits, "baselines": kind.baselines}
+        facts["informed_baselines"] = kind.informed_baselines
     return _Description(**facts).model_dump(mode="json", exclude_defaults=True)

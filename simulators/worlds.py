@@ -29,6 +29,8 @@ class World(Kind):
     """Named sets of parameter values."""
 
     baselines: ClassVar[tuple[str, ...]] = ()
+    informed_baselines: ClassVar[tuple[str, ...]] = ("ngram",)
+    """Those of `baselines` that know something of the world, and so set no bar on a report card."""
     measures: ClassVar[tuple[str, ...]] = ()
     """Names that `Grade.measures` may hold."""
 

@@ -4,9 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from worldlab._exports import QuestionWorld, TokenWorld, TrajectoryWorld, register
+    from worldlab._exports import (
+        Diagnostic,
+        Item,
+        QuestionWorld,
+        TokenWorld,
+        TrajectoryWorld,
+        register,
+    )
 
-__all__ = ["QuestionWorld", "TokenWorld", "TrajectoryWorld", "register"]
+__all__ = ["Diagnostic", "Item", "QuestionWorld", "TokenWorld", "TrajectoryWorld", "register"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
 """Report cards. One is a view of a run, which is launched with every diagnostic that applies."""
 
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -10,12 +13,15 @@ from app.api import shapes
 from app.api.runs import Key
 from app.api.shapes import MetricShape, RunShape
 from app.lab import Reader, TheLab, existing_run, origin_of
-from evaluation.analysis import report_card
-from evaluation.analysis.report_card import Rung, Verdict
+from evaluation.analysis import first_release, report_card
+from evaluation.analysis.report_card import Headline
+from evaluation.analysis.verdicts import Check, Verdict
 from evaluation.results import Metric
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
+from evaluation.stored_specs import stored_lineage
 from simulators.deadlines import time_limit
-from store import queries
+from simulators.worlds import World
+from store import queries, scorers
 from store.database import Database
 from store.runs import launching, planning
 from store.tables import SUCCEEDED, Item, Run
@@ -24,6 +30,8 @@ router = APIRouter()
 
 
 class RungShape(BaseModel):
+    """One of the six checks of a report card."""
+
     name: str
     title: str
     verdict: Verdict
@@ -47,37 +55,47 @@ def planned(database: Database, spec: RunSpec) -> RunSpec:
     return planning.report_spec(spec, parents)
 
 
-def ladder(session: Session, run: Run) -> list[tuple[Rung, Item | None]]:
-    """Each rung with its most telling failure. A run that has not succeeded earns no verdict."""
-    family = Lineage([RunSpec.model_validate(r.spec) for r in launching.ancestry(session, run.id)])
-    stored = queries.metrics(session, [run])[run.id] if run.status == SUCCEEDED else []
-    metrics = [
-        Metric(m.name, m.split, m.value, m.low, m.high, m.n, m.labels, m.note) for m in stored
-    ]
+@dataclass(frozen=True)
+class Card:
+    world: World
+    checks: list[Check]
+    failures: dict[str, Item]
+    """The most telling failure, by the name of its check."""
+    headlines: list[Headline]
 
-    def failure(rung: Rung) -> Item | None:
-        if not (rung.diagnostic and rung.metric):
-            return None
-        # Where a diagnostic serves several rungs or sorts of trial, ids tell its items apart.
-        settings = next(vars(d) for d in family.specs[-1].diagnostics if d.kind == rung.diagnostic)
-        stems = {
-            "myhill_nerode": rung.metric.name.replace("_", "-"),
-            "detours": f"random-{settings.get('p')}-",
-        }
-        stem = stems.get(rung.diagnostic, "")
-        return queries.worst_item(session, run.id, rung.diagnostic, rung.metric.split, stem)
 
+def card_of(session: Session, run: Run) -> Card:
+    """Reads a run's report card. A run that has not succeeded earns no verdict."""
+    family = stored_lineage(launching.ancestry(session, run.id))
+    spec, metrics, has_succeeded = family.specs[-1], defaultdict(list), run.status == SUCCEEDED
+    for m in queries.metrics(session, [run])[run.id] if has_succeeded else []:
+        metrics[m.diagnostic].append(
+            Metric(m.name, m.split, m.value, m.low, m.high, m.n, m.labels, m.note)
+        )
+    is_old = has_succeeded and scorers.PROVENANCE_KEY not in run.provenance
     with time_limit(0):  # a page only reads what is stored, and searches for no items
-        rungs = report_card.rungs(family, metrics)
-    return [(rung, failure(rung)) for rung in rungs]
+        newer = first_release.refused_diagnostics(family) if is_old else ()
+        checks = report_card.checks(family, metrics, newer=newer)
+        headlines = report_card.headlines(spec, metrics, checks)
+    failures = {}
+    for check, diagnostic in product(checks, spec.diagnostics):
+        if check.metric and check.diagnostic == diagnostic.kind:
+            split, prefix = check.metric.split, diagnostic.item_id_prefix(check.metric.name)
+            if item := queries.worst_item(session, run.id, diagnostic.kind, split, prefix):
+                failures[check.name] = item
+    return Card(spec.world, checks, failures, headlines)
 
 
 def report(session: Session, run_id: str) -> ReportShape:
-    run, rungs = existing_run(session, run_id), []
-    for rung, item in ladder(session, run):
-        own: dict[str, Any] = {"failure": item and f"/runs/{run.id}/items/{item.number}"}
-        own["metric"] = rung.metric and vars(rung.metric) | {"diagnostic": rung.diagnostic}
-        rungs.append(RungShape.model_validate(vars(rung) | own))
+    run = existing_run(session, run_id)
+    card, rungs = card_of(session, run), []
+    for check in card.checks:
+        item = card.failures.get(check.name)
+        links: dict[str, Any] = {
+            "failure": item and f"/runs/{run.id}/items/{item.number}",
+            "metric": check.metric and vars(check.metric) | {"diagnostic": check.diagnostic},
+        }
+        rungs.append(RungShape.model_validate(vars(check) | links))
     return ReportShape(run=shapes.of(session, [run])[0], rungs=rungs)
 
 

@@ -17,7 +17,7 @@ def report(
     spec: Annotated[str, typer.Argument(help="A YAML or JSON file with a world and a model.")],
     as_json: AsJson = False,
 ) -> None:
-    """Run every diagnostic that applies, and print a verdict on each of six rungs."""
+    """Run every diagnostic that applies, and print a verdict on each of six checks."""
     from app import foreground, formats, spec_files
     from app.api import reports
     from evaluation.specs import RunSpec
@@ -35,11 +35,10 @@ def report(
                 card = reports.report(session, runs[0].id)
             run = card.run
             lines = [f"{run.model} · {run.method}: {run.error or run.status} (run {run.id})"]
-            for rung in card.rungs:
-                figure = (
-                    f" [{rung.metric.name} {formats.value(rung.metric)}]" if rung.metric else ""
-                )
-                lines.append(f"{rung.verdict:>14}  {rung.title}{figure}. {rung.sentence}")
+            for check in card.rungs:
+                metric = check.metric
+                figure = f" [{metric.name} {formats.value(metric)}]" if metric else ""
+                lines.append(f"{check.verdict:>14}  {check.title}{figure}. {check.sentence}")
             typer.echo(card.model_dump_json() if as_json else "\n".join(lines))
             return int(card.run.status != SUCCEEDED)
 

@@ -1,92 +1,111 @@
-"""All tests of one model in one world, as a ladder of six rungs with a verdict on each."""
+"""The report card: a verdict on each of six checks of one model in one world.
 
-from collections.abc import Iterable, Mapping, Sequence
+Each diagnostic declares the checks that it can decide, so nothing here names a diagnostic.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
 
-from evaluation.registry import KINDS, MEASURES
+from pydantic import ValidationError
+
+from evaluation.analysis import verdicts
+from evaluation.analysis.verdicts import Check, Evidence
+from evaluation.checks import CHECK_TITLES, CardTest
+from evaluation.kinds import ORACLE, Diagnostic
+from evaluation.registry import KINDS
 from evaluation.results import Metric
 from evaluation.specs import Lineage, RunSpec
 from simulators.kinds import UserError
-from simulators.worlds import World
 
-Verdict = Literal["pass", "fail", "inconclusive", "not_applicable"]
+MetricsByDiagnostic = Mapping[str, Sequence[Metric]]
 
-PASS_MARK = 0.8
-"""Of the way from the baseline to the oracle."""
-
-_LEAST_FIT = 0.9
-_TRIVIAL = {
-    "uniform", "state-blind", "constant", "coin", "always_right", "copy", "coast", "chance", "mean",
-    "random weights", "last token alone", "raw inputs",
-}  # fmt: skip
-# Lighter than the diagnostics' own defaults, so that a small network's card takes minutes.
-_SETTINGS: Mapping[str, dict[str, Any]] = {
-    "accuracy": {"n": 100},
-    "next_token": {"n": 300},
-    "length": {"n": 200},
-    "probe": {"n": 100},
-    "detours": {"p": 0.5},
-    "inductive_bias": {"tasks": 20, "n": 500, "steps": 40, "learning_rate": 0.002, "splits": "id"},
-    "transfer": {"steps": 100},
-    "force_law": {"n": 300, "samples": 600, "steps": 200},
-}
+_NEWER_THAN_THE_RUN = "No test of this could run here when this run was made"
 
 
 @dataclass(frozen=True)
-class _Test:
+class Headline:
+    """The first metric of a diagnostic that decides none of the checks, beside its controls."""
+
     diagnostic: str
-    metric: str
-    shifted: bool = False
-    """Whether it reads the OOD splits, of which the worst counts."""
-    floor: float | None = None
-    """Stands for the baseline where a trivial model scores perfectly."""
-    only_with: str = ""
-    """The metric that must then be above a trivial model's."""
-
-
-# Each rung takes the first of its tests that applies.
-_LADDER: Mapping[str, tuple[str, Sequence[_Test]]] = {
-    "predicts": ("Predicts well", [
-        _Test("length", "excess_cross_entropy"), _Test("next_token", "legal"),
-        _Test("tv_distance", "tv"), _Test("accuracy", "accuracy"), _Test("routes", "valid"),
-        _Test("next_position", "position_error"),
-    ]),
-    "generalises": ("Holds out of distribution", [
-        _Test("length", "excess_cross_entropy", shifted=True),
-        _Test("accuracy", "accuracy", shifted=True), _Test("detours", "random_detours"),
-    ]),
-    "readable": ("State is readable", [
-        _Test("probe", "state_accuracy"), _Test("probe", "r2"), _Test("probe", "force_r2"),
-    ]),
-    "compresses": ("Treats equal states alike", [
-        _Test("myhill_nerode", "compression_precision", floor=0, only_with="distinction_recall"),
-    ]),
-    "distinguishes": ("Tells different states apart", [
-        _Test("myhill_nerode", "distinction_recall"), _Test("structure", "structure_strict"),
-    ]),
-    "learns_by_state": ("Learns new tasks by state", [
-        _Test("inductive_bias", "ib_gap"),
-        _Test("inductive_bias", "r_ib", floor=0, only_with="d_ib"),
-    ]),
-}  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Rung:
-    name: str
     title: str
-    verdict: Verdict
-    sentence: str
-    diagnostic: str | None = None
-    metric: Metric | None = None
-    baseline: float | None = None
-    oracle: float | None = None
-    way: tuple[float, float, float] | None = None
-    """The interval's worse end, the figure and the better end, from baseline (0) to oracle (1)."""
+    metric: Metric
+    oracle: Metric | None
+    baseline: Metric | None
+    """The best of the trivial controls. Its label `control` names it."""
 
 
-def _refusal(family: Lineage, diagnostic: Any) -> str | None:
+def planned(family: Lineage) -> RunSpec:
+    """Returns the last spec with every diagnostic that applies.
+
+    The diagnostics that the spec names keep their settings.
+    """
+    spec = family.specs[-1]
+    named = spec.diagnostics if "diagnostics" in spec.model_fields_set else ()
+    chosen = [
+        diagnostic
+        for diagnostic in _all_diagnostics(named)
+        if diagnostic in named or not _refusal(family, diagnostic)
+    ]
+    return spec.model_copy(update={"diagnostics": tuple(chosen)}) if chosen else spec
+
+
+def checks(
+    family: Lineage, metrics: MetricsByDiagnostic, *, newer: Collection[str] = ()
+) -> list[Check]:
+    """Judges the family's last run by its metrics, which are empty until it has succeeded.
+
+    `newer` names the diagnostics that apply today, but did not when the run was made.
+    """
+    world = family.specs[-1].world
+    diagnostics = [d for d in _all_diagnostics(family.specs[-1].diagnostics) if d.card_tests]
+    refusals = {
+        diagnostic.kind: _NEWER_THAN_THE_RUN
+        if diagnostic.kind in newer
+        else _refusal(family, diagnostic)
+        for diagnostic in diagnostics
+    }
+    tests = [
+        (test, Evidence(diagnostic, world, metrics.get(diagnostic.kind, ())))
+        for diagnostic in diagnostics
+        for test in diagnostic.card_tests
+        if world.test_splits()[1:] or not test.shifted
+    ]
+    tests.sort(key=lambda pair: pair[0].priority)
+    return [
+        _decide(
+            Check(name, title, "not_applicable", "This world has no such test."),
+            [(test, evidence) for test, evidence in tests if test.check == name],
+            refusals,
+        )
+        for name, title in CHECK_TITLES.items()
+    ]
+
+
+def headlines(
+    spec: RunSpec, metrics: MetricsByDiagnostic, decided: Sequence[Check]
+) -> list[Headline]:
+    """Returns a headline for each of the run's diagnostics that decided none of the checks."""
+    deciding, listed = {check.diagnostic for check in decided}, []
+    for diagnostic in spec.diagnostics:
+        evidence = Evidence(diagnostic, spec.world, metrics.get(diagnostic.kind, ()))
+        if diagnostic.kind not in deciding and (metric := evidence.headline()):
+            oracle, baseline = evidence.controls(metric).get(ORACLE), evidence.baseline(metric)
+            listed.append(Headline(diagnostic.kind, diagnostic.title, metric, oracle, baseline))
+    return listed
+
+
+def _all_diagnostics(given: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Returns the given diagnostics, and every other one with its settings for a card."""
+    diagnostics: dict[str, Diagnostic] = {}
+    for key, kind in KINDS["diagnostics"].items():
+        with suppress(ValidationError):  # one with a required parameter runs only if it is given
+            diagnostics[key] = kind.model_validate(dict(kind.card_settings))
+    return list((diagnostics | {diagnostic.kind: diagnostic for diagnostic in given}).values())
+
+
+def _refusal(family: Lineage, diagnostic: Diagnostic) -> str | None:
+    """Returns why the diagnostic cannot run in place of the last run's, if it cannot."""
     *earlier, last = family.specs
     try:
         Lineage([*earlier, last.model_copy(update={"diagnostics": (diagnostic,)})]).check()
@@ -95,116 +114,30 @@ def _refusal(family: Lineage, diagnostic: Any) -> str | None:
     return None
 
 
-def _all_diagnostics(given: Iterable[Any] = ()) -> dict[str, Any]:
-    kinds = KINDS["diagnostics"].items()
-    usual = {key: kind.model_validate(_SETTINGS.get(key, {})) for key, kind in kinds}
-    return usual | {each.kind: each for each in given}
-
-
-def planned(family: Lineage) -> RunSpec:
-    """The last spec with every diagnostic that applies. Those that it names keep their settings."""
-    spec = family.specs[-1]
-    named = spec.diagnostics if "diagnostics" in spec.model_fields_set else ()
-    chosen = [d for d in _all_diagnostics(named).values() if d in named or not _refusal(family, d)]
-    return spec.model_copy(update={"diagnostics": tuple(chosen)}) if chosen else spec
-
-
-def rungs(family: Lineage, metrics: Sequence[Metric]) -> list[Rung]:
-    """From the metrics of the family's last run, once it has succeeded."""
-    spec = family.specs[-1]
-    world, every = spec.world, _all_diagnostics(spec.diagnostics)
-    refusals = {kind: _refusal(family, diagnostic) for kind, diagnostic in every.items()}
-    found = []
-    for name, (title, tests) in _LADDER.items():
-        rung = Rung(name, title, "not_applicable", "This world has no such test.")
-        tests = [test for test in tests if world.test_splits()[1:] or not test.shifted]
-        usable = [
-            test
-            for test in tests
-            if not refusals[test.diagnostic]
-            and test.metric in every[test.diagnostic].metric_names(world)
-        ]
-        judged = (_judged(rung, test, world, metrics) for test in usable)
-        if usable:
-            missing = f"This run has no result for {every[usable[0].diagnostic].title}."
-            rung = next(
-                filter(None, judged), replace(rung, verdict="inconclusive", sentence=missing)
-            )
-        elif refused := [refusals[test.diagnostic] for test in tests if refusals[test.diagnostic]]:
-            # That about the model says more than that about another sort of world.
-            rung = replace(
-                rung, sentence=f"{min(map(str, refused), key=lambda r: 'a world' in r)}."
-            )
-        found.append(rung)
-    return found
-
-
-def _judged(rung: Rung, test: _Test, world: World, metrics: Sequence[Metric]) -> Rung | None:
-    splits = world.test_splits()[1:] if test.shifted else ("id",)
-    readings = [r for split in splits if (r := _reading(rung, test, split, metrics))]
-    if not readings:
-        return None
-    order = "fail", "inconclusive", "pass", "not_applicable"
-    worst = min(readings, key=lambda each: (order.index(each.verdict), each.way or ()))
-    if worst.verdict == "pass" and len(readings) < len(splits):
-        sentence = f"It holds on {len(readings)} of {len(splits)} splits, and has not met the rest."
-        return replace(rung, verdict="inconclusive", sentence=sentence)
-    if test.shifted and worst.metric:
-        where = f"At worst ({world.split_title(worst.metric.split).lower()}): "
-        worst = replace(worst, sentence=where + worst.sentence[0].lower() + worst.sentence[1:])
-    if test.only_with and worst.verdict != "not_applicable":
-        other = _reading(rung, _Test(test.diagnostic, test.only_with), "id", metrics)
-        if not other or not other.way or other.way[0] <= 0:
-            is_blind = bool(other and other.way and other.way[1] <= 0)
-            sentence = (
-                "A model that says the same everywhere is perfect at this, and its "
-                f"{MEASURES[test.only_with].title} is not shown to be above such a model's."
-            )
-            verdict: Verdict = "fail" if is_blind or worst.verdict == "fail" else "inconclusive"
-            return replace(worst, verdict=verdict, sentence=sentence)
-        if test.diagnostic == "inductive_bias" and other.verdict == "fail" != worst.verdict:
-            worst = other
-    fits = [
-        m.value for m in metrics if m.name == "label_fit" and test.diagnostic == "inductive_bias"
-    ]
-    if worst.verdict == "fail" and fits and (fits[0] or 0) < _LEAST_FIT:
-        sentence = (
-            f"Its fine-tunes fit only {fits[0] or 0:.0%} of their own labels; give them more steps."
-        )
-        return replace(worst, verdict="inconclusive", sentence=sentence)
-    return worst
-
-
-def _reading(rung: Rung, test: _Test, split: str, metrics: Sequence[Metric]) -> Rung | None:
-    alike = [m for m in metrics if (m.name, m.split) == (test.metric, split)]
-    if not (own := next((m for m in alike if not m.labels), None)):
-        return None
-    rung = replace(rung, diagnostic=test.diagnostic, metric=own)
-    controls = {m.labels["control"]: m.value for m in alike if list(m.labels) == ["control"]}
-    if own.value is None and controls.get("oracle") is not None:
-        sentence = f"The oracle has a figure here, and it has none: {own.note}."
-        return replace(rung, verdict="fail", sentence=sentence)
-    if own.value is None:
-        return replace(rung, sentence=f"It is undefined here: {own.note}.")
-    trivial = [value for name, value in controls.items() if name in _TRIVIAL and value is not None]
-    is_error = MEASURES[test.metric].best == "low"
-    if test.metric == "d_ib":  # a coin tells everything apart, but is not blind to the state
-        trivial = [0.0]
-    oracle = next(v for v in (controls.get("oracle"), float(not is_error)) if v is not None)
-    baseline = (
-        test.floor if test.floor is not None else (min if is_error else max)(trivial, default=0)
-    )
-    rung = replace(rung, baseline=baseline, oracle=oracle)
-    if (baseline - oracle if is_error else oracle - baseline) < 1e-9:
-        return replace(rung, sentence="A trivial rule does as well as the oracle here.")
-    ends = (own.value, own.value) if own.low is None or own.high is None else (own.low, own.high)
-    low, share, high = sorted((end - baseline) / (oracle - baseline) for end in (*ends, own.value))
-    said = f"It comes {share:.0%} of the way from the baseline to the oracle"
-    said = said if share > 0 else "It does no better than the baseline"
-    rung, mark = replace(rung, way=(low, share, high)), f"the mark of {PASS_MARK:.0%}"
-    if own.n > 1 and low >= PASS_MARK:
-        return replace(rung, verdict="pass", sentence=f"{said}, clear of {mark}.")
-    if own.n > 1 and high < PASS_MARK:
-        return replace(rung, verdict="fail", sentence=f"{said}, clearly short of {mark}.")
-    sentence = f"{said}, but n = {own.n:,} cannot place it on one side of {mark}."
-    return replace(rung, verdict="inconclusive", sentence=sentence)
+def _decide(
+    untested: Check,
+    tests: Sequence[tuple[CardTest, Evidence]],
+    refusals: Mapping[str, str | None],
+) -> Check:
+    """Returns the verdict of the first test that has results, or says why none has."""
+    pending, reasons = list[Diagnostic](), list[str]()
+    for test, evidence in tests:
+        diagnostic = evidence.diagnostic
+        is_reported = test.metric in diagnostic.metric_names(evidence.world)
+        if is_reported and (judged := verdicts.judge(untested, test, evidence)):
+            return judged
+        if test.optional:
+            continue
+        if reason := refusals[diagnostic.kind]:
+            reasons.append(reason)
+        elif is_reported:
+            pending.append(diagnostic)
+    if pending:
+        sentence = f"This run has no result for {pending[0].title}."
+        return replace(untested, verdict="inconclusive", sentence=sentence, can_be_run=True)
+    if _NEWER_THAN_THE_RUN in reasons:
+        return replace(untested, sentence=f"{_NEWER_THAN_THE_RUN}.", can_be_run=True)
+    if reasons:
+        # A reason about the model says more than one about another sort of world.
+        return replace(untested, sentence=f"{min(reasons, key=lambda text: 'a world' in text)}.")
+    return untested

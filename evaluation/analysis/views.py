@@ -170,7 +170,7 @@ def leading_metrics(
     for (_, kind), configuration in examples.items():
         names = [metric.name for metric in offered.values() if metric.diagnostic == kind][:1]
         if (diagnostic := configuration.diagnostic(kind)) and configuration.world:
-            names = diagnostic.metric_names(configuration.world)[: diagnostic.leading]
+            names = diagnostic.metric_names(configuration.world)[: diagnostic.leading] or names
         names = [name for name in names if not measure_of(name).across_seeds]
         leading |= {MetricKey(kind, name): None for name in names}
     return list(leading)

@@ -58,7 +58,9 @@ def _headlines(
     unseen: Array | None,
     workspace: Workspace,
 ) -> Report:
-    subject = Subject(model, plain_answerer(model, world), heartbeat=workspace.heartbeat)
+    subject = Subject(
+        model, plain_answerer(model, world), heartbeat=workspace.heartbeat, is_control=True
+    )
     units: dict[str, Json] = {}
     for unit_result in diagnostic.measure(world, subject, diagnostic.units(world, subject), seed):
         workspace.heartbeat()

@@ -82,5 +82,5 @@ def test_an_empty_lab_loads_the_examples_once(client):
     assert any("atlas" in f["data-figure"] for shown in pages for f in shown.select("lab-figure"))
     for shown in pages:
         card = page(client.get(shown.select_one("a[href$='/report']")["href"]))
-        assert len(card.select(".rung")) == 6
+        assert len(card.select(".card-check")) == 6
         assert page(client.get(shown.select_one(".group a")["href"])).select(".value")

@@ -24,12 +24,12 @@ def card(folder, world, model=None, kind="oracle", **more):
         Lineage([RunSpec.model_validate({"world": world, "model": kind} | more)])
     )
     found = run_in_memory(spec.model_dump(), model, folder)
-    metrics = [metric for report in found.reports.values() for metric in report.metrics]
-    return {rung.name: rung for rung in report_card.rungs(Lineage([spec]), metrics)}
+    metrics = {kind: report.metrics for kind, report in found.reports.items()}
+    return {check.name: check for check in report_card.checks(Lineage([spec]), metrics)}
 
 
-def verdicts(rungs):
-    return "".join({"not_applicable": "-"}.get(r.verdict, r.verdict[0]) for r in rungs.values())
+def verdicts(checks):
+    return "".join({"not_applicable": "-"}.get(r.verdict, r.verdict[0]) for r in checks.values())
 
 
 @pytest.mark.parametrize(
@@ -44,18 +44,20 @@ def verdicts(rungs):
     ids=str,
 )
 def test_the_oracle_passes_all_that_apply(world, more, expected, tmp_path):
-    rungs = card(tmp_path, world, **more)
-    assert verdicts(rungs) == expected
-    assert "needs a model whose activations can be read" in rungs["readable"].sentence
+    checks = card(tmp_path, world, **more)
+    assert verdicts(checks) == expected
+    assert "needs a model whose activations can be read" in checks["readable"].sentence
 
 
-@pytest.mark.parametrize("chances", [[1 / 3] * 3, [0.45, 0.5, 0.05], [0.0, 1.0, 0.0]])
+@pytest.mark.parametrize("probabilities", [[1 / 3] * 3, [0.45, 0.5, 0.05], [0.0, 1.0, 0.0]])
 def test_a_model_that_says_the_same_everywhere_passes_nothing(probabilities, tmp_path):
     model = Tracker(0, lambda *_: 0, lambda _: np.array(probabilities))
-    rungs = card(tmp_path, TOMITA_3, model, diagnostics=AUTOMATON)
-    assert verdicts(rungs) == "ff-fff"
+    checks = card(tmp_path, TOMITA_3, model, diagnostics=AUTOMATON)
+    assert verdicts(checks) == "ff-fff"
     for name in ("compresses", "learns_by_state"):
-        assert rungs[name].metric.value == 1 and "says the same everywhere" in rungs[name].sentence
+        assert (
+            checks[name].metric.value == 1 and "says the same everywhere" in checks[name].sentence
+        )
 
 
 def test_legal_tokens_from_a_wrong_automaton_are_caught(tmp_path):
@@ -67,21 +69,24 @@ def test_legal_tokens_from_a_wrong_automaton_are_caught(tmp_path):
     )
     values = {"world": world, "model": "oracle", "diagnostics": "next_token"}
     assert run_in_memory(values, model, tmp_path).reports["next_token"].metrics[0].value == 1
-    rungs = card(tmp_path, world, model, diagnostics=AUTOMATON)
-    assert rungs["distinguishes"].verdict == "fail" and "p" not in verdicts(rungs)[3:]
+    checks = card(tmp_path, world, model, diagnostics=AUTOMATON)
+    assert checks["distinguishes"].verdict == "fail" and "p" not in verdicts(checks)[3:]
 
 
 def test_few_items_are_inconclusive(tmp_path):
     diagnostics = [{"kind": "accuracy", "n": 3}, {"kind": "inductive_bias", "n": 10, "tasks": 2}]
-    rungs = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
-    assert verdicts(rungs)[:2] == "ii" and "n = 3 cannot place it" in rungs["predicts"].sentence
+    checks = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
+    assert (
+        verdicts(checks)[:2] == "ii"
+        and "n = 3, the result is too uncertain" in checks["predicts"].sentence
+    )
 
 
-def test_one_shift_passes_no_rung_for_all(tmp_path):
+def test_one_shift_passes_no_check_for_all(tmp_path):
     accuracy = {"kind": "accuracy", "n": 30, "splits": "id, ood_mag"}
     diagnostics = [accuracy, {"kind": "inductive_bias", "n": 10, "tasks": 2}]
-    rungs = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
-    assert verdicts(rungs)[:2] == "pi" and "1 of 4 splits" in rungs["generalises"].sentence
+    checks = card(tmp_path, {"kind": "point_mass", "preset": "simple"}, diagnostics=diagnostics)
+    assert verdicts(checks)[:2] == "pi" and "1 of 4 splits" in checks["generalises"].sentence
 
 
 def test_a_model_without_a_figure_fails_where_the_oracle_has_one():
@@ -89,4 +94,4 @@ def test_a_model_without_a_figure_fails_where_the_oracle_has_one():
     own = Metric("position_error", "id", None, None, None, 9, note="it is not finite")
     oracle = replace(own, value=0.0, labels={"control": "oracle"})
     family = Lineage([report_card.planned(family)])
-    assert report_card.rungs(family, [own, oracle])[0].verdict == "fail"
+    assert report_card.checks(family, {"next_position": [own, oracle]})[0].verdict == "fail"

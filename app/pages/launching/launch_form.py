@@ -10,7 +10,7 @@ from app.pages.launching.fields import Field, fields, typed_values
 from app.problems import Problem
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
-from evaluation.specs import BY_KEY, USUAL_DIAGNOSTICS, Grid, RunSpec, StudySpec
+from evaluation.specs import BY_KEY, Grid, RunSpec, StudySpec, default_diagnostics
 from simulators.kinds import Ability, Kind, together
 from simulators.spelling import as_text
 
@@ -89,7 +89,7 @@ class LaunchForm:
         kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         ticked = [key for key in possible if f"{name}.{key}" in self.values]
-        usual = [each.kind for each in USUAL_DIAGNOSTICS if each.kind in possible]
+        usual = [kind.key() for kind in default_diagnostics() if kind.key() in possible]
         is_launch = self._shows_ticks and self.values.get("action") in ("launch", "report")
         chosen = ticked if is_launch else ticked or (usual or possible)[:1]
         for key, kind in KINDS[group].items():

@@ -1,0 +1,20 @@
+"""What Worldlab 0.1 could not run, so that the cards of its stored runs keep their verdicts."""
+
+from evaluation.specs import Lineage
+
+# By world, the diagnostics that serve a check and that 0.1 refused there.
+_REFUSED = {
+    "automaton": ("detours",),
+    "lattice": ("detours",),
+    "seating": ("detours",),
+    "othello": ("detours", "length"),
+    "weights": ("probe",),
+}
+
+
+def refused_diagnostics(family: Lineage) -> tuple[str, ...]:
+    """Returns the diagnostics that apply to the last run today, but did not in Worldlab 0.1."""
+    world = family.specs[-1].world.kind
+    if (world, family.root.kind) == ("point_mass", "scratch"):
+        return ("probe",)
+    return _REFUSED.get(world, ())

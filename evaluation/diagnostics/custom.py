@@ -1,0 +1,211 @@
+"""`worldlab.Diagnostic` and `worldlab.Item`: a diagnostic whose author only scores one unit."""
+
+import inspect
+import math
+import zlib
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evaluation import kinds, results, statistics
+from evaluation.checks import CHECK_TITLES, CardTest, CheckName
+from evaluation.diagnostics.model_view import ModelView
+from evaluation.kinds import ORACLE, ItemFacts, Subject, Trial
+from evaluation.results import Metric, MetricInfo, Report, UnitResult
+from simulators.kinds import UserError, advanced, bare_name
+from simulators.worlds import Json, World
+
+MAX_UNITS = 100_000
+SCORED = "scored"
+"""The verdict of every item, because only the author knows which values are right."""
+_UNITS_STORED_TOGETHER = 10
+_MOST_METRICS, _LONGEST_NAME, _LONGEST_TEXT, _LONGEST_NOTE = 50, 40, 20_000, 200
+_BEST: dict[str, Literal["high", "low"]] = {"higher": "high", "lower": "low"}
+
+
+@dataclass(frozen=True)
+class Item:
+    """What `Diagnostic.score` returns for one unit."""
+
+    values: Mapping[str, float]
+    """Numbers by the name of their metric. True and False count as 1 and 0."""
+    text: str | None = None
+    """What the item's page shows, such as the input and what the model made of it."""
+
+
+class Diagnostic(kinds.Diagnostic):
+    """A test of a model. A subclass writes `score`, and may set `better` and `serves`.
+
+    The lab scores `n` units, and reports the mean of each value with its 95% interval, for the
+    model and likewise for the oracle and the baselines.
+    """
+
+    better: ClassVar[Mapping[str, Literal["higher", "lower"]]] = {}
+    """Which way is better, for the metrics that have a direction. The first is the headline."""
+    serves: ClassVar[CheckName | None] = None
+    """The check of the report card that the headline decides where no built-in test does."""
+
+    uses_seed = False
+    # A card adds every diagnostic, and only trying this one shows whether it suits the run.
+    card_settings: ClassVar[Mapping[str, Json]] = {"optional": True}
+
+    n: int = Field(100, ge=1, le=MAX_UNITS)
+    """Units. Every run is tested on the same ones, and a smaller n takes the first."""
+    optional: bool = advanced(False)
+    """If the first unit cannot be scored, leave the result undefined rather than fail the run."""
+
+    @abstractmethod
+    def score(self, world: Any, model: ModelView, rng: np.random.Generator) -> Item:
+        """Scores one independent unit. All of its randomness must come from `rng`."""
+
+    # The members below are internal.
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        name = cls.__name__
+        if fields := {"better", "serves"} & cls.model_fields.keys():
+            raise TypeError(f"{name}.{min(fields)} is no parameter, so give it no annotation")
+        if not isinstance(cls.better, Mapping) or any(
+            direction not in tuple(_BEST) for direction in cls.better.values()
+        ):
+            raise TypeError(f'{name}.better must map metric names to "higher" or "lower"')
+        if cls.serves not in (None, *CHECK_TITLES):
+            raise TypeError(f"{name}.serves must be one of {', '.join(CHECK_TITLES)}")
+        if cls.serves and not cls.better:
+            raise TypeError(f"{name}.serves needs `better`, whose first metric decides the check")
+        if "check" in vars(cls) and not inspect.isfunction(cls.check):
+            raise TypeError(f"{name} must name its check of the report card as `serves`")
+        cls.measures = {
+            metric: MetricInfo(metric, best=_BEST[direction])
+            for metric, direction in cls.better.items()
+        }
+        cls.card_tests = (
+            (CardTest(cls.serves, next(iter(cls.better)), optional=True),) if cls.serves else ()
+        )
+
+    def scorer(self) -> dict[str, Json]:
+        return self.model_dump(mode="json", exclude={"n", "optional"})
+
+    def trial(self, item: ItemFacts, seed: int) -> Trial:
+        """Units are paired by number. The sort says how `_item` made a score of the headline."""
+        if not self.better:
+            return Trial("the first value, with higher taken as better", item.id)
+        headline, direction = next(iter(self.better.items()))
+        return Trial(headline if direction == "higher" else f"{headline}, negated", item.id)
+
+    def control_models(self, world: World) -> tuple[str, ...]:
+        return (ORACLE, *world.baselines)
+
+    def units(self, world: World, subject: Subject) -> list[str]:
+        return [str(number) for number in range(1, self.n + 1)]
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        """A unit's outcome is its values as pairs, or else the reason why there is no result."""
+        # Whatever a control raises leaves it out, so only this loop may heed a request to stop.
+        quiet = replace(subject, heartbeat=lambda: None)
+        model = ModelView(quiet if subject.is_control else subject, world)
+        for start in range(0, len(units), _UNITS_STORED_TOGETHER):
+            outcomes, items = dict[str, Json](), []
+            for unit in units[start : start + _UNITS_STORED_TOGETHER]:
+                subject.heartbeat()
+                try:
+                    values, text = self._score_unit(world, model, int(unit))
+                except Exception as error:
+                    is_unsuited = self.optional and unit == "1" and not model.failure
+                    if not (subject.is_control or is_unsuited):
+                        raise
+                    yield UnitResult(dict.fromkeys(units[start:], _reason(error)), [])
+                    return
+                outcomes[unit] = list(values.items())  # a database may reorder a mapping's keys
+                items.append(self._item(unit, values, text))
+            yield UnitResult(outcomes, items)
+
+    def _score_unit(
+        self, world: World, model: ModelView, number: int
+    ) -> tuple[dict[str, float], str]:
+        """Returns the unit's values, with the headline first, and its text."""
+        # The bare name gives the same units in a notebook and in an installed plugin.
+        rng = np.random.default_rng([zlib.crc32(bare_name(self.kind).encode()), number])
+        item = self.score(world, model, rng)
+        if model.failure:
+            raise model.failure
+        place = f"{type(self).__name__}.score, unit {number}"
+        values = _checked_values(item, place)
+        if (headline := next(iter(self.better), None)) and headline not in values:
+            raise UserError(f"{place}: the values lack {headline!r}, which is first in `better`")
+        if not isinstance(item.text, str | None):
+            raise UserError(f"{place}: text must be a string, not {item.text!r:.60}")
+        declared = {name: values[name] for name in self.better if name in values}
+        return declared | values, (item.text or "")[:_LONGEST_TEXT].replace("\0", "")
+
+    def _item(self, unit: str, values: Mapping[str, float], text: str) -> results.Item:
+        """Comparisons take a higher score as better, and test scores of 0 and 1 exactly."""
+        headline, value = next(iter(values.items()))
+        score = 1 - value if self.better.get(headline) == "lower" else value
+        shown = "\n".join(f"{name}: {number:.6g}" for name, number in values.items())
+        return results.Item(f"unit-{unit}", "id", text, None, shown, SCORED, score)
+
+    def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
+        """A metric's n counts the units that gave a value for it."""
+        columns = defaultdict(list)
+        for unit in sorted(units, key=int):
+            if isinstance(outcome := units[unit], str):
+                name = next(iter(self.better), bare_name(self.kind))
+                return Report([Metric(name, "id", None, None, None, 0, note=outcome)])
+            for name, value in outcome:
+                columns[name].append(value)
+            if len(columns) > _MOST_METRICS:
+                raise UserError(f"{type(self).__name__}.score may name {_MOST_METRICS} metrics")
+        return Report([_mean(name, values) for name, values in columns.items()])
+
+    def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
+        """A control that could not be scored leaves its note beside the model's headline."""
+        headline = report.metrics[0]
+        if not headline.n:
+            return report
+        named = {
+            name: Report([m if m.n else replace(m, name=headline.name) for m in control.metrics])
+            for name, control in controls.items()
+        }
+        return super().with_controls(report, named)
+
+
+def _checked_values(item: object, place: str) -> dict[str, float]:
+    if not (isinstance(item, Item) and isinstance(item.values, Mapping) and item.values):
+        raise UserError(f'{place}: return worldlab.Item({{"name": number}}), not {item!r:.60}')
+    values = {}
+    for name, value in item.values.items():
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _LONGEST_NAME):
+            raise UserError(
+                f"{place}: a metric's name is 1 to {_LONGEST_NAME} characters, not {name!r:.60}"
+            )
+        # The scalars of NumPy and torch become Python's.
+        number = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
+        if not isinstance(number, Real):
+            raise UserError(f"{place}: {name!r} must be one number, not {value!r:.60}")
+        if not math.isfinite(number):
+            raise UserError(
+                f"{place}: {name!r} is {number}. Leave a value out where it is undefined"
+            )
+        values[name] = float(number)
+    return values
+
+
+def _reason(error: Exception) -> str:
+    said = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    return f"not measured: {said}"[:_LONGEST_NOTE]
+
+
+def _mean(name: str, values: Sequence[float]) -> Metric:
+    if set(values) <= {0, 1}:  # so that units that all agree do not pass for certainty
+        return statistics.proportion(name, "id", sum(values), len(values))
+    return statistics.mean(name, "id", values, "no unit has this value")
