@@ -4,10 +4,15 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
-from evaluation.analysis.pooling import Spread, measure_of
+from evaluation.analysis.pooling import Spread
+from evaluation.registry import metric_info
+from evaluation.results import MetricInfo
 from store.tables import RUNNING
 
-measure = measure_of
+
+def measure(metric: Any) -> MetricInfo:
+    """Returns how a metric is shown. One that names no diagnostic is taken for a built-in one."""
+    return metric_info(getattr(metric, "name", metric), getattr(metric, "diagnostic", ""))
 
 
 def number(value: float) -> str:
@@ -30,30 +35,30 @@ def _percent(share: float) -> str:
 def value(metric: Any) -> str:
     if metric.value is None:
         return "–"
-    return amount(metric.name, metric.value)
+    return amount(metric, metric.value)
 
 
-def amount(name: str, figure: float) -> str:
-    return f"{_percent(figure)}%" if measure(name).percent else number(figure)
+def amount(metric: Any, figure: float) -> str:
+    return f"{_percent(figure)}%" if measure(metric).percent else number(figure)
 
 
-def spread(name: str, seeds: Spread) -> str:
+def spread(metric: Any, seeds: Spread) -> str:
     """Says how a metric differs between seeds."""
-    low, high = amount(name, seeds.minimum), amount(name, seeds.maximum)
-    return f"Seeds range from {low} to {high}, SD {amount(name, seeds.deviation)}"
+    low, high = amount(metric, seeds.minimum), amount(metric, seeds.maximum)
+    return f"Seeds range from {low} to {high}, SD {amount(metric, seeds.deviation)}"
 
 
 def interval(metric: Any) -> str:
     if metric.low is None or metric.high is None:
         return str(metric.note or "")
-    if measure(metric.name).percent:
+    if measure(metric).percent:
         return f"{_percent(max(0, metric.low))}–{_percent(min(1, metric.high))}%"
     return f"{number(metric.low)}{' to ' if metric.low < 0 else '–'}{number(metric.high)}"
 
 
 def count(metric: Any) -> str:
     """k/n for a proportion, where k is a mean if seeds were pooled."""
-    if metric.value is None or not measure(metric.name).proportion:
+    if metric.value is None or not measure(metric).proportion:
         return f"n = {metric.n:,}"
     return f"{round(metric.value * metric.n, 1):g}/{metric.n}"
 

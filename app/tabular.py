@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from app import formats
-from evaluation.analysis.results_table import Result, ResultsTable
+from evaluation.analysis.results_table import MetricKey, Result, ResultsTable
 from evaluation.analysis.views import WorldView
 
 _COLUMNS = (
@@ -100,13 +100,13 @@ def _described(table: ResultsTable, result: Result) -> list[str]:
     return [model, method + f" ({notes})" * bool(notes)]
 
 
-def _title(name: str, tolerance: float | None) -> str:
-    return formats.measure(name).title + ("" if tolerance is None else f" within {tolerance:g}")
+def _title(metric: MetricKey, tolerance: float | None) -> str:
+    return formats.measure(metric).title + ("" if tolerance is None else f" within {tolerance:g}")
 
 
 def world_grid(view: WorldView) -> Grid:
     """Returns one metric, with a column for each split."""
-    header = [_title(view.metric.name, view.tolerance), "Method", *(c.title for c in view.lines)]
+    header = [_title(view.metric, view.tolerance), "Method", *(c.title for c in view.lines)]
     return [header] + [
         [*_described(view.table, first), *map(_figure, line)]
         for line in _lines_of(view)

@@ -51,6 +51,8 @@ def respell(name: str, value: Any, annotation: Any) -> Any:
     choices, types = _accepted(annotation)
     if choices and tuple in types and isinstance(entries := as_sequence(value), list | tuple):
         return [choices.get(as_key(e), e) if isinstance(e, str) else e for e in entries]
+    if list in types and isinstance(value, str):
+        return as_sequence(value)
     if not isinstance(value, str) or types & {str, tuple}:
         return value
     if types & {int, float}:
@@ -77,7 +79,7 @@ def _accepted(annotation: Any) -> tuple[dict[str, str], frozenset[Any]]:
     """The literal choices and the plain types that occur anywhere in an annotation."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
-        return {as_key(choice): choice for choice in arguments}, frozenset()
+        return {as_key(str(choice)): choice for choice in arguments}, frozenset()
     choices: dict[str, str] = {}
     types = frozenset({origin or annotation})
     for argument in arguments[:1] if origin is Annotated else arguments:

@@ -211,6 +211,10 @@ class Worker(Base):
     alive_until: Mapped[float]
     device: Mapped[str] = mapped_column(server_default="cpu")
     memory_gb: Mapped[float] = mapped_column(server_default="0")
+    plugin_kinds: Mapped[str] = mapped_column(server_default="")
+    """The keys of the plugins' kinds that it can run, with spaces between them."""
+    plugin_failures: Mapped[JsonObject | None]
+    """Why each plugin that it could not import failed, by the plugin's name."""
 
 
 class Token(Base):

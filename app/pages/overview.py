@@ -41,7 +41,7 @@ def overview(
     table = results.load(session, selection.configurations, wanted, breakdowns=False)
     table.left_out = selection.left_out
     sections = views.sections(table, offered)
-    measures = {name: formats.measure(metric.name) for name, metric in offered.items()}
+    measures = {name: formats.measure(metric) for name, metric in offered.items()}
     metrics = {name: each.title for name, each in measures.items() if not each.across_seeds}
     parameters = {name: setting_title(name) for section in sections for name in swept(section)}
     statuses = Counter(run.status for run in selection.runs)

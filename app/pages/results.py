@@ -86,7 +86,7 @@ def results(
         "results.html",
         view=view,
         table=view.table,
-        metrics={name: formats.measure(key.name).title for name, key in view.offered.items()},
+        metrics={name: formats.measure(key).title for name, key in view.offered.items()},
         missing_metric=missing_metric,
         older=max(0, worlds[world].runs - len(selection.runs)),
         elsewhere=sum(other.runs for key, other in worlds.items() if key != world),

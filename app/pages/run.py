@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 
 from app.api.runs import Position
-from app.api.shapes import downloads
+from app.api.shapes import MetricShape, downloads
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
@@ -93,7 +93,7 @@ def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
         is_main = not metric.labels or (metric.name == headline and "quantity" not in metric.labels)
         title = tuple(f"{k} {v}" if k != "control" else str(v) for k, v in metric.labels.items())
         table["main" if is_main else "more"].setdefault((metric.name, title), {})[metric.split] = (
-            metric
+            MetricShape.model_validate(vars(metric) | {"diagnostic": diagnostic})
         )
     for table in tables.values():
         names = [name for name, _ in table["main"]]

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from app.api.runs import Position
 from app.lab import Reader
 from app.pages.rendering import render
+from evaluation.stored_specs import recall_metrics
 from store import queries
 from store.tables import STATUSES
 
@@ -35,12 +36,15 @@ def run_list(
     is_plain = sort == "launched" and not (q or status or study or world or archived)
     folded = queries.counted_studies(session, _MOST_UNFOLDED) if is_plain else []
     where = replace(where, folded=[each.id for each in folded])
+    runs = queries.list_runs(
+        session, where, order=sort, descending=not ascending, offset=offset, limit=_PAGE
+    )
+    for run, _ in runs:
+        recall_metrics(run.diagnostics.split(), run.provenance)
     return render(
         request,
         "runs.html",
-        runs=queries.list_runs(
-            session, where, order=sort, descending=not ascending, offset=offset, limit=_PAGE
-        ),
+        runs=runs,
         total=queries.count_runs(session, where),
         folded=folded,
         where=where,

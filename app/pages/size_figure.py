@@ -35,7 +35,7 @@ def size_figure(view: WorldView) -> Figure | None:
             and baseline.value is not None
         ]
     apart = [b for a, b in zip([0, *sizes], sizes, strict=False) if b > 1.3 * a]
-    measure = formats.measure(view.metric.name)
+    measure = formats.measure(view.metric)
     return {
         "title": f"{measure.title} against model size",
         "caption": f"{view.lines[0].title}, with 95% intervals.",

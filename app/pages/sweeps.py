@@ -46,7 +46,7 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
     diagnostic = example.diagnostic(metric.diagnostic)
     if len(section.worlds) == 1 and diagnostic and example.world:
         series += diagnostic.bounds(example.world, metric.name, parameter, values)
-    measure, title = formats.measure(metric.name), setting_title(parameter)
+    measure, title = formats.measure(metric), setting_title(parameter)
     heights = [y for line in series for y in line["y"] if y is not None]
     figure: Figure = {
         "title": f"{measure.title} against {title}",
@@ -86,7 +86,7 @@ def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Fig
     if not series:
         return None
     r = statistics.correlation(*np.hstack([[line["x"], line["y"]] for line in series]))
-    across, up = formats.measure(other.name), formats.measure(metric.name)
+    across, up = formats.measure(other), formats.measure(metric)
     return {
         "title": f"{up.title} against {across.title}",
         "caption": "A point for each configuration, at the means over its seeds."
@@ -100,7 +100,7 @@ def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Fig
 
 
 def goals(section: Section, metric: MetricKey, parameter: str) -> Figure | None:
-    measure = formats.measure(metric.name)
+    measure = formats.measure(metric)
     if not (measure.goals and (by_name := curves(section, metric, parameter))):
         return None
 
@@ -124,7 +124,7 @@ def _signed(value: float) -> str:
 
 def correlated(offered: Mapping[str, MetricKey]) -> list[tuple[MetricKey, MetricKey]]:
     """Returns each metric that names another to be correlated with, and that other."""
-    pairs = ((metric, formats.measure(metric.name).against) for metric in offered.values())
+    pairs = ((metric, formats.measure(metric).against) for metric in offered.values())
     return [(metric, offered[other]) for metric, other in pairs if other in offered]
 
 
@@ -133,7 +133,7 @@ def correlations(section: Section) -> Figure | None:
     for both in correlated(section.offered):
         pairs = _pairs(section, section.configurations, *both)
         if pairs and (r := statistics.correlation(*np.array(pairs).T)) is not None:
-            titles = (formats.measure(metric.name).title for metric in both)
+            titles = (formats.measure(metric).title for metric in both)
             rows.append([*titles, _signed(r), str(len(pairs))])
     header = ["Metric", "Against", "Pearson's r", "Configurations"]
     title = "Signed correlations across configurations"

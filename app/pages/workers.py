@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.lab import Reader
 from app.pages.rendering import render
+from evaluation.plugins.loading import FAILURES
 from store import queries
 from store.runs import roster
 from store.tables import QUEUED
@@ -15,10 +16,15 @@ router = APIRouter()
 def workers(request: Request, session: Reader) -> Response:
     where = queries.RunFilter(status=QUEUED)
     waiting = [run for run, _ in queries.list_runs(session, where, descending=False)]
+    living = roster.living(session, None)
+    failures = {"the web server": FAILURES} | {
+        f"worker {worker.id}": worker.plugin_failures or {} for worker, _ in living
+    }
     return render(
         request,
         "workers.html",
-        workers=roster.living(session, None),
+        workers=living,
+        failures=failures,
         waiting=waiting,
         total=queries.count_runs(session, where),
         reasons=roster.reasons_to_wait(session, waiting),

@@ -8,10 +8,11 @@ import numpy as np
 
 from evaluation.analysis import pairing
 from evaluation.analysis.configurations import Configuration
-from evaluation.analysis.pooling import OVER_SEEDS, is_within, measure_of
+from evaluation.analysis.pooling import OVER_SEEDS, is_within
 from evaluation.analysis.results_table import MetricKey, Result
 from evaluation.analysis.views import WorldView
 from evaluation.models.controls import Oracle
+from evaluation.registry import metric_info
 from evaluation.statistics import EXACT
 from simulators.worlds import Json
 
@@ -31,7 +32,7 @@ class Ranking:
 
 def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
     """The oracle does not compete, nor does a result with a caveat, such as an upper bound."""
-    measure, title = measure_of(view.metric.name), view.table.title
+    measure, title = metric_info(view.metric.name, view.metric.diagnostic), view.table.title
     results = {
         configuration: result
         for configuration in view.in_order
@@ -98,7 +99,11 @@ def _test_settings(result: Result) -> dict[str, Json]:
 
 def counted_metrics(offered: Mapping[str, MetricKey], kind: str) -> list[MetricKey]:
     """Returns the diagnostic's metrics that count every item, whether answered or not."""
-    return [m for m in offered.values() if m.diagnostic == kind and measure_of(m.name).by_tolerance]
+    return [
+        m
+        for m in offered.values()
+        if m.diagnostic == kind and metric_info(m.name, m.diagnostic).by_tolerance
+    ]
 
 
 def _items_asked(view: WorldView, result: Result) -> int:

@@ -13,7 +13,8 @@ from evaluation.analysis.configurations import (
     distinguishing,
     in_words,
 )
-from evaluation.analysis.pooling import Spread, measure_of, pool, spread
+from evaluation.analysis.pooling import Spread, pool, spread
+from evaluation.registry import metric_info
 from evaluation.results import Labels, Metric
 from simulators.worlds import Json
 
@@ -245,7 +246,7 @@ def _pooled(
 
     def result(kind: str, metric: Metric, seeds: Sequence[Metric], runs: Iterable[str]) -> Result:
         control, used = metric.labels.get("control"), None
-        if measure_of(metric.name).by_tolerance:
+        if metric_info(metric.name, kind).by_tolerance:
             used = configuration.tolerance(kind) if tolerance is None else tolerance
         is_baseline = bool(seeds) and control in baselines.get(kind, ())
         return Result(
@@ -257,7 +258,7 @@ def _pooled(
     rows = []
     for (kind, name, *_), by_run in by_place.items():
         seeds = list(by_run.values())
-        rows.append(result(kind, pool(seeds, measure_of(name)), seeds, by_run))
+        rows.append(result(kind, pool(seeds, metric_info(name, kind)), seeds, by_run))
     runs = [run.id for run in seeds_to_compare(configuration)]
     return rows + [result(kind, metric, (), runs) for kind, metric in compared]
 

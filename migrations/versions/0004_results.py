@@ -14,6 +14,10 @@ def upgrade() -> None:
     op.create_index("ix_runs_recipe", "runs", ["recipe"])
     op.add_column("runs", sa.Column("score", sa.Double(), nullable=True))
     op.add_column("runs", sa.Column("score_group", sa.Text(), nullable=False, server_default="1"))
+    op.add_column(
+        "workers", sa.Column("plugin_kinds", sa.Text(), nullable=False, server_default="")
+    )
+    op.add_column("workers", sa.Column("plugin_failures", sa.JSON(), nullable=True))
     scores.refresh(op.get_bind())
     op.drop_index("ix_metrics_name_split_labels_key", "metrics")
     for column in ("world_key", "study_id", "status"):  # each begins one of the indexes below

@@ -6,8 +6,10 @@ from typing import Any
 from sqlalchemy import and_, delete, false, or_, select
 from sqlalchemy.orm import Session
 
+from evaluation.plugins.loading import FAILURES
+from evaluation.registry import plugin_kinds
 from store.columns import Now
-from store.runs.lifecycle import Device, eligible
+from store.runs.lifecycle import Device, can_run_with, eligible, needed_plugins
 from store.tables import QUEUED, RUNNING, RUNS_QUEUE, SUCCEEDED, Run, Worker
 
 NO_WORKER = "No worker is running. Start one with `worldlab worker`."
@@ -17,7 +19,12 @@ def report(session: Session, worker_id: str, queue: str, device: Device, lease: 
     """Says that a worker is alive for another lease; a lease of zero signs it off."""
     session.execute(delete(Worker).where(or_(Worker.id == worker_id, Worker.alive_until < Now())))
     if lease:
-        facts = {"device": device.name, "memory_gb": device.memory_gb}
+        facts = {
+            "device": device.name,
+            "memory_gb": device.memory_gb,
+            "plugin_kinds": " ".join(kind.key() for kind in plugin_kinds()),
+            "plugin_failures": dict(FAILURES),
+        }
         session.add(Worker(id=worker_id, queue=queue, alive_until=Now() + lease, **facts))
 
 
@@ -41,8 +48,13 @@ def wanted_wakes(session: Session) -> int:
 
     A message may reach a worker that is too small. The next round then sends another.
     """
-    idle = [_device(worker) for worker, run in living(session) if run is None]
-    fitting = or_(false(), *(device.fits(Run) for device in set(idle)))
+    idle = [
+        (_device(worker), worker.plugin_kinds) for worker, run in living(session) if run is None
+    ]
+    abilities = (
+        device.fits(Run) & can_run_with(session, Run, kinds.split()) for device, kinds in set(idle)
+    )
+    fitting = or_(false(), *abilities)
     waiting = select(Run.number).where(eligible(Run), fitting).limit(len(idle))
     return len(session.scalars(waiting).all())
 
@@ -52,7 +64,7 @@ def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
     queued = [run for run in runs if run.status == QUEUED]
     if not queued:
         return {}
-    workers = [(_device(worker), run is None) for worker, run in living(session)]
+    workers = living(session)
     parents = {run.parent_id for run in queued}
     unfinished = set(
         session.scalars(select(Run.id).where(Run.id.in_(parents), Run.status != SUCCEEDED))
@@ -63,7 +75,21 @@ def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
             return NO_WORKER
         if run.parent_id in unfinished:
             return f"It builds on run {run.parent_id}, which has not finished."
-        idle = [i for d, i in workers if (d.needed(run.cpu_gb, run.gpu_gb) or 0) <= d.memory_gb]
+        lacking = {
+            worker: needed_plugins(run) - set(worker.plugin_kinds.split()) for worker, _ in workers
+        }
+        if all(lacking.values()):
+            kinds = " and ".join(sorted(min(lacking.values(), key=len)))
+            return (
+                f"It needs a worker that has {kinds}. Install that plugin or add it to "
+                "`WORLDLAB_PLUGINS`, and start a worker."
+            )
+        idle = [
+            held is None
+            for worker, held in workers
+            if not lacking[worker]
+            and (_device(worker).needed(run.cpu_gb, run.gpu_gb) or 0) <= worker.memory_gb
+        ]
         if not idle:
             return (
                 f"It needs at least {run.gpu_gb:.3g} GB on a GPU or {run.cpu_gb:.3g} GB on a CPU, "
