@@ -61,7 +61,7 @@ def read_answer(text: str, gold: Json, quantity: str = "force", subject: str = "
         answer = final_json(text, ["objects", *STATE], list(_STATE_UNITS.values()))
         return {"objects": _read_objects(answer, gold["objects"])}
     si_unit, names = _SCALARS[quantity]
-    asked = Asked(len(gold["value"]), si_unit, _NAMES - names, subject)
+    asked = Asked(len(gold["value"]), si_unit, _NAMES - names, subject, frozenset(names))
     return {"value": final_numbers(text, asked)}
 
 

@@ -125,9 +125,9 @@ def final_numbers(reply: str, asked: Asked) -> list[float]:
         with_unit = [v for v in values if v.unit and _may_be_answer(v, ending, asked)]
         for rival in with_unit[-1:]:
             answer = _reconciled(_numbers(ending, rival, asked), answer, last)
-    if asked.is_about_something_else(before, ending.after(last)):
+    if not asked.concludes(before, ending.after(last)):
         for rival in values[-8:-1]:
-            if _may_be_answer(rival, ending, asked):
+            if (rival.unit or not last.unit) and _may_be_answer(rival, ending, asked):
                 _reconciled(_numbers(ending, rival, asked), answer, last)
     return answer
 

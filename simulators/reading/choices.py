@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from simulators.reading.marks import MARK, NEGATED
 from simulators.reading.notation import plain
 
-# `The weight on the left` mentions a choice without making it.
+# `The weight on the left` and `the left side goes up` mention a choice without making it.
 _PLACE = re.compile(r"\bon the (?:\w+ side \()?\Z", re.IGNORECASE)
+_RISES = re.compile(r"(?: \w+){0,3} (?:up|upwards?|rises?|lighter)\b")
 
 
 def final_choice(reply: str, choices: Mapping[str, str], *, marked: bool = False) -> str | None:
@@ -45,6 +46,7 @@ def final_choice(reply: str, choices: Mapping[str, str], *, marked: bool = False
     if marked or len({choice.lastindex for choice in affirmed}) != 1:
         return None
     last = affirmed[-1]
-    if _PLACE.search(passage[max(0, last.start() - 40) : last.start()]):
+    before = passage[max(0, last.start() - 40) : last.start()]
+    if _PLACE.search(before) or _RISES.match(passage, last.end()):
         return None
     return names[(last.lastindex or 1) - 1]

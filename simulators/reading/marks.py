@@ -11,7 +11,7 @@ _KEY_OUTSIDE_JSON = r"""["'](?:value|objects)["'] ?:(?!.{0,40}?\[[a-z]\d?[\],])"
 # Whatever stands before a mark is superseded. A `maybe` mark counts only if a value follows it.
 MARK = re.compile(
     rf"""(?P<gives>{_ANSWER_MARK}|\bfinal ?:|{_KEY_OUTSIDE_JSON})"""
-    r"|\b(?:that|this|which|it)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
+    r"|(?<!\bif )\b(?:that|this|which|it)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
     r"|\bI (?:do not|don't) know|\b(?:cannot|can't) (?:be )?determine"
     rf"|(?P<maybe>(?P<says>{_ANSWER_IS})|\b(?:wait|actually|correct(?:ion|ed)|oops|sorry|mistake"
     r"|I mean|no,|should be|(?:rather|instead)(?! than| of))(?!\w))",

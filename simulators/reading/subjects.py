@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 from simulators.reading.marks import CONCLUSION, SENTENCE_END
 
-_OBJECT = r"o_?(?P<id>\d+)|(?:ball|object|body) \d|(?:other|second) (?:ball|object|body)"
+_BODY = "(?:ball|object|body)"
+_OBJECT = rf"(?:{_BODY} )?o_?(?P<id>\d+)|{_BODY} \d|(?:other|second) {_BODY}"
 # An object owns a value in `the force on o1` and `o1 has`, but not in `after it hits o1`.
 _OWNER = rf"(?:\A\W{{0,9}}|\b(?:on|for|of|and|while|whereas) |[_(,;] ?)(?:the )?(?:{_OBJECT})"
 _CUE = re.compile(
     rf"(?P<whole>{CONCLUSION.pattern}|(?<![a-z])(?:sum|overall|combined|answer|tot(?:al)?)\b"
     r"|\b(?:of|for) o\d+(?:, o\d+)*,? and o\d+)"
     r"|(?P<other>\binitial (?:total )?(?:force|momentum|kinetic|energy|ke|p)\b"
-    rf"|\b(?:initially|at first|originally|weight)\b)|{_OWNER}",
+    rf"|\b(?:initially|at first|originally|weight|change in|work done)\b)|{_OWNER}",
     re.IGNORECASE,
 )
 _FINALLY = re.compile(r"\bfinal|⇒|\b(?:so|thus|therefore|hence)\b", re.IGNORECASE)
+_RESULT = re.compile(rf"{CONCLUSION.pattern}|\bfinal|\b(?:sum|answer|result|get|obtain|yields)\b")
 _OWNER_AFTER = re.compile(rf" \(?(?:for|on|of|from) (?:the )?(?:{_OBJECT})", re.IGNORECASE)
 
 
@@ -29,9 +31,19 @@ class Asked:
     """Lower-case names of quantities that are not asked for, so that `dt = 0.1` is no answer."""
     subject: str = ""
     """The id of the object that is asked about, such as `o0`. A total over several has none."""
+    names: frozenset[str] = frozenset()
+    """Lower-case names of the quantity that is asked for."""
 
     def is_other(self, name: str) -> bool:
         return not self.other_names.isdisjoint(re.split(r"[_\d ]", name.lower()))
+
+    def concludes(self, before: str, after: str) -> bool:
+        """Whether the words around a value offer it as the result, and not as a remark."""
+        sentence = SENTENCE_END.split(before)[-1].lower()
+        words = set(re.findall(r"[^\W\d_]+", sentence))
+        is_named = words & self.names or (self.subject and self.subject in sentence)
+        is_offered = is_named or not words or _RESULT.search(sentence)
+        return bool(is_offered) and not self.is_about_something_else(before, after)
 
     def is_about_something_else(self, before: str, after: str) -> bool:
         """Whether the words around a value give it to another object, or to an earlier time."""
@@ -46,7 +58,7 @@ class Asked:
         paragraph = before.replace(":\n\n", ":\n").rpartition("\n\n")[2]
         for line in reversed(paragraph.split("\n")[:-1]):
             if cues := list(_CUE.finditer(line)):
-                is_heading = line.rstrip().endswith(":") or line.startswith("#")
+                is_heading = line.rstrip().endswith(":") or cues[-1].end() == len(line.rstrip())
                 return is_heading and self._is_other_object(cues[-1])
         return False
 
