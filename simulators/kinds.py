@@ -87,7 +87,7 @@ class Ability(StrEnum):
         {QUANTITIES, ANSWERS},
         {AUTOMATON},
         {LEVER},
-        {ORBITS, COORDINATES},
+        {TRAJECTORIES, COORDINATES},
     )
     FITTING = "a classical learner"
     CHANCES = (

@@ -1,5 +1,5 @@
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -192,6 +192,9 @@ class Lever(QuestionWorld, SequenceWorld):
             for number in range(1, self.objects)
         )
         return Quantities(stated, {"visible torque": float(torque)}, list(stated.values()))
+
+    def question_tokens(self, questions: Sequence[Question]) -> list[TokenSequence]:
+        return self.words(np.concatenate([question.given["inputs"] for question in questions]))
 
     def training_length(self) -> int:
         return self.given_tokens + 1

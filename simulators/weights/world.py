@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from simulators.kinds import digest
+from simulators.kinds import Ability, digest
 from simulators.reading import final_choice
 from simulators.weights import networks
 from simulators.weights.networks import HIDDEN_UNITS, LAWS
@@ -25,6 +25,7 @@ class Weights(QuestionWorld):
     title = "Network weights"
     version = 1
     scorer_version = 2
+    offers = QuestionWorld.offers | {Ability.PROBE_TARGETS}
     baselines = ("chance", "size", "classifier")
     informed_baselines: ClassVar[tuple[str, ...]] = ("size", "classifier")
 
@@ -62,6 +63,12 @@ class Weights(QuestionWorld):
 
     def answer_length(self, question: Question) -> int:
         return 48
+
+    def question_labels(self, question: Question) -> dict[str, list[str]]:
+        return {"law": [self.solve(question)]}
+
+    def question_inputs(self, question: Question) -> list[float]:
+        return [weight for layer in question.given["layers"] for row in layer for weight in row]
 
 
 def _prompt(layers: list[list[list[float]]]) -> str:

@@ -9,12 +9,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from evaluation import features
+from evaluation.diagnostics.probes.probe import Probe
+from evaluation.kinds import Subject
 from evaluation.methods.kernel_edit import best_trackers
 from evaluation.regression import softmax
+from simulators.automata.world import Automaton
 from simulators.kinds import digest
 from simulators.point_mass.world import PointMass
+from simulators.weights.networks import LAWS
+from simulators.weights.world import Weights
 from tests.fixtures.labs import SIMPLE, spec
 from tests.fixtures.models import metric, run_in_memory
+from tests.fixtures.token_worlds import Cards
 
 PROBE = {"kind": "probe", "n": 60, "splits": "id, ood_mag", "samples": 150, "dev_items": 60}
 
@@ -58,6 +64,64 @@ def test_a_probe_finds_what_was_planted_where_it_was_planted_and_its_controls_do
     tuned, base, _ = run.reports["probe"].figures["map id"]["maps"]
     row = tuned["y"].index("momentum")
     assert np.argmax(tuned["z"][row]) == 1 and max(base["z"][row]) < 0.15
+
+
+@dataclass(frozen=True)
+class Holds:
+    """A model with one layer, which is a function of the prefix. It has no untrained copy."""
+
+    feature: object
+    batch_size, batch_sensitive = 50, False
+    predict = follow = NotImplemented
+
+    def activations(self, prefixes, site="residual", edit=None):
+        rows = zip(prefixes.sequences, prefixes.lengths, strict=True)
+        return np.array([[self.feature(s[:at]) for s, lengths in rows for at in lengths]], float)
+
+    def with_random_weights(self, seed):
+        return None
+
+
+class HoldsOfText(Holds):
+    generate = NotImplemented
+
+
+@pytest.mark.parametrize("confused", [False, True])
+def test_on_weights_a_probe_reads_the_law_unless_the_model_confuses_two(confused, tmp_path):
+    world = Weights()
+    questions = (q for split in ("train", "dev", "id") for q in world.questions(split, 120))
+    laws = {q.prompt: max(LAWS.index(world.solve(q)), int(confused)) for q in questions}
+    probe = {"kind": "probe", "n": 120, "samples": 120, "dev_items": 20}
+    values = {"world": world, "model": {"kind": "hf", "name": "llama"}, "diagnostics": [probe]}
+    run = run_in_memory(values, HoldsOfText(lambda prompt: np.eye(4)[laws[prompt]]), tmp_path)
+    accuracy = metric(run, "state_accuracy")
+    assert 0.6 < accuracy.value <= accuracy.high < 0.9 if confused else accuracy.value == 1
+    assert metric(run, "state_accuracy", control="shuffled labels").value < 0.7
+    assert metric(run, "state_accuracy", control="raw inputs").low > 0.25
+    absent = metric(run, "state_accuracy", control="random weights")
+    assert absent.value is None and "no untrained copy" in absent.note
+
+
+def test_a_tuned_language_model_s_state_is_probed_beside_its_base(tmp_path):
+    world = Automaton(name="parity", length=10)
+
+    class Tuned(Planted):
+        def spelling(self, vocabulary):
+            return Holds(lambda prefix: [self.knows * sum(prefix) % 2])
+
+    probe = {"kind": "probe", "n": 60, "samples": 60, "dev_items": 10, "splits": "id"}
+    values = {"world": world, "model": {"kind": "hf", "name": "llama"}, "diagnostics": [probe]}
+    run = run_in_memory(values, Tuned(world), tmp_path)
+    assert metric(run, "state_accuracy").value == 1
+    assert metric(run, "state_accuracy", control="base model").high < 0.7
+
+
+def test_states_that_never_recur_have_no_accuracy_and_the_note_says_what_to_do():
+    probe, world, subject = Probe(n=5, splits="id"), Cards(), Subject(Holds(None), None)
+    results = probe.measure(world, subject, probe.units(world, subject), 0)
+    units = {name: unit for result in results for name, unit in result.units.items()}
+    metrics = probe.summarise(world, units).metrics
+    assert len(metrics) == 4 and all(m.value is None and "probe_labels" in m.note for m in metrics)
 
 
 def test_a_constant_target_has_no_r2_and_says_why(tmp_path):

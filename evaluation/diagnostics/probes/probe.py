@@ -1,18 +1,29 @@
-from collections.abc import Iterator, Mapping, Sequence
+"""Linear probes of the targets that a world declares, each beside the same controls."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from itertools import accumulate, islice
 from typing import ClassVar, Literal
 
+import numpy as np
+
+from evaluation.activations import HasActivations
+from evaluation.asking import reader_of
 from evaluation.checks import CardTest
-from evaluation.diagnostics.probes.orbit_probe import TARGETS, OrbitProbe
-from evaluation.diagnostics.probes.quantity_probe import QuantityProbe
-from evaluation.diagnostics.probes.state_probe import StateProbe
+from evaluation.diagnostics.probes import fitting, reporting, targets
+from evaluation.diagnostics.probes.reporting import BASE, MODEL, RANDOM, SHUFFLED, Scores
+from evaluation.diagnostics.probes.targets import ProbeData, ProbeSet, Target
+from evaluation.diagnostics.sequences.base import pictured
 from evaluation.diagnostics.split_based import SplitDiagnostic
-from evaluation.kinds import OVERLAP_MEASURES, Subject
-from evaluation.protocols import Array
-from evaluation.results import Metric, MetricInfo, Report, UnitResult
+from evaluation.kinds import OVERLAP_MEASURES, Subject, require
+from evaluation.protocols import Array, OpenModel
+from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, UserError, advanced
-from simulators.orbits.world import Orbits
 from simulators.token_worlds import TokenSequence, TokenWorld
-from simulators.worlds import Json, World
+from simulators.worlds import CORRECT, Json, World
+
+_INPUTS = "inputs"
+_ITEMS_PER_SPLIT = 25
 
 
 class Probe(SplitDiagnostic):
@@ -57,40 +68,129 @@ class Probe(SplitDiagnostic):
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
-        if isinstance(world, Orbits):
-            return list(TARGETS)
-        return ["state_accuracy" if isinstance(world, TokenWorld) else "r2"]
+        return targets.metric_names(world)
 
     def check(self, world: World) -> None:
         super().check(world)
         if "train" in self.splits:
             raise UserError("splits: probes are fitted on train, so they cannot be tested on it")
 
-    def _of(self, world: World) -> QuantityProbe | StateProbe | OrbitProbe:
-        sizes = self.tested_splits(world), self.n, self.samples, self.dev_items
-        if isinstance(world, TokenWorld):
-            return StateProbe(world, *sizes, self.random_weights)
-        if isinstance(world, Orbits):
-            return OrbitProbe(world, *sizes, self.random_weights)
-        return QuantityProbe(world, *sizes, self.random_weights)
-
     def units(self, world: World, subject: Subject) -> list[str]:
-        return self._of(world).units(subject)
+        was_changed = isinstance(subject.model, OpenModel) and bool(subject.model.original())
+        return [MODEL, _INPUTS, *[BASE] * was_changed, *[RANDOM] * self.random_weights]
 
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        return self._of(world).measure(subject, units, seed)
+        sizes = [("train", self.samples), ("dev", self.dev_items)]
+        sizes += [(split, self.n) for split in self.tested_splits(world)]
+        data = targets.probe_data(world, subject.model, sizes)
+        for unit in units:
+            variants = {MODEL: [MODEL, SHUFFLED], _INPUTS: [data.inputs_name]}.get(unit, [unit])
+            items: list[Item] = []
+            if not data.tests:
+                scores = _unscored(data, variants, data.if_missing)
+            elif read := _reader(world, subject.model, unit, seed):
+                scores, items = _scored(world, data, variants, read, seed, subject.heartbeat)
+            else:
+                scores = _unscored(data, variants, "no untrained copy of this model can be made")
+            yield UnitResult({unit: list(map(vars, scores))}, items)
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        return self._of(world).summarise(units)
+        return reporting.report(world, self.tested_splits(world), units)
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
-        probe = self._of(world)
-        return probe.sampled_sequences() if isinstance(probe, StateProbe) else []
+        """Returns the sequences of `id` that have a prefix to probe, in the order of the totals."""
+        if not isinstance(world, TokenWorld) or "id" not in self.tested_splits(world):
+            return []
+        return [s for s in world.sequences("id", self.n) if world.probe_lengths(s, "id")]
 
     def summarise_subset(
         self, world: World, units: Mapping[str, Json], keep: Array
     ) -> list[Metric]:
-        probe = self._of(world)
-        return probe.summarise_subset(units, keep) if isinstance(probe, StateProbe) else []
+        return reporting.subset_headlines(units, keep)
+
+
+def _reader(
+    world: World, model: object, unit: str, seed: int
+) -> Callable[[ProbeSet], Array] | None:
+    """Returns what gives a unit's features by layer, prefix and feature, if the unit can run."""
+    if unit == _INPUTS:
+        return lambda probe_set: probe_set.inputs()[None]
+    model = require(model, OpenModel).original() if unit == BASE else model
+    trained = require(reader_of(model, world), HasActivations)
+    network = trained.with_random_weights(seed) if unit == RANDOM else trained
+    return None if network is None else lambda probe_set: network.activations(probe_set.prefixes)
+
+
+def _unscored(data: ProbeData, variants: Sequence[str], reason: str) -> list[Scores]:
+    declared = list(data.train.values) or [Target(targets.ACCURACY, "state")]
+    return [
+        Scores(**asdict(target), variant=variant, if_missing=reason)
+        for variant in variants
+        for target in declared
+    ]
+
+
+def _scored(
+    world: World,
+    data: ProbeData,
+    variants: Sequence[str],
+    read: Callable[[ProbeSet], Array],
+    seed: int,
+    heartbeat: Callable[[], None],
+) -> tuple[list[Scores], list[Item]]:
+    """Fits and tests the probes of variants that read the same features."""
+    declared, values = [], []
+    for variant in variants:
+        train, dev = data.train.values, data.dev.values
+        if variant == SHUFFLED:  # only for fitting and choosing: the tests keep the true values
+            random = np.random.default_rng(seed)
+            train, dev = fitting.shuffled(train, random), fitting.shuffled(dev, random)
+        declared += list(train)
+        values += [(train[target], dev[target]) for target in train]
+    fitted = fitting.fit(read(data.train), read(data.dev), declared, values, heartbeat)
+    unscored = _unscored(data, variants, data.if_missing)
+    scores = [replace(s, best_layer=f.best_layer) for s, f in zip(unscored, fitted, strict=True)]
+    items: list[Item] = []
+    for place, (split, test) in enumerate(data.tests.items()):
+        layers, decoded = read(test), {}
+        for target, probes, stored in zip(declared, fitted, scores, strict=True):
+            predicted = probes.predict(layers)
+            totals = fitting.totals(target, predicted, test)
+            stored.totals[split] = totals[probes.best_layer].tolist()
+            if place or target.metric == targets.R2 or stored.variant == SHUFFLED:
+                totals = totals.sum(axis=1, keepdims=True)
+            stored.by_layer[split] = totals.tolist()
+            if stored.variant == MODEL:
+                decoded[target] = predicted[probes.best_layer]
+        if decoded and isinstance(world, TokenWorld):
+            items += islice(_items(world, data, split, decoded), _ITEMS_PER_SPLIT)
+    return scores, items
+
+
+def _items(
+    world: TokenWorld, data: ProbeData, split: str, decoded: Mapping[Target, Array]
+) -> Iterator[Item]:
+    """Yields the middle prefix of each sequence. Decoded labels are indexed by prefix and part."""
+    test, headline = data.tests[split], next(iter(decoded))
+    starts = accumulate(map(len, test.prefixes.lengths), initial=0)
+    sequences = zip(test.prefixes.sequences, test.prefixes.lengths, starts, strict=False)
+    for number, (tokens, lengths, start) in enumerate(sequences, 1):
+        row, prefix = start + len(lengths) // 2, tokens[: lengths[len(lengths) // 2]]
+        labels = {
+            target.name: [data.class_names[target.name][label] for label in rows[row]]
+            for target, rows in decoded.items()
+        }
+        right = decoded[headline][row] == test.values[headline][row]
+        output = f"Reads {headline.name} {labels[headline.name][0]}."
+        yield Item(
+            id=f"{split}-prefix-{number}",
+            split=split,
+            prompt=world.spell(prefix),
+            gold=f"It reaches {world.state_name(world.path(prefix)[-1])}.",
+            output=f"Reads {right.sum()} of {len(right)} rightly." if len(right) > 1 else output,
+            verdict=CORRECT if right.all() else "misread",
+            score=float(right.mean()),
+            data=pictured(prefix) | {"prediction": {"labels": labels}},
+        )

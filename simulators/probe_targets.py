@@ -1,0 +1,32 @@
+"""What a world may declare for probes, beside its states' labels, components or quantities."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+from simulators.token_worlds import TokenSequence
+from simulators.worlds import Question
+
+
+@runtime_checkable
+class HasQuestionLabels(Protocol):
+    """A world in which probes read a class, not a number, from each question's prompt."""
+
+    def question_labels(self, question: Question) -> Mapping[str, Sequence[Hashable]]:
+        """Returns a label for each part of each coding. The first coding is the headline."""
+
+    def question_inputs(self, question: Question) -> Sequence[float]:
+        """Returns all numbers of the prompt, in a list of fixed length."""
+
+
+@runtime_checkable
+class HasQuestionTokens(Protocol):
+    def question_tokens(self, questions: Sequence[Question]) -> list[TokenSequence]:
+        """Returns each prompt as the world's tokens, for a network that reads no text."""
+
+
+@runtime_checkable
+class HasProbeGroups(Protocol):
+    """A world of trajectories whose probes read other targets than the state's components."""
+
+    def probe_groups(self) -> Mapping[str, Sequence[str]]:
+        """Returns for each metric the names of the quantities that one R² pools."""
