@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from app.pages.launching.fields import fields
+from evaluation.kinds import Diagnostic
 from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec
 from simulators.kinds import Kind, UserError
@@ -58,7 +59,11 @@ def _section(kind: type[Kind]) -> list[str]:
     lines = [f"### `{kind.key()}`", "", str(kind.__doc__), ""]
     if kind.needs:
         lines += [f"It needs {' and '.join(sorted(kind.needs))}.", ""]
-    if measures := getattr(kind, "measures", None):
+    measures = dict(getattr(kind, "measures", {}))
+    if issubclass(kind, Diagnostic):
+        for world in KINDS["worlds"].values():
+            measures |= kind.measures_declared_by(world)
+    if measures:
         lines += [f"Metrics: {', '.join(f'`{name}`' for name in measures)}.", ""]
     rows = [
         (

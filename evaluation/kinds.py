@@ -224,6 +224,11 @@ class Diagnostic(Kind):
     with the words that introduce its value. The world's trivial baselines count too."""
 
     @classmethod
+    def measures_declared_by(cls, world: type[World]) -> Mapping[str, MetricInfo]:
+        """Returns the metrics beyond `measures` that a world's own declarations add."""
+        return {}
+
+    @classmethod
     def metric_names(cls, world: World) -> list[str]:
         """Those of `measures` that a table of this world can show."""
         return list(cls.measures)

@@ -1,6 +1,6 @@
 """How methods and diagnostics meet models and the run around them. Every call takes a batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -230,6 +230,8 @@ class Task:
     """How often to predict, evenly spaced; the last is at the end."""
     regressor: Regressor | None = None
     """How the oracle learns from the true states, if the labels come with no rule."""
+    kept: Callable[[Iterable[Array]], list[Array]] = list
+    """Reduces a check's predictions, which a learner yields a set at a time, to its result."""
 
 
 @runtime_checkable

@@ -104,8 +104,11 @@ def register(kind: K) -> K:
 
 
 def _add_measures(kind: type[Kind]) -> None:
-    measures = kind.measures if issubclass(kind, Diagnostic | Method) else {}
-    for name, info in measures.items():
+    measures = list(kind.measures.items()) if issubclass(kind, Diagnostic | Method) else []
+    if issubclass(kind, Diagnostic):  # built-in worlds are registered before diagnostics
+        for world in KINDS["worlds"].values():
+            measures += kind.measures_declared_by(world).items()
+    for name, info in measures:
         if MEASURES.setdefault(name, info) != info:
             raise ValueError(f"{kind.__name__} gives the metric {name} a second meaning")
 

@@ -1,7 +1,7 @@
 """The base class of worlds that are automata: tokens, states, and which tokens are legal."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import cycle, islice
 from random import Random
@@ -10,7 +10,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from simulators import token_tasks
 from simulators.kinds import Ability, UserError
+from simulators.prefix_sets import LabelledPrefixes, TransferTask
 from simulators.prefixes import Prefixes
 from simulators.states import State as State
 from simulators.states import TokenSequence as TokenSequence
@@ -23,6 +25,7 @@ BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
 _DRAWS_PER_PREFIX = 3
 _PREFIX_SOURCES = 1000
 _SURVEYED_SEQUENCES = 100
+_NUMBERED_SEQUENCES = 500
 _CACHED_CHOICES = 2**19  # in all, so that a large vocabulary caches fewer states
 
 
@@ -35,12 +38,15 @@ class TokenWorld(SequenceWorld):
     by playing, so there may be any number of them.
     """
 
-    offers = frozenset({Ability.AUTOMATON, Ability.PROBABILITIES})
+    offers = frozenset({Ability.AUTOMATON, Ability.PROBABILITIES, Ability.TRANSFER})
     baselines: ClassVar[tuple[str, ...]] = ("uniform", "ngram")
     given_tokens: ClassVar[int] = 0
     """The first tokens of a sequence that set the task, and so are not scored."""
     boundary_budget: ClassVar[int | None] = 10_000
     """The steps to spend on counting a Myhill–Nerode boundary before it is sampled instead."""
+    transfer_tasks: ClassVar[Mapping[str, TransferTask]] = token_tasks.DEFAULT_TASKS
+    hamming_metrics: ClassVar[Mapping[str, str]] = {}
+    """For codings of `probe_labels`, the metric that relates a model's bias to their distances."""
 
     @abstractmethod
     def vocabulary(self) -> Sequence[str]:
@@ -185,6 +191,25 @@ class TokenWorld(SequenceWorld):
     def task_state(self, state: State) -> State:
         """What the label of a new task may depend on."""
         return in_fixed_order(state)
+
+    def task_labeller(self, task: str) -> tuple[token_tasks.Labeller, int]:
+        """Returns the function that labels a state in a transfer task, and its classes."""
+        if task == token_tasks.LEGAL_COUNT:
+            return lambda state: [len(self.legal(state))], 0
+        sequences, first = self.sequences("train", _NUMBERED_SEQUENCES), self.given_tokens
+        states = (state for sequence in sequences for state in self.path(sequence)[first:-1])
+        return token_tasks.by_numbering(
+            lambda state: next(iter(self.probe_labels(state).values())), states
+        )
+
+    def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
+        labeller, classes = self.task_labeller(task)
+        sequences, shortest = self.sequences(split, count), max(self.given_tokens, 1)
+        return token_tasks.label_prefixes(sequences, self.path, shortest, labeller, classes)
+
+    def task_splits(self) -> tuple[str, ...]:
+        """Returns the splits that `task_prefixes` tells apart."""
+        return (*self.test_splits(), "dev")
 
     def task_prefixes(self, split: str, count: int) -> list[TokenSequence]:
         """Different held-out prefixes, each of a length that is drawn uniformly."""

@@ -1,6 +1,6 @@
 """Worlds whose states are real numbers, and whose sequences are observations of those states."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simulators.kinds import Ability, UserError, digest
-from simulators.prefix_sets import LabelledPrefixes, PrefixSet
-from simulators.worlds import SequenceWorld
+from simulators.prefix_sets import LabelledPrefixes, PrefixSet, TransferTask
+from simulators.worlds import SEQUENCES_PER_BLOCK, SequenceWorld
 
 Floats = NDArray[np.float64]
 
@@ -79,6 +79,10 @@ class TrajectoryWorld(SequenceWorld):
     """Columns of about unit size that follow the observation. They are read, but not predicted."""
     stride: ClassVar[int] = 1
     """The `stride` of this world's trajectories."""
+    transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {
+        "state": TransferTask("State", numeric=True)
+    }
+    """Any task but `state` has as its labels the components whose names begin with its name."""
 
     def start(self, rng: np.random.Generator) -> ArrayLike:
         """Returns a first state, which is an array of any shape. Draw all randomness from `rng`."""
@@ -114,13 +118,18 @@ class TrajectoryWorld(SequenceWorld):
     def trajectories(self, split: str, count: int) -> Trajectories:
         """Returns the first trajectories of `train`, `dev` or `id`.
 
-        A world with a closed form can override this and `next_observations`, and then needs no
-        `start`, `step` or `observe`.
+        A world with a closed form can override this, `trajectory_blocks` and `next_observations`,
+        and then needs no `start`, `step` or `observe`.
         """
         return _first_trajectories(self, split, count)
 
-    def sequences(self, split: str, count: int) -> list[Floats]:
-        return list(self.trajectories(split, count).observed)
+    def trajectory_blocks(self, split: str, count: int) -> Iterator[Trajectories]:
+        """Yields the same trajectories in blocks, in constant memory."""
+        for start in range(0, count, SEQUENCES_PER_BLOCK):
+            yield self._simulate(split, range(start, min(start + SEQUENCES_PER_BLOCK, count)))
+
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[Floats]]:
+        return (list(block.observed) for block in self.trajectory_blocks(split, count))
 
     def next_observations(self, states: Floats, observations: Floats) -> Floats:
         """Returns the oracle's predictions, given a row for each state and its observation."""
@@ -128,14 +137,16 @@ class TrajectoryWorld(SequenceWorld):
         following = (self._next_state(state.reshape(shape)) for state in states)
         return np.array([self._observation(state, size) for state in following])
 
-    def transfer_tasks(self) -> Mapping[str, int]:
-        return {"state": 0}
-
     def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
+        is_label = [task == "state" or name.startswith(task) for name in self.state_names()]
+
+        def rule(states: Floats) -> Floats:
+            return states[:, is_label]
+
         trajectories = self.trajectories(split, count)
         times = trajectories.every_time()
         return LabelledPrefixes(
-            trajectories.prefixes(times), trajectories.at(times), rule=np.asarray
+            trajectories.prefixes(times), rule(trajectories.at(times)), rule=rule
         )
 
     def _simulate(self, split: str, indices: Iterable[int]) -> Trajectories:

@@ -109,16 +109,16 @@ class SequenceWorld(World):
     def training_length(self) -> int:
         """The most tokens in a training sequence."""
 
+    @abstractmethod
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[Any]]:
         """Yields the first sequences of `train`, `dev` or `id` in blocks, in constant memory.
 
         They depend on the world's parameters alone, and fewer are the first of more. A split that
         must not repeat itself may hold fewer than `count`.
         """
-        yield self.sequences(split, count)
 
     def sequences(self, split: str, count: int) -> list[Any]:
-        """Returns the sequences of `sequence_blocks` as one list."""
+        """Returns the sequences of `sequence_blocks` as one list. Override that, not this."""
         return [sequence for block in self.sequence_blocks(split, count) for sequence in block]
 
 

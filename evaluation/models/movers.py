@@ -31,7 +31,7 @@ class TrajectoryOracle:
             labels = regress(
                 _true_states(examples.prefixes), examples.labels, np.concatenate(states)
             )
-        return [np.split(labels, np.cumsum(list(map(len, states)))[:-1])] * task.checks
+        return [task.kept(np.split(labels, np.cumsum(list(map(len, states)))[:-1]))] * task.checks
 
 
 @dataclass(frozen=True)

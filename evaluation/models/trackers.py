@@ -58,9 +58,8 @@ class Tracker:
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         """Counts the labels in each of its states, which are all that it can tell apart."""
-        seen = self.states_after(task.taught.prefixes)
-        predictions = [by_lookup(task, seen, self.states_after(prefixes)) for prefixes in asked]
-        return [predictions] * task.checks
+        predict = by_lookup(task, self.states_after(task.taught.prefixes))
+        return [task.kept(predict(self.states_after(p)) for p in asked)] * task.checks
 
 
 class _Oracle(Tracker):
@@ -68,7 +67,9 @@ class _Oracle(Tracker):
         """Follows each prefix through the world's rules, and labels the state that it reaches."""
         if (rule := task.taught.rule) is None:
             return super().learn(task, asked)
-        return [[certain_of(task, rule(self.states_after(p))) for p in asked]] * task.checks
+        return [
+            task.kept(certain_of(task, rule(self.states_after(p))) for p in asked)
+        ] * task.checks
 
 
 def certain_of(task: Task, labels: Array) -> Array:
@@ -81,19 +82,31 @@ def hashed(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
-def by_lookup(task: Task, seen: Sequence[Hashable], asked: Sequence[Hashable]) -> Array:
-    """The chances of classes by counting, for a learner that sees only a key of each prefix.
+def by_lookup(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashable]], Array]:
+    """Returns the predictor of a learner that sees only a key of each prefix, and counts labels.
 
-    Ties, as for a key that it has not met, fall by a coin that belongs to the key.
+    Ties between classes, as for a key that it has not met, fall by a coin that belongs to the key.
+    Where labels are values it predicts the key's mean, or for a new key the mean of all.
     """
-    numbers = {key: number for number, key in enumerate(dict.fromkeys([*seen, *asked]))}
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(seen))}
     labels, parts = task.taught.labels, np.arange(task.taught.labels.shape[1])
-    counts = np.ones((len(numbers), len(parts), task.classes))
-    np.add.at(counts, (np.array([numbers[key] for key in seen])[:, None], parts, labels), 1)
-    coins = [hashed(task.seed, key) % task.classes for key in numbers]
-    counts[range(len(numbers)), :, coins] += 1e-6
-    chosen = counts[[numbers[key] for key in asked]]
-    return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
+    rows, unseen = np.array([numbers[key] for key in seen]), len(numbers)
+    if task.classes:
+        table = np.ones((unseen + 1, len(parts), task.classes))
+        np.add.at(table, (rows[:, None], parts, labels), 1)
+    else:
+        sums = np.column_stack([np.bincount(rows, column) for column in labels.T])
+        table = np.vstack((sums / np.bincount(rows)[:, None], labels.mean(axis=0)))
+
+    def predict(keys: Sequence[Hashable]) -> Array:
+        chosen = table[[numbers.get(key, unseen) for key in keys]]
+        if not task.classes:
+            return np.asarray(chosen)
+        coins = {key: hashed(task.seed, key) % task.classes for key in dict.fromkeys(keys)}
+        chosen[range(len(keys)), :, [coins[key] for key in keys]] += 1e-6
+        return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
+
+    return predict
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Draws planetary systems, and writes them as sequences of positions."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,15 +41,29 @@ class Systems:
 def draw(
     stream: str,
     count: int,
+    block_size: int,
+    planets: tuple[int, int],
+    axis: tuple[float, float],
+    intervals: tuple[float, ...],
+    offset: float,
+) -> Iterator[Systems]:
+    """Yields blocks. Each quantity has its own generator, so that fewer are the first of more."""
+    seeds = np.random.SeedSequence(zlib.crc32(stream.encode())).spawn(9)
+    generators = list(map(np.random.default_rng, seeds))
+    for start in range(0, count, block_size):
+        size = min(block_size, count - start)
+        yield _block(iter(generators), size, planets, axis, intervals, offset)
+
+
+def _block(
+    random: Iterator[np.random.Generator],
+    count: int,
     planets: tuple[int, int],
     axis: tuple[float, float],
     intervals: tuple[float, ...],
     offset: float,
 ) -> Systems:
-    """Each quantity has a generator of its own, so that fewer systems are the first of more."""
-    seeds = np.random.SeedSequence(zlib.crc32(stream.encode())).spawn(9)
     each, one = (count, 1, planets[1]), (count, 1, 1)
-    random = map(np.random.default_rng, seeds)
     elements = Elements(
         axis=next(random).uniform(*axis, each),
         eccentricity=next(random).beta(*_ECCENTRICITY, each),

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from random import Random
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 from simulators.kinds import Ability, Several, Span, advanced, digest
 from simulators.orbits import kepler, outcomes, systems
 from simulators.orbits.systems import MOST_PLANETS, Systems
-from simulators.prefix_sets import LabelledPrefixes
+from simulators.prefix_sets import LabelledPrefixes, TransferTask
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
-from simulators.worlds import Grade, Json, Question, QuestionWorld
+from simulators.worlds import SEQUENCES_PER_BLOCK, Grade, Json, Question, QuestionWorld
 
 Positive = Annotated[float, Field(ge=1e-3, le=1000)]
 
@@ -31,6 +31,10 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     informed_baselines: ClassVar[tuple[str, ...]] = ("inverse_square",)
     measures = outcomes.MEASURES
     markers = 2
+    transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {
+        "energy": TransferTask("Energy", numeric=True),
+        "angular_momentum": TransferTask("Angular momentum", numeric=True),
+    }
     stride = 2
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {},
@@ -70,15 +74,23 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     def extent(self) -> float:
         return max(self.axis[1] * _PAPER_EXTENT / _PAPER_AXIS, self.axis[1] + 3 * self.offset)
 
-    def _systems(self, stream: str, count: int, planets: tuple[int, int]) -> Systems:
-        return systems.draw(stream, count, planets, self.axis, self.intervals, self.offset)
+    def _systems(
+        self, stream: str, count: int, block_size: int, planets: tuple[int, int] = (1, 1)
+    ) -> Iterator[Systems]:
+        ranges = planets, self.axis, self.intervals, self.offset
+        return systems.draw(stream, count, block_size, *ranges)
 
-    def sequences(self, split: str, count: int) -> list[Floats]:
-        drawn = self._systems(split, count, self.planets)
-        return systems.sequences(drawn, self.length, max(self.intervals))
+    def sequence_blocks(self, split: str, count: int) -> Iterator[list[Floats]]:
+        for drawn in self._systems(split, count, SEQUENCES_PER_BLOCK, self.planets):
+            yield systems.sequences(drawn, self.length, max(self.intervals))
+
+    def trajectory_blocks(self, split: str, count: int) -> Iterator[Trajectories]:
+        return map(self._trajectories, self._systems(split, count, SEQUENCES_PER_BLOCK))
 
     def trajectories(self, split: str, count: int) -> Trajectories:
-        drawn = self._systems(split, count, (1, 1))
+        return self._trajectories(next(self._systems(split, count, block_size=count)))
+
+    def _trajectories(self, drawn: Systems) -> Trajectories:
         return systems.trajectories(drawn, self.length // 2, max(self.intervals))
 
     def solar_system(self) -> Trajectories:
@@ -103,9 +115,6 @@ class Orbits(TrajectoryWorld, QuestionWorld):
             "ellipse_r2": ("major_axis", "minor_axis", "eccentricity_x", "eccentricity_y"),
         }
 
-    def transfer_tasks(self) -> Mapping[str, int]:
-        return {"energy": 0, "angular_momentum": 0}
-
     def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
         orbits = self.trajectories(split, count)
         return LabelledPrefixes(
@@ -116,7 +125,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
 
     def _orbit(self, stream: str) -> tuple[list[list[float]], list[float]]:
         """Places as they are printed, with the star at the origin; and the true forces."""
-        drawn = systems.draw(stream, 1, (1, 1), self.axis, self.intervals, 0)
+        [drawn] = systems.draw(stream, 1, 1, (1, 1), self.axis, self.intervals, 0)
         # One whole orbit, as along a short arc the force is all but constant.
         years = np.sqrt(drawn.elements.axis**3 / drawn.elements.star_mass)
         drawn = replace(drawn, interval=years / self.prompt_steps)

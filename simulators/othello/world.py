@@ -3,11 +3,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from random import Random
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from simulators.kinds import Ability
 from simulators.othello import bitboards, tasks
 from simulators.othello.bitboards import BLACK_START, MOVES, NO_MOVE, WHITE_START, Games
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet
@@ -42,7 +41,11 @@ class Othello(TokenWorld):
     kind: Literal["othello"] = "othello"
     title = "Othello"
     version = 1
-    offers = TokenWorld.offers | {Ability.TRANSFER}
+    transfer_tasks = tasks.TASKS
+    hamming_metrics: ClassVar[Mapping[str, str]] = {
+        BY_COLOUR: "corr_hamming_absolute",
+        BY_PLAYER: "corr_hamming_relative",
+    }
     boundary_budget = 0
 
     def vocabulary(self) -> tuple[str, ...]:
@@ -93,8 +96,8 @@ class Othello(TokenWorld):
         """Random games hardly ever meet, so these are of `openings`. As published, some repeat."""
         return [word[:n] for word in self.openings() for n in tasks.OPENING_LENGTHS][:count]
 
-    def transfer_tasks(self) -> Mapping[str, int]:
-        return tasks.CLASSES
+    def task_splits(self) -> tuple[str, ...]:
+        return ("id",)
 
     def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
         games = _joined(_blocks(split, count))
@@ -102,8 +105,9 @@ class Othello(TokenWorld):
         return LabelledPrefixes(
             PrefixSet(played, [range(1, len(word)) for word in played]),
             tasks.labels(task, games),
-            partial(tasks.same_moves, games) if task == "board" else None,
+            partial(tasks.same_moves, tasks.after_moves(games)) if task == "board" else None,
             partial(tasks.labels_of_states, task),
+            tasks.CLASSES[task],
         )
 
     def prefix_pairs(

@@ -1,11 +1,13 @@
 """Single point masses as trajectories."""
 
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 
 from simulators.point_mass.settings import PointMassSettings
-from simulators.trajectories import Trajectories
+from simulators.trajectories import Floats, Trajectories
+from simulators.worlds import SEQUENCES_PER_BLOCK
 
 TIMES = 24
 
@@ -17,9 +19,17 @@ def extent(settings: PointMassSettings) -> float:
     return settings.position + settings.velocity * seconds + pushed
 
 
-def trajectories(settings: PointMassSettings, split: str, count: int) -> Trajectories:
+def blocks(
+    settings: PointMassSettings, split: str, count: int, size: int = SEQUENCES_PER_BLOCK
+) -> Iterator[Trajectories]:
+    """Yields the split's first trajectories, which do not depend on the size of the blocks."""
+    random = np.random.default_rng(zlib.crc32(split.encode()))
+    for start in range(0, count, size):
+        yield _trajectories(settings, random.random((min(size, count - start), 1, 9)))
+
+
+def _trajectories(settings: PointMassSettings, draws: Floats) -> Trajectories:
     """One body without walls, in closed form: explicit Euler drifts before it kicks."""
-    draws = np.random.default_rng(zlib.crc32(split.encode())).random((count, 1, 9))
     choice, signed = draws[..., :2], 2 * draws[..., 3:] - 1
     dt = np.array(settings.dt)[(choice[..., :1] * len(settings.dt)).astype(int)]
     axes = np.array(settings.dimensions)[(choice[..., 1:] * len(settings.dimensions)).astype(int)]

@@ -1,7 +1,7 @@
 """Point masses as a world that poses questions."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from random import Random
 from typing import ClassVar, Literal
@@ -13,6 +13,7 @@ from simulators.point_mass.settings import PointMassSettings
 from simulators.point_mass.sketch import sketch
 from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import four_digits
+from simulators.prefix_sets import TransferTask
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift
 
@@ -30,6 +31,12 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     }  # fmt: skip
     baselines = ("copy", "coast")
     markers = 1
+    # Positions are the model's input, so the hidden components are also scored on their own.
+    transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {
+        **TrajectoryWorld.transfer_tasks,
+        "velocity": TransferTask("Velocity", numeric=True),
+        "acceleration": TransferTask("Acceleration", numeric=True),
+    }
     measures = ("position_mae", "velocity_mae")
     shifts: ClassVar[Mapping[str, Shift]] = {
         "ood_mag": Shift("Larger magnitudes", "largest number in the scene", logarithmic=True),
@@ -120,7 +127,10 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
         return tracks.extent(self)
 
     def trajectories(self, split: str, count: int) -> Trajectories:
-        return tracks.trajectories(self, split, count)
+        return next(tracks.blocks(self, split, count, size=count))
+
+    def trajectory_blocks(self, split: str, count: int) -> Iterator[Trajectories]:
+        return tracks.blocks(self, split, count)
 
     def state_names(self) -> tuple[str, ...]:
         return ("x", "y", "velocity_x", "velocity_y", "acceleration_x", "acceleration_y")

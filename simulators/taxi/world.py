@@ -1,4 +1,4 @@
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count as endless
 from random import Random
@@ -8,12 +8,14 @@ import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
 
 from simulators.kinds import Ability, UserError, advanced, upload
+from simulators.prefix_sets import TransferTask
 from simulators.taxi import files, sampling
 from simulators.taxi.atlas import atlas
 from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats
 from simulators.taxi.generated import generated_city
 from simulators.taxi.routes import Route, RouteFile, read_routes
 from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
+from simulators.token_tasks import DEFAULT_TASKS, LEGAL_COUNT, Labeller
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json, first_in_blocks
 
@@ -39,8 +41,14 @@ class Taxi(TokenWorld):
     reader_changes = 1
     offers = TokenWorld.offers - {Ability.PROBABILITIES} | {Ability.STREETS}
     baselines: ClassVar[tuple[str, ...]] = (*TokenWorld.baselines, SHORTEST_DRIVER)
+    informed_baselines: ClassVar[tuple[str, ...]] = ("ngram", SHORTEST_DRIVER)
     given_tokens = 2
     boundary_budget = None
+    transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {
+        "streets_left": TransferTask("Streets left to the destination", numeric=True),
+        "quadrant": TransferTask("Quadrant of the destination"),
+        LEGAL_COUNT: DEFAULT_TASKS[LEGAL_COUNT],
+    }
 
     routes: Literal["shortest", "noisy", "random_walks"] = "shortest"
     """What training shows: shortest paths, those under random traffic, or random walks."""
@@ -230,6 +238,15 @@ class Taxi(TokenWorld):
 
     def probe_labels(self, state: Trip) -> dict[str, Sequence[Hashable]]:
         return {"node": (self.city.names[state[0]],)}
+
+    def task_labeller(self, task: str) -> tuple[Labeller, int]:
+        def quadrant(state: Trip) -> list[int]:
+            here, there = self.city.places[list(state)]
+            return [int((there > here) @ [1, 2])]
+
+        if task == "streets_left":
+            return lambda state: [self.city.hops(state[1])[state[0]]], 0
+        return (quadrant, 4) if task == "quadrant" else super().task_labeller(task)
 
     def probe_lengths(self, word: TokenSequence, split: str) -> Sequence[int]:
         """At the origin, and after each direction."""

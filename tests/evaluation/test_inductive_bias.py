@@ -10,7 +10,6 @@ from evaluation import statistics
 from evaluation.diagnostics.physics import laws
 from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.bias_scores import Curve
-from evaluation.diagnostics.transfer.discrete_bias import HAMMING
 from evaluation.models import trackers
 from evaluation.regression.state_learners import least_squares
 from simulators.automata.lattice import Lattice
@@ -69,7 +68,7 @@ def test_the_golden_othello_vectors_on_our_own_openings_and_boards(golden, share
     assert_scores(
         bits, states, bias_scores.numbered(tuple(OTHELLO.legal(e)) for e in ends), expected
     )
-    for coding, name in HAMMING.items():
+    for coding, name in OTHELLO.hamming_metrics.items():
         cells = np.array([list(OTHELLO.probe_labels(end)[coding].encode()) for end in ends])
         assert bias_scores.hamming_correlation(bits, states, cells) == pytest.approx(
             expected[name], abs=1e-8
@@ -128,7 +127,7 @@ def test_a_learner_with_the_wrong_state_is_caught(tmp_path):
 
 
 def test_othello_tasks_are_labelled_as_their_definitions_say():
-    sets = {task: OTHELLO.transfer_set(task, "id", 30) for task in OTHELLO.transfer_tasks()}
+    sets = {task: OTHELLO.transfer_set(task, "id", 30) for task in OTHELLO.transfer_tasks}
     prefixes = sets["board"].prefixes
     ends = [end for word in prefixes.sequences for end in OTHELLO.path(word)[1:-1]]
     boards = np.array([list(OTHELLO.probe_labels(end)[BY_COLOUR]) for end in ends]).reshape(

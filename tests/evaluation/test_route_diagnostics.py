@@ -152,7 +152,8 @@ def test_on_othello_the_oracle_is_perfect_and_a_probe_finds_the_coding_that_is_t
     class KnowsSides:
         batch_size = predict = follow = with_random_weights = 1
 
-        def hidden_states(self, words, lengths):
+        def activations(self, prefixes, site="residual", edit=None):
+            words, lengths = prefixes.sequences, prefixes.lengths
             states = (
                 world.path(w)[at] for w, own in zip(words, lengths, strict=True) for at in own
             )

@@ -16,7 +16,6 @@ from evaluation.protocols import (
     TextModel,
     Trainable,
     TrainableModel,
-    is_oracle,
 )
 from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec, StudySpec
@@ -108,7 +107,7 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
                 PositionNetwork.open(Scratch(), Orbits(), 0, "cpu", print), PositionModel
             )
         elif ability == Ability.COORDINATES:
-            assert all(map(is_oracle, made))
+            assert isinstance(kind.build(Orbits(), 0, None), PositionModel)
         else:
             assert any(isinstance(each, PROTOCOLS[ability]) for each in made)
     if isinstance(kind, TokenWorld):

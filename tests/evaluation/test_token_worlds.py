@@ -18,7 +18,9 @@ from simulators.automata.world import Automaton
 from simulators.boundaries import true_boundary
 from simulators.kinds import UserError
 from simulators.lever.world import Lever
+from simulators.orbits.world import Orbits
 from simulators.othello.world import Othello
+from simulators.point_mass.world import PointMass
 from simulators.seating import Seating
 from simulators.states import in_fixed_order
 from simulators.taxi.world import Taxi
@@ -34,6 +36,11 @@ PERFECT = {
     ),
     InductiveBias(tasks=3, n=40, examples=10): {"r_ib": 1, "label_fit": 1},
 }
+
+
+def same(first, second):
+    """Kepler's equation is solved for a whole block at once, which may change the last digit."""
+    return np.shape(first) == np.shape(second) and abs(np.subtract(first, second)).max() < 1e-9
 
 
 def kind_of(world):
@@ -69,7 +76,16 @@ def test_play_is_uniform_and_stops_where_nothing_is_legal_or_at_the_training_len
 
 @pytest.mark.parametrize(
     "world",
-    [Nim(), Automaton(long_strings="discard"), Seating(), Taxi(), Othello(), Lever()],
+    [
+        Nim(),
+        Automaton(long_strings="discard"),
+        Seating(),
+        Taxi(),
+        Othello(),
+        Lever(),
+        PointMass(),
+        Orbits(planets=(1, 3)),
+    ],
     ids=kind_of,
 )
 def test_a_split_streams_in_blocks_and_fewer_are_the_first_of_more(world):
@@ -79,7 +95,13 @@ def test_a_split_streams_in_blocks_and_fewer_are_the_first_of_more(world):
     expected = [*first, *second[:3]]
     streamed = [each for block in world.sequence_blocks("train", count) for each in block]
     for sequences in (streamed, world.sequences("train", count)):
-        assert len(sequences) == count and all(map(np.array_equal, sequences, expected))
+        assert len(sequences) == count and all(map(same, sequences, expected))
+
+
+@pytest.mark.parametrize("world", [PointMass(), Orbits()], ids=kind_of)
+def test_blocks_of_trajectories_are_the_trajectories_drawn_at_once(world):
+    blocks = [block.states for block in world.trajectory_blocks("id", 1003)]
+    assert len(blocks) == 2 and same(np.concatenate(blocks), world.trajectories("id", 1003).states)
 
 
 def test_a_stream_of_held_out_routes_ends_where_the_city_has_no_more():

@@ -12,6 +12,7 @@ from app.pages.rendering import as_html
 from evaluation.kinds import require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.methods.lora_coverage import describe_coverage
+from evaluation.registry import metric_info
 from evaluation.specs import Grid, RunSpec, StudySpec
 from evaluation.statistics import wilson
 from simulators.deadlines import OutOfTime, time_limit
@@ -99,7 +100,7 @@ def _widths(grid: Grid) -> list[str]:
         for diagnostic in grid.diagnostics
         if (size := diagnostic.sample_size())
         for headline in diagnostic.metric_names(grid.world)[:1]
-        if diagnostic.measures[headline].proportion
+        if metric_info(headline, diagnostic.kind).proportion
     ]
 
 

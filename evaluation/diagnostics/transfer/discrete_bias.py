@@ -18,12 +18,10 @@ from evaluation.models.trackers import by_lookup, certain_of, hashed
 from evaluation.protocols import Array, Task
 from evaluation.results import Figure, Item, Metric, Report, UnitResult
 from simulators.kinds import UserError
-from simulators.othello.world import BY_COLOUR, BY_PLAYER
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet
 from simulators.token_worlds import State, TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json
 
-HAMMING = {BY_COLOUR: "corr_hamming_absolute", BY_PLAYER: "corr_hamming_relative"}
 LEGAL_ALONE = "legal next tokens alone"
 
 _LEAST_POOL = 2000
@@ -91,8 +89,8 @@ class _LegalTokensLearner:
         return list(map(self._legal, self._tracker.states_after(prefixes)))
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        seen = self._keys(task.taught.prefixes)
-        return [[by_lookup(task, seen, self._keys(prefixes)) for prefixes in asked]]
+        predict = by_lookup(task, self._keys(task.taught.prefixes))
+        return [[predict(self._keys(prefixes)) for prefixes in asked]]
 
 
 class DiscreteBias(BiasProbe[TokenWorld]):
@@ -178,7 +176,7 @@ class DiscreteBias(BiasProbe[TokenWorld]):
             unlike = statistics.with_standard_error("r_ib", split, values, "no such pairs")
             metrics += statistics.labelled([unlike], pairs="of different prefixes")
         for coding in self.world.probe_labels(points.ends[0]):
-            if name := HAMMING.get(coding):
+            if name := self.world.hamming_metrics.get(coding):
                 labels = (self.world.probe_labels(end)[coding] for end in points.ends)
                 cells = bias_scores.numbered(cell for own in labels for cell in own)
                 value = bias_scores.hamming_correlation(

@@ -44,7 +44,9 @@ class ConstantLearner:
             else labels.mean(axis=0)
         )
         sizes = [sum(map(len, prefixes.lengths)) for prefixes in asked]
-        return [[np.broadcast_to(usual, (size, *usual.shape)) for size in sizes]] * task.checks
+        return [
+            task.kept(np.broadcast_to(usual, (size, *usual.shape)) for size in sizes)
+        ] * task.checks
 
 
 def learn(

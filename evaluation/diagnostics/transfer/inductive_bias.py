@@ -7,12 +7,11 @@ from evaluation.checks import CardTest
 from evaluation.diagnostics.split_based import SplitName
 from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.continuous_bias import ContinuousBias
-from evaluation.diagnostics.transfer.discrete_bias import HAMMING, LEGAL_ALONE, DiscreteBias
+from evaluation.diagnostics.transfer.discrete_bias import LEGAL_ALONE, DiscreteBias
 from evaluation.diagnostics.transfer.fine_tuning import FineTuning
 from evaluation.kinds import Subject, require
 from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
 from simulators.kinds import Several, UserError, advanced
-from simulators.othello.world import Othello
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import Json, World
@@ -69,7 +68,7 @@ class InductiveBias(FineTuning):
         "d_ib_same_next": MetricInfo("D-IB, equal next tokens"),
         "d_ib_diff_next": MetricInfo("D-IB, unequal next tokens"),
         "ib_ratio": MetricInfo("R-IB / (1 − D-IB)"),
-    } | {name: MetricInfo(f"Hamming correlation, {coding}") for coding, name in HAMMING.items()}
+    }
 
     tasks: int = Field(100, ge=2, le=1000)
     """Tasks, each with a fine-tune of its own."""
@@ -90,10 +89,16 @@ class InductiveBias(FineTuning):
         )
 
     @classmethod
+    def measures_declared_by(cls, world: type[World]) -> Mapping[str, MetricInfo]:
+        names = world.hamming_metrics if issubclass(world, TokenWorld) else {}
+        return {
+            name: MetricInfo(f"Hamming correlation, {coding}") for coding, name in names.items()
+        }
+
+    @classmethod
     def metric_names(cls, world: World) -> list[str]:
-        absent = set() if isinstance(world, Othello) else set(HAMMING.values())
-        absent |= {"ib_gap"} if isinstance(world, TokenWorld) else set()
-        return [name for name in cls.measures if name not in absent]
+        names = [*cls.measures, *cls.measures_declared_by(type(world))]
+        return [name for name in names if name != "ib_gap" or not isinstance(world, TokenWorld)]
 
     def _known_splits(self, world: World) -> tuple[str, ...]:
         return world.test_splits() if isinstance(world, TokenWorld) else ("id",)
@@ -102,7 +107,7 @@ class InductiveBias(FineTuning):
         return tuple(dict.fromkeys(self.splits)) or self._known_splits(world)[:2]
 
     def check(self, world: World) -> None:
-        known = self._known_splits(world) + ("dev",) * (not isinstance(world, Othello))
+        known = world.task_splits() if isinstance(world, TokenWorld) else ("id", "dev")
         if unknown := [split for split in self.splits if split not in known]:
             raise UserError(f"splits: no split {unknown[0]!r} here; choose from {', '.join(known)}")
 
@@ -126,7 +131,7 @@ class InductiveBias(FineTuning):
 
     def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
         """Keeps the controls' scores of bias alone, and marks the controls on the plane."""
-        figures, order = dict(report.figures), list(self.measures)
+        figures = dict(report.figures)
         if plane := figures.get("plane"):
             points: list[Series] = [
                 {**control.figures["plane"]["series"][0], "name": name, "style": "points"}
@@ -138,9 +143,10 @@ class InductiveBias(FineTuning):
             for metric in super().with_controls(report, controls).metrics
             if "control" not in metric.labels or metric.name in ("ib_gap", *bias_scores.NAMES)
         ]
+        order = list(dict.fromkeys([*self.measures, *(metric.name for metric in metrics)]))
         return Report(sorted(metrics, key=lambda metric: order.index(metric.name)), figures)
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         report = self._of(world).summarise([units[unit] for unit in sorted(units, key=int)])
-        order = list(self.measures)
+        order = self.metric_names(world)
         return Report(sorted(report.metrics, key=lambda m: order.index(m.name)), report.figures)

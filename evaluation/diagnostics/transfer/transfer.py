@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -13,12 +13,39 @@ from evaluation.kinds import Subject, require
 from evaluation.protocols import Array
 from evaluation.results import Figure, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, Several, UserError, advanced
-from simulators.prefix_sets import HasTransferTasks, LabelledPrefixes
+from simulators.prefix_sets import (
+    HasTransferTasks,
+    LabelledPrefixes,
+    PrefixSet,
+    TransferTask,
+    UndefinedTask,
+)
+from simulators.token_tasks import DEFAULT_TASKS
 from simulators.worlds import Json, World
 
 _CHECKS = 5
-_PREFIXES_AT_ONCE = 4096
-_WHOLE = ("exact_board", "exact_legal_set")
+_OUTPUTS_AT_ONCE = 2**20
+_PREFIXES_AT_ONCE = 2**14
+_NOT_FINITE = "the model's output is not finite"
+
+
+def task_measures(tasks: Mapping[str, TransferTask]) -> dict[str, MetricInfo]:
+    """Returns the metrics of the tasks that a world declares, in the order of their totals."""
+    measures = {}
+    for name, task in tasks.items():
+        if task.numeric:
+            measures[f"{name}_r2"] = MetricInfo(f"{task.title}: R²")
+            continue
+        measures |= {
+            f"{name}_accuracy": MetricInfo(
+                f"{task.title}: accuracy", share=True, against="ib_ratio"
+            ),
+            f"{name}_nll": MetricInfo(f"{task.title}: NLL", against="ib_ratio"),
+        }
+        measures |= {
+            key: MetricInfo(title, share=True) for key, title in task.exact_metrics.items()
+        }
+    return measures
 
 
 class Transfer(FineTuning):
@@ -30,25 +57,12 @@ class Transfer(FineTuning):
     needs = FineTuning.needs | {Ability.TRANSFER}
     scorer_version = 2
     references = ("constant",)
-    measures: ClassVar[Mapping[str, MetricInfo]] = {
-        **{
-            f"{task}_{name}": MetricInfo(
-                f"{task.capitalize()}: {title}", share=share, against="ib_ratio"
-            )
-            for task in ("majority", "balance", "edges", "board")
-            for name, title, share in (("accuracy", "accuracy", True), ("nll", "NLL", False))
-        },
-        "exact_board": MetricInfo("Exact boards", share=True),
-        "exact_legal_set": MetricInfo("Exact sets of legal moves", share=True),
-        "energy_r2": MetricInfo("Energy: R²"),
-        "angular_momentum_r2": MetricInfo("Angular momentum: R²"),
-        "state_r2": MetricInfo("State: R²"),
-    }
+    measures: ClassVar[Mapping[str, MetricInfo]] = task_measures(DEFAULT_TASKS)
 
     n: int = Field(200, ge=2, le=5000)
     """Held-out sequences, of which every prefix is scored."""
-    tasks: Several[SplitName] = Field((), max_length=10, examples=["majority, board"])
-    """Of `majority`, `balance`, `edges`, `board`; or `energy`, `angular_momentum`. Usually all."""
+    tasks: Several[SplitName] = Field((), max_length=10, examples=["true_state", "majority, board"])
+    """Names of the world's tasks, with which its metrics begin. By default, all of them."""
     steps: int = Field(300, ge=1, le=1_000_000)
     """Optimiser steps for each task. The paper has 5,000, and 10,000 for the board."""
     batch_size: int = advanced(16, ge=1, le=4096)
@@ -57,20 +71,21 @@ class Transfer(FineTuning):
     """Training sequences."""
 
     @classmethod
+    def measures_declared_by(cls, world: type[World]) -> Mapping[str, MetricInfo]:
+        return task_measures(getattr(world, "transfer_tasks", {}))
+
+    @classmethod
     def metric_names(cls, world: World) -> list[str]:
-        tasks = tuple(require(world, HasTransferTasks).transfer_tasks())
-        return [
-            n for n in cls.measures if n.startswith(tasks) or (n in _WHOLE and "board" in tasks)
-        ]
+        return list(cls.measures_declared_by(type(world)))
 
     def check(self, world: World) -> None:
-        known = require(world, HasTransferTasks).transfer_tasks()
+        known = require(world, HasTransferTasks).transfer_tasks
         if unknown := [task for task in self.tasks if task not in known]:
             raise UserError(f"tasks: no task {unknown[0]!r} here; choose from {', '.join(known)}")
 
-    def _tasks(self, world: World) -> dict[str, int]:
-        known = require(world, HasTransferTasks).transfer_tasks()
-        return {task: classes for task, classes in known.items() if task in (self.tasks or known)}
+    def _tasks(self, world: World) -> dict[str, TransferTask]:
+        known = require(world, HasTransferTasks).transfer_tasks
+        return {name: task for name, task in known.items() if name in (self.tasks or known)}
 
     def units(self, world: World, subject: Subject) -> list[str]:
         return list(self._tasks(world))
@@ -78,18 +93,35 @@ class Transfer(FineTuning):
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        source = require(world, HasTransferTasks)
         for name in units:
-            classes, checks = self._tasks(world)[name], min(_CHECKS, self.steps)
-            taught = source.transfer_set(name, "train", self.samples)
-            test = source.transfer_set(name, "id", self.n)
-            if not classes:
-                scale = statistics.standardiser(taught.labels)
-                taught, test = _scaled(taught, scale), _scaled(test, scale)
-            task = self.task(taught, classes, seed, checks)
-            learned = learn(subject, world, task, [test.prefixes])
-            by_check = [_totals(test, outputs) for [outputs] in learned]
-            yield UnitResult({name: {"checks": by_check}}, [])
+            try:
+                outcome: Json = {"checks": self._fine_tune(world, subject, name, seed)}
+            except UndefinedTask as reason:
+                outcome = {"undefined": str(reason)}
+            yield UnitResult({name: outcome}, [])
+
+    def _fine_tune(self, world: World, subject: Subject, name: str, seed: int) -> list[Json]:
+        """Returns the totals of each test sequence at each check."""
+        source = require(world, HasTransferTasks)
+        examples = source.transfer_set(name, "train", self.samples)
+        test, classes = source.transfer_set(name, "id", self.n), examples.classes
+        if not classes:
+            scale = statistics.standardiser(examples.labels)
+            examples, test = _scaled(examples, scale), _scaled(test, scale)
+            if not examples.labels.any():
+                raise UndefinedTask("every training prefix has the same label")
+        outputs_per_prefix = test.labels.shape[1] * max(classes, 1)
+        size = min(_OUTPUTS_AT_ONCE // outputs_per_prefix, _PREFIXES_AT_ONCE)
+        blocks = list(test.prefixes.blocks(size))
+
+        def totals(predictions: Iterable[Array]) -> list[Array]:
+            random, cases = np.random.default_rng(0), zip(blocks, predictions, strict=True)
+            return [_totals(test, *block, predicted, random) for block, predicted in cases]
+
+        # Scoring each block as it is predicted keeps the memory flat as n grows.
+        task = replace(self.task(examples, classes, seed, min(_CHECKS, self.steps)), kept=totals)
+        learned = learn(subject, world, task, [prefixes for _, prefixes in blocks])
+        return [np.concatenate(by_block).tolist() for by_block in learned]
 
     def reference_models(self, world: World) -> dict[str, object]:
         return {"constant": ConstantLearner()}
@@ -97,16 +129,20 @@ class Transfer(FineTuning):
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
         series = []
-        for name, classes in self._tasks(world).items():
+        for name, task in self._tasks(world).items():
             if not (outcome := units.get(name)):
                 continue
-            checks = [_metrics(name, classes, rows) for rows in outcome["checks"]]
+            measures = task_measures({name: task})
+            if note := outcome.get("undefined"):
+                metrics += [Metric(key, "id", None, None, None, 0, note=note) for key in measures]
+                continue
+            checks = [_metrics(task, measures, rows) for rows in outcome["checks"]]
             metrics += checks[-1]
             steps = [-(-self.steps * done // len(checks)) for done in range(1, len(checks) + 1)]
             series += [
-                statistics.series(self.measures[own[0].name].title, steps, own)
-                for own in zip(*checks, strict=True)
-                if not own[0].name.endswith("_nll")
+                statistics.series(measures[curve[0].name].title, steps, curve)
+                for curve in zip(*checks, strict=True)
+                if not curve[0].name.endswith("_nll")
             ]
         figure: Figure = {
             "title": "Held-out scores during each fine-tune",
@@ -114,7 +150,7 @@ class Transfer(FineTuning):
             "x_title": "step",
             "series": series,
         }
-        return Report(metrics, {"curves": figure})
+        return Report(metrics, {"curves": figure} if series else {})
 
 
 def _scaled(examples: LabelledPrefixes, scale: Callable[[Array], Array]) -> LabelledPrefixes:
@@ -123,45 +159,42 @@ def _scaled(examples: LabelledPrefixes, scale: Callable[[Array], Array]) -> Labe
     return replace(examples, labels=scale(examples.labels), rule=scaled_rule)
 
 
-def _totals(test: LabelledPrefixes, predicted: Array) -> list[list[float]]:
-    """For each sequence, sums over its prefixes: of 1, and then of what the metrics need."""
-    labels = test.labels
-    if predicted.ndim == labels.ndim:
-        columns = [((predicted - labels) ** 2).sum(axis=1), *labels.T, (labels**2).sum(axis=1)]
-    else:
-        columns = _class_scores(test, predicted)
-    sizes = np.array(list(map(len, test.prefixes.lengths)))
-    rows = np.column_stack([np.ones(len(labels)), *columns])
-    totals: list[list[float]] = np.add.reduceat(rows, sizes.cumsum() - sizes).round(6).tolist()
-    return totals
-
-
-def _class_scores(test: LabelledPrefixes, predicted: Array) -> list[Array]:
-    """Returns the accuracy and NLL at each prefix, and then the two scores of a whole board."""
-    random, blocks, guesses = np.random.default_rng(0), [], []
-    for start in range(0, len(predicted), _PREFIXES_AT_ONCE):
-        labels, scores = (a[start : start + _PREFIXES_AT_ONCE] for a in (test.labels, predicted))
-        given = np.take_along_axis(scores, labels[..., None], -1)
-        hits = ties.expected_hits(scores, labels)
-        blocks.append([hits.mean(axis=1), -log(given).mean(axis=(1, 2)), hits.prod(axis=1)])
+def _totals(
+    test: LabelledPrefixes,
+    rows: slice,
+    block: PrefixSet,
+    predicted: Array,
+    random: np.random.Generator,
+) -> Array:
+    """For each sequence of a block, sums over its prefixes: of 1, and of what the metrics need."""
+    labels = test.labels[rows]
+    if test.classes:
+        given = np.take_along_axis(predicted, labels[..., None], -1)
+        hits = ties.expected_hits(predicted, labels)
+        columns = [hits.mean(axis=1), -log(given).mean(axis=(1, 2))]
         if test.same_moves:
             # The legal moves of a tied board have no simple expectation, so its ties are drawn.
-            guesses.append(ties.random_argmaxes(scores, random).astype(np.int16))
-    accuracy, nll, exact = np.concatenate(blocks, axis=1)
-    if not test.same_moves:
-        return [accuracy, nll]
-    return [accuracy, nll, exact, test.same_moves(np.concatenate(guesses))]
+            guesses = ties.random_argmaxes(predicted, random)
+            columns += [hits.prod(axis=1), test.same_moves(guesses, rows)]
+    else:
+        columns = [((predicted - labels) ** 2).sum(axis=1), *labels.T, (labels**2).sum(axis=1)]
+    sizes = np.array(list(map(len, block.lengths)))
+    by_prefix = np.column_stack([np.ones(len(labels)), *columns])
+    return np.asarray(np.add.reduceat(by_prefix, sizes.cumsum() - sizes).round(6))
 
 
-def _metrics(task: str, classes: int, totals: Json) -> list[Metric]:
-    rows, why = np.array(totals, float), "the model's output is not finite"
-    if not classes:
+def _metrics(task: TransferTask, measures: Mapping[str, MetricInfo], totals: Json) -> list[Metric]:
+    rows = np.array(totals, float)
+    if task.numeric:
         counts, errors, sums, squares = rows[:, 0], rows[:, 1], rows[:, 2:-1], rows[:, -1]
         centre = sums.sum(axis=0) / counts.sum()
         spreads = squares - 2 * sums @ centre + counts * (centre @ centre)
-        return [statistics.r_squared_metric(f"{task}_r2", "id", np.c_[errors, spreads], why)]
-    names = [f"{task}_accuracy", f"{task}_nll", *_WHOLE][: rows.shape[1] - 1]
+        [name] = measures
+        why = "every test prefix has the same label" if np.isfinite(errors).all() else _NOT_FINITE
+        return [statistics.r_squared_metric(name, "id", np.c_[errors, spreads], why)]
     return [
-        statistics.of_totals(name, "id", rows[:, [column, 0]], if_undefined=why, share=column != 2)
-        for column, name in enumerate(names, 1)
+        statistics.of_totals(
+            name, "id", rows[:, [column, 0]], if_undefined=_NOT_FINITE, share=info.share
+        )
+        for column, (name, info) in enumerate(measures.items(), 1)
     ]

@@ -72,7 +72,7 @@ def learn(
             raise UserError(f"A fine-tune diverged at step {step}. Lower its learning_rate.")
         optimiser.step()
         if step in checks:
-            found.append([_predicted(features, head, task.classes, each) for each in asked])
+            found.append(task.kept(_predicted(features, head, task.classes, p) for p in asked))
     return found
 
 
