@@ -7,8 +7,8 @@ what its stand-ins need: the titles, labels and metrics of its plugins' kinds.
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NoReturn, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -125,7 +125,7 @@ def _stand_in(group: str, key: str, provenance: Mapping[str, Json], world_key: s
     """Returns the class that stands in for a kind, and lets it say how its metrics are shown."""
     descriptions = provenance.get(_DESCRIPTIONS)
     description = descriptions.get(f"{group} {key}") if isinstance(descriptions, dict) else None
-    stand_in = _stand_in_class(group, key, json.dumps(description), world_key)
+    stand_in = _stand_in_class(group, key, json.dumps(description), world_key * (group == "worlds"))
     if description and group == "diagnostics":
         STAND_INS[key] = stand_in
     return stand_in
@@ -153,26 +153,43 @@ def installed(group: str, values: Mapping[str, Json]) -> Any:
 
 
 def stored_kind(
-    group: str, values: Mapping[str, Json], run: StoredRun, *, plugins: bool = True
+    group: str, values: Mapping[str, Json], provenance: Mapping[str, Json], world_key: str = ""
 ) -> Any:
     """Returns one kind of a stored run, or its stand-in."""
-    key = values["kind"]
-    kind = installed(group, values) if plugins or not is_plugin(key) else None
-    world_key = run.world_key if group == "worlds" else ""
-    return kind or _stand_in(group, key, run.provenance, world_key).model_validate(values)
+    kind = installed(group, values)
+    return kind or _stand_in(group, values["kind"], provenance, world_key).model_validate(values)
 
 
-def _assembled(spec: Mapping[str, Json], make: Any) -> RunSpec:
+def _assembled(spec: Mapping[str, Json], make: Callable[[str, Json], Any]) -> RunSpec:
     kinds = {field: make(group, spec[field]) for group, field in _FIELDS.items()}
     diagnostics = [make("diagnostics", values) for values in spec["diagnostics"]]
     return RunSpec.model_validate({**spec, **kinds, "diagnostics": diagnostics})
 
 
-def stored_spec(run: StoredRun, *, plugins: bool = True) -> RunSpec:
-    """Returns a run's spec to be shown. Without `plugins`, no plugin's code is called at all."""
+def stored_spec(run: StoredRun) -> RunSpec:
+    """Returns a run's spec to be shown, with a stand-in for each kind that this lab lacks."""
     return _assembled(
-        run.spec, lambda group, values: stored_kind(group, values, run, plugins=plugins)
+        run.spec, partial(stored_kind, provenance=run.provenance, world_key=run.world_key)
     )
+
+
+def imported_spec(run: StoredRun) -> RunSpec:
+    """Returns the spec of a bundle's run without calling any plugin's code, even if installed.
+
+    Raises ValidationError if the parameters of a built-in kind are wrong.
+    """
+
+    def make(group: str, values: Mapping[str, Json]) -> Any:
+        key = values["kind"]
+        is_built_in = key in KINDS[group] and not is_plugin(key)
+        kind = (
+            KINDS[group][key]
+            if is_built_in
+            else _stand_in(group, key, run.provenance, run.world_key)
+        )
+        return kind.model_validate(values)
+
+    return _assembled(run.spec, make)
 
 
 def stored_lineage(ancestry: Sequence[StoredRun]) -> Lineage:

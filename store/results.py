@@ -12,9 +12,10 @@ from sqlalchemy.orm import Session
 
 from evaluation.analysis import configurations, pooling, ranking, results_table, views
 from evaluation.analysis.configurations import Configuration, LeftOut, RunRecord
-from evaluation.analysis.pooling import measure_of
 from evaluation.analysis.results_table import MetricKey, ResultsTable
+from evaluation.registry import metric_info
 from evaluation.results import Metric as Estimate
+from evaluation.stored_specs import recall_metrics
 from simulators.kinds import UserError
 from simulators.worlds import Json
 from store import queries
@@ -62,7 +63,10 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
         runs.append(RunRecord._make((*row[: len(_RUN_COLUMNS)], model, versions)))
     grouped, left_out = configurations.group(runs)
     specs = queries.specs(session, [each.run.id for each in grouped])
+    provenances = {row.id: row.provenance for row in rows}
     for each in grouped:
+        each.provenance = provenances[each.run.id]
+        recall_metrics(list(each.run.scorer_versions), each.provenance)
         each.specs = [*(earlier.spec for earlier in chains[each.run.id]), specs[each.run.id]]
     names = select(Metric.diagnostic, Metric.name).where(Metric.run_id.in_(specs))
     names = names.group_by(Metric.diagnostic, Metric.name)
@@ -133,7 +137,11 @@ def load(
     stored = defaultdict(list)
     for row, estimate in zip(rows, _counted(session, rows, run_with, tolerance), strict=True):
         stored[row.run_id].append((row.diagnostic, estimate))
-    compared = {metric.diagnostic for metric in metrics if measure_of(metric.name).across_seeds}
+    compared = {
+        metric.diagnostic
+        for metric in metrics
+        if metric_info(metric.name, metric.diagnostic).across_seeds
+    }
     between_seeds = {
         configuration: [(kind, m) for kind, m in pairs if (kind, m.name) in metrics]
         for configuration, pairs in across_seeds(session, chosen, compared).items()
@@ -192,7 +200,7 @@ def _counted(
     changed = [
         (position, row)
         for position, row in enumerate(rows)
-        if measure_of(row.name).by_tolerance
+        if metric_info(row.name, row.diagnostic).by_tolerance
         and run_with.get((row.run_id, row.diagnostic)) not in (None, tolerance)
     ]
     # The first release stored errors only with the items.
@@ -259,7 +267,7 @@ def world_view(
     kind, everyone = key.diagnostic, selection.configurations
     # A metric that a method reports belongs to none of a run's diagnostics.
     chosen = [each for each in everyone if kind in each.diagnostics] or everyone
-    if not measure_of(key.name).by_tolerance:
+    if not metric_info(key.name, key.diagnostic).by_tolerance:
         tolerance = None
     elif tolerance is None:
         newest = max(chosen, key=lambda c: (c.is_finished or bool(c.working), c.run.number))

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evaluation.kinds import Diagnostic
-from evaluation.stored_specs import installed
+from evaluation.stored_specs import installed, stored_kind
 from simulators.spelling import as_text
 from simulators.worlds import Json, World
 
@@ -59,6 +59,8 @@ class Configuration:
     """The other seeds, which are still at work or have failed."""
     specs: Sequence[Mapping[str, Json]] = ()
     """The stored spec of its first run, after those of the runs that it builds on."""
+    provenance: Mapping[str, Json] = field(default_factory=dict)
+    """That of its first run, which describes the kinds of plugins."""
 
     @property
     def run(self) -> RunRecord:
@@ -102,13 +104,22 @@ class Configuration:
         tolerance: float | None = self.diagnostics.get(kind, {}).get("tolerance")
         return tolerance
 
+    @cached_property
+    def shown_world(self) -> World:
+        """The world or else its stand-in, which knows only its titles, splits and baselines."""
+        world: World = stored_kind("worlds", self.specs[-1]["world"], self.provenance)
+        return world
+
     def split_title(self, split: str) -> str:
-        return self.world.split_title(split) if self.world else split
+        return self.shown_world.split_title(split)
 
     def baseline_names(self, kind: str) -> tuple[str, ...]:
         """Returns the diagnostic's controls whose figures do not depend on the model under test."""
-        references = diagnostic.references if (diagnostic := self.diagnostic(kind)) else ()
-        return "oracle", *(self.world.baselines if self.world else ()), *references
+        values = self.diagnostics.get(kind)
+        references = (
+            stored_kind("diagnostics", values, self.provenance).references if values else ()
+        )
+        return "oracle", *self.shown_world.baselines, *references
 
     @cached_property
     def settings(self) -> dict[str, Json]:

@@ -13,6 +13,7 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session, undefer
 
 from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
+from evaluation.stored_specs import StandIn, imported_spec, stored_spec
 from simulators.kinds import UserError
 from store import uploads
 from store.archives import bundle_format as shapes
@@ -124,7 +125,8 @@ def _write_archive(
 
 
 def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.Result]:
-    compared = [d.kind for d in RunSpec.model_validate(run.spec).diagnostics if d.compared_keys]
+    diagnostics = stored_spec(run).diagnostics
+    compared = [d.kind for d in diagnostics if d.compared_keys or isinstance(d, StandIn)]
     seen = Counter[tuple[str, str]]()
     for shape, table in _TABLES.items():
         query = select(table).filter_by(run_id=run.id).order_by(*table.__table__.primary_key)
@@ -229,7 +231,7 @@ def _new_runs(
         count += 1
         if not isinstance(record, RunRecord):
             continue
-        spec, earlier = RunSpec.model_validate(record.spec), list[RunSpec]()
+        spec, earlier = imported_spec(record), list[RunSpec]()
         if parent_id := spec.model.parent_id():
             earlier, spec = families[parent_id], planning.with_parent(spec, runs[parent_id].id)
         if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
