@@ -15,6 +15,21 @@ from evaluation.protocols import StorageFailure
 from store.settings import Settings
 from store.storage import Storage, sync
 
+LISTING = "worldlab-files.txt"
+"""In a kept folder, a line for each of its other files. Worldlab 0.1 wrote none."""
+
+
+def listing_line(name: str, size: int) -> str:
+    return f"{size} {name}"
+
+
+def _write_listing(folder: Path) -> None:
+    # A copy of a folder keeps the original's listing, and so shows what that one had lost.
+    if not (folder / LISTING).exists():
+        files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
+        lines = (listing_line(file.name, file.stat().st_size) + "\n" for file in files)
+        (folder / LISTING).write_text("".join(lines), "utf-8")
+
 
 class RunFiles:
     def __init__(self, settings: Settings, run_id: str, names: Mapping[str, str]) -> None:
@@ -60,6 +75,7 @@ class RunFiles:
         try:
             path.mkdir(parents=True)
             yield path
+            _write_listing(path)
             if self.storage.local_path(self.root):
                 sync(*path.iterdir(), path, path.parent, path.parent.parent)
                 return

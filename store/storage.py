@@ -52,10 +52,11 @@ class Storage:
         return Path(self._root, key) if isinstance(self._files, LocalFileSystem) else None
 
     def names(self, key: str) -> list[str]:
-        """Of what lies directly under the key."""
+        """Of what lies directly under the key, without hidden files such as `.DS_Store`."""
         with suppress(FileNotFoundError), self.guarded():
             found = self._files.ls(f"{self._root}/{key}", detail=False)
-            return sorted(PurePosixPath(path).name for path in found)
+            names = (PurePosixPath(path).name for path in found)
+            return sorted(name for name in names if not name.startswith("."))
         return []
 
     @contextmanager

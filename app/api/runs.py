@@ -15,7 +15,7 @@ from app.lab import Lab, Reader, TheLab, existing_run, existing_study, origin_of
 from app.pool.readers import release_connection
 from evaluation.specs import RunSpec, StudySpec
 from store import faults, queries, uploads
-from store.files import RunFiles
+from store.files import LISTING, RunFiles
 from store.runs import housekeeping, lifecycle, rescoring
 
 router = APIRouter()
@@ -137,7 +137,7 @@ def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingR
             raise FileNotFoundError
         archive = tempfile.TemporaryFile()  # noqa: SIM115 (the stream closes it)
         with zipfile.ZipFile(archive, "w") as packed:
-            for path in sorted(folder.iterdir()):
+            for path in sorted(set(folder.iterdir()) - {folder / LISTING}):
                 packed.write(path, path.name)
     except FileNotFoundError as error:
         if faults.is_disk_full(error):  # as `tempfile` reports a folder that it cannot write to

@@ -8,6 +8,7 @@ import json
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from sqlalchemy.exc import DataError, IntegrityError
 
 from simulators.kinds import UserError
 from store import migrating, uploads
+from store.files import LISTING, listing_line
 
 FORMAT = 1
 MANIFEST = "worldlab-backup.json"
@@ -27,6 +29,7 @@ DAMAGE = (
 
 _KEY = re.compile(r"uploads/\w+|runs/\w+(/\w[\w.-]*){2}")
 _MISSING_SHOWN = 5
+_MAX_LISTING_BYTES = 2**20
 
 
 def table_path(table: str) -> str:
@@ -55,11 +58,24 @@ def verify(archive: zipfile.ZipFile) -> tuple[dict[str, Any], list[str]]:
         with archive.open(table_path(table)) as lines:
             if sum(1 for _ in lines) != count:
                 raise ValueError("rows are missing")
-    held = keys | {key.rpartition("/")[0] for key in keys}
     with archive.open(table_path("runs")) as lines:
-        runs = map(json.loads, lines)
-        missing = {key: words for run in runs for key, words in _needed(run) if key not in held}
-    return manifest, list(missing.values())
+        needed = {key: words for run in map(json.loads, lines) for key, words in _needed(run)}
+    return manifest, list(_missing(archive, keys, needed))
+
+
+def _missing(archive: zipfile.ZipFile, keys: set[str], needed: Mapping[str, str]) -> Iterator[str]:
+    folders = defaultdict[str, set[str]](set)
+    for key in keys:
+        folder, _, name = key.rpartition("/")
+        folders[folder].add(listing_line(name, archive.getinfo(key).file_size))
+    for key, words in needed.items():
+        if key not in keys and key not in folders:
+            yield words
+        elif f"{key}/{LISTING}" in keys:
+            with archive.open(f"{key}/{LISTING}") as listing:
+                listed = listing.read(_MAX_LISTING_BYTES).decode(errors="replace").splitlines()
+            for line in sorted(set(listed) - folders[key]):
+                yield f"all or part of {line.partition(' ')[2]!r:.100} in {words}"
 
 
 def _needed(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -7,9 +7,10 @@ folder is therefore whole if the row still names the folder once the copy has be
 import json
 import logging
 import os
+import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -60,17 +61,21 @@ def back_up(database: Database, path: Path, *, allow_missing: bool = False) -> i
 
     It fails, and leaves no file, if the storage has lost something and `allow_missing` is off.
     """
+    if os.path.lexists(path):
+        raise UserError(f"{path}: File exists")
     try:
-        # It holds share links, so only its owner may read it.
-        file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        # Only its owner may read it, as it holds share links. It gets its name once it is verified,
+        # so that a process which is killed leaves nothing that passes for a backup.
+        descriptor, name = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
     except OSError as error:
         raise file_failure(path, error) from None
+    file, partial = os.fdopen(descriptor, "wb"), Path(name)
     try:
         with file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             _Writer(database, archive).write()
-        sync(path)
+        sync(partial)
         try:
-            with zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(partial) as archive:
                 manifest, missing = verify(archive)
         except DAMAGE as error:
             raise UserError(
@@ -83,8 +88,11 @@ def back_up(database: Database, path: Path, *, allow_missing: bool = False) -> i
                 "WORLDLAB_STORAGE_URL or, if the files are lost, add --allow-missing to save the "
                 "rest."
             )
+        partial.replace(path)
+        with suppress(OSError):  # not every file system can do this for a folder
+            sync(path.parent)
     except BaseException as error:
-        path.unlink()
+        partial.unlink(missing_ok=True)
         if isinstance(error, OSError):
             raise file_failure(path, error) from None
         raise

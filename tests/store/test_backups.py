@@ -15,7 +15,7 @@ from evaluation.specs import StudySpec
 from simulators.kinds import UserError
 from store import shares, uploads
 from store.archives import backups, bundles
-from store.files import RunFiles
+from store.files import LISTING, RunFiles
 from store.runs import housekeeping, launching, lifecycle
 from store.storage import Storage
 from store.tables import FAILED, RUNNING, SUCCEEDED, Run
@@ -67,6 +67,7 @@ def backed_up_and_restored(database, tmp_path):
         for path in run.files.values():
             folder = restored.settings.home / "runs" / run.id / path
             contents = {file.name: file.read_text() for file in folder.iterdir()}
+            assert len(contents.pop(LISTING).splitlines()) == len(FILES)
             assert contents == {file: f"{path}/{file}" for file in FILES}
     return {run.id: list(run.files) for run in runs}
 
@@ -151,6 +152,35 @@ def test_a_storage_that_goes_away_fails_the_backup(database, tmp_path, monkeypat
     with pytest.raises(UserError, match=f"lacks the weights of run {runs[1]}, .* and 2 more"):
         backups.back_up(database, tmp_path / "lab.zip")
     assert not (tmp_path / "lab.zip").exists()
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_text("cut")])
+def test_one_file_that_is_lost_or_cut_short_fails_the_backup(harm, sqlite_database, tmp_path):
+    run_id = finished(sqlite_database)
+    [file] = (sqlite_database.settings.home / "runs").glob(f"*/*/{FILES[1]}")
+    harm(file)
+    with pytest.raises(UserError, match=f"'{FILES[1]}' in the weights of run {run_id}"):
+        backups.back_up(sqlite_database, tmp_path / "lab.zip")
+    assert not list(tmp_path.glob("lab.zip*"))
+
+
+def test_files_that_the_system_leaves_in_a_folder_are_passed_over(sqlite_database, tmp_path):
+    run_id = finished(sqlite_database)
+    [folder] = (sqlite_database.settings.home / "runs" / run_id).iterdir()
+    for name in (".DS_Store", "._first.bin", ".nfs000001"):
+        (folder / name).write_text("not the run's")
+    assert backed_up_and_restored(sqlite_database, tmp_path) == {run_id: ["weights"]}
+
+
+def test_a_backup_gets_its_name_only_once_it_is_whole(sqlite_database, tmp_path, monkeypatch):
+    finished(sqlite_database)
+    path, existed = tmp_path / "lab.zip", set()
+    before_each_copy(monkeypatch, lambda _: existed.add(path.exists()))
+    backups.back_up(sqlite_database, path)
+    assert existed == {False} and list(tmp_path.glob("lab.zip*")) == [path]
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(UserError, match="File exists"):
+        backups.back_up(sqlite_database, path)
 
 
 def test_what_is_left_of_a_lab_is_saved_and_restored_on_request(sqlite_database, tmp_path, caplog):
