@@ -30,6 +30,10 @@ _REDIS_IS_FULL = ("MISCONF", "'maxmemory'")
 Transport.connection_errors = (DatabaseError,)
 
 
+class BrokerFull(UserError):
+    pass
+
+
 class _Loader(AppLoader):  # type: ignore[misc]
     """Celery's own loader looks in the working directory first, where users keep their code."""
 
@@ -83,7 +87,7 @@ class Broker:
                 self._start_afresh(self._embedded)
                 return self._top_up(queue, wanted)
             if fault or any(sign in str(error) for sign in _REDIS_IS_FULL):
-                raise UserError(faults.BROKER_FULL) from error
+                raise BrokerFull(faults.BROKER_FULL) from error
             raise
 
     def _start_afresh(self, path: Path) -> None:

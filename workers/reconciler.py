@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
+from collections.abc import Mapping
 
 from store import predictions
 from store.database import Database
 from store.runs import lifecycle, roster
 from store.runs.lifecycle import Device
 from store.tables import INTERACTIVE_QUEUE, RUNS_QUEUE
-from workers.broker import Broker
+from workers.broker import Broker, BrokerFull
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ class Reconciler(threading.Thread):
         self._connected_since: float | None = None
         self._nudged = threading.Event()
         self._stopping = self._is_declared = False
+        self.is_broker_full = False
+        """Whether that kept the last round from waking a worker."""
 
     def nudge(self) -> None:
         """Says that a run was queued. It returns at once, whatever the state of the broker."""
@@ -46,7 +49,12 @@ class Reconciler(threading.Thread):
 
     def reconcile(self) -> None:
         since, self._connected_since = self._connected_since or time.monotonic(), None
+        asked_at = time.monotonic()
         with self._database.write() as session:
+            session.connection()  # on SQLite, this waits for other writers
+            if time.monotonic() - asked_at > self._lease / 2:
+                # A long write, such as an import, has held up the leases' renewals as well.
+                since = time.monotonic()
             if self._worker:
                 roster.report(session, *self._worker, self._lease)
             # After an outage every lease looks expired; their holders get one lease to renew.
@@ -58,6 +66,14 @@ class Reconciler(threading.Thread):
                 INTERACTIVE_QUEUE: predictions.wanted_wakes(session),
             }
         self._connected_since = since
+        try:
+            self._wake(wanted)
+        except BrokerFull:
+            self.is_broker_full = True
+            raise
+        self.is_broker_full = False
+
+    def _wake(self, wanted: Mapping[str, int]) -> None:
         # An idle worker declares again, which mends an embedded broker that has been damaged.
         if not self._is_declared or (self._worker and not any(wanted.values())):
             self._broker.declare()

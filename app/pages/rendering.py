@@ -15,6 +15,7 @@ from app.guard import user_of
 from app.pool.readers import release_connection
 from evaluation.studies.yaml_text import write_yaml
 from store.columns import clean
+from store.faults import BROKER_FULL
 from store.runs.roster import NO_WORKER
 
 _templates = Environment(
@@ -44,6 +45,8 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
     shared = {"path": request.url.path, "here": here, "status": status}
     shared |= {"base": f"/s/{token}" if token else "", "origin": origin}
     shared |= {"user": user_of(request), "fresh_key": secrets.token_hex(8)}
+    is_broker_full = request.app.state.lab.reconciler.is_broker_full
+    shared |= {"lab_fault": BROKER_FULL if is_broker_full and not token else None}
     return HTMLResponse(as_html(template, shared | values), status)
 
 

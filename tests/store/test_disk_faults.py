@@ -26,7 +26,7 @@ from store.settings import Settings
 from store.tables import RUNS_QUEUE
 from tests.fixtures.labs import launch, spec, stored, work
 from workers import workspace
-from workers.broker import Broker
+from workers.broker import Broker, BrokerFull
 
 
 def command(database, *arguments):
@@ -141,6 +141,17 @@ def test_a_damaged_embedded_broker_is_made_anew(start, sqlite_database, caplog):
     os.truncate(path, 0) if start is None else overwrite(path, start)
     assert [broker.wake(RUNS_QUEUE, 2) for _ in range(2)] == [2, 0]
     assert "was damaged and is made anew" in caplog.text
+
+
+def test_pages_say_that_the_broker_is_full_for_as_long_as_it_is(client, monkeypatch):
+    reconciler = client.app.state.lab.reconciler
+    with monkeypatch.context() as full:
+        full.setattr(Broker, "_top_up", no_space)
+        with pytest.raises(BrokerFull):
+            reconciler.reconcile()
+    assert faults.BROKER_FULL in client.get("/workers").text
+    reconciler.reconcile()
+    assert faults.BROKER_FULL not in client.get("/workers").text
 
 
 def test_sqlite_on_a_network_file_system_is_refused_but_for_one_machine(tmp_path, monkeypatch):

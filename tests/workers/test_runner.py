@@ -3,10 +3,12 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 import torch
 import yaml
+from sqlalchemy import event
 
 from benchmarks.processes import WORLDLAB
 from evaluation.asking import ByRule
@@ -148,6 +150,27 @@ def test_the_reconciler_sends_only_the_messages_that_are_missing(stack):
     for _ in range(5):
         Reconciler(database, broker, ("worker", "runs", lifecycle.Device("cpu", 1))).reconcile()
     assert broker.wake("runs", 3) == 2
+
+
+def test_leases_that_ran_out_during_a_long_write_get_time_to_renew(sqlite_database, monkeypatch):
+    run_id, lease = launch(sqlite_database), sqlite_database.settings.lease_seconds
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("workers.reconciler.time", clock)
+    reconciler = Reconciler(sqlite_database, Broker(sqlite_database.settings))
+    reconciler.reconcile()
+    with sqlite_database.write() as session:
+        lifecycle.claim(session, "worker", lease=-1)
+
+    def wait_a_lease(*_):
+        clock.now += lease
+
+    event.listen(sqlite_database.engine, "begin", wait_a_lease)
+    reconciler.reconcile()
+    event.remove(sqlite_database.engine, "begin", wait_a_lease)
+    assert stored(sqlite_database, run_id).status == "running"
+    wait_a_lease()
+    reconciler.reconcile()
+    assert stored(sqlite_database, run_id).status == "queued"
 
 
 def test_a_secret_is_blanked_before_a_long_error_is_cut(sqlite_database, monkeypatch):
