@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any
 
 from evaluation.forecast import MAX_OBJECTS as FORECAST_OBJECTS
@@ -11,11 +12,14 @@ from evaluation.methods.training import MAX_SAMPLES
 from simulators.automata.dfa import MAX_STATES
 from simulators.automata.dot_syntax import MAX_DOT_CHARACTERS
 from simulators.point_mass.scene import MAX_OBJECTS, MAX_STEPS
+from simulators.taxi.files import MAX_NODES, MAX_ROWS
 from store.uploads import MAX_UPLOAD_BYTES, id_of
 
 CROWDED = {"kind": "point_mass", "objects": [7, 7], "ood_objects": [8, 8], "steps": [150, 150]}
 CROWDED |= {"ood_steps": [151, 200]}
 LARGEST_CITY = {"kind": "taxi", "size": 70}
+WEIGHTS_MB = 500
+"""The size of the stand-in for a run's weights. No limit applies to real ones."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,20 @@ def _largest_dot() -> bytes:
     return "\n".join([*lines, "}"]).encode()
 
 
+def largest_map() -> tuple[bytes, bytes]:
+    """The edges and nodes of a grid with diagonals. Streets repeat, to fill the most rows."""
+    width = 100
+    nodes = [f"{n},{40 + n // width / 1000:.7f},{n % width / 1000:.7f}" for n in range(MAX_NODES)]
+    streets = [
+        f"{n},{end},no"
+        for n in range(MAX_NODES)
+        for end in (n + 1, n + width - 1, n + width, n + width + 1)
+        if end < MAX_NODES and abs(end % width - n % width) <= 1
+    ]
+    edges = ["from,to,oneway", *islice(cycle(streets), MAX_ROWS)]
+    return "\n".join(edges).encode(), "\n".join(["node,lat,lon", *nodes]).encode()
+
+
 def _upload(name: str, content: bytes, field: str = "file") -> dict[str, Any]:
     return {"files": {field: (name, content)}}
 
@@ -80,6 +98,11 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
     dot_form = _upload("a.dot", dot, "world.automaton.file")
     dot_form["data"] = tokens | {"world": "automaton"}
     city_form = form | {"world": "taxi", "world.taxi.size": "70", "diagnostic.routes": "on"}
+    edges, nodes = largest_map()
+    on_map = {"kind": "taxi", "edges": id_of(edges), "nodes": id_of(nodes)}
+    map_files = {"world.taxi.edges": ("edges.csv", edges), "world.taxi.nodes": ("nodes.csv", nodes)}
+    map_form = {"files": map_files, "data": form | {"world": "taxi", "diagnostic.routes": "on"}}
+    no_longer_scenes = {name: value for name, value in CROWDED.items() if name != "ood_steps"}
     forecast = {"model": "oracle", "scene": scene(FORECAST_OBJECTS, FORECAST_STEPS)}
     split = {"n": MAX_SAMPLES, "world": json.dumps({"kind": "point_mass"})}
     of_study = {"params": {"study": "{study_id}", "tolerance": "0.1"}}
@@ -89,12 +112,16 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
         "POST /api/v1/uploads": [
             Case("32 MB", _upload("empty.jsonl", empty_lines)),
             Case("DOT", _upload("a.dot", dot)),
+            Case("a map's edges", _upload("edges.csv", edges)),
+            Case("a map's nodes", _upload("nodes.csv", nodes)),
         ],
         "POST /api/v1/runs": [
             Case("crowded point masses", {"json": crowded}),
             Case("32 MB of empty lines as answers", {"json": answers}, status=422),
             Case("the largest DOT file", {"json": automaton}),
             Case("the largest city", {"json": {"world": LARGEST_CITY, "model": "oracle"}}),
+            Case("the largest map", {"json": {"world": on_map, "model": "oracle"}}),
+            Case("no ood_steps", {"json": crowded | {"world": no_longer_scenes}}, status=422),
             Case("1 MB of numbers", {"json": {"world": [0] * 300_000}}, status=422),
         ],
         "POST /api/v1/studies": [
@@ -106,6 +133,7 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
             Case("the largest DOT file", dot_form),
             Case("crowded point masses", {"data": crowded_form}),
             Case("the largest city", {"data": city_form}),
+            Case("the largest map", map_form),
             Case("2,000 runs", {"data": many_models}),
         ],
         "POST /launch": [
@@ -133,7 +161,9 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
         "GET /api/v1/studies/{study_id}/overview.html": [large_study],
         "GET /api/v1/runs": [Case("", {"params": {"limit": 200}})],
         "GET /api/v1/runs/{run_id}/items": [Case("", {"params": {"limit": 1000}})],
-        "GET /api/v1/runs/{run_id}/files/{name}.zip": [Case(status=404)],
+        "GET /api/v1/runs/{run_id}/files/{name}.zip": [
+            Case(f"{WEIGHTS_MB} MB", path={"run_id": "{small_id}"}, at_once=3)
+        ],
         "GET /compare": [Case("", {"params": [("run", "{run_id}"), ("run", "{other_run_id}")]})],
         "GET /runs": [Case("", {"params": {"sort": "score", "q": "a"}})],
         "GET /events": [Case(read_seconds=0)],

@@ -15,6 +15,7 @@ import httpx2
 import psutil
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
+from sqlalchemy import update
 
 from app.web import create_app
 from benchmarks import hard_requests
@@ -25,9 +26,11 @@ from evaluation.specs import RunSpec, StudySpec
 from store import shares
 from store.archives import bundles
 from store.database import Database
+from store.files import RunFiles
 from store.migrating import migrate
 from store.runs import launching
 from store.settings import Settings
+from store.tables import Run
 from workers import runner
 
 MEMORY_CAP_MB = 3000
@@ -46,6 +49,16 @@ def routes(app: FastAPI) -> dict[str, bool]:
     return {name: takes_body[name] for name in order}
 
 
+def _give_weights(database: Database, run_id: str) -> None:
+    with (
+        RunFiles(database.settings, run_id, {}).new_folder("adapter", 1) as folder,
+        (folder / "adapter_model.safetensors").open("wb") as file,
+    ):
+        file.truncate(hard_requests.WEIGHTS_MB * 10**6)
+    with database.write() as session:
+        session.execute(update(Run).filter_by(id=run_id).values(files={"adapter": folder.name}))
+
+
 def _fill(database: Database) -> dict[str, str]:
     """The ids that paths name: two runs with the most items, and a study of the most runs."""
 
@@ -57,6 +70,7 @@ def _fill(database: Database) -> dict[str, str]:
     first, second = study(world=world, models=["oracle", "baseline"], diagnostics=largest)
     [small] = study(world="weights", models=["oracle"])
     runner.drain(database, "benchmark", threading.Event())
+    _give_weights(database, small.id)
     models = [{"kind": "hf", "name": f"lab/model-{n}"} for n in range(100)]
     methods = [{"kind": "lora", "samples": 100 * n} for n in range(1, 21)]
     many = study(world={"kind": "point_mass", "objects": 2}, models=models, methods=methods)

@@ -49,9 +49,7 @@ class Process:
     def run(self, job: bytes, seconds: float) -> Any:
         """The result of a pickled call. If the call cannot finish, the process is ended."""
         try:
-            if not self._is_ready:  # starting does not count against the job's time
-                self._receive(_START_SECONDS)
-                self._is_ready = True
+            self._wait_until_ready()
             self._channel.send_bytes(job)
             result, trace = pickle.loads(self._receive(seconds))
         except BaseException as error:
@@ -65,6 +63,14 @@ class Process:
             result.add_note(f"In the pool's process:\n{trace}")
             raise result
         return result
+
+    def _wait_until_ready(self) -> None:
+        """Starting does not count against the job's time, and a slow start is not its fault."""
+        if not self._is_ready:
+            if not self._channel.poll(_START_SECONDS):
+                raise Busy("The lab's machine is too busy to start on this request. Try again.")
+            self._channel.recv_bytes()
+            self._is_ready = True
 
     def _receive(self, seconds: float) -> bytes:
         deadline = time.monotonic() + seconds

@@ -81,6 +81,13 @@ def test_the_pool_outlives_a_job_that_takes_too_much_memory_or_dies(
         real_pool.run(LANE, os.getpid)
 
 
+def test_a_slow_start_is_not_blamed_on_the_request(real_pool, bare_processes, monkeypatch):
+    monkeypatch.setattr(processes, "_START_SECONDS", 0)
+    with pytest.raises(Busy, match="too busy"):
+        real_pool.run(LANE, os.getpid)
+    assert not real_pool._idle and not real_pool._working
+
+
 def test_processes_start_on_demand_and_small_scenes_keep_one_spare(real_pool, bare_processes):
     assert not real_pool._idle
     first = real_pool.run(LANE, os.getpid)
@@ -177,6 +184,13 @@ def test_a_search_that_runs_out_of_time_refuses_nothing(client, sqlite_database,
     assert "found no scene for the split ood_col" in stored(sqlite_database, run_id).error
     monkeypatch.setattr(planning, "SEARCH_SECONDS", 60)
     assert "splits: found no scene" in client.post("/api/v1/runs", json=hopeless).text
+
+
+def test_long_crowded_scenes_without_longer_ones_are_refused_unsearched(client, monkeypatch):
+    monkeypatch.delattr(Pool, "run")
+    world = {name: value for name, value in CROWDED.items() if name != "ood_steps"}
+    refused = client.post("/api/v1/runs", json={"world": world, "model": "oracle"})
+    assert refused.status_code == 422 and "ood_steps: must start above 150" in refused.text
 
 
 def test_a_search_that_was_cut_short_leaves_the_item_as_it_is():
