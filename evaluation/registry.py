@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from evaluation.diagnostics.automata.extraction import Extraction
 from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
+from evaluation.diagnostics.detours import Detours
 from evaluation.diagnostics.lever.structure import Structure
 from evaluation.diagnostics.lever.tv_distance import TvDistance
 from evaluation.diagnostics.maps.routes import Routes
@@ -18,7 +19,6 @@ from evaluation.diagnostics.physics.force_law import ForceLaw
 from evaluation.diagnostics.physics.next_position import NextPosition
 from evaluation.diagnostics.probes.probe import Probe
 from evaluation.diagnostics.questions.accuracy import Accuracy
-from evaluation.diagnostics.sequences.detours import Detours
 from evaluation.diagnostics.sequences.length import Length
 from evaluation.diagnostics.sequences.next_token import NextToken
 from evaluation.diagnostics.sequences.same_state import SameState

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evaluation.diagnostics.sequences.detours import Detours
+from evaluation.diagnostics.detours import Detours
 from evaluation.kinds import ItemFacts
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
