@@ -55,6 +55,12 @@ def planned(database: Database, spec: RunSpec) -> RunSpec:
     return planning.report_spec(spec, parents)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Metric(Metric):
+    diagnostic: str
+    """Pages need it to know how a plugin's metric is shown."""
+
+
 @dataclass(frozen=True)
 class Card:
     world: World
@@ -70,7 +76,17 @@ def card_of(session: Session, run: Run) -> Card:
     spec, metrics, has_succeeded = family.specs[-1], defaultdict(list), run.status == SUCCEEDED
     for m in queries.metrics(session, [run])[run.id] if has_succeeded else []:
         metrics[m.diagnostic].append(
-            Metric(m.name, m.split, m.value, m.low, m.high, m.n, m.labels, m.note)
+            _Metric(
+                m.name,
+                m.split,
+                m.value,
+                m.low,
+                m.high,
+                m.n,
+                m.labels,
+                m.note,
+                diagnostic=m.diagnostic,
+            )
         )
     is_old = has_succeeded and scorers.PROVENANCE_KEY not in run.provenance
     with time_limit(0):  # a page only reads what is stored, and searches for no items
@@ -93,7 +109,7 @@ def report(session: Session, run_id: str) -> ReportShape:
         item = card.failures.get(check.name)
         links: dict[str, Any] = {
             "failure": item and f"/runs/{run.id}/items/{item.number}",
-            "metric": check.metric and vars(check.metric) | {"diagnostic": check.diagnostic},
+            "metric": check.metric and vars(check.metric),
         }
         rungs.append(RungShape.model_validate(vars(check) | links))
     return ReportShape(run=shapes.of(session, [run])[0], rungs=rungs)

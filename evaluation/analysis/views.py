@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evaluation.analysis.configurations import Configuration, RunRecord, in_words
-from evaluation.analysis.pooling import measure_of
 from evaluation.analysis.results_table import Baselines, MetricKey, Result, ResultsTable
 from evaluation.kinds import BEFORE_SIZE
-from evaluation.registry import KINDS
+from evaluation.registry import KINDS, metric_info
 from simulators.worlds import World
 
 
@@ -28,7 +27,11 @@ def architecture(model_label: str) -> tuple[str, str]:
 
 def shown_with(metric: MetricKey, world: World | None) -> list[MetricKey]:
     """Returns the metric and, if it counts hits, the world's measure of the size of the misses."""
-    beside = world.measures[:1] if world and measure_of(metric.name).by_tolerance else ()
+    beside = (
+        world.measures[:1]
+        if world and metric_info(metric.name, metric.diagnostic).by_tolerance
+        else ()
+    )
     return [metric, *(MetricKey(metric.diagnostic, name) for name in beside)]
 
 
@@ -68,7 +71,11 @@ class WorldView:
         title = self.table.configurations[0].split_title
         first, *others = (Column(title(split), self.metric, split) for split in self.splits)
         beside = shown_with(self.metric, self.world)[1:]
-        return [first, *(Column(measure_of(m.name).title, m, first.split) for m in beside), *others]
+        return [
+            first,
+            *(Column(metric_info(m.name, m.diagnostic).title, m, first.split) for m in beside),
+            *others,
+        ]
 
     def headline(self, configuration: Configuration) -> Result | None:
         return self.table.results[configuration].get(self.metric, self.splits[0])
@@ -171,7 +178,7 @@ def leading_metrics(
         names = [metric.name for metric in offered.values() if metric.diagnostic == kind][:1]
         if (diagnostic := configuration.diagnostic(kind)) and configuration.world:
             names = diagnostic.metric_names(configuration.world)[: diagnostic.leading] or names
-        names = [name for name in names if not measure_of(name).across_seeds]
+        names = [name for name in names if not metric_info(name, kind).across_seeds]
         leading |= {MetricKey(kind, name): None for name in names}
     return list(leading)
 

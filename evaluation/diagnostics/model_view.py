@@ -52,8 +52,8 @@ class ModelView:
     def answer(self, prompts: Sequence[str | Question]) -> list[str]:
         """Returns the reply to each prompt, without any reasoning.
 
-        A prompt is a text or one of the world's questions. The oracle and the baselines can answer
-        only the world's questions.
+        A prompt is a text, or a question from `world.question_at`. The oracle and the baselines can
+        answer only the latter.
         """
         prompts = _listed("answer", prompts, "prompts")
         if odd := [prompt for prompt in prompts if not isinstance(prompt, str | Question)]:
@@ -105,8 +105,8 @@ class ModelView:
         model, answerer = self._subject.model, self._subject.answerer
         if not isinstance(model, TextModel):
             raise UserError(
-                "model.answer needs a language model for a prompt that is not one of the "
-                "world's questions"
+                "model.answer needs a language model for a plain text. To ask any model, pass "
+                "it the question that world.question_at(split, index) returns"
             )
         shots = answerer.shots if isinstance(answerer, Prompted) else ()
         prompts = [Prompt(text, _REPLY_TOKENS, shots) for text in texts]
