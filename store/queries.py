@@ -3,10 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, SQLColumnExpression, Subquery, func, or_, select, tuple_
-from sqlalchemy.orm import Session
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    SQLColumnExpression,
+    Subquery,
+    func,
+    or_,
+    select,
+    tuple_,
+)
+from sqlalchemy.orm import Session, aliased
 
 from simulators.worlds import CORRECT
 from store.columns import Now
@@ -132,14 +142,33 @@ def counted_worlds(session: Session, study_id: str | None) -> dict[str, WorldRun
 
 
 def worlds(session: Session, study_id: str | None) -> dict[str, str]:
-    """Labels by key, the most recently used first."""
-    return {key: world.label for key, world in counted_worlds(session, study_id).items()}
+    """Returns the labels by key of the worlds that have runs, the most recently used first."""
+    of_study = select(func.max(Run.number)).where(*RunFilter(study=study_id).conditions())
+    newest = of_study.group_by(Run.world_key) if study_id else _newest_of_each_world()
+    query = select(Run.world_key, Run.world_label).where(Run.number.in_(newest))
+    return dict(session.execute(query.order_by(Run.number.desc())).all())
 
 
-def studies(session: Session) -> Sequence[Any]:
-    """Returns the `id`, `name` and `imported` of every study, the newest first."""
-    query = select(Study.id, Study.name, Study.imported).order_by(Study.created_at.desc())
-    return session.connection().execute(query).all()
+@cache
+def _newest_of_each_world() -> Select[Any]:
+    """Jumps from world to world in their index, where GROUP BY would read every run's entry."""
+    earlier = aliased(Run)
+    last = select(earlier.number).where(earlier.archived.is_not(True)).limit(1)
+    last = last.order_by(earlier.world_key.desc(), earlier.archived.desc(), earlier.number.desc())
+    walk = select(last.scalar_subquery().label("number")).cte(recursive=True)
+    following = last.where(earlier.world_key < Run.world_key).correlate(Run).scalar_subquery()
+    step = select(following).select_from(walk).join(Run, Run.number == walk.c.number)
+    return select(walk.union_all(step).c.number)
+
+
+def studies(session: Session) -> Sequence[Study]:
+    return session.scalars(select(Study).order_by(Study.created_at.desc())).all()
+
+
+def study_names(session: Session) -> dict[str, str]:
+    """Returns the names by id, the newest first."""
+    query = select(Study.id, Study.name).order_by(Study.created_at.desc())
+    return dict(session.connection().execute(query).all())
 
 
 def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:

@@ -3,9 +3,10 @@
 import asyncio
 import io
 from itertools import groupby
+from random import Random
 from types import SimpleNamespace
 
-from sqlalchemy import select, update
+from sqlalchemy import insert, select, update
 
 from app import refreshes
 from evaluation.results import Metric, Report
@@ -103,3 +104,22 @@ def test_refreshes_wait_for_visits_and_are_never_older_than_a_change(monkeypatch
         assert await asyncio.gather(begun, other, again) == [1, 2, 2]
 
     asyncio.run(scenario())
+
+
+def test_worlds_are_listed_by_their_newest_run_that_is_not_archived(database):
+    with database.read() as session:
+        assert queries.worlds(session, None) == {}
+    first = stored(database, launch(database))
+    random, values = Random(0), {c.key: getattr(first, c.key) for c in Run.__table__.columns}
+    rows = [
+        values
+        | {"number": n, "id": f"r{n}", "world_key": f"w{random.randrange(15)}"}
+        | {"world_label": f"label {n}", "archived": random.random() < 0.5}
+        for n in range(2, 40)
+    ]
+    expected = {}
+    for row in (row for row in reversed([values, *rows]) if not row["archived"]):
+        expected.setdefault(row["world_key"], row["world_label"])
+    with database.write() as session:
+        session.execute(insert(Run), rows)
+        assert list(queries.worlds(session, None).items()) == list(expected.items())
