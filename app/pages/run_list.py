@@ -43,16 +43,13 @@ def run_list(
         total = offset + len(runs)
     else:
         total = queries.count_runs(session, where) - sum(each.runs for each in folded)
-    runs = queries.list_runs(
-        session, where, order=sort, descending=not ascending, offset=offset, limit=_PAGE
-    )
     for run, _ in runs:
         recall_metrics(run.diagnostics.split(), run.provenance)
     return render(
         request,
         "runs.html",
         runs=runs,
-        total=queries.count_runs(session, where),
+        total=total,
         folded=folded,
         where=where,
         sort=sort,
@@ -60,6 +57,6 @@ def run_list(
         offset=offset,
         page=_PAGE,
         statuses=STATUSES,
-        studies=queries.studies(session),
+        studies=queries.study_names(session),
         worlds=queries.worlds(session, None),
     )
