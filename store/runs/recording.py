@@ -33,7 +33,8 @@ def add_unit_result(
     last = session.scalar(select(func.max(Item.number)).where(Item.run_id == run_id)) or 0
     shared = {"run_id": run_id, "diagnostic": diagnostic}
     session.execute(
-        database.insert(Item).on_conflict_do_nothing(),
+        # Without this option, a gold of None would be left out instead of being stored as null.
+        database.insert(Item).on_conflict_do_nothing().execution_options(render_nulls=True),
         [
             vars(item) | shared | {"number": number, "labels_key": labels_key(item.labels)}
             for number, item in enumerate(unit_result.items, last + 1)
