@@ -18,6 +18,7 @@ from evaluation.statistics import wilson
 from simulators.deadlines import OutOfTime, time_limit
 from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
+from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import QuestionWorld, World
 from store.runs import planning
 from store.runs.planning import Parent
@@ -75,6 +76,10 @@ def _sample(world: World) -> dict[str, Any]:
     if isinstance(world, TokenWorld) and not isinstance(world, QuestionWorld):
         words = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
         return {"picture": world.picture(), "samples": list(map(world.spell, words))}
+    if isinstance(world, TrajectoryWorld) and not isinstance(world, QuestionWorld):
+        starts = world.trajectories("train", _SAMPLES_SHOWN).observed[:, :_SAMPLES_SHOWN]
+        samples = [" → ".join(" ".join(f"{x:.3g}" for x in row) for row in rows) for rows in starts]
+        return {"picture": world.picture(), "samples": samples}
     source = require(world, QuestionWorld)
     try:
         with time_limit(planning.SEARCH_SECONDS):
