@@ -45,6 +45,8 @@ def amount(metric: Any, figure: float) -> str:
 def spread(metric: Any, seeds: Spread) -> str:
     """Says how a metric differs between seeds."""
     low, high = amount(metric, seeds.minimum), amount(metric, seeds.maximum)
+    if not seeds.deviation:
+        return "Every seed gave this value"
     return f"Seeds range from {low} to {high}, SD {amount(metric, seeds.deviation)}"
 
 

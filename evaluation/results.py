@@ -45,6 +45,8 @@ class MetricInfo:
     """A metric with which a study's overview correlates it, across configurations."""
     across_seeds: bool = False
     """Whether it compares runs, so that no single run has it."""
+    lowest: float | None = None
+    """The least value that it can have, such as 0 for an error. A pooled interval ends there."""
 
     @property
     def percent(self) -> bool:

@@ -28,7 +28,7 @@ MOST_RUNS = 20_000
 """In one table. It keeps a list of ids within what both databases take in one statement."""
 _NEWEST_RUNS_SEARCHED = 2000
 
-_RUN_COLUMNS = [getattr(Run, name) for name in RunRecord._fields[:-2]]
+_RUN_COLUMNS = [getattr(Run, name) for name in RunRecord._fields[:-3]]
 
 
 @dataclass
@@ -60,7 +60,8 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
         chains[row.id] = chain = _chain(row.parent_id, ancestors)
         model = configurations.resolved_model((chain[0] if chain else row).provenance)
         versions = {kind: stored_version(row.provenance, kind) for kind in row.diagnostics.split()}
-        runs.append(RunRecord._make((*row[: len(_RUN_COLUMNS)], model, versions)))
+        original = str(row.provenance.get("rescored_from", ""))
+        runs.append(RunRecord._make((*row[: len(_RUN_COLUMNS)], model, versions, original)))
     grouped, left_out = configurations.group(runs)
     specs = queries.specs(session, [each.run.id for each in grouped])
     provenances = {row.id: row.provenance for row in rows}

@@ -12,6 +12,7 @@ from app.api.shapes import MetricShape, downloads
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
+from evaluation.kinds import UNSEEN
 from evaluation.results import Metric
 from evaluation.stored_specs import stored_spec, why_read_only
 from store import items as stored_items
@@ -21,6 +22,7 @@ from store.tables import Item, Study
 
 router = APIRouter()
 
+_UNSEEN_TITLE = "on sequences not seen in training"
 _PAGE = 25
 
 Tolerance = Annotated[float | None, Query(ge=0, le=100)]
@@ -83,6 +85,12 @@ def run_page(
     )
 
 
+def _label_title(name: str, value: str | float) -> str:
+    if {name: value} == UNSEEN:
+        return _UNSEEN_TITLE
+    return str(value) if name == "control" else f"{name} {value}"
+
+
 def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
     """For each diagnostic: a column for each split, and a row for each name and labels."""
     tables: dict[str, dict[str, Any]] = defaultdict(lambda: {"splits": {}, "main": {}, "more": {}})
@@ -91,13 +99,15 @@ def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
         table["diagnostic"], table["splits"][metric.split] = diagnostic, None
         headline = table.setdefault("headline", metric.name)
         is_main = not metric.labels or (metric.name == headline and "quantity" not in metric.labels)
-        title = tuple(f"{k} {v}" if k != "control" else str(v) for k, v in metric.labels.items())
+        title = tuple(_label_title(name, value) for name, value in metric.labels.items())
         table["main" if is_main else "more"].setdefault((metric.name, title), {})[metric.split] = (
             MetricShape.model_validate(vars(metric) | {"diagnostic": diagnostic})
         )
     for table in tables.values():
         names = [name for name, _ in table["main"]]
-        table["main"] = dict(sorted(table["main"].items(), key=lambda row: names.index(row[0][0])))
+        # The figures on unseen sequences stand together, as their controls share that subset.
+        places = {key: (names.index(key[0]), _UNSEEN_TITLE in key[1]) for key in table["main"]}
+        table["main"] = {key: table["main"][key] for key in sorted(places, key=places.__getitem__)}
     return list(tables.values())
 
 

@@ -43,6 +43,8 @@ class RunRecord(NamedTuple):
     resolved_model: str
     scorer_versions: Mapping[str, str]
     """By diagnostic, in the order of the spec."""
+    rescored_from: str
+    """The run whose stored replies it scored again, if any."""
 
 
 def resolved_model(provenance: Mapping[str, Json]) -> str:
@@ -152,6 +154,7 @@ def group(runs: Iterable[RunRecord]) -> tuple[list[Configuration], list[LeftOut]
 
     Of two runs with the same seed, the lab's own counts before an imported one, and then the
     newer: never the better. Runs with another scorer or resolved model are pooled apart.
+    A run that was scored again gives its place to the new one.
     """
     by_recipe = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.number):
@@ -160,8 +163,12 @@ def group(runs: Iterable[RunRecord]) -> tuple[list[Configuration], list[LeftOut]
     for members in by_recipe.values():
         finished: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)
         unfinished: dict[str, RunRecord] = {}
+        successors = {run.rescored_from: run for run in members if run.status == "succeeded"}
         for run in sorted(members, key=lambda run: (run.imported, -run.number)):
-            if run.status == "succeeded":
+            if (successor := successors.get(run.id)) and successor.number > run.number:
+                reason = f"its replies were scored again as run {successor.id}"
+                left_out.append(LeftOut(run, reason))
+            elif run.status == "succeeded":
                 seeds = finished[run.resolved_model, *run.scorer_versions.values()]
                 if (counted := seeds.setdefault(run.seeds, run)) is not run:
                     reason = f"run {counted.id} has the same settings and seed"
@@ -224,8 +231,10 @@ def setting_title(name: str) -> str:
 
 
 def in_words(settings: Mapping[str, Json]) -> str:
+    """A table may count a run at another tolerance than its own, so that one is named as such."""
     return ", ".join(
-        f"{setting_title(name)} {_shortened(as_text(value)) or '–'}"
+        "launched with " * name.endswith(".tolerance")
+        + f"{setting_title(name)} {_shortened(as_text(value)) or '–'}"
         for name, value in settings.items()
     )
 

@@ -73,6 +73,8 @@ def pool(metrics: Sequence[Metric], measure: MetricInfo) -> Metric:
     low, high = value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)
     if measure.percent:
         low, high = min(value, max(0.0, low)), max(value, min(1.0, high))
+    if measure.lowest is not None:
+        low = min(value, max(measure.lowest, low))
     return replace(first, value=value, low=low, high=high, n=n, note=note)
 
 

@@ -14,6 +14,7 @@ from evaluation.analysis.configurations import (
     in_words,
 )
 from evaluation.analysis.pooling import Spread, pool, spread
+from evaluation.kinds import UNSEEN
 from evaluation.registry import metric_info
 from evaluation.results import Labels, Metric
 from simulators.worlds import Json
@@ -248,7 +249,9 @@ def _pooled(
         control, used = metric.labels.get("control"), None
         if metric_info(metric.name, kind).by_tolerance:
             used = configuration.tolerance(kind) if tolerance is None else tolerance
-        is_baseline = bool(seeds) and control in baselines.get(kind, ())
+        # Which sequences are unseen depends on the model, so no other model shares that baseline.
+        is_shared = UNSEEN.keys().isdisjoint(metric.labels)
+        is_baseline = bool(seeds) and is_shared and control in baselines.get(kind, ())
         return Result(
             configuration, "baseline" if is_baseline else "control" if control else "model",
             kind, metric.name, metric.split, metric.labels, metric.value, metric.low, metric.high,

@@ -91,6 +91,8 @@ def test_every_figure_agrees_across_pages_the_api_and_exports(database):
             home, expected = page(client.get(f"/?{query}")), count(pooled, tolerance)
             cell = home.select_one(f'.configuration[data-run="{first["id"]}"]')
             assert shown_count(cell.select_one(".headline")) == expected
+            if first["spec"]["model"]["kind"] == "baseline" and row["n"] == "20":
+                assert f"launched with tolerance {own}" in cell.select_one(".variant").text
             name = "".join(tag["data-baselines"] for tag in cell.select("[data-baselines]"))
             coast = home.select_one(f'tbody[data-baselines="{name}"] [data-control=coast]')
             assert shown_count(coast) == count(pooled, tolerance, "coast")
@@ -221,6 +223,34 @@ def test_labelled_metrics_are_pooled_and_exported_even_if_nothing_is_installed(
     assert client.get(f"/studies/{study['id']}").is_success
     latex = client.get(f"/api/v1/studies/{study['id']}/table.tex").text
     assert "Zero-shot (side left) & bumps & id & 1.50 (n = 7; 2 seeds)" in latex
+
+
+def test_baselines_on_unseen_sequences_belong_to_their_own_run(client, sqlite_database):
+    def trained(steps):
+        model = {"kind": "scratch", "size": "tiny"}
+        method = {"kind": "pretrain", "steps": steps, "batch_size": 8 * steps, "dev_items": 4}
+        tests = [{"kind": "next_token", "n": 40}]
+        return launch(
+            sqlite_database, world="automaton", model=model, method=method, diagnostics=tests
+        )
+
+    runs = [trained(1), trained(4)]
+    work(sqlite_database)
+    labels = {"control": "uniform", "sequences": "unseen"}
+    stored_figures = {
+        json.dumps([run_id]): (metric["value"], metric["n"])
+        for run_id in runs
+        for metric in client.get(f"/api/v1/runs/{run_id}").json()["metrics"]
+        if (metric["name"], metric["labels"]) == ("legal", labels)
+    }
+    exported = {
+        row["runs"]: (float(row["value"]), int(row["n"]))
+        for row in rows(client.get("/api/v1/table.csv?metric=legal"))
+        if json.loads(row["labels"] or "{}") == labels
+    }
+    assert exported == stored_figures and len(set(exported.values())) == 2
+    titles = [th.text for th in page(client.get(f"/runs/{runs[0]}")).select("#metrics tbody th")]
+    assert ["not seen in training" in title for title in titles[:8]] == [False] * 4 + [True] * 4
 
 
 def test_a_metric_that_no_run_has_is_refused(client, sqlite_database):

@@ -86,6 +86,10 @@ def test_misread_replies_are_scored_again_from_the_page(client, sqlite_database,
     assert [getattr(first, name) for name in same] == [getattr(second, name) for name in same]
     assert not notice(client, f"/runs/{new}")
     assert page(client.get(f"/runs/{old}")).select_one(".outdated a")["href"] == f"/runs/{new}"
+    home = page(client.get("/"))
+    assert [cell["data-run"] for cell in home.select(".configuration")] == [new]
+    assert f"scored again as run {new}" in home.select_one("#left-out").text
+    assert not home.select("#scorers")
     compared = page(client.get(f"/compare?run={old}&run={new}"))
     assert not compared.select("#paired") and "A was scored by scorer version" in compared.text
     assert notice(client, f"/compare?run={new}&run={old}").startswith("Run B was scored")

@@ -5,6 +5,7 @@ import pytest
 
 from evaluation import statistics
 from evaluation.analysis.pooling import OVER_SEEDS, at_tolerance, pool
+from evaluation.registry import metric_info
 from evaluation.results import Metric, MetricInfo
 
 SHARE = MetricInfo("a", proportion=True)
@@ -23,6 +24,13 @@ def test_exact_values_get_students_interval_and_not_their_range():
     margin = 4.302653 / 3**0.5  # t with 2 degrees of freedom, and a deviation of 1
     assert (pooled.low, pooled.high) == pytest.approx((2 - margin, 2 + margin))
     assert pooled.note == OVER_SEEDS
+
+
+def test_the_interval_of_an_error_does_not_go_below_zero():
+    seeds = [Metric("position_mae", "id", v, v / 2, 2 * v, 20) for v in (80, 1400, 9500)]
+    unbounded = pool(seeds, MetricInfo("gain"))
+    pooled = pool(seeds, metric_info("position_mae", "accuracy"))
+    assert unbounded.low < 0 and (pooled.low, pooled.high) == (0, unbounded.high)
 
 
 def test_values_without_an_interval_get_none_from_their_seeds():

@@ -30,7 +30,7 @@ class TvDistance(LeverDiagnostic):
         ),
     )
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "tv": MetricInfo("TV distance", best="low", goals=(_SUCCESS, 0.05)),
+        "tv": MetricInfo("TV distance", best="low", goals=(_SUCCESS, 0.05), lowest=0),
         "tv_success": MetricInfo(f"Runs with TV < {_SUCCESS}", proportion=True, of_runs=True),
         "no_answer": MetricInfo("Inputs without an answer", proportion=True),
     }

@@ -42,11 +42,11 @@ class Accuracy(SplitDiagnostic):
     stores_replies = True
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "accuracy": MetricInfo("Accuracy", best="high", proportion=True, by_tolerance=True),
-        "position_mae": MetricInfo("Position MAE"),
-        "velocity_mae": MetricInfo("Velocity MAE"),
-        "force_mape": MetricInfo("Force MAPE (%)", best="low"),
-        "force_mae": MetricInfo("Force MAE"),
-        "force_rmse": MetricInfo("Force RMSE"),
+        "position_mae": MetricInfo("Position MAE", lowest=0),
+        "velocity_mae": MetricInfo("Velocity MAE", lowest=0),
+        "force_mape": MetricInfo("Force MAPE (%)", best="low", lowest=0),
+        "force_mae": MetricInfo("Force MAE", lowest=0),
+        "force_rmse": MetricInfo("Force RMSE", lowest=0),
         "call_rate": MetricInfo("Call rate", proportion=True),
         "selection_gain": MetricInfo("Gain over random calling"),
         "batch_disagreement": MetricInfo("Batch disagreement", proportion=True),

@@ -49,10 +49,10 @@ class Length(SequenceDiagnostic):
     )
     needs = SequenceDiagnostic.needs | {Ability.PROBABILITIES}
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "excess_cross_entropy": MetricInfo("Excess cross-entropy (nats)", best="low"),
+        "excess_cross_entropy": MetricInfo("Excess cross-entropy (nats)", best="low", lowest=0),
         "termination_accuracy": MetricInfo("Termination accuracy", best="high", share=True),
-        "termination_error": MetricInfo("Error of p(end)"),
-        "termination_excess": MetricInfo("Excess from termination (nats)"),
+        "termination_error": MetricInfo("Error of p(end)", lowest=0),
+        "termination_excess": MetricInfo("Excess from termination (nats)", lowest=0),
         "wrong_prefixes": MetricInfo("Wrong prefixes", best="low", share=True),
         "error_kappa": MetricInfo("Errors shared by seeds (κ)", across_seeds=True),
         "error_agreement": MetricInfo("Agreement between seeds", share=True, across_seeds=True),

@@ -34,8 +34,8 @@ class NextToken(SequenceDiagnostic):
     )
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "legal": MetricInfo("Legal predictions", best="high", share=True),
-        "loss": MetricInfo("Loss (nats)", best="low"),
-        "perplexity": MetricInfo("Perplexity", best="low"),
+        "loss": MetricInfo("Loss (nats)", best="low", lowest=0),
+        "perplexity": MetricInfo("Perplexity", best="low", lowest=1),
     } | OVERLAP_MEASURES
     scorer_version = 2
     uses_seed = False
