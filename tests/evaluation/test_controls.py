@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from evaluation import driving, ties
+from evaluation import ties
+from evaluation.diagnostics.maps import driving
 from evaluation.diagnostics.physics import laws
 from evaluation.models import trackers
 from evaluation.registry import KINDS

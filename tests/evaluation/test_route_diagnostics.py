@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evaluation import driving
+from evaluation.diagnostics.maps import driving
 from evaluation.diagnostics.maps.street_map import CORRUPTED
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker

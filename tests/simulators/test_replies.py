@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from evaluation.asking import final_text, grade_reply
-from evaluation.driving import written_routes
+from evaluation.diagnostics.maps.driving import written_routes
 from evaluation.protocols import Reply
 from simulators.lever.world import Lever
 from simulators.orbits import outcomes

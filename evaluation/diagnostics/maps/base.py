@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evaluation import driving
+from evaluation.diagnostics.maps import driving
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import SequenceDiagnostic
 from evaluation.kinds import ItemFacts, Subject, Trial, require

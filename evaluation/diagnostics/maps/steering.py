@@ -1,6 +1,6 @@
 """Detours on a street map, as in Vafa et al. 2024: a route must also reach its destination."""
 
-from evaluation import driving
+from evaluation.diagnostics.maps import driving
 from evaluation.diagnostics.maps.base import route_item
 from evaluation.diagnostics.sequences.forced_play import Forcing
 from evaluation.kinds import require
