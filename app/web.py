@@ -27,6 +27,7 @@ from app.pages import (
     card,
     compare,
     demo,
+    downloads,
     overview,
     results,
     run,
@@ -85,7 +86,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
     for kind in (*refusals, NoFreeConnection, OSError, *OUTAGES):
         app.add_exception_handler(kind, _refuse)
 
-    for api in (exports, takeaways, reports, runs_api, worlds_api):
+    for api in (exports, takeaways, downloads, reports, runs_api, worlds_api):
         app.include_router(api.router, prefix="/api/v1")
     for page in (
         results,

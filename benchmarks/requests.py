@@ -21,8 +21,8 @@ from app.web import create_app
 from benchmarks import hard_requests
 from benchmarks.hard_requests import Case
 from benchmarks.processes import Processes
-from evaluation.diagnostics.split_based import MAX_ITEMS
 from evaluation.specs import RunSpec, StudySpec
+from evaluation.split_based import MAX_ITEMS
 from store import shares
 from store.archives import bundles
 from store.database import Database

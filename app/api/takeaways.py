@@ -1,4 +1,4 @@
-"""Tables, pages and whole studies as files; and a study from another lab."""
+"""Tables and whole studies as files; and a study from another lab."""
 
 import os
 import re
@@ -7,27 +7,26 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
+from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
-from app import offline, tabular
+from app import tabular
 from app.api import shapes
 from app.api.exports import attachment
 from app.api.runs import zip_download
 from app.api.shapes import StudyShape
-from app.lab import Lab, Reader, TheLab, existing_study, origin_of
-from app.pages import card, overview
-from app.pages.run import Tolerance
+from app.lab import Reader, TheLab, existing_study, origin_of
 from app.pool import bundle_jobs
-from app.pool.lanes import BUNDLES, DOWNLOADS
+from app.pool.lanes import BUNDLES
 from evaluation.analysis.results_table import Result, ResultsTable
 from store import queries, results
 
 router = APIRouter()
 
 Form = Literal["csv", "md", "tex"]
+Tolerance = Annotated[float | None, Query(ge=0, le=100)]
 
 
 def _table_file(
@@ -84,25 +83,6 @@ def study_table(
     session.close()
     grid = partial(tabular.long_grid, pooled, pooled.rows())
     return _table_file(f"study-{study.id}", form, pooled, pooled.rows(), grid, 5)
-
-
-def _offline(lab: Lab, page: Response, name: str) -> Response:
-    html = lab.pool.run(DOWNLOADS, offline.standalone, bytes(page.body))
-    return Response(html, headers=attachment(name), media_type="text/html")
-
-
-@router.get("/studies/{study_id}/overview.html", response_class=Response)
-def offline_study(request: Request, study_id: str, lab: TheLab, session: Reader) -> Response:
-    """The study's overview as one file that opens offline."""
-    return _offline(
-        lab, overview.overview(request, study_id, session, None), f"study-{study_id}.html"
-    )
-
-
-@router.get("/runs/{run_id}/report.html", response_class=Response)
-def offline_card(request: Request, run_id: str, lab: TheLab, session: Reader) -> Response:
-    """The run's report card as one file that opens offline."""
-    return _offline(lab, card.card(request, run_id, lab, session, None), f"report-{run_id}.html")
 
 
 @router.get("/studies/{study_id}/bundle.zip", response_class=StreamingResponse)

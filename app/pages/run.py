@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Path, Request, Response
 
 from app.api.runs import Position
 from app.api.shapes import MetricShape, downloads
+from app.api.takeaways import Tolerance
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
@@ -24,8 +25,6 @@ router = APIRouter()
 
 _UNSEEN_TITLE = "on sequences not seen in training"
 _PAGE = 25
-
-Tolerance = Annotated[float | None, Query(ge=0, le=100)]
 
 
 @router.get("/runs/{run_id}")

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from evaluation.diagnostics.split_based import check_split
 from evaluation.forecast import Forecast
+from evaluation.split_based import check_split
 from simulators.kinds import UserError
 from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene

@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
 from evaluation.kinds import Diagnostic, PlainModelKind, require
 from evaluation.models.answer_files import read_answers
 from evaluation.models.answer_formats import Answer
 from evaluation.protocols import Reply, Workspace
+from evaluation.split_based import SplitDiagnostic, distinct_indices
 from simulators.extras import ReadsOutputs
 from simulators.kinds import Ability, UserError, upload
 from simulators.worlds import Question, QuestionWorld, World

@@ -133,7 +133,10 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (spec(TINY, "probe_guided"), "method: Probe-guided needs an earlier LoRA run"),
         (spec(TINY, "few_shot", diagnostics="probe"), "which Few-shot does not change"),
         (spec(splits="ood_col", world=SIMPLE | {"position": 1e6}), "splits: found no scene"),
-        (spec("scratch", diagnostics="probe"), "Probe needs a world with quantities or states"),
+        (
+            spec(TINY, world="orbits", diagnostics="probe"),
+            "Probe needs a world with quantities or states",
+        ),
         (spec(TINY, diagnostics="inductive_bias"), "needs a model that can learn new tasks"),
         (
             spec("scratch", world="weights"),

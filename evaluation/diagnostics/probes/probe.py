@@ -14,10 +14,10 @@ from evaluation.diagnostics.probes import fitting, reporting, targets
 from evaluation.diagnostics.probes.reporting import BASE, MODEL, RANDOM, SHUFFLED, Scores
 from evaluation.diagnostics.probes.targets import ProbeData, ProbeSet, Target
 from evaluation.diagnostics.sequences.base import pictured
-from evaluation.diagnostics.split_based import SplitDiagnostic
 from evaluation.kinds import OVERLAP_MEASURES, Subject, require
 from evaluation.protocols import Array, OpenModel
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
+from evaluation.split_based import SplitDiagnostic
 from simulators.kinds import Ability, UserError, advanced
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World

@@ -8,10 +8,10 @@ from evaluation import statistics
 from evaluation.asking import grade_reply
 from evaluation.checks import CardTest
 from evaluation.diagnostics.questions import calling, curves
-from evaluation.diagnostics.split_based import SplitDiagnostic, distinct_indices
 from evaluation.kinds import ORACLE, Subject, require
 from evaluation.protocols import Answerer, Reply
 from evaluation.results import Item, Labels, Metric, MetricInfo, Report, UnitResult
+from evaluation.split_based import SplitDiagnostic, distinct_indices
 from simulators.kinds import Ability, advanced, digest
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, World
 

@@ -4,13 +4,13 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evaluation.checks import CardTest
-from evaluation.diagnostics.split_based import SplitName
 from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.continuous_bias import ContinuousBias
 from evaluation.diagnostics.transfer.discrete_bias import LEGAL_ALONE, DiscreteBias
 from evaluation.diagnostics.transfer.fine_tuning import FineTuning
 from evaluation.kinds import Subject, require
 from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
+from evaluation.split_based import SplitName
 from simulators.kinds import Several, UserError, advanced
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld

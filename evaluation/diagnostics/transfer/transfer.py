@@ -7,11 +7,11 @@ from pydantic import Field
 
 from evaluation import statistics, ties
 from evaluation.diagnostics.sequences.base import log
-from evaluation.diagnostics.split_based import SplitName
 from evaluation.diagnostics.transfer.fine_tuning import ConstantLearner, FineTuning, learn
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array
 from evaluation.results import Figure, Metric, MetricInfo, Report, UnitResult
+from evaluation.split_based import SplitName
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.prefix_sets import (
     HasTransferTasks,
