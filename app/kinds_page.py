@@ -5,9 +5,11 @@ from typing import Any
 
 from app.pages.launching.fields import fields
 from evaluation.kinds import Diagnostic
+from evaluation.models.controls import Baseline
 from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec
 from simulators.kinds import Kind, UserError
+from simulators.worlds import World
 
 # One spec for each sort of model. A check of a spec opens no checkpoint or file.
 _MODELS: dict[str, Any] = {
@@ -65,6 +67,10 @@ def _section(kind: type[Kind]) -> list[str]:
             measures |= kind.measures_declared_by(world)
     if measures:
         lines += [f"Metrics: {', '.join(f'`{name}`' for name in measures)}.", ""]
+    if issubclass(kind, World):
+        described = Baseline.choices("name", kind).items()
+        baselines = "; ".join(f"`{name}` {text}".strip() for name, text in described)
+        lines += [f"Baselines: {baselines}.", ""]
     rows = [
         (
             f"`{field.parameter}`",

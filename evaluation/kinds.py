@@ -11,7 +11,7 @@ from evaluation.checks import CardTest
 from evaluation.protocols import Answerer, Array, Files, Workspace
 from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
 from evaluation.training_sets import TrainingSet
-from simulators.kinds import Kind, UserError
+from simulators.kinds import Ability, Kind, UserError
 from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json, World
 
@@ -86,6 +86,15 @@ class ModelKind(Kind):
 
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
+
+    @classmethod
+    def choices(cls, parameter: str, world: type[World]) -> dict[str, str]:
+        """Returns the values that the world declares for a parameter, each with a description."""
+        return {}
+
+    def lacks(self, world: type[World]) -> frozenset[Ability]:
+        """Returns the abilities of its kind that these parameters do not have in the world."""
+        return frozenset()
 
     def training_set(self, world: World) -> TrainingSet | None:
         """The sequences that the model learns from before any method is applied."""

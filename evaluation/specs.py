@@ -110,6 +110,7 @@ def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     world, models = values["world"], values.get("models") or [values["model"]]
     offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
     defaults = default_diagnostics()
+    offered = offered.difference(*(model.lacks(type(world)) for model in models))
     possible = (kind for kind in defaults if kind.needs <= offered)
     suited = (kind for kind in defaults if kind.needs & world.offers)
     return (next(chain(possible, suited, defaults)).model_validate({}),)
@@ -293,7 +294,7 @@ class Lineage:
         spec = self.specs[-1]
         offered = together(
             spec.world.offers, self.root.offers, *(m.offers for m in self.methods[:-1])
-        )
+        ) - self.root.lacks(type(spec.world))
 
         @contextmanager
         def checking(path: str, kind: Kind) -> Iterator[None]:

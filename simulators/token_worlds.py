@@ -1,7 +1,7 @@
 """The base class of worlds that are automata: tokens, states, and which tokens are legal."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import cycle, islice
 from random import Random
@@ -18,6 +18,11 @@ from simulators.states import State as State
 from simulators.states import TokenSequence as TokenSequence
 from simulators.states import in_fixed_order
 from simulators.worlds import SequenceWorld, first_in_blocks
+
+TOKEN_BASELINES = {
+    "uniform": "finds all tokens equally likely",
+    "ngram": "counts what followed the last few tokens",
+}
 
 # Prefix lengths, as multiples of the length that training reaches.
 BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
@@ -39,7 +44,7 @@ class TokenWorld(SequenceWorld):
     """
 
     offers = frozenset({Ability.AUTOMATON, Ability.PROBABILITIES, Ability.TRANSFER})
-    baselines: ClassVar[tuple[str, ...]] = ("uniform", "ngram")
+    baselines: ClassVar[Collection[str]] = TOKEN_BASELINES
     given_tokens: ClassVar[int] = 0
     """The first tokens of a sequence that set the task, and so are not scored."""
     boundary_budget: ClassVar[int | None] = 10_000

@@ -1,6 +1,7 @@
 """Worlds whose states are real numbers, and whose sequences are observations of those states."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simulators.kinds import Ability, UserError, digest
+from simulators.kinds import Ability, UserError
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet, TransferTask
 from simulators.worlds import SEQUENCES_PER_BLOCK, SequenceWorld
 
@@ -17,7 +18,10 @@ Floats = NDArray[np.float64]
 FIRST_TIME = 2
 """Before three positions are known, not even an acceleration is."""
 COPY, COAST = "copy", "coast"
-EXTRAPOLATORS = COPY, COAST
+EXTRAPOLATORS = {
+    COPY: "repeats the last observation",
+    COAST: "repeats the change between the last two observations",
+}
 """The baselines that predict the next observation of any trajectory world."""
 
 _SHORTEST_TRAJECTORY = FIRST_TIME + 2
@@ -74,7 +78,7 @@ class TrajectoryWorld(SequenceWorld):
     """
 
     offers = frozenset({Ability.TRAJECTORIES, Ability.TRANSFER})
-    baselines: ClassVar[tuple[str, ...]] = ()
+    baselines: ClassVar[Collection[str]] = EXTRAPOLATORS
     markers: ClassVar[int] = 0
     """Columns of about unit size that follow the observation. They are read, but not predicted."""
     stride: ClassVar[int] = 1
@@ -165,7 +169,7 @@ class TrajectoryWorld(SequenceWorld):
 
     def _first_state(self, split: str, index: int, shape: Sequence[int] | None = None) -> Floats:
         """Each trajectory has a generator of its own, so a smaller set is a larger one's start."""
-        rng = np.random.default_rng([_split_seed(self, split), index])
+        rng = np.random.default_rng([zlib.crc32(split.encode()), index])
         return self._checked("start(rng)", self.start(rng), shape)
 
     def _next_state(self, state: Floats) -> Floats:
@@ -201,11 +205,6 @@ class TrajectoryWorld(SequenceWorld):
         )
 
 
-@lru_cache(maxsize=64)
-def _split_seed(world: TrajectoryWorld, split: str) -> int:
-    return int(digest(world.item_seed(), split), 16)
-
-
 @lru_cache(maxsize=4)
 def _first_trajectories(world: TrajectoryWorld, split: str, count: int) -> Trajectories:
     """A run and its controls ask for the same trajectories, which are slow to step through."""
@@ -219,4 +218,6 @@ def _sample(world: TrajectoryWorld) -> Trajectories:
 
 @lru_cache(maxsize=64)
 def _extent(world: TrajectoryWorld) -> float:
-    return float(abs(world.trajectories("train", _EXTENT_TRAJECTORIES).observed).max()) or 1.0
+    """It is rounded, so that a stored network finds the same extent on any processor."""
+    largest = abs(world.trajectories("train", _EXTENT_TRAJECTORIES).observed).max()
+    return float(f"{largest:.3g}") or 1.0

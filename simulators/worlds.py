@@ -1,19 +1,27 @@
 """The protocols by which worlds meet the rest of the lab."""
 
+import re
+import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 from pydantic import model_validator
 
-from simulators.kinds import Ability, Kind, bare_name, digest
+from simulators import answers
+from simulators.kinds import Ability, Kind, UserError, bare_name, digest
+from simulators.published import Published
+from simulators.reading import Unreadable
 from simulators.spelling import as_key, as_text
 
 Json = Any
 T = TypeVar("T")
 CORRECT = "correct"
+_SAMPLED_GOLDS = 256
 SEQUENCES_PER_BLOCK = 1000
 
 
@@ -28,7 +36,15 @@ class World(Kind):
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
 
-    baselines: ClassVar[tuple[str, ...]] = ()
+    published: ClassVar[Published | None] = None
+    """What a paper reported on this world, to be shown apart from what the lab measured."""
+    has_demo: ClassVar[bool] = False
+    """Whether the live demo poses this world's questions."""
+    suggested: ClassVar[Mapping[str, str]] = {}
+    """Parameter values for a newcomer's first run."""
+
+    baselines: ClassVar[Collection[str]] = ()
+    """The names of its baselines. A mapping also gives the launch form a description of each."""
     informed_baselines: ClassVar[tuple[str, ...]] = ("ngram",)
     """Those of `baselines` that know something of the world, and so set no bar on a report card."""
     measures: ClassVar[tuple[str, ...]] = ()
@@ -73,6 +89,10 @@ class World(Kind):
     def write(self, answer: Json) -> str:
         """An item's gold as text."""
         return str(answer)
+
+    def has_tolerance(self) -> bool:
+        """Returns whether answers are graded by their distance from the gold."""
+        return bool(self.measures)
 
     def picture(self) -> dict[str, Json] | None:
         """Figure data that pictures the whole world, if it has a picture."""
@@ -159,38 +179,98 @@ class Grade:
 
 
 class QuestionWorld(World):
+    """A world that poses questions in text, each with one right answer, called the gold.
+
+    Write `question`, and optionally set `shifts` and `unit`. The lab derives the reading and
+    grading of replies, the oracle, the training text and the baseline `constant`.
+    """
+
     offers = frozenset({Ability.QUESTIONS})
-    shifts: ClassVar[Mapping[str, Shift]] = {}
-    """By the name of the OOD split."""
+    baselines: ClassVar[Collection[str]] = {"constant": "gives the best single answer on `train`"}
+    shifts: ClassVar[Sequence[str] | Mapping[str, Shift]] = ()
+    """The names of the out-of-distribution splits."""
+    unit: ClassVar[str] = ""
+    """The SI unit of a numeric gold, such as `m/s`. Replies in other units are converted to it."""
     repeats_are_trials: ClassVar[bool] = False
     """Whether a question that is drawn again gets a new random outcome, and so is asked again."""
 
+    def question(self, rng: np.random.Generator, split: str) -> tuple[str, Any]:
+        """Returns a prompt and its gold: a number, a list of numbers or a string.
+
+        `split` is `train`, `dev`, `id` or one of `shifts`. Draw all randomness from `rng`.
+        """
+        raise UserError(f"{type(self).__name__} must define question(rng, split).")
+
+    @model_validator(mode="after")
+    def _check_shifts(self) -> Self:
+        if isinstance(self.shifts, str) or not all(
+            isinstance(name, str) and re.fullmatch(r"(?!(id|dev|train)\Z)[a-z0-9_]{1,40}", name)
+            for name in self.shifts
+        ):
+            raise ValueError(
+                f"{type(self).__name__}.shifts must be a sequence of names in lower case, such as "
+                f'("longer",), without id, dev and train. It is {self.shifts!r:.80}'
+            )
+        return self
+
+    def measured_shifts(self) -> Mapping[str, Shift]:
+        """Returns the shifts that have an axis, on which `shift_sizes` places each item."""
+        return self.shifts if isinstance(self.shifts, Mapping) else {}
+
+    def test_splits(self) -> tuple[str, ...]:
+        return ("id", *dict.fromkeys(self.shifts))
+
     def split_title(self, split: str) -> str:
-        return self.shifts[split].title if split in self.shifts else super().split_title(split)
+        shift = self.measured_shifts().get(split)
+        return shift.title if shift else super().split_title(split)
 
-    @abstractmethod
     def question_at(self, split: str, index: int) -> Question:
-        """Depends on nothing but the world's parameters, its version and the arguments."""
+        """Returns an item, which depends only on the world's parameters and on the arguments.
 
-    @abstractmethod
+        A world that overrides this method overrides `solve`, `guess`, `write`, `grade` and
+        `answer_length` too, and needs no `question`.
+        """
+        prompt, _ = _drawn(self, split, index)
+        return Question(f"Q{index}_{digest(split, prompt)}", split, prompt, {})
+
     def solve(self, question: Question) -> Json:
-        """The gold. Only training, scorers and oracles may call this."""
+        """Returns the gold. Only training, scorers and oracles may call this."""
+        return _drawn(self, question.split, int(question.id[1:].partition("_")[0]))[1]
 
-    @abstractmethod
     def guess(self, baseline: str, question: Question) -> Json:
-        """The answer of one of `baselines`."""
+        """Returns the answer of one of `baselines`."""
+        return _best_constant(self)
 
-    @abstractmethod
+    def answer_rule(self, baseline: str | None) -> Callable[[Question], Json]:
+        """Returns the function by which a baseline answers or, for None, the oracle does."""
+        return self.solve if baseline is None else partial(self.guess, baseline)
+
     def write(self, answer: Json, *, exact: bool = False) -> str:
-        """An answer as a model should write it; `exact` keeps every digit."""
+        """Returns an answer as a model should write it; `exact` keeps every digit."""
+        return answers.write(answer, exact=exact)
 
-    @abstractmethod
+    def has_tolerance(self) -> bool:
+        if type(self).question is QuestionWorld.question:
+            return super().has_tolerance()
+        return not isinstance(_drawn(self, "id", 0)[1], str)
+
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
         """Judges a finished reply from which any reasoning has been removed."""
+        gold = self.solve(question)
+        try:
+            if isinstance(gold, str):
+                known = [g for g in _sampled_golds(self, question.split) if isinstance(g, str)]
+                said = answers.read_string(text, [gold, *known])
+                return Grade(CORRECT, 0.0, said) if said == gold else Grade("other", None, said)
+            prediction = answers.read_numbers(text, gold, self.unit)
+        except Unreadable as reason:
+            return Grade(reason.verdict)
+        error = float(answers.relative_error(prediction, gold))
+        return Grade(CORRECT if error <= tolerance else "other", error, prediction)
 
-    @abstractmethod
     def answer_length(self, question: Question) -> int:
-        """A generous number of tokens for the answer, judged from the question alone."""
+        """Returns a generous number of tokens for the answer, without a look at its gold."""
+        return 64 + 2 * max(len(self.write(g)) for g in _sampled_golds(self, question.split))
 
     def shift_sizes(self, question: Question) -> dict[str, float]:
         """Where the item lies on the axis of each of `shifts`."""
@@ -198,3 +278,29 @@ class QuestionWorld(World):
 
     def questions(self, split: str, count: int) -> list[Question]:
         return [self.question_at(split, index) for index in range(count)]
+
+
+@lru_cache(maxsize=2**14)
+def _drawn(world: QuestionWorld, split: str, index: int) -> tuple[str, answers.Gold]:
+    """Calls the author's `question` with this item's generator, and checks what it returns."""
+    rng = np.random.default_rng([zlib.crc32(split.encode()), index])
+    returned: Any = world.question(rng, split)
+    try:
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise ValueError("it must return the prompt and the gold as a pair")
+        if not isinstance(returned[0], str) or not returned[0].strip():
+            raise ValueError("the prompt must be a string that is not empty")
+        return str(returned[0]), answers.as_gold(returned[1])
+    except ValueError as fault:
+        method = f"{type(world).__name__}.question(rng, {split!r})"
+        raise UserError(f"{method} returned {returned!r:.120}, but {fault}.") from None
+
+
+@lru_cache(maxsize=64)
+def _sampled_golds(world: QuestionWorld, split: str) -> list[answers.Gold]:
+    return [_drawn(world, split, index)[1] for index in range(_SAMPLED_GOLDS)]
+
+
+@lru_cache(maxsize=64)
+def _best_constant(world: QuestionWorld) -> answers.Gold:
+    return answers.best_constant(_sampled_golds(world, "train"))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from copy import deepcopy
 from functools import cache, partial
 from typing import Annotated, Any
 
@@ -16,13 +17,14 @@ from app.lab import TheLab
 from app.pool import jobs
 from app.pool.lanes import DOWNLOADS, SCENES
 from app.pool.processes import Busy
+from evaluation.kinds import ModelKind
 from evaluation.methods.training import MAX_SAMPLES
 from evaluation.registry import KINDS
 from evaluation.specs import WorldSpec
 from evaluation.studies import bundled
 from simulators.kinds import Ability, Kind, UserError, bare_name
 from simulators.point_mass.scene import Scene
-from simulators.worlds import QuestionWorld
+from simulators.worlds import QuestionWorld, World
 
 router = APIRouter()
 
@@ -35,6 +37,17 @@ def _schema(kind: type[Kind]) -> dict[str, Any]:
     return kind.model_json_schema()
 
 
+def _with_choices(kind: type[Kind]) -> dict[str, Any]:
+    """Returns the kind's schema, in which a parameter lists the values of all installed worlds."""
+    schema = deepcopy(_schema(kind))
+    for name, parameter in schema["properties"].items():
+        if parameter.get("from_world") and issubclass(kind, ModelKind):
+            worlds = (world for world in KINDS["worlds"].values() if issubclass(world, World))
+            choices = (choice for world in worlds for choice in kind.choices(name, world))
+            parameter["enum"] = list(dict.fromkeys(choices))
+    return schema
+
+
 @router.get("/catalog")
 def catalog() -> dict[str, list[dict[str, Any]]]:
     """Every kind with the JSON schema of its parameters, and the bundled studies' specs."""
@@ -45,7 +58,7 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
                 "title": kind.title,
                 "offers": sorted(ability.name.lower() for ability in kind.offers),
                 "needs": sorted(ability.name.lower() for ability in kind.needs),
-                "schema": _schema(kind),
+                "schema": _with_choices(kind),
             }
             for key, kind in members.items()
         ]

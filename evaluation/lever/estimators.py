@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from evaluation.asking import Prompted, final_text
+from evaluation.asking import ByRule, Prompted, final_text
 from evaluation.kinds import Subject, require
 from evaluation.protocols import (
     Array,
@@ -17,8 +17,7 @@ from evaluation.protocols import (
     TextModel,
     TrainableModel,
 )
-from simulators.kinds import digest
-from simulators.lever.world import LEFT, RIGHT, Lever
+from simulators.lever.world import LEFT, RIGHT, Lever, LikelierSide, likelier_side
 from simulators.reading import Unreadable, as_vector, final_json
 from simulators.worlds import Question
 
@@ -56,27 +55,17 @@ class Estimator:
             np.concatenate([q.given["inputs"] for q in questions])
         ).probabilities
         return [
-            Reply(_likelier_side(probability, question), question.prompt)
-            for question, probability in zip(questions, probabilities, strict=True)
+            Reply("" if np.isnan(left) else likelier_side(left, question), question.prompt)
+            for question, left in zip(questions, probabilities, strict=True)
         ]
-
-
-def _likelier_side(probability: float, question: Question) -> str:
-    if np.isnan(probability):
-        return ""
-    if probability == 0.5:
-        return LEFT if int(digest(question.id), 16) < 16**16 / 2 else RIGHT
-    return LEFT if probability > 0.5 else RIGHT
-
-
-def constant(probability: float) -> Estimator:
-    return Estimator.of(lambda inputs: np.full(len(inputs), probability))
 
 
 def estimator(subject: Subject, world: Lever) -> Estimator:
     answerer, model = subject.answerer, subject.model
     if isinstance(answerer, Estimator):
         return answerer
+    if isinstance(answerer, ByRule):
+        return Estimator.of(require(answerer.rule, LikelierSide).probabilities)
     shots = answerer.shots if isinstance(answerer, Prompted) else ()
     if isinstance(model, TrainableModel) and not shots:
         return Estimator.of(lambda inputs: _by_openings(model, world, inputs), 4 * model.batch_size)

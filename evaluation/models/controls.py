@@ -1,19 +1,20 @@
-"""The yardsticks: a model that knows the truth, and models that know nothing of it."""
+"""The oracle, which knows the truth, and the baselines. Each world declares its own."""
 
-from functools import partial
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
 
 from evaluation.asking import ByRule
 from evaluation.kinds import ORACLE, PlainModelKind
-from evaluation.lever.estimators import Estimator, constant
 from evaluation.models import trackers
 from evaluation.models.movers import Extrapolator, TrajectoryOracle
 from evaluation.models.trackers import NGRAM_ORDER
 from evaluation.protocols import Workspace
 from evaluation.training_sets import TrainingSet
 from simulators.kinds import Ability, UserError, advanced
-from simulators.lever.world import GUESSES, Lever
+from simulators.spelling import as_key
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import EXTRAPOLATORS, TrajectoryWorld
 from simulators.worlds import QuestionWorld, World
@@ -27,8 +28,6 @@ class Oracle(PlainModelKind):
     offers = frozenset({Ability.ANSWERS, Ability.NEXT_TOKEN, Ability.COORDINATES})
 
     def build(self, world: World, seed: int, workspace: Workspace) -> object:
-        if isinstance(world, Lever):
-            return Estimator.of(world.true_probabilities)
         return _reference_model(world, ORACLE)
 
 
@@ -37,26 +36,12 @@ class Baseline(PlainModelKind):
 
     kind: Literal["baseline"] = "baseline"
     title = "Baseline"
-    offers = Oracle.offers - {Ability.COORDINATES}
+    offers = Oracle.offers
 
-    name: Literal[
-        "copy",
-        "coast",
-        "chance",
-        "size",
-        "classifier",
-        "uniform",
-        "ngram",
-        "shortest_path",
-        "mean",
-        "inverse_square",
-        "always_right",
-    ] = "coast"
-    """Point masses: `copy` returns the initial state, and `coast` ignores the force. Weights:
-    `chance` guesses, and a classifier sees the layers' norms (`size`) or all weights. Automata:
-    `uniform` finds all tokens alike, and `ngram` counts what followed the last few. Taxi:
-    `shortest_path` knows the map, and takes only the shortest way. Orbits: the `mean` of the
-    revealed forces, or an `inverse_square` fitted to them. Levers: `uniform`, or `always_right`."""
+    name: Annotated[str, AfterValidator(as_key)] = Field(
+        "coast", min_length=1, max_length=80, json_schema_extra={"from_world": True}
+    )
+    """One of the world's baselines."""
     order: int = advanced(NGRAM_ORDER, ge=1, le=12)
     """For `ngram`: the tokens that it sees, the predicted one included."""
 
@@ -64,9 +49,30 @@ class Baseline(PlainModelKind):
         unusual = self.name == "ngram" and self.order != NGRAM_ORDER
         return f"Baseline: {self.name}" + f" of order {self.order}" * unusual
 
+    @classmethod
+    def choices(cls, parameter: str, world: type[World]) -> dict[str, str]:
+        if parameter != "name":
+            return {}
+        declared = world.baselines
+        described = declared if isinstance(declared, Mapping) else dict.fromkeys(declared, "")
+        derived = EXTRAPOLATORS if issubclass(world, TrajectoryWorld) else {}
+        return {
+            name: described.get(name) or derived.get(name, "") for name in (*declared, *derived)
+        }
+
+    def lacks(self, world: type[World]) -> frozenset[Ability]:
+        if not issubclass(world, TrajectoryWorld):
+            return frozenset({Ability.COORDINATES})
+        lacking = {Ability.LEARNING}
+        if self.name not in EXTRAPOLATORS:
+            lacking.add(Ability.COORDINATES)
+        elif self.name not in world.baselines:
+            lacking.add(Ability.ANSWERS)
+        return frozenset(lacking)
+
     def check(self, world: World) -> None:
-        if self.name not in world.baselines:
-            raise UserError(f"name: this world's baselines are {', '.join(world.baselines)}")
+        if self.name not in (names := self.choices("name", type(world))):
+            raise UserError(f"name: this world's baselines are {', '.join(names)}")
 
     def training_set(self, world: World) -> TrainingSet | None:
         if self.name == "ngram" and isinstance(world, TokenWorld):
@@ -74,8 +80,6 @@ class Baseline(PlainModelKind):
         return None
 
     def build(self, world: World, seed: int, workspace: Workspace) -> object:
-        if isinstance(world, Lever):
-            return constant(GUESSES[self.name])
         return _reference_model(world, self.name, self.order)
 
 
@@ -84,7 +88,7 @@ def _reference_model(world: World, name: str, order: int = NGRAM_ORDER) -> objec
     parts: list[object] = []
     is_declared = name in (ORACLE, *world.baselines)
     if isinstance(world, QuestionWorld) and is_declared:
-        parts.append(ByRule(world, world.solve if name == ORACLE else partial(world.guess, name)))
+        parts.append(ByRule(world, world.answer_rule(None if name == ORACLE else name)))
     if isinstance(world, TokenWorld) and is_declared:
         parts.append(
             trackers.oracle(world) if name == ORACLE else trackers.baseline(world, name, order)

@@ -1,5 +1,6 @@
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -28,6 +29,24 @@ Share = Annotated[float, Field(ge=0)]
 Variable = Annotated[str, Field(max_length=20), AfterValidator(str.lower)]
 
 
+def likelier_side(probability: float, question: Question) -> str:
+    """`probability` is that of tipping left. A tie falls by a coin that belongs to the question."""
+    if probability == 0.5:
+        return LEFT if int(digest(question.id), 16) < 16**16 / 2 else RIGHT
+    return LEFT if probability > 0.5 else RIGHT
+
+
+@dataclass(frozen=True)
+class LikelierSide:
+    """Answers a question with the side that a formula finds more likely."""
+
+    probabilities: Callable[[Array], Array]
+    """Of tipping left, for each row of inputs."""
+
+    def __call__(self, question: Question) -> str:
+        return likelier_side(self.probabilities(np.array(question.given["inputs"]))[0], question)
+
+
 class Lever(QuestionWorld, SequenceWorld):
     """Objects on a lever. The last one's distance is hidden, so each outcome has a true chance."""
 
@@ -37,7 +56,10 @@ class Lever(QuestionWorld, SequenceWorld):
     scorer_version = 2
     repeats_are_trials = True  # Each draw has its own hidden distance, and so its own outcome.
     offers = QuestionWorld.offers | {Ability.LEVER, Ability.QUANTITIES}
-    baselines = tuple(GUESSES)
+    baselines: ClassVar[Collection[str]] = {
+        "uniform": "finds both sides equally likely",
+        "always_right": "is sure that the lever tips right",
+    }
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "world-1": {},
         "world-3": {"mean": 3.203192, "density": (1, 2)},
@@ -163,7 +185,13 @@ class Lever(QuestionWorld, SequenceWorld):
         return LEFT if _block(self, question.split, index // _BLOCK)[1][index % _BLOCK] else RIGHT
 
     def guess(self, baseline: str, question: Question) -> Json:
-        return LEFT if int(digest(question.id), 16) / 16**16 < GUESSES[baseline] else RIGHT
+        return self.answer_rule(baseline)(question)
+
+    def answer_rule(self, baseline: str | None) -> LikelierSide:
+        """The oracle knows the true probabilities, but cannot see the hidden distance."""
+        if baseline is None:
+            return LikelierSide(self.true_probabilities)
+        return LikelierSide(lambda inputs: np.full(len(inputs), GUESSES[baseline]))
 
     def write(self, answer: Json, *, exact: bool = False) -> str:
         return str(answer)

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from random import Random
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -27,7 +27,10 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     version = 1
     scorer_version = 2
     offers = QuestionWorld.offers | {Ability.TRAJECTORIES, Ability.ORBITS, Ability.TRANSFER}
-    baselines = ("mean", "inverse_square")
+    baselines: ClassVar[Collection[str]] = {
+        "mean": "answers with the mean of the revealed forces",
+        "inverse_square": "fits an inverse square to the revealed forces",
+    }
     informed_baselines: ClassVar[tuple[str, ...]] = ("inverse_square",)
     measures = outcomes.MEASURES
     markers = 2

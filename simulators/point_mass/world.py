@@ -1,7 +1,7 @@
 """Point masses as a world that poses questions."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from random import Random
 from typing import ClassVar, Literal
@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 from simulators.extras import Quantities, Track
 from simulators.kinds import Ability, digest
 from simulators.point_mass import calls, grading, measuring, sampling, tasks, tracks, working
+from simulators.point_mass.published import PHILLM
 from simulators.point_mass.settings import PointMassSettings
 from simulators.point_mass.sketch import sketch
 from simulators.point_mass.tasks import Given
@@ -29,7 +30,13 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
         Ability.QUANTITIES, Ability.NUMERIC, Ability.WORKING, Ability.SIMULATOR, Ability.MOTION,
         *TrajectoryWorld.offers,
     }  # fmt: skip
-    baselines = ("copy", "coast")
+    baselines: ClassVar[Collection[str]] = {
+        "copy": "returns the last state that it was given",
+        "coast": "ignores the force",
+    }
+    published = PHILLM
+    has_demo = True
+    suggested: ClassVar[Mapping[str, str]] = {"preset": "simple"}
     markers = 1
     # Positions are the model's input, so the hidden components are also scored on their own.
     transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count as endless
 from random import Random
@@ -16,7 +16,7 @@ from simulators.taxi.generated import generated_city
 from simulators.taxi.routes import Route, RouteFile, read_routes
 from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
 from simulators.token_tasks import DEFAULT_TASKS, LEGAL_COUNT, Labeller
-from simulators.token_worlds import TokenSequence, TokenWorld
+from simulators.token_worlds import TOKEN_BASELINES, TokenSequence, TokenWorld
 from simulators.worlds import Json, first_in_blocks
 
 Trip = tuple[int, int]
@@ -40,7 +40,10 @@ class Taxi(TokenWorld):
     version = 1
     reader_changes = 1
     offers = TokenWorld.offers - {Ability.PROBABILITIES} | {Ability.STREETS}
-    baselines: ClassVar[tuple[str, ...]] = (*TokenWorld.baselines, SHORTEST_DRIVER)
+    baselines: ClassVar[Collection[str]] = {
+        **TOKEN_BASELINES,
+        SHORTEST_DRIVER: "knows the map, and takes only the shortest way",
+    }
     informed_baselines: ClassVar[tuple[str, ...]] = ("ngram", SHORTEST_DRIVER)
     given_tokens = 2
     boundary_budget = None

@@ -1,6 +1,7 @@
 """Weight reading as a world that poses questions."""
 
 import json
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
@@ -26,14 +27,15 @@ class Weights(QuestionWorld):
     version = 1
     scorer_version = 2
     offers = QuestionWorld.offers | {Ability.PROBE_TARGETS}
-    baselines = ("chance", "size", "classifier")
+    baselines: ClassVar[Collection[str]] = {
+        "chance": "guesses",
+        "size": "is a classifier that sees the layers' norms",
+        "classifier": "sees all weights",
+    }
     informed_baselines: ClassVar[tuple[str, ...]] = ("size", "classifier")
 
     architecture: Literal["linear", "hidden"] = "linear"
     """One linear layer, or four hidden ReLU units."""
-
-    def test_splits(self) -> tuple[str, ...]:
-        return ("id",)
 
     def question_at(self, split: str, index: int) -> Question:
         block = _block(self, split, index // _BLOCK)

@@ -1,12 +1,12 @@
 """Form fields made from a kind's parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from simulators.kinds import Kind
-from simulators.spelling import as_text
+from simulators.spelling import as_key, as_text
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,27 @@ class Field:
     options: list[str]
     advanced: bool
     required: bool
+    reshapes: bool = False
+    """Whether the rest of the form depends on its value."""
 
     @property
     def is_changed(self) -> bool:
         return self.value not in ("", self.default)
+
+    def offering(self, choices: Mapping[str, str]) -> Self:
+        """Returns the field as a choice among these described values, if there are any."""
+        if not choices:
+            return self
+        wanted = as_key(self.value) or self.default
+        described = " ".join(f"`{name}` {text}." for name, text in choices.items() if text)
+        return replace(
+            self,
+            widget="select",
+            options=list(choices),
+            value=wanted if wanted in choices else next(iter(choices)),
+            help=described or self.help,
+            reshapes=True,
+        )
 
 
 @cache
@@ -58,6 +75,7 @@ def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field
             options=schema.get("enum") or schema.get("examples", []),
             advanced=schema.get("advanced", False),
             required="default" not in schema,
+            reshapes=name == "preset",
         )
         for name, schema in _schema(kind).items()
     ]

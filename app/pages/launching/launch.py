@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 
 from app import problems
 from app.lab import Lab, TheLab, existing_run, origin_of
-from app.pages.launching.launch_form import FIRST_VISIT, MAX_MODELS, Invalid, cloned
+from app.pages.launching.launch_form import MAX_MODELS, Invalid, cloned, first_visit
 from app.pages.launching.preview import launch_form, preview_of
 from app.pages.rendering import render, see_other
 from app.pool.lanes import PREVIEWS
@@ -76,7 +76,7 @@ def _page(request: Request, lab: Lab, values: dict[str, str], found: list[Proble
 @router.get("/launch")
 def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "") -> Response:
     """`clone` fills the form from a run; `after` does so too, but builds on that run."""
-    values = dict(FIRST_VISIT)
+    values = first_visit()
     if clone or after:
         with lab.database.read() as session:
             run = existing_run(session, clone or after)

@@ -1,29 +1,36 @@
 """The launch form's state: from typed text to a spec, and back."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from pydantic import ValidationError
 
 from app import problems
 from app.pages.launching.fields import Field, fields, typed_values
 from app.problems import Problem
+from evaluation.kinds import ModelKind
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
 from evaluation.specs import BY_KEY, Grid, RunSpec, StudySpec, default_diagnostics
 from simulators.kinds import Ability, Kind, together
 from simulators.spelling import as_text
+from simulators.worlds import World
 
 MAX_MODELS = 100
 
-FIRST_VISIT = {
-    "world": "point_mass",
-    "world.point_mass.preset": "simple",
-    "model.0": "hf",
-    "model.0.hf.name": SUGGESTED_MODELS[0],
-    "method.zero_shot": "on",
-    "diagnostic.accuracy": "on",
-}
+
+def first_visit() -> dict[str, str]:
+    """Returns the values of a new form: the first world, with what it suggests for a first run."""
+    key, world = next(iter(KINDS["worlds"].items()))
+    suggested = cast(type[World], world).suggested
+    return {
+        "world": key,
+        **{f"world.{key}.{name}": value for name, value in suggested.items()},
+        "model.0": "hf",
+        "model.0.hf.name": SUGGESTED_MODELS[0],
+        "method.zero_shot": "on",
+        "diagnostic.accuracy": "on",
+    }
 
 
 @dataclass(frozen=True)
@@ -64,9 +71,11 @@ class LaunchForm:
             self._refusals.append(Problem("models", f"choose at most {MAX_MODELS} models"))
         self.models = {key: self._select("models", key) for key in keys[:MAX_MODELS]}
         self.models = self.models or {"model.0": self._select("models", "model.0")}
+        self.models = {key: self._in_world(model) for key, model in self.models.items()}
         models = self.models.values()
         offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
         offered = together(self.world.kind.offers, frozenset.intersection(*offers))
+        offered = offered.difference(*map(self._lacks, models))
         self.methods = self._ticked("methods", "method", offered)
         self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
 
@@ -77,6 +86,17 @@ class LaunchForm:
         kind = kinds.get(self.values.get(name, "")) or next(iter(kinds.values()))
         prefix = f"{name}.{kind.key()}"
         return Choice(kind, prefix, fields(kind, prefix, self.values))
+
+    def _in_world(self, model: Choice) -> Choice:
+        """Gives the model's fields the choices that the chosen world declares for them."""
+        kind, world = cast(type[ModelKind], model.kind), cast(type[World], self.world.kind)
+        offering = [f.offering(kind.choices(f.parameter, world)) for f in model.fields]
+        return replace(model, fields=offering)
+
+    def _lacks(self, model: Choice) -> frozenset[Ability]:
+        shown: dict[str, Any] = {f.parameter: f.value or f.default for f in model.fields}
+        unchecked = cast(type[ModelKind], model.kind).model_construct(**shown)
+        return unchecked.lacks(cast(type[World], self.world.kind))
 
     def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
         """Lists the kinds that could work in the chosen world.

@@ -20,7 +20,7 @@ def hits(outcomes: Sequence[Json], tolerance: float) -> int:
 
 
 def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dict[str, Figure]:
-    if not world.measures:  # answers are right or wrong, and no tolerance changes that
+    if not world.has_tolerance():  # answers are right or wrong, and no tolerance changes that
         return {}
     found: dict[str, Figure] = {
         "by tolerance": {
@@ -32,7 +32,7 @@ def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dic
             "series": [_by_tolerance(split, outcomes) for split, outcomes in by_split.items()],
         }
     }
-    for split, shift in world.shifts.items():
+    for split, shift in world.measured_shifts().items():
         series = [
             _by_shift(name, split, by_split.get(name, ()), logarithmic=shift.logarithmic)
             for name in ("id", split)

@@ -1,0 +1,20 @@
+"""The form in which a world declares what a paper reported. The lab did not measure it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PublishedFigure:
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Published:
+    source: str
+    caveat: str
+    """Says what the figures are, and how far they can be compared with the lab's."""
+    methods: tuple[str, ...]
+    figures: Mapping[str, tuple[PublishedFigure | None, ...]]
+    """For each model, a figure for each of `methods`, or None where none was reported."""
