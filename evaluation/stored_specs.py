@@ -255,6 +255,6 @@ def _describe(kind: World | ModelKind | Method | Diagnostic) -> Json:
         facts |= {"metrics": kind.measures, "trains": kind.trains}
     if isinstance(kind, World):
         splits = {split: kind.split_title(split) for split in kind.test_splits()}
-        facts |= {"splits": splits, "baselines": kind.baselines}
+        facts |= {"splits": splits, "baselines": tuple(kind.baselines)}
         facts["informed_baselines"] = kind.informed_baselines
     return _Description(**facts).model_dump(mode="json", exclude_defaults=True)

@@ -10,9 +10,9 @@ from app.pool import jobs
 from app.pool.lanes import SCENES
 from evaluation.forecast import Forecast
 from evaluation.models.hf import SUGGESTED_MODELS
+from evaluation.registry import KINDS
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError
-from simulators.point_mass.world import PointMass
 from store import predictions, queries
 from store.runs import launching
 from store.tables import SUCCEEDED
@@ -23,7 +23,8 @@ router = APIRouter()
 
 @router.get("/demo")
 def demo(request: Request, session: Reader, lab: TheLab, run: str = "") -> Response:
-    runs = queries.usable_runs(session, [SUCCEEDED], PointMass.title)
+    world = next(kind for kind in KINDS["worlds"].values() if getattr(kind, "has_demo", False))
+    runs = queries.usable_runs(session, [SUCCEEDED], world.title)
     names = [*sources.local_names(lab.settings.all_model_folders), *SUGGESTED_MODELS]
     endpoints = list(lab.settings.endpoints)
     return render(request, "demo.html", runs=runs, names=names, endpoints=endpoints, chosen_run=run)
