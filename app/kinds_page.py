@@ -61,7 +61,7 @@ def _section(kind: type[Kind]) -> list[str]:
     lines = [f"### `{kind.key()}`", "", str(kind.__doc__), ""]
     if kind.needs:
         lines += [f"It needs {' and '.join(sorted(kind.needs))}.", ""]
-    measures = dict(getattr(kind, "measures", {}))
+    measures = dict.fromkeys(getattr(kind, "measures", ()))
     if issubclass(kind, Diagnostic):
         for world in KINDS["worlds"].values():
             measures |= kind.measures_declared_by(world)

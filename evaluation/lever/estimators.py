@@ -60,6 +60,10 @@ class Estimator:
         ]
 
 
+def constant(probability: float) -> Estimator:
+    return Estimator.of(lambda inputs: np.full(len(inputs), probability))
+
+
 def estimator(subject: Subject, world: Lever) -> Estimator:
     answerer, model = subject.answerer, subject.model
     if isinstance(answerer, Estimator):
