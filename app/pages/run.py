@@ -133,7 +133,7 @@ def item_page(
         item=item,
         verdict=verdict,
         scoring=scoring,
-        gold=world.write(item.gold),
+        gold=None if item.gold is None else world.write(item.gold),
         sketch=lab.pictures.sketch(world, item.data),
         details={k: v for k, v in item.data.items() if k not in ("given", "prediction")},
         has_next=session.get(Item, (run_id, number + 1)) is not None,

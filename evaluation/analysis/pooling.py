@@ -6,16 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from evaluation import statistics
-from evaluation.registry import MEASURES
 from evaluation.results import Metric, MetricInfo
 
 OVER_SEEDS = "interval over seeds"
 """The note of a mean of exact values, whose only uncertainty is the choice of seeds."""
-
-
-def measure_of(name: str) -> MetricInfo:
-    """Returns how the metric is shown. One whose diagnostic is not installed is a plain number."""
-    return MEASURES.get(name) or MetricInfo(name)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evaluation.analysis import report_card
+from evaluation.analysis import first_release, report_card
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
 from evaluation.results import Metric
@@ -16,7 +16,9 @@ from tests.fixtures.models import run_in_memory
 
 TOMITA_3 = Automaton(name="tomita_3", length=16)
 SMALL = {"length": 40, "next_token": 40, "same_state": 10, "myhill_nerode": 40, "extraction": 10}
+SMALL |= {"detours": 5}
 AUTOMATON = [{"kind": kind, "n": n} for kind, n in SMALL.items()]
+AUTOMATON += [{"kind": "transfer", "n": 5, "samples": 20}]
 
 
 def card(folder, world, model=None, kind="oracle", **more):
@@ -37,7 +39,11 @@ def verdicts(checks):
     [
         (TOMITA_3, {"diagnostics": AUTOMATON}, "pp-ppp"),
         (Lattice(states=2, length=12), {"diagnostics": AUTOMATON, "seed": 3}, "pp-ppp"),
-        ({"kind": "taxi", "size": 6}, {"diagnostics": {"kind": "map", "n": 5}}, "pp-ppp"),
+        (
+            {"kind": "taxi", "size": 6},
+            {"diagnostics": [{"kind": "map", "n": 5}, AUTOMATON[-1]]},
+            "pp-ppp",
+        ),
         ("lever", {}, "p---p-"),
         ("weights", {"diagnostics": {"kind": "accuracy", "n": 30}}, "p-----"),
     ],
@@ -95,3 +101,46 @@ def test_a_model_without_a_figure_fails_where_the_oracle_has_one():
     oracle = replace(own, value=0.0, labels={"control": "oracle"})
     family = Lineage([report_card.planned(family)])
     assert report_card.checks(family, {"next_position": [own, oracle]})[0].verdict == "fail"
+
+
+def figure(name, value, control=None):
+    labels = {"control": control} if control else {}
+    return Metric(name, "id", value, value - 0.01, value + 0.01, 100, labels)
+
+
+def judged(world, model, metrics, **options):
+    family = Lineage([RunSpec.model_validate({"world": world, "model": model})])
+    return {check.name: check for check in report_card.checks(family, metrics, **options)}
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict", "said"),
+    [
+        (0.85, "fail", ("85%", "72%", "94%")),
+        (0.9439, "inconclusive", ("94.39%", "72.00%", "94.40%")),
+    ],
+)
+def test_the_sentence_gives_the_value_the_baseline_and_the_mark(value, verdict, said):
+    controls = {None: value, "random weights": 0.72, "last token alone": 0.6, "base model": 0.8}
+    metrics = [figure("state_accuracy", value, name) for name, value in controls.items()]
+    check = judged(TOMITA_3, "scratch", {"probe": metrics})["readable"]
+    assert check.verdict == verdict
+    assert check.sentence.startswith(
+        "A linear probe reads the state with {} accuracy. "
+        "Random weights give {}, and passing needs {}.".format(*said)
+    )
+
+
+def test_the_bar_is_set_by_the_best_control_that_knows_nothing():
+    controls = {None: 0.076, "oracle": 0, "uniform": 0.42, "state-blind": 0.18, "ngram": 0.1}
+    metrics = [figure("excess_cross_entropy", value, name) for name, value in controls.items()]
+    check = judged(TOMITA_3, "scratch", {"length": metrics})["predicts"]
+    assert (check.verdict, check.baseline) == ("fail", 0.18)
+
+
+def test_a_test_that_the_first_release_lacked_leaves_its_cards_complete():
+    family = Lineage([RunSpec.model_validate({"world": "othello", "model": "scratch"})])
+    newer = first_release.refused_diagnostics(family)
+    old, new = (judged("othello", "scratch", {}, newer=n)["generalises"] for n in (newer, ()))
+    assert (old.verdict, new.verdict) == ("not_applicable", "inconclusive")
+    assert old.can_be_run and new.can_be_run

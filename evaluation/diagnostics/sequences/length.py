@@ -32,6 +32,9 @@ class Length(SequenceDiagnostic):
     kind: Literal["length"] = "length"
     title = "Length"
     card_settings: ClassVar[Mapping[str, Json]] = {"n": 200}
+    trivial_controls: ClassVar[Mapping[str, str]] = {
+        STATE_BLIND: "A predictor that ignores the state gives"
+    }
     card_tests = (
         CardTest(
             "predicts",

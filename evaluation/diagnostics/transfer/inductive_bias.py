@@ -52,7 +52,6 @@ class InductiveBias(FineTuning):
     )
     trivial_controls: ClassVar[Mapping[str, str]] = {
         "constant": "A constant prediction gives",
-        "state-blind": "A learner that is blind to the state gives",
         "coin": "A coin gives",
     }
     scorer_version = 2

@@ -54,6 +54,7 @@ class Transfer(FineTuning):
     kind: Literal["transfer"] = "transfer"
     title = "Transfer"
     card_settings: ClassVar[Mapping[str, Json]] = {"steps": 100}
+    trivial_controls: ClassVar[Mapping[str, str]] = {"constant": "A constant prediction gives"}
     needs = FineTuning.needs | {Ability.TRANSFER}
     scorer_version = 2
     references = ("constant",)
