@@ -124,6 +124,15 @@ def test_a_scratch_network_s_edit_is_that_of_a_plain_hook(architecture, replaces
     assert_a_zero_edit_changes_nothing(model, edit)
 
 
+@pytest.mark.parametrize("architecture", ["transformer", "mamba", "mamba2"])
+def test_a_scratch_network_s_first_layer_is_the_output_of_its_first_block(architecture):
+    model, outputs = scratch(architecture=architecture), []
+    read = model.activations(PrefixSet.whole(SEQUENCES[:1]))
+    model.network.body.layers[0].register_forward_hook(lambda *given: outputs.append(given[-1]))
+    model.network.body(torch.tensor([model._marked(SEQUENCES[0])]), use_cache=False)
+    np.testing.assert_allclose(read[0, 0], outputs[0][0, -1].detach(), atol=1e-5)
+
+
 @pytest.mark.parametrize("architecture", ["rnn", "lstm"])
 def test_a_recurrent_network_given_another_prefix_s_state_goes_on_from_that_prefix(architecture):
     model, donors = scratch(architecture=architecture), [(1, 1, 1), (0,), (1, 0, 0, 0)]
