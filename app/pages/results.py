@@ -19,8 +19,8 @@ from app.pool.lanes import PICTURES
 from app.pool.processes import Busy, TooHard
 from app.pool.readers import release_connection
 from evaluation.analysis.views import WorldView
+from evaluation.registry import KINDS
 from evaluation.studies import bundled
-from evaluation.studies.reported import PHILLM
 from simulators.kinds import Kind
 from store import queries, shares
 from store import results as stored_results
@@ -63,7 +63,8 @@ def results(
     if share and not worlds:
         raise HTTPException(404, "All of this study's runs were archived.")
     if not worlds:
-        return render(request, "welcome.html", bundled=bundled(), reported=PHILLM)
+        published = [getattr(world, "published", None) for world in KINDS["worlds"].values()]
+        return render(request, "welcome.html", bundled=bundled(), published=published)
     world = world if world in worlds else next(iter(worlds))
     where = queries.RunFilter(study=study_id, world=world)
     selection = stored_results.select_runs(session, where, None if chosen else _MOST_CONFIGURATIONS)
@@ -105,7 +106,7 @@ def results(
         studies=[] if share else queries.studies(session),
         link=chosen and not share and shares.find(session, study_id=study_id),
         no_worker=not roster.living(session),
-        reported=PHILLM if view.world and view.world.kind == "point_mass" else None,
+        reported=view.world and view.world.published,
     )
 
 

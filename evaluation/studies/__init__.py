@@ -1,4 +1,4 @@
-"""Bundled studies, and the figures that papers reported."""
+"""Bundled studies."""
 
 from functools import cache
 from pathlib import Path

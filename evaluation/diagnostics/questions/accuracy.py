@@ -148,7 +148,7 @@ def _metrics(
 ) -> list[Metric]:
     hits = curves.hits(outcomes, tolerance)
     accuracy = statistics.proportion("accuracy", split, hits, len(outcomes))
-    if world.measures:  # with the errors, a table can count the hits at any tolerance
+    if world.has_tolerance():  # with the errors, a table can count the hits at any tolerance
         accuracy = replace(accuracy, errors=tuple(outcome["error"] for outcome in outcomes))
     return [accuracy] + [
         statistics.mean(
