@@ -25,19 +25,19 @@ from evaluation.diagnostics.sequences.same_state import SameState
 from evaluation.diagnostics.transfer.inductive_bias import InductiveBias
 from evaluation.diagnostics.transfer.transfer import Transfer
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.lever.classical import Classical
+from evaluation.lever.fit import Fit
+from evaluation.lever.pipeline import Pipeline
 from evaluation.methods.few_shot import FewShot
-from evaluation.methods.fit import Fit
 from evaluation.methods.kernel_edit import KernelEdit
 from evaluation.methods.linear_head import LinearHead
 from evaluation.methods.lora import Lora
-from evaluation.methods.pipeline import Pipeline
 from evaluation.methods.pretrain import Pretrain
 from evaluation.methods.probe_guided import ProbeGuided
 from evaluation.methods.scratchpad import Scratchpad
 from evaluation.methods.selective import Selective
 from evaluation.methods.stepwise import Stepwise
 from evaluation.methods.zero_shot import ZeroShot
-from evaluation.models.classical import Classical
 from evaluation.models.controls import Baseline, Oracle
 from evaluation.models.earlier_run import EarlierRun
 from evaluation.models.endpoint import Endpoint

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from evaluation import features
 from evaluation.lever import learners
+from evaluation.lever.classical import Classical
 from evaluation.lever.estimators import Estimator, read_probabilities
-from evaluation.models.classical import Classical
 from simulators.lever.world import Lever
 from tests.fixtures.models import Scripted, metric, run_in_memory
 

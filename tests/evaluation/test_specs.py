@@ -3,9 +3,9 @@ from pydantic import ValidationError
 
 from evaluation.activations import HasActivations
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.lever.classical import Unfitted
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods.lora import AdapterTraining
-from evaluation.models.classical import Unfitted
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import (
     Answerer,

@@ -3,8 +3,8 @@ from typing import Literal
 from pydantic import Field
 
 from evaluation.kinds import Method, Subject, require
+from evaluation.lever.classical import Unfitted
 from evaluation.lever.estimators import Estimator
-from evaluation.models.classical import Unfitted
 from evaluation.protocols import Files
 from simulators.kinds import Ability
 from simulators.lever.world import Lever
