@@ -6,7 +6,8 @@ import worldlab
 from evaluation.registry import KINDS
 from evaluation.specs import StudySpec
 from store.runs import launching
-from tests.fixtures.labs import launch, page, work
+from tests.app.test_browser import page
+from tests.fixtures.labs import launch, work
 
 POINT_MASS = {"kind": "point_mass", "preset": "simple"}
 
@@ -41,7 +42,7 @@ def test_undeclared_metrics_reach_tables_exports_comparisons_and_the_card(client
     for address in ("/runs", "/results", f"/studies/{copy.study_id}", f"/runs/{copy.id}"):
         assert "spot on" in text(address), address
     assert "<b>asked</b> Values spot on: 0 chars:" in text(f"/runs/{copy.id}/items/1")
-    assert "chars" in client.get("/api/v1/results.csv").text
+    assert "chars" in client.get("/api/v1/table.csv?metric=chars").text
     compared = text(f"/compare?run={copy.id}&run={oracle.id}")
     assert "B is better" in compared and "McNemar p = 0.00781" in compared  # 2 / 2**8
     [row] = page(client.get(f"/runs/{copy.id}/report")).select("#other-results tbody tr")
