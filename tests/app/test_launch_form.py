@@ -86,3 +86,30 @@ def test_the_runs_in_the_preview_are_those_created(processes, client, page):
     for spec in specs:
         diagnostics = {diagnostic["kind"]: diagnostic for diagnostic in spec["diagnostics"]}
         assert list(diagnostics) == tests and diagnostics["length"]["n"] == 7
+
+
+@pytest.mark.parametrize(
+    ("world", "typed", "offered", "launched"),
+    [
+        ("point_mass", "", ["copy", "coast"], ["coast", "accuracy"]),
+        ("weights", "coast", ["chance", "size", "classifier"], ["chance", "accuracy"]),
+        ("orbits", "Copy", ["mean", "inverse_square", "copy", "coast"], ["copy", "next_position"]),
+    ],
+)
+def test_the_form_offers_the_baselines_of_the_chosen_world(client, world, typed, offered, launched):
+    values = {"world": world, "model.0": "baseline", "model.0.baseline.name": typed}
+    shown = parsed(client.post("/launch", data=values))
+    assert [o.text for o in shown.select('[name="model.0.baseline.name"] option')] == offered
+    client.post("/launch", data=submitted(shown.select_one("#launch")) | {"action": "launch"})
+    [spec] = created(client)
+    assert [spec["model"]["name"], *(d["kind"] for d in spec["diagnostics"])] == launched
+
+
+def test_the_catalog_lists_the_baselines_of_all_worlds(client):
+    [baseline] = [
+        m for m in client.get("/api/v1/catalog").json()["models"] if m["kind"] == "baseline"
+    ]
+    name = baseline["schema"]["properties"]["name"]
+    assert name["default"] == "coast"
+    assert set(name["enum"]) >= {"copy", "coast", "chance", "size", "classifier", "uniform"}
+    assert set(name["enum"]) >= {"ngram", "shortest_path", "mean", "inverse_square", "always_right"}
