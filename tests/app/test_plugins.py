@@ -170,7 +170,7 @@ def test_runs_open_alike_without_their_plugin(games, client, sqlite_database):
         "/runs": "table",
         "/?metric=accuracy": "table",
         f"/studies/{study['id']}": "table",
-        f"{share}/runs/{first}": "#metrics",
+        f"{share.rstrip('/')}/runs/{first}": "#metrics",
     }
 
     def verdicts(run_id):
