@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, ClassVar, NoReturn, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from evaluation.checks import CardTest
 from evaluation.kinds import Diagnostic, ItemFacts, Method, ModelKind, Trial
@@ -55,7 +55,6 @@ class _Description(BaseModel):
 class StandIn(Kind):
     """Holds the stored parameters of a kind that this lab cannot make. It can only be shown."""
 
-    model_config = ConfigDict(extra="allow")
     kind: str = Field(pattern=r"^\w{1,100}(/\w{1,100})?$")
     description: ClassVar[_Description]
 
@@ -118,7 +117,7 @@ def _stand_in_class(group: str, key: str, description: str, world_key: str) -> A
     members["key"] = classmethod(lambda _: key)
     special = {"worlds": (_WorldStandIn,), "diagnostics": (_DiagnosticStandIn,)}
     bases = special.get(group, (StandIn, BASES[group]))
-    return type("StandIn", bases, members | {"__module__": __name__})
+    return type("StandIn", bases, members | {"__module__": __name__}, extra="allow")
 
 
 def _stand_in(group: str, key: str, provenance: Mapping[str, Json], world_key: str = "") -> Any:
