@@ -11,8 +11,8 @@ from store.tables import RUNNING
 
 
 def measure(metric: Any) -> MetricInfo:
-    """Returns how a metric is shown. One that names no diagnostic is taken for a built-in one."""
-    return metric_info(getattr(metric, "name", metric), getattr(metric, "diagnostic", ""))
+    """Returns how to show a metric, by its `name` and by its `diagnostic` if it has one."""
+    return metric_info(metric.name, getattr(metric, "diagnostic", ""))
 
 
 def number(value: float) -> str:

@@ -120,7 +120,7 @@ def long_grid(table: ResultsTable, results: Iterable[Result]) -> Grid:
         [
             result.configuration.run.world_label,
             *_described(table, result),
-            _title(result.name, result.tolerance),
+            _title(MetricKey(result.diagnostic, result.name), result.tolerance),
             result.configuration.split_title(result.split),
             _figure(result),
         ]
