@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from bs4 import BeautifulSoup
@@ -189,7 +190,8 @@ def test_runs_open_alike_without_their_plugin(games, client, sqlite_database):
     for path in ("/runs", "/?metric=accuracy"):  # each page recalls the titles that it needs
         registry.STAND_INS.clear()
         assert text(client.get(path), views[path]) == before[0][path]
-    assert shown() == before
+    for after, expected in zip(shown(), before, strict=True):
+        assert after == expected
     assert client.get(f"/api/v1/runs/{first}/report.html").status_code == 200
     assert "games/nim" in text(client.get(f"/runs/{first}"), "#read-only")
     for refused in (
@@ -347,6 +349,18 @@ def test_a_kind_can_declare_an_ability(games, monkeypatch):
     monkeypatch.setattr(registry.find("diagnostics", "last_stone"), "needs", frozenset({game}))
     with pytest.raises(UserError, match="The last stone needs a game"):
         Lineage([RunSpec(world="nim", model="oracle", diagnostics="last_stone")]).check()
+
+
+def test_a_world_that_is_added_to_the_union_is_built_in():
+    guide = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text()
+    names = {"__name__": "simulators.brackets"}
+    exec(guide.partition("```python")[2].partition("```")[0], names)
+    source = Path(registry.__file__).read_text().replace("AnyWorld = ", "AnyWorld = Brackets | ")
+    exec(source, names)
+    assert names["KINDS"]["worlds"]["brackets"](depth=3).keyed_values() == {
+        "kind": "brackets",
+        "depth": 3,
+    }
 
 
 def test_importing_worldlab_imports_nothing_else():
