@@ -64,7 +64,7 @@ def _section(kind: type[Kind]) -> list[str]:
     measures = dict.fromkeys(getattr(kind, "measures", ()))
     if issubclass(kind, Diagnostic):
         for world in KINDS["worlds"].values():
-            measures |= kind.measures_declared_by(world)
+            measures |= dict.fromkeys(kind.measures_declared_by(world))
     if measures:
         lines += [f"Metrics: {', '.join(f'`{name}`' for name in measures)}.", ""]
     if issubclass(kind, World):

@@ -184,7 +184,9 @@ def _metrics(world: TokenWorld, totals: Array) -> list[Metric]:
         for split, rows in zip(world.test_splits(), totals.swapaxes(0, 1), strict=True):
             rows, note = rows[rows[:, _COUNT] > 0], "no string is this long"
             if name.startswith("termination") and world.end_token() is None:
-                metrics.append(Metric(name, split, None, None, None, 0, note="strings never end"))
+                metrics.append(
+                    Metric(name, split, None, None, None, 0, note="there is no end token")
+                )
             elif name in means:
                 own = rows[:, [means[name], _COUNT]]
                 metrics.append(
