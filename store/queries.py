@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
@@ -124,21 +124,6 @@ def list_runs(
 def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
     found = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
     return dict(found.all())
-
-
-class WorldRuns(NamedTuple):
-    label: str
-    runs: int
-
-
-def counted_worlds(session: Session, study_id: str | None) -> dict[str, WorldRuns]:
-    """Returns the worlds that have runs by their keys, the most recently used first."""
-    counted = select(func.max(Run.number).label("newest"), func.count().label("runs"))
-    counted = counted.where(*RunFilter(study=study_id).conditions()).group_by(Run.world_key)
-    groups = counted.subquery()
-    query = select(Run.world_key, Run.world_label, groups.c.runs)
-    query = query.join(groups, Run.number == groups.c.newest).order_by(Run.number.desc())
-    return {key: WorldRuns(label, runs) for key, label, runs in session.execute(query)}
 
 
 def worlds(session: Session, study_id: str | None) -> dict[str, str]:

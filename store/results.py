@@ -1,4 +1,4 @@
-"""Loads the table of pooled results. It reads only what is stored, in a fixed number of queries."""
+"""Loads the table of pooled results. It reads only what is stored, and never run by run."""
 
 import json
 from collections import defaultdict
@@ -77,12 +77,14 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
 
 
 def _ancestors(session: Session, parent_ids: Collection[str]) -> dict[str, Any]:
-    if not parent_ids:
-        return {}
-    family = select(Run.id, Run.parent_id).where(Run.id.in_(parent_ids)).cte(recursive=True)
-    family = family.union(select(Run.id, Run.parent_id).join(family, Run.id == family.c.parent_id))
+    """Takes one query a generation. Postgres answers a recursive one by reading every run."""
+    ancestors: dict[str, Any] = {}
     query = select(Run.id, Run.parent_id, Run.spec, Run.provenance)
-    return {row.id: row for row in session.execute(query.join(family, Run.id == family.c.id))}
+    while parent_ids:
+        generation = session.execute(query.where(Run.id.in_(parent_ids))).all()
+        ancestors |= {row.id: row for row in generation}
+        parent_ids = {row.parent_id for row in generation if row.parent_id} - ancestors.keys()
+    return ancestors
 
 
 def _chain(parent_id: str | None, ancestors: Mapping[str, Any]) -> list[Any]:

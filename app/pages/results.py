@@ -59,7 +59,7 @@ def results(
         return see_other(f"/s/{share.token}/runs/{share.run_id}")
     study_id = share.study_id if share else study or None
     chosen = existing_study(session, study_id) if study_id else None
-    worlds = queries.counted_worlds(session, study_id)
+    worlds = queries.worlds(session, study_id)
     if share and not worlds:
         raise HTTPException(404, "All of this study's runs were archived.")
     if not worlds:
@@ -67,6 +67,8 @@ def results(
         return render(request, "welcome.html", bundled=bundled(), published=published)
     world = world if world in worlds else next(iter(worlds))
     where = queries.RunFilter(study=study_id, world=world)
+    in_world = queries.count_runs(session, where)
+    in_all = queries.count_runs(session, queries.RunFilter(study=study_id))
     selection = stored_results.select_runs(session, where, None if chosen else _MOST_CONFIGURATIONS)
     try:
         limit, problem = _Typed.model_validate({"tolerance": tolerance}).tolerance, None
@@ -89,8 +91,8 @@ def results(
         table=view.table,
         metrics={name: formats.measure(key).title for name, key in view.offered.items()},
         missing_metric=missing_metric,
-        older=max(0, worlds[world].runs - len(selection.runs)),
-        elsewhere=sum(other.runs for key, other in worlds.items() if key != world),
+        older=max(0, in_world - len(selection.runs)),
+        elsewhere=in_all - in_world,
         most_configurations=len(selection.configurations),
         most_breakdowns=_MOST_BREAKDOWNS,
         ranking=stored_results.rank(session, view),
@@ -103,7 +105,7 @@ def results(
         world=world,
         worlds=worlds,
         study=chosen,
-        studies=[] if share else queries.studies(session),
+        studies={} if share else queries.study_names(session),
         link=chosen and not share and shares.find(session, study_id=study_id),
         no_worker=not roster.living(session),
         reported=view.world and view.world.published,
