@@ -14,6 +14,7 @@ from evaluation.analysis.views import WorldView
 from evaluation.models.controls import Oracle
 from evaluation.registry import metric_info
 from evaluation.statistics import EXACT
+from simulators.extras import ReadsOutputs
 from simulators.worlds import Json
 
 ItemErrors = Callable[[Sequence[str], str, str], Mapping[str, Mapping[str, float | None]]]
@@ -93,6 +94,9 @@ def _test_settings(result: Result) -> dict[str, Json]:
     configuration, kind = result.configuration, result.diagnostic
     diagnostic = configuration.diagnostic(kind)
     settings = diagnostic.model_dump(mode="json") if diagnostic else configuration.diagnostics[kind]
+    model = configuration.specs[0]["model"]
+    if isinstance(configuration.world, ReadsOutputs) and model["kind"] == "outputs":
+        settings = {**settings, "items_from": model["file"]}  # A file of routes has its own trips.
     ignored = "splits", "items", "recheck", "tolerance"
     return {name: value for name, value in settings.items() if name not in ignored}
 

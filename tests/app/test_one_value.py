@@ -11,6 +11,7 @@ from app.web import create_app
 from evaluation.registry import MEASURES
 from evaluation.results import MetricInfo
 from simulators.point_mass.world import PointMass
+from simulators.taxi.world import Taxi
 from store.tables import Metric, Run
 from tests.app.test_pages import COAST, page
 from tests.app.test_takeaways import rows
@@ -192,6 +193,17 @@ def test_a_mean_over_fewer_answers_is_not_marked_best(client, sqlite_database, m
 
     assert "significantly better" in ranking(8)
     assert "covers only some of the items" in ranking(3)
+
+
+def test_a_file_of_routes_is_not_ranked_against_other_trips(client, sqlite_database):
+    world = Taxi(size=6)
+    text = "\n".join(map(world.spell, world.sequences("train", 12)))
+    file = client.post("/api/v1/uploads", files={"file": text.encode()}).json()["id"]
+    for model in ({"kind": "outputs", "file": file}, {"kind": "baseline", "name": "uniform"}):
+        tests = [{"kind": "routes", "n": 12}]
+        launch(sqlite_database, world={"kind": "taxi", "size": 6}, model=model, diagnostics=tests)
+    work(sqlite_database)
+    assert "tested on different items" in page(client.get("/")).select_one("#ranking").text
 
 
 def test_methods_with_other_settings_get_their_own_columns(client, sqlite_database):
