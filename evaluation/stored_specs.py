@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NoReturn, Protocol
 from pydantic import BaseModel, Field, ValidationError
 
 from evaluation.checks import CardTest
+from evaluation.diagnostics import custom
 from evaluation.kinds import Diagnostic, ItemFacts, Method, ModelKind, Trial
 from evaluation.registry import BASES, KINDS, STAND_INS, source_file
 from evaluation.results import MetricInfo
@@ -50,6 +51,9 @@ class _Description(BaseModel):
     metrics: dict[str, MetricInfo] = {}
     trains: bool = False
     paired: bool = True
+    scorer: dict[str, Json] | None = None
+    unit_sort: str = ""
+    """For a `worldlab.Diagnostic`, the title under which a comparison pairs its units."""
 
 
 class StandIn(Kind):
@@ -90,8 +94,13 @@ class _WorldStandIn(StandIn, World):
 
 
 class _DiagnosticStandIn(StandIn, Diagnostic):
+    def scorer(self) -> dict[str, Json]:
+        return self.description.scorer or super().scorer()
+
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """Its items may have depended on the seed, so only those of one seed are paired."""
+        if self.description.unit_sort:
+            return Trial(self.description.unit_sort, item.id)
+        # Its items may have depended on the seed, so only those of one seed are paired.
         return Trial(item.split, [item.id, item.given, seed])
 
 
@@ -250,6 +259,11 @@ def _describe(kind: World | ModelKind | Method | Diagnostic) -> Json:
         facts["card_tests"] = kind.card_tests
     else:
         facts["label"] = kind.label()
+    if isinstance(kind, custom.Diagnostic):
+        facts |= {
+            "scorer": kind.scorer(),
+            "unit_sort": kind.trial(ItemFacts("", "", "", None), 0).sort,
+        }
     if isinstance(kind, Method):
         facts |= {"metrics": kind.measures, "trains": kind.trains}
     if isinstance(kind, World):
