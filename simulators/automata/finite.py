@@ -2,7 +2,7 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import count as endless
 from itertools import islice
@@ -89,6 +89,10 @@ class FiniteWorld(TokenWorld):
 
     def state_name(self, state: int) -> str:
         return f"q{state}"
+
+    def probe_labels(self, state: int) -> dict[str, Sequence[Hashable]]:
+        """An automaton's state has no parts, so it is probed whole even if there are many."""
+        return super().probe_labels(state)
 
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
         return first_in_blocks(filter(self.keeps, self.play(split, self.training_length())), count)

@@ -42,7 +42,7 @@ def test_the_oracle_is_perfect_on_every_task(world):
     found = scores(world, trackers.oracle(world))
     assert list(found) == Transfer.metric_names(world)
     for name, value in found.items():
-        is_constant = isinstance(world, Lamps) and name == "legal_count_r2"
+        is_constant = isinstance(world, Lamps | Brackets) and name == "legal_count_r2"
         assert value == (None if is_constant else pytest.approx(0 if "nll" in name else 1))
 
 
