@@ -6,7 +6,7 @@ import worldlab
 from evaluation.registry import KINDS
 from evaluation.specs import StudySpec
 from store.runs import launching
-from tests.app.test_browser import page
+from tests.app.test_pages import page
 from tests.fixtures.labs import launch, work
 
 POINT_MASS = {"kind": "point_mass", "preset": "simple"}
@@ -39,7 +39,7 @@ def test_undeclared_metrics_reach_tables_exports_comparisons_and_the_card(client
         assert response.status_code == 200
         return " ".join(page(response).get_text(" ").split())
 
-    for address in ("/runs", "/results", f"/studies/{copy.study_id}", f"/runs/{copy.id}"):
+    for address in ("/runs", "/", f"/studies/{copy.study_id}", f"/runs/{copy.id}"):
         assert "spot on" in text(address), address
     assert "<b>asked</b> Values spot on: 0 chars:" in text(f"/runs/{copy.id}/items/1")
     assert "chars" in client.get("/api/v1/table.csv?metric=chars").text
