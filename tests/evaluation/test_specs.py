@@ -26,6 +26,7 @@ from simulators.kinds import Ability, UserError
 from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
 from simulators.prefix_sets import HasTransferTasks
+from simulators.probe_targets import HasQuestionLabels
 from simulators.taxi.routes import RouteFile
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
@@ -56,6 +57,7 @@ PROTOCOLS = {
     Ability.NEXT_TOKEN: SequenceModel | ReadsTokensAsText,
     Ability.PRETRAINING: Trainable,
     Ability.HIDDEN_STATES: HasActivations,
+    Ability.PROBE_TARGETS: HasQuestionLabels,
     Ability.NUMERIC: extras.NumericAnswers,
     Ability.WORKING: extras.ShowsWorking,
     Ability.SIMULATOR: extras.OffersSimulator,

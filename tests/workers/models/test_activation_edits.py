@@ -126,7 +126,7 @@ def test_a_scratch_network_s_edit_is_that_of_a_plain_hook(architecture, replaces
 
 @pytest.mark.parametrize("architecture", ["transformer", "mamba", "mamba2"])
 def test_a_scratch_network_s_first_layer_is_the_output_of_its_first_block(architecture):
-    model, outputs = scratch(architecture=architecture), []
+    model, outputs = scratch(architecture=architecture, positions="none"), []
     read = model.activations(PrefixSet.whole(SEQUENCES[:1]))
     model.network.body.layers[0].register_forward_hook(lambda *given: outputs.append(given[-1]))
     model.network.body(torch.tensor([model._marked(SEQUENCES[0])]), use_cache=False)
