@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from evaluation.asking import AsksTextModel, Prompted, final_text, grade_reply, solved
-from evaluation.diagnostics.questions import calling
 from evaluation.kinds import Subject, kept_folder, require
+from evaluation.methods import calling
 from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import (
     Choice,

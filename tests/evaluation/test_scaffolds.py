@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from evaluation.diagnostics.questions import calling
 from evaluation.kinds import Subject
+from evaluation.methods import calling
 from evaluation.methods.selective import Calling, Selective
 from evaluation.methods.stepwise import Harness, Stepwise, worked_step
 from simulators.extras import Track

@@ -7,8 +7,9 @@ from typing import ClassVar, Literal
 from evaluation import statistics
 from evaluation.asking import grade_reply
 from evaluation.checks import CardTest
-from evaluation.diagnostics.questions import calling, curves
+from evaluation.diagnostics.questions import curves
 from evaluation.kinds import ORACLE, Subject, require
+from evaluation.methods import calling
 from evaluation.protocols import Answerer, Reply
 from evaluation.results import Item, Labels, Metric, MetricInfo, Report, UnitResult
 from evaluation.split_based import SplitDiagnostic, distinct_indices
