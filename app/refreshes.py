@@ -14,7 +14,7 @@ from app.live import Changes
 
 HEADER = "x-live-refresh"
 _FRESH_SECONDS = 1
-_PATIENCE_SECONDS = 0.15
+_PATIENCE_SECONDS = 0.25
 """The longest that one slow page, or a stream of people's requests, holds the next refresh up."""
 
 _Page = asyncio.Task[list[Message]]

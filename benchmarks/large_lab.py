@@ -100,7 +100,7 @@ def _copy_runs(connection: Connection, runs: int) -> None:
         number="n + 1", id="run", study_id="CASE WHEN study % 50 <> 25 THEN 's' || study END",
         parent_id=f"CASE WHEN method = {_METHODS - 1} THEN 'r' || (n - {_MODELS}) END",
         world_key=f"'w' || {world}", world_label=f"'World ' || {world}",
-        model_label="'Model ' || study % 7 || '.' || model", model_size="1e8 * (1 << model)",
+        model_label="'Model ' || (study % 7) || '.' || model", model_size="1e8 * (1 << model)",
         method_label="'Method ' || method", configuration_key="study || '/' || model || method",
         seeds=f"CAST((n - study * {STUDY_RUNS}) / {_MODELS * _METHODS} AS TEXT)",
         status="CASE WHEN n % 97 = 0 THEN 'failed' ELSE o.status END",
