@@ -87,7 +87,7 @@ class _WorldStandIn(StandIn, World):
         return tuple(self.description.splits) or ("id",)
 
     def split_title(self, split: str) -> str:
-        return self.description.splits.get(split) or super().split_title(split)
+        return self.description.splits.get(split, split)
 
     def fingerprint(self) -> str:
         return self.stored_key
