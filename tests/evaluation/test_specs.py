@@ -99,12 +99,14 @@ def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
         (tmp_path / "answers").write_text("id,output\na,b")
         made = [kind.build(KINDS["worlds"]["point_mass"](), 0, MemoryWorkspace(tmp_path))]
         if Ability.NEXT_TOKEN in kind.offers:
-            made.append(kind.build(KINDS["worlds"]["lattice"](), 0, MemoryWorkspace(tmp_path)))
+            lattice = KINDS["worlds"]["lattice"]()
+            on_tokens = kind.model_copy(update={"name": "uniform"}) if key == "baseline" else kind
+            made.append(on_tokens.build(lattice, 0, MemoryWorkspace(tmp_path)))
         if Ability.ROUTES in kind.offers:
             (tmp_path / "answers").write_text("1 2 E end")
             made.append(kind.build(Taxi(), 0, MemoryWorkspace(tmp_path)))
     for ability in kind.offers:
-        if ability == Ability.COORDINATES and key != "oracle":
+        if ability == Ability.COORDINATES and key not in ("oracle", "baseline"):
             assert isinstance(
                 PositionNetwork.open(Scratch(), Orbits(), 0, "cpu", print), PositionModel
             )
