@@ -53,6 +53,7 @@ def test_a_damaged_database_says_so_and_is_left_as_it_is(start, sqlite_database,
         assert (result.exit_code, result.output) == (2, f"Error: {faults.DATABASE_DAMAGED}\n")
     page, answer = client.get("/runs"), client.get("/api/v1/runs")
     assert page.status_code == 503 and "database is damaged" in page.text
+    assert "<code>worldlab restore FILE</code>" in page.text
     assert (answer.status_code, answer.json()) == (503, {"detail": faults.DATABASE_DAMAGED})
     guarded = TestClient(create_app(sqlite_database, exposed=True))
     assert "is damaged" in guarded.get("/", headers={"Authorization": "Bearer any"}).text
