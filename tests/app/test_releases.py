@@ -45,8 +45,14 @@ def check(database, release, study=None):
     again = client.post("/api/v1/runs", json=spec).json()["id"]
     work(database)
     metrics = client.get(f"/api/v1/runs/{again}").json()["metrics"], trained["metrics"]
-    now, before = ([metric["value"] for metric in own] for own in metrics)
-    assert now == pytest.approx(before, rel=1e-4)
+    now, before = (
+        {(m["name"], m["split"], json.dumps(m["labels"])): m["value"] for m in of_run}
+        for of_run in metrics
+    )
+    assert len(before) == len(trained["metrics"])
+    if release.name == "0.1.0":  # its ties went to the first token; see docs/corrections.md
+        before["legal", "id", '{"control": "uniform"}'] = 13 / 15
+    assert as_released(now, before) == pytest.approx(before, rel=1e-4)
 
 
 @each_release
