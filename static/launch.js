@@ -36,6 +36,8 @@ async function reshape(button) {
   if (edits !== before) return reshape(button?.isConnected ? button : undefined);
   for (const file of form().querySelectorAll("[type=file]")) file.value = "";
   await morph("launch", html);
+  // A box that was clicked or unticked no longer follows its `checked` attribute by itself.
+  if (edits === before) for (const box of form().querySelectorAll(".tick > label > input")) box.checked = box.defaultChecked;
   preview();
 }
 
