@@ -41,12 +41,12 @@ def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: Prefi
         return lambda: head(network.layers(ids)[-1][cells])
 
     named = [*network.named_parameters(), *head.named_parameters()]
-    optimiser, logits = tasks.decayed_adamw(named), reader(task.taught.prefixes)
+    optimiser, logits = tasks.decayed_adamw(named), reader(task.training_data.prefixes)
     for group in optimiser.param_groups:
         group["lr"] = task.learning_rate
     for _ in range(task.steps):
         optimiser.zero_grad()
-        F.cross_entropy(logits(), torch.tensor(task.taught.labels[:, 0])).backward()
+        F.cross_entropy(logits(), torch.tensor(task.training_data.labels[:, 0])).backward()
         torch.nn.utils.clip_grad_norm_([tensor for _, tensor in named], 1.0)
         optimiser.step()
     with torch.no_grad():

@@ -76,7 +76,6 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
     import torch
     import transformers
 
-    from evaluation.asking import solved
     from workers.models.hf.text import TextFormat
     from workers.models.inference.packing import Tree
 
@@ -92,7 +91,7 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
 
     text = TextFormat(tokenizer, [], chat=True, thinking=False)
     questions = WORLD.questions("id" if name == "inference" else "train", ITEMS)
-    encoded = text.encode_examples(solved(WORLD, questions))
+    encoded = text.encode_examples(solved_examples(WORLD, questions))
     size = HuggingFace(**MODEL).batch_size if name == "inference" else BATCH_SIZE
     batches = [encoded[start : start + size] for start in range(0, ITEMS, size)]
     packed = sum(len(Tree([e.prompt + e.answer[:-1] for e in batch]).tokens) for batch in batches)

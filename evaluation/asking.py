@@ -36,24 +36,24 @@ class AsksTextModel:
 
 
 @dataclass(frozen=True)
-class Prompted(AsksTextModel):
+class PromptedAnswerer(AsksTextModel):
     model: TextModel
     world: QuestionWorld
     shots: tuple[Example, ...] = ()
-    room: Callable[[Question], int] = lambda _: 0
+    extra_tokens: Callable[[Question], int] = lambda _: 0
     """Tokens to allow for what comes before the answer."""
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         return self.model.generate(
             [
-                Prompt(q.prompt, self.world.answer_length(q) + self.room(q), self.shots)
+                Prompt(q.prompt, self.world.answer_length(q) + self.extra_tokens(q), self.shots)
                 for q in questions
             ]
         )
 
 
 @dataclass(frozen=True)
-class ByRule:
+class RuleAnswerer:
     """Answers by a formula. It writes text all the same, to be scored like any other model."""
 
     world: QuestionWorld
@@ -73,14 +73,14 @@ def plain_answerer(model: object, world: World) -> Answerer | None:
     if isinstance(model, Answerer):
         return model
     if isinstance(model, TextModel) and isinstance(world, QuestionWorld):
-        return Prompted(model, world)
+        return PromptedAnswerer(model, world)
     return None
 
 
 def sequence_model(model: object, world: TokenWorld) -> SequenceModel:
     """The model as a predictor of this world's tokens."""
     if isinstance(model, ReadsTokensAsText):
-        return model.spelling(world.vocabulary())
+        return model.as_sequence_model(world.vocabulary())
     return require(model, SequenceModel)
 
 
@@ -89,7 +89,7 @@ def reader_of(model: object, world: World) -> object:
     return sequence_model(model, world) if isinstance(world, TokenWorld) else model
 
 
-def solved(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:
+def solved_examples(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:
     return [Example(q.prompt, world.write(world.solve(q))) for q in questions]
 
 

@@ -20,7 +20,9 @@ def activations(model: object, questions: Sequence[Question], site: Site = "resi
     return require(model, HasActivations).activations(prompts, site)
 
 
-def labelled(world: World, split: str, count: int) -> tuple[list[Question], list[Quantities]]:
+def questions_with_quantities(
+    world: World, split: str, count: int
+) -> tuple[list[Question], list[Quantities]]:
     """The first items of a split that have quantities, and those."""
     source, quantities = require(world, QuestionWorld), require(world, HasQuantities).quantities
     questions = (source.question_at(split, index) for index in range(10 * count))
@@ -32,7 +34,7 @@ def labelled(world: World, split: str, count: int) -> tuple[list[Question], list
     return [question for question, _ in pairs], [found for _, found in pairs]
 
 
-def derived(facts: Sequence[Quantities | None]) -> Array:
+def derived_quantities(facts: Sequence[Quantities | None]) -> Array:
     """Indexed by item and quantity, with NaN for an item that has none."""
     rows = [list(fact.derived.values()) if fact else [] for fact in facts]
     blank = [np.nan] * max(1, *map(len, rows))

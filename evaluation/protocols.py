@@ -218,7 +218,7 @@ Regressor = Callable[[Array, Array, Array], Array]
 class Task:
     """Something new to learn: labels for some prefixes, read by a fresh head."""
 
-    taught: LabelledPrefixes
+    training_data: LabelledPrefixes
     classes: int
     """0 where the labels are values."""
     steps: int
@@ -230,7 +230,7 @@ class Task:
     """How often to predict, evenly spaced; the last is at the end."""
     regressor: Regressor | None = None
     """How the oracle learns from the true states, if the labels come with no rule."""
-    kept: Callable[[Iterable[Array]], list[Array]] = list
+    reduce_predictions: Callable[[Iterable[Array]], list[Array]] = list
     """Reduces a check's predictions, which a learner yields a set at a time, to its result."""
 
 
@@ -245,7 +245,7 @@ class LearnsTasks(Protocol):
 
 @runtime_checkable
 class ReadsTokensAsText(Protocol):
-    def spelling(self, vocabulary: Sequence[str]) -> SequenceModel:
+    def as_sequence_model(self, vocabulary: Sequence[str]) -> SequenceModel:
         """This text model, reading and predicting a world's tokens as text."""
 
 

@@ -30,7 +30,7 @@ def wilson(share: float, n: float) -> tuple[float, float]:
     return (0.0 if share == 0 else low), (1.0 if share == 1 else high)
 
 
-def student(degrees: int) -> float:
+def t_critical(degrees: int) -> float:
     """Returns the 97.5% quantile of Student's t, which replaces `Z` when the error is estimated."""
     from scipy.special import stdtrit  # slow to import
 
@@ -114,7 +114,7 @@ def _share_interval(
     variance, widest = share * (1 - share), wilson(share, n)
     if not error > _ROUNDING_NOISE * variance > 0:  # Units that all agree do not prove certainty.
         return widest
-    narrowest = wilson(share, variance * (Z / (student(n - 1) * error)) ** 2)
+    narrowest = wilson(share, variance * (Z / (t_critical(n - 1) * error)) ** 2)
     low, high = _bootstrap(rows, statistic, value)
     return max(min(low, narrowest[0]), widest[0]), min(max(high, narrowest[1]), widest[1])
 
@@ -134,7 +134,7 @@ def _bootstrap(rows: Array, statistic: Callable[..., Array], value: float) -> tu
     # Without a floor, a resample that misses every one of a few rare values would have no finite t.
     errors = np.sqrt(np.maximum(variances * n / (n - 1), (_LEAST_ERROR * error) ** 2))
     t = (statistic(*totals.T) - value) / errors
-    least = student(n - 1)
+    least = t_critical(n - 1)
     lower, upper = np.quantile(np.r_[t[np.isfinite(t)], 0], [0.025, 0.975]).tolist()
     return value - max(upper, least) * error, value + max(-lower, least) * error
 
@@ -211,7 +211,7 @@ def with_standard_error(name: str, split: str, values: Array, if_undefined: str)
     if n == 1:
         return Metric(name, split, value, None, None, n, note=_ONE_UNIT)
     error = float(values.std(ddof=1)) / math.sqrt(n)
-    reach = student(n - 1) * error
+    reach = t_critical(n - 1) * error
     return Metric(name, split, value, value - reach, value + reach, n, note=f"SE {error:.2g}")
 
 

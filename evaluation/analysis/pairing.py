@@ -55,7 +55,7 @@ def difference(first: Array, second: Array) -> Difference:
     else:
         centre, p = value, None
         spread = (
-            statistics.student(n - 1) * float(changes.std(ddof=1)) / math.sqrt(n) if n > 1 else 2
+            statistics.t_critical(n - 1) * float(changes.std(ddof=1)) / math.sqrt(n) if n > 1 else 2
         )
     needed = None
     if value:

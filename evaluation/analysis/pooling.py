@@ -63,7 +63,7 @@ def pool(metrics: Sequence[Metric], measure: MetricInfo) -> Metric:
         low, high = statistics.wilson(value, n)
     else:
         low, high = (fmean(end) for end in zip(*ends, strict=True))
-    margin = statistics.student(len(values) - 1) * seeds.deviation / math.sqrt(len(values))
+    margin = statistics.t_critical(len(values) - 1) * seeds.deviation / math.sqrt(len(values))
     low, high = value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)
     if measure.percent:
         low, high = min(value, max(0.0, low)), max(value, min(1.0, high))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evaluation.activations import HasActivations
-from evaluation.asking import Prompted, final_text, reader_of
+from evaluation.asking import PromptedAnswerer, final_text, reader_of
 from evaluation.kinds import Subject
 from evaluation.protocols import Array, Prompt, ReadsTokensAsText, Reply, SequenceModel, TextModel
 from simulators.kinds import UserError
@@ -108,7 +108,7 @@ class ModelView:
                 "model.answer needs a language model for a plain text. To ask any model, pass "
                 "it the question that world.question_at(split, index) returns"
             )
-        shots = answerer.shots if isinstance(answerer, Prompted) else ()
+        shots = answerer.shots if isinstance(answerer, PromptedAnswerer) else ()
         prompts = [Prompt(text, _REPLY_TOKENS, shots) for text in texts]
         with self._running_model():
             batches = self._batches(prompts, model.batch_size)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from evaluation.asking import ByRule, Prompted, final_text
+from evaluation.asking import PromptedAnswerer, RuleAnswerer, final_text
 from evaluation.kinds import Subject, require
 from evaluation.protocols import (
     Array,
@@ -68,9 +68,9 @@ def estimator(subject: Subject, world: Lever) -> Estimator:
     answerer, model = subject.answerer, subject.model
     if isinstance(answerer, Estimator):
         return answerer
-    if isinstance(answerer, ByRule):
+    if isinstance(answerer, RuleAnswerer):
         return Estimator.of(require(answerer.rule, LikelierSide).probabilities)
-    shots = answerer.shots if isinstance(answerer, Prompted) else ()
+    shots = answerer.shots if isinstance(answerer, PromptedAnswerer) else ()
     if isinstance(model, TrainableModel) and not shots:
         return Estimator.of(lambda inputs: _by_openings(model, world, inputs), 4 * model.batch_size)
     if isinstance(model, TextModel):

@@ -3,7 +3,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluation.asking import Prompted, solved
+from evaluation.asking import PromptedAnswerer, solved_examples
 from evaluation.kinds import Method, Subject, require
 from evaluation.protocols import Files, TextModel
 from simulators.kinds import Ability
@@ -22,9 +22,11 @@ class FewShot(Method):
     shots: int = Field(4, ge=1, le=1000)
     """How many solved items to show."""
 
-    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> PromptedAnswerer:
         source = require(world, QuestionWorld)
         chosen = [
             source.question_at("train", i) for i in Random(seed).sample(range(_POOL), self.shots)
         ]
-        return Prompted(require(subject.model, TextModel), source, tuple(solved(source, chosen)))
+        return PromptedAnswerer(
+            require(subject.model, TextModel), source, tuple(solved_examples(source, chosen))
+        )

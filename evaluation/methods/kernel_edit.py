@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from evaluation import features
-from evaluation.asking import Prompted, solved
+from evaluation.asking import PromptedAnswerer, solved_examples
 from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.protocols import Answerer, Array, Files, OpenModel, Workspace
 from evaluation.results import Metric, MetricInfo, Report
@@ -48,13 +48,13 @@ class KernelEdit(Method):
         if workspace.kept(_EDIT):
             return
         source, model = require(world, QuestionWorld), require(subject.model, OpenModel)
-        questions, facts = features.labelled(world, "train", self.samples)
+        questions, facts = features.questions_with_quantities(world, "train", self.samples)
         neurons = features.activations(model, questions, "neurons")
         layers, _, width = neurons.shape
         if self.columns > width:
             raise UserError(f"method.columns: this model's layers have only {width} neurons")
-        chosen = best_trackers(neurons, features.derived(facts), self.columns)
-        dev = solved(source, source.questions("dev", self.dev_items))
+        chosen = best_trackers(neurons, features.derived_quantities(facts), self.columns)
+        dev = solved_examples(source, source.questions("dev", self.dev_items))
         losses = {s: model.with_scaled_neurons(chosen, s).loss(dev) for s in self.scales}
         workspace.log(f"Dev loss: {model.loss(dev):.4f} unedited; by scale {json.dumps(losses)}")
         scale = min(losses, key=lambda scale: np.nan_to_num(losses[scale], nan=np.inf))
@@ -79,14 +79,16 @@ class KernelEdit(Method):
     def restore(self, model: object, files: Files) -> OpenModel:
         return require(model, OpenModel).with_edit(kept_folder(files, _EDIT))
 
-    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
-        return Prompted(require(subject.model, OpenModel), require(world, QuestionWorld))
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> PromptedAnswerer:
+        return PromptedAnswerer(require(subject.model, OpenModel), require(world, QuestionWorld))
 
     def controls(self, before: Subject, world: World, files: Files) -> dict[str, Answerer]:
         model, source = require(before.model, OpenModel), require(world, QuestionWorld)
         return {
-            "unedited": Prompted(model, source),
-            "random columns": Prompted(model.with_edit(kept_folder(files, _RANDOM_EDIT)), source),
+            "unedited": PromptedAnswerer(model, source),
+            "random columns": PromptedAnswerer(
+                model.with_edit(kept_folder(files, _RANDOM_EDIT)), source
+            ),
         }
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from evaluation.asking import plain_answerer, solved
+from evaluation.asking import plain_answerer, solved_examples
 from evaluation.kinds import Method, Subject, require
 from evaluation.methods.training import Training
 from evaluation.protocols import Answerer, Example, Files, LoraWeights, TrainingJob, Workspace
@@ -55,7 +55,7 @@ class AdapterTraining(Training):
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
         """The examples that these questions give."""
-        return solved(world, questions)
+        return solved_examples(world, questions)
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         examples, dev = (

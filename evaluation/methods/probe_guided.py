@@ -2,7 +2,7 @@ from dataclasses import replace
 from typing import Literal
 
 from evaluation import features
-from evaluation.asking import Prompted
+from evaluation.asking import PromptedAnswerer
 from evaluation.kinds import Subject, require
 from evaluation.methods.lora import ADAPTER, AdapterTraining
 from evaluation.methods.training import load_trained
@@ -43,14 +43,16 @@ class ProbeGuided(AdapterTraining):
         return {TRAINING: self.steps} | ({_CONTROL: self.steps} if self.control else {})
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
-        fitting, facts = features.labelled(world, "train", self.probe_samples)
-        dev, dev_facts = features.labelled(world, "dev", max(10, self.probe_samples // 4))
-        reference = features.derived(facts)
+        fitting, facts = features.questions_with_quantities(world, "train", self.probe_samples)
+        dev, dev_facts = features.questions_with_quantities(
+            world, "dev", max(10, self.probe_samples // 4)
+        )
+        reference = features.derived_quantities(facts)
         fits = ridge.fit_layers(
             features.activations(subject.model, fitting),
             standardiser(reference)(reference),
             features.activations(subject.model, dev),
-            standardiser(reference)(features.derived(dev_facts)),
+            standardiser(reference)(features.derived_quantities(dev_facts)),
             workspace.heartbeat,
         )
         layer = ridge.best_layer(fits)
@@ -59,7 +61,9 @@ class ProbeGuided(AdapterTraining):
         question = require(world, QuestionWorld).question_at
         split = world.training_split(seed)
         taught = [question(split, subject.items_seen + i) for i in range(len(job.examples))]
-        values = features.derived(list(map(require(world, HasQuantities).quantities, taught)))
+        values = features.derived_quantities(
+            list(map(require(world, HasQuantities).quantities, taught))
+        )
         targets = standardiser(reference)(values)
         read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)
         return replace(job, read_out=read_out)
@@ -74,4 +78,4 @@ class ProbeGuided(AdapterTraining):
         if not self.control:
             return {}
         model = require(load_trained(before.model, files, _CONTROL_ADAPTER), TextModel)
-        return {"plain LoRA": Prompted(model, require(world, QuestionWorld))}
+        return {"plain LoRA": PromptedAnswerer(model, require(world, QuestionWorld))}

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from evaluation.asking import Prompted
+from evaluation.asking import PromptedAnswerer
 from evaluation.kinds import Subject, require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import Example, Files, TextModel
@@ -23,6 +23,8 @@ class Scratchpad(AdapterTraining):
         worked = require(world, ShowsWorking).worked_answer
         return [Example(question.prompt, worked(question)) for question in questions]
 
-    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Prompted:
+    def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> PromptedAnswerer:
         room = require(world, ShowsWorking).working_length
-        return Prompted(require(subject.model, TextModel), require(world, QuestionWorld), room=room)
+        return PromptedAnswerer(
+            require(subject.model, TextModel), require(world, QuestionWorld), extra_tokens=room
+        )

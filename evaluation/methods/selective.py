@@ -6,7 +6,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from evaluation.asking import AsksTextModel, Prompted, final_text, grade_reply, solved
+from evaluation.asking import (
+    AsksTextModel,
+    PromptedAnswerer,
+    final_text,
+    grade_reply,
+    solved_examples,
+)
 from evaluation.kinds import Subject, kept_folder, require
 from evaluation.methods import calling
 from evaluation.methods.lora import AdapterTraining
@@ -60,7 +66,7 @@ class Selective(AdapterTraining):
             if (arguments := require(world, OffersSimulator).call_arguments(questions[index]))
         }
         training_examples, sizes = (
-            solved(world, questions),
+            solved_examples(world, questions),
             {call.count("\n") for call in calls.values()},
         )
         # Shorter calls teach where one ends; the longest would teach that none is longer. Left
@@ -77,7 +83,7 @@ class Selective(AdapterTraining):
     ) -> Sequence[int]:
         if not self.cost:
             return range(len(questions))
-        replies = Prompted(require(subject.model, TrainableModel), world).answer(questions)
+        replies = PromptedAnswerer(require(subject.model, TrainableModel), world).answer(questions)
         return [
             index
             for index, (question, reply) in enumerate(zip(questions, replies, strict=True))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from evaluation.asking import ByRule
+from evaluation.asking import RuleAnswerer
 from evaluation.kinds import ORACLE, PlainModelKind
 from evaluation.models import trackers
 from evaluation.models.movers import Extrapolator, TrajectoryOracle
@@ -88,7 +88,7 @@ def _reference_model(world: World, name: str, order: int = NGRAM_ORDER) -> objec
     parts: list[object] = []
     is_declared = name in (ORACLE, *world.baselines)
     if isinstance(world, QuestionWorld) and is_declared:
-        parts.append(ByRule(world, world.answer_rule(None if name == ORACLE else name)))
+        parts.append(RuleAnswerer(world, world.answer_rule(None if name == ORACLE else name)))
     if isinstance(world, TokenWorld) and is_declared:
         parts.append(
             trackers.oracle(world) if name == ORACLE else trackers.baseline(world, name, order)

@@ -4,7 +4,7 @@ from typing import Literal
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from evaluation.asking import ByRule
+from evaluation.asking import RuleAnswerer
 from evaluation.kinds import PlainModelKind, kept_folder, require
 from evaluation.protocols import Array, Workspace
 from simulators.extras import HasMotion, Track
@@ -40,7 +40,7 @@ class LawModule(PlainModelKind):
     def label(self) -> str:
         return f"{self.title} (shuffled)" if self.shuffle else self.title
 
-    def build(self, world: World, seed: int, workspace: Workspace) -> ByRule:
+    def build(self, world: World, seed: int, workspace: Workspace) -> RuleAnswerer:
         tensors = {
             "exponents": np.array(_EXPONENTS, float),
             "coefficients": np.array(_COEFFICIENTS, float),
@@ -54,7 +54,7 @@ class LawModule(PlainModelKind):
             save_file(tensors, folder / _FILE, notes)
         # Answers come from the file that users can download.
         saved = load_file(kept_folder(workspace, _FOLDER) / _FILE)
-        return ByRule(
+        return RuleAnswerer(
             require(world, QuestionWorld), partial(_answer, require(world, HasMotion), saved)
         )
 

@@ -23,7 +23,7 @@ class TrajectoryOracle:
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         """Applies the task's rule to the true states, or else regresses the labels on them."""
-        states, examples = [_true_states(prefixes) for prefixes in asked], task.taught
+        states, examples = [_true_states(prefixes) for prefixes in asked], task.training_data
         if examples.rule:
             labels = certain_of(task, examples.rule(np.concatenate(states)))
         else:
@@ -31,7 +31,9 @@ class TrajectoryOracle:
             labels = regress(
                 _true_states(examples.prefixes), examples.labels, np.concatenate(states)
             )
-        return [task.kept(np.split(labels, np.cumsum(list(map(len, states)))[:-1]))] * task.checks
+        return [
+            task.reduce_predictions(np.split(labels, np.cumsum(list(map(len, states)))[:-1]))
+        ] * task.checks
 
 
 @dataclass(frozen=True)

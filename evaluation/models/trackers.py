@@ -58,17 +58,17 @@ class Tracker:
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         """Counts the labels in each of its states, which are all that it can tell apart."""
-        predict = by_lookup(task, self.states_after(task.taught.prefixes))
-        return [task.kept(predict(self.states_after(p)) for p in asked)] * task.checks
+        predict = by_lookup(task, self.states_after(task.training_data.prefixes))
+        return [task.reduce_predictions(predict(self.states_after(p)) for p in asked)] * task.checks
 
 
 class _Oracle(Tracker):
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         """Follows each prefix through the world's rules, and labels the state that it reaches."""
-        if (rule := task.taught.rule) is None:
+        if (rule := task.training_data.rule) is None:
             return super().learn(task, asked)
         return [
-            task.kept(certain_of(task, rule(self.states_after(p))) for p in asked)
+            task.reduce_predictions(certain_of(task, rule(self.states_after(p))) for p in asked)
         ] * task.checks
 
 
@@ -89,7 +89,7 @@ def by_lookup(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashab
     Where labels are values it predicts the key's mean, or for a new key the mean of all.
     """
     numbers = {key: number for number, key in enumerate(dict.fromkeys(seen))}
-    labels, parts = task.taught.labels, np.arange(task.taught.labels.shape[1])
+    labels, parts = task.training_data.labels, np.arange(task.training_data.labels.shape[1])
     rows, unseen = np.array([numbers[key] for key in seen]), len(numbers)
     if task.classes:
         table = np.ones((unseen + 1, len(parts), task.classes))

@@ -44,7 +44,7 @@ def as_bits(texts):
 
 def assert_scores(bits, states, moves, expected):
     for found in bias_scores.scores(bits, np.array(states, int), np.array(moves, int), "id"):
-        error = (found.high - found.value) / statistics.student(found.n - 1)
+        error = (found.high - found.value) / statistics.t_critical(found.n - 1)
         wanted = expected[found.name], expected[f"{found.name}_se"]
         assert (found.value, error) == pytest.approx(wanted, abs=1e-8)
 
@@ -180,7 +180,9 @@ class SeesOnlyPositions:
 
         return [
             [
-                least_squares(last(task.taught.prefixes), task.taught.labels, last(own))
+                least_squares(
+                    last(task.training_data.prefixes), task.training_data.labels, last(own)
+                )
                 for own in asked
             ]
         ]

@@ -172,7 +172,7 @@ def test_written_chances_are_read_or_left_out():
 
 def test_a_probe_is_tested_on_inputs_that_it_never_saw():
     train, dev, test = (
-        {question.prompt for question in features.labelled(Lever(), split, 200)[0]}
+        {question.prompt for question in features.questions_with_quantities(Lever(), split, 200)[0]}
         for split in ("train", "dev", "id")
     )
     assert len(test) > 50 and not (train & dev or train & test or dev & test)

@@ -106,7 +106,7 @@ def test_a_tuned_language_model_s_state_is_probed_beside_its_base(tmp_path):
     world = Automaton(name="parity", length=10)
 
     class Tuned(Planted):
-        def spelling(self, vocabulary):
+        def as_sequence_model(self, vocabulary):
             return Holds(lambda prefix: [self.knows * sum(prefix) % 2])
 
     probe = {"kind": "probe", "n": 60, "samples": 60, "dev_items": 10, "splits": "id"}
@@ -149,7 +149,7 @@ def test_the_edit_picks_the_neurons_that_track_a_quantity():
 
 
 def test_items_that_print_the_final_state_are_not_probed():
-    questions, _ = features.labelled(PointMass(), "id", 40)
+    questions, _ = features.questions_with_quantities(PointMass(), "id", 40)
     assert len(questions) == 40 and not any("After:" in question.prompt for question in questions)
 
 

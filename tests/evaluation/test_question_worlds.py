@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
-from evaluation.asking import solved
+from evaluation.asking import solved_examples
 from evaluation.models.controls import Baseline
 from evaluation.protocols import Prompt
 from evaluation.specs import Lineage, RunSpec
@@ -36,7 +36,7 @@ def test_the_oracle_and_the_training_text_are_right_and_the_constant_is_not(gold
         assert metric(run, split=split, control="constant").value < 0.7
     assert bool(metric(run).errors) == world.has_tolerance() == (gold in ("number", "list"))
     questions = world.questions("train", 20)
-    for question, example in zip(questions, solved(world, questions), strict=True):
+    for question, example in zip(questions, solved_examples(world, questions), strict=True):
         assert world.grade(question, example.answer, 1e-4).verdict == "correct"
         assert len(example.answer) < world.answer_length(question)
     Lineage([RunSpec(world=world, model=Baseline(name="Constant"))]).check()

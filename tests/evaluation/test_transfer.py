@@ -81,8 +81,10 @@ def test_point_masses_score_the_hidden_components_apart_from_the_position():
                 rows = zip(prefixes.sequences, prefixes.lengths, strict=True)
                 return np.array([[*row[at - 1, :2], 1] for row, lengths in rows for at in lengths])
 
-            weights = np.linalg.lstsq(inputs(task.taught.prefixes), task.taught.labels)[0]
-            return [task.kept(inputs(prefixes) @ weights for prefixes in asked)]
+            weights = np.linalg.lstsq(
+                inputs(task.training_data.prefixes), task.training_data.labels
+            )[0]
+            return [task.reduce_predictions(inputs(prefixes) @ weights for prefixes in asked)]
 
     world = PointMass()
     perfect = dict.fromkeys(("state_r2", "velocity_r2", "acceleration_r2"), 1)

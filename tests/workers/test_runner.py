@@ -11,7 +11,7 @@ import yaml
 from sqlalchemy import event
 
 from benchmarks.processes import WORLDLAB
-from evaluation.asking import ByRule
+from evaluation.asking import RuleAnswerer
 from store.runs import lifecycle
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
 from workers import runner
@@ -122,7 +122,7 @@ def test_a_wrong_name_is_told_from_an_unreachable_hub(answers, advice, processes
 
 
 def test_a_cancel_stops_a_working_run_and_keeps_its_items(database, monkeypatch):
-    run_id, answer = launch(database, n=5000), ByRule.answer
+    run_id, answer = launch(database, n=5000), RuleAnswerer.answer
 
     def cancel_meanwhile(self, questions):
         with database.write() as session:
@@ -131,8 +131,8 @@ def test_a_cancel_stops_a_working_run_and_keeps_its_items(database, monkeypatch)
         return answer(self, questions)
 
     with monkeypatch.context() as patched:
-        patched.setattr(ByRule, "batch_size", 1)
-        patched.setattr(ByRule, "answer", cancel_meanwhile)
+        patched.setattr(RuleAnswerer, "batch_size", 1)
+        patched.setattr(RuleAnswerer, "answer", cancel_meanwhile)
         work(database)
     run = stored(database, run_id)
     assert run.status == "cancelled" and 0 < run.done == len(stored_items(database, run_id)) < 1000

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from evaluation.asking import solved
+from evaluation.asking import solved_examples
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.hf import HuggingFace
 from evaluation.protocols import TRAINING, LoraWeights, Prompt, TrainingJob
@@ -39,7 +39,7 @@ class _Checks:
     def __init__(self, root: Path, device: str) -> None:
         self.root, self.device = root, device
         world = PointMass(preset="simple")
-        self.examples = solved(world, world.questions("train", 256))
+        self.examples = solved_examples(world, world.questions("train", 256))
         self.prompts = [Prompt(example.prompt, _ANSWER_TOKENS) for example in self.examples]
         random_models.save_model(root / "small", random_models.llama(128, 4, initializer_range=0.1))
         one_device = "cuda:0" if device == "cuda" else device

@@ -56,7 +56,7 @@ class TvDistance(LeverDiagnostic):
         tv = Metric("tv", "id", value, None, None, n, note=statistics.EXACT)
         if n < world.layout.combinations(world.layout.visible):
             variance = max(0, totals[2] / n - value**2) / max(n - 1, 1)
-            spread = statistics.student(n - 1) * variance**0.5 if n > 1 else 1
+            spread = statistics.t_critical(n - 1) * variance**0.5 if n > 1 else 1
             tv = Metric("tv", "id", value, max(0, value - spread), min(1, value + spread), n)
         return [
             tv,

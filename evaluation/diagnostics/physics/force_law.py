@@ -126,7 +126,7 @@ class ForceLaw(FineTuning):
         copied, copied_ends = _r_squared(means[systems], true, systems)
         return {
             "": scores,
-            "fit": statistics.r_squared(fitted, task.taught.labels).item(),
+            "fit": statistics.r_squared(fitted, task.training_data.labels).item(),
             "searched": laws.can_search(),
             "copied": copied,
             "copied_ends": copied_ends,

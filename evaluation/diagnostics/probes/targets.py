@@ -94,7 +94,7 @@ def probe_data(world: World, model: object, sizes: Sizes) -> ProbeData:
             values = classes.numbered(map(world.question_labels, questions))
             inputs = list(map(world.question_inputs, questions))
         else:
-            questions, facts = features.labelled(world, *size)
+            questions, facts = features.questions_with_quantities(world, *size)
             values = {
                 Target(R2, name, name in facts[0].derived): np.array(
                     [[(fact.stated | fact.derived)[name]] for fact in facts]

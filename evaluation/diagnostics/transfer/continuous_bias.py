@@ -164,7 +164,9 @@ def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, 
         if len(folds) < 2:
             return replace(metric, note="one task gives no interval")
         others = [curves[oracle, fold].gap for fold in range(len(folds))]
-        reach = statistics.student(len(folds) - 1) * float(np.std(others)) * (len(folds) - 1) ** 0.5
+        reach = (
+            statistics.t_critical(len(folds) - 1) * float(np.std(others)) * (len(folds) - 1) ** 0.5
+        )
         return replace(metric, low=max(0, value - reach), high=value + reach)
 
     metrics = [gap(_LINEAR), gap(_NETWORK, against="the network oracle")]

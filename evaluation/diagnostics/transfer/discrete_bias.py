@@ -89,7 +89,7 @@ class _LegalTokensLearner:
         return list(map(self._legal, self._tracker.states_after(prefixes)))
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        predict = by_lookup(task, self._keys(task.taught.prefixes))
+        predict = by_lookup(task, self._keys(task.training_data.prefixes))
         return [[predict(self._keys(prefixes)) for prefixes in asked]]
 
 
@@ -116,10 +116,10 @@ class DiscreteBias(BiasProbe[TokenWorld]):
 
     def unit_result(self, subject: Subject, number: int, seed: int) -> UnitResult:
         task, points = self.task(number, seed), self.points()
-        asked = [task.taught.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
+        asked = [task.training_data.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
         outputs = learn(subject, self.world, task, asked)[-1]
         fitted, *held_out = (probabilities.argmax(-1) for probabilities in outputs)
-        fit = float((fitted == task.taught.labels).mean())
+        fit = float((fitted == task.training_data.labels).mean())
         cases = list(zip(points.items(), (bits[:, 0] for bits in held_out), strict=True))
         outcome: dict[str, Json] = {split: agreement.packed(bits) for (split, _), bits in cases}
         outcome["fit"] = fit

@@ -26,8 +26,12 @@ class FineTuning(Diagnostic):
     learning_rate: float = advanced(6e-4, gt=0, le=10)
     """The constant rate of AdamW."""
 
-    def task(self, taught: LabelledPrefixes, classes: int, seed: int, checks: int = 1) -> Task:
-        return Task(taught, classes, self.steps, self.batch_size, self.learning_rate, seed, checks)
+    def task(
+        self, training_data: LabelledPrefixes, classes: int, seed: int, checks: int = 1
+    ) -> Task:
+        return Task(
+            training_data, classes, self.steps, self.batch_size, self.learning_rate, seed, checks
+        )
 
     def control_models(self, world: World) -> tuple[str, ...]:
         return (ORACLE,)
@@ -37,7 +41,7 @@ class ConstantLearner:
     """Ignores its input, and predicts the mean or the class frequencies of the training labels."""
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        labels = task.taught.labels
+        labels = task.training_data.labels
         usual = (
             np.stack([(labels == label).mean(axis=0) for label in range(task.classes)], axis=-1)
             if task.classes
@@ -45,7 +49,7 @@ class ConstantLearner:
         )
         sizes = [sum(map(len, prefixes.lengths)) for prefixes in asked]
         return [
-            task.kept(np.broadcast_to(usual, (size, *usual.shape)) for size in sizes)
+            task.reduce_predictions(np.broadcast_to(usual, (size, *usual.shape)) for size in sizes)
         ] * task.checks
 
 

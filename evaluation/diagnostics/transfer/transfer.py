@@ -120,7 +120,9 @@ class Transfer(FineTuning):
             return [_totals(test, *block, predicted, random) for block, predicted in cases]
 
         # Scoring each block as it is predicted keeps the memory flat as n grows.
-        task = replace(self.task(examples, classes, seed, min(_CHECKS, self.steps)), kept=totals)
+        task = replace(
+            self.task(examples, classes, seed, min(_CHECKS, self.steps)), reduce_predictions=totals
+        )
         learned = learn(subject, world, task, [prefixes for _, prefixes in blocks])
         return [np.concatenate(by_block).tolist() for by_block in learned]
 

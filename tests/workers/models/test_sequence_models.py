@@ -115,7 +115,7 @@ def test_a_network_refuses_other_tokens_and_too_many_positions(tmp_path):
 @pytest.mark.parametrize("name", ["llama", "gpt2", "mamba"])
 @pytest.mark.parametrize("vocabulary", [("L", "stay", "R"), ("1", "10", "gum")], ids=str)
 def test_a_token_of_several_pieces_gets_its_whole_probability(open_model, name, vocabulary):
-    model = open_model(name).spelling(vocabulary)
+    model = open_model(name).as_sequence_model(vocabulary)
     plain = open_model(name, fast=False).base
     ending = "," if "10" in vocabulary else ""  # or " 1" would take the chances of " 10" too
 

@@ -55,10 +55,10 @@ def test_our_scan_is_transformers_own_mamba():
 
 
 def test_a_language_model_learns_a_task_and_stays_as_it_was(open_model):
-    model = open_model().spelling(WORLD.vocabulary())
+    model = open_model().as_sequence_model(WORLD.vocabulary())
     before = model.predict(WORDS[:2])
     checks = model.learn(
-        replace(TASK, steps=20, learning_rate=0.01, checks=2), [TASK.taught.prefixes]
+        replace(TASK, steps=20, learning_rate=0.01, checks=2), [TASK.training_data.prefixes]
     )
     assert len(checks) == 2 and (checks[-1][0].argmax(-1) == LAST_IS_R).all()
     assert all(map(np.array_equal, before, model.predict(WORDS[:2])))

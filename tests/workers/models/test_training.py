@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from evaluation.asking import solved
+from evaluation.asking import solved_examples
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods.lora_coverage import describe_coverage
 from evaluation.protocols import TRAINING, Example, Interrupted, LoraWeights, Prompt, TrainingJob
@@ -19,7 +19,7 @@ from workers.models.hf.text import Encoded
 from workers.models.inference.forward import Reading
 
 WORLD = PointMass(preset="simple")
-EXAMPLES = solved(WORLD, WORLD.questions("train", 12))
+EXAMPLES = solved_examples(WORLD, WORLD.questions("train", 12))
 JOB = TrainingJob(TRAINING, EXAMPLES, lambda _: 0.0, 1, LoraWeights(4, 8, ()), 3, 3, 1e-2, seed=0)
 SAMPLE = list(range(20, 30))
 

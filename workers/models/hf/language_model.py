@@ -97,5 +97,5 @@ class LanguageModel(AdaptedModel):
         encode = self.format.encode_examples
         return [self.train_on(encode(job.examples), job, job.dev_loss, workspace) for job in jobs]
 
-    def spelling(self, vocabulary: Sequence[str]) -> SequenceModel:
+    def as_sequence_model(self, vocabulary: Sequence[str]) -> SequenceModel:
         return TokensAsTextModel(self, tuple(vocabulary))

@@ -33,7 +33,7 @@ def decayed_adamw(named: Iterable[tuple[str, Tensor]]) -> torch.optim.AdamW:
 
 def fresh_head(task: Task, width: int) -> nn.Linear:
     torch.manual_seed(task.seed)
-    return nn.Linear(width, task.taught.labels.shape[1] * max(task.classes, 1))
+    return nn.Linear(width, task.training_data.labels.shape[1] * max(task.classes, 1))
 
 
 def learn(
@@ -47,11 +47,11 @@ def learn(
     named = [
         (n, p) for part in (network, head) for n, p in part.named_parameters() if p.requires_grad
     ]
-    optimiser, taught = decayed_adamw(named), task.taught.prefixes
+    optimiser, taught = decayed_adamw(named), task.training_data.prefixes
     for group in optimiser.param_groups:
         group["lr"] = task.learning_rate
     kind = torch.long if task.classes else torch.float32
-    labels = torch.tensor(task.taught.labels, dtype=kind, device=head.weight.device)
+    labels = torch.tensor(task.training_data.labels, dtype=kind, device=head.weight.device)
     by_sequence = labels.split(list(map(len, taught.lengths)))
     order, size = shuffled(len(by_sequence), task.seed), min(task.batch_size, len(by_sequence))
     checks = {math.ceil(task.steps * (done + 1) / task.checks) for done in range(task.checks)}
@@ -72,7 +72,9 @@ def learn(
             raise UserError(f"A fine-tune diverged at step {step}. Lower its learning_rate.")
         optimiser.step()
         if step in checks:
-            found.append(task.kept(_predicted(features, head, task.classes, p) for p in asked))
+            found.append(
+                task.reduce_predictions(_predicted(features, head, task.classes, p) for p in asked)
+            )
     return found
 
 
