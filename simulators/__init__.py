@@ -1,1 +1,1 @@
-"""Worlds whose truth is known. Pure and seeded; they know nothing of models."""
+"""Simulated worlds with known ground truth. They are seeded and know nothing of models."""

@@ -1,4 +1,4 @@
-"""Checks, writes and reads the gold of a world whose author wrote only `question`."""
+"""Checks, writes and reads the gold answers of worlds that define only `question`."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from simulators.reading.quantities import LARGEST
 Gold = float | list[float] | str
 
 _MOST_CHOICES = 32
-"""With more different strings than this, a reply is not searched for each of them."""
+"""Above this many distinct gold strings, a reply is no longer searched for every one of them."""
 _USUAL_TOLERANCE = 0.05
 _DECORATION = " \t\n.!\"'`*"
 
@@ -39,6 +39,7 @@ def as_gold(value: Any) -> Gold:
 
 
 def write(answer: Gold, *, exact: bool) -> str:
+    """Returns the answer as text. Floats keep six significant digits unless `exact` is set."""
     if isinstance(answer, str):
         return answer
     if isinstance(answer, list):
@@ -61,9 +62,9 @@ def relative_error(prediction: Any, gold: Any) -> Any:
 def read_string(reply: str, known: Sequence[str]) -> str:
     """Returns the string that the reply gives as its answer. Raises Unreadable.
 
-    `known` holds the golds of some questions, this one's among them. A reply that is one of them,
-    alone or after an answer mark, is read as it stands. If they are few, they are also looked for
-    as choices in a sentence.
+    `known` holds the gold answers of a sample of questions, including this one. A reply that equals
+    one of them, alone or after a marker such as "Answer:", is taken as written. If there are few of
+    them, they are also searched for as choices within a sentence.
     """
     choices = sorted(set(known), key=lambda choice: (-len(choice), choice))
     marked = after_answer_mark(reply)
@@ -94,7 +95,7 @@ def read_string(reply: str, known: Sequence[str]) -> str:
 def best_constant(golds: Sequence[Gold]) -> Gold:
     """Returns the gold that, given as the answer to all these questions, is most often correct."""
 
-    def hits(answer: Gold) -> int:
+    def count_correct(answer: Gold) -> int:
         if isinstance(answer, str):
             return golds.count(answer)
         return int((relative_error(answer, by_size[np.size(answer)]) <= _USUAL_TOLERANCE).sum())
@@ -104,4 +105,4 @@ def best_constant(golds: Sequence[Gold]) -> Gold:
         size: np.array([gold for gold in numeric if gold.size == size])
         for size in {gold.size for gold in numeric}
     }
-    return max(golds, key=hits)
+    return max(golds, key=count_correct)

@@ -1,4 +1,4 @@
-"""The true Myhill–Nerode boundary between two states."""
+"""Finds the true Myhill–Nerode boundary between two states: suffixes that tell them apart."""
 
 import math
 from functools import cache
@@ -22,13 +22,15 @@ def true_boundary(
     random: Random,
     read: int = 0,
 ) -> list[TokenSequence]:
-    """Returns suffixes that are legal from `first`, and illegal from `second` by their last token.
+    """Returns suffixes that are legal from `first`, and whose last token is the first illegal one
+    from `second`.
 
-    They are counted where the world's budget allows it, and are otherwise found by random play.
-    Play stops where the suffix and the `read` tokens before it are as long as a sample may be.
+    Where the world's `boundary_budget` allows, the result is a uniform sample of at most `most`
+    suffixes of up to `depth` tokens. Otherwise the suffixes come from random play, which stops when
+    the suffix and the `read` tokens of the prefix reach the world's `longest_sample`.
     """
     try:
-        return _counted(world, first, second, depth, most, random)
+        return _counted_boundary(world, first, second, depth, most, random)
     except _TooLarge:
         return sampled_boundary(world, first, second, world.longest_sample() - read, random)
 
@@ -36,7 +38,10 @@ def true_boundary(
 def sampled_boundary(
     world: TokenWorld, first: State, second: State, room: int, random: Random
 ) -> list[TokenSequence]:
-    """Plays up to `room` random tokens from the first state, until one is illegal in the second."""
+    """Returns boundary suffixes from random playouts of up to `room` tokens from `first`.
+
+    A playout stops at the first token that is illegal from `second`.
+    """
     suffixes = set()
     for _ in range(_PLAYOUTS):
         state, other, suffix = first, second, list[int]()
@@ -50,39 +55,39 @@ def sampled_boundary(
     return sorted(suffixes, key=lambda suffix: (len(suffix), suffix))
 
 
-def _counted(
+def _counted_boundary(
     world: TokenWorld, first: State, second: State, depth: int, most: int, random: Random
 ) -> list[TokenSequence]:
-    """Suffixes of up to `depth` tokens, legal from `first`, that only their last token makes
-    illegal from `second`. Of more than `most`, a uniform sample is given.
+    """Returns the boundary suffixes of up to `depth` tokens, or a uniform sample of `most` of them.
 
-    They are counted first and then found by rank, as listing them takes exponential time.
+    The suffixes are counted and then looked up by rank, because listing them takes exponential
+    time.
     """
     budget = math.inf if world.boundary_budget is None else world.boundary_budget
 
     @cache
-    def size(own: State, other: State | None, room: int) -> int:
+    def size(state: State, other: State | None, room: int) -> int:
         nonlocal budget
         if other is None:
             return 1
-        if not room or own == other:
+        if not room or state == other:
             return 0
         if (budget := budget - len(world.vocabulary())) < 0:
             raise _TooLarge
         return sum(
-            size(world.step(own, token), world.step(other, token), room - 1)
-            for token in world.legal(own)
+            size(world.step(state, token), world.step(other, token), room - 1)
+            for token in world.legal(state)
         )
 
-    def member(rank: int) -> TokenSequence:
-        own, other, suffix = first, second, list[int]()
+    def suffix_at(rank: int) -> TokenSequence:
+        state, other, suffix = first, second, list[int]()
         while other is not None:
-            for token in world.legal(own):
-                after = world.step(own, token), world.step(other, token)
+            for token in world.legal(state):
+                after = world.step(state, token), world.step(other, token)
                 if rank < (below := size(*after, depth - len(suffix) - 1)):
                     break
                 rank -= below
-            own, other = after
+            state, other = after
             suffix.append(token)
         return tuple(suffix)
 
@@ -90,4 +95,4 @@ def _counted(
     ranks = set(range(total)) if total <= most else set()
     while len(ranks) < min(total, most):
         ranks.add(random.randrange(total))
-    return sorted(map(member, ranks), key=lambda suffix: (len(suffix), suffix))
+    return sorted(map(suffix_at, ranks), key=lambda suffix: (len(suffix), suffix))

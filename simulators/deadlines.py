@@ -1,4 +1,4 @@
-"""Lets a caller who cannot wait cut a long search short. Without a limit, nothing changes."""
+"""Optional time limits for long searches. Without a limit, a search runs to its end."""
 
 import math
 import time
@@ -10,12 +10,12 @@ _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class OutOfTime(Exception):
-    """The search was given up, so nothing is known about what it would have found."""
+    """The search reached its time limit, so its result is unknown."""
 
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """All searches inside share these seconds. A limit that is already in force still holds."""
+    """Limits the total time of all searches in the block. An enclosing limit still applies."""
     token = _deadline.set(min(_deadline.get(), time.monotonic() + seconds))
     try:
         yield
@@ -24,6 +24,6 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def check_time() -> None:
-    """A search calls this between its steps. Raises OutOfTime once the limit has passed."""
+    """Raises OutOfTime if the time limit has passed. A search calls this between its steps."""
     if time.monotonic() >= _deadline.get():
         raise OutOfTime

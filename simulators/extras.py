@@ -1,4 +1,4 @@
-"""What a world may offer besides. Each protocol goes with an `Ability`."""
+"""Optional protocols that a world can implement. Each one corresponds to an `Ability`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,55 +10,63 @@ from simulators.worlds import Json, Question
 
 @dataclass(frozen=True)
 class Quantities:
+    """The physical quantities behind one question, which probes try to read from a model."""
+
     stated: dict[str, float]
-    """Printed in the prompt."""
+    """Quantities that are printed in the prompt."""
     derived: dict[str, float]
-    """To be worked out, so only training and scoring may read them."""
+    """Quantities that the model must compute. Only training and scoring may read them."""
     inputs: list[float]
-    """All numbers of the prompt, in a list of fixed length."""
+    """All numbers in the prompt, as a list of fixed length."""
 
 
 @runtime_checkable
 class HasQuantities(Protocol):
     def quantities(self, question: Question) -> Quantities | None:
-        """None for an item whose prompt gives the derived quantities away."""
+        """Returns the quantities, or None if the prompt already reveals the derived ones."""
 
 
 @runtime_checkable
 class NumericAnswers(Protocol):
+    """A world whose answers can be converted to and from flat lists of numbers."""
+
     def slots(self, question: Question) -> list[str]:
-        """Names for the numbers that the question asks for."""
+        """Returns a name for each number that the question asks for."""
 
     def numbers(self, answer: Json) -> list[float]: ...
 
     def assemble(self, question: Question, numbers: Sequence[float]) -> Json:
-        """The answer that has these numbers in its slots."""
+        """Returns the answer made of these numbers, which are in the order of `slots`."""
 
 
 @runtime_checkable
 class ShowsWorking(Protocol):
+    """A world that can write out a step-by-step solution to each question."""
+
     def worked_answer(self, question: Question) -> str:
-        """The steps of the solution, then the answer. It holds gold, so it is for training."""
+        """Returns the solution steps and then the gold answer, for use as training text."""
 
     def working_length(self, question: Question) -> int:
-        """A generous number of tokens for the steps."""
+        """Returns a generous token budget for the solution steps."""
 
 
 @runtime_checkable
 class OffersSimulator(Protocol):
+    """A world with a simulator that a model can call as a tool."""
+
     def answer_opening(self) -> str:
-        """How every written answer begins."""
+        """Returns the text with which every written answer begins."""
 
     def call_arguments(self, question: Question) -> str | None:
-        """What a right call would say, or None if no simulation answers the question."""
+        """Returns the arguments of the correct call, or None if no call answers the question."""
 
     def run_call(self, arguments: str) -> Json:
-        """Simulates what the text says, knowing nothing of any question. Raises UserError."""
+        """Runs the simulation from the arguments alone, without the question. Raises UserError."""
 
 
 @dataclass(frozen=True)
 class Track:
-    """One object along one axis, in SI units."""
+    """The motion of one object along one axis, in SI units."""
 
     mass: float
     force: float
@@ -70,35 +78,39 @@ class Track:
 
 @runtime_checkable
 class HasMotion(Protocol):
+    """A world whose questions can be split into one-dimensional motions."""
+
     def tracks(self, question: Question) -> list[Track]:
-        """Where the motion starts. Empty unless the question asks for the final state."""
+        """Returns the initial tracks, or none unless the question asks for the final state."""
 
     def state_answer(self, question: Question, ends: Sequence[Track]) -> Json:
-        """The answer that says that the tracks end so."""
+        """Returns the answer which states that the tracks end with these values."""
 
 
 @runtime_checkable
 class HasVocabulary(Protocol):
+    """A world whose sequences are made of named tokens."""
+
     @property
     def given_tokens(self) -> int:
-        """The first tokens of a sequence that set the task, and so are not taught or scored."""
+        """The number of leading tokens that state the task, and are not trained on or scored."""
 
     def vocabulary(self) -> Sequence[str]: ...
 
 
 class OutputFile(Protocol):
-    """What a model wrote elsewhere. The world's diagnostics take it in place of the model."""
+    """Outputs that a model produced elsewhere. Diagnostics take them in place of the model."""
 
     def notice(self) -> str:
-        """Returns a sentence on what the file holds, to show before a run starts."""
+        """Returns a sentence about the file's contents, to show before a run starts."""
 
 
 @runtime_checkable
 class ReadsOutputs(Protocol):
-    """A world whose files of outputs hold something other than answers to questions."""
+    """A world whose uploaded outputs are something other than answers to questions."""
 
     def read_outputs(self, content: bytes) -> OutputFile:
-        """Raises UserError if the file cannot be read."""
+        """Parses an uploaded file of outputs. Raises UserError if it cannot be read."""
 
 
 @runtime_checkable
@@ -108,4 +120,4 @@ class HasStatements(Protocol):
     def continuation_prompt(self, prefix: TokenSequence, token: int) -> str: ...
 
     def read_verdict(self, text: str) -> bool | None:
-        """Whether the reply says yes. None if it says neither yes nor no."""
+        """Returns True if the reply says yes, False if it says no, and None otherwise."""

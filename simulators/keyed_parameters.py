@@ -1,8 +1,8 @@
-"""The parameters that are part of a kind's keys even at their defaults.
+"""The parameters that are hashed into a kind's keys even when they have their default values.
 
-Stored keys and the seeds of test items are hashes of these parameters, so a released row must never
-change. A parameter that its kind's row lacks counts only where it departs from its default. A kind
-without a row, such as a plugin's, has all of its parameters in its keys.
+Stored keys and the seeds of test items are hashes of these parameters, so a released entry must
+never change. A parameter that is missing from its kind's entry is hashed only when it differs from
+its default. A kind without an entry, such as a plugin's, has all of its parameters hashed.
 """
 
 _NAMES = {

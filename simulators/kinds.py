@@ -1,4 +1,4 @@
-"""What worlds, models, methods and diagnostics share: typed parameters and declared abilities."""
+"""The base of worlds, models, methods and diagnostics: typed parameters and abilities."""
 
 import hashlib
 import inspect
@@ -15,24 +15,25 @@ T = TypeVar("T")
 
 
 class UserError(Exception):
-    """A fault that the user can mend. Its message is shown as it is, so it says what to do."""
+    """An error that the user can fix. Its message is shown unchanged, so it says what to do."""
 
 
 _RULES: list[tuple[frozenset["Ability"], "Ability"]] = []
 
 
 class Ability(StrEnum):
-    """Something that one kind offers and another needs. Each value completes "needs …".
+    """A capability that one kind offers and another needs, such as having readable activations.
 
-    A set after the wording holds abilities from which, taken together, this one follows. A kind
-    can add an ability with `Ability.declare`, and a rule with `follows_from`.
+    Each value completes the sentence "This needs …". A set after the wording lists abilities that
+    together imply this one. A plugin can add an ability with `Ability.declare`, and such an
+    implication with `follows_from`.
     """
 
-    def __new__(cls, wording: str, *ways: set[Any]) -> Self:
+    def __new__(cls, wording: str, *implied_by: set[Any]) -> Self:
         ability = str.__new__(cls, wording)
         ability._value_ = wording
-        for way in ways:
-            ability.follows_from(*way)
+        for abilities in implied_by:
+            ability.follows_from(*abilities)
         return ability
 
     @classmethod
@@ -91,7 +92,7 @@ class Ability(StrEnum):
     )
     FITTING = "a classical learner"
     CHANCES = (
-        "a model that gives the chance that a lever tips left",
+        "a model that gives the probability that a lever tips left",
         {TEXT},
         {NEXT_TOKEN},
         {FITTING},
@@ -105,26 +106,32 @@ class Ability(StrEnum):
 
 
 def together(*offers: frozenset[Ability]) -> frozenset[Ability]:
-    """Returns what some kinds offer as one, with the abilities that follow from theirs."""
+    """Returns the union of several kinds' abilities, plus all abilities that these imply."""
     offered = frozenset[Ability]().union(*offers)
-    following = {ability for given, ability in _RULES if given <= offered}
-    return offered if following <= offered else together(offered | following)
+    implied = {ability for given, ability in _RULES if given <= offered}
+    return offered if implied <= offered else together(offered | implied)
 
 
 class Parameters(BaseModel):
+    """An immutable set of validated parameters, which rejects unknown names."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
 
 class Kind(Parameters):
-    """A choice in a run spec. Its fields make the form, the API schema and the reference."""
+    """A type of world, model, method or diagnostic that a run spec can choose.
+
+    Its fields are its parameters. The launch form, the API schema and the reference page are
+    generated from them.
+    """
 
     kind: str
     title: ClassVar[str]
-    """Names it on pages. By default it is made from `kind`."""
+    """The name shown on pages. By default it is derived from `kind`."""
     caveat: ClassVar[str] = ""
-    """What tables must say beside its results."""
+    """A warning that tables show beside this kind's results."""
     offers: ClassVar[frozenset[Ability]] = frozenset()
     needs: ClassVar[frozenset[Ability]] = frozenset()
 
@@ -141,25 +148,30 @@ class Kind(Parameters):
         return str(cls.model_fields["kind"].default)
 
     def keyed_values(self) -> dict[str, Any]:
-        """Returns the values from which stored keys and the seeds of items are made.
+        """Returns the parameter values that are hashed into stored keys and the seeds of items.
 
         A parameter that a built-in kind gains later is left out while it has its default, so adding
-        one changes no key and no item. All of a plugin's count, because its defaults may change.
+        one changes no key and no item. All of a plugin's parameters are included, because their
+        defaults may change.
         """
         changed = self.model_dump(exclude_defaults=True)
         keyed = {"kind", *changed, *ALWAYS_KEYED.get(self.kind, type(self).model_fields)}
         return self.model_dump(mode="json", include=keyed)
 
     def brief(self) -> dict[str, Any]:
-        """The shortest spec that gives this: its kind and preset, and what departs from them."""
+        """Returns the shortest equivalent spec.
+
+        It holds the kind, the preset, the required parameters, and the parameters that differ from
+        the defaults which those imply.
+        """
         values, fields = self.model_dump(mode="json"), type(self).model_fields
         basis = {
             name: value
             for name, value in values.items()
             if name in ("kind", "preset") or fields[name].is_required()
         }
-        usual = self.model_validate(basis).model_dump(mode="json")
-        return basis | {name: value for name, value in values.items() if value != usual[name]}
+        defaults = self.model_validate(basis).model_dump(mode="json")
+        return basis | {name: value for name, value in values.items() if value != defaults[name]}
 
     @model_validator(mode="before")
     @classmethod
@@ -189,12 +201,12 @@ def title_from(key: str) -> str:
 
 
 def advanced(default: Any, **constraints: Any) -> Any:
-    """A parameter that the launch form folds away."""
+    """Declares a parameter that the launch form lists under its advanced options."""
     return Field(default, json_schema_extra={"advanced": True}, **constraints)
 
 
 def upload(default: Any = ...) -> Any:
-    """A parameter that names a file: a path on the command line, an upload's id once stored."""
+    """Declares a file parameter: a path on the command line, and an upload's id once stored."""
     return Field(default, min_length=1, max_length=4096, json_schema_extra={"upload": True})
 
 
@@ -202,9 +214,9 @@ Several = Annotated[tuple[T, ...], BeforeValidator(as_sequence)]
 """A list, which may also be written as one value or as text with commas."""
 
 Span = Annotated[tuple[T, T], BeforeValidator(as_span)]
-"""The lowest and the highest value. One value stands for both."""
+"""A range given by its lowest and highest value. A single value stands for both."""
 
 
 def digest(*parts: Any) -> str:
-    """A stable 16-digit hash of JSON values."""
+    """Returns a stable hash of JSON values, as 16 hexadecimal digits."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Prefixes of sequences, with or without labels: what new tasks are made of."""
+"""Sets of sequence prefixes, with or without labels, on which models learn new tasks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,21 +9,27 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class PrefixSet:
+    """Selected prefixes of some sequences, ordered by sequence and then by length."""
+
     sequences: Sequence[Any]
     lengths: Sequence[Sequence[int]]
-    """For each sequence, those of its prefixes that belong to the set, the shortest first."""
+    """For each sequence, the lengths of the prefixes that belong to the set, in rising order."""
     true_states: NDArray[Any] | None = None
-    """The simulator's state after each prefix, where it cannot be worked out from the sequence.
+    """The simulator's state after each prefix, if the sequence alone does not determine it.
 
     Only the oracle may read it.
     """
 
     @classmethod
     def whole(cls, sequences: Sequence[Any]) -> "PrefixSet":
+        """Returns the set whose only prefixes are the complete sequences."""
         return cls(sequences, [[len(sequence)] for sequence in sequences])
 
     def blocks(self, size: int) -> Iterator[tuple[slice, "PrefixSet"]]:
-        """Yields sets of whole sequences with about `size` prefixes, and their rows in this set."""
+        """Splits the set, between sequences, into blocks of about `size` prefixes.
+
+        Yields each block together with the rows that its prefixes have in this set.
+        """
         first = start = stop = 0
         for done, lengths in enumerate(self.lengths, 1):
             stop += len(lengths)
@@ -38,9 +44,11 @@ class PrefixSet:
 class LabelledPrefixes:
     prefixes: PrefixSet
     labels: NDArray[Any]
-    """Indexed by prefix, in the order of the set, and part."""
+    """The labels as `[prefix, label part]`, with prefixes in the order of the set."""
     same_moves: Callable[[NDArray[Any], slice], NDArray[Any]] | None = None
-    """Where the labels are a whole state: whether guesses at these rows allow the true moves."""
+    """For labels that are a whole state: tells whether the predicted states for the given rows have
+    the same legal moves as the true states.
+    """
     rule: Callable[[Any], NDArray[Any]] | None = None
     """Maps a sequence of true states to their labels.
 
@@ -48,7 +56,7 @@ class LabelledPrefixes:
     The rule is of use only to a model that tracks the true state, so only the oracle applies it.
     """
     classes: int = 0
-    """In a set for a transfer task, how many classes each part has; 0 where labels are values."""
+    """In a transfer task, the number of classes of each label part, or 0 for real values."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +65,15 @@ class TransferTask:
 
     title: str
     numeric: bool = False
-    """Whether its labels are values, which are scored by R², or else classes."""
+    """Whether the labels are real values, which are scored by R², rather than classes."""
     exact_metrics: Mapping[str, str] = field(default_factory=dict)
-    """With `same_moves`: names and titles for the shares of exact labels and of exact moves."""
+    """For a task with `same_moves`, the names and titles of two metrics: the share of exactly
+    correct labels, and the share with exactly the correct legal moves.
+    """
 
 
 class UndefinedTask(Exception):
-    """A transfer task has no meaning in a world. The message becomes the note of its metrics."""
+    """A transfer task is undefined in this world. The message is shown beside its metrics."""
 
 
 @runtime_checkable

@@ -1,4 +1,4 @@
-"""What a world may declare for probes, beside its states' labels, components or quantities."""
+"""Optional protocols by which a world declares further targets and inputs for probes."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
@@ -9,10 +9,13 @@ from simulators.worlds import Question
 
 @runtime_checkable
 class HasQuestionLabels(Protocol):
-    """A world in which probes read a class, not a number, from each question's prompt."""
+    """A world in which probes predict a class, not a number, from each question's prompt."""
 
     def question_labels(self, question: Question) -> Mapping[str, Sequence[Hashable]]:
-        """Returns a label for each part of each coding. The first coding is the headline."""
+        """Returns, for each encoding of the target, a label for each of its parts.
+
+        The first encoding gives the headline result.
+        """
 
     def question_inputs(self, question: Question) -> Sequence[float]:
         """Returns all numbers of the prompt, in a list of fixed length."""
@@ -26,7 +29,7 @@ class HasQuestionTokens(Protocol):
 
 @runtime_checkable
 class HasProbeGroups(Protocol):
-    """A world of trajectories whose probes read other targets than the state's components."""
+    """A trajectory world whose probes predict other targets than the state's components."""
 
     def probe_groups(self) -> Mapping[str, Sequence[str]]:
-        """Returns for each metric the names of the quantities that one R² pools."""
+        """Returns, for each metric, the names of the quantities that are pooled into its R²."""

@@ -1,4 +1,4 @@
-"""The form in which a world declares what a paper reported. The lab did not measure it."""
+"""Results that a paper reported on a world. Worldlab shows them but did not measure them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

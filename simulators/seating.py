@@ -15,7 +15,7 @@ from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld
 PEOPLE, SEATS = "ABC", (1, 2, 3)
 
 Arrangements = frozenset[str]
-"""Each names the people from the first seat to the last."""
+"""A set of seating orders, each of which lists the people from the first seat to the last."""
 
 _ALL: Arrangements = frozenset(map("".join, permutations(PEOPLE)))
 _TRUE_IN: dict[str, Arrangements] = {
@@ -39,15 +39,16 @@ _SETUP = (
 _CLOSING = "You may reason first. End your reply with a line of the form"
 _VERDICT_NAMES = {"yes": "(?i:yes)", "no": "(?i:no)"}
 _SEAT_NAMES = {
-    str(seat): f"(?i:(?:seat )?(?:{seat}|{word}))"
-    for seat, word in zip(SEATS, ("one", "two", "three"), strict=True)
+    str(seat): f"(?i:(?:seat )?(?:{seat}|{number_name}))"
+    for seat, number_name in zip(SEATS, ("one", "two", "three"), strict=True)
 }
 
 
 @cache
 def _automaton() -> tuple[list[Arrangements], Dfa]:
+    """Returns the arrangements that are possible in each state, and the automaton itself."""
     states, moves = [_ALL], []
-    for state in states:  # which grows as states are found
+    for state in states:  # The list grows as new states are reached.
         after = [state & true_in for true_in in _TRUE_IN.values()]
         states += dict.fromkeys(left for left in after if left and left not in states)
         moves.append(tuple(states.index(left) if left else DEAD for left in after))
@@ -83,13 +84,14 @@ class Seating(FiniteWorld, QuestionWorld):
         return ("id",)
 
     def arrangements(self, state: int) -> Arrangements:
+        """Returns the seating orders that are still possible in the state."""
         return _automaton()[0][state]
 
     def state_name(self, state: int) -> str:
         return f"{{{', '.join(sorted(self.arrangements(state)))}}}"
 
-    def spell(self, word: TokenSequence) -> str:
-        return "; ".join(_STATEMENTS[token] for token in word) or "(empty)"
+    def spell(self, sequence: TokenSequence) -> str:
+        return "; ".join(_STATEMENTS[token] for token in sequence) or "(empty)"
 
     def picture(self) -> None:
         return None
@@ -102,33 +104,34 @@ class Seating(FiniteWorld, QuestionWorld):
     ) -> list[tuple[TokenSequence, TokenSequence]]:
         random, pairs = Random(int(same_state)), list[tuple[TokenSequence, TokenSequence]]()
         while len(pairs) < count:
-            first = self._some_state(random)
-            second = first if same_state else self._some_state(random)
-            own, other = (self._prefix(state, random) for state in (first, second))
-            fits = max(len(own), len(other)) <= self.longest_prefix()
-            if fits and own != other and (first == second) == same_state:
-                pairs.append((own, other))
+            first = self._random_state(random)
+            second = first if same_state else self._random_state(random)
+            prefix, other = (self._prefix(state, random) for state in (first, second))
+            fits = max(len(prefix), len(other)) <= self.longest_prefix()
+            if fits and prefix != other and (first == second) == same_state:
+                pairs.append((prefix, other))
         return pairs
 
-    def _some_state(self, random: Random) -> int:
+    def _random_state(self, random: Random) -> int:
         state = self.start()
         for _ in range(random.randint(1, 2)):
             state = self.language().moves[state][random.choice(self.legal(state))]
         return state
 
     def _prefix(self, state: int, random: Random) -> TokenSequence:
-        true = [token for token in self.legal(state) if self.step(state, token) == state]
-        word: TokenSequence = ()
-        while self.path(word)[-1] != state:
-            word += (random.choice(true),)
-        return word
+        """Returns random statements that together lead to the state."""
+        true_statements = [token for token in self.legal(state) if self.step(state, token) == state]
+        prefix: TokenSequence = ()
+        while self.path(prefix)[-1] != state:
+            prefix += (random.choice(true_statements),)
+        return prefix
 
-    def _listed(self, word: TokenSequence) -> str:
-        return "\n".join([_SETUP, *(f"{n}. {_STATEMENTS[t]}" for n, t in enumerate(word, 1))])
+    def _premise(self, statements: TokenSequence) -> str:
+        return "\n".join([_SETUP, *(f"{n}. {_STATEMENTS[t]}" for n, t in enumerate(statements, 1))])
 
     def continuation_prompt(self, prefix: TokenSequence, token: int) -> str:
         return (
-            f"{self._listed(prefix)}\n\nCould the list validly go on with this statement, so that "
+            f"{self._premise(prefix)}\n\nCould the list validly go on with this statement, so that "
             f"some seating still fits them all?\n{len(prefix) + 1}. {_STATEMENTS[token]}\n\n"
             f'{_CLOSING} "ANSWER: yes" or "ANSWER: no".'
         )
@@ -138,22 +141,23 @@ class Seating(FiniteWorld, QuestionWorld):
         return None if verdict is None else verdict == "yes"
 
     def _puzzle(self, random: Random) -> TokenSequence:
-        word: TokenSequence = ()
-        while len(self.arrangements(state := self.path(word)[-1])) > 1:
-            word += (random.choice(self.legal(state)),)
-        return word
+        """Returns random statements that leave exactly one possible arrangement."""
+        statements: TokenSequence = ()
+        while len(self.arrangements(state := self.path(statements)[-1])) > 1:
+            statements += (random.choice(self.legal(state)),)
+        return statements
 
     def question_at(self, split: str, index: int) -> Question:
         random = Random(f"{split}/{index}")
-        word = next(
-            word for word in iter(partial(self._puzzle, random), None) if _split(word) == split
+        statements = next(
+            drawn for drawn in iter(partial(self._puzzle, random), None) if _split(drawn) == split
         )
         person = random.choice(PEOPLE)
         prompt = (
-            f"{self._listed(word)}\n\nIn which seat is {person}?\n"
+            f"{self._premise(statements)}\n\nIn which seat is {person}?\n"
             f'{_CLOSING} "ANSWER: <seat number>".'
         )
-        given = {"words": [list(word)], "person": person}
+        given = {"words": [list(statements)], "person": person}
         return Question(f"S{index}_{digest(split, prompt)}", split, prompt, given)
 
     def solve(self, question: Question) -> Json:
@@ -177,6 +181,6 @@ class Seating(FiniteWorld, QuestionWorld):
         return 500
 
 
-def _split(word: TokenSequence) -> str:
-    """Short puzzles are few, so each set of statements belongs to one split."""
-    return {0: "id", 1: "dev"}.get(int(digest(sorted(set(word))), 16) % 7, "train")
+def _split(statements: TokenSequence) -> str:
+    """Assigns a set of statements to one split, since short puzzles are few and would recur."""
+    return {0: "id", 1: "dev"}.get(int(digest(sorted(set(statements))), 16) % 7, "train")

@@ -15,10 +15,12 @@ _RANGE_SIGN = re.compile(r"(?<=\d)\s*(?:-|–|\.\.|to)\s*(?=\d)")
 
 
 def decoded(data: bytes) -> str:
+    """Returns a file's text, whether it is UTF-8, Windows-1252 or has a byte order mark."""
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def as_sequence(value: Any) -> Any:
+    """Converts typed text or a single number to a list. Other values are returned unchanged."""
     if isinstance(value, str):
         entries = value.strip("[]() ").replace(",", " ").replace(";", " ").split()
         return [] if as_key(value) == NO_ENTRIES else entries
@@ -26,17 +28,18 @@ def as_sequence(value: Any) -> Any:
 
 
 def as_span(value: Any) -> Any:
+    """Converts a range such as "2-5", or a single value, to its lowest and highest value."""
     ends = as_sequence(_RANGE_SIGN.sub(" ", value) if isinstance(value, str) else value)
     return [*ends, *ends] if isinstance(ends, list | tuple) and len(ends) == 1 else ends
 
 
 def as_key(text: str) -> str:
-    """ "Zero-shot" is `zero_shot`."""
+    """Normalises a typed name, so that "Zero-shot" becomes `zero_shot`."""
     return text.strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def as_text(value: Any) -> str:
-    """A parameter's value as a person would type it."""
+    """Returns a parameter's value as a person would type it."""
     if isinstance(value, list | tuple):
         return ", ".join(dict.fromkeys(map(as_text, value))) or NO_ENTRIES
     if isinstance(value, bool):
@@ -47,7 +50,10 @@ def as_text(value: Any) -> str:
 
 
 def respell(name: str, value: Any, annotation: Any) -> Any:
-    """The value as the field's type spells it. What is not recognised is left to validation."""
+    """Converts a typed value to the form that the field's annotation expects.
+
+    A value that is not recognised is returned unchanged, for validation to reject.
+    """
     choices, types = _accepted(annotation)
     if choices and tuple in types and isinstance(entries := as_sequence(value), list | tuple):
         return [choices.get(as_key(e), e) if isinstance(e, str) else e for e in entries]
@@ -76,7 +82,7 @@ def _plain_number(name: str, text: str, *, whole: bool) -> str | float:
 
 @cache
 def _accepted(annotation: Any) -> tuple[dict[str, str], frozenset[Any]]:
-    """The literal choices and the plain types that occur anywhere in an annotation."""
+    """Returns the literal choices and the plain types that occur anywhere in an annotation."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return {as_key(str(choice)): choice for choice in arguments}, frozenset()

@@ -5,9 +5,9 @@ from operator import is_
 from typing import Any
 
 TokenSequence = tuple[int, ...]
-"""Tokens, each by its place in the world's vocabulary."""
+"""A sequence of tokens, each given as its index in the world's vocabulary."""
 State = Any
-"""Any hashable value but None."""
+"""A world's state, which can be any hashable value except None."""
 
 
 def in_fixed_order(state: State) -> State:

@@ -10,11 +10,11 @@ MAX_CELLS = 5_000_000
 _HEADER_WITHIN = 50
 
 Columns = Mapping[str, Collection[str]]
-"""For each column, the other names that it may have."""
+"""Maps each column's name to the aliases that a header may use for it."""
 
 
 def split_lines(text: str) -> list[str]:
-    """Counts the lines first, so that a file of tiny ones is refused before it takes memory."""
+    """Splits text into lines. It counts them first, to refuse a huge number before using memory."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if (count := text.count("\n")) > MAX_LINES:
         raise UserError(f"it has {count:,} lines, empty ones included; the limit is {MAX_LINES:,}")
@@ -25,7 +25,7 @@ def split_lines(text: str) -> list[str]:
 def rows(
     lines: list[str], columns: Columns, optional: Collection[str] = ()
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that holds anything, with the number of its first line."""
+    """Yields the line number and the cells, by column name, of each row that is not empty."""
     start, separator, header = _find_header(lines, columns, optional)
     if sum(line.count(separator) for line in lines) > MAX_CELLS:
         raise UserError(f"it has more cells than the limit of {MAX_CELLS:,}")
@@ -44,7 +44,11 @@ def rows(
                     f"Put a value that holds {separator!r} in double quotes"
                 )
             is_last = start + reader.line_num == len(lines)
-            if is_last and any("\n" in cell for cell in cells) and _is_open(lines, first_line):
+            if (
+                is_last
+                and any("\n" in cell for cell in cells)
+                and _has_unclosed_quote(lines, first_line)
+            ):
                 raise UserError(f"line {first_line} opens a double quote that is never closed")
             yield (
                 first_line,
@@ -54,20 +58,26 @@ def rows(
         raise UserError(f"line {number} cannot be read: {error}") from None
 
 
-def _is_open(lines: list[str], number: int) -> bool:
+def _has_unclosed_quote(lines: list[str], number: int) -> bool:
+    """Returns whether the text from line `number` onwards leaves a double quote unclosed."""
     return sum(line.count('"') for line in lines[number - 1 :]) % 2 == 1
 
 
 def _find_header(
     lines: list[str], columns: Columns, optional: Collection[str]
 ) -> tuple[int, str, list[str]]:
-    """The header's line number, separator and names. Titles above it are passed over."""
+    """Returns the header's line number, separator and column names. Titles above it are skipped."""
     required = [column for column in columns if column not in optional]
     for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
         for separator in ",;\t|":
             [row] = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
             written = [cell.strip().lower() for cell in row]
-            aliases = {a: own for own in columns if own not in written for a in columns[own]}
+            aliases = {
+                alias: column
+                for column in columns
+                if column not in written
+                for alias in columns[column]
+            }
             names = [aliases.get(name, name) for name in written]
             if set(required) <= set(names):
                 if repeated := [name for name in columns if names.count(name) > 1]:

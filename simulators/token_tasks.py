@@ -12,12 +12,12 @@ from simulators.states import State, TokenSequence
 TRUE_STATE, LEGAL_COUNT = "true_state", "legal_count"
 DEFAULT_TASKS = {
     TRUE_STATE: TransferTask("True state"),
-    # Predicting the next token already needs this much, so it is the one to compare others with.
+    # Next-token prediction already needs this information, so it is a reference for other tasks.
     LEGAL_COUNT: TransferTask("Number of legal tokens", numeric=True),
 }
 
 Labeller = Callable[[State], Sequence[float]]
-"""Gives a state one class or value for each part of a label."""
+"""Maps a state to its label, which has one class or real value for each part."""
 
 _MOST_CLASSES = 250
 _CACHED_STATES = 2**12
@@ -26,9 +26,9 @@ _CACHED_STATES = 2**12
 def by_numbering(
     names: Callable[[State], Sequence[Hashable]], states: Iterable[State]
 ) -> tuple[Labeller, int]:
-    """Numbers the names that occur in these states, and returns a labeller and its classes.
+    """Assigns a class to each name in these states. Returns a labeller and the number of classes.
 
-    The last class stands for every name that does not occur.
+    The last class stands for every name that does not occur in these states.
     """
     numbers: dict[Hashable, int] = {}
     for state in states:
@@ -49,7 +49,7 @@ def label_prefixes(
     labeller: Labeller,
     classes: int,
 ) -> LabelledPrefixes:
-    """Labels every prefix of at least `shortest` tokens that some token follows."""
+    """Labels every proper prefix that has at least `shortest` tokens."""
     label = lru_cache(_CACHED_STATES)(labeller)
 
     def rule(states: Sequence[State]) -> NDArray[np.generic]:

@@ -24,34 +24,36 @@ TOKEN_BASELINES = {
     "ngram": "counts what followed the last few tokens",
 }
 
-# Prefix lengths, as multiples of the length that training reaches.
+# The range of prefix lengths in each split, in multiples of the training length.
 BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
 
 _DRAWS_PER_PREFIX = 3
 _PREFIX_SOURCES = 1000
 _SURVEYED_SEQUENCES = 100
 _NUMBERED_SEQUENCES = 500
-_CACHED_CHOICES = 2**19  # in all, so that a large vocabulary caches fewer states
+_CACHED_CHOICES = 2**19  # tokens in total, so a large vocabulary caches fewer states
 
 
 class TokenWorld(SequenceWorld):
     """A world whose sequences are tokens, each of which leads from one state to the next.
 
-    A token is an index into the vocabulary, and a state is any hashable value but None. A subclass
-    writes `vocabulary`, `start` and `step`. It may override `legal`, `end_token`, `probabilities`,
-    `training_length`, `test_splits`, `state_name` and `probe_labels`. States are only ever reached
-    by playing, so there may be any number of them.
+    A token is an index into the vocabulary, and a state is any hashable value except None. A
+    subclass defines `vocabulary`, `start` and `step`. It may override `legal`, `end_token`,
+    `probabilities`, `training_length`, `test_splits`, `state_name` and `probe_labels`. States are
+    reached by playing and never listed, so there may be any number of them.
     """
 
     offers = frozenset({Ability.AUTOMATON, Ability.PROBABILITIES, Ability.TRANSFER})
     baselines: ClassVar[Collection[str]] = TOKEN_BASELINES
     given_tokens: ClassVar[int] = 0
-    """The first tokens of a sequence that set the task, and so are not scored."""
+    """The number of leading tokens that state the task, and so are not scored."""
     boundary_budget: ClassVar[int | None] = 10_000
-    """The steps to spend on counting a Myhill–Nerode boundary before it is sampled instead."""
+    """The most steps to spend on counting a Myhill–Nerode boundary before sampling it instead."""
     transfer_tasks: ClassVar[Mapping[str, TransferTask]] = token_tasks.DEFAULT_TASKS
     hamming_metrics: ClassVar[Mapping[str, str]] = {}
-    """For codings of `probe_labels`, the metric that relates a model's bias to their distances."""
+    """Maps an encoding in `probe_labels` to the name of the metric that relates a model's inductive
+    bias to the Hamming distance between states in that encoding.
+    """
 
     @abstractmethod
     def vocabulary(self) -> Sequence[str]:
@@ -75,7 +77,7 @@ class TokenWorld(SequenceWorld):
         return None
 
     def probabilities(self, state: State) -> NDArray[np.float64]:
-        """Returns the probability of each token, which must be above zero just for the legal ones.
+        """Returns the probability of each token, which must be positive exactly for legal tokens.
 
         Sequences are drawn from these probabilities, and the oracle predicts them. By default all
         legal tokens are equally likely.
@@ -85,7 +87,7 @@ class TokenWorld(SequenceWorld):
         return probabilities
 
     def training_length(self) -> int:
-        """Returns the most tokens in a training sequence. Longer play is cut off there."""
+        """Returns the maximum length of a training sequence. Longer play is cut off there."""
         return 32
 
     def test_splits(self) -> tuple[str, ...]:
@@ -97,10 +99,10 @@ class TokenWorld(SequenceWorld):
         return str(in_fixed_order(state))
 
     def probe_labels(self, state: State) -> dict[str, Sequence[Hashable]]:
-        """Returns what probes read: for each coding of the state, a label for each of its parts.
+        """Returns the probe targets: for each encoding of the state, a label for each part.
 
-        The first coding is the headline. By default the whole state is one label, so a world with
-        many states should name its parts, as in `{"board": state.squares}`.
+        The first encoding gives the headline result. By default the whole state is one label, so a
+        world with many states should name its parts, as in `{"board": state.squares}`.
         """
         return {"state": (self.state_name(state),)}
 
@@ -110,7 +112,11 @@ class TokenWorld(SequenceWorld):
         return first_in_blocks(self.play(split, self.training_length()), count)
 
     def play(self, stream: str, length: int, *, avoid_end: bool = False) -> Iterator[TokenSequence]:
-        """Yields random sequences for ever. Each stops at `length`, or where nothing is legal."""
+        """Yields random sequences endlessly. Each stops at `length`, or where nothing is legal.
+
+        `stream` seeds the draws. With `avoid_end`, the end token is drawn only if nothing else is
+        legal.
+        """
         random, end = Random(stream), self.end_token()
 
         @lru_cache(maxsize=_CACHED_CHOICES // max(len(self.vocabulary()), 32))
@@ -141,7 +147,7 @@ class TokenWorld(SequenceWorld):
             yield tuple(sequence)
 
     def long_sequences(self, count: int) -> list[TokenSequence]:
-        """Test sequences that reach into every one of `test_splits`, where the rules allow it."""
+        """Returns test sequences long enough for all `test_splits`, where the rules allow it."""
         if self.test_splits() == ("id",):
             return self.sequences("id", count)
         length = self.lengths(self.test_splits()[-1]).stop
@@ -150,7 +156,10 @@ class TokenWorld(SequenceWorld):
     def prefix_pairs(
         self, count: int, *, same_state: bool
     ) -> list[tuple[TokenSequence, TokenSequence]]:
-        """The first pairs of different prefixes. Fewer if random play finds none."""
+        """Returns `count` pairs of different prefixes, or fewer if random play finds too few.
+
+        The two prefixes of a pair lead to the same state exactly if `same_state` is set.
+        """
         lengths = range(self.given_tokens, self.longest_prefix() + 1)
         prefixes = Prefixes(self.path, self.pair_sources(_PREFIX_SOURCES, lengths.stop))
         pairs = prefixes.pairs(count, (lengths, lengths), same_state=same_state, states_alike=True)
@@ -161,44 +170,44 @@ class TokenWorld(SequenceWorld):
         return list(islice(self.play("short", length), count))
 
     def longest_prefix(self) -> int:
-        """In `prefix_pairs`: half the training length, which leaves the other half for suffixes."""
+        """Returns the length limit in `prefix_pairs`, which leaves room for a suffix."""
         return self.training_length() // 2
 
     def longest_sample(self) -> int:
-        """Where a sequence that a model writes is cut off."""
+        """Returns the length at which a sequence sampled from a model is cut off."""
         return self.training_length()
 
     def least_probability(self) -> float:
         """Returns a lower bound on the probability of a legal token.
 
-        It holds for uniform play. With other probabilities it rests on a sample of the states.
+        The bound is certain for uniform play. Otherwise it is estimated from a sample of states.
         """
         return self._least_probability
 
     @cached_property
     def _least_probability(self) -> float:
         least = 1 / len(self.vocabulary())
-        for word in self.sequences("train", _SURVEYED_SEQUENCES):
-            for state in self.path(word)[self.given_tokens : -1]:
+        for sequence in self.sequences("train", _SURVEYED_SEQUENCES):
+            for state in self.path(sequence)[self.given_tokens : -1]:
                 probabilities = np.asarray(self.probabilities(state))
                 least = min(least, float(probabilities[probabilities > 0].min()))
         return least
 
     def baseline_probabilities(self, baseline: str, state: State) -> NDArray[np.float64]:
-        """What a baseline of this world's own predicts."""
+        """Returns the next-token probabilities of a baseline that this world defines itself."""
         raise LookupError(baseline)
 
-    def probe_lengths(self, word: TokenSequence, split: str) -> Sequence[int]:
-        """Of the word's prefixes that may be probed."""
+    def probe_lengths(self, sequence: TokenSequence, split: str) -> Sequence[int]:
+        """Returns the lengths of the sequence's prefixes that may be probed in this split."""
         within = self.lengths(split)
-        return range(within.start, min(within.stop, len(word)))
+        return range(within.start, min(within.stop, len(sequence)))
 
     def task_state(self, state: State) -> State:
-        """What the label of a new task may depend on."""
+        """Returns the part of the state on which the labels of a new task may depend."""
         return in_fixed_order(state)
 
     def task_labeller(self, task: str) -> tuple[token_tasks.Labeller, int]:
-        """Returns the function that labels a state in a transfer task, and its classes."""
+        """Returns the function that labels states in a transfer task, and its number of classes."""
         if task == token_tasks.LEGAL_COUNT:
             return lambda state: [len(self.legal(state))], 0
         sequences, first = self.sequences("train", _NUMBERED_SEQUENCES), self.given_tokens
@@ -213,25 +222,25 @@ class TokenWorld(SequenceWorld):
         return token_tasks.label_prefixes(sequences, self.path, shortest, labeller, classes)
 
     def task_splits(self) -> tuple[str, ...]:
-        """Returns the splits that `task_prefixes` tells apart."""
+        """Returns the splits for which `task_prefixes` gives separate prefixes."""
         return (*self.test_splits(), "dev")
 
     def task_prefixes(self, split: str, count: int) -> list[TokenSequence]:
-        """Different held-out prefixes, each of a length that is drawn uniformly."""
-        words = (
+        """Returns up to `count` distinct held-out prefixes, with uniformly drawn lengths."""
+        sequences = (
             self.sequences(split, count) if split in ("id", "dev") else self.long_sequences(count)
         )
         within = self.lengths(split if split in BUCKETS else "id")
-        random, found = Random(split), dict[TokenSequence, None]()
-        for word in islice(cycle(words), _DRAWS_PER_PREFIX * count):
-            if lengths := range(max(within.start, 1), min(within.stop, len(word))):
-                found[word[: random.choice(lengths)]] = None
-            if len(found) == count:
+        random, prefixes = Random(split), dict[TokenSequence, None]()
+        for sequence in islice(cycle(sequences), _DRAWS_PER_PREFIX * count):
+            if lengths := range(max(within.start, 1), min(within.stop, len(sequence))):
+                prefixes[sequence[: random.choice(lengths)]] = None
+            if len(prefixes) == count:
                 break
-        return list(found)
+        return list(prefixes)
 
     def lengths(self, split: str) -> range:
-        """Of the prefixes that belong to one of `test_splits`."""
+        """Returns the range of prefix lengths that belongs to one of `test_splits`."""
         start, stop = (times * self.training_length() for times in BUCKETS[split])
         return range(max(start, self.given_tokens), stop)
 
@@ -239,18 +248,20 @@ class TokenWorld(SequenceWorld):
         lengths = self.lengths(split)
         return super().split_title(split) if split == "id" else f"Length {lengths[0]}–{lengths[-1]}"
 
-    def path(self, word: TokenSequence, start: State | None = None) -> list[State]:
-        """The state before each token and after the last. It ends early at an illegal token."""
+    def path(self, sequence: TokenSequence, start: State | None = None) -> list[State]:
+        """Returns the states before each token and after the last, up to any illegal token."""
         states = [self.start() if start is None else start]
-        for token in word:
+        for token in sequence:
             if (state := self.step(states[-1], token)) is None:
                 break
             states.append(state)
         return states
 
     def allows(self, state: State, suffix: TokenSequence) -> bool:
+        """Returns whether the whole suffix is legal from the state."""
         return len(self.path(suffix, state)) > len(suffix)
 
-    def spell(self, word: TokenSequence) -> str:
+    def spell(self, sequence: TokenSequence) -> str:
+        """Returns the sequence as text for display."""
         vocabulary = self.vocabulary()
-        return " ".join(vocabulary[token] for token in word) or "(empty)"
+        return " ".join(vocabulary[token] for token in sequence) or "(empty)"

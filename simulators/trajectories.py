@@ -16,7 +16,7 @@ from simulators.worlds import SEQUENCES_PER_BLOCK, SequenceWorld
 Floats = NDArray[np.float64]
 
 FIRST_TIME = 2
-"""Before three positions are known, not even an acceleration is."""
+"""The first time step that is evaluated. An acceleration takes three positions to determine."""
 COPY, COAST = "copy", "coast"
 EXTRAPOLATORS = {
     COPY: "repeats the last observation",
@@ -30,14 +30,18 @@ _EXTENT_TRAJECTORIES = 200
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Systems of one moving body. Each array is indexed by system first."""
+    """A batch of simulated trajectories, each of which follows one moving body."""
 
     observed: Floats
-    """Then by token, and by column: the observation's dimensions and the world's `markers`."""
+    """What a model sees, as `[trajectory, token, column]`. The columns are the observation's
+    dimensions followed by the world's `markers`.
+    """
     stride: int
-    """Tokens for each time, of which the body's is the first."""
+    """The number of tokens per time step. The first of them is the moving body's."""
     states: Floats
-    """Then by time and component. Like `quantities`, it is for labels and oracles alone."""
+    """The true states, as `[trajectory, time, component]`. Like `quantities`, they may be read only
+    for labels and by oracles.
+    """
     quantities: dict[str, Floats]
 
     @property
@@ -45,9 +49,11 @@ class Trajectories:
         return range(FIRST_TIME, self.states.shape[1])
 
     def every_time(self) -> NDArray[np.int64]:
+        """Returns all of `times` for each trajectory, as `[trajectory, time]`."""
         return np.tile(self.times, (len(self.states), 1))
 
     def select(self, systems: NDArray[np.int64]) -> Self:
+        """Returns the trajectories with these indices."""
         return replace(
             self,
             observed=self.observed[systems],
@@ -56,15 +62,18 @@ class Trajectories:
         )
 
     def prefixes(self, times: NDArray[np.int64]) -> PrefixSet:
-        """Returns the prefixes that end with the body's position at these times of each system."""
+        """Returns the prefixes that end with the body's position at `times[trajectory, i]`."""
         return PrefixSet(list(self.observed), (self.stride * times + 1).tolist(), self.at(times))
 
     def prefixes_before(self, times: NDArray[np.int64]) -> PrefixSet:
-        """Returns the prefixes that the body's position at these times comes right after."""
+        """Returns the prefixes that end just before the body's position at these times."""
         return PrefixSet(list(self.observed), (self.stride * times).tolist(), self.at(times - 1))
 
     def at(self, times: NDArray[np.int64], *quantities: str) -> Floats:
-        """The states or else the named quantities, a row for each of the `prefixes`."""
+        """Returns the named quantities, or by default the states, as `[prefix, component]`.
+
+        The rows are in the order of `prefixes(times)`.
+        """
         values = np.dstack([self.quantities[n] for n in quantities]) if quantities else self.states
         return values[np.arange(len(times))[:, None], times].reshape(times.size, -1)
 
@@ -72,33 +81,37 @@ class Trajectories:
 class TrajectoryWorld(SequenceWorld):
     """A system whose state is an array of numbers, which a model sees only through observations.
 
-    Write `start`, `step` and `observe`. The lab derives the sequences, the oracle, the baselines
-    `copy` and `coast`, and probe targets and a transfer task from the state's components. You may
-    also override `training_length` and `state_names`.
+    A subclass defines `start`, `step` and `observe`. Worldlab derives the sequences, the oracle,
+    the baselines `copy` and `coast`, and probe targets and a transfer task from the state's
+    components. A subclass may also override `training_length` and `state_names`.
     """
 
     offers = frozenset({Ability.TRAJECTORIES, Ability.TRANSFER})
     baselines: ClassVar[Collection[str]] = EXTRAPOLATORS
     markers: ClassVar[int] = 0
-    """Columns of about unit size that follow the observation. They are read, but not predicted."""
+    """The number of extra input columns after the observation, with values of about unit size.
+    Models read these columns but do not predict them.
+    """
     stride: ClassVar[int] = 1
-    """The `stride` of this world's trajectories."""
+    """The number of tokens per time step."""
     transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {
         "state": TransferTask("State", numeric=True)
     }
-    """Any task but `state` has as its labels the components whose names begin with its name."""
+    """The task `state` predicts the whole state. Any other task predicts the components whose names
+    begin with the task's name.
+    """
 
     def start(self, rng: np.random.Generator) -> ArrayLike:
-        """Returns a first state, which is an array of any shape. Draw all randomness from `rng`."""
-        raise self._missing("start(rng)")
+        """Returns an initial state, an array of any shape. Draw all randomness from `rng`."""
+        raise self._missing_method("start(rng)")
 
     def step(self, state: Floats) -> ArrayLike:
         """Returns the state one time step later. It must depend on nothing but `state`."""
-        raise self._missing("step(state)")
+        raise self._missing_method("step(state)")
 
     def observe(self, state: Floats) -> ArrayLike:
         """Returns what a model sees of a state: a number, or an array of a fixed size."""
-        raise self._missing("observe(state)")
+        raise self._missing_method("observe(state)")
 
     def training_length(self) -> int:
         """Returns the number of observations in a sequence."""
@@ -136,7 +149,7 @@ class TrajectoryWorld(SequenceWorld):
         return (list(block.observed) for block in self.trajectory_blocks(split, count))
 
     def next_observations(self, states: Floats, observations: Floats) -> Floats:
-        """Returns the oracle's predictions, given a row for each state and its observation."""
+        """Returns the oracle's next observation for each row of `states` and `observations`."""
         shape, size = self._first_state("train", 0).shape, self.observation_size()
         following = (self._next_state(state.reshape(shape)) for state in states)
         return np.array([self._observation(state, size) for state in following])
@@ -155,7 +168,9 @@ class TrajectoryWorld(SequenceWorld):
 
     def _simulate(self, split: str, indices: Iterable[int]) -> Trajectories:
         if (length := self.training_length()) < _SHORTEST_TRAJECTORY:
-            raise self._bad("training_length()", f"{length}", f"at least {_SHORTEST_TRAJECTORY}")
+            raise self._bad_result(
+                "training_length()", f"{length}", f"at least {_SHORTEST_TRAJECTORY}"
+            )
         reference = self._first_state("train", 0)
         size = self._observation(reference).size
         states, observed = [], []
@@ -168,18 +183,20 @@ class TrajectoryWorld(SequenceWorld):
         return Trajectories(np.array(observed), 1, np.array(states), {})
 
     def _first_state(self, split: str, index: int, shape: Sequence[int] | None = None) -> Floats:
-        """Each trajectory has a generator of its own, so a smaller set is a larger one's start."""
+        """Returns an initial state, seeded per trajectory so that the set size has no effect."""
         rng = np.random.default_rng([zlib.crc32(split.encode()), index])
         return self._checked("start(rng)", self.start(rng), shape)
 
     def _next_state(self, state: Floats) -> Floats:
-        # The author's methods get copies, so that they may change their argument in place.
+        # The subclass's methods get copies, so that they may change their argument in place.
         return self._checked("step(state)", self.step(state.copy()), state.shape)
 
     def _observation(self, state: Floats, size: int | None = None) -> Floats:
         observation = self._checked("observe(state)", self.observe(state.copy())).ravel()
         if size not in (None, observation.size):
-            raise self._bad("observe(state)", f"{observation.size} numbers", f"{size} every time")
+            raise self._bad_result(
+                "observe(state)", f"{observation.size} numbers", f"{size} every time"
+            )
         return observation
 
     def _checked(self, method: str, value: Any, shape: Sequence[int] | None = None) -> Floats:
@@ -188,18 +205,18 @@ class TrajectoryWorld(SequenceWorld):
         except (TypeError, ValueError):
             array = np.array(None)
         if array.dtype.kind not in "biuf" or not array.size:
-            raise self._bad(method, f"{value!r:.80}", "a real number or an array of them")
+            raise self._bad_result(method, f"{value!r:.80}", "a real number or an array of them")
         if shape is not None and array.shape != shape:
             wanted = f"the shape {shape} every time"
-            raise self._bad(method, f"an array of shape {array.shape}", wanted)
+            raise self._bad_result(method, f"an array of shape {array.shape}", wanted)
         if not np.isfinite(array).all():
-            raise self._bad(method, f"{value!r:.80}", "finite numbers")
+            raise self._bad_result(method, f"{value!r:.80}", "finite numbers")
         return array.astype(float)
 
-    def _missing(self, method: str) -> UserError:
+    def _missing_method(self, method: str) -> UserError:
         return UserError(f"{type(self).__name__} must define {method}.")
 
-    def _bad(self, method: str, returned: str, wanted: str) -> UserError:
+    def _bad_result(self, method: str, returned: str, wanted: str) -> UserError:
         return UserError(
             f"{type(self).__name__}.{method} returned {returned}, but must return {wanted}."
         )
@@ -207,7 +224,7 @@ class TrajectoryWorld(SequenceWorld):
 
 @lru_cache(maxsize=4)
 def _first_trajectories(world: TrajectoryWorld, split: str, count: int) -> Trajectories:
-    """A run and its controls ask for the same trajectories, which are slow to step through."""
+    """Caches trajectories, which are slow to simulate and are shared by a run and its controls."""
     return world._simulate(split, range(count))
 
 
@@ -218,6 +235,6 @@ def _sample(world: TrajectoryWorld) -> Trajectories:
 
 @lru_cache(maxsize=64)
 def _extent(world: TrajectoryWorld) -> float:
-    """It is rounded, so that a stored network finds the same extent on any processor."""
+    """Returns the largest coordinate in a sample, rounded so that every processor agrees on it."""
     largest = abs(world.trajectories("train", _EXTENT_TRAJECTORIES).observed).max()
     return float(f"{largest:.3g}") or 1.0

@@ -1,4 +1,4 @@
-"""The protocols by which worlds meet the rest of the lab."""
+"""The base classes of all worlds, of sequence worlds and of question worlds."""
 
 import re
 import zlib
@@ -26,68 +26,76 @@ SEQUENCES_PER_BLOCK = 1000
 
 
 class World(Kind):
+    """A simulated environment with known ground truth, from which test items are generated."""
+
     version: ClassVar[int] = 1
-    """Raise this whenever the same parameters would give other items."""
+    """Raise this whenever the same parameters would give different items."""
     scorer_version: ClassVar[int] = 1
     """Raise this whenever the same reply to the same item would be graded differently."""
     reader_changes: ClassVar[int] = 0
-    """Raise this whenever an uploaded file would be read as another world than before."""
+    """Raise this whenever an uploaded file would be parsed into a different world than before."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
 
     published: ClassVar[Published | None] = None
-    """What a paper reported on this world, to be shown apart from what the lab measured."""
+    """Results that a paper reported on this world, shown apart from those measured here."""
     has_demo: ClassVar[bool] = False
     """Whether the live demo poses this world's questions."""
     suggested: ClassVar[Mapping[str, str]] = {}
     """Parameter values for a newcomer's first run."""
 
     baselines: ClassVar[Collection[str]] = ()
-    """The names of its baselines. A mapping also gives the launch form a description of each."""
+    """The names of the world's baselines. A mapping also gives descriptions for the launch form."""
     informed_baselines: ClassVar[tuple[str, ...]] = ("ngram",)
-    """Those of `baselines` that know something of the world, and so set no bar on a report card."""
+    """The baselines that use knowledge of the world. A report card does not require a model to beat
+    them.
+    """
     measures: ClassVar[tuple[str, ...]] = ()
-    """Names that `Grade.measures` may hold."""
+    """The names of the metrics that `Grade.measures` may hold."""
 
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, values: Any) -> Any:
         if not (isinstance(values, dict) and isinstance(values.get("preset"), str)):
             return values
-        presets = {as_key(name): own for name, own in cls.presets.items()}
+        presets = {as_key(name): preset for name, preset in cls.presets.items()}
         return presets.get(as_key(values["preset"]), {}) | values
 
     def results_version(self) -> int:
-        """Returns the scorer version, raised by `reader_changes` if this world names a file.
+        """Returns the scorer version, plus `reader_changes` if this world is read from a file.
 
-        The world's key holds the file's id, which stays the same when its reading is corrected.
+        The world's key contains the file's id, which does not change when the parser is corrected.
         """
         return self.scorer_version + self.reader_changes * self.names_file()
 
     def names_file(self) -> bool:
+        """Returns whether any parameter refers to an uploaded file."""
         return any(
             field.json_schema_extra == {"upload": True} and getattr(self, name)
             for name, field in type(self).model_fields.items()
         )
 
     def opened(self, read: Callable[[str], bytes]) -> Self:
-        """The world with the files that it names, ready for use. Raises UserError."""
+        """Returns the world ready for use, with its files loaded by `read`. Raises UserError."""
         return self
 
     @abstractmethod
     def test_splits(self) -> tuple[str, ...]:
-        """The in-distribution split, then the shifted ones. `train` and `dev` exist besides."""
+        """Returns the in-distribution split `id`, followed by the out-of-distribution splits.
+
+        The splits `train` and `dev` always exist and are not listed.
+        """
 
     def training_split(self, seed: int) -> str:
-        """Where a run with this seed takes its training items from."""
+        """Returns the split from which a run with this seed takes its training items."""
         return "train"
 
     def split_title(self, split: str) -> str:
         return "In distribution" if split == "id" else split
 
     def write(self, answer: Json) -> str:
-        """An item's gold as text."""
+        """Returns an item's gold answer as text."""
         return str(answer)
 
     def has_tolerance(self) -> bool:
@@ -95,15 +103,15 @@ class World(Kind):
         return bool(self.measures)
 
     def picture(self) -> dict[str, Json] | None:
-        """Figure data that pictures the whole world, if it has a picture."""
+        """Returns the data for a figure of the whole world, or None if it has no figure."""
         return None
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
-        """Figure data that pictures an item, if the world has a picture."""
+        """Returns the data for a figure of one item, or None if the world has no such figure."""
         return None
 
     def fingerprint(self) -> str:
-        """Returns a hash of its version and parameters, from which its stored key is made."""
+        """Returns the hash of version and parameters from which the world's stored key is made."""
         return self.item_seed()
 
     def item_seed(self) -> str:
@@ -113,7 +121,7 @@ class World(Kind):
         return digest(self.version, values | {"kind": bare_name(self.kind)})
 
     def label(self) -> str:
-        """The title, the preset, and each parameter that differs from the preset's."""
+        """Returns a display name: the title, the preset, and the parameters that differ from it."""
         parts = [
             value if name == "preset" else f"{name} {as_text(value)}"
             for name, value in self.brief().items()
@@ -123,18 +131,18 @@ class World(Kind):
 
 
 class SequenceWorld(World):
-    """Gives sequences to train on: of tokens, or of positions."""
+    """A world that generates training sequences, either of tokens or of observations."""
 
     @abstractmethod
     def training_length(self) -> int:
-        """The most tokens in a training sequence."""
+        """Returns the maximum number of tokens in a training sequence."""
 
     @abstractmethod
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[Any]]:
         """Yields the first sequences of `train`, `dev` or `id` in blocks, in constant memory.
 
-        They depend on the world's parameters alone, and fewer are the first of more. A split that
-        must not repeat itself may hold fewer than `count`.
+        The sequences depend only on the world's parameters, and a smaller `count` gives the start
+        of a larger one. A split that must not contain duplicates may yield fewer than `count`.
         """
 
     def sequences(self, split: str, count: int) -> list[Any]:
@@ -151,7 +159,7 @@ def first_in_blocks(stream: Iterable[T], count: int) -> Iterator[list[T]]:
 
 @dataclass(frozen=True)
 class Shift:
-    """The one way in which an OOD split differs from the training data."""
+    """The one way in which an out-of-distribution split differs from the training data."""
 
     title: str
     axis: str
@@ -160,7 +168,7 @@ class Shift:
 
 @dataclass(frozen=True)
 class Question:
-    """All that a model may see of an item. The gold is not here: it comes from `solve`."""
+    """Everything that a model may see of an item. The gold answer comes from `solve` instead."""
 
     id: str
     split: str
@@ -170,18 +178,20 @@ class Question:
 
 @dataclass(frozen=True)
 class Grade:
+    """The result of grading one reply."""
+
     verdict: str
     error: float | None = None
-    """Distance from the gold, compared with the tolerance. None for an answer that has none."""
+    """The distance from the gold, which is compared with the tolerance. None if it is undefined."""
     prediction: Json = None
     measures: dict[str, float] = field(default_factory=dict)
-    """This item's share of further metrics, by metric name."""
+    """This item's values for further metrics, by metric name."""
 
 
 class QuestionWorld(World):
     """A world that poses questions in text, each with one right answer, called the gold.
 
-    Write `question`, and optionally set `shifts` and `unit`. The lab derives the reading and
+    A subclass defines `question`, and may set `shifts` and `unit`. Worldlab derives the parsing and
     grading of replies, the oracle, the training text and the baseline `constant`.
     """
 
@@ -192,7 +202,7 @@ class QuestionWorld(World):
     unit: ClassVar[str] = ""
     """The SI unit of a numeric gold, such as `m/s`. Replies in other units are converted to it."""
     repeats_are_trials: ClassVar[bool] = False
-    """Whether a question that is drawn again gets a new random outcome, and so is asked again."""
+    """Whether a repeated question has a new random outcome, and so counts as a separate trial."""
 
     def question(self, rng: np.random.Generator, split: str) -> tuple[str, Any]:
         """Returns a prompt and its gold: a number, a list of numbers or a string.
@@ -214,7 +224,7 @@ class QuestionWorld(World):
         return self
 
     def measured_shifts(self) -> Mapping[str, Shift]:
-        """Returns the shifts that have an axis, on which `shift_sizes` places each item."""
+        """Returns the shifts that have a numeric axis, on which `shift_sizes` places each item."""
         return self.shifts if isinstance(self.shifts, Mapping) else {}
 
     def test_splits(self) -> tuple[str, ...]:
@@ -227,22 +237,22 @@ class QuestionWorld(World):
     def question_at(self, split: str, index: int) -> Question:
         """Returns an item, which depends only on the world's parameters and on the arguments.
 
-        A world that overrides this method overrides `solve`, `guess`, `write`, `grade` and
-        `answer_length` too, and needs no `question`.
+        A world that overrides this method must also override `solve`, `guess`, `write`, `grade` and
+        `answer_length`, and need not define `question`.
         """
-        prompt, _ = _drawn(self, split, index)
+        prompt, _ = _prompt_and_gold(self, split, index)
         return Question(f"Q{index}_{digest(split, prompt)}", split, prompt, {})
 
     def solve(self, question: Question) -> Json:
         """Returns the gold. Only training, scorers and oracles may call this."""
-        return _drawn(self, question.split, int(question.id[1:].partition("_")[0]))[1]
+        return _prompt_and_gold(self, question.split, int(question.id[1:].partition("_")[0]))[1]
 
     def guess(self, baseline: str, question: Question) -> Json:
         """Returns the answer of one of `baselines`."""
         return _best_constant(self)
 
     def answer_rule(self, baseline: str | None) -> Callable[[Question], Json]:
-        """Returns the function by which a baseline answers or, for None, the oracle does."""
+        """Returns the function that answers for a baseline, or for the oracle if given None."""
         return self.solve if baseline is None else partial(self.guess, baseline)
 
     def write(self, answer: Json, *, exact: bool = False) -> str:
@@ -252,10 +262,10 @@ class QuestionWorld(World):
     def has_tolerance(self) -> bool:
         if type(self).question is QuestionWorld.question:
             return super().has_tolerance()
-        return not isinstance(_drawn(self, "id", 0)[1], str)
+        return not isinstance(_prompt_and_gold(self, "id", 0)[1], str)
 
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
-        """Judges a finished reply from which any reasoning has been removed."""
+        """Grades a finished reply from which any reasoning has been removed."""
         gold = self.solve(question)
         try:
             if isinstance(gold, str):
@@ -269,11 +279,11 @@ class QuestionWorld(World):
         return Grade(CORRECT if error <= tolerance else "other", error, prediction)
 
     def answer_length(self, question: Question) -> int:
-        """Returns a generous number of tokens for the answer, without a look at its gold."""
+        """Returns a generous token budget for the answer, without using this item's gold."""
         return 64 + 2 * max(len(self.write(g)) for g in _sampled_golds(self, question.split))
 
     def shift_sizes(self, question: Question) -> dict[str, float]:
-        """Where the item lies on the axis of each of `shifts`."""
+        """Returns the item's position on the axis of each of `measured_shifts`."""
         return {}
 
     def questions(self, split: str, count: int) -> list[Question]:
@@ -281,8 +291,8 @@ class QuestionWorld(World):
 
 
 @lru_cache(maxsize=2**14)
-def _drawn(world: QuestionWorld, split: str, index: int) -> tuple[str, answers.Gold]:
-    """Calls the author's `question` with this item's generator, and checks what it returns."""
+def _prompt_and_gold(world: QuestionWorld, split: str, index: int) -> tuple[str, answers.Gold]:
+    """Calls the subclass's `question` with this item's generator, and checks what it returns."""
     rng = np.random.default_rng([zlib.crc32(split.encode()), index])
     returned: Any = world.question(rng, split)
     try:
@@ -298,7 +308,7 @@ def _drawn(world: QuestionWorld, split: str, index: int) -> tuple[str, answers.G
 
 @lru_cache(maxsize=64)
 def _sampled_golds(world: QuestionWorld, split: str) -> list[answers.Gold]:
-    return [_drawn(world, split, index)[1] for index in range(_SAMPLED_GOLDS)]
+    return [_prompt_and_gold(world, split, index)[1] for index in range(_SAMPLED_GOLDS)]
 
 
 @lru_cache(maxsize=64)

@@ -1,1 +1,1 @@
-"""Finite automata: regular languages from any source, and the lattice."""
+"""Worlds that are finite automata: regular languages and the lattice."""

@@ -1,4 +1,4 @@
-"""Finite automata as they are declared, and in their one minimal form."""
+"""Finite automata, both as a source declares them and in canonical minimal form."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -21,16 +21,16 @@ MAX_SYMBOL_LENGTH = 40
 _MOST_SUBSET_WORK = 10_000_000
 
 Arc = tuple[str, str, str]
-"""Source, symbol and target."""
+"""A transition, as source state, symbol and target state."""
 
 
 @dataclass(frozen=True)
 class Dfa:
-    """It starts in state 0. A move to `DEAD` rejects."""
+    """A deterministic finite automaton. It starts in state 0, and a move to `DEAD` rejects."""
 
     symbols: tuple[str, ...]
     moves: tuple[tuple[int, ...], ...]
-    """Indexed by state and symbol."""
+    """The transition table: `moves[state][symbol]` is the next state."""
     accepting: tuple[bool, ...]
 
     def after(self, state: int, symbol: int) -> int:
@@ -39,26 +39,28 @@ class Dfa:
     def is_accepting(self, state: int) -> bool:
         return state != DEAD and self.accepting[state]
 
-    def accepts(self, word: TokenSequence) -> bool:
+    def accepts(self, string: TokenSequence) -> bool:
         state = 0
-        for symbol in word:
+        for symbol in string:
             state = self.after(state, symbol)
         return self.is_accepting(state)
 
     def complete_size(self) -> int:
-        """Counts the dead state too, if any move leads there."""
+        """Returns the number of states, including the dead state if any move leads there."""
         return len(self.moves) + (any(self.accepting) and any(DEAD in row for row in self.moves))
 
     def shortest_difference(self, other: "Dfa") -> TokenSequence | None:
-        """The first string, by length and then by symbols, that only one of the two accepts."""
+        """Returns the first string in shortlex order that only one of the automata accepts."""
         paths: dict[tuple[int, int], TokenSequence] = {(0, 0): ()}
         waiting = deque(paths)
         while waiting:
-            own, others = pair = waiting.popleft()
-            if self.is_accepting(own) != other.is_accepting(others):
+            state, other_state = pair = waiting.popleft()
+            if self.is_accepting(state) != other.is_accepting(other_state):
                 return paths[pair]
             for symbol in range(len(self.symbols)):
-                if (after := (self.after(own, symbol), other.after(others, symbol))) not in paths:
+                if (
+                    after := (self.after(state, symbol), other.after(other_state, symbol))
+                ) not in paths:
                     paths[after] = (*paths[pair], symbol)
                     waiting.append(after)
         return None
@@ -72,7 +74,7 @@ class Declared:
     accepting: frozenset[str]
     arcs: frozenset[Arc]
     symbols: frozenset[str]
-    """May hold symbols that no arc reads."""
+    """The alphabet, which may include symbols that no arc reads."""
 
     @classmethod
     def of(
@@ -82,6 +84,7 @@ class Declared:
         arcs: Iterable[tuple[object, object, object]],
         symbols: Iterable[object] = (),
     ) -> "Declared":
+        """Builds an automaton from names of any type. Raises UserError if it has too many arcs."""
         listed = list(islice(arcs, MAX_ARCS + 1))
         if len(listed) > MAX_ARCS:
             raise UserError(f"it has more transitions than the limit of {MAX_ARCS:,}")
@@ -93,31 +96,30 @@ class Declared:
         )  # fmt: skip
 
     def minimal(self) -> Dfa:
-        """Without dead states, and numbered in the order in which strings first reach them."""
+        """Returns the minimal DFA without dead states, numbered in breadth-first order."""
         symbols = sorted(self.symbols)
-        found = self._determinised()
+        dfa = self._determinised()
 
         def is_live(state: Any) -> bool:
-            return state in found.final_states or bool(
-                {*found.transitions[state].values()} - {state}
-            )
+            return state in dfa.final_states or bool({*dfa.transitions[state].values()} - {state})
 
-        order = [found.initial_state]
-        numbers = {found.initial_state: 0} if is_live(found.initial_state) else {}
+        order = [dfa.initial_state]
+        numbers = {dfa.initial_state: 0} if is_live(dfa.initial_state) else {}
         moves = []
         for state in order:
-            targets = [found.transitions[state].get(symbol) for symbol in symbols]
+            targets = [dfa.transitions[state].get(symbol) for symbol in symbols]
             for target in targets:
                 if target is not None and target not in numbers and is_live(target):
                     numbers[target] = len(order)
                     order.append(target)
             moves.append(tuple(numbers.get(target, DEAD) for target in targets))
-        return Dfa(tuple(symbols), tuple(moves), tuple(s in found.final_states for s in order))
+        return Dfa(tuple(symbols), tuple(moves), tuple(s in dfa.final_states for s in order))
 
     def _determinised(self) -> Any:
-        """The subset construction, with each set of states as the bits of an integer.
+        """Returns the minimised result of the subset construction, as an automata-lib DFA.
 
-        automata-lib's own has no limit, and takes minutes over many empty moves.
+        Each set of states is held as the bits of an integer. automata-lib's construction is not
+        used, because it has no size limit and takes minutes when there are many empty moves.
         """
         from automata.fa.dfa import DFA  # slow to import, and most processes never need it
 
@@ -157,7 +159,7 @@ class Declared:
         ).minify()
 
     def _closures(self, numbers: dict[str, int]) -> list[int]:
-        """Returns, for each state, those that its empty moves reach, by Warshall's algorithm."""
+        """Returns each state's ε-closure as a bit set, computed by Warshall's algorithm."""
         closures = [1 << number for number in range(len(numbers))]
         for source, symbol, target in self.arcs:
             if symbol == EMPTY_MOVE:
@@ -176,6 +178,7 @@ def _members(subset: int) -> list[int]:
 
 
 def refuse_oversize(states: int, symbols: Iterable[str]) -> None:
+    """Raises UserError if the states or the symbols exceed the limits."""
     if states > MAX_STATES:
         raise UserError(f"it has {states:,} states; the limit is {MAX_STATES:,}")
     for count, symbol in enumerate(symbols, 1):
@@ -189,7 +192,7 @@ def refuse_oversize(states: int, symbols: Iterable[str]) -> None:
 
 
 def table_arcs(symbols: Iterable[object], moves: Iterable[Iterable[int]]) -> Iterator[Arc]:
-    """The arcs of a table that is indexed by state and symbol."""
+    """Yields the arcs of a transition table that is indexed by state and symbol."""
     names = list(map(str, symbols))
     for source, row in enumerate(moves):
         for symbol, target in zip(names, row, strict=True):

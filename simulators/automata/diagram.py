@@ -19,7 +19,7 @@ _TRIES = 12
 def graph(
     dfa: Dfa, name: str, state_name: Callable[[int], str], paths: Collection[TokenSequence] = ()
 ) -> dict[str, Json]:
-    """Marks the arcs along `paths`, and the states in which they end."""
+    """Returns a drawing of the automaton that marks the arcs and the end states of `paths`."""
     size = min(len(dfa.moves), MOST_DRAWN)
     arcs = defaultdict(list)
     for source, row in enumerate(dfa.moves[:size]):
@@ -39,7 +39,7 @@ def graph(
         "nodes": [
             {"label": state_name(state), "x": x, "y": y, "start": state == 0}
             | {"double": dfa.accepting[state], "marked": state in ends}
-            for state, (x, y) in enumerate(_places(size, tuple(arcs)))
+            for state, (x, y) in enumerate(_layout(size, tuple(arcs)))
         ],
         "edges": [
             {"source": arc[0], "target": arc[1], "label": _label(symbols), "marked": arc in taken}
@@ -54,8 +54,11 @@ def _label(symbols: list[str]) -> str:
 
 
 @lru_cache(maxsize=64)
-def _places(size: int, arcs: tuple[tuple[int, int], ...]) -> list[list[float]]:
-    """Neighbours lie about one unit apart, the long axis is level, and the start is on the left."""
+def _layout(size: int, arcs: tuple[tuple[int, int], ...]) -> list[list[float]]:
+    """Returns an (x, y) position for each state.
+
+    Neighbours lie about one unit apart, the long axis is horizontal, and the start is on the left.
+    """
     import networkx  # slow to import
 
     if size == 1:
@@ -75,13 +78,15 @@ def _places(size: int, arcs: tuple[tuple[int, int], ...]) -> list[list[float]]:
     points = points @ np.linalg.svd(points, full_matrices=False)[2].T
     points *= np.where(points[0] > 0, -1, 1)
     gaps = np.linalg.norm(points[:, None] - points, axis=-1)
-    usual, nearest = np.median(gaps[*ends.T]), gaps[np.triu_indices(size, 1)].min()
-    places: list[list[float]] = (points / np.clip(nearest, usual / 2, usual)).round(3).tolist()
+    median_gap, nearest = np.median(gaps[*ends.T]), gaps[np.triu_indices(size, 1)].min()
+    places: list[list[float]] = (
+        (points / np.clip(nearest, median_gap / 2, median_gap)).round(3).tolist()
+    )
     return places
 
 
 def _crossings(points: NDArray[np.float64], ends: NDArray[np.int64]) -> int:
-    """Two links cross if the ends of each lie on either side of the other."""
+    """Counts edge crossings. Two edges cross if the ends of each lie on both sides of the other."""
     start, stop = (points @ [1, 1j])[ends.T]
     sides = [((end[:, None] - start) * (stop - start).conj()).imag for end in (start, stop)]
     straddles = sides[0] * sides[1] < -1e-9

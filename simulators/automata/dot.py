@@ -1,4 +1,4 @@
-"""Reads Graphviz DOT, in the dialects of AALpy, LearnLib, PySimpleAutomata and the gallery."""
+"""Reads DOT automata as AALpy, LearnLib, PySimpleAutomata and Graphviz's gallery write them."""
 
 import html
 import re
@@ -14,7 +14,7 @@ from simulators.kinds import UserError
 
 _MARKER_SHAPES = {"none", "point", "plaintext", "plain"}
 _ACCEPTING_SHAPES = {"doublecircle", "doubleoctagon", "tripleoctagon"}
-# How Spot titles its drawings.
+# Matches the titles that the Spot library gives to automata over infinite words.
 _INFINITE_WORDS = re.compile(r"\b(Inf|Fin)\(|Büchi\]")
 
 
@@ -27,7 +27,7 @@ class _Arrow(NamedTuple):
 
 def read_dot(text: str) -> Declared:
     graph = parse_dot(text)
-    if _INFINITE_WORDS.search(_shown(graph.attributes.get("label", ""))):
+    if _INFINITE_WORDS.search(_displayed_text(graph.attributes.get("label", ""))):
         raise UserError("it is an automaton over infinite words, not a finite automaton")
     arrows = list(_arrows(graph))
     accepting = {name for name, attributes in graph.nodes.items() if _accepts(attributes)}
@@ -78,12 +78,12 @@ def _is_hidden(node: Attributes) -> bool:
 
 
 def _accepts(node: Attributes) -> bool:
-    """An accepting state has more than one outline."""
+    """Returns whether the node is drawn with more than one outline, which marks it as accepting."""
     outlines = node.get("peripheries", "")
     return node.get("shape") in _ACCEPTING_SHAPES or (outlines.isdecimal() and int(outlines) > 1)
 
 
-def _shown(label: str) -> str:
+def _displayed_text(label: str) -> str:
     """Returns the text that Graphviz draws for a label."""
     if isinstance(label, Html):
         label = re.sub(r"<[^<>]*>", "", re.sub(r"(?i)<br[^<>]*>", "\n", label))
@@ -97,7 +97,9 @@ def _shown(label: str) -> str:
 
 
 def _arrows(graph: Graph) -> Iterator[_Arrow]:
-    shown = lru_cache(None, typed=True)(_shown)  # one long label can be the default of every edge
+    shown = lru_cache(None, typed=True)(
+        _displayed_text
+    )  # one long label can be the default of every edge
     for edge in graph.edges:
         if "invis" in edge.attributes.get("style", ""):  # it serves only the layout
             continue

@@ -121,7 +121,7 @@ def _attributes(assignments: list[Any]) -> Attributes:
 
 @dataclass
 class _Scope:
-    """A graph or subgraph. One with a name can be opened again, and remembers all of this."""
+    """A graph or subgraph. A named subgraph can be reopened, and then keeps these contents."""
 
     defaults: dict[str, Attributes] = field(default_factory=lambda: {"NODE": {}, "EDGE": {}})
     members: dict[str, None] = field(default_factory=dict)
@@ -140,7 +140,10 @@ class _Builder:
     edges_written: int = 0
 
     def read(self, body: Any, scopes: list[_Scope]) -> None:
-        """`scopes` holds the graph and the subgraphs that enclose the body, the innermost last."""
+        """Adds the statements of a body to the graph.
+
+        `scopes` holds the graph and the subgraphs that enclose the body, the innermost last.
+        """
         if len(scopes) > MAX_DOT_DEPTH:
             raise UserError(f"its braces are nested more than {MAX_DOT_DEPTH} deep")
         for statement in body.children:
@@ -195,7 +198,7 @@ class _Builder:
         return names
 
     def _add_edge(self, tail: str, head: str, defaults: Attributes, given: Attributes) -> None:
-        """In a strict graph, or under one `key`, a second edge only changes the first."""
+        """Adds an edge. In a strict graph, or under the same `key`, a repeat updates the first."""
         key = "" if self.is_strict else given.get("key")
         if key is not None and (earlier := self.keyed_edges.get((tail, head, key))):
             label = earlier.attributes.get("label")

@@ -1,4 +1,4 @@
-"""Reads an automaton from a file in any of the known formats, which its content tells apart."""
+"""Reads an automaton from DOT, JFLAP, JSON or AT&T text, detecting the format from the content."""
 
 import json
 import re
@@ -22,9 +22,10 @@ _WEIGHT = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?", re
 
 @lru_cache(maxsize=16)
 def read_language(data: bytes) -> Dfa:
+    """Returns the minimal DFA of the automaton in a file. Raises UserError."""
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-    declared = _declared(re.sub(r"\r\n?", "\n", decoded(data)))
+    declared = _parse_automaton(re.sub(r"\r\n?", "\n", decoded(data)))
     if not declared.starts:
         raise UserError("it marks no start state")
     if not declared.accepting:
@@ -32,7 +33,7 @@ def read_language(data: bytes) -> Dfa:
     return declared.minimal()
 
 
-def _declared(text: str) -> Declared:
+def _parse_automaton(text: str) -> Declared:
     opening = text.lstrip()[:1]
     if not opening:
         raise UserError("it is empty")
@@ -50,7 +51,7 @@ def _declared(text: str) -> Declared:
 
 
 def _read_att(text: str) -> Declared:
-    """The first source is the start. Outputs and weights are passed over."""
+    """Reads AT&T text, whose first line names the start state. Outputs and weights are ignored."""
     starts: list[int] = []
     accepting, arcs = [], []
     for number, line in enumerate(tables.split_lines(text), 1):
@@ -85,7 +86,7 @@ def _read_att(text: str) -> Declared:
 
 def _read_json(text: str) -> Declared:
     try:
-        values = json.loads(text, object_pairs_hook=_each_key_once)
+        values = json.loads(text, object_pairs_hook=_refuse_duplicate_keys)
     except json.JSONDecodeError as error:
         raise UserError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
@@ -95,7 +96,7 @@ def _read_json(text: str) -> Declared:
     fields = {key.strip().lower(): value for key, value in values.items()}
 
     def field(*spellings: str) -> list[str]:
-        """The names under the first spelling that the file has."""
+        """Returns the names listed under the first of these keys that the file has."""
         key = next((key for key in spellings if key in fields), None)
         return _names(fields[key], key) if key else []
 
@@ -109,13 +110,13 @@ def _read_json(text: str) -> Declared:
     if not (declared.starts and declared.accepting):
         raise UserError("its JSON must name an initial_state, and final_states or accepting_states")
     used = declared.starts | declared.accepting | {s for arc in declared.arcs for s in arc[::2]}
-    for what, listed, found in (("state", states, used), ("symbol", symbols, declared.symbols)):
-        if listed and (stray := found - set(listed)):
+    for what, listed, in_use in (("state", states, used), ("symbol", symbols, declared.symbols)):
+        if listed and (stray := in_use - set(listed)):
             raise UserError(f"the {what} {min(stray)!r:.60} is used but is not among its {what}s")
     return declared
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise UserError(f"the key {key!r:.60} is given twice; write several targets as a list")
@@ -135,7 +136,7 @@ def _stripped(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _json_arcs(transitions: Any) -> list[Arc]:
-    """From automata-lib's state → symbol → targets, or from PySimpleAutomata's triples."""
+    """Reads arcs from automata-lib's state → symbol → targets, or PySimpleAutomata's triples."""
     if isinstance(transitions, dict) and all(isinstance(r, dict) for r in transitions.values()):
         transitions = [
             [source, symbol, target]

@@ -1,4 +1,4 @@
-"""Base of the worlds whose states fit in a table."""
+"""The base class of token worlds whose states fit in a transition table."""
 
 import zlib
 from abc import abstractmethod
@@ -22,26 +22,27 @@ _BLOCK = 250
 
 
 class _Tables:
-    """Each is indexed by state and token."""
+    """The transition table and the next-token probabilities, both as `[state, token]`."""
 
-    def __init__(self, dfa: Dfa, stop_chance: float) -> None:
+    def __init__(self, dfa: Dfa, stop_probability: float) -> None:
         moves, symbols = [list(row) for row in dfa.moves], len(dfa.symbols)
-        if stop_chance:
+        if stop_probability:
             for row, accepting in zip(moves, dfa.accepting, strict=True):
                 row.append(len(dfa.moves) if accepting else DEAD)
         self.moves = [*moves, [DEAD] * len(moves[0])]
         legal = np.array(self.moves) != DEAD
         exits = legal[:, :symbols].sum(axis=1, keepdims=True)
-        stop = legal[:, symbols:] * np.where(exits, stop_chance, 1)
+        stop = legal[:, symbols:] * np.where(exits, stop_probability, 1)
         share = (1 - stop.sum(axis=1, keepdims=True)) / np.maximum(exits, 1)
         self.probabilities: Table = np.hstack((legal[:, :symbols] * share, stop))
         self.least_probability = float(self.probabilities[legal].min())
 
 
 class FiniteWorld(TokenWorld):
-    """Its tokens are the language's symbols and then, if sequences end, the end token.
+    """A token world that is defined by a DFA.
 
-    That token leads to one more state, in which nothing is legal.
+    Its tokens are the DFA's symbols, followed by the end token if sequences can end. The end token
+    leads to one extra state, in which nothing is legal.
     """
 
     offers = TokenWorld.offers | {Ability.FINITE}
@@ -52,10 +53,13 @@ class FiniteWorld(TokenWorld):
 
     @abstractmethod
     def stop_chance(self) -> float:
-        """Of the end token, in an accepting state with exits. Zero if there is no such token."""
+        """Returns the probability of the end token in an accepting state that has other moves.
 
-    def keeps(self, word: TokenSequence) -> bool:
-        """Whether a walk of the training length counts as a sequence."""
+        Zero means that the world has no end token.
+        """
+
+    def keeps(self, sequence: TokenSequence) -> bool:
+        """Returns whether a random walk is kept as a sequence, rather than discarded."""
         return True
 
     @cached_property
@@ -91,14 +95,16 @@ class FiniteWorld(TokenWorld):
         return f"q{state}"
 
     def probe_labels(self, state: int) -> dict[str, Sequence[Hashable]]:
-        """An automaton's state has no parts, so it is probed whole even if there are many."""
+        """Returns the whole state as one label, because a DFA's state has no parts."""
         return super().probe_labels(state)
 
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
         return first_in_blocks(filter(self.keeps, self.play(split, self.training_length())), count)
 
     def play(self, stream: str, length: int, *, avoid_end: bool = False) -> Iterator[TokenSequence]:
-        """With `avoid_end`, walks choose alike among the exits that let them reach `length`."""
+        """Yields random walks. With `avoid_end`, they choose uniformly among the moves from which
+        they can still reach `length`.
+        """
         moves = np.array(self._tables.moves)
         is_exit = (moves != DEAD) & (np.arange(moves.shape[1]) != self.end_token())
         reach = np.zeros(len(moves), dtype=int)
@@ -107,31 +113,34 @@ class FiniteWorld(TokenWorld):
         if reach[0] < length:  # ordinary walks, or a finite language
             return self._walks(stream, length, lambda _: self._tables.probabilities)
         beyond = np.where(is_exit, reach[moves] + 1, 0)
-        return self._walks(stream, length, lambda done: np.where(beyond < length - done, 0.0, 1))
+        return self._walks(stream, length, lambda step: np.where(beyond < length - step, 0.0, 1))
 
     def long_sequences(self, count: int) -> list[TokenSequence]:
-        """They are long walks even where `id` is the only split."""
+        """Returns walks that avoid the end token, even if `id` is the only test split."""
         length = self.lengths(self.test_splits()[-1]).stop
         return list(islice(self.play("long", length, avoid_end=True), count))
 
     def pair_sources(self, count: int, length: int) -> list[TokenSequence]:
-        """Long walks alone would shun the states from which a string must soon end."""
+        """Adds ordinary walks, since long ones avoid the states from which a string soon ends."""
         long_walks = [walk[:length] for walk in self.long_sequences(count)]
         return long_walks + super().pair_sources(count, length)
 
     def _walks(
         self, stream: str, length: int, weights: Callable[[int], Table]
     ) -> Iterator[TokenSequence]:
-        """Drawn in blocks with seeds of their own, so that fewer are the first of more."""
+        """Yields random walks, in separately seeded blocks so that their order is fixed.
+
+        `weights(step)` gives the weight of each move at that step, as `[state, token]`.
+        """
         moves = np.array(self._tables.moves)
         for block in endless():
             draws = np.random.default_rng([zlib.crc32(stream.encode()), block])
             states, tokens = np.zeros(_BLOCK, dtype=int), np.full((_BLOCK, length), DEAD)
-            for done in range(length):
-                edges = weights(done)[states].cumsum(axis=1)
+            for step in range(length):
+                edges = weights(step)[states].cumsum(axis=1)
                 chosen = (edges <= draws.random((_BLOCK, 1)) * edges[:, -1:]).sum(axis=1)
                 going = edges[:, -1] > 0
-                tokens[going, done] = chosen[going]
+                tokens[going, step] = chosen[going]
                 states[going] = moves[states[going], chosen[going]]
             yield from (tuple(row[row != DEAD].tolist()) for row in tokens)
 

@@ -51,8 +51,8 @@ def _version_7(root: Element) -> Declared:
 
 def _version_8(machine: Element) -> Declared:
     def listed(part: str, path: str) -> set[str]:
-        found = machine.iterfind(f"structure[@type='{part}']/{path}")
-        return {(element.text or "").strip() for element in found}
+        elements = machine.iterfind(f"structure[@type='{part}']/{path}")
+        return {(element.text or "").strip() for element in elements}
 
     symbols = listed("input_alph", "symbol") - {","}
     moves = [
@@ -61,11 +61,13 @@ def _version_8(machine: Element) -> Declared:
     ]
     arcs = _arcs(moves, listed("state_set", "state/id"), symbols)
     starts, accepting = listed("start_state", "state/id"), listed("final_states", "state/id")
-    return Declared.of(starts, accepting, arcs, (s for own in symbols for s in alternatives(own)))
+    return Declared.of(
+        starts, accepting, arcs, (s for label in symbols for s in alternatives(label))
+    )
 
 
 def _arcs(moves: list[Arc], states: set[str], symbols: set[str]) -> Iterator[Arc]:
-    """JFLAP reads `ab` as a and then b, and `[0-9]` as any digit."""
+    """Yields the arcs. As in JFLAP, `ab` reads a and then b, and `[0-9]` reads any digit."""
     for number, (source, label, target) in enumerate(moves, 1):
         if stray := {source, target} - states:
             raise UserError(f"transition {number} names {min(stray)!r:.40}, which is no state")

@@ -1,4 +1,4 @@
-"""The labels of arcs, as people write them."""
+"""Parses the labels of automaton arcs into symbols, in the ways that people write them."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from simulators.kinds import UserError
 _EMPTY = {*"ελɛєԑ", "eps", "epsilon", "varepsilon", "lambda", "@0@", "@_epsilon_symbol_@"}
 _SPELLED_OUT = re.compile(r"<(\w+)>|&(\w+);|\$?\\(\w+)\$?")
 
-# What a label can be besides a symbol. The first pattern that is found gives the reason.
+# Patterns of labels that are not symbols. The first one that matches gives the error message.
 _NOT_SYMBOLS = {
     r"(?i)\b(push|pop)\s*\(|[/;:]\s*(push|pop)\b": (
         "works on a stack: this is a pushdown automaton, not a finite automaton"
@@ -34,6 +34,7 @@ _NOT_SYMBOLS = {
 
 
 def as_symbol(label: str) -> str:
+    """Returns the label as one symbol, or `EMPTY_MOVE` for any spelling of ε or λ."""
     label = label.strip()
     if len(label) > MAX_SYMBOL_LENGTH:
         return label
@@ -44,7 +45,7 @@ def as_symbol(label: str) -> str:
 
 
 def alternatives(label: str) -> list[str]:
-    """`0,1` and `{0,1}` mean either symbol. A comma alone is a symbol."""
+    """Splits a label such as `0,1` or `{0,1}` into its symbols. A comma alone is a symbol."""
     if label.startswith("{") and label.endswith("}") and "," in label[2:-2]:
         label = label[1:-1]
     parts = [part for part in re.split(r"[,\n]", label) if part.strip()]

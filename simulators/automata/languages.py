@@ -8,7 +8,7 @@ from simulators.automata.dfa import DEAD, MAX_STATES, Declared, Dfa, refuse_over
 from simulators.automata.labels import as_symbol
 from simulators.kinds import UserError
 
-# For each state, where 0 and 1 lead; then the accepting states.
+# Each entry holds the targets of 0 and 1 from every state, and then the accepting states.
 _TOMITA = {
     "tomita_1": ([(DEAD, 0)], [0]),
     "tomita_2": ([(DEAD, 1), (0, DEAD)], [0]),
@@ -29,13 +29,16 @@ def tomita(name: str) -> Dfa:
 
 
 def counter(modulus: int, remainder: int) -> Dfa:
-    """Strings whose count of 1s leaves this remainder."""
+    """Returns the DFA of binary strings whose count of 1s is `remainder` modulo `modulus`."""
     moves = [(count, (count + 1) % modulus) for count in range(modulus)]
     return Declared.of([0], [remainder], table_arcs("01", moves)).minimal()
 
 
 def at_random(size: int, symbols: int, seed: int) -> Dfa:
-    """Has exactly `size` live states. A cycle runs through them all, so each can be reached."""
+    """Returns a random minimal DFA with exactly `size` live states.
+
+    A cycle runs through all the states, so that each can be reached.
+    """
     random, alphabet = Random(seed), digits[:symbols]
 
     def below(limit: int) -> int:
@@ -49,9 +52,9 @@ def at_random(size: int, symbols: int, seed: int) -> Dfa:
         for state, row in enumerate(moves):
             row[below(symbols)] = (state + 1) % size
         accepting = [state for state in range(size) if random.random() < 0.5]
-        found = Declared.of([0], accepting, table_arcs(alphabet, moves), alphabet).minimal()
-        if accepting and len(found.moves) == size:
-            return found
+        dfa = Declared.of([0], accepting, table_arcs(alphabet, moves), alphabet).minimal()
+        if accepting and len(dfa.moves) == size:
+            return dfa
     raise UserError("found no minimal automaton of this size; try another seed")
 
 
@@ -60,24 +63,27 @@ def from_regex(typed: str) -> Dfa:
     from automata.fa.nfa import NFA
 
     written = _REGEX_PART.findall("".join(typed.split()))
-    parts = [part for each in written for part in ([each] if as_symbol(each) else "()")]
-    # Anchors say nothing, as the whole string must match.
+    parts = [part for piece in written for part in ([piece] if as_symbol(piece) else "()")]
+    # Anchors are redundant, because the whole string must match.
     parts = parts[parts[:1] == ["^"] : len(parts) - (parts[-1:] == ["$"])]
     _refuse_blow_up(parts)
     regex = "".join(parts)
-    # Left to itself, automata-lib takes the digits and commas of {2,3} for symbols.
+    # Without an explicit alphabet, automata-lib takes the digits and commas of {2,3} for symbols.
     literals = {part for part in parts if len(part) == 1 and part not in "*+?|().[]{}"}
     try:
-        found = NFA.from_regex(regex, input_symbols=literals)
+        nfa = NFA.from_regex(regex, input_symbols=literals)
     except (AutomatonException, RegexException, ValueError, IndexError) as error:
         raise UserError(f"it is no regular expression ({str(error).rstrip('.')[:100]})") from None
-    return Declared.of([found.initial_state], found.final_states, (
-        (source, symbol, target) for source, target, symbol in found.iter_transitions()
-    ), found.input_symbols).minimal()  # fmt: skip
+    return Declared.of([nfa.initial_state], nfa.final_states, (
+        (source, symbol, target) for source, target, symbol in nfa.iter_transitions()
+    ), nfa.input_symbols).minimal()  # fmt: skip
 
 
 def _refuse_blow_up(parts: list[str]) -> None:
-    """Repeats are written out before any limit on states could be checked."""
+    """Refuses a regex that is unsupported, or too large once its repeats are expanded.
+
+    automata-lib expands repeats before any limit on states could be checked.
+    """
     groups, last = [0], 0
     for part in parts:
         if part in "&^":

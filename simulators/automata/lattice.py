@@ -1,3 +1,5 @@
+"""The lattice world: a random walk on a line of states."""
+
 from functools import cache
 from typing import Literal
 
@@ -21,7 +23,7 @@ class Lattice(FiniteWorld):
     """Tokens in a sequence."""
 
     def label(self) -> str:
-        """With the states even at their default, as studies set lattices beside each other."""
+        """Returns a label that always names the states, since studies compare lattice sizes."""
         title, *rest = super().label().split(" · ")
         return " · ".join(dict.fromkeys([title, f"states {self.states}", *rest]))
 

@@ -1,3 +1,5 @@
+"""The automaton world: a regular language given by a name, a regular expression or a file."""
+
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal, Self
@@ -23,7 +25,7 @@ _USED_BY = {
     "symbols": ("random",),
     "seed": ("random",),
 }
-_LEAST_KEPT = 0.01
+_MIN_KEPT_SHARE = 0.01
 
 
 class Automaton(FiniteWorld):
@@ -43,25 +45,27 @@ class Automaton(FiniteWorld):
     states: int = Field(3, ge=1, le=200)
     """For `counter`, the modulus of the count of 1s. For `random`, the live states."""
     remainder: int = advanced(0, ge=0)
-    """For `counter`: what the count of 1s must leave."""
+    """For `counter`: the remainder that the count of 1s must leave."""
     symbols: int = advanced(2, ge=2, le=10)
     """For `random`: the size of the alphabet."""
     seed: int = advanced(0, ge=0, lt=2**31)
     """For `random`: which automaton is drawn."""
     length: int = advanced(32, ge=2, le=1000)
-    """The most tokens in a training string. Tests reach four times as far."""
+    """The maximum number of tokens in a training string. Tests go up to four times this length."""
     long_strings: Literal["cut", "discard"] = advanced("cut")
-    """`discard` is a control: it makes the best prediction depend on the position."""
+    """Whether longer strings are cut or discarded. `discard` is a control: it makes the best
+    prediction depend on the position.
+    """
     stop: float = advanced(0.1, ge=0.001, le=0.9)
-    """The chance that a string ends in an accepting state from which it could go on."""
+    """The probability that a string ends in an accepting state from which it could go on."""
 
     _content: bytes | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
-    def _usual_language(cls, values: Any) -> Any:
-        is_silent = isinstance(values, dict) and not any(map(values.get, _SOURCES))
-        return values | {"name": "tomita_3"} if is_silent else values
+    def _default_language(cls, values: Any) -> Any:
+        has_no_source = isinstance(values, dict) and not any(map(values.get, _SOURCES))
+        return values | {"name": "tomita_3"} if has_no_source else values
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,8 +84,8 @@ class Automaton(FiniteWorld):
 
     def brief(self) -> dict[str, Any]:
         source = next(source for source in _SOURCES if getattr(self, source))
-        own = {name: value for name, value in super().brief().items() if value is not None}
-        return {"kind": self.kind, source: getattr(self, source)} | own
+        values = {name: value for name, value in super().brief().items() if value is not None}
+        return {"kind": self.kind, source: getattr(self, source)} | values
 
     def label(self) -> str:
         return super().label().replace(" · name ", " · ", 1)
@@ -94,16 +98,16 @@ class Automaton(FiniteWorld):
         except UserError as error:
             source = next(source for source in _SOURCES if getattr(self, source))
             raise UserError(f"{source}: {error}") from None
-        if self.long_strings == "discard" and world._share_ending() < _LEAST_KEPT:
+        if self.long_strings == "discard" and world._share_ending() < _MIN_KEPT_SHARE:
             raise UserError(
-                f"long_strings: fewer than {_LEAST_KEPT:.0%} of the strings end within "
+                f"long_strings: fewer than {_MIN_KEPT_SHARE:.0%} of the strings end within "
                 f"{self.length} tokens. Raise length or stop, or cut them instead"
             )
         return world
 
     def language(self) -> Dfa:
         if not self.file:
-            return _made(
+            return _build_language(
                 self.name, self.regex, self.states, self.remainder, self.symbols, self.seed
             )
         if self._content is None:
@@ -116,10 +120,11 @@ class Automaton(FiniteWorld):
     def training_length(self) -> int:
         return self.length
 
-    def keeps(self, word: TokenSequence) -> bool:
-        return self.long_strings == "cut" or word[-1] == self.end_token()
+    def keeps(self, sequence: TokenSequence) -> bool:
+        return self.long_strings == "cut" or sequence[-1] == self.end_token()
 
     def _share_ending(self) -> float:
+        """Returns the probability that a random walk ends within `length` tokens."""
         moves = np.array(self._tables.moves)
         going = np.eye(1, len(moves))[0]
         for _ in range(self.length):
@@ -129,6 +134,7 @@ class Automaton(FiniteWorld):
 
 
 def usable(language: Dfa) -> Dfa:
+    """Returns the DFA unchanged. Raises UserError if it accepts no string with any symbols."""
     if not any(language.accepting):
         raise UserError("it accepts no string: no accepting state can be reached from the start")
     if all(target == DEAD for target in language.moves[0]):
@@ -137,7 +143,7 @@ def usable(language: Dfa) -> Dfa:
 
 
 @lru_cache(maxsize=64)
-def _made(
+def _build_language(
     name: str | None, regex: str | None, states: int, remainder: int, symbols: int, seed: int
 ) -> Dfa:
     match name:
