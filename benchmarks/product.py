@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from evaluation.asking import solved_examples
 from evaluation.models.hf import HuggingFace
 from evaluation.specs import RunSpec
 from simulators.point_mass.world import PointMass
