@@ -12,7 +12,10 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def clean(value: Any) -> Any:
-    """Postgres refuses NaN in JSON and NUL in text; both databases refuse lone surrogates."""
+    """Returns the value with everything replaced that a database would refuse.
+
+    Postgres refuses NaN in JSON and NUL in text, and both databases refuse lone surrogates.
+    """
     if isinstance(value, str):
         return _UNSTORABLE.sub("\ufffd", value)
     if isinstance(value, float):
@@ -45,7 +48,7 @@ class CleanFloat(_Cleaned):
 
 
 class Now(FunctionElement[float]):
-    """Seconds since 1970 on the database's clock, the only one that all hosts share."""
+    """The current Unix time on the database's clock, which is the only clock all hosts share."""
 
     type = Double()
     inherit_cache = True

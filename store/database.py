@@ -1,4 +1,4 @@
-"""Connections and transactions, alike for SQLite and Postgres."""
+"""Opens connections and transactions in the same way for SQLite and Postgres."""
 
 import socket
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ from store.settings import Settings
 from store.tables import Base
 
 OUTAGES = (OperationalError, InterfaceError)
-"""Errors that pass once the database is back."""
+"""The errors of a temporary outage, after which a transaction can be tried again."""
 
-_TURN_LOCK = 0x6C61756E
+_USER_CHANGES_LOCK = 0x6C61756E
 _NETWORK_FILE_SYSTEMS = {
     "nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "afpfs", "webdav", "sshfs", "lustre", "gpfs",
     "beegfs", "ceph", "ceph-fuse", "glusterfs", "panfs", "wekafs",
@@ -29,6 +29,8 @@ _NETWORK_FILE_SYSTEMS = {
 
 
 class Database:
+    """The lab's database, which hands out read-only sessions and write transactions."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         settings.home.mkdir(parents=True, exist_ok=True)
@@ -36,7 +38,7 @@ class Database:
         if settings.database_url:
             try:
                 url = make_url(settings.database_url)
-            except (ValueError, ArgumentError):  # whose message may quote the password
+            except (ValueError, ArgumentError):  # the message may quote the password
                 raise UserError(
                     "WORLDLAB_DATABASE_URL: it is no URL. Percent-encode any @ : / in its password."
                 ) from None
@@ -44,38 +46,38 @@ class Database:
         if self.is_sqlite and url.database:
             _check_sqlite_file(Path(url.database).resolve(), settings)
         self.engine = _sqlite(url) if self.is_sqlite else _postgres(url, settings.lease_seconds)
-        event.listen(self.engine, "handle_error", _name_fault)
+        event.listen(self.engine, "handle_error", _raise_known_fault)
         snapshot = {} if self.is_sqlite else {"isolation_level": "REPEATABLE READ"}
         self._reader = self.engine.execution_options(**snapshot)
         self._writer = self.engine.execution_options(writes=True)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """Sees one moment of the database, so that no row vanishes between two queries."""
+        """Yields a session on one snapshot, so that no row vanishes between two queries."""
         with Session(self._reader) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """One transaction. Keep it short: a process frozen inside it blocks others."""
+        """Yields one write transaction. Keep it short, because it can block other processes."""
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
 
     def insert(self, table: type[Base]) -> postgresql.Insert | sqlite.Insert:
-        """An INSERT that can say what happens on a conflict."""
+        """Returns an INSERT statement that supports `on_conflict_do_nothing` and the like."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
 
 def take_turn(session: Session) -> None:
-    """Makes users' changes to stored runs happen one after another, until this transaction ends.
+    """Takes the lock that serialises users' changes to runs, until this transaction ends.
 
-    Call it before looking at the rows that the change depends on. Workers take no turn.
+    Call it before reading the rows that the change depends on. Workers do not take this lock.
     """
-    if session.get_bind().dialect.name != "sqlite":  # where all writers take turns anyway
-        session.execute(select(func.pg_advisory_xact_lock(_TURN_LOCK)))
+    if session.get_bind().dialect.name != "sqlite":  # SQLite allows only one writer anyway
+        session.execute(select(func.pg_advisory_xact_lock(_USER_CHANGES_LOCK)))
 
 
-def _name_fault(context: ExceptionContext) -> None:
+def _raise_known_fault(context: ExceptionContext) -> None:
     if sentence := faults.database_fault(context.original_exception):
         raise faults.DatabaseFault(sentence, context.original_exception)
 
@@ -103,7 +105,7 @@ def _check_sqlite_file(path: Path, settings: Settings) -> None:
 
 
 def _file_system(path: Path) -> str:
-    """The type of the innermost mount that holds the path, or "" if the system does not say."""
+    """Returns the type of the file system that holds the path, or "" if it is unknown."""
     with suppress(OSError):
         types = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
         for folder in map(str, (path, *path.parents)):
@@ -122,7 +124,8 @@ def _sqlite(url: URL) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        # A reader that turns into a writer fails at once if another wrote meanwhile.
+        # Writers lock at the start, because a read transaction that later tries to write fails
+        # at once if another connection has written in the meantime.
         writes = connection.get_execution_options().get("writes")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
@@ -144,7 +147,7 @@ def _postgres(url: URL, lease_seconds: float) -> Engine:
 
     @event.listens_for(engine, "handle_error")
     def as_outage(context: ExceptionContext) -> None:
-        # That time-out, too, only asks for the transaction to be repeated.
+        # The time-out above drops the connection. Treat that as an outage, so that it is retried.
         if context.is_disconnect and not context.is_pre_ping:
             raise OperationalError(context.statement, None, context.original_exception)
 

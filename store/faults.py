@@ -47,7 +47,7 @@ _POSTGRES_FAULTS = {"53100": DATABASE_FULL, "XX001": DATABASE_DAMAGED, "XX002": 
 
 
 class DatabaseFault(OperationalError):
-    """An outage whose cause is known. Workers wait for its end as they do for any other's."""
+    """A database outage whose cause is known. Workers wait for it to end, as for any outage."""
 
     def __init__(self, sentence: str, cause: BaseException) -> None:
         super().__init__(None, None, cause)
@@ -62,7 +62,7 @@ class DatabaseFault(OperationalError):
 
 
 def database_fault(error: BaseException) -> str | None:
-    """The sentence for a driver's error, if it means that the database is damaged or full."""
+    """Returns the message for a driver's error that means the database is damaged or full."""
     if isinstance(error, sqlite3.Error):
         # The low byte of an extended result code is the primary code.
         return _SQLITE_FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
@@ -72,13 +72,13 @@ def database_fault(error: BaseException) -> str | None:
 def is_disk_full(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno in _NO_SPACE:
         return True
-    # Libraries written in Rust, such as safetensors, and `tempfile` say so only in words.
+    # Libraries written in Rust, such as safetensors, and `tempfile` report it only in the message.
     signs = [f"{os.strerror(number)} (os error {number})" for number in _NO_SPACE]
     return any(sign in str(error) for sign in (*signs, "No usable temporary directory"))
 
 
 def explain(error: BaseException | None) -> str | None:
-    """The sentence for an error that a full disk or a damaged database caused, or else None."""
+    """Returns the message for an error caused by a full disk or a damaged database, or None."""
     while error and not isinstance(error, UserError):
         if isinstance(error, DatabaseFault):
             return error.sentence
@@ -91,7 +91,7 @@ def explain(error: BaseException | None) -> str | None:
 
 
 def file_failure(path: Path | str, error: OSError) -> UserError:
-    """For a file or folder that the user named."""
+    """Returns the error to show when a file or folder that the user named cannot be used."""
     if is_disk_full(error):
         return UserError(f"{path}: its disk is full, so free some space there or choose another.")
     return UserError(f"{path}: {error.strerror}")

@@ -1,4 +1,7 @@
-"""A run's folders in the storage. Each attempt writes under its own name, and none is changed."""
+"""Stores a run's folders, such as its weights and checkpoints.
+
+Each attempt writes to folders with unique names, and a finished folder is never changed.
+"""
 
 import secrets
 import shutil
@@ -16,7 +19,7 @@ from store.settings import Settings
 from store.storage import Storage, sync
 
 LISTING = "worldlab-files.txt"
-"""In a kept folder, a line for each of its other files. Worldlab 0.1 wrote none."""
+"""The file in each stored folder that lists its other files. Worldlab 0.1 did not write it."""
 
 
 def listing_line(name: str, size: int) -> str:
@@ -24,7 +27,7 @@ def listing_line(name: str, size: int) -> str:
 
 
 def _write_listing(folder: Path) -> None:
-    # A copy of a folder keeps the original's listing, and so shows what that one had lost.
+    # A copied folder keeps the original's listing, so files lost from the original are detected.
     if not (folder / LISTING).exists():
         files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
         lines = (listing_line(file.name, file.stat().st_size) + "\n" for file in files)
@@ -32,14 +35,16 @@ def _write_listing(folder: Path) -> None:
 
 
 class RunFiles:
+    """Reads and writes the stored folders of one run."""
+
     def __init__(self, settings: Settings, run_id: str, names: Mapping[str, str]) -> None:
         self.storage, self.root = Storage(settings), f"runs/{run_id}"
         self.names = names
-        """As in the run's row. A folder that no row names does not count."""
+        """The run's `files` column, which maps names to folders. Any other folder is ignored."""
 
     @cached_property
     def _copies(self) -> Path:
-        """Holds the folders of a remote storage for as long as this object lives."""
+        """A temporary folder for local copies from remote storage. It is removed with this object."""
         folder = tempfile.mkdtemp(prefix="worldlab-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
@@ -48,11 +53,12 @@ class RunFiles:
         return self.storage.local_path(f"{self.root}/{folder}") or self._copies / folder
 
     def keys(self, name: str) -> list[str]:
-        """Of the files in a kept folder."""
+        """Returns the storage keys of the files in the named folder."""
         folder = f"{self.root}/{self.names[name]}"
         return [f"{folder}/{file}" for file in self.storage.names(folder)]
 
     def kept(self, name: str) -> Path | None:
+        """Returns the local path of the named folder, downloading it if needed, or None."""
         if name not in self.names:
             return None
         path = self._on_disk(self.names[name])
@@ -70,7 +76,7 @@ class RunFiles:
 
     @contextmanager
     def new_folder(self, name: str, attempt: int) -> Iterator[Path]:
-        """Its files are durable once the block ends."""
+        """Yields a new folder to write into. Its files are safely stored once the block ends."""
         path = self._on_disk(f"{name}-attempt{attempt}-{secrets.token_hex(4)}")
         try:
             path.mkdir(parents=True)
@@ -89,7 +95,7 @@ class RunFiles:
             raise
 
     def sweep(self, attempt: int) -> None:
-        """Removes the unnamed folders of this attempt and earlier ones, if the storage lets it."""
+        """Tries to remove unused folders that this attempt or an earlier one wrote."""
         with suppress(StorageFailure):
             for folder in set(self.storage.names(self.root)) - set(self.names.values()):
                 written_by = folder.rpartition("-attempt")[2].partition("-")[0]

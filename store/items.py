@@ -1,4 +1,4 @@
-"""A run's items and their verdicts, at the run's own tolerance or at another."""
+"""Reads a run's items and their verdicts, at the run's original tolerance or at another."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,9 @@ from simulators.worlds import CORRECT
 from store.tables import Item, Run
 
 OUTSIDE_TOLERANCE = "outside_tolerance"
-"""Replaces the names of familiar mistakes, which were recognised at the run's own tolerance."""
+"""The verdict of every wrong item at another tolerance. The more specific verdicts hold only at the
+run's original tolerance.
+"""
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Scoring:
     run_id: str
     tolerance: float | None
     diagnostics: Sequence[str]
-    """Those that were run with another tolerance."""
+    """The diagnostics that were run with a different tolerance, whose verdicts must change."""
 
     @classmethod
     def of(cls, run: Run, tolerance: float | None) -> "Scoring":
@@ -55,7 +57,10 @@ def counts(session: Session, scoring: Scoring) -> Sequence[Any]:
 def with_verdicts(
     session: Session, scoring: Scoring, where: Mapping[str, Any], after: int = 0, limit: int = 1
 ) -> list[tuple[Item, str]]:
-    """`where` gives values for columns, of which None stands for any."""
+    """Returns a page of items with their verdicts.
+
+    `where` maps column names to required values, and a value of None matches anything.
+    """
     conditions = [
         (scoring.verdict if name == "verdict" else getattr(Item, name)) == value
         for name, value in where.items()

@@ -21,7 +21,7 @@ _LOCK = 0x776F726C
 
 
 def revisions() -> list[str]:
-    """The newest first."""
+    """Returns the ids of all migrations, the newest first."""
     return [script.revision for script in ScriptDirectory(str(_MIGRATIONS)).walk_revisions()]
 
 
@@ -37,7 +37,7 @@ def upgrade(connection: Connection, revision: str = "head") -> None:
 
 @contextmanager
 def alone(database: Database) -> Iterator[Connection]:
-    """A transaction in which no other process changes the schema."""
+    """Yields a transaction during which no other process can change the schema."""
     # SQLite's first switch to WAL does not wait for other connections, so they must queue here.
     with FileLock(database.settings.home / "migration.lock"), database.write() as session:
         if not database.is_sqlite:
@@ -47,14 +47,14 @@ def alone(database: Database) -> Iterator[Connection]:
 
 
 def migrate(database: Database) -> None:
-    """Several processes may call this at once."""
+    """Upgrades the schema, after backing up an SQLite file. Processes may call this at once."""
     with alone(database) as connection:
-        found, known = revision_of(connection), revisions()
-        if found not in (None, *known):
+        current, known = revision_of(connection), revisions()
+        if current not in (None, *known):
             raise UserError("This database was made by a newer Worldlab; upgrade to open it.")
-        if found != known[0]:
-            if found and database.is_sqlite:
-                _copy_sqlite(database, found)
+        if current != known[0]:
+            if current and database.is_sqlite:
+                _copy_sqlite(database, current)
             upgrade(connection)
 
 

@@ -1,4 +1,4 @@
-"""The demo's questions to models, which the interactive worker answers."""
+"""Queues the demo page's prediction requests, which the interactive worker answers."""
 
 from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
@@ -13,6 +13,7 @@ MAX_WAITING = 50
 
 
 def ask(session: Session, tab: str, request: JsonObject) -> Prediction:
+    """Queues a prediction request, replacing any earlier one from the same browser tab."""
     if not roster.living(session, INTERACTIVE_QUEUE):
         raise UserError("No interactive worker is running. Start `worldlab worker --interactive`.")
     session.execute(
@@ -31,7 +32,7 @@ def ask(session: Session, tab: str, request: JsonObject) -> Prediction:
 
 
 def find(session: Session, prediction_id: str) -> Prediction | None:
-    """None once it has expired or been replaced."""
+    """Returns the prediction, or None once it has expired or been replaced."""
     alive = select(Prediction).where(Prediction.expires_at > Now())
     return session.scalar(alive.filter_by(id=prediction_id))
 
@@ -43,6 +44,7 @@ def _next(session: Session) -> Prediction | None:
 
 
 def claim(session: Session) -> Prediction | None:
+    """Marks the oldest waiting prediction as running and returns it, or returns None."""
     if prediction := _next(session):
         prediction.status = RUNNING
     return prediction
@@ -55,4 +57,5 @@ def finish(session: Session, prediction_id: str, status: str, result: JsonObject
 
 
 def wanted_wakes(session: Session) -> int:
+    """Returns how many wake-up messages to send: 1 if a prediction is waiting, and else 0."""
     return int(_next(session) is not None)

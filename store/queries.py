@@ -1,4 +1,4 @@
-"""Reads for pages and the API. Each takes a fixed number of queries, however many runs exist."""
+"""Read queries for the pages and the API. Each function runs a fixed number of SQL statements."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ _ORDER_COLUMNS: dict[str, SQLColumnExpression[Any]] = {
     "score": Run.score,
 }
 RUN_ORDERS = tuple(_ORDER_COLUMNS)
-# Longer than any transaction, so that none commits a change from before the window.
+# This is longer than any transaction, so no change is already too old when it is committed.
 _RECENT_SECONDS = 10
 
 
@@ -42,13 +42,15 @@ def find_run(session: Session, run_id: str) -> Run | None:
 
 @dataclass(frozen=True)
 class RunFilter:
+    """The conditions by which a list of runs is narrowed."""
+
     status: str | None = None
     study: str | None = None
     world: str | None = None
     text: str | None = None
     archived: bool = False
     folded: Collection[str] = ()
-    """Studies whose runs are left out."""
+    """The ids of studies that are shown collapsed, and whose runs are therefore left out."""
 
     def conditions(self) -> list[ColumnElement[bool]]:
         exact = ((Run.status, self.status), (Run.study_id, self.study), (Run.world_key, self.world))
@@ -65,8 +67,8 @@ class RunFilter:
             + [or_(Run.study_id.is_(None), Run.study_id.not_in(self.folded))] * bool(self.folded)
             + [column == value for column, value in exact if value]
             + [
-                or_(*(column.icontains(word, autoescape=True) for column in searched))
-                for word in (self.text or "").split()
+                or_(*(column.icontains(term, autoescape=True) for column in searched))
+                for term in (self.text or "").split()
             ]
         )
 
@@ -76,13 +78,16 @@ def count_runs(session: Session, where: RunFilter) -> int:
 
 
 def counted_studies(session: Session, more_than: int = 0) -> Sequence[Any]:
-    """Those with more runs than this, the newest first, each with its counts."""
+    """Returns the studies with over `more_than` runs, the newest first.
+
+    Each row has the study's columns and its counts of `runs`, `active` runs and `failed` runs.
+    """
 
     def counted(*conditions: ColumnElement[bool]) -> Subquery:
         query = select(Run.study_id, func.count().label("runs"))
         return query.where(~Run.archived, *conditions).group_by(Run.study_id).subquery()
 
-    # Counted apart, each needs only an index.
+    # Each count is a separate subquery, so that it can be answered from an index alone.
     every, active, failed = (
         counted(),
         counted(Run.status.in_(ACTIVE)),
@@ -105,9 +110,9 @@ def list_runs(
     offset: int = 0,
     limit: int = 50,
 ) -> list[tuple[Run, Metric | None]]:
-    """Runs with their score: the first metric of the first diagnostic. Undefined ones sort last.
+    """Returns a page of runs, each with its score: the first metric of its first diagnostic.
 
-    Scores are ranked only within a `score_group`.
+    Scores are ranked only within a `score_group`, and runs without a score sort last.
     """
     column = _ORDER_COLUMNS[order]
     ordering = [Run.score_group.asc()] if order == "score" else []
@@ -122,12 +127,12 @@ def list_runs(
 
 
 def specs(session: Session, run_ids: Collection[str]) -> dict[str, Any]:
-    found = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
-    return dict(found.all())
+    rows = session.execute(select(Run.id, Run.spec).where(Run.id.in_(run_ids)))
+    return dict(rows.all())
 
 
 def worlds(session: Session, study_id: str | None) -> dict[str, str]:
-    """Returns the labels by key of the worlds that have runs, the most recently used first."""
+    """Maps the key of each world that has runs to its label, the most recently used first."""
     of_study = select(func.max(Run.number)).where(*RunFilter(study=study_id).conditions())
     newest = of_study.group_by(Run.world_key) if study_id else _newest_of_each_world()
     query = select(Run.world_key, Run.world_label).where(Run.number.in_(newest))
@@ -136,7 +141,10 @@ def worlds(session: Session, study_id: str | None) -> dict[str, str]:
 
 @cache
 def _newest_of_each_world() -> Select[Any]:
-    """Jumps from world to world in their index, where GROUP BY would read every run's entry."""
+    """Selects the number of each world's newest run.
+
+    The recursive query skips through the index world by world. GROUP BY would read every run.
+    """
     earlier = aliased(Run)
     last = select(earlier.number).where(earlier.archived.is_not(True)).limit(1)
     last = last.order_by(earlier.world_key.desc(), earlier.archived.desc(), earlier.number.desc())
@@ -151,13 +159,13 @@ def studies(session: Session) -> Sequence[Study]:
 
 
 def study_names(session: Session) -> dict[str, str]:
-    """Returns the names by id, the newest first."""
+    """Maps each study's id to its name, the newest study first."""
     query = select(Study.id, Study.name).order_by(Study.created_at.desc())
     return dict(session.connection().execute(query).all())
 
 
 def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:
-    """By run, in the order of its diagnostics; what its method reported comes last."""
+    """Maps run ids to their metrics, in diagnostic order. A method's metrics come last."""
     orders = {run.id: run.diagnostics.split() for run in runs}
 
     def place(metric: Metric) -> tuple[int, int]:
@@ -174,7 +182,7 @@ def metrics(session: Session, runs: Iterable[Any]) -> dict[str, list[Metric]]:
 def hits_within(
     session: Session, run_ids: Collection[str], tolerance: float
 ) -> dict[tuple[str, ...], tuple[int, int]]:
-    """Counts the items within the tolerance, and all, by run, diagnostic, split and labels."""
+    """Returns (items within the tolerance, all items) by run, diagnostic, split and labels."""
     groups = Item.run_id, Item.diagnostic, Item.split, Item.labels_key
     counts = func.count().filter(Item.error <= tolerance), func.count()
     query = select(*groups, *counts).where(Item.run_id.in_(run_ids)).group_by(*groups)
@@ -184,21 +192,27 @@ def hits_within(
 def items(
     session: Session, run_id: str, where: Mapping[str, str | None], after: int, limit: int
 ) -> Sequence[Item]:
-    """`where` gives values for columns, of which None stands for any."""
+    """Returns a page of a run's items, starting after the item number `after`.
+
+    `where` maps column names to required values, and a value of None matches anything.
+    """
     filters = {name: value for name, value in where.items() if value is not None}
     query = select(Item).filter_by(run_id=run_id, **filters).where(Item.number > after)
     return session.scalars(query.order_by(Item.number).limit(limit)).all()
 
 
 def numbered_items(session: Session, run_id: str, numbers: Collection[int]) -> dict[int, Item]:
-    found = session.scalars(select(Item).where(Item.run_id == run_id, Item.number.in_(numbers)))
-    return {item.number: item for item in found}
+    rows = session.scalars(select(Item).where(Item.run_id == run_id, Item.number.in_(numbers)))
+    return {item.number: item for item in rows}
 
 
 def worst_item(
     session: Session, run_id: str, diagnostic: str, split: str | None, stem: str
 ) -> Item | None:
-    """Of the failures whose ids begin with `stem`: the lowest score, then the shortest prompt."""
+    """Returns the lowest-scoring failed item whose id begins with `stem`.
+
+    Ties go to the shortest prompt.
+    """
     query = select(Item).filter_by(run_id=run_id, diagnostic=diagnostic, labels_key="")
     query = query.where(Item.verdict != CORRECT, Item.id.startswith(stem))
     query = query.where(Item.split == split) if split else query
@@ -210,30 +224,33 @@ def worst_item(
 def errors(
     session: Session, run_ids: Collection[str], diagnostic: str, split: str
 ) -> dict[str, dict[str, float | None]]:
-    """By run and item id, without those of controls."""
+    """Returns each item's error by run id and item id, leaving out the items of controls."""
     query = select(Item.run_id, Item.id, Item.error).where(Item.run_id.in_(run_ids))
-    found: dict[str, dict[str, float | None]] = defaultdict(dict)
+    by_run: dict[str, dict[str, float | None]] = defaultdict(dict)
     for run_id, name, error in session.execute(
         query.filter_by(diagnostic=diagnostic, split=split, labels_key="")
     ):
-        found[run_id][name] = error
-    return found
+        by_run[run_id][name] = error
+    return by_run
 
 
 def usable_runs(
     session: Session, statuses: Collection[str], world: str = "", limit: int = 200
 ) -> dict[str, str]:
-    """Titles by id of the newest runs that another could build on. `world` is a kind's title."""
+    """Maps ids to titles for the newest runs that another run could build on.
+
+    `world`, if given, is the title of a kind of world.
+    """
     query = select(Run.id, Run.model_label, Run.method_label)
     query = query.where(
         Run.status.in_(statuses),
         ~Run.archived,
         *([Run.world_label.startswith(world)] if world else []),
     )
-    found = session.execute(query.order_by(Run.number.desc()).limit(limit))
+    rows = session.execute(query.order_by(Run.number.desc()).limit(limit))
     return {
         run_id: f"{method} · {model.rpartition('/')[2]} · {run_id}"
-        for run_id, model, method in found
+        for run_id, model, method in rows
     }
 
 
@@ -242,7 +259,7 @@ def figures(session: Session, run_id: str) -> Sequence[Figure]:
 
 
 def named_figures(session: Session, wanted: Collection[tuple[str, str]]) -> Sequence[Figure]:
-    """Each by its run and its name."""
+    """Returns the figures that the (run id, figure name) pairs identify."""
     return session.scalars(
         select(Figure).where(tuple_(Figure.run_id, Figure.name).in_(wanted))
     ).all()
@@ -254,13 +271,13 @@ def log_lines(session: Session, run_id: str, limit: int = 500) -> list[LogLine]:
 
 
 def recent_changes(session: Session) -> set[tuple[str, str | None, float]]:
-    """Run, study and time of each run's last change, if it is recent."""
+    """Returns (run id, study id, time of change) for each run that changed recently."""
     since = (session.scalar(select(Now())) or 0) - _RECENT_SECONDS
     query = select(Run.id, Run.study_id, Run.updated_at).where(Run.updated_at > since)
     return {(run_id, study_id, at) for run_id, study_id, at in session.execute(query)}
 
 
 def unit_results(session: Session, run_ids: Collection[str], diagnostic: str) -> Iterable[Any]:
-    """Run and units of each finding. They are large, so few are in memory at once."""
+    """Yields (run id, units) for each unit result. They are large, so they are streamed."""
     query = select(UnitResult.run_id, UnitResult.units).where(UnitResult.run_id.in_(run_ids))
     return session.execute(query.filter_by(diagnostic=diagnostic).execution_options(yield_per=50))

@@ -11,13 +11,14 @@ from store.settings import Settings
 
 _SECRET_VARIABLE = re.compile(r"TOKEN$|SECRET|PASSWORD|_KEY$")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:(?=[^@\s]+@)|[?&]password=)([^@&\s]+)")
-_OWN_TOKEN = re.compile(r"\bwl_[\w-]{20,}")
+_WORLDLAB_TOKEN = re.compile(r"\bwl_[\w-]{20,}")
 _SHORTEST_SECRET = 8  # a shorter one could be any word of a message
 
 
 def redact(text: str, settings: Settings) -> str:
+    """Returns the text with passwords, API keys and tokens replaced by `***`."""
     urls = f"{settings.database_url} {settings.broker_url}"
-    passwords = [found[2] for found in _URL_PASSWORD.finditer(urls)]
+    passwords = [match[2] for match in _URL_PASSWORD.finditer(urls)]
     variables = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     keys = [endpoint.api_key.get_secret_value() for endpoint in settings.endpoints.values()]
     queries = (urlsplit(endpoint.url).query for endpoint in settings.endpoints.values())
@@ -25,11 +26,11 @@ def redact(text: str, settings: Settings) -> str:
     for secret in (*passwords, *map(unquote, passwords), *variables, *keys):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
-    return _OWN_TOKEN.sub("***", re.sub(r"(://[^/:@\s]*:)[^@/\s]+@", r"\1***@", text))
+    return _WORLDLAB_TOKEN.sub("***", re.sub(r"(://[^/:@\s]*:)[^@/\s]+@", r"\1***@", text))
 
 
 def redact_logs(settings: Settings) -> None:
-    """At the making of each record, because Celery and uvicorn bring handlers of their own."""
+    """Redacts every log record as it is created, since Celery and uvicorn add their handlers."""
 
     def make_record(*arguments: Any, **options: Any) -> logging.LogRecord:
         record = logging.LogRecord(*arguments, **options)

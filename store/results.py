@@ -1,4 +1,4 @@
-"""Loads the table of pooled results. It reads only what is stored, and never run by run."""
+"""Loads the table of results pooled over seeds, using bulk queries on stored metrics."""
 
 import json
 from collections import defaultdict
@@ -25,7 +25,7 @@ from store.scorers import stored_version
 from store.tables import SUCCEEDED, Metric, Run
 
 MOST_RUNS = 20_000
-"""In one table. It keeps a list of ids within what both databases take in one statement."""
+"""The most runs in one table. It keeps a list of ids within both databases' statement limits."""
 _NEWEST_RUNS_SEARCHED = 2000
 
 _RUN_COLUMNS = [getattr(Run, name) for name in RunRecord._fields[:-3]]
@@ -33,7 +33,7 @@ _RUN_COLUMNS = [getattr(Run, name) for name in RunRecord._fields[:-3]]
 
 @dataclass
 class Selection:
-    """Runs in their configurations, before any figure is read."""
+    """The selected runs, grouped into configurations, before any metric value is read."""
 
     runs: list[RunRecord]
     configurations: list[Configuration]
@@ -42,13 +42,16 @@ class Selection:
 
 
 def select_runs(session: Session, where: RunFilter, newest: int | None = None) -> Selection:
-    """If `newest` is given, takes only that many configurations, each with all of its seeds."""
+    """Selects the runs that match the filter, and groups them into configurations.
+
+    If `newest` is given, only that many configurations are taken, each with all of its seeds.
+    """
     conditions = where.conditions()
     if newest:
         recent = select(Run.configuration_key).where(*conditions).order_by(Run.number.desc())
-        recipes = list(dict.fromkeys(session.scalars(recent.limit(_NEWEST_RUNS_SEARCHED))))
-        # A configuration has one world. Without that condition, the index of recipes is used.
-        conditions = [Run.configuration_key.in_(recipes[:newest]), Run.archived.is_not(True)]
+        keys = list(dict.fromkeys(session.scalars(recent.limit(_NEWEST_RUNS_SEARCHED))))
+        # The key implies the world. Dropping that condition lets the database use the key's index.
+        conditions = [Run.configuration_key.in_(keys[:newest]), Run.archived.is_not(True)]
         conditions += [Run.study_id == where.study] * bool(where.study)
     query = select(*_RUN_COLUMNS, Run.diagnostics, Run.parent_id, Run.provenance)
     rows = session.execute(query.where(*conditions).limit(MOST_RUNS + 1)).all()
@@ -63,12 +66,12 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
         original = str(row.provenance.get("rescored_from", ""))
         runs.append(RunRecord._make((*row[: len(_RUN_COLUMNS)], model, versions, original)))
     grouped, left_out = configurations.group(runs)
-    specs = queries.specs(session, [each.run.id for each in grouped])
+    specs = queries.specs(session, [config.run.id for config in grouped])
     provenances = {row.id: row.provenance for row in rows}
-    for each in grouped:
-        each.provenance = provenances[each.run.id]
-        recall_metrics(list(each.run.scorer_versions), each.provenance)
-        each.specs = [*(earlier.spec for earlier in chains[each.run.id]), specs[each.run.id]]
+    for config in grouped:
+        config.provenance = provenances[config.run.id]
+        recall_metrics(list(config.run.scorer_versions), config.provenance)
+        config.specs = [*(earlier.spec for earlier in chains[config.run.id]), specs[config.run.id]]
     names = select(Metric.diagnostic, Metric.name).where(Metric.run_id.in_(specs))
     names = names.group_by(Metric.diagnostic, Metric.name)
     stored = session.execute(names.order_by(func.min(Metric.number), Metric.diagnostic))
@@ -77,7 +80,10 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
 
 
 def _ancestors(session: Session, parent_ids: Collection[str]) -> dict[str, Any]:
-    """Takes one query a generation. Postgres answers a recursive one by reading every run."""
+    """Loads these runs and their ancestors by id, with one query for each generation.
+
+    Postgres would answer a single recursive query by reading every run.
+    """
     ancestors: dict[str, Any] = {}
     query = select(Run.id, Run.parent_id, Run.spec, Run.provenance)
     while parent_ids:
@@ -102,7 +108,7 @@ def load(
     *,
     breakdowns: bool = True,
 ) -> ResultsTable:
-    """Returns these metrics at the tolerance, or else at each configuration's own.
+    """Returns a table of these metrics at the tolerance, or else at each configuration's.
 
     Without `breakdowns`, it leaves out the results that have labels other than `control`.
     """
@@ -124,10 +130,10 @@ def load(
     if not breakdowns:
         one_control = Metric.labels_key.like('{"control": "%"}') & ~Metric.labels_key.like('%", "%')
         wanted.append((Metric.labels_key == "") | one_control)
-    owners = {run.id: each for each in chosen for run in each.runs}
-    with_baselines = {run.id for each in sources for run in each.runs}
-    run_with = {(run, kind): c.tolerance(kind) for run, c in owners.items() for kind in kinds}
-    counts_again = tolerance is not None and not set(run_with.values()) <= {None, tolerance}
+    owners = {run.id: config for config in chosen for run in config.runs}
+    with_baselines = {run.id for config in sources for run in config.runs}
+    run_tolerances = {(run, kind): c.tolerance(kind) for run, c in owners.items() for kind in kinds}
+    counts_again = tolerance is not None and not set(run_tolerances.values()) <= {None, tolerance}
     rows = [
         row
         for run_ids, conditions in (
@@ -138,7 +144,9 @@ def load(
         if (row.diagnostic, row.name) in metrics
     ]
     stored = defaultdict(list)
-    for row, estimate in zip(rows, _counted(session, rows, run_with, tolerance), strict=True):
+    for row, estimate in zip(
+        rows, _estimates_at_tolerance(session, rows, run_tolerances, tolerance), strict=True
+    ):
         stored[row.run_id].append((row.diagnostic, estimate))
     compared = {
         metric.diagnostic
@@ -157,7 +165,7 @@ def _keys(controls: Collection[str]) -> list[str]:
 
 
 class _MetricRow(NamedTuple):
-    """A table reads thousands, and these fields are quicker to reach than a result row's."""
+    """A row of the metrics table. Its fields are quicker to read than an SQLAlchemy row's."""
 
     run_id: str
     diagnostic: str
@@ -186,13 +194,16 @@ def _metric_rows(
     return list(map(_MetricRow._make, session.connection().execute(query).all()))
 
 
-def _counted(
+def _estimates_at_tolerance(
     session: Session,
     rows: Sequence[_MetricRow],
-    run_with: Mapping[tuple[str, str], float | None],
+    run_tolerances: Mapping[tuple[str, str], float | None],
     tolerance: float | None,
 ) -> list[Estimate]:
-    """Returns the rows' metrics at the tolerance. `run_with` has the tolerance of each run."""
+    """Returns the rows' metrics, recounted at the tolerance where they depend on one.
+
+    `run_tolerances` maps (run id, diagnostic) to the tolerance that the run used.
+    """
     labels = {key: json.loads(key or "{}") for key in {row.labels_key for row in rows}}
     estimates = [
         Estimate(name, split, value, low, high, n, labels[key], note, errors)
@@ -204,7 +215,7 @@ def _counted(
         (position, row)
         for position, row in enumerate(rows)
         if metric_info(row.name, row.diagnostic).by_tolerance
-        and run_with.get((row.run_id, row.diagnostic)) not in (None, tolerance)
+        and run_tolerances.get((row.run_id, row.diagnostic)) not in (None, tolerance)
     ]
     # The first release stored errors only with the items.
     runs = {row.run_id for _, row in changed if row.errors is None and not row.labels_key}
@@ -216,28 +227,35 @@ def _counted(
 
 
 def of_run(session: Session, run: Run, tolerance: float | None) -> list[tuple[str, Estimate]]:
-    """Returns one run's metrics, unpooled, in the order of its diagnostics and after each kind."""
-    run_with = {(run.id, each["kind"]): each.get("tolerance") for each in run.spec["diagnostics"]}
+    """Returns one run's unpooled metrics as (diagnostic, estimate), in diagnostic order."""
+    run_tolerances = {
+        (run.id, entry["kind"]): entry.get("tolerance") for entry in run.spec["diagnostics"]
+    }
     order = run.diagnostics.split()
     rows = sorted(
         _metric_rows(session, [run.id], (), with_errors=tolerance is not None),
         key=lambda row: [*order, row.diagnostic].index(row.diagnostic),
     )
-    estimates = _counted(session, rows, run_with, tolerance)
+    estimates = _estimates_at_tolerance(session, rows, run_tolerances, tolerance)
     return [(row.diagnostic, estimate) for row, estimate in zip(rows, estimates, strict=True)]
 
 
 def across_seeds(
     session: Session, chosen: Sequence[Configuration], kinds: Collection[str]
 ) -> dict[Configuration, list[tuple[str, Estimate]]]:
-    """Returns the metrics that compare the seeds of each configuration, each after its kind."""
+    """Returns the metrics that compare each configuration's seeds, as (diagnostic, estimate)."""
     compared: dict[Configuration, list[tuple[str, Estimate]]] = defaultdict(list)
     for kind in kinds:
         groups = [
-            (each, each.world, diagnostic, [run.id for run in results_table.seeds_to_compare(each)])
-            for each in chosen
-            if each.runs[1:] and each.world
-            if (diagnostic := each.diagnostic(kind)) and diagnostic.compared_keys
+            (
+                config,
+                config.world,
+                diagnostic,
+                [run.id for run in results_table.seeds_to_compare(config)],
+            )
+            for config in chosen
+            if config.runs[1:] and config.world
+            if (diagnostic := config.diagnostic(kind)) and diagnostic.compared_keys
         ]
         if not groups:
             continue
@@ -246,9 +264,9 @@ def across_seeds(
         for run_id, outcomes in queries.unit_results(session, run_ids, kind):
             for unit, outcome in outcomes.items():
                 units[run_id][unit] = {key: outcome[key] for key in keys}
-        for each, world, diagnostic, runs in groups:
+        for config, world, diagnostic, runs in groups:
             metrics = diagnostic.across_seeds(world, [units[run] for run in runs])
-            compared[each] += [(kind, metric) for metric in metrics]
+            compared[config] += [(kind, metric) for metric in metrics]
     return dict(compared)
 
 
@@ -261,15 +279,18 @@ def check_offered(selection: Selection, metric: str) -> None:
 def world_view(
     session: Session, selection: Selection, metric: str = "", tolerance: float | None = None
 ) -> views.WorldView:
-    """Returns one metric of one world's runs. By default, the newest run chooses both the metric
-    and the tolerance, at which every run is then counted."""
+    """Returns the view of one metric for one world's runs.
+
+    By default, the newest run decides both the metric and the tolerance. Every run is then counted
+    at that tolerance.
+    """
     check_offered(selection, metric)
     first_kind = next(iter(selection.configurations[-1].diagnostics))
     offered = selection.offered or {first_kind: MetricKey(first_kind, first_kind)}
     key = offered[metric := metric or next(iter(offered))]
-    kind, everyone = key.diagnostic, selection.configurations
+    kind, all_configs = key.diagnostic, selection.configurations
     # A metric that a method reports belongs to none of a run's diagnostics.
-    chosen = [each for each in everyone if kind in each.diagnostics] or everyone
+    chosen = [config for config in all_configs if kind in config.diagnostics] or all_configs
     if not metric_info(key.name, key.diagnostic).by_tolerance:
         tolerance = None
     elif tolerance is None:
@@ -279,9 +300,9 @@ def world_view(
     table = load(session, chosen, metrics, tolerance)
     table.left_out = selection.left_out + [
         LeftOut(run, f"it was not given the diagnostic {kind}")
-        for each in everyone
-        if each not in table.results
-        for run in each.runs
+        for config in all_configs
+        if config not in table.results
+        for run in config.runs
         if run.status == SUCCEEDED
     ]
     return views.WorldView(table, offered, metric, tolerance)

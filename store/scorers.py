@@ -1,6 +1,6 @@
-"""Which version of each scorer gave a stored run's results.
+"""Tells which version of each scorer produced a stored run's results.
 
-A run records its versions in its provenance, so they travel in backups and bundles.
+A run records the versions in its provenance, so backups and bundles include them.
 """
 
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ def changed_since(provenance: Mapping[str, Any], spec: RunSpec) -> list[str]:
 
 
 def is_outdated(run: Run) -> bool:
-    """Says whether the run succeeded under another scorer than this lab has now."""
+    """Returns whether the run succeeded under a scorer that has changed since."""
     try:
         spec = runnable_spec(run.spec)
     except UserError:  # one of its kinds is not installed, so there is nothing to compare

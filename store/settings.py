@@ -11,6 +11,8 @@ from simulators.kinds import UserError
 
 
 class EndpointSettings(BaseModel):
+    """How to reach one OpenAI-compatible server."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, coerce_numbers_to_str=True)
 
     url: str = Field(pattern=r"(?i)^https?://\S+$")
@@ -23,7 +25,7 @@ class EndpointSettings(BaseModel):
     max_requests: int = Field(5000, ge=1)
     token_limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     options: dict[str, Any] = {}
-    """Added to each request. A null takes a field out."""
+    """Extra fields for each request. A null value removes that field from the request."""
 
 
 class Settings(BaseSettings):
@@ -40,19 +42,19 @@ class Settings(BaseSettings):
     )
 
     home: Path = Path("~/.worldlab")
-    """Holds local models, and whatever no URL places elsewhere: database, broker and files."""
+    """The lab's folder, for local models and, by default, the database, broker and files."""
     database_url: str | None = Field(None, pattern=r"^(postgres(ql)?(\+psycopg)?|sqlite)://")
-    """Such as `postgresql://user:password@host/worldlab`. By default, SQLite in the home folder."""
+    """A URL such as `postgresql://user:password@host/worldlab`. The default is SQLite."""
     sqlite_host: str | None = None
     """The one machine that may open an SQLite database on a network file system."""
     broker_url: str | None = Field(None, pattern=r"^(rediss?|redis\+socket)://")
-    """Such as `redis://host:6379/0`. By default, an embedded broker in the home folder."""
+    """A URL such as `redis://host:6379/0`. The default is an embedded broker."""
     storage_url: str | None = Field(None, pattern=r"^(s3://[^/@]+(/[^@]*)?|file:///.+|/.+)$")
-    """`s3://bucket/prefix` or an absolute path, for weights and uploads. By default, the home."""
+    """`s3://bucket/prefix` or an absolute path for weights and uploads. The default is `home`."""
     public_url: str | None = Field(None, pattern=r"(?i)^https?://[^/@?#\s]+/?$")
-    """Such as `https://lab.example.org`, without a path. It turns sign-in on."""
+    """The lab's address, such as `https://lab.example.org`, with no path. It turns sign-in on."""
     require_sign_in: bool = False
-    """Asks for a token on loopback too."""
+    """Whether to ask for a token even when the lab listens only on localhost."""
     model_folders: Annotated[list[Path], NoDecode] = []
     """Folders of local models, separated like PATH. `models` in the home folder always counts."""
     plugins: Annotated[list[str], NoDecode] = []
@@ -64,13 +66,13 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(30, ge=1)
     """How long a silent worker keeps its run before the run is queued again."""
     grace_seconds: float = Field(15, gt=0)
-    """How long a run may take to heed a cancel or a shutdown before its process is ended."""
+    """How long a run may take to stop after a cancel or a shutdown before it is killed."""
     stall_seconds: float = Field(1800, gt=0)
     """How long a run may show no progress before it fails. Downloads are exempt."""
     checkpoint_seconds: float = Field(60, ge=0)
     """How often training saves its state."""
     memory_limit_gb: float | None = Field(None, gt=0)
-    """Main memory past which a run fails. By default, 90% of the machine's."""
+    """A run fails if it uses more main memory than this. The default is 90% of the machine's."""
 
     @field_validator("home")
     @classmethod

@@ -18,7 +18,7 @@ def find(
 
 
 def create(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> Share:
-    """The link that exists already, or a new one."""
+    """Returns the share link of the run or study, creating it if there is none."""
     take_turn(session)
     if run_id and not session.scalar(select(Run.id).filter_by(id=run_id)):
         raise WrongStatus("This run has just been deleted.")
@@ -37,4 +37,5 @@ def revoke(session: Session, *, run_id: str | None = None, study_id: str | None 
 
 
 def still_open(session: Session, tokens: Collection[str]) -> set[str]:
+    """Returns those of the share tokens that have not been revoked."""
     return set(session.scalars(select(Share.token).where(Share.token.in_(tokens))))

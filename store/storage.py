@@ -1,4 +1,4 @@
-"""Where weights and uploads lie: a folder, or S3. Keys are paths with slashes."""
+"""Stores weights and uploads in a folder or on S3. A key is a path with forward slashes."""
 
 import os
 import secrets
@@ -24,11 +24,12 @@ class Storage:
         self._settings = settings
         with self.guarded():
             url = settings.storage_url or str(settings.home)
-            # Other processes write too, so no listing may be remembered.
+            # Other processes write too, so directory listings must not be cached.
             self._files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
+        """Turns any error of the back end, except a missing file, into a StorageFailure."""
         try:
             yield
         except (FileNotFoundError, StorageFailure):
@@ -37,6 +38,7 @@ class Storage:
             raise self.failure(error) from error
 
     def failure(self, error: Exception) -> StorageFailure:
+        """Returns a StorageFailure whose message explains the error to the user."""
         if faults.is_disk_full(error):
             # The files of a remote storage pass through a temporary folder.
             is_local = not (self._settings.storage_url or "").startswith("s3://")
@@ -48,27 +50,30 @@ class Storage:
         )
 
     def local_path(self, key: str) -> Path | None:
-        """Where the key lies, if the storage is a folder."""
+        """Returns the key's path if the storage is a local folder, and otherwise None."""
         return Path(self._root, key) if isinstance(self._files, LocalFileSystem) else None
 
     def names(self, key: str) -> list[str]:
-        """Of what lies directly under the key, without hidden files such as `.DS_Store`."""
+        """Returns the names directly under the key, without hidden files such as `.DS_Store`."""
         with suppress(FileNotFoundError), self.guarded():
-            found = self._files.ls(f"{self._root}/{key}", detail=False)
-            names = (PurePosixPath(path).name for path in found)
+            paths = self._files.ls(f"{self._root}/{key}", detail=False)
+            names = (PurePosixPath(path).name for path in paths)
             return sorted(name for name in names if not name.startswith("."))
         return []
 
     @contextmanager
     def open(self, key: str) -> Iterator[IO[bytes]]:
-        """Raises FileNotFoundError if there is no such file."""
+        """Opens a stored file for reading. Raises FileNotFoundError if there is no such file."""
         with self.guarded():
             file = self._files.open(f"{self._root}/{key}", "rb")
         with file:
             yield file
 
     def copy(self, key: str, target: IO[bytes]) -> None:
-        """Raises FileNotFoundError if there is no such file. The target's errors stay its own."""
+        """Copies a stored file to `target`. Raises FileNotFoundError if there is no such file.
+
+        Errors in writing to `target` are raised unchanged, since the storage did not cause them.
+        """
         with self.open(key) as source:
             while True:
                 with self.guarded():
@@ -78,7 +83,7 @@ class Storage:
                 target.write(chunk)
 
     def write(self, key: str, source: IO[bytes]) -> None:
-        """The file appears whole and durable, or not at all."""
+        """Stores a file atomically and durably."""
         with self.guarded():
             if path := self.local_path(key):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,6 +105,7 @@ class Storage:
 
 
 def sync(*paths: Path) -> None:
+    """Flushes these files and folders to disk."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:

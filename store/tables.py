@@ -44,6 +44,8 @@ class Base(DeclarativeBase):
 
 
 class Study(Base):
+    """A named group of runs that were launched together."""
+
     __tablename__ = "studies"
 
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
@@ -51,11 +53,13 @@ class Study(Base):
     description: Mapped[str]
     created_at: Mapped[float] = mapped_column(default=Now())
     served_at: Mapped[float] = mapped_column(default=Now())
-    """When a worker last took one of its runs; studies take turns."""
+    """When a worker last took one of its runs. The study that has waited longest goes next."""
     imported: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class Run(Base):
+    """One experiment: its spec, its place in the queue, its progress and its outcome."""
+
     __tablename__ = "runs"
     __table_args__ = (
         Index(None, "world_key", "archived", "number"),
@@ -69,7 +73,7 @@ class Run(Base):
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
-    """The order of launching."""
+    """A counter that gives the order in which runs were launched."""
     id: Mapped[str] = mapped_column(unique=True)
     study_id: Mapped[str | None] = mapped_column(ForeignKey("studies.id"))
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
@@ -77,13 +81,13 @@ class Run(Base):
     spec: Mapped[JsonObject]
     launched_by: Mapped[str | None]
     launch_key: Mapped[str | None] = mapped_column(index=True, unique=True)
-    """On the first run of a launch, so that repeating the request launches nothing."""
+    """The idempotency key, set on a launch's first run so that a repeat launches nothing."""
     archived: Mapped[bool] = mapped_column(default=False, server_default=false())
     imported: Mapped[bool] = mapped_column(default=False, server_default=false())
     """Whether its results came from another lab."""
     cpu_gb: Mapped[float | None]
     gpu_gb: Mapped[float | None]
-    """The least memory that it needs on each device, once a worker has looked."""
+    """The least memory that the run needs on each device, once a worker has estimated it."""
 
     # Derived from the spec and its ancestors', so that tables need not read specs.
     world_key: Mapped[str]
@@ -93,16 +97,16 @@ class Run(Base):
     method_label: Mapped[str]
     method_caveat: Mapped[str]
     diagnostics: Mapped[str]
-    """Their kinds, each between spaces."""
+    """The kinds of the run's diagnostics, each with a space on either side."""
     configuration_key: Mapped[str] = mapped_column("recipe", key="configuration_key", index=True)
-    """The key of its configuration: equal for runs that differ only in their seeds."""
+    """A key that is equal for runs that differ only in their seeds."""
     seeds: Mapped[str]
     model_size: Mapped[float | None]
 
     # Derived from its metrics by `store.runs.scores`.
     score: Mapped[float | None]
     score_group: Mapped[str] = mapped_column(server_default=UNSCORED)
-    """Equal for the runs whose scores may be ranked together."""
+    """A key that is equal for runs whose scores may be ranked together."""
 
     status: Mapped[str] = mapped_column(default=QUEUED)
     attempt: Mapped[int] = mapped_column(default=0)
@@ -116,10 +120,10 @@ class Run(Base):
     done: Mapped[int] = mapped_column(default=0)
     total: Mapped[int] = mapped_column(default=0)
     seconds_left: Mapped[float | None]
-    """In the present stage."""
+    """The estimated time left in the current stage."""
     provenance: Mapped[JsonObject] = mapped_column(default=dict)
     files: Mapped[JsonObject] = mapped_column(default=dict)
-    """Kept folders by name, as paths inside the run's folder."""
+    """Maps the name of each stored folder, such as `weights`, to its path in the run's folder."""
 
     created_at: Mapped[float] = mapped_column(default=Now())
     started_at: Mapped[float | None]
@@ -128,6 +132,8 @@ class Run(Base):
 
 
 class UnitResult(Base):
+    """The outcomes of some finished units of a diagnostic's work, from which a run can resume."""
+
     __tablename__ = "findings"
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -137,12 +143,14 @@ class UnitResult(Base):
 
 
 class Item(Base):
+    """One test item of a run, with the model's output and the verdict on it."""
+
     __tablename__ = "items"
     __table_args__ = (UniqueConstraint("run_id", "diagnostic", "labels_key", "id"),)
 
     run_id: Mapped[str] = _of_run(primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
-    """Counts from 1 within the run."""
+    """The item's position in the run, counted from 1."""
     id: Mapped[str]
     diagnostic: Mapped[str]
     split: Mapped[str]
@@ -158,6 +166,8 @@ class Item(Base):
 
 
 class Metric(Base):
+    """One metric of a run on one split, with its interval from `low` to `high`."""
+
     __tablename__ = "metrics"
 
     run_id: Mapped[str] = _of_run(primary_key=True)
@@ -167,7 +177,7 @@ class Metric(Base):
     split: Mapped[str]
     labels: Mapped[JsonObject]
     labels_key: Mapped[str]
-    """Empty for a headline figure."""
+    """The labels as sorted JSON. It is empty for a headline metric, which has no labels."""
     value: Mapped[float | None]
     low: Mapped[float | None]
     high: Mapped[float | None]
@@ -195,6 +205,8 @@ class LogLine(Base):
 
 
 class Share(Base):
+    """A read-only link to a run or a study."""
+
     __tablename__ = "shares"
 
     token: Mapped[str] = mapped_column(primary_key=True)
@@ -204,6 +216,8 @@ class Share(Base):
 
 
 class Worker(Base):
+    """A worker process, which counts as alive until `alive_until` unless it reports again."""
+
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -218,6 +232,8 @@ class Worker(Base):
 
 
 class Token(Base):
+    """A sign-in token, of which only the hash is stored."""
+
     __tablename__ = "tokens"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -226,7 +242,7 @@ class Token(Base):
 
 
 class Prediction(Base):
-    """A question from the demo. It is no run: it expires, and its tab's next one replaces it."""
+    """A request from the demo page. It expires, and the same tab's next request replaces it."""
 
     __tablename__ = "predictions"
 

@@ -14,11 +14,12 @@ _LONGEST_NAME = 60
 
 
 def hashed(token: str) -> str:
-    """A fast hash will do, as a token holds 256 random bits."""
+    """Returns the token's SHA-256. A fast hash is enough, as a token holds 256 random bits."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 def create(session: Session, name: str) -> str:
+    """Creates a token and returns it. It cannot be read again later."""
     name = name.strip()
     if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
         raise UserError(f"name: give 1 to {_LONGEST_NAME} printable characters")
@@ -30,13 +31,15 @@ def create(session: Session, name: str) -> str:
 
 
 def revoke(session: Session, name: str) -> None:
-    if not (found := _named(session, name.strip())):
+    if not (token := _named(session, name.strip())):
         raise UserError(f"name: no token is named {name}. `worldlab token list` shows them.")
-    session.execute(delete(Token).filter_by(name=found.name))
+    session.execute(delete(Token).filter_by(name=token.name))
 
 
 def _named(session: Session, name: str) -> Token | None:
-    return next((each for each in listed(session) if each.name.casefold() == name.casefold()), None)
+    return next(
+        (token for token in listed(session) if token.name.casefold() == name.casefold()), None
+    )
 
 
 def listed(session: Session) -> Sequence[Token]:
@@ -44,6 +47,6 @@ def listed(session: Session) -> Sequence[Token]:
 
 
 def owners(session: Session, hashes: Collection[str]) -> dict[str, str]:
-    """Names by hash, for those that are valid."""
-    found = session.execute(select(Token.hash, Token.name).where(Token.hash.in_(hashes)))
-    return dict(found.all())
+    """Maps each hash that belongs to a valid token to that token's name."""
+    rows = session.execute(select(Token.hash, Token.name).where(Token.hash.in_(hashes)))
+    return dict(rows.all())

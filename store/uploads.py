@@ -1,4 +1,7 @@
-"""Files that users bring. Each is named by its content, so a spec pins what it ran on."""
+"""Stores the files that users upload.
+
+A file's id is a hash of its content, so a spec identifies exactly the data that it ran on.
+"""
 
 import hashlib
 import io
@@ -20,7 +23,7 @@ def is_id(text: str) -> bool:
 
 
 def named_in(spec: Mapping[str, Any]) -> list[str]:
-    """The ids of the uploads that a run's stored spec names."""
+    """Returns the ids of the uploads that a run's stored spec refers to."""
     values = (*spec["world"].values(), *spec["model"].values())
     return [value for value in values if isinstance(value, str) and is_id(value)]
 

@@ -25,7 +25,7 @@ DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError,
     AttributeError, IntegrityError, DataError,
 )  # fmt: skip
-"""What reading an archive of rows raises, if it is broken or of another sort."""
+"""The errors that can come from reading a file that is damaged or is not the expected archive."""
 
 _KEY = re.compile(r"uploads/\w+|runs/\w+(/\w[\w.-]*){2}")
 _MISSING_SHOWN = 5
@@ -37,12 +37,15 @@ def table_path(table: str) -> str:
 
 
 def is_checkpoint(name: str) -> bool:
-    """A run can do without a checkpoint: it then trains from the start, to the same result."""
+    """Returns whether the folder is a training checkpoint.
+
+    A run can do without its checkpoint: it then trains from the start, to the same result.
+    """
     return name.startswith("checkpoint")
 
 
 def verify(archive: zipfile.ZipFile) -> tuple[dict[str, Any], list[str]]:
-    """Returns the manifest, and in words each file that the rows name but the archive lacks.
+    """Returns the manifest, and a description of each file that is needed but missing.
 
     Raises one of `DAMAGE` if the archive does not match its manifest or its checksums.
     """
@@ -59,7 +62,9 @@ def verify(archive: zipfile.ZipFile) -> tuple[dict[str, Any], list[str]]:
             if sum(1 for _ in lines) != count:
                 raise ValueError("rows are missing")
     with archive.open(table_path("runs")) as lines:
-        needed = {key: words for run in map(json.loads, lines) for key, words in _needed(run)}
+        needed = {
+            key: description for run in map(json.loads, lines) for key, description in _needed(run)
+        }
     return manifest, list(_missing(archive, keys, needed))
 
 
@@ -68,18 +73,18 @@ def _missing(archive: zipfile.ZipFile, keys: set[str], needed: Mapping[str, str]
     for key in keys:
         folder, _, name = key.rpartition("/")
         folders[folder].add(listing_line(name, archive.getinfo(key).file_size))
-    for key, words in needed.items():
+    for key, description in needed.items():
         if key not in keys and key not in folders:
-            yield words
+            yield description
         elif f"{key}/{LISTING}" in keys:
             with archive.open(f"{key}/{LISTING}") as listing:
                 listed = listing.read(_MAX_LISTING_BYTES).decode(errors="replace").splitlines()
             for line in sorted(set(listed) - folders[key]):
-                yield f"all or part of {line.partition(' ')[2]!r:.100} in {words}"
+                yield f"all or part of {line.partition(' ')[2]!r:.100} in {description}"
 
 
 def _needed(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The key of each folder or upload that the run needs, with its description."""
+    """Yields the key and a description of each folder or upload that the run needs."""
     for name, folder in run["files"].items():
         if not is_checkpoint(name):
             yield f"runs/{run['id']}/{folder}", f"the {name} of run {run['id']}"
@@ -88,5 +93,6 @@ def _needed(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def summary(missing: Sequence[str]) -> str:
+    """Returns the first few missing files as one phrase, with a count of the rest."""
     unshown = len(missing) - _MISSING_SHOWN
     return ", ".join(missing[:_MISSING_SHOWN]) + (f" and {unshown:,} more" if unshown > 0 else "")

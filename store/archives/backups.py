@@ -1,7 +1,7 @@
-"""Saves a whole lab to one zip file while it works, and restores it.
+"""Saves a whole lab to one zip file while the lab is running, and restores it.
 
-A kept folder never changes, and is removed only after its row has stopped naming it. A copy of a
-folder is therefore whole if the row still names the folder once the copy has been made.
+A stored folder never changes, and is removed only after its run's row has stopped naming it. A copy
+of a folder is therefore complete if the row still names the folder after the copying.
 """
 
 import json
@@ -35,7 +35,7 @@ from store.tables import QUEUED, RUNNING, Run, Study, Token
 
 logger = logging.getLogger(__name__)
 
-_FLEETING = {"alembic_version", "workers", "predictions"}
+_SKIPPED_TABLES = {"alembic_version", "workers", "predictions"}
 _ROWS_AT_ONCE = 2000
 _MAX_SNAPSHOTS = 10
 # Training may replace its checkpoints faster than they can be copied, so they get fewer tries.
@@ -46,14 +46,17 @@ class _Folder(NamedTuple):
     run_id: str
     name: str
     path: str
-    """Inside the run's folder."""
+    """The folder's path inside the run's folder."""
 
 
 def _tables(connection: Connection) -> list[Table]:
-    """As the database has them, which may be as an older release made them. Parents come first."""
+    """Returns the tables to back up, each before the tables that refer to it.
+
+    They are reflected from the database, because its schema may be an older release's.
+    """
     schema = MetaData()
     schema.reflect(connection)
-    return [table for table in schema.sorted_tables if table.name not in _FLEETING]
+    return [table for table in schema.sorted_tables if table.name not in _SKIPPED_TABLES]
 
 
 def back_up(database: Database, path: Path, *, allow_missing: bool = False) -> int:
@@ -110,7 +113,7 @@ class _Writer:
         self._database, self._archive = database, archive
         self._storage = Storage(database.settings)
         self._copied: dict[_Folder, list[str]] = {}
-        """The keys of each folder's files, or none if it could not be copied."""
+        """The keys of each folder's files. The list is empty if the folder could not be copied."""
 
     def write(self) -> None:
         # Most of the copying is done ahead. Each snapshot then has few folders left to copy, so
@@ -159,7 +162,7 @@ class _Writer:
         return removed
 
     def _deleted_since(self, snapshot: Connection) -> set[str]:
-        """The ids of the snapshot's runs and studies that no longer exist."""
+        """Returns the ids of the snapshot's runs and studies that no longer exist."""
         ids = select(Run.id).union_all(select(Study.id))
         with self._database.read() as session:
             return set(snapshot.scalars(ids)) - set(session.scalars(ids))

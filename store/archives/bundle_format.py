@@ -29,7 +29,7 @@ class Manifest(_Record):
 
 
 class RunRecord(_Record):
-    """It comes after the run that it builds on, and the records of its results follow it."""
+    """A run. It comes after the run that it builds on, and its results' records follow it."""
 
     record: Literal["run"] = "run"
     id: Name
@@ -48,7 +48,7 @@ class RunRecord(_Record):
     started_at: Moment | None
     finished_at: Moment | None
     member: bool = True
-    """False for a run outside the study that one of its runs builds on."""
+    """Whether the run is in the study. If not, it is an ancestor of one of the study's runs."""
     kept: dict[Name, list[Name]] = {}
     """The names of the files in each folder, which lie under `runs/ID/FOLDER/`."""
 

@@ -1,4 +1,4 @@
-"""Moves one study between labs."""
+"""Exports one study as a bundle, and imports such a bundle into another lab."""
 
 import json
 import marshal
@@ -31,7 +31,7 @@ MAX_RECORD_BYTES, MAX_RECORDS_BYTES, MAX_BYTES = 64 * 2**20, 2**30, 20 * 2**30
 MAX_RUNS, MAX_FILES = 5000, 50_000
 
 # No real results shrink this much, but a file that is made to exhaust the disk does.
-_MOST_COMPRESSION, _SLACK = 200, 16 * 2**20
+_MAX_COMPRESSION, _SLACK = 200, 16 * 2**20
 _ROWS_AT_ONCE = 1000
 _TABLES: dict[Any, Any] = {
     shapes.MetricRecord: Metric,
@@ -50,14 +50,17 @@ def write(
     weights: bool = True,
     items: int | None = None,
 ) -> None:
-    """With `items`, it keeps that many of each diagnostic's split, and no more working state than
-    comparing seeds needs. The runs that the study builds on go with it."""
+    """Writes a study to `file` as a bundle, together with the runs that the study builds on.
+
+    If `items` is given, the bundle is trimmed to that many items for each diagnostic and split, and
+    keeps only the unit results that are needed to compare seeds.
+    """
     with database.read() as session:
         if not (study := session.get(Study, study_id)):
             raise WrongStatus("This study has been deleted.")
-        own = session.scalars(select(Run).filter_by(study_id=study_id)).all()
-        earlier = [a for run in own for a in launching.ancestry(session, run.parent_id)]
-        runs = sorted({*own, *earlier}, key=lambda run: run.number)
+        members = session.scalars(select(Run).filter_by(study_id=study_id)).all()
+        earlier = [a for run in members for a in launching.ancestry(session, run.parent_id)]
+        runs = sorted({*members, *earlier}, key=lambda run: run.number)
     if working := sum(run.status in ACTIVE for run in runs):
         raise WrongStatus(f"{working} of the study's runs have not ended. Wait, or cancel them.")
     # Runs are read one at a time, so a deletion or a retry meanwhile could leave one incomplete.
@@ -105,11 +108,13 @@ def _write_archive(
                             "Export the study without weights."
                         )
                     record.kept[name] = list(keys)
-                    stored |= {f"runs/{run.id}/{name}/{own}": key for own, key in keys.items()}
+                    stored |= {
+                        f"runs/{run.id}/{name}/{file_name}": key for file_name, key in keys.items()
+                    }
                 with database.read() as session:
                     results = list(_results(session, run, items))
-                for each in (record, *results):
-                    lines.write(each.model_dump_json().encode() + b"\n")
+                for entry in (record, *results):
+                    lines.write(entry.model_dump_json().encode() + b"\n")
                     count += 1
         named = sorted({u for run in runs for u in uploads.named_in(run.spec)})
         stored |= {key: key for key in (f"{uploads.FOLDER}/{name}" for name in named)}
@@ -144,12 +149,12 @@ def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.R
 
 
 def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
-    """Whole or not at all. Returns the id of the new study."""
+    """Imports a bundle, completely or not at all, and returns the id of the new study."""
     storage, runs = Storage(database.settings), dict[str, Run]()
     try:
         with zipfile.ZipFile(file) as archive, tempfile.TemporaryFile() as parsed:
             manifest, study_id = _manifest(archive), new_id()
-            # All is checked first, so that the database is held only for the writing.
+            # Everything is checked first, so that the database is locked only for the writing.
             runs, paths = _new_runs(archive, manifest, study_id, user)
             contents = (archive.read(f"{uploads.FOLDER}/{name}") for name in manifest.uploads)
             if list(map(uploads.id_of, contents)) != manifest.uploads:
@@ -184,7 +189,7 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
         raise
 
 
-def _largest(path: str) -> int:
+def _size_limit(path: str) -> int:
     usual = uploads.MAX_UPLOAD_BYTES if path.startswith(uploads.FOLDER) else MAX_BYTES
     return {MANIFEST: 2**20, RECORDS: MAX_RECORDS_BYTES}.get(path, usual)
 
@@ -194,12 +199,12 @@ def _manifest(archive: zipfile.ZipFile) -> Manifest:
     if (
         len(entries) > MAX_FILES
         or sum(entry.file_size for entry in entries) > MAX_BYTES
-        or sum(max(0, e.file_size - _MOST_COMPRESSION * e.compress_size) for e in entries) > _SLACK
-        or any(entry.file_size > _largest(entry.filename) for entry in entries)
+        or sum(max(0, e.file_size - _MAX_COMPRESSION * e.compress_size) for e in entries) > _SLACK
+        or any(entry.file_size > _size_limit(entry.filename) for entry in entries)
     ):
         raise UserError(
             f"file: a bundle may unpack to {MAX_FILES:,} files, {MAX_BYTES >> 30} GB and "
-            f"{_MOST_COMPRESSION} times its size, with {MAX_RECORDS_BYTES >> 30} GB of results"
+            f"{_MAX_COMPRESSION} times its size, with {MAX_RECORDS_BYTES >> 30} GB of results"
         )
     for name in (entry.filename.replace("\\", "/") for entry in entries):
         if name.startswith("/") or ".." in name.split("/") or ":" in name:
@@ -224,7 +229,7 @@ def _records(archive: zipfile.ZipFile) -> Iterator[RunRecord | shapes.Result]:
 def _new_runs(
     archive: zipfile.ZipFile, manifest: Manifest, study_id: str, user: str | None
 ) -> tuple[dict[str, Run], dict[str, str]]:
-    """Rows by their ids in the bundle, and the storage's keys by their paths in it."""
+    """Returns the new rows by their ids in the bundle, and storage keys by their paths in it."""
     runs, paths, count = dict[str, Run](), dict[str, str](), 0
     families: dict[str, list[RunSpec]] = {}
     for record in _records(archive):
@@ -255,7 +260,7 @@ def _new_runs(
 def _rows(
     archive: zipfile.ZipFile, runs: dict[str, Run]
 ) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
-    """Batches of results, each with its table. Together they may be too large for memory."""
+    """Yields (table, rows) in batches, because all the results may not fit in memory."""
     waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
     run_id, items = "", 0
     for record in _records(archive):

@@ -9,7 +9,7 @@ from store.runs.lifecycle import WrongStatus, run_to_change
 from store.tables import ACTIVE, Run, Study
 
 
-def _ended(session: Session, run_id: str) -> Run:
+def _lock_ended_run(session: Session, run_id: str) -> Run:
     run = run_to_change(session, run_id)
     if run.status in ACTIVE:
         raise WrongStatus(f"This run is {run.status}. Cancel it first.")
@@ -17,16 +17,19 @@ def _ended(session: Session, run_id: str) -> Run:
 
 
 def archive(session: Session, run_id: str, *, archived: bool) -> None:
-    """An archived run keeps everything, but leaves the tables and lists."""
+    """Archives or restores a run. An archived run keeps its data, but is hidden from lists."""
     take_turn(session)
     if session.scalar(select(Run.id).filter_by(id=run_id)):
-        _ended(session, run_id).archived = archived
+        _lock_ended_run(session, run_id).archived = archived
 
 
 def delete_run(database: Database, run_id: str) -> None:
-    """A study goes with its last run. The files go last, so that no row names a missing one."""
+    """Deletes a run, and its study too if that was the study's last run.
+
+    The files are removed last, so that no row ever refers to a missing file.
+    """
     with database.write() as session:
-        run = _ended(session, run_id)
+        run = _lock_ended_run(session, run_id)
         if child := session.scalar(select(Run.id).where(Run.parent_id == run_id).limit(1)):
             raise WrongStatus(
                 f"Run {child} builds on this one. Delete that first, or archive this."

@@ -29,9 +29,11 @@ Planner = Callable[[Settings, RunSpec | StudySpec, Mapping[str, Parent]], Plan]
 
 @dataclass(frozen=True)
 class Origin:
+    """Who asked for a launch, and under which idempotency key."""
+
     user: str | None = None
     key: str | None = None
-    """A request that repeats it, with the same spec, gets the runs of the first."""
+    """A repeated request with the same key and spec gets the first request's runs back."""
 
     def launch_key(self, request: str) -> str | None:
         return digest(self.key, self.user, request) if self.key else None
@@ -42,7 +44,7 @@ class QueueFull(UserError):
 
 
 def ancestry(session: Session, run_id: str | None) -> list[Run]:
-    """The run after those that it builds on, the oldest first."""
+    """Returns the runs that this run builds on, the oldest first, followed by the run itself."""
     runs: list[Run] = []
     while run_id and (run := session.scalar(select(Run).where(Run.id == run_id))):
         runs.insert(0, run)
@@ -51,7 +53,7 @@ def ancestry(session: Session, run_id: str | None) -> list[Run]:
 
 
 def parents(session: Session, run_ids: Iterable[str]) -> dict[str, Parent]:
-    """What a plan needs to know of those of these runs that exist."""
+    """Returns the status and specs of each of these runs that exists, for use in planning."""
     stored: dict[str, Run] = {}
     wanted = named = set(run_ids)
     while wanted:
@@ -67,7 +69,10 @@ def parents(session: Session, run_ids: Iterable[str]) -> dict[str, Parent]:
 
 
 def lineage(session: Session, spec: RunSpec) -> Lineage:
-    """Raises UserError unless the spec can be launched. It does not search for any items."""
+    """Returns the spec's checked lineage, and raises UserError if it cannot be launched.
+
+    The check is quick, because it does not try to generate test items.
+    """
     family = unchecked_lineage(session, spec)
     with time_limit(0):
         family.check()
@@ -115,7 +120,7 @@ def _recheck_parents(session: Session, run_ids: Sequence[str]) -> None:
 def once(database: Database, queue: Callable[[Session], Run], request: str, origin: Origin) -> Run:
     """Calls `queue` in a transaction, unless this request was made before under the same key.
 
-    `queue` must only look rows up and insert them. It returns the run that stands for the launch.
+    `queue` must only look rows up and insert them. It returns the launch's first run.
     """
     key = origin.launch_key(request)
     with database.write() as session:
@@ -129,7 +134,7 @@ def once(database: Database, queue: Callable[[Session], Run], request: str, orig
                 f"At most {MAX_QUEUED:,} runs may wait at once. Launch this when more have ended."
             )
         if origin.user:
-            # An import takes no turn, as it is long, so its runs may have appeared meanwhile.
+            # An import is too slow to hold the lock, so imported runs may have appeared meanwhile.
             launched = update(Run).where(Run.number > last, ~Run.imported)
             session.execute(launched.values(launched_by=origin.user))
         first.launch_key = key
@@ -141,7 +146,7 @@ def _launched_before(session: Session, key: str | None) -> Run | None:
 
 
 def _launched_with(session: Session, first: Run) -> list[Run]:
-    """The runs of the launch that began with this one."""
+    """Returns the runs of the launch whose first run is `first`."""
     if not first.study_id:
         return [first]
     later = select(Run).where(Run.study_id == first.study_id, Run.number >= first.number)
@@ -149,9 +154,9 @@ def _launched_with(session: Session, first: Run) -> list[Run]:
 
 
 def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:
-    """One ancestry's chain of methods, applied to the model with which another began.
+    """Returns a lineage that applies one ancestry's methods to another ancestry's root model.
 
-    Whether a split has items does not depend on the model, so nothing is searched for again.
+    Whether a split has items does not depend on the model, so that is not checked again.
     """
     first, *later = (runnable_spec(run.spec) for run in methods_from)
     model = runnable_kind("models", model_from[0].spec["model"])
@@ -159,7 +164,7 @@ def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineag
     with time_limit(0):
         for length in range(len(family.specs)):
             Lineage(family.specs[: length + 1]).check()
-    family.configuration_key()  # a plugin's world draws items for it, best outside a transaction
+    family.configuration_key()  # computed before the transaction, as a plugin's can be slow
     return family
 
 
@@ -184,5 +189,5 @@ def launch_run(session: Session, spec: RunSpec, study_id: str | None = None) -> 
 
 
 def described(family: Lineage, study_id: str | None, label: str | None) -> Run:
-    """A new row for the last spec."""
+    """Returns a new, unsaved `Run` row for the last spec of the lineage."""
     return Run(**planning.row(family, study_id, label))

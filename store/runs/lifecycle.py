@@ -1,4 +1,7 @@
-"""How a run moves between statuses. The row is the truth; messages only wake workers."""
+"""Moves runs between statuses.
+
+The run's database row is the only record of its state. Broker messages merely wake workers.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -38,23 +41,30 @@ class WrongStatus(UserError):
 
 @dataclass(frozen=True)
 class Claim:
+    """A worker's hold on one attempt at a run."""
+
     run_id: str
     attempt: int
 
 
 @dataclass(frozen=True)
 class Device:
+    """A worker's device and the memory that it has."""
+
     name: str
     memory_gb: float
 
     def needed(self, cpu_gb: Any, gpu_gb: Any) -> Any:
+        """Returns whichever of a run's two memory estimates applies to this device."""
         return cpu_gb if self.name == "cpu" else gpu_gb
 
     def fits(self, run: Any) -> ColumnElement[bool]:
+        """Returns the SQL condition that the run is not known to need more memory than this."""
         return func.coalesce(self.needed(run.cpu_gb, run.gpu_gb), 0) <= self.memory_gb
 
 
 def eligible(run: Any) -> ColumnElement[bool]:
+    """Returns the SQL condition that a run is queued and any parent of it has succeeded."""
     parent = aliased(Run)
     parent_done = exists().where(parent.id == run.parent_id, parent.status == SUCCEEDED)
     return and_(run.status == QUEUED, or_(run.parent_id.is_(None), parent_done))
@@ -115,9 +125,10 @@ def claim(
 
 
 def fence(session: Session, held: Claim, **changes: Any) -> bool:
-    """Opens every write of an attempt: locks the row, if it is still this attempt's.
+    """Locks the run's row and applies `changes`. Call it before every write of an attempt.
 
-    Returns whether a cancel has been asked for.
+    It raises LeaseLost if the run has passed to another attempt, so a stale worker cannot write. It
+    returns whether a user has asked to cancel the run.
     """
     cancelling = session.scalar(
         update(Run)
@@ -131,18 +142,19 @@ def fence(session: Session, held: Claim, **changes: Any) -> bool:
 
 
 def renew(session: Session, held: Claim, lease: float) -> bool:
-    # A renewal is no news, so it must not make live pages reload.
+    """Extends the attempt's lease, and returns whether a user has asked to cancel the run."""
+    # `updated_at` is left unchanged, so that a renewal does not make live pages reload.
     return fence(session, held, lease_until=Now() + lease, updated_at=Run.updated_at)
 
 
 def finish(session: Session, held: Claim, status: str, reason: str | None = None) -> None:
-    """Ends an attempt. QUEUED hands the run back, as at a shutdown, and counts as no crash."""
+    """Ends an attempt. The status QUEUED hands the run back without counting a crash."""
     if fence(session, held) and status != FAILED:
         status, reason = CANCELLED, None
-    _settle(session, held.run_id, status, reason)
+    _set_status(session, held.run_id, status, reason)
 
 
-def _settle(session: Session, run_id: str, status: str, reason: str | None) -> None:
+def _set_status(session: Session, run_id: str, status: str, reason: str | None) -> None:
     ended = {} if status == QUEUED else {"finished_at": Now(), "error": reason}
     session.execute(update(Run).where(Run.id == run_id).values(status=status, **_IDLE, **ended))
     log(session, run_id, status.capitalize() + (f": {reason}" if reason else ""))
@@ -164,7 +176,7 @@ def run_to_change(session: Session, run_id: str) -> Run:
 
 
 def cancel(session: Session, run_id: str) -> None:
-    """A waiting run ends at once; a working one when its worker sees the flag."""
+    """Cancels a run. A queued run ends at once, and a running one when its worker notices."""
     take_turn(session)
     status = session.scalar(
         update(Run)
@@ -173,11 +185,14 @@ def cancel(session: Session, run_id: str) -> None:
         .returning(Run.status)
     )
     if status == QUEUED:
-        _settle(session, run_id, CANCELLED, None)
+        _set_status(session, run_id, CANCELLED, None)
 
 
 def retry(session: Session, run_id: str) -> None:
-    """Queues the run again, with those that were cancelled for its sake. Stored work is kept."""
+    """Queues a run again, with the runs that were cancelled because they build on it.
+
+    The work that it has already stored is kept.
+    """
     run = run_to_change(session, run_id)
     if run.status not in (FAILED, CANCELLED):
         raise WrongStatus(
@@ -199,6 +214,7 @@ def retry(session: Session, run_id: str) -> None:
 
 
 def cancel_orphans(session: Session) -> None:
+    """Cancels the queued runs whose parent has failed or been cancelled."""
     parent = aliased(Run)
     while orphans := session.execute(
         select(Run.id, parent.id, parent.status)
@@ -214,16 +230,17 @@ def cancel_orphans(session: Session) -> None:
 
 
 def requeue_expired(session: Session) -> None:
+    """Requeues the runs whose lease has expired, and fails those that crashed too often."""
     expired = select(Run).where(Run.status == RUNNING, Run.lease_until < Now())
     for run in session.scalars(expired.with_for_update(skip_locked=True)).all():
         run.crashes += 1
         if run.cancel_requested:
-            _settle(session, run.id, CANCELLED, None)
+            _set_status(session, run.id, CANCELLED, None)
         elif run.crashes < MAX_CRASHES:
-            _settle(session, run.id, QUEUED, "its worker stopped answering")
+            _set_status(session, run.id, QUEUED, "its worker stopped answering")
         else:
             reason = (
                 f"Its worker crashed {MAX_CRASHES} times. The usual cause is too little memory: "
                 "check the worker's log, and try a smaller model or batch size."
             )
-            _settle(session, run.id, FAILED, reason)
+            _set_status(session, run.id, FAILED, reason)

@@ -17,7 +17,7 @@ from store.settings import Settings
 from store.tables import CANCELLED, FAILED, new_id
 
 SEARCH_SECONDS = 0.5
-"""How long a launch looks for the splits' first items. After that, the worker decides."""
+"""How long a launch spends checking that each split has items. The worker checks the rest."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Parent:
 
     status: str
     specs: Sequence[Mapping[str, Any]]
-    """Its own after those of its ancestors."""
+    """The specs of the run's ancestors, the oldest first, followed by the run's spec."""
 
     def lineage(self) -> Lineage:
         return Lineage([runnable_spec(spec) for spec in self.specs])
@@ -34,19 +34,19 @@ class Parent:
 
 @dataclass(frozen=True)
 class Plan:
-    """The column values of all that a launch inserts. A parent comes before its children."""
+    """The column values of the rows that a launch inserts. A parent precedes its children."""
 
     runs: list[dict[str, Any]]
     study: dict[str, Any] | None
 
     def stored_parents(self) -> list[str]:
-        """The ids of the runs outside the plan that it builds on."""
+        """Returns the ids of the existing runs that the plan's runs build on."""
         parents = {run["parent_id"] for run in self.runs if run["parent_id"]}
         return sorted(parents - {run["id"] for run in self.runs})
 
 
 def parent_ids(spec: RunSpec | StudySpec) -> set[str]:
-    """The earlier runs that the spec names. In a study, some may be labels."""
+    """Returns the ids of the earlier runs that the spec names. In a study, some may be labels."""
     runs = spec.runs if isinstance(spec, StudySpec) else (spec,)
     grids = (spec.grid, *spec.grids) if isinstance(spec, StudySpec) else ()
     models = [run.model for run in runs] + [m for grid in grids if grid for m in grid.models]
@@ -54,7 +54,7 @@ def parent_ids(spec: RunSpec | StudySpec) -> set[str]:
 
 
 def check_parent(run_id: str, status: str | None) -> None:
-    """`status` is None if there is no such run."""
+    """Raises UserError unless a new run can build on this one. A missing run has status None."""
     if status is None:
         raise UserError(f"model.id: no run, or earlier label of this study, is {run_id!r}")
     if status in (FAILED, CANCELLED):
@@ -62,7 +62,10 @@ def check_parent(run_id: str, status: str | None) -> None:
 
 
 def lineage(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
-    """Raises UserError if the spec's parent is unfit. The spec itself is not checked."""
+    """Returns the spec's lineage, without checking the spec itself.
+
+    Raises UserError if the spec's parent is missing, has failed or was cancelled.
+    """
     if not (parent_id := spec.model.parent_id()):
         return Lineage([spec])
     parent = parents.get(parent_id)
@@ -75,7 +78,7 @@ def with_parent(spec: RunSpec, parent_id: str) -> RunSpec:
 
 
 def opened(settings: Settings, world: World) -> World:
-    """Raises UserError if the world cannot be made, as when a file that it names is unfit."""
+    """Returns the world with its uploaded files loaded. Raises UserError if one is invalid."""
     try:
         return world.opened(partial(uploads.read, settings))
     except UserError as error:
@@ -83,7 +86,7 @@ def opened(settings: Settings, world: World) -> World:
 
 
 def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Parent]) -> Plan:
-    """Raises UserError, naming the field, unless every run of the spec can be launched."""
+    """Returns the rows to insert. Raises UserError, naming the field, if any run is invalid."""
     notices(settings, spec)
     if isinstance(spec, RunSpec):
         family = lineage(spec, parents)
@@ -112,13 +115,13 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
 
 
 def report_spec(spec: RunSpec, parents: Mapping[str, Parent]) -> RunSpec:
-    """The spec with every diagnostic that applies."""
+    """Returns the spec with every report-card diagnostic that applies to it."""
     with time_limit(SEARCH_SECONDS):
         return report_card.planned(lineage(spec, parents))
 
 
 def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
-    """What users should know of the files that the spec names. Raises UserError if one is unfit."""
+    """Returns warnings about the files that the spec names. Raises UserError if one is invalid."""
     specs = spec.all_runs() if isinstance(spec, StudySpec) else [spec]
     remarks: list[str] = []
     worlds = {world: opened(settings, world) for world in dict.fromkeys(s.world for s in specs)}
@@ -137,7 +140,7 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
 
 
 def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, Any]:
-    """The column values of a new run of the last spec."""
+    """Returns the column values of a new run for the last spec of the lineage."""
     spec = family.specs[-1]
     return {
         "id": new_id(),

@@ -16,6 +16,7 @@ from store.tables import Figure, Item, Metric, Run, UnitResult
 
 
 def labels_key(labels: Mapping[str, Json]) -> str:
+    """Returns the labels as canonical JSON, or "" if there are none."""
     return json.dumps(labels, sort_keys=True) if labels else ""
 
 
@@ -26,7 +27,10 @@ def add_unit_result(
     diagnostic: str,
     unit_result: results.UnitResult,
 ) -> None:
-    """Safe to repeat, as it must be when a connection breaks during the commit."""
+    """Stores finished units and their items.
+
+    It is safe to repeat, which is necessary when a connection breaks during the commit.
+    """
     session.add(UnitResult(run_id=run_id, diagnostic=diagnostic, units=unit_result.units))
     if not unit_result.items:
         return
@@ -43,6 +47,7 @@ def add_unit_result(
 
 
 def finished_units(session: Session, run_id: str, diagnostic: str) -> dict[str, Json]:
+    """Returns the stored outcome of each unit of work that the diagnostic has finished."""
     stored = select(UnitResult.units).filter_by(run_id=run_id, diagnostic=diagnostic)
     return {unit: outcome for units in session.scalars(stored) for unit, outcome in units.items()}
 
@@ -57,10 +62,11 @@ def forget(session: Session, run_id: str, diagnostic: str) -> None:
 
 
 def set_report(session: Session, run_id: str, diagnostic: str, report: results.Report) -> None:
+    """Replaces the diagnostic's stored metrics and figures with those of the report."""
     shared = {"run_id": run_id, "diagnostic": diagnostic}
     session.execute(delete(Metric).filter_by(**shared))
     rows = [
-        vars(_defined(metric))
+        vars(_finite_or_undefined(metric))
         | shared
         | {"number": number, "labels_key": labels_key(metric.labels)}
         for number, metric in enumerate(report.metrics)
@@ -72,7 +78,7 @@ def set_report(session: Session, run_id: str, diagnostic: str, report: results.R
         set_figure(session, run_id, f"{diagnostic}/{name}", figure)
 
 
-def _defined(metric: results.Metric) -> results.Metric:
+def _finite_or_undefined(metric: results.Metric) -> results.Metric:
     if metric.value is None or math.isfinite(metric.value):
         return metric
     return replace(metric, value=None, note=metric.note or "the value is not finite")

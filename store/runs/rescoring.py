@@ -1,4 +1,4 @@
-"""Whether a run's stored replies can be scored again, and the launch of the run that does so."""
+"""Decides whether a run's stored replies can be scored again, and launches the run that does so."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,12 @@ from store.runs.lifecycle import WrongStatus
 from store.tables import ACTIVE, SUCCEEDED, Item, Metric, Run
 
 PROVENANCE_KEY = "rescored_from"
-"""In a run's provenance: the id of the run whose replies it scores."""
+"""The provenance key that holds the id of the run whose replies were scored again."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """What can be done about a run whose scorers have changed. Diagnostics go by their titles."""
+    """The options for a run whose scorers have changed. Diagnostics are named by their titles."""
 
     rescorable: list[str]
     obstacles: dict[str, str]
@@ -67,7 +67,7 @@ def _obstacle(session: Session, run: Run, family: Lineage, diagnostic: Diagnosti
 def _first_release_obstacle(
     session: Session, run: Run, family: Lineage, diagnostic: Diagnostic
 ) -> str | None:
-    """Worldlab 0.1 stored some replies that the model would not give today."""
+    """Returns why replies that Worldlab 0.1 stored may differ from today's, or None."""
     root, world = family.root, family.specs[-1].world
     if root.endpoint_name():
         is_empty = (Item.output == "") & (Item.verdict != CUT_OFF)
@@ -83,7 +83,10 @@ def _first_release_obstacle(
 
 
 def _missing_replies(session: Session, run: Run, spec: RunSpec, diagnostic: Diagnostic) -> int:
-    """The headline metric counts the replies that were scored, whatever a bundle kept of them."""
+    """Returns how many replies were scored but are no longer stored.
+
+    The headline metric's `n` counts all scored replies, even if a bundle kept only some of them.
+    """
     counts = select(Item.labels_key, Item.split, func.count()).group_by(Item.labels_key, Item.split)
     rows = session.execute(counts.where(Item.run_id == run.id, Item.diagnostic == diagnostic.key()))
     stored = {(labels, split): count for labels, split, count in rows}

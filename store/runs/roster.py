@@ -1,4 +1,4 @@
-"""Which workers are alive, what they can take, and why a run waits."""
+"""Tracks which workers are alive and what they can run, and explains why a run is waiting."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ NO_WORKER = "No worker is running. Start one with `worldlab worker`."
 
 
 def report(session: Session, worker_id: str, queue: str, device: Device, lease: float) -> None:
-    """Says that a worker is alive for another lease; a lease of zero signs it off."""
+    """Records that a worker is alive for another `lease` seconds. Zero removes the worker."""
     session.execute(delete(Worker).where(or_(Worker.id == worker_id, Worker.alive_until < Now())))
     if lease:
         facts = {
@@ -29,14 +29,14 @@ def report(session: Session, worker_id: str, queue: str, device: Device, lease: 
 
 
 def living(session: Session, queue: str | None = RUNS_QUEUE) -> list[tuple[Worker, Run | None]]:
-    """Each worker of the queue, or of any, with the run that it holds."""
-    found = session.execute(
+    """Returns the live workers of a queue, or of all queues, each with its current run."""
+    rows = session.execute(
         select(Worker, Run)
         .outerjoin(Run, and_(Run.worker_id == Worker.id, Run.status == RUNNING))
         .where(Worker.alive_until > Now(), *([Worker.queue == queue] if queue else []))
         .order_by(Worker.queue.desc(), Worker.id)
     )
-    return [(worker, run) for worker, run in found]
+    return [(worker, run) for worker, run in rows]
 
 
 def _device(worker: Worker) -> Device:
@@ -44,9 +44,9 @@ def _device(worker: Worker) -> Device:
 
 
 def wanted_wakes(session: Session) -> int:
-    """How many idle workers could start a run now.
+    """Returns how many wake-up messages to send, which is how many runs could start now.
 
-    A message may reach a worker that is too small. The next round then sends another.
+    A message may reach a worker that has too little memory. The next round then sends another.
     """
     idle = [
         (_device(worker), worker.plugin_kinds) for worker, run in living(session) if run is None
@@ -60,7 +60,7 @@ def wanted_wakes(session: Session) -> int:
 
 
 def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
-    """For those of the runs that are queued."""
+    """Maps the id of each queued run among these to a sentence that says why it is waiting."""
     queued = [run for run in runs if run.status == QUEUED]
     if not queued:
         return {}
