@@ -32,7 +32,7 @@ class ActivationEdit:
     """Whether the values take the activation's place, instead of being added to it."""
 
     def of_sequences(self, indices: Sequence[int]) -> Self:
-        """Returns the edit of a batch that holds these sequences."""
+        """Returns the same edit for a batch that holds only the sequences at these indices."""
         return replace(
             self,
             lengths=[self.lengths[index] for index in indices],
@@ -40,7 +40,7 @@ class ActivationEdit:
         )
 
     def check(self, lengths: Sequence[Sequence[int]], layers: int) -> None:
-        """Raises UserError unless the edit fits a model, and the prefix lengths that are read."""
+        """Raises UserError unless the edit fits the model's layers and the prefixes to be read."""
         if self.site == "logits":
             raise UserError("edit.site: logits can be read but not edited")
         if not set(self.values) <= set(range(layers)):
@@ -56,11 +56,11 @@ class HasActivations(Protocol):
     def activations(
         self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
     ) -> NDArray[Any]:
-        """Returns activations at the last position of each prefix, by layer, prefix and feature.
+        """Returns activations at the last position of each prefix, as `[layer, prefix, feature]`.
 
-        The edit holds for this call only. Its own position, later layers and later positions all
-        see it. The sequences of a text model are prompts, whose lengths count characters; a whole
-        prompt ends where the reply would begin, after any chat template.
+        The edit applies to this call only. It affects its own position, later layers and later
+        positions. The sequences of a text model are prompts, whose lengths count characters; a
+        whole prompt ends where the reply would begin, after any chat template.
         """
 
     def with_random_weights(self, seed: int) -> Self | None:

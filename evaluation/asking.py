@@ -1,4 +1,4 @@
-"""Putting questions to models, and finding the answer in what they reply."""
+"""Puts a world's questions to models, and grades their replies."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ from simulators.token_worlds import TokenWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, World
 
 STOP_STRINGS = ("\n\n", "\nQuestion:")
-"""Where the reply of a model without a chat template ends, because it runs on into a next block."""
+"""The reply of a model without a chat template is cut here, before it invents a next question."""
 
 
 class AsksTextModel:
-    """Base of the answerers that wrap a text model, and so batch as it does."""
+    """The base class of answerers that wrap a text model and use its batch settings."""
 
     model: TextModel
 
@@ -37,11 +37,13 @@ class AsksTextModel:
 
 @dataclass(frozen=True)
 class PromptedAnswerer(AsksTextModel):
+    """Answers by prompting a text model with each question, after any few-shot examples."""
+
     model: TextModel
     world: QuestionWorld
     shots: tuple[Example, ...] = ()
     extra_tokens: Callable[[Question], int] = lambda _: 0
-    """Tokens to allow for what comes before the answer."""
+    """Returns how many tokens to allow for working that comes before the answer."""
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         return self.model.generate(
@@ -54,7 +56,7 @@ class PromptedAnswerer(AsksTextModel):
 
 @dataclass(frozen=True)
 class RuleAnswerer:
-    """Answers by a formula. It writes text all the same, to be scored like any other model."""
+    """Answers by a formula, and writes the answer as text so that it is scored like any reply."""
 
     world: QuestionWorld
     rule: Callable[[Question], Json]
@@ -69,7 +71,7 @@ class RuleAnswerer:
 
 
 def plain_answerer(model: object, world: World) -> Answerer | None:
-    """Asks the model each question as the world words it."""
+    """Returns an answerer that asks each question unchanged, or None if the model cannot answer."""
     if isinstance(model, Answerer):
         return model
     if isinstance(model, TextModel) and isinstance(world, QuestionWorld):
@@ -78,34 +80,36 @@ def plain_answerer(model: object, world: World) -> Answerer | None:
 
 
 def sequence_model(model: object, world: TokenWorld) -> SequenceModel:
-    """The model as a predictor of this world's tokens."""
+    """Returns the model as a predictor of this world's tokens."""
     if isinstance(model, ReadsTokensAsText):
         return model.as_sequence_model(world.vocabulary())
     return require(model, SequenceModel)
 
 
 def reader_of(model: object, world: World) -> object:
-    """The model as it reads this world's sequences."""
+    """Returns the model as a sequence model in a token world, and unchanged in any other."""
     return sequence_model(model, world) if isinstance(world, TokenWorld) else model
 
 
 def solved_examples(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:
+    """Returns each question's prompt with its correct answer."""
     return [Example(q.prompt, world.write(world.solve(q))) for q in questions]
 
 
 def before_stop(text: str) -> str:
-    """The reply of a model without a chat template, up to the first of `STOP_STRINGS`."""
+    """Returns the reply of a model without a chat template, up to the first of `STOP_STRINGS`."""
     for stop in STOP_STRINGS:
         text = text.lstrip().partition(stop)[0]
     return text
 
 
 def final_text(reply: Reply) -> str:
-    """The reply without its reasoning. Reasoning that was never closed leaves nothing."""
+    """Returns the reply without its reasoning. Reasoning that was never closed leaves no text."""
     return without_reasoning(reply.text, reply.prompt)
 
 
 def grade_reply(world: QuestionWorld, question: Question, reply: Reply, tolerance: float) -> Grade:
+    """Grades a reply, using the answer or failure of a tool or scaffold if there is one."""
     if reply.cut_off:
         return Grade("cut_off")
     if reply.failure:

@@ -24,19 +24,19 @@ class CardTest:
     check: CheckName
     metric: str
     sentence: str = ""
-    """States the result, with `{}` for the value. By default, the metric's title and value."""
+    """A sentence that states the result, with `{}` for the value. By default, title and value."""
     priority: int = 100
-    """Of the tests that a run has results for, the one with the lowest number decides."""
+    """Among the tests that a run has results for, the one with the lowest number decides."""
     shifted: bool = False
-    """Whether it reads the out-of-distribution splits, of which the worst counts."""
+    """Whether the test uses the worst of the out-of-distribution splits."""
     floor: float | None = None
-    """Stands for the baseline where a trivial model would score perfectly."""
+    """A value to use as the baseline, for a metric at which a trivial model is perfect."""
     companion: "CardTest | None" = None
-    """A second metric that must beat its baseline, since a constant model is perfect at this."""
+    """A second metric that must beat its baseline, if a constant model is perfect at the first."""
     can_fail: bool = False
-    """For a companion: whether the check also fails if the companion clearly misses the mark."""
+    """For a companion: whether the check also fails if the companion is clearly below passing."""
     optional: bool = False
-    """Whether it counts only in a run that measured it for the model, the oracle and a baseline.
+    """Whether the test counts only if it was measured for the model, the oracle and a baseline.
 
-    Otherwise a run without it is incomplete, and 0 and 1 stand in for controls that it lacks.
+    Otherwise a run without the metric is incomplete, and 0 and 1 replace any missing controls.
     """

@@ -1,4 +1,4 @@
-"""Activations at the last token of the prompt, with the quantities to be read from them."""
+"""Activations at the last token of a prompt, and the quantities that probes read from them."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -15,7 +15,7 @@ from simulators.worlds import Question, QuestionWorld, World
 
 
 def activations(model: object, questions: Sequence[Question], site: Site = "residual") -> Array:
-    """Returns activations indexed by layer, question and feature. No answer can reach them."""
+    """Returns activations as `[layer, question, feature]`. The model never sees the answers."""
     prompts = PrefixSet.whole([question.prompt for question in questions])
     return require(model, HasActivations).activations(prompts, site)
 
@@ -23,19 +23,19 @@ def activations(model: object, questions: Sequence[Question], site: Site = "resi
 def questions_with_quantities(
     world: World, split: str, count: int
 ) -> tuple[list[Question], list[Quantities]]:
-    """The first items of a split that have quantities, and those."""
+    """Returns the first `count` questions of a split that have quantities, and their quantities."""
     source, quantities = require(world, QuestionWorld), require(world, HasQuantities).quantities
     questions = (source.question_at(split, index) for index in range(10 * count))
-    pairs = list(islice(((q, found) for q in questions if (found := quantities(q))), count))
+    pairs = list(islice(((q, facts) for q in questions if (facts := quantities(q))), count))
     if len(pairs) < count:
         raise UserError(
             f"world: too few of its {split} items can be probed. Add tasks or variables."
         )
-    return [question for question, _ in pairs], [found for _, found in pairs]
+    return [question for question, _ in pairs], [facts for _, facts in pairs]
 
 
 def derived_quantities(facts: Sequence[Quantities | None]) -> Array:
-    """Indexed by item and quantity, with NaN for an item that has none."""
+    """Returns the derived quantities as `[item, quantity]`, with NaN for an item that has none."""
     rows = [list(fact.derived.values()) if fact else [] for fact in facts]
     blank = [np.nan] * max(1, *map(len, rows))
     return np.array([row or blank for row in rows])

@@ -1,4 +1,4 @@
-"""A model's prediction of one scene at each horizon, for the demo."""
+"""Asks a model to predict one scene at every horizon, for the demo page."""
 
 from typing import Self
 
@@ -39,7 +39,7 @@ class Forecast(Parameters):
         return RunSpec(world=PointMass(), model=self.model)
 
     def questions(self) -> list[Question]:
-        """One for each horizon. As in any item, the truth follows from the printed numbers."""
+        """Returns a question for each horizon, whose answer follows from the rounded numbers."""
         units = {quantity: choices[0] for quantity, choices in UNITS.items()}
         scene = self.scene.model_dump()
         for index, body in enumerate(scene["objects"]):
@@ -52,10 +52,14 @@ class Forecast(Parameters):
             raise UserError(
                 "Two objects touch, or one touches a wall. Step on, then ask."
             ) from None
-        every = (units,) * len(self.scene.objects)
-        return [pose(Given(task="T1", scene=s, units=every, asks="state"), "demo") for s in scenes]
+        object_units = (units,) * len(self.scene.objects)
+        return [
+            pose(Given(task="T1", scene=s, units=object_units, asks="state"), "demo")
+            for s in scenes
+        ]
 
     def ask(self, answerer: Answerer) -> list[Json]:
+        """Returns the prompt, output, correct answer and grade for each horizon."""
         world, questions = PointMass(), self.questions()
         return [
             {"prompt": reply.prompt, "output": reply.text, "gold": world.solve(question)}

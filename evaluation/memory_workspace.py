@@ -12,7 +12,7 @@ from simulators.worlds import Json
 
 
 class MemoryWorkspace:
-    """Keeps files under `root` and all else in memory."""
+    """Keeps files under `root`, and everything else in memory."""
 
     checkpoint_seconds = 60.0
 

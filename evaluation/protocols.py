@@ -1,4 +1,7 @@
-"""How methods and diagnostics meet models and the run around them. Every call takes a batch."""
+"""The interfaces through which methods and diagnostics use a model and the run's workspace.
+
+Every call to a model takes a batch of inputs.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,46 +28,52 @@ class Interrupted(Exception):
 
 
 class StorageFailure(UserError):
-    """Files could not be written or read. It may pass."""
+    """Raised when files cannot be written or read. The fault may be temporary."""
 
 
 @dataclass(frozen=True)
 class Example:
+    """A prompt with its correct answer, for training or as a few-shot example."""
+
     prompt: str
     answer: str
     ends: bool = True
-    """Whether training also teaches that nothing follows the answer."""
+    """Whether the model is also trained to end its reply after the answer."""
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A request for one reply from a text model."""
+
     text: str
     answer_length: int
-    """Tokens to allow, unless the model's spec sets a limit."""
+    """The most tokens to generate, unless the model's spec sets a limit."""
     shots: tuple[Example, ...] = ()
     opening: str = ""
-    """Text with which the reply is made to begin."""
+    """A prefill: text that the reply is forced to begin with."""
     sample: int | None = None
-    """A seed with which to sample at temperature 1. Local models are sampled by their tokens."""
+    """A seed for an endpoint to sample with at temperature 1. Local models do not use it."""
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model replied to one prompt."""
+
     text: str
     prompt: str
     """Exactly what the model read, with any chat template."""
     cut_off: bool = False
     data: dict[str, Json] = field(default_factory=dict)
     answer: str | None = None
-    """What is scored in place of the text, where a tool or a scaffold gave the answer."""
+    """The answer to score in place of the text, if a tool or a scaffold produced one."""
     failure: str | None = None
-    """The verdict, where a tool or a scaffold could give no answer."""
+    """The verdict to record if a tool or a scaffold could produce no answer."""
     choice: "Choice | None" = None
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Both replies of a model that may call a tool."""
+    """A model's decision on whether to call a tool, with its reply in either case."""
 
     probability: float
     called: bool
@@ -84,46 +93,52 @@ class Batched(Protocol):
 
 @runtime_checkable
 class Answerer(Batched, Protocol):
+    """Answers a world's questions, by prompting a model or in any other way."""
+
     def answer(self, questions: Sequence[Question]) -> list[Reply]: ...
 
 
 @runtime_checkable
 class TextModel(Batched, Protocol):
     def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
-        """Greedy replies, in the order of the prompts."""
+        """Returns the greedily decoded replies, in the order of the prompts."""
 
 
 @dataclass(frozen=True)
 class LoraWeights:
+    """The shape of a LoRA adapter."""
+
     rank: int
     alpha: float
     targets: tuple[str, ...]
-    """Names of the layers to adapt; none stands for all linear layers."""
+    """The names of the layers to adapt. An empty tuple means all linear layers."""
 
 
 @dataclass(frozen=True)
 class ReadOut:
-    """An added loss: the squared error of a fixed linear map from the prompt's last token."""
+    """An auxiliary loss: the squared error of a fixed linear probe at the prompt's last token."""
 
     layer: int
     weights: Array
     bias: Array
     targets: Array
-    """One row for each example; NaN is no target."""
+    """The probe's targets, as `[example, quantity]`. NaN means that there is no target."""
     loss_weight: float
 
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """The data and hyperparameters of one training."""
+
     name: str
-    """Names its stage of progress, its loss curve and its checkpoint."""
+    """The name of the job's progress stage, loss curve and checkpoint."""
     examples: Sequence[Any]
     """`Example`s for a text model, and a world's sequences for any other."""
     dev_loss: Callable[["Trainable"], float]
-    """Scores a checkpoint; the lowest is kept."""
+    """Scores a checkpoint on held-out data. The checkpoint with the lowest score is kept."""
     dev_checks: int
     weights: LoraWeights | None
-    """None trains them all."""
+    """The LoRA adapter to train, or None to train all of the model's weights."""
     steps: int
     batch_size: int
     learning_rate: float
@@ -133,34 +148,35 @@ class TrainingJob:
     max_length: int | None = None
     read_out: ReadOut | None = None
     noise: float = 0
-    """The standard deviation of what is added to the coordinates that a model reads."""
+    """The standard deviation of the noise added to the coordinates that a model reads."""
     first_token_weight: float = 1
-    """In the loss, the first token of an answer counts as this many."""
+    """The weight in the loss of an answer's first token. Every other token has weight 1."""
 
     @property
     def checkpoint(self) -> str:
-        """The kept folder from which interrupted training goes on."""
+        """The name of the stored folder from which interrupted training resumes."""
         return f"checkpoint of {self.name}".replace(" ", "-")
 
 
 @runtime_checkable
 class Trainable(Protocol):
     def train(self, jobs: Sequence[TrainingJob], workspace: "Workspace") -> list[Self]:
-        """A new model for each job. This one stays as it is."""
+        """Returns a newly trained model for each job, and leaves this model unchanged."""
 
     def loss(self, examples: Sequence[Any]) -> float:
-        """Mean cross-entropy of the tokens that training would teach."""
+        """Returns the mean loss over the tokens that the model would be trained on."""
 
     def save_trained(self, folder: Path) -> None:
-        """Stores what training changed."""
+        """Saves the weights that training changed."""
 
-    def with_trained(self, folder: Path) -> Self: ...
+    def with_trained(self, folder: Path) -> Self:
+        """Returns a copy of this model with the weights that `save_trained` saved."""
 
 
 @runtime_checkable
 class TrainableModel(TextModel, Trainable, Protocol):
     def opening_probabilities(self, prompts: Sequence[Prompt]) -> list[float]:
-        """The probability that each reply would begin with its opening unforced."""
+        """Returns the probability that each reply would begin with its `opening` unforced."""
 
 
 @runtime_checkable
@@ -168,26 +184,27 @@ class OpenModel(TrainableModel, HasActivations, Protocol):
     """A language model whose weights can be edited."""
 
     def original(self) -> Self | None:
-        """The model before any adapter or edit; None if it is this one."""
+        """Returns the model without any adapter or edit, or None if this model has neither."""
 
     def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
-        """Scales these columns of each layer's down projection. This model stays as it is."""
+        """Returns a copy in which these columns of each layer's down projection are scaled."""
 
     def save_edit(self, folder: Path) -> Array:
-        """Returns the differences from the base weights that it stored."""
+        """Saves the edit, and returns its differences from the base weights."""
 
-    def with_edit(self, folder: Path) -> Self: ...
+    def with_edit(self, folder: Path) -> Self:
+        """Returns a copy of this model with the edit that `save_edit` saved."""
 
 
 class Cursor(Protocol):
-    """Sequences that grow a token at a time. What they hold is never read again."""
+    """A batch of sequences that grow one token at a time, without rereading their prefixes."""
 
     @property
     def probabilities(self) -> Array:
-        """Of the next token, indexed by row and token."""
+        """The probabilities of the next token, as `[row, token]`."""
 
     def advance(self, rows: Array, tokens: Array) -> None:
-        """From now on row i is the old row `rows[i]` followed by `tokens[i]`. Rows may repeat."""
+        """Makes row i the old row `rows[i]` followed by `tokens[i]`. Rows may repeat."""
 
 
 @runtime_checkable
@@ -198,10 +215,11 @@ class SequenceModel(Protocol):
     def batch_size(self) -> int:
         """How many rows a cursor should hold at once."""
 
-    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
-        """For each word, the distribution before each of its tokens."""
+    def predict(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        """Returns the distribution before each token of each sequence, as `[position, token]`."""
 
-    def follow(self, prefixes: Sequence[TokenSequence]) -> Cursor: ...
+    def follow(self, prefixes: Sequence[TokenSequence]) -> Cursor:
+        """Reads the prefixes, and returns a cursor with one row for each."""
 
 
 @runtime_checkable
@@ -211,85 +229,94 @@ class PositionModel(Protocol):
 
 
 Regressor = Callable[[Array, Array, Array], Array]
-"""Given the examples' states and labels, predicts the labels of further states."""
+"""Takes training states, their labels and test states, and predicts the test states' labels."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """Something new to learn: labels for some prefixes, read by a fresh head."""
+    """A fine-tuning task: predict the labels of some prefixes through a new output head."""
 
     training_data: LabelledPrefixes
     classes: int
-    """0 where the labels are values."""
+    """The number of classes, or 0 for a regression task."""
     steps: int
     batch_size: int
-    """In sequences."""
+    """The most sequences in one step."""
     learning_rate: float
     seed: int
     checks: int = 1
-    """How often to predict, evenly spaced; the last is at the end."""
+    """How many times to predict during training, evenly spaced. The last time is at the end."""
     regressor: Regressor | None = None
-    """How the oracle learns from the true states, if the labels come with no rule."""
+    """How the oracle learns the labels from the true states, if no rule is given for them."""
     reduce_predictions: Callable[[Iterable[Array]], list[Array]] = list
-    """Reduces a check's predictions, which a learner yields a set at a time, to its result."""
+    """Reduces one evaluation's predictions, which arrive a prefix set at a time, to its result."""
 
 
 @runtime_checkable
 class LearnsTasks(Protocol):
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        """By check and set, what a tuned copy predicts. This model stays as it is.
+        """Fine-tunes a copy of the model, and returns its predictions by check and prefix set.
 
-        Values are indexed by prefix and part; chances by class besides.
+        Regression values are `[prefix, output]`, and probabilities are `[prefix, output, class]`.
         """
 
 
 @runtime_checkable
 class ReadsTokensAsText(Protocol):
     def as_sequence_model(self, vocabulary: Sequence[str]) -> SequenceModel:
-        """This text model, reading and predicting a world's tokens as text."""
+        """Returns a view of this text model that reads and predicts a world's tokens as text."""
 
 
 class Files(Protocol):
     def kept(self, name: str) -> Path | None:
-        """The folder last kept under this name, by any attempt at the run."""
+        """Returns the folder last stored under this name by any attempt at the run, or None."""
 
 
 class Workspace(Files, Protocol):
-    """A run's link to the outside. Any call may raise in order to stop the run."""
+    """A run's access to files, logs, progress and results. Any call may raise to stop the run."""
 
     checkpoint_seconds: float
 
     def keep(self, name: str) -> AbstractContextManager[Path]:
-        """An empty folder. Once the block ends it is durable, and replaces its namesake."""
+        """Yields an empty folder, and stores it durably under `name` when the block ends.
 
-    def discard(self, name: str) -> None: ...
+        It replaces any folder that was stored under that name.
+        """
 
-    def upload(self, upload_id: str) -> bytes: ...
+    def discard(self, name: str) -> None:
+        """Deletes the folder stored under this name, if there is one."""
+
+    def upload(self, upload_id: str) -> bytes:
+        """Returns the contents of a file that a user uploaded."""
 
     def log(self, message: str) -> None: ...
 
     def note(self, facts: Mapping[str, Json]) -> None:
-        """Adds to the run's provenance."""
+        """Adds these facts to the run's provenance."""
 
-    def show(self, name: str, figure: Figure) -> None: ...
+    def show(self, name: str, figure: Figure) -> None:
+        """Stores a figure that belongs to no diagnostic, such as a loss curve."""
 
     def begin(self, stage: str) -> None:
-        """Names a stage whose work cannot be counted."""
+        """Reports the start of a stage whose progress cannot be counted."""
 
     def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
-        """States the work done and the work in all, for each stage."""
+        """Reports the work done and the total work of each stage."""
 
-    def advance(self, stage: str, done: int) -> None: ...
+    def advance(self, stage: str, done: int) -> None:
+        """Reports how much of a stage's work is done."""
 
     def heartbeat(self) -> None:
         """Shows that the run is alive. It is cheap: call it inside long loops."""
 
-    def finished_units(self, diagnostic: str) -> dict[str, Json]: ...
+    def finished_units(self, diagnostic: str) -> dict[str, Json]:
+        """Returns the outcomes of the units that any attempt has stored, by unit name."""
 
-    def record(self, diagnostic: str, unit_result: UnitResult) -> None: ...
+    def record(self, diagnostic: str, unit_result: UnitResult) -> None:
+        """Stores finished units with their items."""
 
     def remember(self, name: str, units: dict[str, Json]) -> None:
-        """Stores what must not be done twice, for `finished_units`. It never stops the run."""
+        """Stores work that must not be repeated, for `finished_units`. It never stops the run."""
 
     def report(self, diagnostic: str, report: Report) -> None:
         """Replaces the diagnostic's metrics and figures."""

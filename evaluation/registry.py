@@ -69,12 +69,12 @@ BASES: dict[str, type[Kind]] = {
 KINDS: dict[str, dict[str, Any]] = {group: {} for group in BASES}
 """The registered classes, by group and then by key. It grows as plugins are loaded."""
 MEASURES: dict[str, MetricInfo] = {}
-"""The metrics of the built-in kinds, among which a name has one meaning."""
+"""The metrics of the built-in kinds, by name. A name means the same in all of these kinds."""
 STAND_INS: dict[str, Any] = {}
-"""By key, what stored runs say of diagnostics that this lab lacks."""
+"""Stand-ins for the diagnostics that stored runs name but this lab lacks, by key."""
 
 BUILT_IN = "worldlab/"
-"""Before a name, it means the built-in kind even if a plugin has the same name."""
+"""A prefix that selects the built-in kind even if a plugin's kind has the same name."""
 _BUILT_IN_MODULES = tuple(base.__module__.removesuffix("kinds") for base in (Kind, Method))
 
 

@@ -18,7 +18,7 @@ class StoredReplies:
     """Answers each question with the reply that a run stored for it."""
 
     items: Mapping[str, Item]
-    """By their ids."""
+    """The stored items, by id."""
     batch_size = 500
     batch_sensitive = False
 
@@ -34,7 +34,7 @@ class StoredReplies:
 
 
 def replaying(items: Sequence[Item]) -> Subject:
-    """Returns a subject that gives these replies, with the controls that were tested beside it."""
+    """Returns a subject that gives the stored replies, as do the controls tested beside it."""
     by_control: dict[str, dict[str, Item]] = {"": {}}
     for item in items:
         by_control.setdefault(str(item.labels.get("control", "")), {})[item.id] = item

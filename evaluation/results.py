@@ -10,7 +10,7 @@ Labels = dict[str, str | int | float]
 
 @dataclass(frozen=True)
 class Metric:
-    """A figure with its 95% interval. An undefined one is None, and `note` says why."""
+    """A measured value with its 95% interval. An undefined value is None, and `note` says why."""
 
     name: str
     split: str
@@ -30,23 +30,23 @@ class MetricInfo:
 
     title: str
     proportion: bool = False
-    """Whether it is k of n."""
+    """Whether the metric is a count of successes divided by the number of trials."""
     of_runs: bool = False
-    """Whether each run is one trial, so that seeds add to n."""
+    """Whether each run is one trial, so that n is the number of seeds."""
     share: bool = False
-    """Whether it is some other figure from 0 to 1."""
+    """Whether the metric lies between 0 and 1 without being a proportion of trials."""
     by_tolerance: bool = False
     """Whether it counts items whose `error` is within a tolerance, which a table may change."""
     best: Literal["high", "low", ""] = ""
-    """Which end is the better, if a table may rank by it."""
+    """Whether high or low values are better. Tables do not rank by a metric that has neither."""
     goals: tuple[float, ...] = ()
-    """Values for which a study's overview says where a sweep first falls to them."""
+    """Target values. A study's overview says where a sweep first falls to each of them."""
     against: str = ""
-    """A metric with which a study's overview correlates it, across configurations."""
+    """Another metric, with which a study's overview correlates this one across configurations."""
     across_seeds: bool = False
-    """Whether it compares runs, so that no single run has it."""
+    """Whether the metric compares several runs, so that no single run has it."""
     lowest: float | None = None
-    """The least value that it can have, such as 0 for an error. A pooled interval ends there."""
+    """The lowest possible value, such as 0 for an error. Pooled intervals are clipped to it."""
 
     @property
     def percent(self) -> bool:
@@ -55,6 +55,8 @@ class MetricInfo:
 
 @dataclass(frozen=True)
 class Item:
+    """The stored record of one test: what was asked, what the model gave, and its score."""
+
     id: str
     split: str
     prompt: str
@@ -72,11 +74,13 @@ class UnitResult:
     """Finished units of a diagnostic's work, which are stored together or not at all."""
 
     units: dict[str, Json]
-    """For each unit, as little as the metrics need."""
+    """The outcome of each unit, by its name. It holds only what the metrics need."""
     items: list[Item]
 
 
 class Series(TypedDict, total=False):
+    """One line or set of points in a plot."""
+
     name: str
     x: list[Json]
     y: list[float | None]
@@ -92,32 +96,38 @@ class HeatMap(TypedDict):
     x: list[Json]
     y: list[Json]
     z: list[list[float | None]]
-    """Indexed by y, then x; drawn from 0 to 1."""
+    """The values as `[y, x]`, drawn on a scale from 0 to 1."""
 
 
 class Graph(TypedDict):
+    """A directed graph, such as an automaton's diagram."""
+
     name: str
     nodes: list[dict[str, Json]]
-    """Each has `label`, `x` and `y`, and may be `start`, `double` or `marked`."""
+    """Each node has `label`, `x` and `y`, and may be `start`, `double` or `marked`."""
     edges: list[dict[str, Json]]
-    """Each has `source` and `target`, which index the nodes, and `label`; it may be `marked`."""
+    """Each edge has `source` and `target`, which index the nodes, `label`, and maybe `marked`."""
 
 
 class Atlas(TypedDict):
-    """A street map. Nodes are named by their place in `x`, `y` and `names`."""
+    """A street map. A node is referred to by its index in `x`, `y` and `names`."""
 
     x: list[int]
     y: list[int]
-    """In metres to the north, as `x` is to the east."""
+    """The nodes' positions in metres: `y` to the north, and `x` to the east."""
     names: list[str]
     streets: list[tuple[int, int]]
     credit: str
     sheets: list[dict[str, Json]]
-    """Views to choose from. Each has a `name`, and may have `drives` (`path`, `goal`) to draw; or
-    the `used` streets, the `false` ones, and the `routes` that forced those."""
+    """The views that a user can choose from. Each has a `name`. It may also have `drives` to draw,
+    each with a `path` and a `goal`; or the `used` streets, the `false` streets, and the `routes`
+    that implied the false ones.
+    """
 
 
 class Board(TypedDict, total=False):
+    """An Othello position."""
+
     name: str
     cells: str
     """A `b`, `w` or `.` for each of 8 × 8 squares."""
@@ -136,6 +146,8 @@ class Arrows(TypedDict):
 
 
 class Figure(TypedDict, total=False):
+    """The data of one figure, which the web layer draws. It holds only the keys that it needs."""
+
     title: str
     caption: str
     x_title: str
@@ -151,12 +163,16 @@ class Figure(TypedDict, total=False):
     boards: list[Board]
     arrows: list[Arrows]
     levers: list[dict[str, Json]]
-    """Each has `objects`, the `latent` distance's shares, and a `true` and `predicted` chance."""
+    """Each lever has `objects`, the relative likelihood of each `latent` distance, and a `true` and
+    a `predicted` probability.
+    """
     rows: list[list[str]]
     """A table, whose first row is its header."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """The metrics and figures of one diagnostic."""
+
     metrics: list[Metric]
     figures: dict[str, Figure] = field(default_factory=dict)

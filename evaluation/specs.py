@@ -1,4 +1,4 @@
-"""Run specs and study specs: what users write, and whether it can work."""
+"""Run specs and study specs as users write them, and the checks that a spec can be run."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ TOO_DEEP = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
 
 
 def _within_limits(values: Any) -> Any:
-    """YAML's aliases can make a small file stand for a huge or endless spec."""
+    """Refuses a spec that is too large or deep, as YAML aliases can make of a small file."""
     level, count = [values], 0
     for _ in range(MAX_NESTING + 1):
         parts = [
@@ -76,7 +76,7 @@ class _Registered:
         return handler(TypeAdapter(union).core_schema)
 
     def _validate(self, value: Any, info: ValidationInfo) -> Any:
-        """A kind may be written as its name alone, and in any letter case."""
+        """Returns the kind that a value names. It may be a name alone, in any letter case."""
         if isinstance(value, BASES[self.group]):
             return value
         values = {"kind": value} if isinstance(value, str) else value
@@ -93,7 +93,7 @@ class _Registered:
         return kind.model_validate(values | {"kind": kind.key()})
 
 
-def _each_once(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
+def _refuse_duplicates(diagnostics: Sequence[Kind]) -> Sequence[Kind]:
     if len({diagnostic.kind for diagnostic in diagnostics}) < len(diagnostics):
         raise ValueError("name each kind once")
     return diagnostics
@@ -105,10 +105,13 @@ def default_diagnostics() -> list[type[Diagnostic]]:
     return sorted(kinds, key=lambda kind: kind.default_priority)
 
 
-def _usual_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
-    """The first that can work, or else the first that suits the world, to be refused by name."""
+def _choose_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
+    """Returns the first default diagnostic that can run with the world and the models.
+
+    If none can, it returns the first that suits the world, so that the error can name it.
+    """
     world, models = values["world"], values.get("models") or [values["model"]]
-    offered = together(world.offers, frozenset.intersection(*(each.offers for each in models)))
+    offered = together(world.offers, frozenset.intersection(*(model.offers for model in models)))
     defaults = default_diagnostics()
     offered = offered.difference(*(model.lacks(type(world)) for model in models))
     possible = (kind for kind in defaults if kind.needs <= offered)
@@ -129,7 +132,7 @@ Diagnostics = Annotated[
     tuple[DiagnosticSpec, ...],
     Field(min_length=1, max_length=20),
     BeforeValidator(lambda value: [value] if isinstance(value, str | dict | Kind) else value),
-    AfterValidator(_each_once),
+    AfterValidator(_refuse_duplicates),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Name = Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^\x00-\x1f]+$")]
@@ -141,8 +144,8 @@ class RunSpec(Parameters):
     world: WorldSpec
     model: ModelSpec
     method: MethodSpec = ZeroShot()
-    diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
-    """By default the plainest that can work, such as `accuracy` or `next_token`."""
+    diagnostics: Diagnostics = Field(default_factory=_choose_diagnostics)
+    """By default the simplest one that can run, such as `accuracy` or `next_token`."""
     seed: Seed = 0
 
     _limits = model_validator(mode="before")(_within_limits)
@@ -155,7 +158,7 @@ class RunSpec(Parameters):
         }
 
     def keyed_values(self) -> dict[str, Any]:
-        """Returns what makes this run's configuration: not its seed, nor an earlier run's id."""
+        """Returns the values that identify the configuration, without the seed or a parent's id."""
         return {
             "world": [self.world.keyed_values(), world_key(self.world)]
             if is_plugin(self.world.kind)
@@ -168,10 +171,10 @@ class RunSpec(Parameters):
         }
 
     def brief(self) -> dict[str, Any]:
-        """The shortest spec that gives this run."""
+        """Returns the shortest spec that gives this run."""
         kinds = {name: getattr(self, name).brief() for name in ("world", "model", "method")}
         return kinds | {
-            "diagnostics": [each.brief() for each in self.diagnostics],
+            "diagnostics": [diagnostic.brief() for diagnostic in self.diagnostics],
             "seed": self.seed,
         }
 
@@ -187,7 +190,7 @@ class Grid(Parameters):
     world: WorldSpec
     models: tuple[ModelSpec, ...] = Field(min_length=1, max_length=100)
     methods: tuple[MethodSpec, ...] = Field((ZeroShot(),), min_length=1, max_length=100)
-    diagnostics: Diagnostics = Field(default_factory=_usual_diagnostics)
+    diagnostics: Diagnostics = Field(default_factory=_choose_diagnostics)
     seeds: Several[Seed] = Field((0,), min_length=1, max_length=1000)
 
     def size(self) -> int:
@@ -195,11 +198,11 @@ class Grid(Parameters):
 
     def brief(self) -> dict[str, Any]:
         lists = ("models", "methods", "diagnostics")
-        kinds = {name: [each.brief() for each in getattr(self, name)] for name in lists}
+        kinds = {name: [kind.brief() for kind in getattr(self, name)] for name in lists}
         return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)}
 
     def runs(self) -> list[StudyRun]:
-        """One seed's table fills before the next begins, with its quick columns first."""
+        """Returns the runs ordered by seed, and within a seed with methods that train last."""
         methods = sorted(dict.fromkeys(self.methods), key=lambda method: method.trains)
         return [
             StudyRun(
@@ -245,7 +248,7 @@ class StudySpec(Parameters):
 
 @dataclass(frozen=True)
 class Lineage:
-    """A run's spec after those of the runs that it builds on, the oldest first."""
+    """The specs of a run and of the runs that it builds on, oldest first."""
 
     specs: Sequence[RunSpec]
 
@@ -259,16 +262,19 @@ class Lineage:
 
     @property
     def offers(self) -> frozenset[Ability]:
-        """What the model offers once the last run has finished."""
+        """The abilities that the model has once the last run has finished."""
         return self.root.offers.union(*(method.offers for method in self.methods))
 
     def _changes(self) -> list[RunSpec]:
-        """The runs that still show in the result: all that trained, and the last to change it."""
+        """Returns the runs that affect the result: all that trained, and the last with a method."""
         changes = [spec for spec in self.specs if not isinstance(spec.method, ZeroShot)]
         return [spec for spec in changes[:-1] if spec.method.trains] + changes[-1:]
 
     def column(self) -> str:
-        """The chain of methods. Training in another world is named, as it changes what is OOD."""
+        """Returns the chain of methods as the title of a table's column.
+
+        Training in another world names that world, because it changes what is out of distribution.
+        """
         here = self.specs[-1].world.fingerprint()
         return " → ".join(
             spec.method.label()
@@ -284,7 +290,7 @@ class Lineage:
         return " → ".join(str(spec.seed) for spec in self.specs)
 
     def configuration_key(self) -> str:
-        """Equal for runs that differ only in their seeds, whose results can be pooled."""
+        """Returns a key shared by runs that differ only in their seeds, and so can be pooled."""
         return digest([spec.keyed_values() for spec in self.specs])
 
     def check(self) -> None:
@@ -326,9 +332,13 @@ class Lineage:
                         f"{last.method.title} does not change. Use another method"
                     )
         if isinstance(world := spec.world, TokenWorld):
-            tested = {split for each in spec.diagnostics for split in each.tested_splits(world)}
-            reach = [world.lengths(s).stop for s in world.test_splits() if s in {"id", *tested}]
-            reach += [world.longest_sample()]
-            reach += [dict(each).get("max_length") or 0 for each in spec.diagnostics]
+            tested = {
+                split
+                for diagnostic in spec.diagnostics
+                for split in diagnostic.tested_splits(world)
+            }
+            lengths = [world.lengths(s).stop for s in world.test_splits() if s in {"id", *tested}]
+            lengths += [world.longest_sample()]
+            lengths += [dict(diagnostic).get("max_length") or 0 for diagnostic in spec.diagnostics]
             with checking("model", self.root):
-                self.root.check_length(max(reach))
+                self.root.check_length(max(lengths))

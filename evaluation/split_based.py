@@ -1,4 +1,4 @@
-"""What the diagnostics that test on chosen splits have in common."""
+"""The base class and helpers of diagnostics that test on a chosen set of splits."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,6 +18,7 @@ SplitName = Annotated[str, Field(max_length=40), AfterValidator(as_key)]
 
 
 def check_split(world: World, split: str, field: str) -> None:
+    """Raises UserError, naming `field`, if the world lacks the split or it has no questions."""
     known = (*world.test_splits(), "dev", "train")
     if split not in known:
         raise UserError(f"{field}: no split {split!r} here; choose from {', '.join(known)}")
@@ -48,14 +49,14 @@ def distinct_indices(world: QuestionWorld, split: str, draws: int) -> Iterator[i
 
 @lru_cache(maxsize=MAX_ITEMS)
 def _content(world: QuestionWorld, split: str, index: int) -> str:
-    """The cache spares a run and each of its controls from generating the question again."""
+    """Returns a hash of a question. It is cached so that controls do not generate it again."""
     question = world.question_at(split, index)
     return digest(question.prompt, question.given)
 
 
 class SplitDiagnostic(Diagnostic):
     n: int = Field(50, ge=1, le=MAX_ITEMS)
-    """Items in each split. Every run meets the same ones; a smaller n takes the first."""
+    """Items in each split. Every run is tested on the same ones; a smaller n takes the first."""
     splits: Several[SplitName] = Field((), max_length=20, examples=["id, ood_mag"])
     """Splits to test on. By default `id` and every OOD split; `dev` is for trying things out."""
 
@@ -67,6 +68,7 @@ class SplitDiagnostic(Diagnostic):
             check_split(world, split, "splits")
 
     def questions(self, world: World, reach: int = 0) -> Iterator[Question]:
+        """Yields the first `max(n, reach)` questions of every tested or default split, in turn."""
         source = require(world, QuestionWorld)
         for index in range(max(self.n, reach)):
             for split in dict.fromkeys((*self.tested_splits(world), *source.test_splits())):

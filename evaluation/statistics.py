@@ -13,17 +13,18 @@ from simulators.worlds import Json
 
 Z = 1.959963984540054
 _RESAMPLES = 1000
-_MOST_UNITS = 1000
-_LEAST_ERROR = 0.2
+_MAX_UNITS = 1000
+_MIN_ERROR_RATIO = 0.2
 _RELATIVE_STEP = 1e-6
 _ROUNDING_NOISE = 1e-7
 _ONE_UNIT = "one item gives no interval"
 
 EXACT = "exact, over all inputs"
-"""The note of a figure that more items would not change."""
+"""The note on a value that was computed exactly, so that more items would not change it."""
 
 
 def wilson(share: float, n: float) -> tuple[float, float]:
+    """Returns Wilson's 95% interval for a share observed in n trials."""
     centre = share + Z**2 / (2 * n)
     spread = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2))
     low, high = ((centre + sign * spread) / (1 + Z**2 / n) for sign in (-1, 1))
@@ -38,6 +39,7 @@ def t_critical(degrees: int) -> float:
 
 
 def proportion(name: str, split: str, hits: float, n: int, labels: Labels | None = None) -> Metric:
+    """Returns the share of n trials that were hits, with Wilson's interval."""
     if not n:
         return Metric(name, split, None, None, None, 0, labels or {}, "no items")
     return Metric(name, split, hits / n, *wilson(hits / n, n), n, labels or {})
@@ -64,10 +66,10 @@ def of_totals(
 ) -> Metric:
     """Returns a smooth function of the columns' totals, by default the ratio of two.
 
-    Each row is an independent unit, such as a sequence whose positions depend on each other.
-    `statistic` takes one total for each column, and must not change when all are doubled.
-    `share` says that the figure lies from 0 to 1; `bounds` gives the limits of any other figure.
-    A plain ratio of values that are never negative is taken to have the lower limit 0.
+    `rows` is `[unit, column]`. Each row is an independent unit, such as a sequence whose positions
+    depend on each other. `statistic` takes one total for each column, and must not change when all
+    are doubled. `share` says that the value lies from 0 to 1; `bounds` gives the limits of any
+    other value. A plain ratio of values that are never negative is taken to have the lower limit 0.
     """
     n = len(rows)
     rows = np.asarray(rows, np.float64)
@@ -105,10 +107,10 @@ def _standard_error(rows: Array, statistic: Callable[..., Array]) -> float:
 def _share_interval(
     rows: Array, statistic: Callable[..., Array], value: float
 ) -> tuple[float, float]:
-    """Returns the bootstrap's interval, held between two of Wilson's.
+    """Returns the bootstrap interval, clamped between two Wilson intervals.
 
-    The narrower is that of as many trials as would be equally precise, which matters near 0 and
-    1. The wider counts each unit as one trial, as if a unit were always all right or all wrong.
+    The narrower one uses the number of trials that would be equally precise, which matters near 0
+    and 1. The wider one counts each unit as one trial, as if a unit were all right or all wrong.
     """
     n, share, error = len(rows), min(max(value, 0.0), 1.0), _standard_error(rows, statistic)
     variance, widest = share * (1 - share), wilson(share, n)
@@ -120,7 +122,7 @@ def _share_interval(
 
 
 def _bootstrap(rows: Array, statistic: Callable[..., Array], value: float) -> tuple[float, float]:
-    """Returns the studentised bootstrap's interval, with neither end nearer than Student's."""
+    """Returns the studentised bootstrap interval, widened to at least Student's t interval."""
     rows = _grouped(rows)
     n, error = len(rows), _standard_error(rows, statistic)
     if error <= _ROUNDING_NOISE * abs(value):
@@ -132,7 +134,7 @@ def _bootstrap(rows: Array, statistic: Callable[..., Array], value: float) -> tu
     for gradient, column in zip(gradients.T, centred.T, strict=True):
         variances += gradient * (gradients * (counts @ (centred * column[:, None]))).sum(axis=1)
     # Without a floor, a resample that misses every one of a few rare values would have no finite t.
-    errors = np.sqrt(np.maximum(variances * n / (n - 1), (_LEAST_ERROR * error) ** 2))
+    errors = np.sqrt(np.maximum(variances * n / (n - 1), (_MIN_ERROR_RATIO * error) ** 2))
     t = (statistic(*totals.T) - value) / errors
     least = t_critical(n - 1)
     lower, upper = np.quantile(np.r_[t[np.isfinite(t)], 0], [0.025, 0.975]).tolist()
@@ -145,15 +147,15 @@ def _grouped(rows: Array) -> Array:
     The groups are independent too, and their total has the same distribution as that of the rows.
     """
     rows = rows[np.lexsort(rows.T)]  # The order in which units finished must not matter.
-    if len(rows) <= _MOST_UNITS:
+    if len(rows) <= _MAX_UNITS:
         return rows
-    groups = np.random.default_rng(0).permutation(len(rows)) % _MOST_UNITS
+    groups = np.random.default_rng(0).permutation(len(rows)) % _MAX_UNITS
     return np.column_stack([np.bincount(groups, column) for column in rows.T])
 
 
 @lru_cache(maxsize=2)
 def _resample_counts(n: int) -> Array:
-    """Returns how often each unit is drawn, indexed by resample and unit."""
+    """Returns how often each unit is drawn by the bootstrap, as `[resample, unit]`."""
     random = np.random.default_rng(0)
     counts = np.empty((_RESAMPLES, n))
     for row in counts:
@@ -162,7 +164,7 @@ def _resample_counts(n: int) -> Array:
 
 
 def standardiser(reference: Array) -> Callable[[Array], Array]:
-    """Columns that are constant in the reference become zero."""
+    """Returns a function that z-scores columns by the reference. Constant columns become zero."""
     centre = reference.mean(axis=0)
     varies = np.ptp(reference, axis=0) > 1e-12 * abs(centre)
     spread = np.where(varies, reference.std(axis=0), np.inf)
@@ -170,9 +172,10 @@ def standardiser(reference: Array) -> Callable[[Array], Array]:
 
 
 def squared_errors(predicted: Array, targets: Array) -> Array:
-    """Returns the two terms of R² along a new last axis, for arrays indexed by item and target.
+    """Returns the two terms of R² as `[item, target, term]`, for `[item, target]` arrays.
 
-    They are the squared error of the prediction, and that of the target's mean over these items.
+    The terms are the squared error of the prediction, and that of the target's mean over these
+    items.
     """
     varies = np.ptp(targets, axis=-2, keepdims=True) > 0
     spread = varies * (targets - targets.mean(axis=-2, keepdims=True)) ** 2
@@ -192,7 +195,7 @@ def r_squared(predicted: Array, targets: Array) -> Array:
 def r_squared_metric(name: str, split: str, rows: Array, if_undefined: str) -> Metric:
     """Returns R² with its interval, from each independent unit's totals of `squared_errors`.
 
-    If `rows` is indexed by unit, target and term, the figure is the mean of the targets' R².
+    If `rows` is `[unit, target, term]`, the value is the mean of the targets' R².
     """
 
     def statistic(*totals: Array) -> Array:
@@ -211,12 +214,12 @@ def with_standard_error(name: str, split: str, values: Array, if_undefined: str)
     if n == 1:
         return Metric(name, split, value, None, None, n, note=_ONE_UNIT)
     error = float(values.std(ddof=1)) / math.sqrt(n)
-    reach = t_critical(n - 1) * error
-    return Metric(name, split, value, value - reach, value + reach, n, note=f"SE {error:.2g}")
+    margin = t_critical(n - 1) * error
+    return Metric(name, split, value, value - margin, value + margin, n, note=f"SE {error:.2g}")
 
 
 def correlation(first: Sequence[float] | Array, second: Sequence[float] | Array) -> float | None:
-    """Pearson's, with its sign. None for fewer than three pairs, or for a constant."""
+    """Returns Pearson's correlation, or None for fewer than three pairs or a constant input."""
     if len(first) < 3 or not (np.ptp(first) and np.ptp(second)):
         return None
     return float(np.corrcoef(first, second)[0, 1])
@@ -229,7 +232,7 @@ def mean_share(name: str, scores: Sequence[float]) -> Metric:
 
 
 def series(name: str, x: Iterable[Json], metrics: Sequence[Metric]) -> Series:
-    """Points joined by a line, each with its interval."""
+    """Returns a plot series that joins the metrics' values by a line, each with its interval."""
     return {
         "name": name,
         "x": list(x),
@@ -241,4 +244,5 @@ def series(name: str, x: Iterable[Json], metrics: Sequence[Metric]) -> Series:
 
 
 def labelled(metrics: Iterable[Metric], **labels: str | float) -> list[Metric]:
+    """Returns copies of the metrics with these labels added."""
     return [replace(metric, labels=metric.labels | labels) for metric in metrics]

@@ -1,4 +1,4 @@
-"""What to do when a model finds several outcomes equally likely.
+"""Breaks ties fairly when a model gives several outcomes the same probability.
 
 `argmax` always takes the first of them, so its score would depend on the order of the vocabulary.
 """

@@ -18,22 +18,25 @@ def shuffled(size: int, seed: int) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """The sequences of a split that a model was trained on."""
+
     world: TokenWorld
     split: str
     indices: range
     """Which sequences of the split were set aside for training."""
     draws: int
-    """How many examples training drew. A short training does not reach all that were set aside."""
+    """How many examples training drew. A short training may not reach all of `indices`."""
     seed: int = 0
 
     def sequences(self) -> Iterator[TokenSequence]:
+        """Yields the sequences that training reached, in the order of its first epoch."""
         available = self.world.sequences(self.split, self.indices.stop)[self.indices.start :]
         order = islice(shuffled(len(available), self.seed), min(self.draws, len(available)))
         return (available[index] for index in order)
 
 
 def seen_in(training_sets: Sequence[TrainingSet], sequences: Sequence[TokenSequence]) -> Array:
-    """Returns, for each sequence, whether any of the training sets holds the whole of it."""
+    """Returns, for each sequence, whether it occurs in full in any of the training sets."""
     unseen = set(sequences)
     for training_set in training_sets:
         unseen.difference_update(training_set.sequences())
