@@ -108,6 +108,10 @@ class TokenWorld(SequenceWorld):
 
     # The members below are internal. Built-in worlds override some, for speed or to follow a paper.
 
+    def full_state_name(self, state: State) -> str:
+        """Returns the state's name in training data, for a world whose `state_name` abbreviates."""
+        return self.state_name(state)
+
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
         return first_in_blocks(self.play(split, self.training_length()), count)
 
@@ -150,8 +154,11 @@ class TokenWorld(SequenceWorld):
         """Returns test sequences long enough for all `test_splits`, where the rules allow it."""
         if self.test_splits() == ("id",):
             return self.sequences("id", count)
-        length = self.lengths(self.test_splits()[-1]).stop
-        return list(islice(self.play("long", length, avoid_end=True), count))
+        return list(islice(self.long_walks(), count))
+
+    def long_walks(self) -> Iterator[TokenSequence]:
+        """Yields sequences for ever, each played up to the end of the last of `test_splits`."""
+        return self.play("long", self.lengths(self.test_splits()[-1]).stop, avoid_end=True)
 
     def prefix_pairs(
         self, count: int, *, same_state: bool

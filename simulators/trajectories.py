@@ -148,6 +148,11 @@ class TrajectoryWorld(SequenceWorld):
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[Floats]]:
         return (list(block.observed) for block in self.trajectory_blocks(split, count))
 
+    def observations_with_states(self, split: str, count: int) -> Iterator[tuple[Floats, Floats]]:
+        """Yields each sequence that a model reads, with the states behind it."""
+        for block in self.trajectory_blocks(split, count):
+            yield from zip(block.observed, block.states, strict=True)
+
     def next_observations(self, states: Floats, observations: Floats) -> Floats:
         """Returns the oracle's next observation for each row of `states` and `observations`."""
         shape, size = self._first_state("train", 0).shape, self.observation_size()

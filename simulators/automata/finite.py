@@ -117,8 +117,7 @@ class FiniteWorld(TokenWorld):
 
     def long_sequences(self, count: int) -> list[TokenSequence]:
         """Returns walks that avoid the end token, even if `id` is the only test split."""
-        length = self.lengths(self.test_splits()[-1]).stop
-        return list(islice(self.play("long", length, avoid_end=True), count))
+        return list(islice(self.long_walks(), count))
 
     def pair_sources(self, count: int, length: int) -> list[TokenSequence]:
         """Adds ordinary walks, since long ones avoid the states from which a string soon ends."""

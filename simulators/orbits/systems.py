@@ -113,14 +113,28 @@ def sequences(systems: Systems, length: int, longest: float) -> list[Floats]:
     return [found[row] for row in range(len(found))]
 
 
+def sequence_states(systems: Systems, length: int) -> Iterator[Floats]:
+    """Yields the states behind each of `sequences`: at each time, one planet's after another's."""
+    for row, planets in enumerate(systems.planets.tolist()):
+        elements = Elements(*(v[row, :, :planets] for v in vars(systems.elements).values()))
+        years = systems.interval[row] * np.arange(-(-length // (planets + 1)))[:, None]
+        yield _states(elements, *kepler.motion(elements, years)).reshape(len(years), -1)
+
+
+def _states(elements: Elements, position: Numbers, velocity: Numbers) -> Floats:
+    """Returns the components of each planet's state along a new last axis."""
+    # Planets' masses span four powers of ten, so without a logarithm most would look alike.
+    masses = np.log(elements.planet_mass), elements.star_mass
+    components = position.real, position.imag, velocity.real, velocity.imag, *masses
+    return np.stack(np.broadcast_arrays(*components), axis=-1)
+
+
 def trajectories(systems: Systems, times: int, longest: float) -> Trajectories:
     """Of systems with one planet."""
     position, velocity = kepler.motion(
         systems.elements, systems.interval * np.arange(times)[:, None]
     )
     known = kepler.quantities(systems.elements, position, velocity)
-    # Planets' masses span four powers of ten, so without a logarithm most would look alike.
-    masses = np.log(known["planet_mass"]), known["star_mass"]
-    states = np.dstack((position.real, position.imag, velocity.real, velocity.imag, *masses))
+    states = _states(systems.elements, position, velocity)[:, :, 0]
     observed = _observed(systems, position, longest).reshape(len(states), 2 * times, -1)
     return Trajectories(observed, 2, states, known)

@@ -90,6 +90,15 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     def trajectory_blocks(self, split: str, count: int) -> Iterator[Trajectories]:
         return map(self._trajectories, self._systems(split, count, SEQUENCES_PER_BLOCK))
 
+    def observations_with_states(self, split: str, count: int) -> Iterator[tuple[Floats, Floats]]:
+        """Tests use one planet. A training sequence may have several, or end before the star."""
+        if split == "id" or (self.planets == (1, 1) and self.length % 2 == 0):
+            yield from super().observations_with_states(split, count)
+            return
+        for drawn in self._systems(split, count, SEQUENCES_PER_BLOCK, self.planets):
+            observed = systems.sequences(drawn, self.length, max(self.intervals))
+            yield from zip(observed, systems.sequence_states(drawn, self.length), strict=True)
+
     def trajectories(self, split: str, count: int) -> Trajectories:
         return self._trajectories(next(self._systems(split, count, block_size=count)))
 

@@ -132,6 +132,10 @@ class Othello(TokenWorld):
         discs = f"{state.black.bit_count()} black and {state.white.bit_count()} white discs"
         return f"a board of {discs}, {'black' if state.black_moves else 'white'} to move"
 
+    def full_state_name(self, state: Position) -> str:
+        """Returns the squares from a1 to h8, row by row, and then the player to move."""
+        return f"{cells(state.black, state.white, 'bw')} {'b' if state.black_moves else 'w'}"
+
     def probe_labels(self, state: Position) -> dict[str, Sequence[Hashable]]:
         return {
             BY_PLAYER: cells(*state.sides(), "xo"),

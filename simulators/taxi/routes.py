@@ -1,5 +1,6 @@
 """Routes as a model wrote them, whether or not they can be driven."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -81,12 +82,25 @@ def read_tokens(text: str) -> tuple[str, ...]:
 
 
 def _lines(text: str) -> Iterable[tuple[int, str]]:
-    """A table's column `route`, if its header names that among others; or else whole lines."""
+    """Returns the `tokens` of JSON Lines, a table's column `route`, or else whole lines."""
     lines = tables.split_lines(text)
+    if text.lstrip().startswith('{"'):
+        return ((number, _json_route(line, number)) for number, line in enumerate(lines, 1))
     header = next(filter(_ROUTE_COLUMN.search, lines[:5]), "")
     if not header or "origin" in header.lower():
         return enumerate(lines, 1)
     return ((number, row["route"]) for number, row in tables.rows(lines, {"route": ()}))
+
+
+def _json_route(line: str, number: int) -> str:
+    """Returns the `tokens` of a line in the format of a downloaded split, as text."""
+    if line.isspace() or len(line) > _MAX_LINE_LENGTH:
+        return line  # which is skipped or refused as in any other file
+    try:
+        tokens = json.loads(line)["tokens"]
+        return tokens if isinstance(tokens, str) else " ".join(map(str, tokens))
+    except (ValueError, RecursionError, LookupError, TypeError):
+        raise UserError(f"line {number} is not a JSON object with a list of `tokens`") from None
 
 
 def _check_columns(routes: Sequence[Route], city: City) -> None:

@@ -239,6 +239,11 @@ class Taxi(TokenWorld):
             return "the end" if state == _ENDED else "the start"
         return "node {}, bound for {}".format(*(self.city.names[node] for node in state))
 
+    def full_state_name(self, state: Trip) -> str:
+        node, destination = state
+        is_origin_only = node >= 0 and destination == _UNKNOWN
+        return f"node {self.city.names[node]}" if is_origin_only else self.state_name(state)
+
     def probe_labels(self, state: Trip) -> dict[str, Sequence[Hashable]]:
         return {"node": (self.city.names[state[0]],)}
 
