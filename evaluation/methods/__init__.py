@@ -1,1 +1,1 @@
-"""Method kinds: how a model is prepared and asked."""
+"""The kinds of method, which decide how a model is trained and how it is asked questions."""

@@ -1,4 +1,4 @@
-"""Whether a model that may call the simulator calls it on the right items."""
+"""Measures whether a model that may call the simulator calls it on the right items."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ from simulators.worlds import CORRECT, Json, Question, QuestionWorld
 def outcome(
     world: QuestionWorld, question: Question, reply: Reply, tolerance: float
 ) -> dict[str, Json]:
-    """The chance of a call, whether it was made, and the score without and with it."""
+    """Returns a call's probability, whether it was made, and the scores without and with it."""
     if not (choice := reply.choice):
         return {}
     scores = [
@@ -25,7 +25,10 @@ def outcome(
 
 
 def sweep(probabilities: Array, without: Array, with_call: Array) -> tuple[Array, Array, Array]:
-    """Every threshold that makes a difference, from never to always, with rate and accuracy."""
+    """Returns every threshold at which the calls change, with its call rate and accuracy.
+
+    The thresholds run from never calling to always calling.
+    """
     order = np.argsort(-probabilities, kind="stable")
     ranked = probabilities[order]
     calls = np.flatnonzero(np.r_[True, ranked[:-1] > ranked[1:], True])
@@ -35,6 +38,7 @@ def sweep(probabilities: Array, without: Array, with_call: Array) -> tuple[Array
 
 
 def summarise(by_split: Mapping[str, Sequence[Json]]) -> Report:
+    """Returns the call metrics and a figure for each split whose outcomes record calls."""
     report = Report([])
     for split, outcomes in by_split.items():
         if "call" in outcomes[0]:
@@ -71,7 +75,7 @@ def _figure(
     chosen = np.where(called, with_call, without).mean().item()
     return {
         "title": f"Accuracy against call rate on {split}",
-        "caption": "Selection is worth something where it lies above random calling.",
+        "caption": "Choosing when to call helps where its curve lies above random calling.",
         "x_title": "share of items with a call",
         "y_title": "accuracy",
         "y_percent": True,

@@ -1,3 +1,5 @@
+"""Few-shot prompting."""
+
 from random import Random
 from typing import Literal
 
@@ -13,7 +15,7 @@ _POOL = 100_000
 
 
 class FewShot(Method):
-    """Shows solved training items before each question. The seed picks them."""
+    """Shows solved training items before each question. The run's seed chooses them."""
 
     kind: Literal["few_shot"] = "few_shot"
     title = "Few-shot"

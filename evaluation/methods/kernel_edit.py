@@ -1,3 +1,5 @@
+"""Edits a language model's weights directly, without gradient steps."""
+
 import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar, Literal
@@ -34,7 +36,7 @@ class KernelEdit(Method):
     scales: Several[Annotated[float, Field(ge=-100, le=100)]] = advanced(
         (0.5, 0.8, 1.25, 2.0), min_length=1, max_length=50
     )
-    """Factors to try. The one with the lowest loss on the answers of `dev` is kept."""
+    """Scale factors to try. The one with the lowest loss on the answers of `dev` is kept."""
     samples: int = advanced(300, ge=10, le=20_000)
     """Items of `train` on which neurons are correlated with the derived quantities."""
     dev_items: int = advanced(32, ge=1, le=2000)
@@ -61,9 +63,11 @@ class KernelEdit(Method):
         workspace.note({"edit_scale": scale})
 
         random = np.random.default_rng(seed)
-        others = [random.choice(width, self.columns, replace=False).tolist() for _ in range(layers)]
+        random_columns = [
+            random.choice(width, self.columns, replace=False).tolist() for _ in range(layers)
+        ]
         with workspace.keep(_RANDOM_EDIT) as folder:
-            model.with_scaled_neurons(others, scale).save_edit(folder)
+            model.with_scaled_neurons(random_columns, scale).save_edit(folder)
         with workspace.keep(_EDIT) as folder:
             change = model.with_scaled_neurons(chosen, scale).save_edit(folder)
             sizes = {
@@ -93,7 +97,10 @@ class KernelEdit(Method):
 
 
 def best_trackers(neurons: Array, quantities: Array, count: int) -> list[list[int]]:
-    """For each layer, the neurons with the strongest correlation with any of the quantities."""
+    """Returns each layer's neurons that correlate most strongly with any of the quantities.
+
+    `neurons` is `[layer, item, neuron]`, and `quantities` is `[item, quantity]`.
+    """
     targets = standardiser(quantities)(quantities)
     strengths = [np.abs(standardiser(layer)(layer).T @ targets).max(axis=1) for layer in neurons]
     return [np.argsort(-strength, kind="stable")[:count].tolist() for strength in strengths]

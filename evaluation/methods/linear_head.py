@@ -1,3 +1,5 @@
+"""Reads answers from a frozen language model's activations with a linear map."""
+
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,11 +20,11 @@ from simulators.kinds import Ability, UserError, advanced
 from simulators.worlds import Question, QuestionWorld, World
 
 _HEAD = "head"
-_FEWEST_ITEMS = 5
+_MIN_ITEMS = 5
 
 
 class LinearHead(Method):
-    """The model stays frozen. A ridge map reads the answer from the prompt's last token."""
+    """Freezes the model, and fits a ridge regression from the prompt's last token to the answer."""
 
     kind: Literal["linear_head"] = "linear_head"
     title = "Linear head"
@@ -41,23 +43,27 @@ class LinearHead(Method):
         parts = source.questions("train", self.samples), source.questions("dev", self.dev_items)
         train, dev = (features.activations(subject.model, part) for part in parts)
         answers = [[_gold(source, question) for question in part] for part in parts]
-        # Not every item asks for every number. Those that are asked together share a fit.
+        # Not every item asks for every number. Numbers that are asked together share a fit.
         groups = defaultdict(list)
         for slot in sorted({slot for answer in answers[0] for slot in answer}):
             rows = tuple(tuple(i for i, a in enumerate(part) if slot in a) for part in answers)
-            if min(map(len, rows)) >= _FEWEST_ITEMS:
+            if min(map(len, rows)) >= _MIN_ITEMS:
                 groups[rows].append(slot)
         if not groups:
             raise UserError("method.samples: too few items ask for the same numbers; use more")
         fits = []
         for rows, slots in groups.items():
-            own, dev_own = (
+            train_targets, dev_targets = (
                 np.array([[part[row][slot] for slot in slots] for row in chosen])
                 for part, chosen in zip(answers, rows, strict=True)
             )
             fits.append(
                 ridge.fit_layers(
-                    train[:, rows[0]], own, dev[:, rows[1]], dev_own, workspace.heartbeat
+                    train[:, rows[0]],
+                    train_targets,
+                    dev[:, rows[1]],
+                    dev_targets,
+                    workspace.heartbeat,
                 )
             )
         joined = [ridge.join(layer) for layer in zip(*fits, strict=True)]
@@ -82,12 +88,15 @@ class LinearHead(Method):
 
 
 def _gold(world: QuestionWorld, question: Question) -> dict[str, float]:
+    """Returns the numbers of the correct answer, by the name of each one's slot."""
     numeric = require(world, NumericAnswers)
     return dict(zip(numeric.slots(question), numeric.numbers(world.solve(question)), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class _Head(AsksTextModel):
+    """Answers with the fitted linear head. Its `layer` is counted from 1."""
+
     model: TextModel
     world: QuestionWorld
     weights: Array

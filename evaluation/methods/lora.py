@@ -1,3 +1,5 @@
+"""Fine-tuning with low-rank adapters (LoRA)."""
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -18,11 +20,11 @@ LayerName = Annotated[str, Field(max_length=100, pattern=r"^[\w.]+$")]
 
 
 class AdapterTraining(Training):
-    """Base of the methods that train a LoRA adapter; they differ in what they teach."""
+    """The base class of methods that train a LoRA adapter. They differ in their training data."""
 
     needs = frozenset({Ability.QUESTIONS, Ability.TRAINING})
     offers = frozenset({Ability.ADAPTER})
-    keeps = ADAPTER
+    result_folder = ADAPTER
 
     rank: int = advanced(16, ge=1, le=512)
     """Rank of each adapted layer's update."""
@@ -54,13 +56,13 @@ class AdapterTraining(Training):
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
-        """The examples that these questions give."""
+        """Returns the training examples for these questions: by default, their correct answers."""
         return solved_examples(world, questions)
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         examples, dev = (
-            self.fresh_sequences(subject, tokens, seed)
-            if (tokens := self.sequence_world(world))
+            self.fresh_sequences(subject, sequence_world, seed)
+            if (sequence_world := self.sequence_world(world))
             else self._fresh_examples(subject, require(world, QuestionWorld), seed, workspace)
         )
         return replace(
@@ -74,19 +76,20 @@ class AdapterTraining(Training):
         self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
     ) -> tuple[list[Example], list[Example]]:
         examples, split = list[Example](), world.training_split(seed)
-        fresh = range(subject.items_seen, subject.items_seen + self.training_items_used())
-        for start in range(0, len(fresh), _QUESTIONS_AT_ONCE):
+        unused_indices = range(subject.items_seen, subject.items_seen + self.training_items_used())
+        for start in range(0, len(unused_indices), _QUESTIONS_AT_ONCE):
             workspace.heartbeat()
             questions = [
-                world.question_at(split, i) for i in fresh[start : start + _QUESTIONS_AT_ONCE]
+                world.question_at(split, i)
+                for i in unused_indices[start : start + _QUESTIONS_AT_ONCE]
             ]
             examples += self.training_examples(subject, world, questions)
-            if not self.samples and len(examples) >= len(fresh):
+            if not self.samples and len(examples) >= len(unused_indices):
                 break
         dev = self.training_examples(subject, world, world.questions("dev", self.dev_items))
         if not (examples and dev):
             raise UserError(
-                f"method: {self.title} found nothing to teach in this world's items. "
+                f"method: {self.title} found nothing to train on in this world's items. "
                 "It needs questions about the final state, or more samples and dev_items."
             )
         return examples, dev
@@ -96,7 +99,7 @@ class AdapterTraining(Training):
 
 
 class Lora(AdapterTraining):
-    """Fine-tunes a low-rank adapter on answers or on sequences; `dev` picks the checkpoint."""
+    """Fine-tunes a low-rank adapter on answers or sequences, keeping the lowest `dev` loss."""
 
     kind: Literal["lora"] = "lora"
     title = "LoRA"

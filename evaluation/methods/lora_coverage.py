@@ -1,4 +1,4 @@
-"""Which of a model's attention blocks a choice of LoRA targets reaches."""
+"""Counts the attention blocks of a model that a choice of LoRA targets adapts."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,16 +8,17 @@ _NOT_THE_DECODER = re.compile(r"(^|\.)(visual|vision\w*|audio\w*|mtp)\.")
 
 
 def in_decoder(layer: str) -> bool:
+    """Returns whether a layer belongs to the text decoder, and not to a vision or other module."""
     return not _NOT_THE_DECODER.search(layer)
 
 
 def is_target(layer: str, targets: Sequence[str]) -> bool:
-    """By whole parts of the layer's name, so that a target may also name a module around it."""
+    """Returns whether a target names the layer or a module around it. No targets means all."""
     return not targets or any(f".{target}." in f".{layer}." for target in targets)
 
 
 def describe_coverage(layers: Iterable[str], targets: Sequence[str]) -> str:
-    """Such as "1 of 4 attention blocks", given the names of a model's linear layers."""
+    """Returns text such as "1 of 4 attention blocks", given the names of all linear layers."""
     reached: dict[str, bool] = {}
     for layer in filter(in_decoder, layers):
         if block := _ATTENTION_BLOCK.match(layer):

@@ -1,3 +1,5 @@
+"""Training a small network from random weights on a world's sequences."""
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
@@ -13,12 +15,12 @@ from simulators.worlds import SequenceWorld, World
 
 
 class Pretrain(Training):
-    """Trains all weights to predict the next token or position; `dev` picks the checkpoint."""
+    """Trains all weights to predict the next token or position, keeping the lowest `dev` loss."""
 
     kind: Literal["pretrain"] = "pretrain"
     title = "Pretrain"
     needs = frozenset({Ability.SEQUENCES, Ability.PRETRAINING})
-    keeps = "weights"
+    result_folder = "weights"
 
     steps: int = Field(1000, ge=1, le=10_000_000)
     """Optimiser steps."""
@@ -27,11 +29,11 @@ class Pretrain(Training):
     batch_size: int = advanced(32, ge=1, le=4096)
     """Sequences in a step."""
     samples: int = advanced(20_000, ge=1, le=10 * MAX_SAMPLES)
-    """Training sequences. But for a lever's, every seed meets the same, in an order of its own."""
+    """Training sequences. All seeds get the same ones in different orders, except for levers."""
     dev_items: int = advanced(500, ge=1, le=10_000)
     """Sequences of the `dev` split on which checkpoints are compared, by loss."""
     noise: float = advanced(0.0, ge=0, le=100)
-    """On trajectories: the standard deviation of noise on the coordinates that it reads."""
+    """For trajectories: the standard deviation of noise added to the input coordinates."""
 
     def label(self) -> str:
         return super().label() + f" with noise {self.noise:g}" * bool(self.noise)

@@ -1,3 +1,5 @@
+"""LoRA fine-tuning with an auxiliary loss from a linear probe."""
+
 from dataclasses import replace
 from typing import Literal
 
@@ -33,23 +35,23 @@ class ProbeGuided(AdapterTraining):
     needs = AdapterTraining.needs | {Ability.QUANTITIES, Ability.INTERNALS, Ability.ADAPTER}
 
     weight: float = advanced(0.3, ge=0, le=1000)
-    """Weight of the read-out's squared error, on standardised quantities."""
+    """Weight of the linear probe's squared error in the loss, on standardised quantities."""
     probe_samples: int = advanced(600, ge=10, le=20_000)
-    """Items of `train` that fit the read-out; a quarter as many of `dev` pick its layer."""
+    """Items of `train` on which the probe is fitted. A quarter as many of `dev` pick its layer."""
     control: bool = advanced(True)
-    """Also continue plain LoRA on the same items for as many steps, and test it alike."""
+    """Also continue plain LoRA on the same items for as many steps, and test it as a control."""
 
     def training_stages(self) -> dict[str, int]:
         return {TRAINING: self.steps} | ({_CONTROL: self.steps} if self.control else {})
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
-        fitting, facts = features.questions_with_quantities(world, "train", self.probe_samples)
+        train, facts = features.questions_with_quantities(world, "train", self.probe_samples)
         dev, dev_facts = features.questions_with_quantities(
             world, "dev", max(10, self.probe_samples // 4)
         )
         reference = features.derived_quantities(facts)
         fits = ridge.fit_layers(
-            features.activations(subject.model, fitting),
+            features.activations(subject.model, train),
             standardiser(reference)(reference),
             features.activations(subject.model, dev),
             standardiser(reference)(features.derived_quantities(dev_facts)),
@@ -60,9 +62,9 @@ class ProbeGuided(AdapterTraining):
         job = super().job(subject, world, seed, workspace)
         question = require(world, QuestionWorld).question_at
         split = world.training_split(seed)
-        taught = [question(split, subject.items_seen + i) for i in range(len(job.examples))]
+        trained_on = [question(split, subject.items_seen + i) for i in range(len(job.examples))]
         values = features.derived_quantities(
-            list(map(require(world, HasQuantities).quantities, taught))
+            list(map(require(world, HasQuantities).quantities, trained_on))
         )
         targets = standardiser(reference)(values)
         read_out = ReadOut(layer, fits[layer].weights, fits[layer].bias, targets, self.weight)

@@ -1,3 +1,5 @@
+"""LoRA fine-tuning on worked solutions: unit conversions, acceleration and state updates."""
+
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,7 +13,7 @@ from simulators.worlds import Question, QuestionWorld, World
 
 
 class Scratchpad(AdapterTraining):
-    """LoRA on worked steps (units, acceleration, updates) before the answer. No simulator."""
+    """Trains a LoRA adapter to write out its working before the answer, with no simulator."""
 
     kind: Literal["scratchpad"] = "scratchpad"
     title = "Scratchpad"
@@ -24,7 +26,9 @@ class Scratchpad(AdapterTraining):
         return [Example(question.prompt, worked(question)) for question in questions]
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> PromptedAnswerer:
-        room = require(world, ShowsWorking).working_length
+        working_length = require(world, ShowsWorking).working_length
         return PromptedAnswerer(
-            require(subject.model, TextModel), require(world, QuestionWorld), extra_tokens=room
+            require(subject.model, TextModel),
+            require(world, QuestionWorld),
+            extra_tokens=working_length,
         )

@@ -1,3 +1,5 @@
+"""Tool use: the model learns when to write a `<sim>` call instead of answering by itself."""
+
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +37,7 @@ _THRESHOLD = "threshold"
 
 
 class Selective(AdapterTraining):
-    """Teaches a model, by LoRA, to write a `<sim>` call where it would be wrong, at a cost."""
+    """Trains a LoRA adapter to call the simulator, at a cost, where the model would be wrong."""
 
     kind: Literal["selective"] = "selective"
     title = "Selective <sim>"
@@ -46,13 +48,13 @@ class Selective(AdapterTraining):
     steps: int = Field(100, ge=1, le=1_000_000)
     """Optimiser steps."""
     cost: float = Field(0.5, ge=0, le=10)
-    """What a call costs, where a correct answer earns 1. At 0 the model always calls."""
+    """The cost of a call, where a correct answer earns 1. At 0 the model always calls."""
     tolerance: float = advanced(0.05, ge=0, le=100)
-    """Calls are taught on the fresh items that the model misses by more than this."""
+    """The model is trained to call on the new items that it misses by more than this."""
     threshold_items: int = advanced(100, ge=1, le=2000)
     """Items of `dev` on which the threshold θ for P(`<sim>`) is chosen."""
     choice_weight: float = advanced(10.0, ge=1, le=1000)
-    """In the loss, the token that decides between answer and call counts as this many."""
+    """Weight in the loss of the token that decides between answering and calling."""
 
     def label(self) -> str:
         return f"{self.title} at cost {self.cost:g}"
@@ -65,12 +67,11 @@ class Selective(AdapterTraining):
             for index in self._needing_calls(subject, world, questions)
             if (arguments := require(world, OffersSimulator).call_arguments(questions[index]))
         }
-        training_examples, sizes = (
-            solved_examples(world, questions),
-            {call.count("\n") for call in calls.values()},
-        )
-        # Shorter calls teach where one ends; the longest would teach that none is longer. Left
-        # open, they sometimes run on, which is too dear where calls have a cost.
+        training_examples = solved_examples(world, questions)
+        sizes = {call.count("\n") for call in calls.values()}
+        # Shorter calls show the model where a call ends. Ending the longest ones too would train
+        # it never to write a longer call, so they get no end token. Such calls sometimes run on,
+        # so this is done only when calls are free.
         left_open = max(sizes) if len(sizes) > 1 and not self.cost else None
         for index, call in calls.items():
             training_examples[index] = Example(
@@ -122,7 +123,10 @@ class Selective(AdapterTraining):
 
 @dataclass(frozen=True)
 class Calling(AsksTextModel):
-    """Decodes each item both ways, so that every threshold can be scored from one run."""
+    """Answers directly or through the simulator, according to the probability of a call.
+
+    It decodes each item both ways, so that every threshold can be scored from one run.
+    """
 
     model: TrainableModel
     world: QuestionWorld
@@ -153,7 +157,7 @@ class Calling(AsksTextModel):
         ]
 
     def _run(self, call: Reply) -> Reply:
-        """The simulator gets the model's text and nothing else."""
+        """Runs a call that the model wrote. The simulator gets that text and nothing else."""
         arguments = final_text(call).partition(CALL)[2].partition(END_OF_CALL)[0]
         try:
             result = self.world.write(require(self.world, OffersSimulator).run_call(arguments))

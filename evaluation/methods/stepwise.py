@@ -1,3 +1,5 @@
+"""A scaffold that breaks a question about motion into single Euler steps."""
+
 import math
 import re
 from collections.abc import Sequence
@@ -14,13 +16,13 @@ from simulators.kinds import Ability
 from simulators.reading import plain
 from simulators.worlds import Question, QuestionWorld, World
 
-_LARGEST_LENGTH, _LARGEST_MASS = 25, 5
+_MAX_LENGTH, _MAX_MASS = 25, 5
 _REPLY_TOKENS = 80
 _RESULT = re.compile(r"\b([vx])=([-+])\([^()]*=(\d{1,6}(?:\.\d{1,9})?)\)")
 
 
 class Stepwise(AdapterTraining):
-    """A harness asks for one object, axis and step at a time, and feeds the answers back."""
+    """Asks the model for one object, axis and time step at a time, and feeds its answers back."""
 
     kind: Literal["stepwise"] = "stepwise"
     title = "Stepwise"
@@ -31,7 +33,7 @@ class Stepwise(AdapterTraining):
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
-        """One step of each track, so that no two lessons share a division."""
+        """Returns one random step of each track, so that no two examples repeat a division."""
         training_examples = []
         for question in questions:
             random = Random(question.id)
@@ -47,21 +49,19 @@ class Stepwise(AdapterTraining):
 
 
 def _euler_step(track: Track) -> Track:
-    """For lessons only. The harness never calls it."""
+    """Advances a track by one step, to make training examples. Testing never calls it."""
     velocity = track.velocity + track.force / track.mass * track.dt
     return replace(track, position=track.position + track.velocity * track.dt, velocity=velocity)
 
 
 def rescaled(track: Track) -> tuple[Track, float]:
-    """The track in units that are powers of ten, rounded as it is printed; and the length unit."""
+    """Returns the track as it is printed, in units that are powers of ten, and the length unit."""
 
     def unit(value: float, largest: float) -> float:
         return 10.0 ** math.ceil(math.log10(value / largest)) if value else 1.0
 
-    mass = unit(track.mass, _LARGEST_MASS)
-    length = unit(
-        max(map(abs, (track.position, track.velocity, track.force / mass))), _LARGEST_LENGTH
-    )
+    mass = unit(track.mass, _MAX_MASS)
+    length = unit(max(map(abs, (track.position, track.velocity, track.force / mass))), _MAX_LENGTH)
     return replace(
         track,
         mass=round(track.mass / mass, 2),
@@ -72,6 +72,7 @@ def rescaled(track: Track) -> tuple[Track, float]:
 
 
 def query(track: Track) -> str:
+    """Returns the prompt that asks for one step of a track."""
     return (
         f"dt={track.dt:g} x={track.position:+.2f} v={track.velocity:+.2f} "
         f"F={track.force:+.1f} m={track.mass:.2f}"
@@ -79,6 +80,7 @@ def query(track: Track) -> str:
 
 
 def worked_step(track: Track) -> str:
+    """Returns the correct reply to `query`, with its arithmetic written out."""
     acceleration = round(track.force / track.mass, 1) + 0.0
     velocity = _sum(track.velocity, round(acceleration * track.dt, 2))
     position = _sum(track.position, round(track.velocity * track.dt, 2))
@@ -86,7 +88,7 @@ def worked_step(track: Track) -> str:
 
 
 def _sum(first: float, second: float) -> str:
-    """The sign, then a sum or difference of magnitudes, which is how models have seen them."""
+    """Writes a sum as a sign and then a sum or difference of magnitudes, as is usual in text."""
     large, small = sorted((first, second), key=abs, reverse=True)
     sign, operation = "-" if large < 0 else "+", "-" if large * small < 0 else "+"
     return f"{sign}({abs(large):.2f}{operation}{abs(small):.2f}={abs(large + small):.2f})"
@@ -94,7 +96,7 @@ def _sum(first: float, second: float) -> str:
 
 @dataclass
 class _Progress:
-    """A track whose `steps` count down, or None after a reply that could not be read."""
+    """The progress of one track, whose `steps` count down. It is None after an unreadable reply."""
 
     track: Track | None
     transcript: list[str]
@@ -103,7 +105,10 @@ class _Progress:
 
 @dataclass(frozen=True)
 class Harness(AsksTextModel):
-    """It rescales, asks and reads. All of the dynamics is the model's, and it sees no contacts."""
+    """Answers by rescaling each track, asking the model for each step and parsing its reply.
+
+    The model does all of the dynamics, and is told nothing about collisions.
+    """
 
     model: TextModel
     world: QuestionWorld
@@ -111,23 +116,25 @@ class Harness(AsksTextModel):
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         motion = require(self.world, HasMotion)
         items = [[_Progress(track, []) for track in motion.tracks(q)] for q in questions]
-        while going := [(p, p.track) for item in items for p in item if p.track and p.track.steps]:
-            views = [rescaled(track) for _, track in going]
+        while unfinished := [
+            (p, p.track) for item in items for p in item if p.track and p.track.steps
+        ]:
+            views = [rescaled(track) for _, track in unfinished]
             replies = self.model.generate(
                 [Prompt(query(shown), _REPLY_TOKENS) for shown, _ in views]
             )
             for (progress, track), (shown, length), reply in zip(
-                going, views, replies, strict=True
+                unfinished, views, replies, strict=True
             ):
                 scale = "" if length == 1 else f"[unit {length:g} m] "
                 progress.transcript.append(f"{scale}{query(shown)} → {reply.text}")
                 results = _RESULT.findall(plain(final_text(reply)))
-                found = {name: float(sign + size) * length for name, sign, size in results}
+                state = {name: float(sign + size) * length for name, sign, size in results}
                 progress.track = None
                 progress.cut_off = reply.cut_off
-                if len(found) == 2 and not reply.cut_off:
+                if len(state) == 2 and not reply.cut_off:
                     progress.track = replace(
-                        track, position=found["x"], velocity=found["v"], steps=track.steps - 1
+                        track, position=state["x"], velocity=state["v"], steps=track.steps - 1
                     )
         return list(map(self._reply, questions, items))
 

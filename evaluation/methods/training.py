@@ -1,4 +1,4 @@
-"""What the methods that train share."""
+"""The base class of methods that train a model."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -19,13 +19,16 @@ MAX_TOKENS = 50_000_000
 
 
 def load_trained(model: object, files: Files, name: str) -> Trainable:
+    """Returns the model with the trained weights that a run stored under this name."""
     return require(model, Trainable).with_trained(kept_folder(files, name))
 
 
 class Training(Method):
+    """Trains a model on one job, stores the result, and restores it for later runs."""
+
     trains = True
-    keeps: ClassVar[str]
-    """Names the folder that holds the result."""
+    result_folder: ClassVar[str]
+    """The name of the stored folder that holds the trained weights."""
 
     steps: int = Field(600, ge=1, le=1_000_000)
     """Optimiser steps."""
@@ -43,21 +46,21 @@ class Training(Method):
     """Examples in memory at once; gradients accumulate. It is halved whenever memory runs out."""
 
     def sequence_world(self, world: World) -> SequenceWorld | None:
-        """The world, if this method teaches its sequences and not its questions."""
+        """Returns the world if this method trains on its sequences, or None if on its questions."""
         return world if isinstance(world, SequenceWorld) else None
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:
-        if tokens := self.sequence_world(world):
-            most = MAX_TOKENS // tokens.training_length()
-            if self.training_items_used() > most:
+        if sequence_world := self.sequence_world(world):
+            max_sequences = MAX_TOKENS // sequence_world.training_length()
+            if self.training_items_used() > max_sequences:
                 raise UserError(
                     f"samples: training data may hold {MAX_TOKENS:,} tokens, which is "
-                    f"{most:,} of this world's sequences"
+                    f"{max_sequences:,} of this world's sequences"
                 )
 
     def label(self) -> str:
-        is_usual = self.samples == type(self).model_fields["samples"].default
-        return self.title if is_usual else f"{self.title} on {self.samples:,}"
+        is_default = self.samples == type(self).model_fields["samples"].default
+        return self.title if is_default else f"{self.title} on {self.samples:,}"
 
     def training_stages(self) -> dict[str, int]:
         return {TRAINING: self.steps}
@@ -66,27 +69,27 @@ class Training(Method):
         return self.samples or min(self.steps * self.batch_size, MAX_SAMPLES)
 
     def training_set(self, world: World, seed: int, items_seen: int) -> TrainingSet | None:
-        if not isinstance(tokens := self.sequence_world(world), TokenWorld):
+        if not isinstance(token_world := self.sequence_world(world), TokenWorld):
             return None
         indices = range(items_seen, items_seen + self.training_items_used())
         draws = self.steps * self.batch_size
-        return TrainingSet(tokens, tokens.training_split(seed), indices, draws, seed)
+        return TrainingSet(token_world, token_world.training_split(seed), indices, draws, seed)
 
     @abstractmethod
-    def job(
-        self, subject: Subject, world: World, seed: int, workspace: Workspace
-    ) -> TrainingJob: ...
+    def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
+        """Returns the examples and hyperparameters with which to train."""
 
     def fresh_sequences(
         self, subject: Subject, world: SequenceWorld, seed: int
     ) -> tuple[list[Any], list[Any]]:
-        """Of `train`, after those that earlier runs used; and of `dev`."""
+        """Returns training sequences that no earlier run has used, and the `dev` sequences."""
         train = world.sequences(
             world.training_split(seed), subject.items_seen + self.training_items_used()
         )
         return train[subject.items_seen :], world.sequences("dev", self.dev_items)
 
     def plain_job(self, examples: Sequence[Any], dev: Sequence[Any], seed: int) -> TrainingJob:
+        """Returns a job that trains all weights with this method's settings."""
         return TrainingJob(
             name=TRAINING,
             examples=examples,
@@ -101,16 +104,19 @@ class Training(Method):
         )
 
     def prepare(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> None:
-        if not workspace.kept(self.keeps):
-            tokens = self.sequence_world(world)
-            model = reader_of(subject.model, tokens) if tokens else subject.model
-            self.train(model, self.job(subject, world, seed, workspace), self.keeps, workspace)
+        if not workspace.kept(self.result_folder):
+            sequence_world = self.sequence_world(world)
+            model = reader_of(subject.model, sequence_world) if sequence_world else subject.model
+            self.train(
+                model, self.job(subject, world, seed, workspace), self.result_folder, workspace
+            )
 
     def train(self, model: object, job: TrainingJob, name: str, workspace: Workspace) -> None:
+        """Trains the model, stores the result under `name`, and deletes the job's checkpoint."""
         [trained] = require(model, Trainable).train([job], workspace)
         with workspace.keep(name) as folder:
             trained.save_trained(folder)
         workspace.discard(job.checkpoint)
 
     def restore(self, model: object, files: Files) -> Trainable:
-        return load_trained(model, files, self.keeps)
+        return load_trained(model, files, self.result_folder)
