@@ -1,1 +1,1 @@
-"""Diagnostic kinds: what is measured."""
+"""The built-in diagnostics, which are the tests that a run applies to its model."""

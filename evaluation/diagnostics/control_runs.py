@@ -1,4 +1,4 @@
-"""Measures the oracle and the baselines beside a run, by the very code that measures the run."""
+"""Measures the oracle and the baselines with the same code that measures a run's model."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
@@ -17,24 +17,24 @@ _cache: OrderedDict[Hashable, dict[str, Report]] = OrderedDict()
 
 
 def named_model(name: str) -> PlainModelKind:
-    """The model that a control names. A world may name baselines of its own."""
+    """Returns the model kind for a control's name, which may be a baseline that a world defines."""
     return Oracle() if name == ORACLE else Baseline().model_copy(update={"name": name})
 
 
 def control_reports(
     diagnostic: Diagnostic, world: World, seed: int, unseen: Array | None, workspace: Workspace
 ) -> dict[str, Report]:
-    """Returns the headlines and the `control_figures` of each control, by the control's name.
+    """Returns the headline metrics and the `control_figures` of each control, by its name.
 
-    `unseen` marks the test sequences that the run's own model was not trained on. The controls
-    are scored on that same subset too.
+    `unseen` marks the test sequences that the run's model was not trained on. The controls are also
+    scored on that subset.
     """
     subset = None if unseen is None else unseen.tobytes()
     key = diagnostic, world, seed if diagnostic.uses_seed else None, subset
     if key not in _cache:
         _cache[key] = {
-            name: _headlines(model, diagnostic, world, seed, unseen, workspace)
-            for name, model in _models(diagnostic, world, seed, workspace)
+            name: _measure_control(model, diagnostic, world, seed, unseen, workspace)
+            for name, model in _control_models(diagnostic, world, seed, workspace)
         }
     _cache.move_to_end(key)
     if len(_cache) > _CACHE_SIZE:
@@ -42,15 +42,16 @@ def control_reports(
     return dict(_cache[key])
 
 
-def _models(
+def _control_models(
     diagnostic: Diagnostic, world: World, seed: int, workspace: Workspace
 ) -> Iterator[tuple[str, object]]:
+    """Yields the name and the model of each control, building one model at a time."""
     for name in diagnostic.control_models(world):
         yield name, named_model(name).build(world, seed, workspace)
     yield from diagnostic.reference_models(world).items()
 
 
-def _headlines(
+def _measure_control(
     model: object,
     diagnostic: Diagnostic,
     world: World,
@@ -58,6 +59,7 @@ def _headlines(
     unseen: Array | None,
     workspace: Workspace,
 ) -> Report:
+    """Runs the diagnostic on one control, and keeps its unlabelled metrics and control figures."""
     subject = Subject(
         model, plain_answerer(model, world), heartbeat=workspace.heartbeat, is_control=True
     )

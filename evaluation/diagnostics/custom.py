@@ -1,4 +1,4 @@
-"""`worldlab.Diagnostic` and `worldlab.Item`: a diagnostic whose author only scores one unit."""
+"""`worldlab.Diagnostic` and `worldlab.Item`, for plugins that only define how to score one unit."""
 
 import inspect
 import math
@@ -25,7 +25,7 @@ MAX_UNITS = 100_000
 SCORED = "scored"
 """The verdict of every item, because only the author knows which values are right."""
 _UNITS_STORED_TOGETHER = 10
-_MOST_METRICS, _LONGEST_NAME, _LONGEST_TEXT, _LONGEST_NOTE = 50, 40, 20_000, 200
+_MAX_METRICS, _LONGEST_NAME, _LONGEST_TEXT, _LONGEST_NOTE = 50, 40, 20_000, 200
 _BEST: dict[str, Literal["high", "low"]] = {"higher": "high", "lower": "low"}
 
 
@@ -52,7 +52,7 @@ class Diagnostic(kinds.Diagnostic):
     """The check of the report card that the headline decides where no built-in test does."""
 
     uses_seed = False
-    # A card adds every diagnostic, and only trying this one shows whether it suits the run.
+    # A report card adds every diagnostic, and only running this one shows whether it applies.
     card_settings: ClassVar[Mapping[str, Json]] = {"optional": True}
 
     n: int = Field(100, ge=1, le=MAX_UNITS)
@@ -94,7 +94,7 @@ class Diagnostic(kinds.Diagnostic):
         return self.model_dump(mode="json", exclude={"n", "optional"})
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """Units are paired by number. The sort says how `_item` made a score of the headline."""
+        """Pairs units by their number. The trial's sort records how `_item` scored the headline."""
         if not self.better:
             return Trial("the first value, with higher taken as better", item.id)
         headline, direction = next(iter(self.better.items()))
@@ -109,8 +109,9 @@ class Diagnostic(kinds.Diagnostic):
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        """A unit's outcome is its values as pairs, or else the reason why there is no result."""
-        # Whatever a control raises leaves it out, so only this loop may heed a request to stop.
+        """Stores each unit's (name, value) pairs, or the reason why it could not be scored."""
+        # Any exception from a control only omits that control, which would also swallow a request
+        # to stop. So a control's heartbeat is called by this loop alone.
         quiet = replace(subject, heartbeat=lambda: None)
         model = ModelView(quiet if subject.is_control else subject, world)
         for start in range(0, len(units), _UNITS_STORED_TOGETHER):
@@ -148,14 +149,18 @@ class Diagnostic(kinds.Diagnostic):
         return declared | values, (item.text or "")[:_LONGEST_TEXT].replace("\0", "")
 
     def _item(self, unit: str, values: Mapping[str, float], text: str) -> results.Item:
-        """Comparisons take a higher score as better, and test scores of 0 and 1 exactly."""
+        """Returns the unit's item, whose score is 1 − value where a lower headline is better.
+
+        Comparisons between runs treat a higher score as better, and use an exact test where all
+        scores are 0 or 1.
+        """
         headline, value = next(iter(values.items()))
         score = 1 - value if self.better.get(headline) == "lower" else value
         shown = "\n".join(f"{name}: {number:.6g}" for name, number in values.items())
         return results.Item(f"unit-{unit}", "id", text, None, shown, SCORED, score)
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        """A metric's n counts the units that gave a value for it."""
+        """Returns the mean of each metric. Its n counts the units that gave a value for it."""
         columns = defaultdict(list)
         for unit in sorted(units, key=int):
             if isinstance(outcome := units[unit], str):
@@ -163,12 +168,12 @@ class Diagnostic(kinds.Diagnostic):
                 return Report([Metric(name, "id", None, None, None, 0, note=outcome)])
             for name, value in outcome:
                 columns[name].append(value)
-            if len(columns) > _MOST_METRICS:
-                raise UserError(f"{type(self).__name__}.score may name {_MOST_METRICS} metrics")
+            if len(columns) > _MAX_METRICS:
+                raise UserError(f"{type(self).__name__}.score may name {_MAX_METRICS} metrics")
         return Report([_mean(name, values) for name, values in columns.items()])
 
     def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
-        """A control that could not be scored leaves its note beside the model's headline."""
+        """Adds the controls. If one could not be scored, its note appears beside the headline."""
         headline = report.metrics[0]
         if not headline.n:
             return report
@@ -180,6 +185,7 @@ class Diagnostic(kinds.Diagnostic):
 
 
 def _checked_values(item: object, place: str) -> dict[str, float]:
+    """Returns the values of what `score` returned as floats, or raises UserError at `place`."""
     if not (isinstance(item, Item) and isinstance(item.values, Mapping) and item.values):
         raise UserError(f'{place}: return worldlab.Item({{"name": number}}), not {item!r:.60}')
     values = {}
@@ -188,7 +194,7 @@ def _checked_values(item: object, place: str) -> dict[str, float]:
             raise UserError(
                 f"{place}: a metric's name is 1 to {_LONGEST_NAME} characters, not {name!r:.60}"
             )
-        # The scalars of NumPy and torch become Python's.
+        # NumPy and torch scalars are converted to Python numbers.
         number = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
         if not isinstance(number, Real):
             raise UserError(f"{place}: {name!r} must be one number, not {value!r:.60}")
@@ -201,11 +207,11 @@ def _checked_values(item: object, place: str) -> dict[str, float]:
 
 
 def _reason(error: Exception) -> str:
-    said = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-    return f"not measured: {said}"[:_LONGEST_NOTE]
+    message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    return f"not measured: {message}"[:_LONGEST_NOTE]
 
 
 def _mean(name: str, values: Sequence[float]) -> Metric:
-    if set(values) <= {0, 1}:  # so that units that all agree do not pass for certainty
+    if set(values) <= {0, 1}:  # the interval of a mean would have zero width if all units agreed
         return statistics.proportion(name, "id", sum(values), len(values))
     return statistics.mean(name, "id", values, "no unit has this value")

@@ -1,3 +1,5 @@
+"""The detour test of Vafa et al. (2024): tokens are forced on a model as it decodes greedily."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
@@ -17,13 +19,13 @@ from simulators.kinds import Ability, Several, advanced
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json
 
-_SORTS = ("random", "adversarial")
+_DETOUR_TYPES = ("random", "adversarial")
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Detours(SequenceDiagnostic):
-    """Now and then forces a legal token that the model did not choose. Is its play still valid?"""
+    """Sometimes replaces the model's token with a legal one, and counts the valid sequences."""
 
     kind: Literal["detours"] = "detours"
     title = "Detours"
@@ -39,16 +41,18 @@ class Detours(SequenceDiagnostic):
     scorer_version = 2
     leading = 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        f"{sort}_detours": MetricInfo(f"Valid after {sort} detours", proportion=True, best="high")
-        for sort in _SORTS
+        f"{detour_type}_detours": MetricInfo(
+            f"Valid after {detour_type} detours", proportion=True, best="high"
+        )
+        for detour_type in _DETOUR_TYPES
     }
 
     n: int = Field(100, ge=1, le=MAX_SEQUENCES)
-    """Held-out sequences or trips, for each sort of detour and each probability."""
+    """The number of held-out sequences or trips, for each type of detour and each probability."""
     p: Probability = 0.01
-    """The probability of a detour at each token, for the headline figures."""
+    """The probability of a detour at each token, for the headline metrics."""
     curve: Several[Probability] = advanced((0, 0.01, 0.1, 0.5, 0.75), max_length=20)
-    """Further probabilities, which make the curves."""
+    """Further detour probabilities, at which the curves are measured."""
 
     def item_id_prefix(self, metric: str) -> str:
         return f"{metric.removesuffix('_detours')}-{self.p}-"
@@ -57,15 +61,22 @@ class Detours(SequenceDiagnostic):
         return sorted(map(float, {self.p, *self.curve}))
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """The seed decides where tokens are forced, so another seed poses another test."""
-        sort, _, probability = item.id.rsplit("-", 2)[0].partition("-")
+        """Pairs trials that have the same start and, if there are detours, also the same seed.
+
+        The seed decides where tokens are forced, so another seed gives a different test.
+        """
+        detour_type, _, probability = item.id.rsplit("-", 2)[0].partition("-")
         opening = (item.given or {}).get("opening")
         start = trip_of(item) if opening is None else [item.id, opening]
         forced_by = [item.id, seed] if probability != "0.0" else None
-        return Trial(f"{sort}, p = {probability}", [start, forced_by])
+        return Trial(f"{detour_type}, p = {probability}", [start, forced_by])
 
     def parts(self, world: TokenWorld) -> list[str]:
-        return [f"{sort}/{probability}" for sort in _SORTS for probability in self._probabilities()]
+        return [
+            f"{detour_type}/{probability}"
+            for detour_type in _DETOUR_TYPES
+            for probability in self._probabilities()
+        ]
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
@@ -73,8 +84,8 @@ class Detours(SequenceDiagnostic):
         # A route has a destination, so it must arrive as well as stay legal.
         play = steering.drive if Ability.STREETS in world.offers else forced_play.play
         for unit in units:
-            sort, probability = unit.split("/")
-            forcing = forced_play.Forcing(float(probability), sort == "adversarial", seed)
+            detour_type, probability = unit.split("/")
+            forcing = forced_play.Forcing(float(probability), detour_type == "adversarial", seed)
             items = play(world, model, self.n, forcing)
             yield UnitResult({unit: [sum(item.score for item in items), len(items)]}, items)
 
@@ -82,23 +93,23 @@ class Detours(SequenceDiagnostic):
         headlines: list[Metric] = []
         points: list[Metric] = []
         series: list[Series] = []
-        for sort in _SORTS:
+        for detour_type in _DETOUR_TYPES:
             probabilities = [
                 probability
                 for probability in self._probabilities()
-                if f"{sort}/{probability}" in units
+                if f"{detour_type}/{probability}" in units
             ]
             curve = [
-                statistics.proportion(f"{sort}_detours", "id", valid, n, {"p": probability})
+                statistics.proportion(f"{detour_type}_detours", "id", valid, n, {"p": probability})
                 for probability in probabilities
-                for valid, n in [units[f"{sort}/{probability}"]]
+                for valid, n in [units[f"{detour_type}/{probability}"]]
             ]
             note = f"p = {self.p:g}"
             headlines += [
                 replace(m, labels={}, note=note) for m in curve if m.labels["p"] == self.p
             ]
             points += curve
-            series += [statistics.series(sort, probabilities, curve)] * bool(curve)
+            series += [statistics.series(detour_type, probabilities, curve)] * bool(curve)
         figure: Figure = {
             "title": "Valid sequences against the probability of a detour",
             "caption": "An adversarial detour takes the legal token that the model finds least "

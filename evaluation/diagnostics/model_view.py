@@ -19,23 +19,24 @@ from simulators.worlds import Question, World
 T = TypeVar("T")
 
 _REPLY_TOKENS = 256
-"""The room for the reply to a prompt that is not one of the world's questions."""
+"""The token limit of the reply to a prompt that is not one of the world's questions."""
 
 
 class ModelView:
-    """Each method takes a list, and returns its results in the same order.
+    """The model as a plugin's diagnostic sees it.
 
-    A model that cannot do what is asked raises UserError.
+    Each method takes a list, and returns its results in the same order. It raises UserError if the
+    model cannot do what is asked.
     """
 
     def __init__(self, subject: Subject, world: World) -> None:
         self._subject, self._world = subject, world
         self._reader: object = None
         self.failure: Exception | None = None
-        """What the model itself last raised. It stops the run even if the diagnostic catches it."""
+        """The last exception from the model. It stops the run even if the diagnostic catches it."""
 
     def next_token_probabilities(self, prefixes: Sequence[Sequence[int]]) -> Array:
-        """Returns the distribution of the token after each prefix, indexed by prefix and token."""
+        """Returns the next-token distribution after each prefix, as `[prefix, token]`."""
         method, world = "next_token_probabilities", self._world
         if not isinstance(world, TokenWorld):
             raise UserError(f"model.{method} needs a world of tokens, and {world.title} is none")
@@ -55,21 +56,21 @@ class ModelView:
         A prompt is a text, or a question from `world.question_at`. The oracle and the baselines can
         answer only the latter.
         """
-        prompts = _listed("answer", prompts, "prompts")
-        if odd := [prompt for prompt in prompts if not isinstance(prompt, str | Question)]:
-            raise UserError(f"model.answer takes texts or questions, not {odd[0]!r:.60}")
+        prompts = _checked_list("answer", prompts, "prompts")
+        if invalid := [prompt for prompt in prompts if not isinstance(prompt, str | Question)]:
+            raise UserError(f"model.answer takes texts or questions, not {invalid[0]!r:.60}")
         questions = [prompt for prompt in prompts if isinstance(prompt, Question)]
         texts = [prompt for prompt in prompts if isinstance(prompt, str)]
-        to_questions, to_texts = iter(self._ask(questions)), iter(self._generate(texts))
-        replies = [next(to_texts if isinstance(p, str) else to_questions) for p in prompts]
+        question_replies, text_replies = iter(self._ask(questions)), iter(self._generate(texts))
+        replies = [next(text_replies if isinstance(p, str) else question_replies) for p in prompts]
         return [final_text(reply) if reply.answer is None else reply.answer for reply in replies]
 
     def activations(self, prefixes: Sequence[Any]) -> Array:
-        """Returns each layer's output at the end of each prefix, by layer, prefix and feature.
+        """Returns each layer's output at the end of each prefix, as `[layer, prefix, feature]`.
 
         A prefix is a list of tokens, the start of a trajectory, or a text for a language model.
         """
-        prefixes = _listed("activations", prefixes, "prefixes")
+        prefixes = _checked_list("activations", prefixes, "prefixes")
         is_text = all(isinstance(prefix, str) for prefix in prefixes)
         model = self._subject.model if is_text else self._sequence_reader()
         if not isinstance(model, HasActivations):
@@ -83,6 +84,7 @@ class ModelView:
             return np.asarray(model.activations(PrefixSet.whole(prefixes)))
 
     def _sequence_reader(self) -> object:
+        """Returns the model in the form that reads the world's sequences, and caches that form."""
         model = self._subject.model
         if self._reader is None:
             reads_tokens = isinstance(model, SequenceModel | ReadsTokensAsText)
@@ -121,6 +123,7 @@ class ModelView:
 
     @contextmanager
     def _running_model(self) -> Iterator[None]:
+        """Records in `failure` any exception that the enclosed call of the model raises."""
         try:
             yield
         except Exception as error:
@@ -128,15 +131,17 @@ class ModelView:
             raise
 
 
-def _listed(method: str, inputs: Any, noun: str) -> list[Any]:
+def _checked_list(method: str, inputs: Any, noun: str) -> list[Any]:
+    """Returns the argument of `method` as a list, or raises UserError if it is empty or no list."""
     if isinstance(inputs, str) or not hasattr(inputs, "__iter__") or not (listed := list(inputs)):
         raise UserError(f"model.{method} takes a list of one or more {noun}, not {inputs!r:.60}")
     return listed
 
 
 def _token_sequences(method: str, prefixes: Any, world: TokenWorld) -> list[TokenSequence]:
+    """Returns the prefixes as tuples of token indices, or raises UserError if one is invalid."""
     size, sequences = len(world.vocabulary()), []
-    for prefix in _listed(method, prefixes, "prefixes"):
+    for prefix in _checked_list(method, prefixes, "prefixes"):
         tokens = list(prefix) if hasattr(prefix, "__iter__") else [None]
         if not all(isinstance(token, Integral) and 0 <= int(token) < size for token in tokens):
             raise UserError(

@@ -1,1 +1,1 @@
-"""How each sort of model gives the chance that a lever tips left."""
+"""The ways in which different models estimate the probability that a lever tips left."""

@@ -1,3 +1,5 @@
+"""The model kind for the classical statistical learners of the lever world."""
+
 from dataclasses import dataclass
 from math import comb
 from typing import Literal, Self
@@ -12,12 +14,12 @@ from simulators.kinds import Ability, UserError
 from simulators.lever.world import Lever
 from simulators.worlds import World
 
-_MOST_MONOMIALS = 2000
+_MAX_MONOMIALS = 2000
 _TITLES = {"naive_mle": "Naive MLE", "structure_mle": "Structure MLE"}
 
 
 class Classical(PlainModelKind):
-    """A learner from statistics, which the method Fit teaches. Until then it says a half."""
+    """A statistical learner, trained by the method Fit. Without it, every prediction is 0.5."""
 
     kind: Literal["classical"] = "classical"
     title = "Classical learner"
@@ -25,7 +27,7 @@ class Classical(PlainModelKind):
     needs = frozenset({Ability.LEVER})
 
     name: Literal["naive_mle", "logistic", "structure_mle"] = "logistic"
-    """`naive_mle` counts identical inputs; `structure_mle` knows the physics."""
+    """`naive_mle` counts outcomes of identical inputs, and `structure_mle` knows the physics."""
     degree: int = Field(2, ge=1, le=5)
     """For `logistic`: the highest degree of its monomials."""
 
@@ -41,9 +43,9 @@ class Classical(PlainModelKind):
     def check(self, world: World) -> None:
         layout = require(world, Lever).layout
         monomials = comb(len(layout.visible) + len(layout.dense) + self.degree, self.degree)
-        if self.name == "logistic" and monomials > _MOST_MONOMIALS:
+        if self.name == "logistic" and monomials > _MAX_MONOMIALS:
             raise UserError(
-                f"degree: it gives {monomials:,} monomials; the limit is {_MOST_MONOMIALS:,}"
+                f"degree: it gives {monomials:,} monomials; the limit is {_MAX_MONOMIALS:,}"
             )
 
     def build(self, world: World, seed: int, workspace: Workspace) -> "Unfitted":
@@ -52,9 +54,12 @@ class Classical(PlainModelKind):
 
 @dataclass(frozen=True, kw_only=True)
 class Unfitted(Estimator):
+    """A classical learner before fitting, which predicts 0.5 for every input."""
+
     spec: Classical
 
     def fitted(self, world: Lever, inputs: Array, left: Array) -> Estimator:
+        """Returns the learner fitted to these inputs. `left` marks the levers that tipped left."""
         match self.spec.name:
             case "naive_mle":
                 return Estimator.of(learners.naive_mle(inputs, left))

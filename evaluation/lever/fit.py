@@ -1,3 +1,5 @@
+"""The method that fits a classical learner to samples from the lever world."""
+
 from typing import Literal
 
 from pydantic import Field
@@ -12,20 +14,20 @@ from simulators.worlds import World
 
 
 class Fit(Method):
-    """Fits a classical learner. Each seed has samples of its own."""
+    """Fits a classical learner to observed levers. Each seed draws different samples."""
 
     kind: Literal["fit"] = "fit"
     title = "Fit"
     needs = frozenset({Ability.LEVER, Ability.FITTING})
 
     samples: int = Field(100, ge=1, le=100_000)
-    """Observed levers."""
+    """The number of observed levers to fit on."""
 
     def label(self) -> str:
         return f"{self.title} on {self.samples:,}"
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Estimator:
-        """Nothing is stored, as fitting again is quicker than reading a file."""
+        """Fits the learner. Nothing is stored, because refitting is quicker than reading a file."""
         lever = require(world, Lever)
-        seen = lever.samples(lever.training_split(seed), self.samples)
-        return require(subject.model, Unfitted).fitted(lever, *seen)
+        observations = lever.samples(lever.training_split(seed), self.samples)
+        return require(subject.model, Unfitted).fitted(lever, *observations)

@@ -1,4 +1,8 @@
-"""The classical learners. Each sees the layout and its samples, and never the latent truth."""
+"""The classical learners. They see the lever's layout and samples, but no latent parameter.
+
+Each takes training inputs as `[sample, variable]` and `left`, which marks the samples that tipped
+left. It returns a function from new inputs to their probabilities of tipping left.
+"""
 
 import warnings
 from collections import Counter
@@ -9,34 +13,34 @@ import numpy as np
 from evaluation.protocols import Array
 from simulators.lever.physics import DISTANCES, Layout
 
-Chances = Callable[[Array], Array]
+Predictor = Callable[[Array], Array]
 
 _TINY = 1e-300
 
 
-def naive_mle(inputs: Array, left: Array) -> Chances:
-    """The share among identical inputs, and a half for one that was never seen."""
-    seen, tipped = (Counter(map(tuple, own.tolist())) for own in (inputs, inputs[left]))
-    return lambda asked: np.array(
-        [tipped[row] / seen[row] if row in seen else 0.5 for row in map(tuple, asked.tolist())]
+def naive_mle(inputs: Array, left: Array) -> Predictor:
+    """Predicts the share of identical samples that tipped left, or 0.5 if there are none."""
+    seen, tipped = (Counter(map(tuple, rows.tolist())) for rows in (inputs, inputs[left]))
+    return lambda queries: np.array(
+        [tipped[row] / seen[row] if row in seen else 0.5 for row in map(tuple, queries.tolist())]
     )
 
 
-def logistic_regression(features: Array, left: Array) -> Chances:
-    """Minimises summed log-loss + ½‖w‖². With one class, it gives Laplace's rule."""
+def logistic_regression(features: Array, left: Array) -> Predictor:
+    """Minimises summed log-loss + ½‖w‖². If all labels agree, it uses Laplace's rule."""
     from sklearn.exceptions import ConvergenceWarning  # slow to import
     from sklearn.linear_model import LogisticRegression
 
     if left.all() or not left.any():
-        return lambda asked: np.full(len(asked), (left.sum() + 1) / (len(left) + 2))
+        return lambda queries: np.full(len(queries), (left.sum() + 1) / (len(left) + 2))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # on features of wild sizes
+        warnings.simplefilter("ignore", ConvergenceWarning)  # features may be badly scaled
         fitted = LogisticRegression(max_iter=2000, tol=1e-5).fit(features, left)
-    return lambda asked: fitted.predict_proba(asked)[:, 1]
+    return lambda queries: fitted.predict_proba(queries)[:, 1]
 
 
-def logistic(layout: Layout, inputs: Array, left: Array, degree: int) -> Chances:
-    """On the standardised monomials of the printed numbers."""
+def logistic(layout: Layout, inputs: Array, left: Array, degree: int) -> Predictor:
+    """Fits logistic regression to standardised monomials of the numbers that a prompt shows."""
     from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
     def monomials(rows: Array) -> Array:
@@ -45,11 +49,11 @@ def logistic(layout: Layout, inputs: Array, left: Array, degree: int) -> Chances
 
     scaler = StandardScaler()
     fitted = logistic_regression(scaler.fit_transform(monomials(inputs)), left)
-    return lambda asked: fitted(scaler.transform(monomials(asked)))
+    return lambda queries: fitted(scaler.transform(monomials(queries)))
 
 
-def structure_mle(layout: Layout, inputs: Array, left: Array) -> Chances:
-    """It knows the physics, and finds the latent distribution by maximum likelihood."""
+def structure_mle(layout: Layout, inputs: Array, left: Array) -> Predictor:
+    """Assumes the true physics, and fits the latent distribution by maximum likelihood."""
     from scipy.optimize import minimize, minimize_scalar
 
     rows, counts = np.unique(np.c_[inputs, left], axis=0, return_counts=True)
@@ -62,7 +66,7 @@ def structure_mle(layout: Layout, inputs: Array, left: Array) -> Chances:
             )
 
         mean = minimize_scalar(loss, bounds=(1, 5), method="bounded", options={"xatol": 1e-7}).x
-        return lambda asked: layout.normal_probabilities(asked, mean)
+        return lambda queries: layout.normal_probabilities(queries, mean)
 
     likelihoods = abs(layout.probabilities_by_distance(inputs) - (1 - left)[:, None])
 
@@ -75,4 +79,4 @@ def structure_mle(layout: Layout, inputs: Array, left: Array) -> Chances:
         bounds=[(0, 1)] * len(DISTANCES), tol=1e-12,
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
     ).x  # fmt: skip
-    return lambda asked: (layout.probabilities_by_distance(asked) @ weights).clip(0, 1)
+    return lambda queries: (layout.probabilities_by_distance(queries) @ weights).clip(0, 1)

@@ -1,3 +1,5 @@
+"""The pipeline method: a language model writes a feature function for logistic regression."""
+
 import json
 import re
 import textwrap
@@ -27,7 +29,9 @@ _FENCED = re.compile(r"```[\w ]*\n(.*?)(?:```|\Z)", re.DOTALL)
 
 
 class Pipeline(Method):
-    """The model writes a function from a row to features; logistic regression does the rest."""
+    """The model writes a function that computes features, and logistic regression is fitted on
+    them.
+    """
 
     kind: Literal["pipeline"] = "pipeline"
     title = "Pipeline"
@@ -36,22 +40,27 @@ class Pipeline(Method):
     needs = frozenset({Ability.LEVER, Ability.TEXT})
 
     hint: int = Field(1, ge=1, le=3)
-    """1: it is a lever. 2: and something may be hidden. 3: and the last distance is hidden."""
+    """What the prompt reveals. 1: only that this is a lever. 2: that something may be hidden. 3:
+    that the last object's distance is hidden.
+    """
     samples: int = Field(100, ge=2, le=10_000)
-    """Observed levers on which the regression is fitted."""
+    """The number of observed levers on which the regression is fitted."""
     shown: int = advanced(10, ge=1, le=200)
-    """How many of them the model sees."""
+    """How many of the observed levers the prompt shows."""
 
     def label(self) -> str:
         return f"{self.title} with hint {self.hint}"
 
     def _prompt(self, world: Lever, seed: int) -> str:
         inputs, left = world.samples(world.training_split(seed), min(self.shown, self.samples))
-        seen = zip(world.rows(inputs), left, strict=True)
+        examples = zip(world.rows(inputs), left, strict=True)
         return "\n".join(
             [
                 DESCRIPTION + _HINTS[self.hint],
-                *(f"{json.dumps(row)} -> balance: {LEFT if tips else RIGHT}" for row, tips in seen),
+                *(
+                    f"{json.dumps(row)} -> balance: {LEFT if tips else RIGHT}"
+                    for row, tips in examples
+                ),
                 "Write a Python function `features(row)` that takes such a dict, without the "
                 "balance, and returns a list of numbers. Logistic regression will be fitted on "
                 f"them, with {self.samples} rows, to give the probability of L.",
@@ -65,34 +74,37 @@ class Pipeline(Method):
             return
         prompt = Prompt(self._prompt(require(world, Lever), seed), _PROGRAM_TOKENS)
         [reply] = require(subject.model, TextModel).generate([prompt])
-        written = {"code": code_in(final_text(reply)), "whole_prompt": reply.prompt}
+        program = {"code": code_in(final_text(reply)), "whole_prompt": reply.prompt}
         if reply.cut_off:
-            written["cut_off"] = "The reply reached its token limit. Raise max_new_tokens."
+            program["cut_off"] = "The reply reached its token limit. Raise max_new_tokens."
         with workspace.keep(_PROGRAM) as folder:
-            (folder / _FILE).write_text(json.dumps(written))
+            (folder / _FILE).write_text(json.dumps(program))
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Estimator:
         lever = require(world, Lever)
-        written = json.loads((kept_folder(files, _PROGRAM) / _FILE).read_text())
-        seen, left = lever.samples(lever.training_split(seed), self.samples)
+        program = json.loads((kept_folder(files, _PROGRAM) / _FILE).read_text())
+        train_inputs, left = lever.samples(lever.training_split(seed), self.samples)
 
         def estimate(inputs: Array) -> Estimates:
             try:
-                found = sandbox.features(
-                    written["code"], lever.rows(np.concatenate((seen, inputs)))
+                features = sandbox.features(
+                    program["code"], lever.rows(np.concatenate((train_inputs, inputs)))
                 )
             except sandbox.ProgramFailure as error:
-                details = {"error": str(error)} | written
+                details = {"error": str(error)} | program
                 return Estimates(np.full(len(inputs), np.nan), [details] * len(inputs))
-            probabilities = learners.logistic_regression(found[: len(seen)], left)(
-                found[len(seen) :]
+            probabilities = learners.logistic_regression(features[: len(train_inputs)], left)(
+                features[len(train_inputs) :]
             )
-            return Estimates(probabilities, [written] * len(inputs))
+            return Estimates(probabilities, [program] * len(inputs))
 
         return Estimator(estimate)
 
 
 def code_in(text: str) -> str:
-    """The last block that defines the function, or the whole reply if it has no blocks."""
+    """Returns the last code block of a reply that defines `features`, or else its first block.
+
+    A reply without code blocks is taken whole.
+    """
     blocks: list[str] = _FENCED.findall(text.replace("\r\n", "\n")) or [text]
     return textwrap.dedent([blocks[0], *(block for block in blocks if "def features" in block)][-1])

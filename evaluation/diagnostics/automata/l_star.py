@@ -1,4 +1,4 @@
-"""Learns the language that a model accepts, with AALpy's L*."""
+"""Learns the language that a model accepts, with AALpy's implementation of Angluin's L*."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,42 +13,55 @@ from simulators.token_worlds import TokenSequence
 
 
 class _LimitReached(Exception):
-    pass
+    """Interrupts L* when it exceeds the limit on states or on queries."""
 
 
 class Membership:
-    """A model accepts a string if each token, and then any end token, is likely enough."""
+    """Answers membership queries from a model's next-token probabilities, and caches the answers.
+
+    The model accepts a string if each token, and then the end token if the world has one, has a
+    probability of at least `threshold`.
+    """
 
     def __init__(self, model: SequenceModel, threshold: float, end: int | None) -> None:
         self._model, self._threshold, self._end = model, threshold, end
-        self._known: dict[TokenSequence, list[bool]] = {}
+        self._cache: dict[TokenSequence, list[bool]] = {}
 
-    def of_prefixes(self, words: Sequence[TokenSequence]) -> list[list[bool]]:
-        """For each word, whether each of its prefixes is accepted, from the empty one on."""
-        new = [word for word in dict.fromkeys(words) if word not in self._known]
-        # One more token, because the chance of ending is read after the last.
-        predictions = self._model.predict([(*word, 0) for word in new]) if new else []
-        for word, probabilities in zip(new, predictions, strict=True):
+    def accepted_prefixes(self, strings: Sequence[TokenSequence]) -> list[list[bool]]:
+        """Returns whether the model accepts each prefix of each string, starting with the empty
+        one.
+        """
+        uncached = [string for string in dict.fromkeys(strings) if string not in self._cache]
+        # A dummy token is appended, to get the probability of ending after the last real token.
+        predictions = self._model.predict([(*string, 0) for string in uncached]) if uncached else []
+        for string, probabilities in zip(uncached, predictions, strict=True):
             likely = probabilities >= self._threshold
-            alive = np.logical_and.accumulate([True, *likely[range(len(word)), list(word)]])
-            self._known[word] = (
+            alive = np.logical_and.accumulate([True, *likely[range(len(string)), list(string)]])
+            self._cache[string] = (
                 alive if self._end is None else alive & likely[:, self._end]
             ).tolist()
-        return [self._known[word] for word in words]
+        return [self._cache[string] for string in strings]
 
 
-def first_dispute(dfa: Dfa, word: TokenSequence, accepted: Sequence[bool]) -> TokenSequence | None:
-    """The shortest prefix on which the automaton differs from `accepted`."""
+def first_disagreement(
+    dfa: Dfa, string: TokenSequence, accepted: Sequence[bool]
+) -> TokenSequence | None:
+    """Returns the shortest prefix of the string on which the automaton differs from `accepted`.
+
+    `accepted` has the model's verdict on each prefix. The result is None if they always agree.
+    """
     state = 0
     for length, verdict in enumerate(accepted):
         if dfa.is_accepting(state) != verdict:
-            return word[:length]
-        state = dfa.after(state, word[length]) if length < len(word) else DEAD
+            return string[:length]
+        state = dfa.after(state, string[length]) if length < len(string) else DEAD
     return None
 
 
 @dataclass(frozen=True)
 class Learned:
+    """The result of running L*."""
+
     dfa: Dfa | None
     """The last hypothesis within the limits."""
     stopped_by: str | None
@@ -57,48 +70,55 @@ class Learned:
 
 def learn(
     membership: Membership,
-    true: Dfa,
+    true_dfa: Dfa,
     tests: Sequence[TokenSequence],
     max_states: int,
     max_queries: int,
 ) -> Learned:
-    """`tests` stand in for equivalence queries; they are asked in one batch.
+    """Runs L* on the model until a hypothesis passes every test or a limit is reached.
 
-    The model is also asked about the shortest string on which a hypothesis departs from the
-    truth, so that a gap in the tests is not taken for the model's error.
+    The strings in `tests` approximate equivalence queries, and go to the model in one batch. The
+    model is also queried on the shortest string on which a hypothesis differs from the true
+    automaton, so that a gap in the tests is not mistaken for an error of the model.
     """
     from aalpy import SUL, Oracle, run_Lstar  # slow to import
 
-    answers = membership.of_prefixes(tests)
+    answers = membership.accepted_prefixes(tests)
     learned, queries = Learned(None, "max_queries"), 0
 
     class Model(SUL):  # type: ignore[misc]
-        """Answers whole words, so AALpy's three methods for single steps have no work."""
+        """Answers queries on whole strings, so AALpy's three single-step methods do nothing."""
 
         pre = post = step = staticmethod(lambda *_: None)
 
-        def query(self, word: TokenSequence) -> list[bool]:
+        def query(self, string: TokenSequence) -> list[bool]:
             nonlocal queries
             if (queries := queries + 1) > max_queries:
                 raise _LimitReached
-            [accepted] = membership.of_prefixes([tuple(word)])
+            [accepted] = membership.accepted_prefixes([tuple(string)])
             return accepted[1:] or accepted
 
     class Tests(Oracle):  # type: ignore[misc]
+        """The equivalence oracle, which returns the shortest counterexample that it knows."""
+
         def find_cex(self, hypothesis: Any) -> TokenSequence | None:
             nonlocal learned
             if hypothesis.size > max_states:
                 learned = Learned(learned.dfa, "max_states")
                 raise _LimitReached
-            dfa = _as_dfa(hypothesis, true.symbols)
-            disputes = (first_dispute(dfa, *case) for case in zip(tests, answers, strict=True))
-            shortest = min(filter(None, disputes), key=len, default=None)
-            if not shortest and (suspect := dfa.shortest_difference(true)):
-                shortest = first_dispute(dfa, suspect, membership.of_prefixes([suspect])[0])
+            dfa = _as_dfa(hypothesis, true_dfa.symbols)
+            disagreements = (
+                first_disagreement(dfa, *case) for case in zip(tests, answers, strict=True)
+            )
+            shortest = min(filter(None, disagreements), key=len, default=None)
+            if not shortest and (suspect := dfa.shortest_difference(true_dfa)):
+                shortest = first_disagreement(
+                    dfa, suspect, membership.accepted_prefixes([suspect])[0]
+                )
             learned = Learned(dfa, "max_queries" if shortest else None)
             return shortest
 
-    alphabet, model = list(range(len(true.symbols))), Model()
+    alphabet, model = list(range(len(true_dfa.symbols))), Model()
     with suppress(_LimitReached):
         run_Lstar(
             alphabet, model, Tests(alphabet, model), "dfa",
@@ -108,12 +128,13 @@ def learn(
 
 
 def _as_dfa(hypothesis: Any, symbols: tuple[str, ...]) -> Dfa:
-    # Numbers of equal width sort as the symbols stand, whatever those are called.
+    """Converts an AALpy hypothesis to a minimal `Dfa` over the given symbols."""
+    # Zero-padded token numbers sort in the order of the vocabulary, whatever the symbols' names.
     arcs = [
         (state.state_id, f"{token:04}", target.state_id)
         for state in hypothesis.states
         for token, target in state.transitions.items()
     ]
     accepting = [state.state_id for state in hypothesis.states if state.is_accepting]
-    found = Declared.of([hypothesis.initial_state.state_id], accepting, arcs).minimal()
-    return Dfa(symbols, found.moves, found.accepting)
+    minimal = Declared.of([hypothesis.initial_state.state_id], accepting, arcs).minimal()
+    return Dfa(symbols, minimal.moves, minimal.accepting)

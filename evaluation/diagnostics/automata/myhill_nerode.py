@@ -1,3 +1,11 @@
+"""The compression and distinction tests of Vafa et al. (2024), after the Myhill–Nerode theorem.
+
+A trial compares two prefixes, A and B. Their boundary is the set of minimal suffixes that are
+accepted after A but not after B. Compression tests that prefixes with the same state have no
+boundary in the model. Distinction compares the model's boundary with the true one for prefixes
+with different states.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -25,12 +33,17 @@ from simulators.worlds import CORRECT, Json, World
 
 COMPRESSION, DISTINCTION = "compression", "distinction"
 _PRECISION, _RECALL = "distinction_precision", "distinction_recall"
-_USUAL_EPSILON = 0.01
-_EMPTY = {_PRECISION: "the model told no suffix apart", _RECALL: "the true boundary is empty"}
+_DEFAULT_EPSILON = 0.01
+_WHY_UNDEFINED = {
+    _PRECISION: "the model told no suffix apart",
+    _RECALL: "the true boundary is empty",
+}
 
 
 class MyhillNerode(SequenceDiagnostic):
-    """Does it accept the same suffixes in one state, and the right different ones in two?"""
+    """Tests whether the model accepts the same suffixes after two prefixes that reach one state,
+    and the right different ones after prefixes that reach different states.
+    """
 
     kind: Literal["myhill_nerode"] = "myhill_nerode"
     title = "Myhill–Nerode"
@@ -61,20 +74,21 @@ class MyhillNerode(SequenceDiagnostic):
     }
 
     n: int = Field(100, ge=1, le=10_000)
-    """Trials of compression, and as many of distinction. Every run meets the same prefixes."""
+    """The number of trials of each of the two tests. Every run is tested on the same prefixes."""
     epsilon: float | None = advanced(None, gt=0, lt=1)
     """The model accepts a suffix if each token's probability is above this. By default 0.01, or
-    half the smallest true probability where that would not pass."""
+    half the smallest true probability where 0.01 would reject legal tokens.
+    """
     depth: int = advanced(5, ge=1, le=20)
-    """The most tokens in a suffix of the true boundary."""
+    """The maximum length of a suffix in the true boundary."""
     compression_suffixes: int = advanced(30, ge=1, le=1000)
-    """Suffixes sampled in a trial of compression."""
+    """The number of suffixes sampled in a compression trial."""
     distinction_suffixes: int = advanced(5, ge=1, le=1000)
-    """Suffixes sampled in a trial of distinction."""
+    """The number of suffixes sampled in a distinction trial."""
     boundary_size: int = advanced(200, ge=1, le=10_000)
-    """Of a true boundary with more suffixes, recall tests a uniform sample of this many."""
+    """If the true boundary is larger than this, recall tests a uniform sample of this size."""
     max_length: int | None = advanced(None, ge=2, le=1000)
-    """Where sampling stops, the prefix included. By default, where the world's sequences do."""
+    """The length at which sampling stops, counting the prefix. By default, the world's limit."""
 
     def item_id_prefix(self, metric: str) -> str:
         return metric.replace("_", "-")
@@ -90,13 +104,14 @@ class MyhillNerode(SequenceDiagnostic):
             raise UserError(f"max_length: must be above {longest}, the longest prefixes' length")
 
     def threshold(self, world: TokenWorld) -> float:
+        """Returns the epsilon to use. Raises UserError if it would reject a legal token."""
         least = world.least_probability()
-        # Only a finite world knows this figure exactly. In others it is a lower bound.
+        # Only a finite world knows its smallest probability exactly. Others give a lower bound.
         if self.epsilon and self.epsilon >= least and isinstance(world, FiniteWorld):
             raise UserError(
                 f"epsilon: must be below {least:.3g}, or even the oracle rejects legal tokens"
             )
-        return self.epsilon or (_USUAL_EPSILON if least > _USUAL_EPSILON * 1.01 else least / 2)
+        return self.epsilon or (_DEFAULT_EPSILON if least > _DEFAULT_EPSILON * 1.01 else least / 2)
 
     def trial(self, item: ItemFacts, seed: int) -> Trial | None:
         """A trial without a readable reply is left out, as it is from the metrics."""
@@ -113,62 +128,75 @@ class MyhillNerode(SequenceDiagnostic):
         ]
 
     def pairs(self, world: TokenWorld, test: str) -> list[Pair]:
+        """Returns the prefix pairs of a test. For compression, both prefixes reach one state."""
         return _pairs(world, self.n, test == COMPRESSION)
 
     def draws(self, world: TokenWorld, test: str, index: int, seed: int) -> Array:
-        """Each trial has its own, so that its result does not depend on its batch."""
+        """Returns the uniform random numbers that sample a trial's suffixes, as `[suffix,
+        position]`.
+
+        Each trial has a separate generator, so that its result does not depend on its batch.
+        """
         count = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
         random = np.random.default_rng([seed, test == COMPRESSION, index])
         return random.random((count, self.max_length or world.longest_sample()))
 
     def boundary(self, world: TokenWorld, pair: Pair, index: int) -> list[TokenSequence]:
+        """Returns the pair's true boundary, or a sample of it if it exceeds `boundary_size`."""
         first, second = (world.path(prefix)[-1] for prefix in pair)
-        limits, read = (self.depth, self.boundary_size), max(map(len, pair))
-        return true_boundary(world, first, second, *limits, Random(index), read)
+        limits, prefix_length = (self.depth, self.boundary_size), max(map(len, pair))
+        return true_boundary(world, first, second, *limits, Random(index), prefix_length)
 
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
         if isinstance(world, HasStatements) and isinstance(subject.model, TextModel):
-            return self._judge(require(world, TokenWorld), subject.model, units)
+            return self._statement_trials(require(world, TokenWorld), subject.model, units)
         return super().measure(world, subject, units, seed)
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
         if isinstance(world, HasStatements):
-            yield from self._judge(world, model, units)
+            yield from self._statement_trials(world, model, units)
             return
         for test in (COMPRESSION, DISTINCTION):
-            paths = self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
-            for batch in self._batches(world, test, units, model.batch_size // (2 * paths)):
-                yield self._trials(world, model, test, batch, seed)
+            suffix_count = (
+                self.compression_suffixes if test == COMPRESSION else self.distinction_suffixes
+            )
+            for batch in self._batches(world, test, units, model.batch_size // (2 * suffix_count)):
+                yield self._suffix_trials(world, model, test, batch, seed)
 
     def _batches(
         self, world: TokenWorld, test: str, units: Sequence[str], size: int
     ) -> Iterator[dict[int, Pair]]:
+        """Yields the pending trials of one test in batches, as prefix pairs by trial number."""
         pairs, size = self.pairs(world, test), max(1, size)
         pending = [int(unit.split("/")[1]) for unit in units if unit.startswith(test)]
         for start in range(0, len(pending), size):
             yield {index: pairs[index] for index in pending[start : start + size]}
 
-    def _judge(
+    def _statement_trials(
         self, world: TokenWorld, model: SequenceModel | TextModel, units: Sequence[str]
     ) -> Iterator[UnitResult]:
+        """Runs the trials of a puzzle world, in which the model judges single statements."""
         for test in (COMPRESSION, DISTINCTION):
-            for batch in self._batches(world, test, units, model.batch_size // statements.ASKED):
+            for batch in self._batches(
+                world, test, units, model.batch_size // statements.MAX_QUESTIONS
+            ):
                 yield statements.trials(world, model, test, batch, self.threshold(world))
 
-    def _trials(
+    def _suffix_trials(
         self, world: TokenWorld, model: SequenceModel, test: str, batch: dict[int, Pair], seed: int
     ) -> UnitResult:
+        """Runs one batch of trials by sampling suffixes and scoring the true boundaries."""
         pairs, epsilon = list(batch.values()), self.threshold(world)
         draws = np.array([self.draws(world, test, index, seed) for index in batch])
         sampled = suffixes.model_boundaries(model, pairs, draws, epsilon, world.end_token())
-        true = [self.boundary(world, pair, index) for index, pair in batch.items()]
-        traces = suffixes.traced(model, pairs, true, epsilon)
+        true_boundaries = [self.boundary(world, pair, index) for index, pair in batch.items()]
+        traces = suffixes.trace_suffixes(model, pairs, true_boundaries, epsilon)
         unit_result = UnitResult({}, [])
-        trials = map(partial(_Trial, world, epsilon), pairs, sampled, true, traces)
+        trials = map(partial(_Trial, world, epsilon), pairs, sampled, true_boundaries, traces)
         for index, trial in zip(batch, trials, strict=True):
             scores = trial.compression() if test == COMPRESSION else trial.distinction()
             unit_result.units[f"{test}/{index}"] = {
@@ -195,18 +223,20 @@ class MyhillNerode(SequenceDiagnostic):
         metrics = [
             compression if passed else replace(compression, note="no two prefixes share a state")
         ]
-        by_reference = []
-        for name, why in _EMPTY.items():
+        reference_convention = []
+        for name, reason in _WHY_UNDEFINED.items():
             trials = scores(name)
             defined = [score for score in trials if score is not None]
-            note = f"{len(trials) - len(defined)} of {len(trials)} trials left out: {why}"
+            note = f"{len(trials) - len(defined)} of {len(trials)} trials left out: {reason}"
             metric = statistics.mean_share(name, defined)
             metrics.append(replace(metric, note=note) if len(defined) < len(trials) else metric)
             filled = statistics.mean_share(
                 name, [1.0 if score is None else score for score in trials]
             )
-            by_reference.append(replace(filled, labels={"convention": "undefined counts as 1"}))
-        return Report(metrics + by_reference)
+            reference_convention.append(
+                replace(filled, labels={"convention": "undefined counts as 1"})
+            )
+        return Report(metrics + reference_convention)
 
 
 @lru_cache(maxsize=16)
@@ -215,17 +245,21 @@ def _pairs(world: TokenWorld, count: int, same_state: bool) -> list[Pair]:
 
 
 Outcome = tuple[float | None, str, str]
-"""The score, the verdict, and what happened in a sentence."""
+"""A trial's score (None if undefined), its verdict, and a sentence that explains it."""
 
 
 @dataclass(frozen=True)
 class _Trial:
+    """Scores one pair of prefixes from the model's probabilities after each of them."""
+
     world: TokenWorld
     epsilon: float
     pair: Pair
     sampled: list[Trace]
-    true: list[TokenSequence]
+    """The sampled suffixes that the model accepts after A and rejects after B."""
+    true_suffixes: list[TokenSequence]
     traces: list[Trace]
+    """The model's probabilities for each suffix of the true boundary, `true_suffixes`."""
 
     def compression(self) -> dict[str, Outcome]:
         outcome = 1.0, CORRECT, "Every suffix sampled after A is accepted after B too."
@@ -237,36 +271,43 @@ class _Trial:
         return {_PRECISION: self._precision(), _RECALL: self._recall()}
 
     def _precision(self) -> Outcome:
+        """Scores the share of the model's sampled boundary that is truly legal only after A."""
+
         def legal(trace: Trace) -> list[bool]:
             return [self.world.allows(self.world.start(), p + trace.suffix) for p in self.pair]
 
-        false = [trace for trace in self.sampled if legal(trace) != [True, False]]
-        score = 1 - len(false) / len(self.sampled) if self.sampled else None
-        if not false:
+        false_positives = [trace for trace in self.sampled if legal(trace) != [True, False]]
+        score = 1 - len(false_positives) / len(self.sampled) if self.sampled else None
+        if not false_positives:
             return score, CORRECT, "Every sampled suffix that it rejects after B is illegal there."
-        truth = "legal after both" if legal(false[0])[0] else "illegal after A"
-        return score, "false_difference", f"Yet {self._told_apart(false[0])} It is {truth}."
+        truth = "legal after both" if legal(false_positives[0])[0] else "illegal after A"
+        return (
+            score,
+            "false_difference",
+            f"Yet {self._told_apart(false_positives[0])} It is {truth}.",
+        )
 
     def _recall(self) -> Outcome:
+        """Scores the share of the true boundary that the model accepts only after A."""
         missed = [
             (suffix, trace)
-            for suffix, trace in zip(self.true, self.traces, strict=True)
+            for suffix, trace in zip(self.true_suffixes, self.traces, strict=True)
             if trace.rejected_at(0, self.epsilon) is not None
             or trace.rejected_at(1, self.epsilon) is None
         ]
-        score = 1 - len(missed) / len(self.true) if self.true else None
+        score = 1 - len(missed) / len(self.true_suffixes) if self.true_suffixes else None
         if not missed:
             return score, CORRECT, "The model accepts each suffix of the boundary only after A."
         suffix, trace = missed[0]
-        does = (
+        mistake = (
             "accepts it after both"
             if trace.rejected_at(0, self.epsilon) is None
             else "rejects it after A"
         )
-        sentence = f"“{self.world.spell(suffix)}” is legal only after A, yet the model {does}"
+        sentence = f"“{self.world.spell(suffix)}” is legal only after A, yet the model {mistake}"
         return score, "missed_difference", f"{sentence} ({self._last_probabilities(trace)})."
 
-    def _told_apart(self, trace: Trace) -> str:
+    def _describe_difference(self, trace: Trace) -> str:
         suffix, probabilities = self.world.spell(trace.suffix), self._last_probabilities(trace)
         return f"the model writes “{suffix}” after A, and rejects it after B ({probabilities})."
 

@@ -1,6 +1,6 @@
-"""Follows suffixes after two prefixes at once, to find where a model tells the two apart.
+"""Follows suffixes after two prefixes at once, to find where a model tells the prefixes apart.
 
-Each prefix is read once, and suffixes that begin alike share that work.
+The model reads each prefix once, and suffixes with a common beginning share their computation.
 """
 
 from collections.abc import Sequence
@@ -17,50 +17,58 @@ Pair = tuple[TokenSequence, TokenSequence]
 
 @dataclass(frozen=True)
 class Trace:
-    """A suffix, with the chance of each of its tokens after the first and the second prefix."""
+    """A suffix, with the probability of each of its tokens after each of the two prefixes."""
 
     suffix: TokenSequence
     probabilities: Array
-    """Indexed by prefix and token of the suffix."""
+    """`[prefix, position in the suffix]`."""
 
     def rejected_at(self, prefix: int, epsilon: float) -> int | None:
-        places = np.flatnonzero(~(self.probabilities[prefix] > epsilon))
-        return int(places[0]) if len(places) else None
+        """Returns the position of the first token that is rejected after prefix 0 or 1, or None."""
+        positions = np.flatnonzero(~(self.probabilities[prefix] > epsilon))
+        return int(positions[0]) if len(positions) else None
 
 
-class _Paths:
-    """Suffixes under way. `going` holds the numbers of those that have not stopped."""
+class _SuffixBatch:
+    """A batch of suffixes that are extended one token at a time, after both prefixes of a pair.
 
-    def __init__(self, model: SequenceModel, pairs: Sequence[Pair], owners: Array) -> None:
+    `pair_indices` gives each suffix's pair. `active` holds the indices of the unfinished suffixes.
+    """
+
+    def __init__(self, model: SequenceModel, pairs: Sequence[Pair], pair_indices: Array) -> None:
         self._cursor = model.follow([pair[side] for side in (0, 1) for pair in pairs])
-        self._rows, self._width = owners, len(pairs)
-        self.going = np.arange(len(owners))
+        self._rows, self._width = pair_indices, len(pairs)
+        self.active = np.arange(len(pair_indices))
         self._steps: list[tuple[Array, Array, Array]] = []
-        self._count = len(owners)
+        self._count = len(pair_indices)
 
     def probabilities(self) -> Array:
-        """Indexed by prefix, going path and token."""
+        """Returns the next-token probabilities, as `[prefix, active suffix, token]`."""
         return self._cursor.probabilities.reshape(2, self._width, -1)[:, self._rows]
 
-    def take(self, tokens: Array, probabilities: Array, go_on: Array) -> None:
-        """`chances` are those of the tokens, indexed by prefix and going path."""
-        self._steps.append((self.going, tokens, probabilities))
-        self.going = self.going[go_on]
-        if len(self.going):
-            moves = np.stack((self._rows, tokens))[:, go_on]
+    def extend(self, tokens: Array, probabilities: Array, continues: Array) -> None:
+        """Appends one token to each active suffix, and keeps active those that `continues` marks.
+
+        `probabilities` are those of the appended tokens, as `[prefix, active suffix]`.
+        """
+        self._steps.append((self.active, tokens, probabilities))
+        self.active = self.active[continues]
+        if len(self.active):
+            moves = np.stack((self._rows, tokens))[:, continues]
             (rows, tokens), self._rows = np.unique(moves, axis=1, return_inverse=True)
             self._cursor.advance(np.r_[rows, rows + self._width], np.r_[tokens, tokens])
             self._width = len(rows)
 
     def traces(self) -> list[Trace]:
+        """Returns every suffix so far with its probabilities, in the original order."""
         shape = self._count, len(self._steps)
         lengths, tokens = np.zeros(self._count, int), np.zeros(shape, int)
         probabilities = np.zeros((2, *shape))
-        for step, (paths, taken, given) in enumerate(self._steps):
+        for step, (paths, taken, token_probabilities) in enumerate(self._steps):
             lengths[paths], tokens[paths, step], probabilities[:, paths, step] = (
                 step + 1,
                 taken,
-                given,
+                token_probabilities,
             )
         return [
             Trace(tuple(tokens[path, :length].tolist()), probabilities[:, path, :length])
@@ -69,12 +77,15 @@ class _Paths:
 
 
 def draw_tokens(probabilities: Array, draws: Array, epsilon: float) -> Array:
-    """A token for each row and each draw from [0, 1): any above epsilon, or else a likeliest."""
+    """Samples a token from each row of `[row, token]`, given a uniform draw from [0, 1) for it.
+
+    Only tokens above epsilon are sampled. A row that has none gives one of its likeliest tokens.
+    """
     kept = np.where(probabilities > epsilon, probabilities, 0).astype(np.float64)
-    lost = np.flatnonzero(~kept.any(axis=1))
-    kept[lost] = argmax_weights(np.nan_to_num(probabilities[lost]))
-    edges = kept.cumsum(axis=1)
-    return np.asarray((edges <= draws[:, None] * edges[:, -1:]).sum(axis=1))
+    empty_rows = np.flatnonzero(~kept.any(axis=1))
+    kept[empty_rows] = argmax_weights(np.nan_to_num(probabilities[empty_rows]))
+    cumulative = kept.cumsum(axis=1)
+    return np.asarray((cumulative <= draws[:, None] * cumulative[:, -1:]).sum(axis=1))
 
 
 def model_boundaries(
@@ -84,47 +95,75 @@ def model_boundaries(
     epsilon: float,
     end: int | None,
 ) -> list[list[Trace]]:
-    """Suffixes sampled after the first prefix, each up to a token rejected after the second.
+    """Returns a sample of the model's boundary for each pair, with the shortest suffixes first.
 
-    `draws` is indexed by pair, suffix and position, and its last axis sets the most tokens in a
-    prefix and its suffix together. Nothing after a rejected token counts, so none is sampled.
+    A suffix is sampled after the first prefix, and belongs to the boundary once one of its tokens
+    is rejected after the second prefix. Sampling stops at that token.
+
+    `draws` is `[pair, suffix, position]`. The size of its last axis is the maximum length of a
+    prefix and its suffix together.
     """
-    _, suffixes, most = draws.shape
-    owners = np.repeat(np.arange(len(pairs)), suffixes)
-    room = np.array([most - max(map(len, pair)) for pair in pairs])[owners]
-    paths, draws, step = _Paths(model, pairs, owners), draws.reshape(len(owners), most), 0
-    while len(going := paths.going):
+    _, suffix_count, max_length = draws.shape
+    pair_indices = np.repeat(np.arange(len(pairs)), suffix_count)
+    room = np.array([max_length - max(map(len, pair)) for pair in pairs])[pair_indices]
+    paths, draws, step = (
+        _SuffixBatch(model, pairs, pair_indices),
+        draws.reshape(len(pair_indices), max_length),
+        0,
+    )
+    while len(active := paths.active):
         probabilities = paths.probabilities()
-        tokens = draw_tokens(probabilities[0], draws[going, step], epsilon)
-        given, step = probabilities[:, range(len(going)), tokens], step + 1
-        paths.take(tokens, given, (given[1] > epsilon) & (tokens != end) & (step < room[going]))
-    found: list[dict[TokenSequence, Trace]] = [{} for _ in pairs]
-    for owner, trace in zip(owners, paths.traces(), strict=True):
-        # A model that finds no token possible, as when a game is over, has ended its suffix.
+        tokens = draw_tokens(probabilities[0], draws[active, step], epsilon)
+        token_probabilities, step = probabilities[:, range(len(active)), tokens], step + 1
+        paths.extend(
+            tokens,
+            token_probabilities,
+            (token_probabilities[1] > epsilon) & (tokens != end) & (step < room[active]),
+        )
+    boundaries: list[dict[TokenSequence, Trace]] = [{} for _ in pairs]
+    for pair_index, trace in zip(pair_indices, paths.traces(), strict=True):
+        # If no token is possible, as when a game is over, the suffix has ended unrejected.
         if trace.probabilities[0, -1] != 0 and not trace.probabilities[1, -1] > epsilon:
-            found[owner][trace.suffix] = trace
-    return [sorted(own.values(), key=lambda t: (len(t.suffix), t.suffix)) for own in found]
+            boundaries[pair_index][trace.suffix] = trace
+    return [
+        sorted(boundary.values(), key=lambda t: (len(t.suffix), t.suffix))
+        for boundary in boundaries
+    ]
 
 
-def traced(
+def trace_suffixes(
     model: SequenceModel,
     pairs: Sequence[Pair],
     suffixes: Sequence[Sequence[TokenSequence]],
     epsilon: float,
 ) -> list[list[Trace]]:
-    """The given suffixes of each pair, each up to any token rejected after the first prefix."""
-    flat = [(owner, suffix) for owner, own in enumerate(suffixes) for suffix in own]
-    found: list[list[Trace]] = [[] for _ in pairs]
+    """Returns the model's probabilities for the given suffixes of each pair.
+
+    A trace ends early at the first token that the model rejects after the first prefix.
+    """
+    flat = [
+        (pair_index, suffix)
+        for pair_index, pair_suffixes in enumerate(suffixes)
+        for suffix in pair_suffixes
+    ]
+    traces_by_pair: list[list[Trace]] = [[] for _ in pairs]
     size = max(1, model.batch_size // 2)
     for start in range(0, len(flat), size):
-        owners, words = zip(*flat[start : start + size], strict=True)
-        needed, rows = np.unique(owners, return_inverse=True)
-        lengths = np.array(list(map(len, words)))
-        paths, step = _Paths(model, [pairs[owner] for owner in needed], rows), 0
-        while len(going := paths.going):
-            tokens = np.array([words[path][step] for path in going])
-            given, step = paths.probabilities()[:, range(len(going)), tokens], step + 1
-            paths.take(tokens, given, (given[0] > epsilon) & (step < lengths[going]))
-        for owner, trace in zip(owners, paths.traces(), strict=True):
-            found[owner].append(trace)
-    return found
+        pair_indices, batch = zip(*flat[start : start + size], strict=True)
+        needed, rows = np.unique(pair_indices, return_inverse=True)
+        lengths = np.array(list(map(len, batch)))
+        paths, step = _SuffixBatch(model, [pairs[pair_index] for pair_index in needed], rows), 0
+        while len(active := paths.active):
+            tokens = np.array([batch[path][step] for path in active])
+            token_probabilities, step = (
+                paths.probabilities()[:, range(len(active)), tokens],
+                step + 1,
+            )
+            paths.extend(
+                tokens,
+                token_probabilities,
+                (token_probabilities[0] > epsilon) & (step < lengths[active]),
+            )
+        for pair_index, trace in zip(pair_indices, paths.traces(), strict=True):
+            traces_by_pair[pair_index].append(trace)
+    return traces_by_pair

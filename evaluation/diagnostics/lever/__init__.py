@@ -1,1 +1,1 @@
-"""Diagnostics of levers."""
+"""Diagnostics for the lever world, after LeverWorlds (Wagner, Feder and Abend, 2024)."""

@@ -1,4 +1,4 @@
-"""What the diagnostics of levers have in common."""
+"""The base class of the lever diagnostics."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,35 +15,44 @@ from simulators.kinds import Ability, advanced
 from simulators.lever.world import MOST_INPUTS, Lever
 from simulators.worlds import Json, World
 
-_BLOCK = 2500
+_CASES_PER_UNIT = 2500
 
 
 class LeverDiagnostic(Diagnostic):
+    """Compares the model's probability that a lever tips left with the true probability.
+
+    A case is one input, or a pair of inputs that are compared with each other.
+    """
+
     needs = frozenset({Ability.LEVER, Ability.CHANCES})
     uses_seed = False
 
     n: int | None = Field(None, ge=1, le=MOST_INPUTS)
-    """Inputs. By default all or, of more than 10,000, that many fixed draws."""
+    """The number of inputs. By default all of them, or a fixed sample of 10,000 if there are more.
+    """
     items: int = advanced(25, ge=0, le=MOST_INPUTS)
-    """How many of the first are kept as items. All are scored."""
+    """How many of the first cases are stored as items. All cases are scored."""
 
     @abstractmethod
     def cases(self, world: Lever) -> Array:
-        """Indexed by case, the inputs that it compares, and variable."""
+        """Returns the test cases, as `[case, input, variable]`."""
 
     @abstractmethod
-    def totals(self, true: Array, given: Array) -> list[float]:
-        """Sums over cases. Each array is indexed by case and input."""
+    def totals(self, true: Array, predicted: Array) -> list[float]:
+        """Returns sums over the cases, from true and predicted probabilities as `[case, input]`."""
 
     @abstractmethod
-    def metrics(self, world: Lever, totals: Array) -> list[Metric]: ...
+    def metrics(self, world: Lever, totals: Array) -> list[Metric]:
+        """Returns the metrics, given `totals` summed over all cases."""
 
     @abstractmethod
-    def judge(self, true: Array, given: Array) -> tuple[str, float, float | None]:
-        """One case's verdict, score and error."""
+    def judge(self, true: Array, predicted: Array) -> tuple[str, float, float | None]:
+        """Returns the verdict, score and error of one case."""
 
     def units(self, world: World, subject: Subject) -> list[str]:
-        return list(map(str, range(0, max(1, len(self.cases(require(world, Lever)))), _BLOCK)))
+        return list(
+            map(str, range(0, max(1, len(self.cases(require(world, Lever)))), _CASES_PER_UNIT))
+        )
 
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
@@ -51,37 +60,53 @@ class LeverDiagnostic(Diagnostic):
         lever = require(world, Lever)
         model = estimators.estimator(subject, lever)
         for start in map(int, units):
-            cases = self.cases(lever)[start : start + _BLOCK]
+            cases = self.cases(lever)[start : start + _CASES_PER_UNIT]
             inputs, shape = cases.reshape(-1, cases.shape[-1]), cases.shape[:2]
             size = model.batch_size
             parts = [model.estimate(inputs[at : at + size]) for at in range(0, len(inputs), size)]
-            given = np.concatenate([[], *(part.probabilities for part in parts)]).reshape(shape)
+            predicted = np.concatenate([[], *(part.probabilities for part in parts)]).reshape(shape)
             details = [detail for part in parts for detail in part.details][:: shape[1]]
-            true, kept = lever.true_probabilities(inputs).reshape(shape), max(0, self.items - start)
-            prompts = np.reshape(lever.prompts(inputs[: kept * shape[1]]), (-1, shape[1]))
+            true, item_count = (
+                lever.true_probabilities(inputs).reshape(shape),
+                max(0, self.items - start),
+            )
+            prompts = np.reshape(lever.prompts(inputs[: item_count * shape[1]]), (-1, shape[1]))
             items = [
-                self._item(start + at, cases[at], own, true[at], given[at], details[at : at + 1])
-                for at, own in enumerate(prompts)
+                self._item(
+                    start + index,
+                    cases[index],
+                    case_prompts,
+                    true[index],
+                    predicted[index],
+                    details[index : index + 1],
+                )
+                for index, case_prompts in enumerate(prompts)
             ]
-            yield UnitResult({str(start): self.totals(true, given)}, items)
+            yield UnitResult({str(start): self.totals(true, predicted)}, items)
 
     def _item(
-        self, number: int, inputs: Array, prompts: Array, true: Array, given: Array, details: Json
+        self,
+        number: int,
+        inputs: Array,
+        prompts: Array,
+        true: Array,
+        predicted: Array,
+        details: Json,
     ) -> Item:
-        def said(probabilities: Array) -> str:
+        def describe(probabilities: Array) -> str:
             return "p(L) = " + ", then ".join(
-                "none" if np.isnan(c) else percent(c) for c in probabilities
+                "none" if np.isnan(p) else percent(p) for p in probabilities
             )
 
-        verdict, score, error = self.judge(true, given)
-        data = {"given": {"inputs": inputs.tolist()}, "prediction": given.tolist()}
+        verdict, score, error = self.judge(true, predicted)
+        data = {"given": {"inputs": inputs.tolist()}, "prediction": predicted.tolist()}
         return Item(
             id=f"{'input' if len(inputs) == 1 else 'pair'}-{number + 1}",
             split="id",
             prompt="\n".join(prompts),
-            gold=said(true),
-            output=said(given),
-            verdict="no_answer" if np.isnan(given).any() else verdict,
+            gold=describe(true),
+            output=describe(predicted),
+            verdict="no_answer" if np.isnan(predicted).any() else verdict,
             score=score,
             error=error,
             data=data | (details[0] if details else {}),

@@ -1,3 +1,5 @@
+"""The structure score: whether predictions respond correctly to one changed variable."""
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -12,11 +14,11 @@ from evaluation.results import Metric, MetricInfo
 from simulators.lever.world import Lever
 from simulators.worlds import CORRECT
 
-_NEAR_CERTAIN = _LEAST_DIFFERENCE = 0.01
+_NEAR_CERTAIN = _MIN_DIFFERENCE = 0.01
 
 
 class Structure(LeverDiagnostic):
-    """Does more weight or distance on one side make the model favour that side more?"""
+    """Tests whether more mass or distance on one side makes the model favour that side more."""
 
     kind: Literal["structure"] = "structure"
     title = "Structure"
@@ -35,28 +37,36 @@ class Structure(LeverDiagnostic):
     }
 
     def cases(self, world: Lever) -> Array:
+        """Returns pairs of inputs that differ in one value. The second favours left more."""
         inputs = world.test_inputs()
         pairs = world.layout.partners(inputs, np.random.default_rng(0))
         return np.stack(pairs or (inputs[:0], inputs[:0]), axis=1)[: self.n]
 
-    def totals(self, true: Array, given: Array) -> list[float]:
-        """The paper's rule passes a model that is always certain, hence the strict one."""
-        rise, true_rise = (own[:, 1] - own[:, 0] for own in (given, true))
-        certain = (given > 1 - _NEAR_CERTAIN).all(axis=1) | (given < _NEAR_CERTAIN).all(axis=1)
-        telling = abs(true_rise) >= _LEAST_DIFFERENCE
-        passes = (rise > 0) | certain, telling & (rise * true_rise > 0), telling
-        return [len(true), *(int(own.sum()) for own in passes)]
+    def totals(self, true: Array, predicted: Array) -> list[float]:
+        """Counts all pairs, those that pass, those that pass strictly, and the informative ones.
 
-    def judge(self, true: Array, given: Array) -> tuple[str, float, None]:
-        _, passes, strictly, telling = self.totals(true[None], given[None])
-        is_right = strictly if telling else passes
+        The LeverWorlds rule also passes a pair if both predictions are nearly certain of one side,
+        so a model that always names one side scores perfectly. The strict rule requires a change in
+        the right direction, and applies only to informative pairs, whose true probabilities differ.
+        """
+        rise, true_rise = (pairs[:, 1] - pairs[:, 0] for pairs in (predicted, true))
+        certain = (predicted > 1 - _NEAR_CERTAIN).all(axis=1) | (predicted < _NEAR_CERTAIN).all(
+            axis=1
+        )
+        informative = abs(true_rise) >= _MIN_DIFFERENCE
+        passes = (rise > 0) | certain, informative & (rise * true_rise > 0), informative
+        return [len(true), *(int(mask.sum()) for mask in passes)]
+
+    def judge(self, true: Array, predicted: Array) -> tuple[str, float, None]:
+        _, passes, strict_passes, informative = self.totals(true[None], predicted[None])
+        is_right = strict_passes if informative else passes
         return CORRECT if is_right else "wrong_order", float(is_right), None
 
     def metrics(self, world: Lever, totals: Array) -> list[Metric]:
-        pairs, passes, strictly, telling = totals.tolist()
-        found = [
+        pairs, passes, strict_passes, informative = totals.tolist()
+        metrics = [
             statistics.proportion("structure", "id", passes, pairs),
-            statistics.proportion("structure_strict", "id", strictly, telling),
+            statistics.proportion("structure_strict", "id", strict_passes, informative),
         ]
-        why = "no pair differs in truth" if pairs else "no object shows its side and a value"
-        return [metric if metric.n else replace(metric, note=why) for metric in found]
+        reason = "no pair differs in truth" if pairs else "no object shows its side and a value"
+        return [metric if metric.n else replace(metric, note=reason) for metric in metrics]

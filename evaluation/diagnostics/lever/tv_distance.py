@@ -1,3 +1,5 @@
+"""The total variation (TV) distance between a model's predictions for a lever and the truth."""
+
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
@@ -12,11 +14,11 @@ from evaluation.results import Metric, MetricInfo, Series
 from simulators.lever.world import Lever
 from simulators.worlds import CORRECT, World
 
-_SUCCESS = 0.1
+_SUCCESS_THRESHOLD = 0.1
 
 
 class TvDistance(LeverDiagnostic):
-    """The mean distance between the model's chance of tipping left and the true one."""
+    """Measures the mean distance between the predicted and the true probability of tipping left."""
 
     kind: Literal["tv_distance"] = "tv_distance"
     title = "TV distance"
@@ -30,44 +32,56 @@ class TvDistance(LeverDiagnostic):
         ),
     )
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "tv": MetricInfo("TV distance", best="low", goals=(_SUCCESS, 0.05), lowest=0),
-        "tv_success": MetricInfo(f"Runs with TV < {_SUCCESS}", proportion=True, of_runs=True),
+        "tv": MetricInfo("TV distance", best="low", goals=(_SUCCESS_THRESHOLD, 0.05), lowest=0),
+        "tv_success": MetricInfo(
+            f"Runs with TV < {_SUCCESS_THRESHOLD}", proportion=True, of_runs=True
+        ),
         "no_answer": MetricInfo("Inputs without an answer", proportion=True),
     }
 
     def cases(self, world: Lever) -> Array:
         return world.test_inputs()[: self.n, None]
 
-    def totals(self, true: Array, given: Array) -> list[float]:
-        distances = _distances(true, given)
+    def totals(self, true: Array, predicted: Array) -> list[float]:
+        """Returns sums over inputs: of 1, the distance, its square, and the missing answers."""
+        distances = _distances(true, predicted)
         return [
             len(true),
             float(distances.sum()),
             float((distances**2).sum()),
-            int(np.isnan(given).sum()),
+            int(np.isnan(predicted).sum()),
         ]
 
-    def judge(self, true: Array, given: Array) -> tuple[str, float, float]:
-        distance = _distances(true, given).item()
-        return CORRECT if distance < _SUCCESS else "far_from_truth", 1 - distance, distance
+    def judge(self, true: Array, predicted: Array) -> tuple[str, float, float]:
+        distance = _distances(true, predicted).item()
+        return (
+            CORRECT if distance < _SUCCESS_THRESHOLD else "far_from_truth",
+            1 - distance,
+            distance,
+        )
 
     def metrics(self, world: Lever, totals: Array) -> list[Metric]:
         n, value = int(totals[0]), float(totals[1] / totals[0])
         tv = Metric("tv", "id", value, None, None, n, note=statistics.EXACT)
         if n < world.layout.combinations(world.layout.visible):
             variance = max(0, totals[2] / n - value**2) / max(n - 1, 1)
-            spread = statistics.t_critical(n - 1) * variance**0.5 if n > 1 else 1
-            tv = Metric("tv", "id", value, max(0, value - spread), min(1, value + spread), n)
+            half_width = statistics.t_critical(n - 1) * variance**0.5 if n > 1 else 1
+            tv = Metric(
+                "tv", "id", value, max(0, value - half_width), min(1, value + half_width), n
+            )
         return [
             tv,
-            statistics.proportion("tv_success", "id", value < _SUCCESS, 1),
+            statistics.proportion("tv_success", "id", value < _SUCCESS_THRESHOLD, 1),
             statistics.proportion("no_answer", "id", float(totals[3]), n),
         ]
 
     def bounds(
         self, world: World, metric: str, parameter: str, values: Sequence[float]
     ) -> list[Series]:
-        """With K inputs, the naive learner's expected TV is at most √(K / (2(n + 1)))."""
+        """Returns the curve of the naive learner's bound, for plots of TV against sample size.
+
+        With K possible inputs and n samples, its expected TV is at most √(K / (2(n + 1))).
+        """
         if (metric, parameter) != ("tv", "method.samples"):
             return []
         layout = require(world, Lever).layout
@@ -78,6 +92,6 @@ class TvDistance(LeverDiagnostic):
         return [series] if x else []
 
 
-def _distances(true: Array, given: Array) -> Array:
-    """An input without an answer counts as 1."""
-    return np.asarray(np.nan_to_num(abs(given - true), nan=1))
+def _distances(true: Array, predicted: Array) -> Array:
+    """Returns the TV distance at each input. An input without an answer has a distance of 1."""
+    return np.asarray(np.nan_to_num(abs(predicted - true), nan=1))
