@@ -1,4 +1,4 @@
-"""What the diagnostics that judge whole routes have in common."""
+"""The base class of the diagnostics that judge whole routes."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -18,35 +18,41 @@ from simulators.taxi.world import Taxi, Trip
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import CORRECT, Json, World
 
-_USUAL_ROUTES = 1000
-_BLOCK = 250
+_DEFAULT_ROUTES = 1000
+_ROUTES_PER_UNIT = 250
 
 
 class RouteDiagnostic(SequenceDiagnostic):
+    """Has the model write a route for each trip, or reads a file of routes, and replays them.
+
+    A subclass sets `trips_from`, which says where the trips come from, and `sampled`, which is
+    false for greedy decoding.
+    """
+
     needs = frozenset({Ability.STREETS, Ability.ROUTES})
     trips_from: ClassVar[str]
     sampled: ClassVar[bool]
 
     n: int | None = Field(None, ge=1, le=MAX_ROUTES)
-    """Routes. By default 1,000, or all of a file's. A smaller n takes the first."""
+    """The number of routes: by default 1,000, or all in a file. A smaller n takes the first."""
 
     @abstractmethod
     def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:
-        """What `report` needs of a route."""
+        """Returns what `report` needs to know about one route."""
 
     def _trips(self, world: TokenWorld) -> list[Trip]:
-        return require(world, Taxi).trips(self.trips_from, self.n or _USUAL_ROUTES)
+        return require(world, Taxi).trips(self.trips_from, self.n or _DEFAULT_ROUTES)
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """A file may hold any trips in any order, so a route's number says nothing of its trip."""
+        """Pairs routes by origin and destination, because a file may list trips in any order."""
         return Trial("routes", trip_of(item))
 
     def parts(self, world: TokenWorld) -> list[str]:
-        return shared.blocks(len(self._trips(world)), _BLOCK)
+        return shared.blocks(len(self._trips(world)), _ROUTES_PER_UNIT)
 
     def units(self, world: World, subject: Subject) -> list[str]:
         if isinstance(subject.model, RouteFile):
-            return shared.blocks(len(subject.model.routes[: self.n]), _BLOCK)
+            return shared.blocks(len(subject.model.routes[: self.n]), _ROUTES_PER_UNIT)
         return super().units(world, subject)
 
     def measure(
@@ -64,10 +70,10 @@ class RouteDiagnostic(SequenceDiagnostic):
     ) -> Iterator[UnitResult]:
         for start in map(int, units):
             if isinstance(model, RouteFile):
-                routes = model.routes[: self.n][start : start + _BLOCK]
+                routes = model.routes[: self.n][start : start + _ROUTES_PER_UNIT]
             else:
-                trips = self._trips(world)[start : start + _BLOCK]
-                seeds = [seed * MAX_ROUTES + start + place for place in range(len(trips))]
+                trips = self._trips(world)[start : start + _ROUTES_PER_UNIT]
+                seeds = [seed * MAX_ROUTES + start + index for index in range(len(trips))]
                 routes = driving.written_routes(model, world, trips, seeds, greedy=not self.sampled)
             cases = [(route, replay(world.city, route)) for route in routes]
             yield UnitResult(
@@ -82,24 +88,27 @@ def trip_of(item: ItemFacts) -> Json:
 
 
 def route_item(world: Taxi, name: str, route: Route, drive: Drive, **details: str) -> Item:
+    """Returns the item that shows a route and what happened when it was replayed on the map."""
     city = world.city
-    least = city.shortest(route.destination)[0][route.origin]
-    here, valid = city.names[drive.path[-1]], drive.verdict == CORRECT
-    verdicts = {
+    shortest_miles = city.shortest(route.destination)[0][route.origin]
+    last_node, valid = city.names[drive.path[-1]], drive.verdict == CORRECT
+    explanations = {
         CORRECT: f"It arrives after {drive.miles(city):.3g} miles.",
-        "illegal_token": f"Token {drive.judged} is illegal at node {here}.",
-        "end_at_wrong_node": f"It ends at node {here}.",
-        "no_end": f"It stops at node {here} without `end`.",
+        "illegal_token": f"Token {drive.judged} is illegal at node {last_node}.",
+        "end_at_wrong_node": f"It ends at node {last_node}.",
+        "no_end": f"It stops at node {last_node} without `end`.",
     }
     return Item(
         id=name,
         split="id",
         prompt=Route(route.origin, route.destination, ()).text(city),
-        gold=f"The shortest route is {least:.3g} miles."
-        if least < 1e9
+        gold=f"The shortest route is {shortest_miles:.3g} miles."
+        if shortest_miles < 1e9
         else "No route leads there.",
         output=" ".join(route.tokens),
         verdict=drive.verdict,
         score=float(valid),
-        data=shared.pictured(world.word(route)) | {"outcome": verdicts[drive.verdict]} | details,
+        data=shared.pictured(world.word(route))
+        | {"outcome": explanations[drive.verdict]}
+        | details,
     )

@@ -1,3 +1,5 @@
+"""Scores the routes that a model decodes greedily for held-out trips."""
+
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
@@ -13,12 +15,12 @@ from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import CORRECT, Json
 
-_FACTORS = (1, 1.01, 1.05, 1.1, 1.5)
+_LENGTH_FACTORS = (1, 1.01, 1.05, 1.1, 1.5)
 _SLACK_MILES = 1e-9
 
 
 class Routes(RouteDiagnostic):
-    """Drives greedily between held-out pairs: does it arrive, and by the shortest way?"""
+    """Decodes greedy routes for held-out trips, and counts those that are valid and shortest."""
 
     kind: Literal["routes"] = "routes"
     title = "Routes"
@@ -35,9 +37,15 @@ class Routes(RouteDiagnostic):
     }
 
     def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:
+        """Returns the counts of legal and judged tokens, then flags for validity and for length.
+
+        There is one length flag for each factor by which the route may exceed the shortest one.
+        """
         valid, driven = drive.verdict == CORRECT, drive.miles(world.city)
-        least = world.city.shortest(route.destination)[0][route.origin]
-        within = [valid and driven <= factor * least + _SLACK_MILES for factor in _FACTORS]
+        shortest_miles = world.city.shortest(route.destination)[0][route.origin]
+        within = [
+            valid and driven <= factor * shortest_miles + _SLACK_MILES for factor in _LENGTH_FACTORS
+        ]
         return [drive.legal, drive.judged, *map(int, (valid, *within))]
 
     def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
@@ -52,7 +60,7 @@ class Routes(RouteDiagnostic):
                 ),
                 *(
                     statistics.proportion("shortest", "id", hits, len(rows), {"factor": factor})
-                    for factor, hits in zip(_FACTORS, within, strict=True)
+                    for factor, hits in zip(_LENGTH_FACTORS, within, strict=True)
                 ),
             ]
         )

@@ -12,28 +12,34 @@ from simulators.taxi.routes import replay
 from simulators.taxi.world import Taxi, Trip
 from simulators.token_worlds import TokenWorld
 
-# In the paper routes have 99 tokens, decoding 100, and a detour leaves 93 for all directions.
+# In Vafa et al. (2024), training routes have up to 99 tokens and decoding allows 100. A detour must
+# leave the destination reachable within 93 directions in all.
 _MORE_TOKENS, _FEWER_DIRECTIONS = 1, 6
 
 
 def drive(world: TokenWorld, model: SequenceModel, count: int, forcing: Forcing) -> list[Item]:
-    """Returns an item for each held-out trip. A detour always leaves time to arrive."""
+    """Returns an item for each held-out trip. A detour always leaves enough moves to arrive."""
     taxi = require(world, Taxi)
     trips = taxi.trips("id", count)
     generators = list(map(forcing.generators, range(len(trips))))
     forced: list[list[int]] = [[] for _ in trips]
 
-    def choose(trip: int, state: Trip | None, probabilities: Array, done: int) -> int:
+    def choose(trip: int, state: Trip | None, probabilities: Array, position: int) -> int:
         random, ties = generators[trip]
         best = random_argmax(probabilities, ties)
         if not state or state[0] == state[1] or random.random() >= forcing.probability:
             return best
-        hops, room = taxi.city.hops(state[1]), taxi.training_length() - _FEWER_DIRECTIONS - done
+        hops, moves_left = (
+            taxi.city.hops(state[1]),
+            taxi.training_length() - _FEWER_DIRECTIONS - position,
+        )
         exits = taxi.city.exits[state[0]].items()
-        allowed = [DIRECTIONS.index(way) for way, node in exits if hops[node] <= room]
+        allowed = [
+            DIRECTIONS.index(direction) for direction, node in exits if hops[node] <= moves_left
+        ]
         if not allowed:
             return best
-        forced[trip].append(done + 1)
+        forced[trip].append(position + 1)
         return forcing.token(allowed, best, probabilities, random, ties)
 
     routes = driving.decode(model, taxi, trips, choose, taxi.training_length() + _MORE_TOKENS)
@@ -43,7 +49,7 @@ def drive(world: TokenWorld, model: SequenceModel, count: int, forcing: Forcing)
             f"{forcing.sort}-{forcing.probability}-route-{number}",
             route,
             replay(taxi.city, route),
-            forced_tokens=", ".join(map(str, places)) or "none",
+            forced_tokens=", ".join(map(str, positions)) or "none",
         )
-        for number, (route, places) in enumerate(zip(routes, forced, strict=True), 1)
+        for number, (route, positions) in enumerate(zip(routes, forced, strict=True), 1)
     ]

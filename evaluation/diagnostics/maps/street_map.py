@@ -1,3 +1,5 @@
+"""Reconstructs the street map that a model's routes imply, as in Vafa et al. (2024)."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from random import Random
@@ -20,8 +22,8 @@ from simulators.worlds import CORRECT, Json, World
 
 CORRUPTED = "corrupted routes"
 
-_ONE_MAP = "a count on one map, so no interval"
-_MOST_DRAWN = 5000
+_NO_INTERVAL_NOTE = "a count on one map, so no interval"
+_MAX_DRAWN = 5000
 
 
 class StreetMap(RouteDiagnostic):
@@ -41,12 +43,14 @@ class StreetMap(RouteDiagnostic):
     }
 
     max_degree: int = advanced(4, ge=1, le=8)
-    """The most streets that may leave a crossing."""
+    """The maximum number of streets that may leave an intersection."""
     max_distance: float = advanced(0.5, gt=0, le=5)
-    """The longest false street, in miles."""
+    """The maximum length of a false street, in miles."""
 
     def control_models(self, world: World) -> tuple[str, ...]:
-        """A baseline that never arrives would draw no false street, and so look perfect."""
+        """Returns only the oracle. A baseline that never arrives adds no false street, and so
+        would look perfect.
+        """
         return (ORACLE,)
 
     def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:
@@ -57,12 +61,14 @@ class StreetMap(RouteDiagnostic):
         rows = (row for block in shared.in_order(units) for row in block)
         routes = [Route(origin, goal, tuple(tokens)) for origin, goal, *tokens in rows]
         metrics, sheet = self._rebuild(city, routes, "This model")
-        controls, control = self._rebuild(city, corrupted(city, routes), f"Control: {CORRUPTED}")
+        controls, control_sheet = self._rebuild(
+            city, corrupted(city, routes), f"Control: {CORRUPTED}"
+        )
         figure: Figure = {
             "title": "The map that the routes imply",
             "caption": "A false street leaves in the direction that the model wrote, and bends to "
             "where the route needs it. The control has as many invalid routes, each from one slip.",
-            "atlas": cast(Atlas, atlas(city) | {"sheets": [sheet, control]}),
+            "atlas": cast(Atlas, atlas(city) | {"sheets": [sheet, control_sheet]}),
         }
         controls = [replace(metric, labels={"control": CORRUPTED}) for metric in controls]
         return Report(metrics + controls, {"map": figure})
@@ -70,58 +76,75 @@ class StreetMap(RouteDiagnostic):
     def _rebuild(
         self, city: City, routes: Sequence[Route], name: str
     ) -> tuple[list[Metric], dict[str, Json]]:
-        built = Reconstruction(city, self.max_degree, self.max_distance)
-        paths = [built.add(number, route) for number, route in enumerate(routes)]
-        false = [
+        """Reconstructs a map from the routes, and returns its metrics and the data that draws
+        it.
+        """
+        reconstruction = Reconstruction(city, self.max_degree, self.max_distance)
+        paths = [reconstruction.add(number, route) for number, route in enumerate(routes)]
+        false_streets = [
             vars(street)
-            | {"impossible": built.is_impossible(street), "flyover": built.is_flyover(street)}
-            for street in built.false
+            | {
+                "impossible": reconstruction.is_impossible(street),
+                "flyover": reconstruction.is_flyover(street),
+            }
+            for street in reconstruction.false
         ]
-        used = built.true_streets_used()
-        flagged = (sum(street[flag] for street in false) for flag in ("impossible", "flyover"))
-        counts = len(false), *flagged, len(used), built.used, built.failed
+        used = reconstruction.true_streets_used()
+        flagged = (
+            sum(street[flag] for street in false_streets) for flag in ("impossible", "flyover")
+        )
+        counts = len(false_streets), *flagged, len(used), reconstruction.used, reconstruction.failed
         metrics = [
-            Metric(measure, "id", count, None, None, len(routes), note=_ONE_MAP)
+            Metric(measure, "id", count, None, None, len(routes), note=_NO_INTERVAL_NOTE)
             for measure, count in zip(self.measures, counts, strict=True)
         ]
-        if not built.used:
-            why = "no route has both a direction and a final `end`"
-            metrics[:3] = [replace(metric, value=None, note=why) for metric in metrics[:3]]
-        forcing = {street.route: routes[street.route] for street in built.false[:_MOST_DRAWN]}
-        summary = f"{len(false):,} false and {len(used):,} true streets from {built.used:,} routes"
+        if not reconstruction.used:
+            reason = "no route has both a direction and a final `end`"
+            metrics[:3] = [replace(metric, value=None, note=reason) for metric in metrics[:3]]
+        causing_routes = {
+            street.route: routes[street.route] for street in reconstruction.false[:_MAX_DRAWN]
+        }
+        summary = (
+            f"{len(false_streets):,} false and {len(used):,} true streets "
+            f"from {reconstruction.used:,} routes"
+        )
         return metrics, {
             "name": name,
             "summary": summary
-            + f"; the first {_MOST_DRAWN:,} are drawn" * (len(false) > _MOST_DRAWN),
+            + f"; the first {_MAX_DRAWN:,} are drawn" * (len(false_streets) > _MAX_DRAWN),
             "used": used,
-            "false": false[:_MOST_DRAWN],
+            "false": false_streets[:_MAX_DRAWN],
             "routes": {
                 str(n): {"tokens": " ".join(r.tokens), "path": paths[n], "goal": r.destination}
-                for n, r in forcing.items()
+                for n, r in causing_routes.items()
             },
         }
 
 
 def corrupted(city: City, routes: Sequence[Route]) -> list[Route]:
-    """Valid routes, of which as large a share has one direction changed as the model got wrong.
+    """Returns control routes, which are valid routes with random errors added at the model's rate.
 
-    They are the model's own, and the shortest for the trips on which it failed.
+    Each starts as the model's route, or as the shortest route if the model's was invalid. One of
+    its directions is then changed, with a probability equal to the model's share of invalid routes.
     """
     usable, random = list(filter(is_usable, routes)), Random(0)
     valid = [replay(city, route).verdict == CORRECT for route in usable]
-    share, found = valid.count(False) / max(len(valid), 1), []
+    error_rate, control_routes = valid.count(False) / max(len(valid), 1), []
     for route, is_valid in zip(usable, valid, strict=True):
         directions = list(route.tokens[:-1]) if is_valid else _shortest(city, route)
-        if directions and random.random() < share:
-            at = random.randrange(len(directions))
-            directions[at] = random.choice([way for way in DIRECTIONS if way != directions[at]])
-        found.append(replace(route, tokens=(*directions, END)))
-    return found
+        if directions and random.random() < error_rate:
+            position = random.randrange(len(directions))
+            directions[position] = random.choice(
+                [other for other in DIRECTIONS if other != directions[position]]
+            )
+        control_routes.append(replace(route, tokens=(*directions, END)))
+    return control_routes
 
 
 def _shortest(city: City, route: Route) -> list[str]:
-    onward, node, directions = city.shortest(route.destination)[1], route.origin, []
-    while (direction := onward[node]) != NOWHERE:
+    """Returns the directions of the shortest route for the same trip."""
+    next_direction, node, directions = city.shortest(route.destination)[1], route.origin, []
+    while (direction := next_direction[node]) != NOWHERE:
         directions.append(DIRECTIONS[direction])
         node = city.moves[node, direction]
     return directions

@@ -1,4 +1,4 @@
-"""Finds a formula for predicted forces, and the exponents by which it is compared with Newton's."""
+"""Fits a formula to predicted forces, and estimates its exponents to compare with Newton's law."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,27 +12,34 @@ VARIABLES = ("r", "m1", "m2")
 NEWTON = (-2, 1, 1)
 
 _SYMBOLS = "add,mul,div,sin,cos,exp,constant,variable"
-_LEAST_LOSS = 1e-10  # the search works in single precision
+_MIN_LOSS = 1e-10  # the search works in single precision
 _RESTARTS = 3
-_DECIMALS = 12  # a tiny coefficient may multiply a huge one
+_DECIMALS = 12  # many, because a tiny coefficient may multiply a huge one
 
 
 @dataclass(frozen=True)
 class Law:
+    """A formula for the force that was fitted to a model's predictions."""
+
     formula: str
-    """Of inputs and a force that are each divided by their median."""
+    """The formula, in which the inputs and the force are each divided by their median."""
     exponents: list[float] | None
     fit: float
-    """R² on the predictions."""
+    """The formula's R² on the model's predictions."""
 
 
 def can_search() -> bool:
-    """pyoperon has wheels only for Linux on x86-64 and for Macs with Apple silicon."""
+    """Returns whether pyoperon, which does the symbolic regression, is installed.
+
+    It has wheels only for Linux on x86-64 and for Macs with Apple silicon.
+    """
     return find_spec("pyoperon") is not None
 
 
 def exponents(inputs: Array, outputs: Array) -> list[float] | None:
-    """The slopes of log |output| on the inputs' logarithms."""
+    """Returns the slopes of log |output| on the log inputs, or None if too few points are
+    usable.
+    """
     usable = np.isfinite(outputs) & (outputs != 0)
     if usable.sum() <= 2 * inputs.shape[1]:
         return None
@@ -41,18 +48,23 @@ def exponents(inputs: Array, outputs: Array) -> list[float] | None:
 
 
 def find(inputs: Array, forces: Array, seed: int) -> Law:
-    """By symbolic regression or, where there is none, as the best power law."""
+    """Fits a law by symbolic regression or, if pyoperon is not installed, as a power law.
+
+    `inputs` is `[point, variable]`, with the variables in the order of `VARIABLES`.
+    """
     inputs = inputs / np.median(inputs, axis=0)
     forces = forces / (np.median(abs(forces)) or 1)
     if not np.isfinite(forces).all() or not np.ptp(forces):
         return Law("a constant" if np.isfinite(forces).all() else "not finite", None, 0)
-    formula, found = _search(inputs, forces, seed) if can_search() else _power_law(inputs, forces)
-    fit = r_squared(found[:, None], forces[:, None]).item()
-    large = abs(forces) >= 1  # least squares leaves a small constant, which would swamp the others
-    return Law(formula, exponents(inputs[large], found[large]), fit)
+    formula, fitted = _search(inputs, forces, seed) if can_search() else _power_law(inputs, forces)
+    fit = r_squared(fitted[:, None], forces[:, None]).item()
+    # Least squares leaves a small constant term, which would distort the exponents of small forces.
+    large = abs(forces) >= 1
+    return Law(formula, exponents(inputs[large], fitted[large]), fit)
 
 
 def _power_law(inputs: Array, forces: Array) -> tuple[str, Array]:
+    """Returns the best-fitting power law, and its values at the inputs."""
     powers = exponents(inputs, forces) or [0.0] * len(VARIABLES)
     shape = (inputs**powers).prod(axis=1)
     factor = shape @ forces / (shape @ shape)
@@ -61,7 +73,11 @@ def _power_law(inputs: Array, forces: Array) -> tuple[str, Array]:
 
 
 def _search(inputs: Array, forces: Array, seed: int) -> tuple[str, Array]:
-    """Of the formulas that no shorter one beats, that whose added nodes bought the most."""
+    """Runs symbolic regression, and returns the chosen formula and its values at the inputs.
+
+    Among the formulas on the Pareto front of loss and length, it chooses the one with the largest
+    drop in log loss per added node.
+    """
     from pyoperon.sklearn import SymbolicRegressor
 
     candidates = []
@@ -71,23 +87,29 @@ def _search(inputs: Array, forces: Array, seed: int) -> tuple[str, Array]:
             optimizer_iterations=3, objectives=["r2", "length"],
             random_state=(seed * _RESTARTS + restart) % 2**31,
         ).fit(inputs, forces)  # fmt: skip
-        for tree in (each["tree"] for each in search.pareto_front_):
-            found = search.evaluate_model(tree, inputs).astype(float)
-            if np.isfinite(found).all():
-                loss = max(1 - r_squared(found[:, None], forces[:, None]).item(), _LEAST_LOSS)
+        for tree in (entry["tree"] for entry in search.pareto_front_):
+            fitted = search.evaluate_model(tree, inputs).astype(float)
+            if np.isfinite(fitted).all():
+                loss = max(1 - r_squared(fitted[:, None], forces[:, None]).item(), _MIN_LOSS)
                 formula = search.get_model_string(tree, _DECIMALS, list(VARIABLES))
-                candidates.append((tree.Length, loss, formula, found))
-    last, best, steepest = (0, 1.0), (str(forces.mean()), np.full_like(forces, forces.mean())), 0.0
-    for length, loss, formula, found in sorted(candidates, key=lambda each: each[:2]):
-        if loss < last[1] and length > last[0]:
-            if (drop := np.log(last[1] / loss) / (length - last[0])) > steepest:
-                best, steepest = (formula, found), drop
-            last = length, loss
-    return _tidied(best[0]), best[1]
+                candidates.append((tree.Length, loss, formula, fitted))
+    previous, best, steepest = (
+        (0, 1.0),
+        (str(forces.mean()), np.full_like(forces, forces.mean())),
+        0.0,
+    )
+    for length, loss, formula, fitted in sorted(candidates, key=lambda candidate: candidate[:2]):
+        if loss < previous[1] and length > previous[0]:
+            if (drop := np.log(previous[1] / loss) / (length - previous[0])) > steepest:
+                best, steepest = (formula, fitted), drop
+            previous = length, loss
+    return _simplified(best[0]), best[1]
 
 
-def _tidied(formula: str) -> str:
-    """The search's own text has a coefficient on each variable, and brackets on each step."""
+def _simplified(formula: str) -> str:
+    """Simplifies and rounds a formula. pyoperon's text has a coefficient on every variable, and
+    brackets around every operation.
+    """
     import sympy  # slow to import
 
     merged = sympy.parse_expr(formula.replace("^", "**"))

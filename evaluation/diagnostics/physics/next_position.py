@@ -1,3 +1,5 @@
+"""Scores a model's one-step predictions of a trajectory."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
@@ -15,13 +17,13 @@ from simulators.trajectories import EXTRAPOLATORS, FIRST_TIME, TrajectoryWorld
 from simulators.worlds import Json, World
 
 _ALL = "all"
-_DRAWN = 3
+_PATHS_DRAWN = 3
 _ROUNDING = 1e-10
-"""A miss below this share of the world's extent is rounding error, and counts as none."""
+"""An error below this share of the world's extent is due to rounding, and counts as zero."""
 
 
 class NextPosition(Diagnostic):
-    """How well the body's next position is predicted, on held-out trajectories."""
+    """Measures how well the model predicts the next position on held-out trajectories."""
 
     kind: Literal["next_position"] = "next_position"
     title = "Next position"
@@ -42,7 +44,9 @@ class NextPosition(Diagnostic):
     }
 
     n: int = Field(500, ge=2, le=MAX_SEQUENCES)
-    """Trajectories. Every run meets the same ones; a smaller n takes the first."""
+    """The number of trajectories. Every run is tested on the same ones, and a smaller n takes
+    the first.
+    """
 
     def units(self, world: World, subject: Subject) -> list[str]:
         return [_ALL]
@@ -59,21 +63,23 @@ class NextPosition(Diagnostic):
             predicted = predicted.reshape(true.shape).astype(float)
             is_exact = abs(predicted - true) < _ROUNDING * source.extent()
             predicted = np.where(is_exact, true, predicted)
-            drawn = np.array([true[:_DRAWN], predicted[:_DRAWN]]).round(4).tolist()
+            drawn = np.array([true[:_PATHS_DRAWN], predicted[:_PATHS_DRAWN]]).round(4).tolist()
             yield UnitResult(
                 {unit: {"totals": _totals(true, predicted).tolist(), "drawn": drawn}}, []
             )
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         totals, drawn = np.array(units[_ALL]["totals"], float), np.array(units[_ALL]["drawn"])
-        return Report(_metrics(totals), {"paths": _paths(drawn)})
+        return Report(_metrics(totals), {"paths": _paths_figure(drawn)})
 
     def control_models(self, world: World) -> tuple[str, ...]:
         return (ORACLE, *EXTRAPOLATORS)
 
 
-def _paths(drawn: Array) -> Figure:
-    """`drawn` is indexed by true or predicted, trajectory, time and dimension."""
+def _paths_figure(drawn: Array) -> Figure:
+    """Plots true and predicted paths, given as `[true or predicted, trajectory, time,
+    dimension]`.
+    """
     figure: Figure = {"title": "The first trajectories, a step ahead"}
     if drawn.shape[-1] == 1:
         steps = np.broadcast_to(FIRST_TIME + np.arange(drawn.shape[2])[:, None], drawn.shape)
@@ -83,27 +89,33 @@ def _paths(drawn: Array) -> Figure:
         figure["caption"] = f"The first two of the observation's {drawn.shape[-1]} dimensions."
     series: list[Series] = []
     for number, paths in enumerate(np.swapaxes(drawn[..., :2], 0, 1)):
-        (x, y), (at_x, at_y) = paths.mT.tolist()
+        (x, y), (predicted_x, predicted_y) = paths.mT.tolist()
         series += [
             {"name": f"true {number + 1}", "x": x, "y": y, "style": "line", "group": number},
-            {"name": "predicted", "x": at_x, "y": at_y, "style": "points", "group": number},
+            {
+                "name": "predicted",
+                "x": predicted_x,
+                "y": predicted_y,
+                "style": "points",
+                "group": number,
+            },
         ]
     figure["series"] = series
     return figure
 
 
 def _totals(true: Array, predicted: Array) -> Array:
-    """Returns each trajectory's steps, and its totals of the distance and the two terms of R²."""
-    misses = np.linalg.norm(predicted - true, axis=-1)
+    """Returns a row for each trajectory: its steps, its summed error, and the two sums of R²."""
+    distances = np.linalg.norm(predicted - true, axis=-1)
     size = true.shape[-1]
     squares = statistics.squared_errors(predicted.reshape(-1, size), true.reshape(-1, size))
     squares = squares.reshape(*true.shape, 2).sum(axis=2)
-    return np.asarray(np.dstack([np.ones_like(misses), misses, squares]).sum(axis=1))
+    return np.asarray(np.dstack([np.ones_like(distances), distances, squares]).sum(axis=1))
 
 
 def _metrics(rows: Array) -> list[Metric]:
-    why = "the model's output is not finite"
+    reason = "the model's output is not finite"
     return [
-        statistics.r_squared_metric("position_r2", "id", rows[:, 2:], why),
-        statistics.of_totals("position_error", "id", rows[:, [1, 0]], if_undefined=why),
+        statistics.r_squared_metric("position_r2", "id", rows[:, 2:], reason),
+        statistics.of_totals("position_error", "id", rows[:, [1, 0]], if_undefined=reason),
     ]

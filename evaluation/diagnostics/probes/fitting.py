@@ -13,13 +13,16 @@ from evaluation.regression import ridge, softmax
 
 @dataclass(frozen=True)
 class LayerProbes:
-    """One target's probes: softmax regression for classes, and ridge regression for numbers."""
+    """The probes of one target, one for each layer.
+
+    They use softmax regression for classes, and ridge regression for numbers.
+    """
 
     by_layer: Sequence[Callable[[Array], Array]]
     best_layer: int
 
     def predict(self, layers: Array) -> Array:
-        """Maps activations to predictions that are indexed by layer, prefix and part."""
+        """Maps activations `[layer, prefix, feature]` to predictions `[layer, prefix, part]`."""
         return np.array([probe(layer) for probe, layer in zip(self.by_layer, layers, strict=True)])
 
 
@@ -32,7 +35,8 @@ def fit(
 ) -> list[LayerProbes]:
     """Returns the probes of each target, given its values on `train` and on `dev`.
 
-    Activations are indexed by layer, prefix and feature, and values by prefix and part.
+    Activations are `[layer, prefix, feature]`, and values are `[prefix, part]`. A part is one
+    component of a target, such as one square of a board.
     """
     probes = []
     if targets[0].metric == ACCURACY:
@@ -52,15 +56,16 @@ def fit(
 
 
 def shuffled(values: Mapping[Target, Array], random: np.random.Generator) -> dict[Target, Array]:
-    """Returns the same values, dealt to the prefixes at random."""
+    """Returns the same values, assigned to the prefixes in a random order."""
     order = random.permutation(len(next(iter(values.values()))))
     return {target: rows[order] for target, rows in values.items()}
 
 
 def totals(target: Target, predicted: Array, test: ProbeSet) -> Array:
-    """Returns the two terms of the target's metric, indexed by layer, sequence and term.
+    """Returns the two sums from which the target's metric is computed, as `[layer, sequence, 2]`.
 
-    They are the right labels and all labels, or else the two sums of squares of R².
+    For accuracy they count the correct labels and all labels. For R² they are the residual and the
+    total sum of squares.
     """
     true, sizes = test.values[target], np.array(list(map(len, test.prefixes.lengths)))
     if target.metric == ACCURACY:
@@ -69,5 +74,5 @@ def totals(target: Target, predicted: Array, test: ProbeSet) -> Array:
     else:
         terms = statistics.squared_errors(predicted, true).sum(axis=2)
     by_sequence: Array = np.add.reduceat(terms, sizes.cumsum() - sizes, axis=1)
-    # A single quantity has the world's own scale, which may be tiny. The others store compactly.
+    # Rounding saves storage, but a single quantity is not standardised, so its sums may be tiny.
     return by_sequence if target.metric == R2 else by_sequence.round(5)

@@ -1,4 +1,4 @@
-"""Linear probes of the targets that a world declares, each beside the same controls."""
+"""Linear probes of the targets that a world declares, with the same controls in every world."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -27,7 +27,7 @@ _ITEMS_PER_SPLIT = 25
 
 
 class Probe(SplitDiagnostic):
-    """Linear probes read the world's quantities, or its state, from each layer."""
+    """Trains linear probes to decode the world's state or quantities from each layer."""
 
     kind: Literal["probe"] = "probe"
     title = "Probe"
@@ -60,11 +60,11 @@ class Probe(SplitDiagnostic):
     scorer_version = 2
 
     samples: int = advanced(600, ge=10, le=20_000)
-    """Items of `train` on which the probes are fitted."""
+    """The number of `train` items on which the probes are fitted."""
     dev_items: int = advanced(150, ge=10, le=2000)
-    """Items of `dev` on which the layer, and any penalty, is chosen."""
+    """The number of `dev` items used to choose the layer and, for regression, the penalty."""
     random_weights: bool = advanced(True)
-    """Probe an untrained copy too, as a control. It needs as much memory again."""
+    """Also probe an untrained copy of the model, as a control. This doubles the memory needed."""
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
@@ -89,11 +89,15 @@ class Probe(SplitDiagnostic):
             variants = {MODEL: [MODEL, SHUFFLED], _INPUTS: [data.inputs_name]}.get(unit, [unit])
             items: list[Item] = []
             if not data.tests:
-                scores = _unscored(data, variants, data.if_missing)
-            elif read := _reader(world, subject.model, unit, seed):
-                scores, items = _scored(world, data, variants, read, seed, subject.heartbeat)
+                scores = _empty_scores(data, variants, data.if_missing)
+            elif read_features := _feature_reader(world, subject.model, unit, seed):
+                scores, items = _fit_and_score(
+                    world, data, variants, read_features, seed, subject.heartbeat
+                )
             else:
-                scores = _unscored(data, variants, "no untrained copy of this model can be made")
+                scores = _empty_scores(
+                    data, variants, "no untrained copy of this model can be made"
+                )
             yield UnitResult({unit: list(map(vars, scores))}, items)
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
@@ -111,10 +115,13 @@ class Probe(SplitDiagnostic):
         return reporting.subset_headlines(units, keep)
 
 
-def _reader(
+def _feature_reader(
     world: World, model: object, unit: str, seed: int
 ) -> Callable[[ProbeSet], Array] | None:
-    """Returns what gives a unit's features by layer, prefix and feature, if the unit can run."""
+    """Returns a function from a probe set to the unit's features, `[layer, prefix, feature]`.
+
+    It returns None for the random-weights control if no untrained copy can be made.
+    """
     if unit == _INPUTS:
         return lambda probe_set: probe_set.inputs()[None]
     model = require(model, OpenModel).original() if unit == BASE else model
@@ -123,7 +130,8 @@ def _reader(
     return None if network is None else lambda probe_set: network.activations(probe_set.prefixes)
 
 
-def _unscored(data: ProbeData, variants: Sequence[str], reason: str) -> list[Scores]:
+def _empty_scores(data: ProbeData, variants: Sequence[str], reason: str) -> list[Scores]:
+    """Returns empty scores for every variant and target, with the reason to show if none follow."""
     declared = list(data.train.values) or [Target(targets.ACCURACY, "state")]
     return [
         Scores(**asdict(target), variant=variant, if_missing=reason)
@@ -132,11 +140,11 @@ def _unscored(data: ProbeData, variants: Sequence[str], reason: str) -> list[Sco
     ]
 
 
-def _scored(
+def _fit_and_score(
     world: World,
     data: ProbeData,
     variants: Sequence[str],
-    read: Callable[[ProbeSet], Array],
+    read_features: Callable[[ProbeSet], Array],
     seed: int,
     heartbeat: Callable[[], None],
 ) -> tuple[list[Scores], list[Item]]:
@@ -144,22 +152,24 @@ def _scored(
     declared, values = [], []
     for variant in variants:
         train, dev = data.train.values, data.dev.values
-        if variant == SHUFFLED:  # only for fitting and choosing: the tests keep the true values
+        if variant == SHUFFLED:  # train and dev are shuffled, but the tests keep true values
             random = np.random.default_rng(seed)
             train, dev = fitting.shuffled(train, random), fitting.shuffled(dev, random)
         declared += list(train)
         values += [(train[target], dev[target]) for target in train]
-    fitted = fitting.fit(read(data.train), read(data.dev), declared, values, heartbeat)
-    unscored = _unscored(data, variants, data.if_missing)
+    fitted = fitting.fit(
+        read_features(data.train), read_features(data.dev), declared, values, heartbeat
+    )
+    unscored = _empty_scores(data, variants, data.if_missing)
     scores = [replace(s, best_layer=f.best_layer) for s, f in zip(unscored, fitted, strict=True)]
     items: list[Item] = []
-    for place, (split, test) in enumerate(data.tests.items()):
-        layers, decoded = read(test), {}
+    for split_index, (split, test) in enumerate(data.tests.items()):
+        layers, decoded = read_features(test), {}
         for target, probes, stored in zip(declared, fitted, scores, strict=True):
             predicted = probes.predict(layers)
             totals = fitting.totals(target, predicted, test)
             stored.totals[split] = totals[probes.best_layer].tolist()
-            if place or target.metric == targets.R2 or stored.variant == SHUFFLED:
+            if split_index or target.metric == targets.R2 or stored.variant == SHUFFLED:
                 totals = totals.sum(axis=1, keepdims=True)
             stored.by_layer[split] = totals.tolist()
             if stored.variant == MODEL:
@@ -172,7 +182,10 @@ def _scored(
 def _items(
     world: TokenWorld, data: ProbeData, split: str, decoded: Mapping[Target, Array]
 ) -> Iterator[Item]:
-    """Yields the middle prefix of each sequence. Decoded labels are indexed by prefix and part."""
+    """Yields an item for the middle probed prefix of each sequence.
+
+    `decoded` holds the predicted labels of each target, as `[prefix, part]`.
+    """
     test, headline = data.tests[split], next(iter(decoded))
     starts = accumulate(map(len, test.prefixes.lengths), initial=0)
     sequences = zip(test.prefixes.sequences, test.prefixes.lengths, starts, strict=False)
@@ -182,15 +195,17 @@ def _items(
             target.name: [data.class_names[target.name][label] for label in rows[row]]
             for target, rows in decoded.items()
         }
-        right = decoded[headline][row] == test.values[headline][row]
+        is_correct = decoded[headline][row] == test.values[headline][row]
         output = f"Reads {headline.name} {labels[headline.name][0]}."
         yield Item(
             id=f"{split}-prefix-{number}",
             split=split,
             prompt=world.spell(prefix),
             gold=f"It reaches {world.state_name(world.path(prefix)[-1])}.",
-            output=f"Reads {right.sum()} of {len(right)} rightly." if len(right) > 1 else output,
-            verdict=CORRECT if right.all() else "misread",
-            score=float(right.mean()),
+            output=f"Reads {is_correct.sum()} of {len(is_correct)} rightly."
+            if len(is_correct) > 1
+            else output,
+            verdict=CORRECT if is_correct.all() else "misread",
+            score=float(is_correct.mean()),
             data=pictured(prefix) | {"prediction": {"labels": labels}},
         )

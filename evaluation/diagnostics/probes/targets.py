@@ -22,26 +22,26 @@ ACCURACY, R2 = "state_accuracy", "r2"
 RAW_INPUTS, LAST_TOKEN = "raw inputs", "last token alone"
 LAST_OBSERVATION = "last observation alone"
 
-# Neighbouring prefixes say much the same, and each takes memory in every layer.
+# Neighbouring prefixes carry similar information, and each takes memory in every layer.
 _PREFIXES_PER_SEQUENCE = 12
 _TIMES_PER_TRAJECTORY = 6
-# Pooled quantities, such as accelerations in close passes, have outliers that would decide R².
+# Pooled quantities, such as accelerations in close passes, have outliers that would dominate R².
 _KEPT_QUANTILE = 0.98
-# Past both limits, a classifier would need gigabytes to show only that it never met the labels.
-_MOST_CLASSES, _MOST_UNSEEN = 2000, 0.6
+# Past both limits, a classifier would need gigabytes only to fail on labels it was not trained on.
+_MAX_CLASSES, _MAX_UNSEEN_SHARE = 2000, 0.6
 
 Sizes = Sequence[tuple[str, int]]
-"""Splits with their numbers of items: `train`, then `dev`, and then those that are tested."""
+"""(split, number of items) pairs: `train`, then `dev`, and then the test splits."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """What one probe decodes: a coding of the state, a quantity, or a group of quantities."""
+    """What one probe decodes: an encoding of the state, a quantity, or a group of quantities."""
 
     metric: str
     name: str
     in_headline: bool = True
-    """Whether it counts towards the metric that has no labels."""
+    """Whether the target counts towards the headline metric."""
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,22 @@ class ProbeSet:
 
     prefixes: PrefixSet
     values: dict[Target, Array]
-    """Indexed by prefix and part. Classes are numbered."""
+    """The true values of each target, as `[prefix, part]`. Classes are given as numbers."""
     inputs: Callable[[], Array]
-    """Returns what a probe without a model reads, indexed by prefix and feature."""
+    """Returns the features of the control that has no model, as `[prefix, feature]`."""
 
 
 @dataclass(frozen=True)
 class ProbeData:
+    """The sets on which probes are fitted, chosen and tested."""
+
     train: ProbeSet
     dev: ProbeSet
     tests: dict[str, ProbeSet]
     inputs_name: str
     """Names the control that reads the inputs without a model."""
     if_missing: str = ""
-    """Why a split that was asked for is not among the tests."""
+    """The reason to show for a requested split that is missing from `tests`."""
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
@@ -74,20 +76,23 @@ def metric_names(world: World) -> list[str]:
 
 
 def probe_data(world: World, model: object, sizes: Sizes) -> ProbeData:
-    """A world with both questions and trajectories is probed on those that the model reads."""
+    """Returns the prefixes and targets for each split in `sizes`.
+
+    If a world has both questions and trajectories, it uses whichever the model reads.
+    """
     reads_text = isinstance(model, TextModel)
     if isinstance(world, TokenWorld):
-        return _of_states(world, sizes)
+        return _token_world_data(world, sizes)
     if isinstance(world, TrajectoryWorld) and not (reads_text and isinstance(world, HasQuantities)):
-        return _of_trajectories(world, sizes)
+        return _trajectory_world_data(world, sizes)
 
     def prompts(questions: Sequence[Question]) -> PrefixSet:
-        """Only prompts go in, so no answer can reach the activations."""
+        """Returns the prompts without their answers, so that no answer reaches the activations."""
         if reads_text:
             return PrefixSet.whole([question.prompt for question in questions])
         return PrefixSet.whole(require(world, HasQuestionTokens).question_tokens(questions))
 
-    sets, classes = [], _Classes()
+    sets, classes = [], _ClassNumbering()
     for size in sizes:
         if isinstance(world, HasQuestionLabels):
             questions = require(world, QuestionWorld).questions(*size)
@@ -107,31 +112,33 @@ def probe_data(world: World, model: object, sizes: Sizes) -> ProbeData:
 
 
 def _joined(sizes: Sizes, sets: Sequence[ProbeSet], inputs_name: str) -> ProbeData:
+    """Combines one set for each split, and drops the test splits that have no prefixes."""
     tests = zip(sizes[2:], sets[2:], strict=True)
     with_prefixes = {split: test for (split, _), test in tests if test.prefixes.sequences}
     return ProbeData(sets[0], sets[1], with_prefixes, inputs_name)
 
 
-class _Classes:
+class _ClassNumbering:
     """Numbers the labels of each coding in the order in which they first appear."""
 
     def __init__(self) -> None:
         self.numbers: dict[str, dict[Hashable, int]] = defaultdict(dict)
 
     def numbered(self, labels: Iterable[Mapping[str, Sequence[Hashable]]]) -> dict[Target, Array]:
+        """Converts each prefix's labels to class numbers, as `[prefix, part]` for each coding."""
         rows = defaultdict(list)
         for codings in labels:
             for coding, parts in codings.items():
                 numbers = self.numbers[coding]
                 rows[coding].append([numbers.setdefault(part, len(numbers)) for part in parts])
         return {
-            Target(ACCURACY, coding, in_headline=place == 0): np.array(rows[coding])
-            for place, coding in enumerate(rows)
+            Target(ACCURACY, coding, in_headline=index == 0): np.array(rows[coding])
+            for index, coding in enumerate(rows)
         }
 
 
-def _of_states(world: TokenWorld, sizes: Sizes) -> ProbeData:
-    classes = _Classes()
+def _token_world_data(world: TokenWorld, sizes: Sizes) -> ProbeData:
+    classes = _ClassNumbering()
     sets = [_token_prefixes(world, split, count, classes) for split, count in sizes]
     data = _joined(sizes, sets, LAST_TOKEN)
     if reason := _why_unlearnable(world, data.train, data.dev):
@@ -142,6 +149,7 @@ def _of_states(world: TokenWorld, sizes: Sizes) -> ProbeData:
 
 
 def _why_unlearnable(world: TokenWorld, train: ProbeSet, dev: ProbeSet) -> str:
+    """Returns the reason why no probe can be trained on these labels, or "" if one can."""
     if not any(labels.any() for labels in train.values.values()):
         return "training shows only one state"
     if not dev.values:
@@ -150,7 +158,7 @@ def _why_unlearnable(world: TokenWorld, train: ProbeSet, dev: ProbeSet) -> str:
         return ""  # the world has chosen its labels, as a large street map does
     for target, labels in train.values.items():
         unseen = np.mean(dev.values[target] > labels.max())
-        if labels.max() >= _MOST_CLASSES and unseen > _MOST_UNSEEN:
+        if labels.max() >= _MAX_CLASSES and unseen > _MAX_UNSEEN_SHARE:
             return (
                 f"{unseen:.0%} of the labels on dev never occur in training; let the world's "
                 "probe_labels name the parts of a state"
@@ -158,8 +166,13 @@ def _why_unlearnable(world: TokenWorld, train: ProbeSet, dev: ProbeSet) -> str:
     return ""
 
 
-def _token_prefixes(world: TokenWorld, split: str, count: int, classes: _Classes) -> ProbeSet:
-    """Whole sequences belong to one split, so no route or string leaks into a test."""
+def _token_prefixes(
+    world: TokenWorld, split: str, count: int, classes: _ClassNumbering
+) -> ProbeSet:
+    """Samples prefixes from a split's sequences, and labels each with its state.
+
+    A whole sequence belongs to one split, so no route or string leaks into a test.
+    """
     random, is_long = Random(split), split.startswith("ood")
     sequences: list[TokenSequence] = []
     lengths, states = [], []
@@ -173,14 +186,16 @@ def _token_prefixes(world: TokenWorld, split: str, count: int, classes: _Classes
 
     def last_tokens() -> Array:
         rows = zip(sequences, lengths, strict=True)
-        last = np.array([tokens[at - 1] if at else -1 for tokens, chosen in rows for at in chosen])
+        last = np.array(
+            [tokens[length - 1] if length else -1 for tokens, chosen in rows for length in chosen]
+        )
         return np.array(last[:, None] == range(len(world.vocabulary())), np.float32)
 
     values = classes.numbered(map(world.probe_labels, states))
     return ProbeSet(PrefixSet(sequences, lengths), values, last_tokens)
 
 
-def _of_trajectories(world: TrajectoryWorld, sizes: Sizes) -> ProbeData:
+def _trajectory_world_data(world: TrajectoryWorld, sizes: Sizes) -> ProbeData:
     sizes = [(split, count) for split, count in sizes if split in ("train", "dev", "id")]
     sets = [_trajectory_prefixes(world, *size) for size in sizes]
     for target, values in list(sets[0].values.items()) if isinstance(world, HasProbeGroups) else ():
@@ -194,7 +209,9 @@ def _of_trajectories(world: TrajectoryWorld, sizes: Sizes) -> ProbeData:
 
 
 def _trajectory_prefixes(world: TrajectoryWorld, split: str, count: int) -> ProbeSet:
-    """Takes times from the later half, by when a long context can have shown the whole state."""
+    """Takes prefixes that end in the later half of each trajectory, by which time a long
+    context can have revealed the whole state.
+    """
     trajectories = world.trajectories(split, count)
     span = trajectories.times
     later = np.linspace(span.stop // 2, span[-1], _TIMES_PER_TRAJECTORY).astype(int)
@@ -208,5 +225,9 @@ def _trajectory_prefixes(world: TrajectoryWorld, split: str, count: int) -> Prob
         components = zip(world.state_names(), trajectories.at(times).T, strict=True)
         values = {Target(R2, name): column[:, None] for name, column in components}
     observed, lengths = list(trajectories.observed), trajectories.prefixes(times).lengths
-    last = [rows[at - 1] for rows, chosen in zip(observed, lengths, strict=True) for at in chosen]
+    last = [
+        rows[length - 1]
+        for rows, chosen in zip(observed, lengths, strict=True)
+        for length in chosen
+    ]
     return ProbeSet(PrefixSet(observed, lengths), values, partial(np.array, last))

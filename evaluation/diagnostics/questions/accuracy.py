@@ -1,3 +1,5 @@
+"""Grades a model's answers to a world's questions."""
+
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -54,16 +56,18 @@ class Accuracy(SplitDiagnostic):
     }
 
     tolerance: float = advanced(0.05, ge=0, le=100)
-    """Greatest |answer − truth| / (1 + |truth|) that counts as correct; 0.01 is strict."""
+    """The largest |answer − truth| / (1 + |truth|) that counts as correct. 0.01 is strict."""
     recheck: int = advanced(16, ge=0, le=1000)
-    """In half precision, items to ask again in another batch, for `batch_disagreement`."""
+    """How many items a half-precision model is asked again in a different batch, to measure
+    `batch_disagreement`.
+    """
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
         return ["accuracy", *world.measures]
 
     def units(self, world: World, subject: Subject) -> list[str]:
-        """`control/split/index`, where the subject itself is the empty control."""
+        """Names each unit `control/split/index`. The control is empty for the run's own model."""
         source, tests = require(world, QuestionWorld), []
         for split in self.tested_splits(world):
             for index in distinct_indices(source, split, self.n):
@@ -76,21 +80,22 @@ class Accuracy(SplitDiagnostic):
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        source, own = require(world, QuestionWorld), require(subject.answerer, Answerer)
+        source, model_answerer = require(world, QuestionWorld), require(subject.answerer, Answerer)
         pending = (unit for unit in units if unit != _RECHECK)
-        # A batch keeps to one split, whose prompts and answers have like lengths.
+        # A batch stays within one split, because its prompts and answers have similar lengths.
         for (control, _), group in groupby(pending, key=lambda unit: unit.split("/")[:2]):
-            answerer, left = subject.controls.get(control, own), list(group)
-            for start in range(0, len(left), answerer.batch_size):
+            answerer, remaining = subject.controls.get(control, model_answerer), list(group)
+            for start in range(0, len(remaining), answerer.batch_size):
                 yield self._ask(
-                    source, answerer, left[start : start + answerer.batch_size], control
+                    source, answerer, remaining[start : start + answerer.batch_size], control
                 )
         if _RECHECK in units:
-            yield UnitResult({_RECHECK: self._ask_again(source, own)}, [])
+            yield UnitResult({_RECHECK: self._ask_again(source, model_answerer)}, [])
 
     def _ask(
         self, world: QuestionWorld, answerer: Answerer, units: Sequence[str], control: str
     ) -> UnitResult:
+        """Asks and grades one batch of questions."""
         questions = [_question(world, unit) for unit in units]
         unit_result = UnitResult({}, [])
         for unit, question, reply in zip(units, questions, answerer.answer(questions), strict=True):
@@ -104,7 +109,9 @@ class Accuracy(SplitDiagnostic):
         return unit_result
 
     def _ask_again(self, world: QuestionWorld, answerer: Answerer) -> dict[str, str]:
-        """Digests of the first replies, asked for in another order and other company."""
+        """Asks the first questions again in reverse order and in different batches, and returns
+        a digest of each reply by its unit.
+        """
         split = self.tested_splits(world)[0]
         first = list(islice(distinct_indices(world, split, self.n), self.recheck + 1))
         units = [f"/{split}/{index}" for index in reversed(first[: self.recheck])]
@@ -124,7 +131,7 @@ class Accuracy(SplitDiagnostic):
             if unit != _RECHECK:
                 control, split, _ = unit.split("/")
                 grouped[control][split].append(outcome)
-        own = {split: grouped[""][split] for split in splits if split in grouped[""]}
+        by_split = {split: grouped[""][split] for split in splits if split in grouped[""]}
         metrics = [
             replace(metric, labels=_labels(control))
             for control in sorted(grouped)
@@ -132,13 +139,13 @@ class Accuracy(SplitDiagnostic):
             if split in grouped[control]
             for metric in _metrics(source, split, grouped[control][split], self.tolerance)
         ]
-        if again := units.get(_RECHECK):
-            changed = sum(units[unit]["text"] != text for unit, text in again.items())
+        if rechecked := units.get(_RECHECK):
+            changed = sum(units[unit]["text"] != text for unit, text in rechecked.items())
             metrics.append(
-                statistics.proportion("batch_disagreement", splits[0], changed, len(again))
+                statistics.proportion("batch_disagreement", splits[0], changed, len(rechecked))
             )
-        calls = calling.summarise(own)
-        return Report(metrics + calls.metrics, curves.figures(source, own) | calls.figures)
+        calls = calling.summarise(by_split)
+        return Report(metrics + calls.metrics, curves.figures(source, by_split) | calls.figures)
 
     def control_models(self, world: World) -> tuple[str, ...]:
         return (ORACLE, *world.baselines)
@@ -147,9 +154,10 @@ class Accuracy(SplitDiagnostic):
 def _metrics(
     world: QuestionWorld, split: str, outcomes: Sequence[Json], tolerance: float
 ) -> list[Metric]:
+    """Returns the accuracy on one split, and the mean of each of the world's error measures."""
     hits = curves.hits(outcomes, tolerance)
     accuracy = statistics.proportion("accuracy", split, hits, len(outcomes))
-    if world.has_tolerance():  # with the errors, a table can count the hits at any tolerance
+    if world.has_tolerance():  # the errors let a table recompute accuracy at any tolerance
         accuracy = replace(accuracy, errors=tuple(outcome["error"] for outcome in outcomes))
     return [accuracy] + [
         statistics.mean(

@@ -1,4 +1,4 @@
-"""Accuracy against tolerance, and error against the size of each shift."""
+"""Figures of accuracy against tolerance, and of error against the size of a distribution shift."""
 
 import math
 from collections import defaultdict
@@ -16,13 +16,15 @@ _SMALLEST_ERROR = 1e-6
 
 
 def hits(outcomes: Sequence[Json], tolerance: float) -> int:
+    """Counts the readable answers whose error is within the tolerance."""
     return sum(o["error"] is not None and o["error"] <= tolerance for o in outcomes)
 
 
 def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dict[str, Figure]:
+    """Returns the tolerance figure, and one figure for each shift that has readable answers."""
     if not world.has_tolerance():  # answers are right or wrong, and no tolerance changes that
         return {}
-    found: dict[str, Figure] = {
+    by_name: dict[str, Figure] = {
         "by tolerance": {
             "title": "Accuracy against tolerance",
             "x_title": "tolerance",
@@ -38,7 +40,7 @@ def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dic
             for name in ("id", split)
         ]
         if series[1]["x"]:
-            found[f"shift {split}"] = {
+            by_name[f"shift {split}"] = {
                 "title": f"{shift.title}: error against {shift.axis}",
                 "caption": "Median and quartiles of the readable answers. "
                 f"Errors below {_SMALLEST_ERROR:g} are drawn at that value.",
@@ -48,7 +50,7 @@ def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dic
                 "y_log": True,
                 "series": series,
             }
-    return found
+    return by_name
 
 
 def _by_tolerance(split: str, outcomes: Sequence[Json]) -> Series:
@@ -61,6 +63,7 @@ def _by_tolerance(split: str, outcomes: Sequence[Json]) -> Series:
 
 
 def _by_shift(name: str, axis: str, outcomes: Sequence[Json], *, logarithmic: bool) -> Series:
+    """Returns the median and quartiles of the error, in bins of the shift's size."""
     readable = [outcome for outcome in outcomes if outcome["error"] is not None]
     sizes = [outcome["shifts"][axis] for outcome in readable]
     width = math.ceil((max(sizes, default=0) - min(sizes, default=0) + 1) / _BINS)

@@ -1,4 +1,4 @@
-"""Whether runs with different seeds go wrong at the same prefixes."""
+"""Measures whether runs with different seeds make errors at the same prefixes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,29 +11,34 @@ from evaluation.protocols import Array
 from evaluation.results import Metric
 
 
-def packed(wrong: Array) -> str:
-    return bytes(np.packbits(wrong)).hex()
+def packed(bits: Array) -> str:
+    """Packs an array of bits into hexadecimal text, for compact storage."""
+    return bytes(np.packbits(bits)).hex()
 
 
 def unpacked(text: str, length: int) -> Array:
+    """Returns the first `length` bits of a text from `packed`."""
     return np.unpackbits(np.frombuffer(bytes.fromhex(text), np.uint8), count=length)
 
 
 def between(seeds: Sequence[Array], present: Array, split: str) -> list[Metric]:
-    """Each array is indexed by sequence and length; `present` tells which prefixes exist.
+    """Returns Cohen's κ, and the observed and expected agreement, pooled over pairs of seeds.
 
-    Chance is worked out at each length apart. Seeds that only fail alike on average, and more
-    often on longer strings, therefore agree no better than chance.
+    Each array in `seeds` marks one run's errors as `[sequence, prefix length]`, and `present` marks
+    the prefixes that exist.
+
+    The agreement expected by chance is computed separately at each length. So seeds that merely
+    share a higher error rate on longer strings agree no better than chance.
     """
     rates = [wrong.sum(axis=0) / np.maximum(present.sum(axis=0), 1) for wrong in seeds]
     pairs = list(combinations(range(len(seeds)), 2))
-    alike = np.mean([((seeds[a] == seeds[b]) * present).sum(axis=1) for a, b in pairs], axis=0)
+    agreeing = np.mean([((seeds[a] == seeds[b]) * present).sum(axis=1) for a, b in pairs], axis=0)
     by_length = [rates[a] * rates[b] + (1 - rates[a]) * (1 - rates[b]) for a, b in pairs]
-    rows = np.stack((alike, present @ np.mean(by_length, axis=0), present.sum(axis=1)), axis=1)
-    rows, none = rows[rows[:, 2] > 0], "no string is this long"
-    observed, chance = (
+    rows = np.stack((agreeing, present @ np.mean(by_length, axis=0), present.sum(axis=1)), axis=1)
+    rows, empty_note = rows[rows[:, 2] > 0], "no string is this long"
+    observed, expected = (
         statistics.of_totals(
-            "error_agreement", split, rows[:, [c, 2]], if_undefined=none, share=True
+            "error_agreement", split, rows[:, [c, 2]], if_undefined=empty_note, share=True
         )
         for c in (0, 1)
     )
@@ -41,7 +46,7 @@ def between(seeds: Sequence[Array], present: Array, split: str) -> list[Metric]:
         "error_kappa",
         split,
         rows,
-        lambda alike, chance, total: (alike - chance) / (total - chance),
+        lambda agreeing, expected, total: (agreeing - expected) / (total - expected),
         if_undefined="at each length, all prefixes are right or all are wrong",
     )
-    return [kappa, observed, replace(chance, labels={"control": "chance"})]
+    return [kappa, observed, replace(expected, labels={"control": "chance"})]

@@ -1,4 +1,4 @@
-"""What the diagnostics of automaton worlds have in common."""
+"""The base class and helper functions of the diagnostics for token worlds."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from simulators.worlds import Json, World
 
 MAX_SEQUENCES = 10_000
 BLOCK = 50
-"""Sequences in a unit of work."""
+"""The number of sequences in one unit of work."""
 
 _SMALLEST_PROBABILITY = 1e-30
 _TOKENS_SHOWN = 8
@@ -23,11 +23,17 @@ _PROBABILITIES_AT_ONCE = 2**22
 
 
 class SequenceDiagnostic(Diagnostic):
+    """A diagnostic of a token world.
+
+    A subclass implements `parts`, `examine` and `report`. They are `units`, `measure` and
+    `summarise` with the world narrowed to a `TokenWorld` and the model to a `SequenceModel`.
+    """
+
     needs = frozenset({Ability.AUTOMATON, Ability.NEXT_TOKEN})
 
     @abstractmethod
     def parts(self, world: TokenWorld) -> list[str]:
-        """The units of work, which are the same for every model."""
+        """Returns the names of the units of work, which are the same for every model."""
 
     @abstractmethod
     def examine(
@@ -54,37 +60,37 @@ class SequenceDiagnostic(Diagnostic):
 
 
 def blocks(count: int, size: int = BLOCK) -> list[str]:
-    """Units that are named by the number of their first sequence."""
+    """Splits `count` sequences into units, each named by the index of its first sequence."""
     return [str(start) for start in range(0, count, size)]
 
 
 def in_order(units: Mapping[str, Json]) -> list[Json]:
-    """The outcomes of `blocks`."""
+    """Returns the outcomes of the units that `blocks` named, in the order of their sequences."""
     return [units[unit] for unit in sorted(units, key=int)]
 
 
 def predictions(
-    world: TokenWorld, model: SequenceModel, words: Sequence[TokenSequence]
+    world: TokenWorld, model: SequenceModel, sequences: Sequence[TokenSequence]
 ) -> Iterator[Array]:
-    """Yields `model.predict` for each word, holding few at once where the vocabulary is large."""
-    per_word = len(world.vocabulary()) * max(map(len, words), default=1)
-    size = max(1, _PROBABILITIES_AT_ONCE // per_word)
-    for start in range(0, len(words), size):
-        yield from model.predict(words[start : start + size])
+    """Yields `model.predict` for each sequence, in batches small enough for a large vocabulary."""
+    per_sequence = len(world.vocabulary()) * max(map(len, sequences), default=1)
+    size = max(1, _PROBABILITIES_AT_ONCE // per_sequence)
+    for start in range(0, len(sequences), size):
+        yield from model.predict(sequences[start : start + size])
 
 
-def truths(world: TokenWorld, word: TokenSequence) -> Array:
-    """The oracle's distribution before each token."""
-    return np.array(list(map(world.probabilities, world.path(word)[:-1])))
+def truths(world: TokenWorld, sequence: TokenSequence) -> Array:
+    """Returns the true distribution before each token of the sequence, as `[position, token]`."""
+    return np.array(list(map(world.probabilities, world.path(sequence)[:-1])))
 
 
 def log(probabilities: Array) -> Array:
-    """Finite, so that one impossible token leaves a loss readable."""
+    """Returns the logarithm with a floor, so that one impossible token leaves the loss finite."""
     return np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY, dtype=np.float64))
 
 
 def divergence(true: Array, predicted: Array) -> Array:
-    """Kullback–Leibler, in nats, along the last axis."""
+    """Returns the Kullback–Leibler divergence KL(true ‖ predicted) in nats, along the last axis."""
     return np.asarray(np.maximum((true * (log(true) - log(predicted))).sum(axis=-1), 0))
 
 
@@ -93,15 +99,15 @@ def percent(probability: float) -> str:
 
 
 def in_words(world: TokenWorld, probabilities: Array) -> str:
-    """The likeliest tokens, in the order of the vocabulary."""
+    """Lists the likeliest tokens with their probabilities, in the order of the vocabulary."""
     shown = sorted(np.argsort(-probabilities, kind="stable")[:_TOKENS_SHOWN])
     vocabulary = world.vocabulary()
     return ", ".join(f"“{vocabulary[token]}” {percent(probabilities[token])}" for token in shown)
 
 
-def pictured(*words: TokenSequence) -> dict[str, Json]:
-    """An item's data, from which the world draws these words."""
-    return {"given": {"words": list(map(list, words))}}
+def pictured(*sequences: TokenSequence) -> dict[str, Json]:
+    """Returns the item data from which the world draws these sequences on the item's page."""
+    return {"given": {"words": list(map(list, sequences))}}
 
 
 def pair_item(
@@ -113,9 +119,10 @@ def pair_item(
     output: str,
     split: str = "id",
 ) -> Item:
+    """Returns an item that shows two prefixes, A and B, and the states that they reach."""
     first, second = (world.path(prefix)[-1] for prefix in pair)
-    reach = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
+    gold = f"A reaches {world.state_name(first)}, and B {world.state_name(second)}."
     if first == second:
-        reach = f"A and B reach the same state, {world.state_name(first)}."
+        gold = f"A and B reach the same state, {world.state_name(first)}."
     prompt = f"A: {world.spell(pair[0])}\nB: {world.spell(pair[1])}"
-    return Item(name, split, prompt, reach, output, verdict, score, data=pictured(*pair))
+    return Item(name, split, prompt, gold, output, verdict, score, data=pictured(*pair))

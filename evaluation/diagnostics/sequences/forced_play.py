@@ -12,12 +12,12 @@ from evaluation.ties import random_argmax
 from simulators.token_worlds import State, TokenSequence, TokenWorld
 from simulators.worlds import CORRECT
 
-_MOST_AT_ONCE = 500
+_MAX_BATCH_SIZE = 500
 
 
 @dataclass(frozen=True)
 class Forcing:
-    """How tokens are forced on a model."""
+    """The settings that decide when a detour is forced on a model, and which token it takes."""
 
     probability: float
     adversarial: bool
@@ -34,7 +34,11 @@ class Forcing:
     def token(
         self, allowed: list[int], best: int, probabilities: Array, random: Random, ties: Random
     ) -> int:
-        """Returns the least likely allowed token, or a random one that is not the model's own."""
+        """Returns the token of a detour, from those that are allowed.
+
+        An adversarial detour takes the least likely one. A random detour avoids `best`, the model's
+        choice, if there is any other.
+        """
         if self.adversarial:
             return allowed[random_argmax(-probabilities[allowed], ties)]
         return random.choice([token for token in allowed if token != best] or allowed)
@@ -42,6 +46,8 @@ class Forcing:
 
 @dataclass
 class _Play:
+    """One trial in progress: an opening prefix, and the tokens played after it."""
+
     world: TokenWorld
     forcing: Forcing
     number: int
@@ -56,9 +62,9 @@ class _Play:
         self._random, self._ties = self.forcing.generators(self.number)
 
     def move(self, probabilities: Array) -> bool:
-        """Plays one token, and returns whether play goes on."""
+        """Plays one token, and returns whether the trial continues."""
         world, forcing, end = self.world, self.forcing, self.world.end_token()
-        if not probabilities.max() > 0:  # which is so for NaN too
+        if not probabilities.max() > 0:  # this also catches NaN
             self.verdict = "no_prediction"
             return False
         token = random_argmax(probabilities, self._ties)
@@ -106,8 +112,8 @@ class _Play:
 def play(world: TokenWorld, model: SequenceModel, count: int, forcing: Forcing) -> list[Item]:
     """Returns an item for each trial, which is valid if the model never chose an illegal token.
 
-    Greedy play from the start would give one sequence only. So each trial opens with a held-out
-    sequence, cut at a random place in its first half.
+    Greedy play from the start would always give the same sequence. So each trial opens with a
+    held-out sequence, cut at a random position in its first half.
     """
     random, given = Random("openings"), world.given_tokens
     openings = [
@@ -115,15 +121,15 @@ def play(world: TokenWorld, model: SequenceModel, count: int, forcing: Forcing) 
         for sequence in world.sequences("id", count)
         if len(sequence) > given
     ]
-    items, size = [], min(model.batch_size, _MOST_AT_ONCE)
+    items, size = [], min(model.batch_size, _MAX_BATCH_SIZE)
     for start in range(0, len(openings), size):
         batch = openings[start : start + size]
         plays = [_Play(world, forcing, *trial) for trial in enumerate(batch, start + 1)]
-        going, cursor = plays, model.follow(batch)
-        while going:
+        active, cursor = plays, model.follow(batch)
+        while active:
             predicted = cursor.probabilities
-            rows = [row for row, trial in enumerate(going) if trial.move(predicted[row])]
-            if going := [going[row] for row in rows]:
-                cursor.advance(np.array(rows), np.array([trial.tokens[-1] for trial in going]))
+            rows = [row for row, trial in enumerate(active) if trial.move(predicted[row])]
+            if active := [active[row] for row in rows]:
+                cursor.advance(np.array(rows), np.array([trial.tokens[-1] for trial in active]))
         items += [trial.item() for trial in plays]
     return items

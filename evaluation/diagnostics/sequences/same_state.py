@@ -1,3 +1,5 @@
+"""Measures how much a model's predictions differ between prefixes that reach the same state."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from typing import ClassVar, Literal
@@ -19,11 +21,13 @@ _SAME, _DIFFERENT = "same_state_divergence", "different_state_divergence"
 _EQUAL_LENGTH, _FROM_SHORT = "equal_length_divergence", "position_divergence"
 _ALL = "all"
 _WORST_KEPT = 10
-_FEWEST_WALKS = 10  # With five, intervals covered the truth only seven times in ten.
+_MIN_WALKS = 10  # With five walks, the 95% intervals had a coverage of only about 70%.
 
 
 class SameState(SequenceDiagnostic):
-    """How much predictions differ after prefixes that reach one state. They should not."""
+    """Measures how much predictions differ after prefixes that reach one state. Ideally they
+    are equal.
+    """
 
     kind: Literal["same_state"] = "same_state"
     title = "Same state"
@@ -37,9 +41,9 @@ class SameState(SequenceDiagnostic):
     }
 
     n: int = Field(2000, ge=1, le=100_000)
-    """Pairs of prefixes, of each sort and in each range of lengths."""
+    """The number of prefix pairs, for each metric and each range of lengths."""
     walks: int = advanced(200, ge=1, le=2000)
-    """Long walks from whose prefixes the pairs are drawn."""
+    """The number of long random walks from whose prefixes the pairs are drawn."""
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return world.test_splits()
@@ -52,17 +56,20 @@ class SameState(SequenceDiagnostic):
     ) -> Iterator[UnitResult]:
         if not units:
             return
-        words = world.long_sequences(self.walks)
-        prefixes, probabilities = Prefixes(world.path, words), np.concatenate(model.predict(words))
+        sequences = world.long_sequences(self.walks)
+        prefixes, probabilities = (
+            Prefixes(world.path, sequences),
+            np.concatenate(model.predict(sequences)),
+        )
         metrics, items = [], []
         for name in self.measures:
             for split in world.test_splits():
-                own = world.lengths(split)
-                sort = {"same_state": name != _DIFFERENT, "equal_length": name == _EQUAL_LENGTH}
-                first_lengths = world.lengths("id") if name == _FROM_SHORT else own
-                pairs = prefixes.pairs(self.n, (first_lengths, own), **sort)
+                lengths = world.lengths(split)
+                pairing = {"same_state": name != _DIFFERENT, "equal_length": name == _EQUAL_LENGTH}
+                first_lengths = world.lengths("id") if name == _FROM_SHORT else lengths
+                pairs = prefixes.pairs(self.n, (first_lengths, lengths), **pairing)
                 values = jensen_shannon(*probabilities[pairs.T])
-                walks, groups = prefixes.word_of(pairs), prefixes.groups(**sort)[pairs[:, 0]]
+                walks, groups = prefixes.word_of(pairs), prefixes.groups(**pairing)[pairs[:, 0]]
                 metrics.append(mean_over_walks(name, split, values, walks, groups))
                 for index in np.argsort(-values)[: _WORST_KEPT * (name == _SAME)]:
                     pair = pairs[index]
@@ -74,14 +81,14 @@ class SameState(SequenceDiagnostic):
         series: list[Series] = [
             {
                 "name": measure.title,
-                "x": [world.split_title(metric.split) for metric in own],
-                "y": [metric.value for metric in own],
-                "low": [metric.low for metric in own],
-                "high": [metric.high for metric in own],
+                "x": [world.split_title(metric.split) for metric in points],
+                "y": [metric.value for metric in points],
+                "low": [metric.low for metric in points],
+                "high": [metric.high for metric in points],
                 "style": "points",
             }
             for name, measure in self.measures.items()
-            if (own := [m for m in metrics if m.name == name and m.value is not None])
+            if (points := [m for m in metrics if m.name == name and m.value is not None])
         ]
         figure: Figure = {
             "title": "How much two predictions differ",
@@ -93,24 +100,25 @@ class SameState(SequenceDiagnostic):
 
 
 def mean_over_walks(name: str, split: str, values: Array, walks: Array, groups: Array) -> Metric:
-    """Returns the pairs' mean, with an interval over the walks, since many pairs share a walk.
+    """Returns the mean over pairs, with an interval that treats walks as the independent units.
 
-    `walks` names the two walks of each pair. A walk moves the mean through the pairs that it
-    starts. As a partner it only moves the mean of the group from which the partner is drawn.
+    Many pairs share a walk, so pairs are not independent. `walks` holds the two walks of each pair,
+    as `[pair, 2]`. A walk influences the mean through the pairs in which it comes first. Where it
+    comes second, it only influences the mean of the group from which it was drawn.
     """
     if not len(values):
         return Metric(name, split, None, None, None, 0, note="no such pairs")
     value, pairs = float(values.mean()), len(values)
     first, second = np.unique(walks, return_inverse=True)[1].reshape(-1, 2).T
     groups, count = np.unique(groups, return_inverse=True)[1], len(np.unique(walks))
-    if count < _FEWEST_WALKS:
+    if count < _MIN_WALKS:
         return Metric(name, split, value, None, None, pairs, note="too few walks for an interval")
     within_group = values - (np.bincount(groups, values) / np.bincount(groups))[groups]
     influence = np.bincount(first, values - value, count) + np.bincount(second, within_group, count)
-    # Both walks of a pair carry that pair's own noise, which must count once.
+    # A pair's noise enters the influence of both its walks, but must be counted only once.
     if squares := (influence**2).sum():
-        once = max(squares - (within_group**2).sum(), ((values - value) ** 2).sum())
-        influence *= np.sqrt(once / squares)
+        corrected = max(squares - (within_group**2).sum(), ((values - value) ** 2).sum())
+        influence *= np.sqrt(corrected / squares)
     rows = np.c_[value + influence * count / pairs, np.ones(count)]
     metric = statistics.of_totals(
         name, split, rows, if_undefined="the model's output is not finite", bounds=(0, np.log(2))
@@ -119,6 +127,7 @@ def mean_over_walks(name: str, split: str, values: Array, walks: Array, groups: 
 
 
 def jensen_shannon(first: Array, second: Array) -> Array:
+    """Returns the Jensen–Shannon divergence in nats, along the last axis."""
     middle = (first.astype(np.float64) + second) / 2
     return np.asarray((shared.divergence(first, middle) + shared.divergence(second, middle)) / 2)
 
