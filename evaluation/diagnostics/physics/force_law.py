@@ -1,3 +1,9 @@
+"""The force-law test of Vafa et al. (2025): does a model of orbits learn Newton's law?
+
+The model is fine-tuned twice: on force vectors in the solar system, and on force magnitudes in
+random systems. Symbolic regression then finds the formula that the predicted magnitudes follow.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Literal, Self
@@ -22,14 +28,14 @@ from simulators.worlds import Json, World
 _VECTORS, _MAGNITUDES = "vectors", "magnitudes"
 _EXPONENTS = tuple(f"exponent_{name}" for name in laws.VARIABLES)
 _VECTOR_LABELS, _TEST_LABELS = 10, 2
-_GALAXIES, _GALAXY_POINTS = 5, 1000
+_SUBSAMPLES, _SUBSAMPLE_SIZE = 5, 1000
 _KEPT_PER_SYSTEM = 2
-_CLOSE_ENOUGH = 0.1
+_EXPONENT_TOLERANCE = 0.1
 _NOT_INDEPENDENT = "no interval, as the samples overlap and share one fine-tune"
 
 
 class ForceLaw(FineTuning):
-    """Fine-tunes for the force, and finds the formula that the predictions follow."""
+    """Fine-tunes the model to predict forces, and finds the formula that its predictions follow."""
 
     kind: Literal["force_law"] = "force_law"
     title = "Force law"
@@ -47,15 +53,17 @@ class ForceLaw(FineTuning):
     }
 
     n: int = Field(1000, ge=20, le=5000)
-    """Test systems, each with two labelled steps."""
+    """The number of test systems. Each has two labelled time steps."""
     steps: int = Field(500, ge=1, le=1_000_000)
-    """Optimiser steps of each of the two fine-tunes. The paper has 10,000."""
+    """Optimiser steps in each of the two fine-tunes. Vafa et al. (2025) use 10,000."""
     batch_size: int = advanced(32, ge=1, le=4096)
-    """Sequences in a step."""
+    """The number of sequences in one step."""
     samples: int = advanced(2000, ge=1, le=20_000)
-    """Systems with a label at every step. The paper has 9,000."""
+    """The number of training systems, labelled at every step. Vafa et al. (2025) use 9,000."""
     logarithm: bool = advanced(True)
-    """Teach the magnitude's logarithm. Unscaled, as in the paper, a few large forces are all."""
+    """Train on the logarithm of the force's magnitude. With raw magnitudes, as in Vafa et al.
+    (2025), a few large forces dominate the loss.
+    """
 
     def units(self, world: World, subject: Subject) -> list[str]:
         return [_VECTORS, _MAGNITUDES]
@@ -64,65 +72,76 @@ class ForceLaw(FineTuning):
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
         for unit in units:
-            work = self._vectors if unit == _VECTORS else self._magnitudes
-            yield UnitResult({unit: work(require(world, Orbits), subject, seed)}, [])
+            run_test = self._vectors if unit == _VECTORS else self._magnitudes
+            yield UnitResult({unit: run_test(require(world, Orbits), subject, seed)}, [])
 
     def _vectors(self, world: Orbits, subject: Subject, seed: int) -> Json:
-        found = world.solar_system()
-        times, (shown, hidden) = found.every_time(), _some_times(found, _VECTOR_LABELS, seed)
-        largest = found.quantities["force"].max(axis=1)
+        """Fine-tunes on a few force vectors for each planet, and measures the error on the rest."""
+        planets = world.solar_system()
+        times = planets.every_time()
+        labelled_times, test_times = _split_times(planets, _VECTOR_LABELS, seed)
+        largest = planets.quantities["force"].max(axis=1)
 
         def forces(at: Array) -> Array:
-            return np.asarray(found.at(at, "force_x", "force_y") / largest.repeat(at.shape[1], 0))
+            return np.asarray(planets.at(at, "force_x", "force_y") / largest.repeat(at.shape[1], 0))
 
-        task = self.task(LabelledPrefixes(found.prefixes(shown), forces(shown)), 0, seed)
+        task = self.task(
+            LabelledPrefixes(planets.prefixes(labelled_times), forces(labelled_times)), 0, seed
+        )
         task = replace(task, regressor=lambda *arrays: state_learners.neighbours(*arrays)[0])
-        [[learned]] = learn(subject, world, task, [found.prefixes(times)])
-        outputs = {"": learned, "zero": np.zeros_like(learned)}
-        places, true, predicted = (
-            own.reshape(*times.shape, 2).astype(float).round(4)
-            for own in (found.at(times)[:, :2], forces(times), outputs[""])
+        [[predictions]] = learn(subject, world, task, [planets.prefixes(times)])
+        outputs = {"": predictions, "zero": np.zeros_like(predictions)}
+        positions, true, predicted = (
+            array.reshape(*times.shape, 2).astype(float).round(4)
+            for array in (planets.at(times)[:, :2], forces(times), outputs[""])
         )
         errors = {
             name: np.take_along_axis(
-                np.linalg.norm(own - forces(times), axis=1).reshape(times.shape),
-                hidden - times[0, 0],
+                np.linalg.norm(vectors - forces(times), axis=1).reshape(times.shape),
+                test_times - times[0, 0],
                 1,
             )
             .mean(axis=1)
             .tolist()
-            for name, own in outputs.items()
+            for name, vectors in outputs.items()
         }
-        return {"errors": errors, "drawn": np.array([places, true, predicted]).tolist()}
+        return {"errors": errors, "drawn": np.array([positions, true, predicted]).tolist()}
 
     def _magnitudes(self, world: Orbits, subject: Subject, seed: int) -> Json:
+        """Fine-tunes on force magnitudes, and fits laws to samples of the held-out predictions."""
         train, test = world.trajectories("train", self.samples), world.trajectories("id", self.n)
-        every, (shown, hidden) = train.every_time(), _some_times(test, _TEST_LABELS, seed)
-        known = np.concatenate([train.at(every, "force"), test.at(shown, "force")])
-        states = np.concatenate([train.at(every), test.at(shown)])
+        train_times = train.every_time()
+        labelled_times, test_times = _split_times(test, _TEST_LABELS, seed)
+        known_forces = np.concatenate(
+            [train.at(train_times, "force"), test.at(labelled_times, "force")]
+        )
+        states = np.concatenate([train.at(train_times), test.at(labelled_times)])
         # Only states that lie close to a labelled one are tested, so no model must extrapolate.
-        apart = state_learners.neighbours(states, known, test.at(hidden))[1]
-        kept = np.argsort(apart)[: _KEPT_PER_SYSTEM * self.n]
-        first, second = train.prefixes(every), test.prefixes(shown)
-        sequences = [*first.sequences, *second.sequences]
-        labelled = PrefixSet(sequences, [*first.lengths, *second.lengths], states)
-        coding = _ForceCoding.of(known, logarithm=self.logarithm)
-        task = self.task(LabelledPrefixes(labelled, coding.labels(known)), 0, seed)
+        distances = state_learners.neighbours(states, known_forces, test.at(test_times))[1]
+        kept = np.argsort(distances)[: _KEPT_PER_SYSTEM * self.n]
+        train_prefixes, test_prefixes = train.prefixes(train_times), test.prefixes(labelled_times)
+        sequences = [*train_prefixes.sequences, *test_prefixes.sequences]
+        labelled = PrefixSet(sequences, [*train_prefixes.lengths, *test_prefixes.lengths], states)
+        coding = _ForceCoding.of(known_forces, logarithm=self.logarithm)
+        task = self.task(LabelledPrefixes(labelled, coding.labels(known_forces)), 0, seed)
         task = replace(task, regressor=coding.interpolate)
-        [[fitted, learned]] = learn(subject, world, task, [labelled, test.prefixes(hidden)])
-        forces = coding.forces(learned[kept, 0])
-        inputs = test.at(hidden, "distance", "planet_mass", "star_mass")[kept]
-        true, random = np.log(test.at(hidden, "force")[kept]), np.random.default_rng(seed)
-        size = min(_GALAXY_POINTS, len(kept) // 2)
-        galaxies = [random.choice(len(kept), size, replace=False) for _ in range(_GALAXIES)]
-        systems = kept // hidden.shape[1]
-        logs = np.log(np.maximum(forces, known.min()))[:, None]
+        [[fitted, predictions]] = learn(subject, world, task, [labelled, test.prefixes(test_times)])
+        forces = coding.forces(predictions[kept, 0])
+        inputs = test.at(test_times, "distance", "planet_mass", "star_mass")[kept]
+        true, random = np.log(test.at(test_times, "force")[kept]), np.random.default_rng(seed)
+        size = min(_SUBSAMPLE_SIZE, len(kept) // 2)
+        subsamples = [random.choice(len(kept), size, replace=False) for _ in range(_SUBSAMPLES)]
+        systems = kept // test_times.shape[1]
+        logs = np.log(np.maximum(forces, known_forces.min()))[:, None]
         scores: dict[str, Json] = {"laws": [], "n": len(kept)}
         scores["r2"], scores["ends"] = _r_squared(logs, true, systems)
-        for number, rows in enumerate(galaxies):
+        for number, rows in enumerate(subsamples):
             subject.heartbeat()
             scores["laws"].append(asdict(laws.find(inputs[rows], forces[rows], seed + number)))
-        means = np.log(test.at(shown, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)
+            # This control predicts the mean log force of each system's labels, and so needs no law.
+        means = (
+            np.log(test.at(labelled_times, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)
+        )
         copied, copied_ends = _r_squared(means[systems], true, systems)
         return {
             "": scores,
@@ -142,19 +161,19 @@ class ForceLaw(FineTuning):
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
         figures: dict[str, Figure] = {}
-        if found := units.get(_MAGNITUDES):
-            metrics += _law_metrics(found[""])
-            if found["fit"] is not None:
-                fit = Metric("force_label_fit", "id", found["fit"], None, None, self.samples)
+        if outcome := units.get(_MAGNITUDES):
+            metrics += _law_metrics(outcome[""])
+            if outcome["fit"] is not None:
+                fit = Metric("force_label_fit", "id", outcome["fit"], None, None, self.samples)
                 metrics.append(replace(fit, note="exact, over all training labels"))
-            copied = _log_force_r2(found["copied"], found.get("copied_ends"), found[""]["n"])
+            copied = _log_force_r2(outcome["copied"], outcome.get("copied_ends"), outcome[""]["n"])
             metrics += statistics.labelled([copied], control="its system's labels")
-            figures["laws"] = _table(found)
-        if found := units.get(_VECTORS):
+            figures["laws"] = _table(outcome)
+        if outcome := units.get(_VECTORS):
             for name in ("", "zero"):
-                metric = statistics.mean("force_vector_error", "id", found["errors"][name], "")
+                metric = statistics.mean("force_vector_error", "id", outcome["errors"][name], "")
                 metrics.append(replace(metric, labels={"control": name} if name else {}))
-            figures[_VECTORS] = _arrows(found["drawn"])
+            figures[_VECTORS] = _arrows(outcome["drawn"])
         return Report(metrics, figures)
 
 
@@ -178,24 +197,27 @@ class _ForceCoding:
         values = labels * self.spread + self.centre
         return np.exp(values) if self.logarithm else values
 
-    def interpolate(self, states: Array, labels: Array, asked: Array) -> Array:
-        """Interpolates between neighbouring states, in logarithms however labels are coded."""
+    def interpolate(self, states: Array, labels: Array, query_states: Array) -> Array:
+        """Interpolates the log force between neighbouring states, whichever coding labels use."""
         logs = np.log(self.forces(labels).clip(min=np.finfo(float).tiny))
-        return self.labels(np.exp(state_learners.neighbours(states, logs, asked)[0]))
+        return self.labels(np.exp(state_learners.neighbours(states, logs, query_states)[0]))
 
 
-def _some_times(found: Trajectories, count: int, seed: int) -> tuple[Array, Array]:
-    """For each system, the times that are labelled and the others."""
-    shuffled = np.random.default_rng(seed).permuted(found.every_time(), axis=1)
+def _split_times(trajectories: Trajectories, count: int, seed: int) -> tuple[Array, Array]:
+    """Splits each system's time steps at random into `count` labelled ones and the rest."""
+    shuffled = np.random.default_rng(seed).permuted(trajectories.every_time(), axis=1)
     return np.sort(shuffled[:, :count]), np.sort(shuffled[:, count:])
 
 
 def _is_newtons(law: Json) -> bool:
-    return bool(law["exponents"]) and np.allclose(law["exponents"], laws.NEWTON, 0, _CLOSE_ENOUGH)
+    """Returns whether a law's three exponents are all close to those of Newton's law."""
+    return bool(law["exponents"]) and np.allclose(
+        law["exponents"], laws.NEWTON, 0, _EXPONENT_TOLERANCE
+    )
 
 
 def _r_squared(predicted: Array, true: Array, systems: Array) -> tuple[float, list[float | None]]:
-    """Returns R² and its interval's ends. The points of one system count as one unit."""
+    """Returns R² and the ends of its interval, which treats each system as one independent unit."""
     units = np.unique(systems, return_inverse=True)[1]
     terms = statistics.squared_errors(predicted, true)[:, 0]
     rows = np.column_stack([np.bincount(units, term) for term in terms.T])
@@ -216,44 +238,47 @@ def _exponent(name: str, values: list[float]) -> Metric:
     return Metric(name, "id", float(np.mean(values)), None, None, len(values), note=note)
 
 
-def _law_metrics(found: Json) -> list[Metric]:
-    powers = np.array([law["exponents"] for law in found["laws"] if law["exponents"]]).reshape(
+def _law_metrics(scores: Json) -> list[Metric]:
+    powers = np.array([law["exponents"] for law in scores["laws"] if law["exponents"]]).reshape(
         -1, 3
     )
-    recovered = sum(map(_is_newtons, found["laws"])) / _GALAXIES
+    recovered = sum(map(_is_newtons, scores["laws"])) / _SUBSAMPLES
     return [
-        Metric("newton_recovered", "id", recovered, None, None, _GALAXIES, note=_NOT_INDEPENDENT),
+        Metric("newton_recovered", "id", recovered, None, None, _SUBSAMPLES, note=_NOT_INDEPENDENT),
         *map(_exponent, _EXPONENTS, powers.T.tolist()),
-        _log_force_r2(found["r2"], found.get("ends"), found["n"]),
+        _log_force_r2(scores["r2"], scores.get("ends"), scores["n"]),
     ]
 
 
-def _table(found: Json) -> Figure:
+def _table(outcome: Json) -> Figure:
+    """Returns the table that compares each sample's law with Newton's."""
+
     def row(name: str, law: Json) -> list[str]:
         powers = ", ".join(f"{power:.2f}" for power in law["exponents"] or ()).replace("-", "−")
         fit = "–" if law["fit"] is None else f"{law['fit']:.3f}"
         return [name, law["formula"], powers or "–", fit]
 
-    method = "Symbolic regression" if found["searched"] else "pyoperon is absent, so a power law"
+    method = "Symbolic regression" if outcome["searched"] else "pyoperon is absent, so a power law"
     return {
         "title": "The laws that the predictions follow",
         "caption": f"{method} on five samples of predicted forces. r, the planet's mass m1, the "
         "star's m2 and the force are each divided by their median. Repeating each system's own "
-        f"labels gives log-forces with an R² of {found['copied']:.4f}; "
+        f"labels gives log-forces with an R² of {outcome['copied']:.4f}; "
         "near 1, Newton's law can be copied.",
         "rows": [
             ["", "Force", "Exponents of r, m1, m2", "R² on the predictions"],
             ["Newton", "m1 · m2 / r²", "−2, 1, 1", ""],
-            *(row(f"Sample {n}", law) for n, law in enumerate(found[""]["laws"], 1)),
+            *(row(f"Sample {n}", law) for n, law in enumerate(outcome[""]["laws"], 1)),
         ],
     }
 
 
 def _arrows(drawn: Json) -> Figure:
+    """Draws the true and predicted forces along each planet's orbit."""
     panels: list[Arrows] = []
-    for name, own in zip(SOLAR_SYSTEM, np.swapaxes(np.array(drawn, float), 0, 1), strict=True):
-        around = np.argsort(np.arctan2(own[0, :, 1], own[0, :, 0]) % (2 * np.pi))
-        path, true, predicted = own[:, around].tolist()
+    for name, planet in zip(SOLAR_SYSTEM, np.swapaxes(np.array(drawn, float), 0, 1), strict=True):
+        by_angle = np.argsort(np.arctan2(planet[0, :, 1], planet[0, :, 0]) % (2 * np.pi))
+        path, true, predicted = planet[:, by_angle].tolist()
         panels.append({"name": name, "path": path, "true": true, "predicted": predicted})
     return {
         "title": "The force on each planet",

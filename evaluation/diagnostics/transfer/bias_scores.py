@@ -1,4 +1,8 @@
-"""How far predictions follow the state: R-IB and D-IB, and their form for real numbers."""
+"""The inductive-bias scores of Vafa et al. (2025), and their form for real-valued labels.
+
+R-IB measures whether points with the same state get the same prediction. D-IB measures whether
+points with different states get different predictions.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -22,14 +26,16 @@ _NO_PAIRS = (
 
 
 def numbered(keys: Iterable[Hashable]) -> Array:
+    """Replaces each key by an integer, numbering distinct keys in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
 
 
 def disagreements(bits: Array, groups: Array) -> Array:
-    """Within groups: the pairs, and then those on which each task's predictions differ.
+    """Returns the number of pairs within groups, then the number that disagree in each task.
 
-    No pair is built, as a group of n with u ones has u(n − u) of them.
+    `bits` is `[task, point]`, and `groups` gives each point's group. The pairs are never listed,
+    because a group of n points with u ones has u(n − u) disagreeing pairs.
     """
     sizes = np.bincount(groups)
     ones = np.array([np.bincount(groups, row, len(sizes)) for row in bits])
@@ -37,41 +43,60 @@ def disagreements(bits: Array, groups: Array) -> Array:
 
 
 def twice_the_share(counts: Array) -> Array:
-    """Of `disagreements`, by task. It is NaN where there is no pair."""
+    """Returns twice the share of disagreeing pairs in each task, from what `disagreements` counts.
+
+    The result is NaN if there are no pairs.
+    """
     return np.asarray(2 * counts[1:] / (counts[0] or np.nan))
 
 
 def scores(bits: Array, states: Array, moves: Array, split: str) -> list[Metric]:
-    """`bits` is indexed by task and point. `moves` numbers each point's set of next tokens."""
+    """Returns the metrics in `NAMES`, averaged over the tasks.
+
+    `bits` holds the predicted labels as `[task, point]`. `states` numbers each point's state, and
+    `moves` numbers its set of legal next tokens.
+    """
     both = numbered(zip(states.tolist(), moves.tolist(), strict=True))
-    every, same, alike, joint = (disagreements(bits, g) for g in (0 * states, states, moves, both))
+    all_pairs, same_state, same_moves, same_both = (
+        disagreements(bits, g) for g in (0 * states, states, moves, both)
+    )
     values = [
-        1 - twice_the_share(same),
-        *map(twice_the_share, (every - same, alike - joint, every - same - alike + joint)),
+        1 - twice_the_share(same_state),
+        *map(
+            twice_the_share,
+            (
+                all_pairs - same_state,
+                same_moves - same_both,
+                all_pairs - same_state - same_moves + same_both,
+            ),
+        ),
     ]
     return [
-        statistics.with_standard_error(name, split, own, why)
-        for name, own, why in zip(NAMES, values, _NO_PAIRS, strict=True)
+        statistics.with_standard_error(name, split, by_task, reason)
+        for name, by_task, reason in zip(NAMES, values, _NO_PAIRS, strict=True)
     ]
 
 
 def hamming_correlation(bits: Array, states: Array, cells: Array) -> float | None:
-    """Over pairs of different states: between their disagreement and their differing cells."""
+    """Correlates the disagreement between two points with the Hamming distance of their states.
+
+    Only pairs with different states count. `cells` holds each state's parts, as `[point, part]`.
+    """
     from scipy.spatial.distance import pdist  # slow to import
 
     different = pdist(states[:, None], "hamming") > 0
-    return statistics.correlation(*(pdist(own, "hamming")[different] for own in (bits.T, cells)))
+    return statistics.correlation(*(pdist(rows, "hamming")[different] for rows in (bits.T, cells)))
 
 
 def distances(values: Array) -> Array:
-    """For each pair of points, the sum over tasks of |difference|. Rows are tasks."""
+    """Returns the L1 distance over tasks for each pair of points, given `[task, point]` values."""
     from scipy.spatial.distance import pdist
 
     return np.asarray(pdist(values.T, "cityblock"))
 
 
 def distance_blocks(values: Array) -> Iterator[Array]:
-    """Yields `distances` in pieces, for there are millions of pairs. Their order differs."""
+    """Yields `distances` in blocks and in a different order, as there can be millions of pairs."""
     from scipy.spatial.distance import cdist
 
     points = np.ascontiguousarray(values.T)
@@ -83,7 +108,11 @@ def distance_blocks(values: Array) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class Curve:
-    """Mean distances, in bins of equal width of the oracle's. Empty bins are left out."""
+    """The model's mean distance between points against the oracle's.
+
+    Pairs of points are grouped into equal-width bins of the oracle's distance. Empty bins are left
+    out.
+    """
 
     oracle: Array
     model: Array
@@ -97,9 +126,10 @@ class Curve:
     def of_blocks(
         cls, blocks: Callable[[], Iterable[tuple[Hashable, Array, Array]]]
     ) -> dict[Hashable, "Curve"]:
-        """Builds several curves from pieces: a curve's key, and the oracle's and model's distances.
+        """Builds several curves from blocks of (curve's key, oracle's distances, model's
+        distances).
 
-        It reads the pieces twice, because the bins depend on the range of the oracle's distances.
+        It reads the blocks twice, because the bins depend on the range of the oracle's distances.
         """
         ranges: dict[Hashable, tuple[float, float]] = {}
         for key, oracle, _ in blocks():
@@ -119,4 +149,5 @@ class Curve:
 
     @property
     def gap(self) -> float:
+        """The mean over bins of the absolute difference between the model and the oracle."""
         return float(abs(self.model - self.oracle).mean())

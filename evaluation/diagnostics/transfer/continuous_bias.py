@@ -1,4 +1,4 @@
-"""The inductive-bias probe of trajectories: each task is a projection of the state."""
+"""The inductive-bias probe for continuous states. Each task predicts a projection of the state."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -48,18 +48,23 @@ def _linear(scale: Callable[[Array], Array], states: Array, labels: Array, asked
 
 
 class ContinuousBias(BiasProbe[TrajectoryWorld]):
+    """Compares a fine-tuned model's predictions with those of oracles that see the true state."""
+
     @cached_property
     def _pool(self) -> tuple[Trajectories, Array]:
-        return self._one_time_each("train", max(_POOL, self.examples))
+        return self._sample_points("train", max(_POOL, self.examples))
 
     @cached_property
     def _points(self) -> dict[str, tuple[Trajectories, Array]]:
-        return {split: self._one_time_each(split, self.n) for split in self.splits}
+        return {split: self._sample_points(split, self.n) for split in self.splits}
 
-    def _one_time_each(self, split: str, count: int) -> tuple[Trajectories, Array]:
-        """Never the last, so that each point has a next position."""
-        found = self.world.trajectories(split, count)
-        return found, np.random.default_rng(0).choice(found.times[:-1], (count, 1))
+    def _sample_points(self, split: str, count: int) -> tuple[Trajectories, Array]:
+        """Returns trajectories with one random time each, as `[trajectory, 1]`.
+
+        The last time is never chosen, so that every point has a next position.
+        """
+        trajectories = self.world.trajectories(split, count)
+        return trajectories, np.random.default_rng(0).choice(trajectories.times[:-1], (count, 1))
 
     @cached_property
     def _scaled(self) -> Callable[[Array], Array]:
@@ -70,6 +75,7 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
         return {"network oracle": network, "constant": ConstantLearner()}
 
     def unit_result(self, subject: Subject, number: int, seed: int) -> UnitResult:
+        """Fine-tunes on one task, and stores the model's and both oracles' held-out predictions."""
         task_seed, (pool, times) = hashed(seed, number), self._pool
         random, states = np.random.default_rng(task_seed), self._scaled(pool.at(times))
         values = states @ _projection(states[:_REFERENCE_POINTS], random)
@@ -80,12 +86,12 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
         task = replace(task, regressor=partial(_linear, self._scaled))
         asked = [prefixes, *(points.prefixes(at) for points, at in self._points.values())]
         # The gap is defined as a distance from these two oracles, so every model needs them.
-        learned = {
+        predictions = {
             _MODEL: learn(subject, self.world, task, asked),
             _LINEAR: TrajectoryOracle(self.world).learn(task, asked),
             _NETWORK: _NetworkOracle(self.world, self._scaled).learn(task, asked),
         }
-        outputs = {name: np.concatenate(checks[-1])[:, 0] for name, checks in learned.items()}
+        outputs = {name: np.concatenate(checks[-1])[:, 0] for name, checks in predictions.items()}
         fit = statistics.r_squared(outputs[_MODEL][: len(rows), None], labels[:, None]).item()
         held_out = {
             name: v[len(rows) :].astype(float).round(4).tolist() for name, v in outputs.items()
@@ -96,60 +102,66 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
         fits = np.array([outcome["fit"] for outcome in outcomes])
         metrics = [statistics.with_standard_error("label_fit", self.splits[0], fits, "")]
         figures: dict[str, Figure] = {}
-        for place, split in enumerate(self.splits):
+        for index, split in enumerate(self.splits):
             values = {
-                name: np.array([o[name][place * self.n :][: self.n] for o in outcomes])
+                name: np.array([o[name][index * self.n :][: self.n] for o in outcomes])
                 for name in (_MODEL, _LINEAR, _NETWORK)
             }
             gap_metrics, curves = gaps(values, split)
-            metrics += gap_metrics + _binned(values[_MODEL], self._cells(split), split)
+            metrics += gap_metrics + _binned_scores(values[_MODEL], self._cells(split), split)
             figures = figures or {"distances": _figure(curves)}
         return Report(metrics, figures)
 
     def _cells(self, split: str) -> tuple[Array, Array]:
-        """Of each point's state, and of its next position, in bins of equal counts."""
-        found, times = self._points[split]
-        following = found.observed[np.arange(len(times)), found.stride * (times[:, 0] + 1)]
-        following = following[:, : self.world.observation_size()]
+        """Discretises each point's state and next position, with bins of equal counts on each
+        axis.
+        """
+        trajectories, times = self._points[split]
+        next_positions = trajectories.observed[
+            np.arange(len(times)), trajectories.stride * (times[:, 0] + 1)
+        ]
+        next_positions = next_positions[:, : self.world.observation_size()]
 
         def cells(values: Array, bins: int) -> Array:
             edges = np.quantile(values, np.arange(1, bins) / bins, axis=0)
             return bias_scores.numbered(map(tuple, (values > edges[:, None]).sum(axis=0).tolist()))
 
-        return cells(found.at(times), _STATE_BINS), cells(following, _POSITION_BINS)
+        return cells(trajectories.at(times), _STATE_BINS), cells(next_positions, _POSITION_BINS)
 
 
 def _projection(states: Array, random: np.random.Generator) -> Array:
-    """Of some random ones, that which best keeps the order of distances between states."""
+    """Draws random projections, and returns the one that best preserves the ranks of distances."""
     from scipy.stats import rankdata  # slow to import
 
     first, second = states[random.integers(len(states), size=(2, _RANKED_PAIRS))]
     candidates = random.normal(size=(_PROJECTIONS, states.shape[1]))
-    apart = np.vstack(
+    distances = np.vstack(
         (np.linalg.norm(first - second, axis=1), abs(candidates @ (first - second).T))
     )
-    return np.asarray(candidates[np.corrcoef(rankdata(apart, axis=1))[0, 1:].argmax()])
+    return np.asarray(candidates[np.corrcoef(rankdata(distances, axis=1))[0, 1:].argmax()])
 
 
-def _binned(values: Array, cells: tuple[Array, Array], split: str) -> list[Metric]:
+def _binned_scores(values: Array, cells: tuple[Array, Array], split: str) -> list[Metric]:
+    """Returns R-IB and D-IB, after turning each task's predictions into bits at their median."""
     return bias_scores.scores(values > np.median(values, axis=1, keepdims=True), *cells, split)
 
 
 def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, Curve]]:
-    """Returns `ib_gap` against each oracle, and the model's curves.
+    """Returns `ib_gap` against each oracle, and the curves from which it is computed.
 
-    Intervals are the jackknife's, which leaves out each fifth of the tasks in turn.
+    `values` holds the predictions of the model and of each oracle, as `[task, point]`. The
+    intervals come from a jackknife that leaves out each fifth of the tasks in turn.
     """
     tasks = len(values[_MODEL])
     folds = np.array_split(np.arange(tasks), min(_FOLDS, tasks))
-    left_outs = [None, *range(len(folds))] if len(folds) > 1 else [None]
+    omitted_folds = [None, *range(len(folds))] if len(folds) > 1 else [None]
 
     def blocks() -> Iterator[tuple[Hashable, Array, Array]]:
         streams = (bias_scores.distance_blocks(v[f]) for v in values.values() for f in folds)
         for pieces in zip(*streams, strict=True):
             parts = np.reshape(pieces, (len(values), len(folds), -1))
             totals = parts.sum(axis=1)
-            for fold in left_outs:
+            for fold in omitted_folds:
                 kept = totals if fold is None else totals - parts[:, fold]
                 count = tasks if fold is None else tasks - len(folds[fold])
                 means = dict(zip(values, kept / count, strict=True))
@@ -164,10 +176,10 @@ def gaps(values: dict[str, Array], split: str) -> tuple[list[Metric], dict[str, 
         if len(folds) < 2:
             return replace(metric, note="one task gives no interval")
         others = [curves[oracle, fold].gap for fold in range(len(folds))]
-        reach = (
+        half_width = (
             statistics.t_critical(len(folds) - 1) * float(np.std(others)) * (len(folds) - 1) ** 0.5
         )
-        return replace(metric, low=max(0, value - reach), high=value + reach)
+        return replace(metric, low=max(0, value - half_width), high=value + half_width)
 
     metrics = [gap(_LINEAR), gap(_NETWORK, against="the network oracle")]
     return metrics, {oracle: curves[oracle, None] for oracle in (_LINEAR, _NETWORK)}

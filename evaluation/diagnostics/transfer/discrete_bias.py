@@ -1,4 +1,4 @@
-"""The inductive-bias probe of an automaton: each task gives every state a random bit."""
+"""The inductive-bias probe for discrete states. Each task gives every state a random bit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,27 +24,30 @@ from simulators.worlds import CORRECT, Json
 
 LEGAL_ALONE = "legal next tokens alone"
 
-_LEAST_POOL = 2000
+_MIN_POOL_SIZE = 2000
 _SHARED_POINTS = "no interval, as the pairs share their points and tasks"
-_FEWEST_POINTS = 16
+_MIN_POINTS = 16
 
 
 @dataclass(frozen=True)
 class _Points:
-    words: list[TokenSequence]
-    ends: list[State]
+    """A set of prefixes, with the state that each reaches and its legal next tokens."""
+
+    prefixes: list[TokenSequence]
+    end_states: list[State]
     states: list[State]
-    """As tasks see them."""
+    """The same states as `world.task_state` gives them. A task's label depends only on this."""
     moves: list[tuple[int, ...]]
 
     @classmethod
-    def of(cls, world: TokenWorld, words: list[TokenSequence]) -> "_Points":
-        ends = [world.path(word)[-1] for word in words]
-        moves = [tuple(world.legal(end)) for end in ends]
-        return cls(words, ends, list(map(world.task_state, ends)), moves)
+    def of(cls, world: TokenWorld, prefixes: list[TokenSequence]) -> "_Points":
+        end_states = [world.path(prefix)[-1] for prefix in prefixes]
+        moves = [tuple(world.legal(end)) for end in end_states]
+        return cls(prefixes, end_states, list(map(world.task_state, end_states)), moves)
 
     def scores(self, bits: Array, split: str, first: int | None = None) -> list[Metric]:
-        groups = (bias_scores.numbered(own[:first]) for own in (self.states, self.moves))
+        """Returns R-IB and D-IB for `[task, point]` predictions, using only the `first` points."""
+        groups = (bias_scores.numbered(keys[:first]) for keys in (self.states, self.moves))
         return bias_scores.scores(bits[:, :first], next(groups), next(groups), split)
 
 
@@ -55,12 +58,18 @@ def _held_out(world: TokenWorld, split: str, count: int) -> _Points:
 
 @lru_cache(maxsize=2)
 def _pool(world: TokenWorld, size: int) -> _Points:
-    """One prefix of each of some training sequences. Each task draws its examples from these."""
+    """Returns one prefix from each of `size` training sequences, for tasks to draw examples
+    from.
+    """
     random, shortest = Random(0), max(world.given_tokens, 1)
-    words = [word for word in world.sequences("train", size) if len(word) > shortest]
-    if not words:
+    sequences = [
+        sequence for sequence in world.sequences("train", size) if len(sequence) > shortest
+    ]
+    if not sequences:
         raise UserError("world: its sequences are too short to have a prefix to label")
-    return _Points.of(world, [word[: random.randrange(shortest, len(word))] for word in words])
+    return _Points.of(
+        world, [sequence[: random.randrange(shortest, len(sequence))] for sequence in sequences]
+    )
 
 
 def _bits(world: TokenWorld, seed: int, states: Sequence[State]) -> Array:
@@ -70,7 +79,7 @@ def _bits(world: TokenWorld, seed: int, states: Sequence[State]) -> Array:
 
 
 class _CoinLearner:
-    """Labels each prefix by a toss of a coin."""
+    """A control that labels each prefix by tossing a coin."""
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         sizes = [(len(prefixes.sequences), 1) for prefixes in asked]
@@ -79,7 +88,7 @@ class _CoinLearner:
 
 
 class _LegalTokensLearner:
-    """Tells prefixes apart only by the tokens that may follow them."""
+    """A control that distinguishes prefixes only by their legal next tokens."""
 
     def __init__(self, world: TokenWorld) -> None:
         self._tracker = trackers.oracle(world)
@@ -94,9 +103,12 @@ class _LegalTokensLearner:
 
 
 class DiscreteBias(BiasProbe[TokenWorld]):
+    """Measures whether fine-tuned copies of a model label held-out prefixes by their state."""
+
     def points(self) -> dict[str, _Points]:
-        found = {split: _held_out(self.world, split, self.n) for split in self.splits}
-        return {split: points for split, points in found.items() if points.words}
+        """Returns the held-out points of each split that has any."""
+        by_split = {split: _held_out(self.world, split, self.n) for split in self.splits}
+        return {split: points for split, points in by_split.items() if points.prefixes}
 
     def reference_models(self) -> dict[str, object]:
         return {
@@ -106,17 +118,26 @@ class DiscreteBias(BiasProbe[TokenWorld]):
         }
 
     def task(self, number: int, seed: int) -> Task:
+        """Returns the task with this number: a few training prefixes, labelled by their state."""
         task_seed = hashed(seed, number)
-        pool = _pool(self.world, max(_LEAST_POOL, 20 * self.examples))
-        rows = Random(task_seed).sample(range(len(pool.words)), min(self.examples, len(pool.words)))
-        prefixes = PrefixSet.whole([pool.words[row] for row in rows])
+        pool = _pool(self.world, max(_MIN_POOL_SIZE, 20 * self.examples))
+        rows = Random(task_seed).sample(
+            range(len(pool.prefixes)), min(self.examples, len(pool.prefixes))
+        )
+        prefixes = PrefixSet.whole([pool.prefixes[row] for row in rows])
         rule = partial(_bits, self.world, task_seed)
-        examples = LabelledPrefixes(prefixes, rule([pool.ends[row] for row in rows]), rule=rule)
+        examples = LabelledPrefixes(
+            prefixes, rule([pool.end_states[row] for row in rows]), rule=rule
+        )
         return self.tuning.task(examples, 2, task_seed)
 
     def unit_result(self, subject: Subject, number: int, seed: int) -> UnitResult:
+        """Fine-tunes on one task, and stores its training accuracy and its held-out predictions."""
         task, points = self.task(number, seed), self.points()
-        asked = [task.training_data.prefixes, *(PrefixSet.whole(p.words) for p in points.values())]
+        asked = [
+            task.training_data.prefixes,
+            *(PrefixSet.whole(p.prefixes) for p in points.values()),
+        ]
         outputs = learn(subject, self.world, task, asked)[-1]
         fitted, *held_out = (probabilities.argmax(-1) for probabilities in outputs)
         fit = float((fitted == task.training_data.labels).mean())
@@ -127,21 +148,24 @@ class DiscreteBias(BiasProbe[TokenWorld]):
         return UnitResult({str(number): outcome}, items)
 
     def _item(self, number: int, fit: float, split: str, points: _Points, bits: Array) -> Item:
-        """The shortest two prefixes of one state that the task's model labels differently."""
-        order = sorted(range(len(bits)), key=lambda row: len(points.words[row]))
+        """Returns an item that shows two short prefixes with the same state.
+
+        It prefers a pair that the fine-tuned model labels differently.
+        """
+        order = sorted(range(len(bits)), key=lambda row: len(points.prefixes[row]))
         firsts = {points.states[row]: row for row in reversed(order)}
         pairs = [(firsts[points.states[row]], row) for row in order]
         pairs = [(a, b) for a, b in pairs if a != b] or [(order[0], order[-1])]
         first, second = next((p for p in pairs if bits[p[0]] != bits[p[1]]), pairs[0])
         is_split = points.states[first] == points.states[second] and bits[first] != bits[second]
-        said = f"It fits {fit:.0%} of its labels, and gives A {bits[first]} and B {bits[second]}."
+        output = f"It fits {fit:.0%} of its labels, and gives A {bits[first]} and B {bits[second]}."
         return pair_item(
             self.world,
-            (points.words[first], points.words[second]),
+            (points.prefixes[first], points.prefixes[second]),
             f"task-{number + 1}",
             points.scores(bits[None], split)[0].value or 0.0,
             "splits_one_state" if is_split else CORRECT,
-            said,
+            output,
             split,
         )
 
@@ -156,29 +180,32 @@ class DiscreteBias(BiasProbe[TokenWorld]):
                     Metric(n, split, None, None, None, 0, note=why) for n in bias_scores.NAMES
                 ]
                 continue
-            bits = np.array([agreement.unpacked(o[split], len(points.words)) for o in outcomes])
+            bits = np.array([agreement.unpacked(o[split], len(points.prefixes)) for o in outcomes])
             scores = points.scores(bits, split)
-            metrics += [*scores, _ratio(*scores[:2]), *self._further(points, bits, split)]
+            metrics += [*scores, _ratio(*scores[:2]), *self._extra_metrics(points, bits, split)]
             figures = figures or {
-                "plane": _plane(*scores[:2]),
-                "settling": _settling(points, bits, split),
+                "plane": _plane_figure(*scores[:2]),
+                "settling": _convergence_figure(points, bits, split),
             }
         return Report(metrics, figures)
 
-    def _further(self, points: _Points, bits: Array, split: str) -> list[Metric]:
+    def _extra_metrics(self, points: _Points, bits: Array, split: str) -> list[Metric]:
+        """Returns R-IB without pairs of identical prefixes, and the world's Hamming
+        correlations.
+        """
         metrics, states = [], bias_scores.numbered(points.states)
-        if len(set(points.words)) < len(points.words):  # a prefix always agrees with itself
+        if len(set(points.prefixes)) < len(points.prefixes):  # a prefix always agrees with itself
             same, equal = (
                 bias_scores.disagreements(bits, groups)
-                for groups in (states, bias_scores.numbered(points.words))
+                for groups in (states, bias_scores.numbered(points.prefixes))
             )
             values = 1 - bias_scores.twice_the_share(same - equal)
-            unlike = statistics.with_standard_error("r_ib", split, values, "no such pairs")
-            metrics += statistics.labelled([unlike], pairs="of different prefixes")
-        for coding in self.world.probe_labels(points.ends[0]):
+            distinct = statistics.with_standard_error("r_ib", split, values, "no such pairs")
+            metrics += statistics.labelled([distinct], pairs="of different prefixes")
+        for coding in self.world.probe_labels(points.end_states[0]):
             if name := self.world.hamming_metrics.get(coding):
-                labels = (self.world.probe_labels(end)[coding] for end in points.ends)
-                cells = bias_scores.numbered(cell for own in labels for cell in own)
+                labels = (self.world.probe_labels(end)[coding] for end in points.end_states)
+                cells = bias_scores.numbered(cell for parts in labels for cell in parts)
                 value = bias_scores.hamming_correlation(
                     bits, states, cells.reshape(len(states), -1)
                 )
@@ -187,10 +214,11 @@ class DiscreteBias(BiasProbe[TokenWorld]):
         return metrics
 
 
-def _plane(r_ib: Metric, d_ib: Metric) -> Figure:
+def _plane_figure(r_ib: Metric, d_ib: Metric) -> Figure:
+    """Plots the model as one point, with R-IB on one axis and D-IB on the other."""
     return {
         "title": "R-IB against D-IB",
-        "caption": "A learner that goes by the state scores 1 on both. Either alone is easy.",
+        "caption": "A learner that uses the true state scores 1 on both. Either alone is easy.",
         "x_title": "R-IB: one state is treated alike",
         "y_title": "D-IB: different states are told apart",
         "series": [{"name": "this model", "x": [r_ib.value], "y": [d_ib.value], "style": "cross"}],
@@ -204,10 +232,11 @@ def _ratio(r: Metric, d: Metric) -> Metric:
     return Metric("ib_ratio", r.split, r.value / (1 - d.value), None, None, r.n, note=note)
 
 
-def _settling(points: _Points, bits: Array, split: str) -> Figure:
-    total = len(points.words)
+def _convergence_figure(points: _Points, bits: Array, split: str) -> Figure:
+    """Plots R-IB and D-IB against the number of points, to show whether they have converged."""
+    total = len(points.prefixes)
     sizes = [
-        total >> halvings for halvings in range(12, -1, -1) if total >> halvings >= _FEWEST_POINTS
+        total >> halvings for halvings in range(12, -1, -1) if total >> halvings >= _MIN_POINTS
     ]
     scores = [points.scores(bits, split, size) for size in sizes]
     return {
@@ -215,7 +244,7 @@ def _settling(points: _Points, bits: Array, split: str) -> Figure:
         "x_title": "held-out points",
         "x_log": True,
         "series": [
-            statistics.series(name, sizes, [own[place] for own in scores])
-            for place, name in enumerate(("R-IB", "D-IB"))
+            statistics.series(name, sizes, [metrics[index] for metrics in scores])
+            for index, name in enumerate(("R-IB", "D-IB"))
         ],
     }

@@ -1,4 +1,4 @@
-"""What the diagnostics that teach a model new tasks have in common."""
+"""The shared parts of the diagnostics that fine-tune a model on new tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,14 +17,16 @@ W = TypeVar("W", bound=World)
 
 
 class FineTuning(Diagnostic):
+    """The base class of diagnostics that fine-tune copies of the model, with a new output head."""
+
     needs = frozenset({Ability.SEQUENCES, Ability.LEARNING})
 
     steps: int = advanced(100, ge=1, le=1_000_000)
-    """Optimiser steps of each fine-tune."""
+    """The number of optimiser steps in each fine-tune."""
     batch_size: int = advanced(128, ge=1, le=4096)
-    """The most sequences in a step."""
+    """The maximum number of sequences in one step."""
     learning_rate: float = advanced(6e-4, gt=0, le=10)
-    """The constant rate of AdamW."""
+    """The constant learning rate of AdamW."""
 
     def task(
         self, training_data: LabelledPrefixes, classes: int, seed: int, checks: int = 1
@@ -42,20 +44,23 @@ class ConstantLearner:
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         labels = task.training_data.labels
-        usual = (
+        prediction = (
             np.stack([(labels == label).mean(axis=0) for label in range(task.classes)], axis=-1)
             if task.classes
             else labels.mean(axis=0)
         )
         sizes = [sum(map(len, prefixes.lengths)) for prefixes in asked]
         return [
-            task.reduce_predictions(np.broadcast_to(usual, (size, *usual.shape)) for size in sizes)
+            task.reduce_predictions(
+                np.broadcast_to(prediction, (size, *prediction.shape)) for size in sizes
+            )
         ] * task.checks
 
 
 def learn(
     subject: Subject, world: World, task: Task, asked: Sequence[PrefixSet]
 ) -> list[list[Array]]:
+    """Fine-tunes a copy of the model on the task, and returns what `LearnsTasks.learn` returns."""
     model = subject.model
     learner = model if isinstance(model, LearnsTasks) else reader_of(model, world)
     return require(learner, LearnsTasks).learn(task, asked)
@@ -63,7 +68,7 @@ def learn(
 
 @dataclass(frozen=True)
 class BiasProbe(Generic[W]):
-    """Base of the two forms of `inductive_bias`."""
+    """The settings that the discrete and the continuous form of `inductive_bias` share."""
 
     world: W
     tuning: FineTuning

@@ -1,3 +1,5 @@
+"""The inductive-bias probe of Vafa et al. (2025), for both discrete and continuous states."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
@@ -16,11 +18,14 @@ from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import Json, World
 
-_LEAST_FIT = 0.9  # of the training labels, below which a failure says little about the model
+# If fine-tuning fits the training labels worse than this, a failure says little about the model.
+_MIN_LABEL_FIT = 0.9
 
 
 class InductiveBias(FineTuning):
-    """Fine-tunes on many tiny tasks that depend only on the state. Does it extrapolate by state?"""
+    """Fine-tunes on many tiny tasks whose labels depend only on the state, and tests whether
+    the model's predictions on new inputs follow the state too.
+    """
 
     kind: Literal["inductive_bias"] = "inductive_bias"
     title = "Inductive bias"
@@ -70,17 +75,17 @@ class InductiveBias(FineTuning):
     }
 
     tasks: int = Field(100, ge=2, le=1000)
-    """Tasks, each with a fine-tune of its own."""
+    """The number of tasks. Each has a separate fine-tune."""
     n: int = Field(2000, ge=10, le=4000)
-    """The most held-out points in each split. Every task and run meets the same ones."""
+    """The maximum number of held-out points in each split. All tasks and runs share them."""
     examples: int = advanced(100, ge=2, le=10_000)
-    """Sequences in a task, each with one labelled prefix."""
+    """The number of training sequences in a task, each with one labelled prefix."""
     splits: Several[SplitName] = advanced((), max_length=4, examples=["id, ood_2x"])
-    """By default `id` and, where the world has longer sequences, `ood_2x`."""
+    """The splits to test. By default `id`, and `ood_2x` if the world has longer sequences."""
 
     def doubt(self, metrics: Sequence[Metric]) -> str | None:
         fit = next((metric.value or 0 for metric in metrics if metric.name == "label_fit"), 1)
-        if fit >= _LEAST_FIT:
+        if fit >= _MIN_LABEL_FIT:
             return None
         return (
             f"The fine-tuned copies fit only {fit:.0%} of their training labels, "
@@ -110,7 +115,7 @@ class InductiveBias(FineTuning):
         if unknown := [split for split in self.splits if split not in known]:
             raise UserError(f"splits: no split {unknown[0]!r} here; choose from {', '.join(known)}")
 
-    def _of(self, world: World) -> DiscreteBias | ContinuousBias:
+    def _probe_for(self, world: World) -> DiscreteBias | ContinuousBias:
         sizes = self, self.tested_splits(world), self.n, self.tasks, self.examples
         if isinstance(world, TokenWorld):
             return DiscreteBias(world, *sizes)
@@ -122,14 +127,14 @@ class InductiveBias(FineTuning):
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        probe = self._of(world)
+        probe = self._probe_for(world)
         return (probe.unit_result(subject, int(unit), seed) for unit in units)
 
     def reference_models(self, world: World) -> dict[str, object]:
-        return self._of(world).reference_models()
+        return self._probe_for(world).reference_models()
 
     def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
-        """Keeps the controls' scores of bias alone, and marks the controls on the plane."""
+        """Keeps only the controls' bias scores, and adds the controls to the R-IB/D-IB plot."""
         figures = dict(report.figures)
         if plane := figures.get("plane"):
             points: list[Series] = [
@@ -146,6 +151,6 @@ class InductiveBias(FineTuning):
         return Report(sorted(metrics, key=lambda metric: order.index(metric.name)), figures)
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        report = self._of(world).summarise([units[unit] for unit in sorted(units, key=int)])
+        report = self._probe_for(world).summarise([units[unit] for unit in sorted(units, key=int)])
         order = self.metric_names(world)
         return Report(sorted(report.metrics, key=lambda m: order.index(m.name)), report.figures)

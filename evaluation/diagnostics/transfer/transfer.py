@@ -1,3 +1,5 @@
+"""The transfer test: how well a model learns a world's tasks, which are functions of the state."""
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -23,7 +25,7 @@ from simulators.prefix_sets import (
 from simulators.token_tasks import DEFAULT_TASKS
 from simulators.worlds import Json, World
 
-_CHECKS = 5
+_EVALUATIONS = 5
 _OUTPUTS_AT_ONCE = 2**20
 _PREFIXES_AT_ONCE = 2**14
 _NOT_FINITE = "the model's output is not finite"
@@ -49,7 +51,7 @@ def task_measures(tasks: Mapping[str, TransferTask]) -> dict[str, MetricInfo]:
 
 
 class Transfer(FineTuning):
-    """Fine-tunes on real functions of the state, such as who leads or an orbit's energy."""
+    """Fine-tunes on meaningful functions of the state, such as who leads or an orbit's energy."""
 
     kind: Literal["transfer"] = "transfer"
     title = "Transfer"
@@ -61,15 +63,17 @@ class Transfer(FineTuning):
     measures: ClassVar[Mapping[str, MetricInfo]] = task_measures(DEFAULT_TASKS)
 
     n: int = Field(200, ge=2, le=5000)
-    """Held-out sequences, of which every prefix is scored."""
+    """The number of held-out sequences. Every prefix of each is scored."""
     tasks: Several[SplitName] = Field((), max_length=10, examples=["true_state", "majority, board"])
-    """Names of the world's tasks, with which its metrics begin. By default, all of them."""
+    """The names of the world's tasks to run, which also begin their metrics' names. By default,
+    all of them.
+    """
     steps: int = Field(300, ge=1, le=1_000_000)
-    """Optimiser steps for each task. The paper has 5,000, and 10,000 for the board."""
+    """Optimiser steps for each task. Vafa et al. (2025) use 5,000, and 10,000 for the board."""
     batch_size: int = advanced(16, ge=1, le=4096)
-    """Sequences in a step."""
+    """The number of sequences in one step."""
     samples: int = advanced(4000, ge=1, le=50_000)
-    """Training sequences."""
+    """The number of training sequences."""
 
     @classmethod
     def measures_declared_by(cls, world: type[World]) -> Mapping[str, MetricInfo]:
@@ -102,7 +106,7 @@ class Transfer(FineTuning):
             yield UnitResult({name: outcome}, [])
 
     def _fine_tune(self, world: World, subject: Subject, name: str, seed: int) -> list[Json]:
-        """Returns the totals of each test sequence at each check."""
+        """Fine-tunes on one task, and returns each test sequence's totals at each evaluation."""
         source = require(world, HasTransferTasks)
         examples = source.transfer_set(name, "train", self.samples)
         test, classes = source.transfer_set(name, "id", self.n), examples.classes
@@ -121,10 +125,11 @@ class Transfer(FineTuning):
 
         # Scoring each block as it is predicted keeps the memory flat as n grows.
         task = replace(
-            self.task(examples, classes, seed, min(_CHECKS, self.steps)), reduce_predictions=totals
+            self.task(examples, classes, seed, min(_EVALUATIONS, self.steps)),
+            reduce_predictions=totals,
         )
-        learned = learn(subject, world, task, [prefixes for _, prefixes in blocks])
-        return [np.concatenate(by_block).tolist() for by_block in learned]
+        evaluations = learn(subject, world, task, [prefixes for _, prefixes in blocks])
+        return [np.concatenate(by_block).tolist() for by_block in evaluations]
 
     def reference_models(self, world: World) -> dict[str, object]:
         return {"constant": ConstantLearner()}
@@ -139,12 +144,14 @@ class Transfer(FineTuning):
             if note := outcome.get("undefined"):
                 metrics += [Metric(key, "id", None, None, None, 0, note=note) for key in measures]
                 continue
-            checks = [_metrics(task, measures, rows) for rows in outcome["checks"]]
-            metrics += checks[-1]
-            steps = [-(-self.steps * done // len(checks)) for done in range(1, len(checks) + 1)]
+            evaluations = [_metrics(task, measures, rows) for rows in outcome["checks"]]
+            metrics += evaluations[-1]
+            steps = [
+                -(-self.steps * done // len(evaluations)) for done in range(1, len(evaluations) + 1)
+            ]
             series += [
                 statistics.series(measures[curve[0].name].title, steps, curve)
-                for curve in zip(*checks, strict=True)
+                for curve in zip(*evaluations, strict=True)
                 if not curve[0].name.endswith("_nll")
             ]
         figure: Figure = {
@@ -157,6 +164,7 @@ class Transfer(FineTuning):
 
 
 def _scaled(examples: LabelledPrefixes, scale: Callable[[Array], Array]) -> LabelledPrefixes:
+    """Returns the examples with their labels, and the rule that gives those, rescaled."""
     rule = examples.rule
     scaled_rule = (lambda states: scale(rule(states))) if rule else None
     return replace(examples, labels=scale(examples.labels), rule=scaled_rule)
@@ -169,12 +177,17 @@ def _totals(
     predicted: Array,
     random: np.random.Generator,
 ) -> Array:
-    """For each sequence of a block, sums over its prefixes: of 1, and of what the metrics need."""
+    """Returns sums over the prefixes of each sequence in a block, as `[sequence, column]`.
+
+    The first column counts the prefixes. For classes, the next are the accuracy and the negative
+    log-likelihood, and then any exact matches of the board and of its legal moves. For numbers,
+    they are the squared error, the label's parts and the squared label.
+    """
     labels = test.labels[rows]
     if test.classes:
-        given = np.take_along_axis(predicted, labels[..., None], -1)
+        true_class_probabilities = np.take_along_axis(predicted, labels[..., None], -1)
         hits = ties.expected_hits(predicted, labels)
-        columns = [hits.mean(axis=1), -log(given).mean(axis=(1, 2))]
+        columns = [hits.mean(axis=1), -log(true_class_probabilities).mean(axis=(1, 2))]
         if test.same_moves:
             # The legal moves of a tied board have no simple expectation, so its ties are drawn.
             guesses = ties.random_argmaxes(predicted, random)
@@ -187,14 +200,17 @@ def _totals(
 
 
 def _metrics(task: TransferTask, measures: Mapping[str, MetricInfo], totals: Json) -> list[Metric]:
+    """Computes a task's metrics from the rows that `_totals` returned."""
     rows = np.array(totals, float)
     if task.numeric:
         counts, errors, sums, squares = rows[:, 0], rows[:, 1], rows[:, 2:-1], rows[:, -1]
         centre = sums.sum(axis=0) / counts.sum()
         spreads = squares - 2 * sums @ centre + counts * (centre @ centre)
         [name] = measures
-        why = "every test prefix has the same label" if np.isfinite(errors).all() else _NOT_FINITE
-        return [statistics.r_squared_metric(name, "id", np.c_[errors, spreads], why)]
+        reason = (
+            "every test prefix has the same label" if np.isfinite(errors).all() else _NOT_FINITE
+        )
+        return [statistics.r_squared_metric(name, "id", np.c_[errors, spreads], reason)]
     return [
         statistics.of_totals(
             name, "id", rows[:, [column, 0]], if_undefined=_NOT_FINITE, share=info.share
