@@ -8,7 +8,8 @@ from evaluation import statistics
 from evaluation.asking import plain_answerer
 from evaluation.diagnostics.control_runs import control_reports
 from evaluation.kinds import SEEN_IN_TRAINING, UNSEEN, Diagnostic, Subject
-from evaluation.protocols import Files, Workspace
+from evaluation.model_limits import Limits
+from evaluation.protocols import BeyondLimits, Files, Workspace
 from evaluation.results import Report
 from evaluation.specs import RunSpec
 from evaluation.training_sets import TrainingSet, seen_in
@@ -38,13 +39,19 @@ def run_experiment(
 ) -> None:
     spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
     world, method = spec.world, spec.method
+    limits = Limits.of(model, world)
+    tested = spec.model_copy(update={"world": limits.world})
+    skipped = {each.kind: limits.why_skipped(each) for each in spec.diagnostics}
     done: dict[str, dict[str, Json]] = {
         each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics
     }
 
     def plan(subject: Subject, *, trained: bool) -> dict[str, list[str]]:
         units: dict[str, list[str]] = {
-            each.kind: each.units(world, subject) for each in spec.diagnostics
+            each.kind: []
+            if skipped[each.kind]
+            else limits.fitted(each).units(tested.world, subject)
+            for each in spec.diagnostics
         }
         workspace.plan(
             {stage: (steps * trained, steps) for stage, steps in method.training_stages().items()}
@@ -63,8 +70,16 @@ def run_experiment(
     units = plan(subject, trained=True)  # again, because the method may have added controls
     training_sets = _training_sets([*(earlier for earlier, _ in ancestors), spec], workspace)
     for each in spec.diagnostics:
-        _diagnose(each, spec, subject, units[each.kind], done[each.kind], workspace)
-        report = final_report(each, spec, done[each.kind], training_sets, workspace)
+        try:
+            if reason := skipped[each.kind]:
+                raise BeyondLimits(reason)
+            fitted = limits.fitted(each)
+            _diagnose(fitted, tested, subject, units[each.kind], done[each.kind], workspace)
+            report = final_report(fitted, tested, done[each.kind], training_sets, workspace)
+            report = limits.annotated(each, report)
+        except BeyondLimits as error:
+            workspace.log(f"{each.title} is skipped: {error}")
+            report = limits.unmeasured(each, str(error))
         workspace.report(each.kind, report)
 
 

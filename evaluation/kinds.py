@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple, TypeVar, cast
+from typing import ClassVar, NamedTuple, Self, TypeVar, cast
 
 from evaluation import statistics
 from evaluation.checks import CardTest
@@ -71,6 +71,10 @@ class ModelKind(Kind):
     def adjust_root(self, root: "ModelKind") -> "ModelKind":
         """Returns the model with which its chain of runs began, with any settings it overrides."""
         return root
+
+    def snapshot(self) -> Self:
+        """Returns the kind with parameters that describe its weights as they are now."""
+        return self
 
     def checkpoint(self) -> Checkpoint | None:
         """The weights that it loads, whose size and layers can be looked up before a download."""
@@ -214,6 +218,8 @@ class Diagnostic(Kind):
     """Whether its items are a sample of tests, on which two runs can be compared."""
     stores_replies: ClassVar[bool] = False
     """Whether it only asks questions and keeps each reply, so that they can be scored again."""
+    scores_first_token: ClassVar[bool] = False
+    """Whether its figures include the prediction after an empty prefix, if the model makes one."""
     uses_seed: ClassVar[bool] = True
     """Whether `measure` draws from the run's seed. If not, all seeds share their controls."""
     references: ClassVar[tuple[str, ...]] = ()

@@ -31,6 +31,13 @@ class StorageFailure(UserError):
     """Raised when files cannot be written or read. The fault may be temporary."""
 
 
+class BeyondLimits(UserError):
+    """Raised by a model for an input that it cannot read, such as one longer than its context.
+
+    The diagnostic that asked is skipped, with the message as its note.
+    """
+
+
 @dataclass(frozen=True)
 class Example:
     """A prompt with its correct answer, for training or as a few-shot example."""
@@ -220,6 +227,14 @@ class SequenceModel(Protocol):
 
     def follow(self, prefixes: Sequence[TokenSequence]) -> Cursor:
         """Reads the prefixes, and returns a cursor with one row for each."""
+
+
+@runtime_checkable
+class HasOtherTokens(Protocol):
+    """A sequence model that renormalises, because its vocabulary may exceed the world's."""
+
+    def removed_probabilities(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        """Returns the probability that the other tokens had before each token of each sequence."""
 
 
 @runtime_checkable

@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from evaluation.checks import CardTest
 from evaluation.diagnostics import custom
 from evaluation.kinds import Diagnostic, ItemFacts, Method, ModelKind, Trial
+from evaluation.models.wrapped import CANNOT_RUN_AGAIN, Wrapped
 from evaluation.registry import BASES, KINDS, STAND_INS, source_file
 from evaluation.results import MetricInfo
 from evaluation.specs import Lineage, RunSpec
@@ -154,9 +155,14 @@ def _validated(kind: Any, values: str) -> Any:
         return None
 
 
+def _stored_class(group: str, key: str) -> Any:
+    """A wrapped module is not registered, since nothing may launch it, but its runs are stored."""
+    return Wrapped if (group, key) == ("models", Wrapped.key()) else KINDS[group].get(key)
+
+
 def installed(group: str, values: Mapping[str, Json]) -> Any:
     """Returns the kind that a stored spec names, or None if this lab cannot make it."""
-    kind = KINDS[group].get(values["kind"])
+    kind = _stored_class(group, values["kind"])
     return kind and _validated(kind, json.dumps(values))
 
 
@@ -189,12 +195,8 @@ def imported_spec(run: StoredRun) -> RunSpec:
 
     def make(group: str, values: Mapping[str, Json]) -> Any:
         key = values["kind"]
-        is_built_in = key in KINDS[group] and not is_plugin(key)
-        kind = (
-            KINDS[group][key]
-            if is_built_in
-            else _stand_in(group, key, run.provenance, run.world_key)
-        )
+        built_in = None if is_plugin(key) else _stored_class(group, key)
+        kind = built_in or _stand_in(group, key, run.provenance, run.world_key)
         return kind.model_validate(values)
 
     return _assembled(run.spec, make)
@@ -210,7 +212,9 @@ def runnable_spec(spec: Mapping[str, Json]) -> RunSpec:
 
 
 def runnable_kind(group: str, values: Mapping[str, Json]) -> Any:
-    if kind := installed(group, values):
+    if isinstance(kind := installed(group, values), Wrapped):
+        raise UserError(CANNOT_RUN_AGAIN)
+    if kind:
         return kind
     key, noun = values["kind"], group.removesuffix("s")
     if key in KINDS[group]:

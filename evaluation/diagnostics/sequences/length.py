@@ -60,6 +60,7 @@ class Length(SequenceDiagnostic):
         "error_kappa": MetricInfo("Errors shared by seeds (κ)", across_seeds=True),
         "error_agreement": MetricInfo("Agreement between seeds", share=True, across_seeds=True),
     } | OVERLAP_MEASURES
+    scores_first_token = True
     uses_seed = False
     references = (STATE_BLIND,)
     compared_keys = ("wrong", "lengths")
@@ -86,12 +87,17 @@ class Length(SequenceDiagnostic):
             truths, predictions = [shared.truths(world, w) for w in block], model.predict(block)
             notes = _notes(world, truths, predictions)
             cases = zip(block, truths, predictions, notes, _shown(world, block, notes), strict=True)
-            items = [_item(world, n, *case) for n, case in enumerate(cases, int(unit) + 1)]
+            items = [
+                _item(world, n, *case)
+                for n, case in enumerate(cases, int(unit) + 1)
+                if len(case[0]) > world.given_tokens
+            ]
             outcome = {
                 "totals": _totals(world, notes).round(7).tolist(),
                 "by_length": notes.sum(axis=0).round(7).tolist(),
                 "wrong": [agreement.packed(row > 0) for row in notes[..., _WRONG]],
                 "lengths": list(map(len, block)),
+                "given": world.given_tokens,
             }
             yield UnitResult({unit: outcome}, items)
 
@@ -124,6 +130,8 @@ class Length(SequenceDiagnostic):
         ]
         lengths = np.concatenate([outcome["lengths"] for outcome in shared.in_order(seeds[0])])
         present = np.arange(longest) < lengths[:, None]
+        # A model without a start token is not scored on the first token.
+        present[:, : shared.in_order(seeds[0])[0].get("given") or 0] = False
         return [
             metric
             for split, bucket in zip(source.test_splits(), _buckets(source), strict=True)

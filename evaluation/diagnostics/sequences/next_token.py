@@ -11,13 +11,14 @@ from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Trial, require
-from evaluation.protocols import Array, SequenceModel
+from evaluation.protocols import Array, HasOtherTokens, SequenceModel
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
 
 _LARGEST_LOSS = 700  # The exponential of more is no float.
 _NOT_FINITE = "the model's output is not finite"
+_REMOVED = "removed_probability"
 
 
 class NextToken(SequenceDiagnostic):
@@ -36,8 +37,10 @@ class NextToken(SequenceDiagnostic):
         "legal": MetricInfo("Legal predictions", best="high", share=True),
         "loss": MetricInfo("Loss (nats)", best="low", lowest=0),
         "perplexity": MetricInfo("Perplexity", best="low", lowest=1),
+        _REMOVED: MetricInfo("Probability of tokens that the world lacks", share=True),
     } | OVERLAP_MEASURES
     scorer_version = 2
+    scores_first_token = True
     uses_seed = False
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
@@ -61,7 +64,11 @@ class NextToken(SequenceDiagnostic):
             block = words[start : start + BLOCK]
             cases = zip(block, shared.predictions(world, model, block), strict=True)
             scored = [_score(world, number, *case) for number, case in enumerate(cases, start + 1)]
-            yield UnitResult({str(start): [row for row, _ in scored]}, [item for _, item in scored])
+            rows = [row for row, _ in scored]
+            if isinstance(model, HasOtherTokens):
+                for row, removed in zip(rows, model.removed_probabilities(block), strict=True):
+                    row.append(float(removed[world.given_tokens :].sum()))
+            yield UnitResult({str(start): rows}, [item for _, item in scored if item])
 
     def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
         return Report(_metrics(_rows(units), _NOT_FINITE))
@@ -75,12 +82,14 @@ class NextToken(SequenceDiagnostic):
 
 def _score(
     world: TokenWorld, number: int, word: TokenSequence, probabilities: Array
-) -> tuple[list[float], Item]:
+) -> tuple[list[float], Item | None]:
     """Returns a sequence's legal predictions, loss and length, and an item of its first error.
 
     Where several tokens are likeliest, a prediction counts as the share of them that is legal.
     """
     states, scored = world.path(word), range(world.given_tokens, len(word))
+    if not scored:
+        return [0, 0, 0], None
     illegal = ties.argmax_weights(probabilities[scored.start :])
     for row, at in enumerate(scored):
         illegal[row, list(world.legal(states[at]))] = 0
@@ -114,14 +123,23 @@ def _rows(units: Mapping[str, Json]) -> Array:
 
 
 def _metrics(rows: Array, if_undefined: str) -> list[Metric]:
-    legal, losses = rows[:, [0, 2]], rows[:, 1:]
+    if len(rows) and not rows[:, 2].any():
+        if_undefined = "no sequence has a token to score"
+    rows = rows[rows[:, 2] > 0]
+    legal, losses = rows[:, [0, 2]], rows[:, [1, 2]]
     loss = statistics.of_totals("loss", "id", losses, if_undefined=if_undefined)
     value, low, high = (
         None if end is None else math.exp(min(end, _LARGEST_LOSS))
         for end in (loss.value, loss.low, loss.high)
     )
-    return [
+    metrics = [
         statistics.of_totals("legal", "id", legal, if_undefined=if_undefined, share=True),
         loss,
         replace(loss, name="perplexity", value=value, low=low, high=high),
     ]
+    if rows.shape[1] > 3:
+        removed = rows[:, [3, 2]]
+        metrics.append(
+            statistics.of_totals(_REMOVED, "id", removed, if_undefined=if_undefined, share=True)
+        )
+    return metrics

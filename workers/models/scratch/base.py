@@ -1,4 +1,4 @@
-"""What all networks from scratch share, whether they read tokens or coordinates."""
+"""Batching, training and storing a network whose weights are all open to the lab."""
 
 import copy
 import json
@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from evaluation.activations import ActivationEdit, Site
 from evaluation.models.scratch import Scratch
@@ -31,20 +31,54 @@ _CPU_PASS, _GPU_PASS = 2**19, 2**24
 # Parameters × padding tokens from which another pass is cheaper than the padding.
 _WORTH_A_PASS = 1.6e8
 
+Spec = TypeVar("Spec")
+Network = TypeVar("Network", bound=nn.Module)
+
 
 @dataclass(frozen=True)
-class ScratchNetwork:
-    spec: Scratch
-    network: SequenceNetwork
+class TrainableNetwork(Generic[Spec, Network]):
+    """A network whose copies can be trained whole: the lab's own, or one that a user wrapped."""
+
+    spec: Spec
+    network: Network
     heartbeat: Callable[[], None]
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many features `features` gives for each prefix."""
+
+    @property
+    def features_per_token(self) -> int:
+        """What a token costs in a pass."""
+        return self.width
+
+    @abstractmethod
+    def size(self) -> int:
+        """Returns the number of parameters."""
+
+    @cached_property
+    def _size(self) -> int:
+        return self.size()
+
+    @abstractmethod
+    def description(self) -> Json:
+        """Returns what is stored beside trained weights, to say whose they are."""
+
+    @abstractmethod
+    def _copy(self) -> Self: ...
+
+    @abstractmethod
+    def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
+        """Yields for each pass its prefixes' places in the set, and what a head reads there."""
 
     @abstractmethod
     def reads(self) -> Json:
         """What a world must give for trained weights to fit it."""
-
-    @abstractmethod
-    def embedded(self, sequences: Sequence[Any]) -> tuple[Tensor, int]:
-        """Padded on the right; and the position at which a prefix of length one ends."""
 
     @abstractmethod
     def taught(self, sequences: Sequence[Any]) -> int:
@@ -53,22 +87,11 @@ class ScratchNetwork:
     @abstractmethod
     def summed_loss(self, sequences: Sequence[Any], noise: float = 0) -> Tensor: ...
 
-    @abstractmethod
-    def fresh_network(self, seed: int) -> SequenceNetwork: ...
-
-    def provenance(self) -> dict[str, Json]:
-        place = devices.provenance(self.network.device)
-        return {"parameters": self._size, **place, "precision": "float32"}
-
-    @cached_property
-    def _size(self) -> int:
-        return self.network.size()
-
     def passes(self, sequences: Sequence[Any], most: int = 2**31) -> Iterator[list[int]]:
         """Groups of like length, the longest first, so that little padding is computed."""
         lengths = np.array(list(map(len, sequences))) + 1
-        order, on_cpu = np.argsort(-lengths, kind="stable"), self.network.device.type == "cpu"
-        tokens = (_CPU_PASS if on_cpu else _GPU_PASS) // self.spec.shape().width
+        order, on_cpu = np.argsort(-lengths, kind="stable"), self.device.type == "cpu"
+        tokens = (_CPU_PASS if on_cpu else _GPU_PASS) // self.features_per_token
         while len(order):
             self.heartbeat()
             own = lengths[order[: max(1, min(most, tokens // lengths[order[0]]))]]
@@ -79,6 +102,77 @@ class ScratchNetwork:
                 own = own[: spared.argmax()]
             yield order[: len(own)].tolist()
             order = order[len(own) :]
+
+    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
+        own, head = self._copy(), tasks.fresh_head(task, self.width)
+        return tasks.learn(own.network.train(), own.features, head.to(self.device), task, asked)
+
+    @torch.no_grad()
+    def loss(self, examples: Sequence[Any]) -> float:
+        parts = ([examples[index] for index in group] for group in self.passes(examples))
+        return sum(self.summed_loss(part).item() for part in parts) / self.taught(examples)
+
+    def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
+        models = [self._copy() for _ in jobs]
+        for model, job in zip(models, jobs, strict=True):
+            workspace.log(f"Training on {len(job.examples):,} sequences")
+            # Without a pulse, as a stop inside a step would leave no checkpoint.
+            quiet = replace(model, heartbeat=lambda: None)
+            learner = _Learner(quiet, job)
+            model.network.train()  # for any dropout, and for cuDNN's recurrent layers
+            learner.load(loop.train(learner, job, partial(job.dev_loss, quiet), workspace))
+            model.network.eval()
+        return models
+
+    def save_trained(self, folder: Path) -> None:
+        save_file(_tensors(self.network), folder / _WEIGHTS)
+        description = {"model": self.description(), "reads": self.reads()}
+        (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2))
+
+    def with_trained(self, folder: Path) -> Self:
+        trained_on = json.loads((folder / _DESCRIPTION).read_text())["reads"]
+        if trained_on != self.reads():
+            raise UserError(
+                f"model.id: that network reads {json.dumps(trained_on):.200}, which this world "
+                "does not give. Choose a world with the same tokens, or the same scale."
+            )
+        model = self._copy()
+        _load(model.network, load_file(folder / _WEIGHTS))
+        model.network.eval()
+        return model
+
+
+@dataclass(frozen=True)
+class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
+    """What all networks from scratch share, whether they read tokens or coordinates."""
+
+    @abstractmethod
+    def embedded(self, sequences: Sequence[Any]) -> tuple[Tensor, int]:
+        """Padded on the right; and the position at which a prefix of length one ends."""
+
+    @abstractmethod
+    def fresh_network(self, seed: int) -> SequenceNetwork: ...
+
+    def provenance(self) -> dict[str, Json]:
+        place = devices.provenance(self.network.device)
+        return {"parameters": self._size, **place, "precision": "float32"}
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.device
+
+    @property
+    def width(self) -> int:
+        return self.spec.shape().width
+
+    def size(self) -> int:
+        return self.network.size()
+
+    def description(self) -> Json:
+        return self.spec.model_dump(mode="json")
+
+    def _copy(self) -> Self:
+        return replace(self, network=copy.deepcopy(self.network))
 
     def _in_passes(
         self, prefixes: PrefixSet, edit: ActivationEdit | None = None
@@ -126,58 +220,26 @@ class ScratchNetwork:
             values[:, places] = read.cpu()
         return values
 
-    def _copy(self) -> Self:
-        return replace(self, network=copy.deepcopy(self.network))
-
-    def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        own, head = self._copy(), tasks.fresh_head(task, self.spec.shape().width)
-        return tasks.learn(
-            own.network.train(), own.features, head.to(self.network.device), task, asked
-        )
-
     def with_random_weights(self, seed: int) -> Self:
         return replace(self, network=self.fresh_network(seed).to(self.network.device))
 
-    @torch.inference_mode()
-    def loss(self, examples: Sequence[Any]) -> float:
-        parts = ([examples[index] for index in group] for group in self.passes(examples))
-        return sum(self.summed_loss(part).item() for part in parts) / self.taught(examples)
 
-    def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
-        models = [self._copy() for _ in jobs]
-        for model, job in zip(models, jobs, strict=True):
-            workspace.log(f"Training on {len(job.examples):,} sequences")
-            # Without a pulse, as a stop inside a step would leave no checkpoint.
-            quiet = replace(model, heartbeat=lambda: None)
-            learner = _Learner(quiet, job)
-            model.network.train()  # there is no dropout, but cuDNN's recurrent layers need it
-            learner.load(loop.train(learner, job, partial(job.dev_loss, quiet), workspace))
-            model.network.eval()
-        return models
-
-    def save_trained(self, folder: Path) -> None:
-        save_file(_tensors(self.network), folder / _WEIGHTS)
-        description = {"model": self.spec.model_dump(mode="json"), "reads": self.reads()}
-        (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2))
-
-    def with_trained(self, folder: Path) -> Self:
-        trained_on = json.loads((folder / _DESCRIPTION).read_text())["reads"]
-        if trained_on != self.reads():
-            raise UserError(
-                f"model.id: that network reads {json.dumps(trained_on):.200}, which this world "
-                "does not give. Choose a world with the same tokens, or the same scale."
-            )
-        model = self._copy()
-        model.network.load_state_dict(load_file(folder / _WEIGHTS))
-        return model
+def _tensors(network: nn.Module) -> dict[str, Tensor]:
+    """Returns copies, since a file can hold neither tied nor transposed tensors."""
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in network.state_dict().items()
+        if isinstance(tensor, Tensor)
+    }
 
 
-def _tensors(network: SequenceNetwork) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()}
+def _load(network: nn.Module, tensors: dict[str, Tensor]) -> None:
+    others = {name: v for name, v in network.state_dict().items() if not isinstance(v, Tensor)}
+    network.load_state_dict(others | tensors)
 
 
 class _Learner:
-    def __init__(self, model: ScratchNetwork, job: TrainingJob) -> None:
+    def __init__(self, model: TrainableNetwork[Any, Any], job: TrainingJob) -> None:
         self._model, self._job = model, job
         self.optimiser = tasks.decayed_adamw(model.network.named_parameters())
 
@@ -185,7 +247,7 @@ class _Learner:
         return _tensors(self._model.network)
 
     def load(self, tensors: dict[str, Tensor]) -> None:
-        self._model.network.load_state_dict(tensors)
+        _load(self._model.network, tensors)
 
     def gradients(self, rows: Sequence[int], size: int) -> float:
         sequences = [self._job.examples[row] for row in rows]

@@ -1,0 +1,147 @@
+"""Fits a run's tests to a model that cannot read every prefix, such as a user's own network.
+
+Diagnostics and their controls are given a world that asks only for what the model can read, so
+they are all scored on the same prefixes.
+"""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Protocol, runtime_checkable
+
+from evaluation.kinds import SEEN_IN_TRAINING, Diagnostic
+from evaluation.results import Metric, Report
+from simulators.kinds import Ability, UserError, bare_name
+from simulators.token_worlds import BUCKETS, TokenSequence, TokenWorld
+from simulators.worlds import World
+
+FIRST_TOKEN_NOTE = "the first token is not scored, as the model has no start token"
+
+
+@runtime_checkable
+class HasLimits(Protocol):
+    @property
+    def shortest_prefix(self) -> int:
+        """0 for a model that has a start token, and otherwise 1."""
+
+    @property
+    def context(self) -> int | None:
+        """The most positions that it reads, any start token included."""
+
+    def why_unable(self, ability: Ability) -> str | None:
+        """Says why it lacks an ability of its kind, which only loading it could show."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    model: HasLimits | None
+    whole_world: World
+    world: World
+    """The world in which to test the model."""
+    skipped_splits: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: object, world: World) -> "Limits":
+        """Raises UserError if the model cannot read even the sequences of `id`."""
+        if not isinstance(model, HasLimits):
+            return cls(None, world, world)
+        if not isinstance(world, TokenWorld):
+            return cls(model, world, world)
+        splits = world.test_splits()
+        # The last token of a sequence is predicted but never read.
+        needed = {s: world.lengths(s).stop - model.shortest_prefix for s in splits if s in BUCKETS}
+        skipped = tuple(s for s in needed if model.context and needed[s] > model.context)
+        if "id" in skipped:
+            raise UserError(
+                f"context: the training sequences of {world.title} need {needed['id']:,} "
+                f"positions, but the model reads {model.context:,}. Choose a shorter world."
+            )
+        given = max(world.given_tokens, model.shortest_prefix)
+        if given == world.given_tokens and not skipped:
+            return cls(model, world, world)
+        kept = tuple(split for split in splits if split not in skipped)
+        return cls(model, world, _recast(world, _narrowed(type(world), given, kept)), skipped)
+
+    def why_skipped(self, diagnostic: Diagnostic) -> str | None:
+        """Says why no part of the diagnostic can run."""
+        if self.model is None:
+            return None
+        if set(diagnostic.tested_splits(self.whole_world)) <= set(self.skipped_splits):
+            return self._too_long()
+        return next(filter(None, map(self.model.why_unable, sorted(diagnostic.needs))), None)
+
+    def fitted(self, diagnostic: Diagnostic) -> Diagnostic:
+        """Returns the diagnostic without the skipped splits that its settings name."""
+        tested = diagnostic.tested_splits(self.world)
+        kept = tuple(split for split in tested if split not in self.skipped_splits)
+        return diagnostic if kept == tested else diagnostic.model_copy(update={"splits": kept})
+
+    def annotated(self, diagnostic: Diagnostic, report: Report) -> Report:
+        """Says in the report what was left out."""
+        if self.world is self.whole_world:
+            return report
+        metrics = list(report.metrics)
+        if diagnostic.scores_first_token and self._skips_first_token():
+            metrics = [
+                replace(m, note=FIRST_TOKEN_NOTE) if m.split == "id" and not m.note else m
+                for m in metrics
+            ]
+        names = dict.fromkeys(metric.name for metric in report.metrics if not metric.labels)
+        metrics += [
+            Metric(name, split, None, None, None, 0, note=f"skipped: {self._too_long()}")
+            for split in diagnostic.tested_splits(self.whole_world)
+            if split in self.skipped_splits
+            for name in names
+            if name != SEEN_IN_TRAINING
+        ]
+        return replace(report, metrics=metrics)
+
+    def unmeasured(self, diagnostic: Diagnostic, reason: str) -> Report:
+        """Returns the diagnostic's headlines, undefined for this reason."""
+        names = diagnostic.metric_names(self.whole_world)[: diagnostic.leading]
+        return Report(
+            [
+                Metric(name, split, None, None, None, 0, note=f"skipped: {reason}")
+                for split in diagnostic.tested_splits(self.whole_world)
+                for name in names or [bare_name(diagnostic.kind)]
+            ]
+        )
+
+    def _skips_first_token(self) -> bool:
+        whole, tested = self.whole_world, self.world
+        return getattr(whole, "given_tokens", 0) != getattr(tested, "given_tokens", 0)
+
+    def _too_long(self) -> str:
+        context = self.model and self.model.context
+        return f"this split is longer than the model's context of {context:,}"
+
+
+@lru_cache(maxsize=64)
+def _narrowed(whole: Any, given: int, splits: tuple[str, ...]) -> Any:
+    """Returns a subclass of a world, whose items are those of the world that a model can read.
+
+    Being of another class, its instances share no cached result with the whole world.
+    """
+
+    class Narrowed(whole):  # type: ignore[misc]
+        given_tokens = given
+
+        def test_splits(self) -> tuple[str, ...]:
+            return splits
+
+        def long_sequences(self, count: int) -> list[TokenSequence]:
+            length = self.lengths(splits[-1]).stop
+            return [walk[:length] for walk in _recast(self, whole).long_sequences(count)]
+
+        def prefix_pairs(self, count: int, *, same_state: bool) -> list[Any]:
+            pairs = _recast(self, whole).prefix_pairs(count, same_state=same_state)
+            return [pair for pair in pairs if min(map(len, pair)) >= min(given, 1)]
+
+    Narrowed.__name__ = whole.__name__
+    return Narrowed
+
+
+def _recast(world: Any, kind: type) -> Any:
+    recast = copy(world)  # with any files that it has read
+    object.__setattr__(recast, "__class__", kind)
+    return recast

@@ -1,0 +1,338 @@
+"""A user's own module as a predictor of one world's tokens."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from evaluation.activations import ActivationEdit, Site
+from evaluation.protocols import Array, BeyondLimits
+from simulators.extras import HasVocabulary
+from simulators.kinds import Ability, UserError
+from simulators.prefix_sets import PrefixSet
+from simulators.token_worlds import TokenSequence
+from simulators.worlds import Json
+from workers.models import devices
+from workers.models.inference.forward import edited
+from workers.models.inference.padding import pad
+from workers.models.scratch.base import TrainableNetwork
+from workers.models.wrapped import copies
+from workers.models.wrapped.calls import (
+    Layer,
+    device_of,
+    evaluating,
+    logits_of,
+    refuse_unless_finite,
+)
+from workers.models.wrapped.wrapping import Wrapping
+
+_USUAL_WIDTH = 256
+_LOGITS_PER_FEATURE = 16  # a pass holds each feature many times over, and each logit once
+_MOST_NAMED = 10
+_MOST_RECORDED = 200
+
+
+@dataclass(frozen=True)
+class _Pass:
+    places: list[int]
+    """The places of its prefixes in their set."""
+    logits: Tensor
+    """Indexed by prefix and the module's own token."""
+    layers: list[Tensor]
+    """Each is indexed by prefix and feature."""
+
+
+@dataclass(frozen=True)
+class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
+    """`network` is the user's own module, which is never changed, or else a copy of it."""
+
+    vocabulary: tuple[str, ...]
+    ids: tuple[int, ...]
+    """The module's id for each of the world's tokens."""
+    given: int
+    """The first tokens of a sequence, which are not trained on."""
+
+    batch_size = 512
+
+    @classmethod
+    def open(cls, wrapping: Wrapping, world: HasVocabulary, heartbeat: Callable[[], None]) -> Self:
+        names = tuple(world.vocabulary())
+        ids = {name: index for index, name in enumerate(wrapping.vocabulary)}
+        if missing := [name for name in names if name not in ids]:
+            raise UserError(
+                f"vocabulary: it lacks the world's token{'s' * (len(missing) > 1)} "
+                f"{listed(missing)}. The world's tokens are {listed(names)}."
+            )
+        given = max(world.given_tokens, int(wrapping.start_token is None))
+        return cls(wrapping, wrapping.module, heartbeat, names, tuple(ids[n] for n in names), given)
+
+    @property
+    def shortest_prefix(self) -> int:
+        return int(self.spec.start_token is None)
+
+    @property
+    def context(self) -> int | None:
+        return self.spec.context
+
+    def why_unable(self, ability: Ability) -> str | None:
+        if ability == Ability.HIDDEN_STATES and not self.spec.layers:
+            return "the model was wrapped without layers"
+        return self._why_not_tunable if ability == Ability.LEARNING else None
+
+    @cached_property
+    def _why_not_tunable(self) -> str | None:
+        if not self._last_layer:
+            return "the model's last layer was not found, so give wrap its layers"
+        try:
+            self._copy()
+        except copies.NotCopyable as error:
+            return str(error).removeprefix("module: ").rstrip(".")
+        return None
+
+    @property
+    def _last_layer(self) -> Layer | None:
+        return self.spec.head or next(reversed(self.spec.layers), None)
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.network)
+
+    @property
+    def width(self) -> int:
+        return self._last_layer.width if self._last_layer else _USUAL_WIDTH
+
+    @property
+    def features_per_token(self) -> int:
+        return max(self.width, len(self.spec.vocabulary) // _LOGITS_PER_FEATURE)
+
+    def size(self) -> int:
+        return sum(tensor.numel() for tensor in self.network.parameters())
+
+    def provenance(self) -> dict[str, Json]:
+        pairs = [f"{name} → {index}" for name, index in zip(self.vocabulary, self.ids, strict=True)]
+        more = f", and {len(pairs) - _MOST_RECORDED:,} more" * (len(pairs) > _MOST_RECORDED)
+        precisions = {str(p.dtype).removeprefix("torch.") for p in self.network.parameters()}
+        start = self.spec.start_token
+        return {
+            "parameters": self._size,
+            **devices.provenance(self.device),
+            "precision": ", ".join(sorted(precisions)),
+            "token_ids": ", ".join(pairs[:_MOST_RECORDED]) + more,
+            "start_token": "none" if start is None else start,
+        } | ({"context": self.context} if self.context else {})
+
+    def reads(self) -> Json:
+        ids = dict(zip(self.vocabulary, self.ids, strict=True))
+        return {"token_ids": ids, "start_token": self.spec.start_token}
+
+    def description(self) -> Json:
+        return {"module": type(self.network).__name__}
+
+    def _copy(self) -> Self:
+        return replace(self, network=copies.trainable_copy(self.spec, self.network))
+
+    def with_random_weights(self, seed: int) -> Self | None:
+        fresh = copies.untrained_module(self.spec, seed)
+        return None if fresh is None else replace(self, network=fresh)
+
+    def _in_passes(
+        self, prefixes: PrefixSet, layers: Sequence[Layer] = (), edit: ActivationEdit | None = None
+    ) -> Iterator[_Pass]:
+        """Unless gradients are on, which they are only for a copy, the module is in eval mode."""
+        lengths, starts = prefixes.lengths, [0, *accumulate(map(len, prefixes.lengths))]
+        if any(read[0] < self.shortest_prefix for read in lengths):
+            raise BeyondLimits("without a start_token, the model cannot read an empty prefix")
+        opening = [] if self.spec.start_token is None else [self.spec.start_token]
+        rows = [
+            opening + [self.ids[token] for token in sequence[: read[-1]]]
+            for sequence, read in zip(prefixes.sequences, lengths, strict=True)
+        ]
+        if self.context and (needed := max(map(len, rows), default=0)) > self.context:
+            raise BeyondLimits(
+                f"a sequence needs {needed:,} positions, but the context is {self.context:,}"
+            )
+        for group in self.passes(rows):
+            ids, _ = pad([rows[index] for index in group], filler=self.ids[0], side="right")
+            last = len(opening) - 1  # the position at which an empty prefix ends
+            cells = [r * ids.shape[1] + last + n for r, i in enumerate(group) for n in lengths[i]]
+            part = edit.of_sequences(group) if edit else None
+            part = replace(part, lengths=[n + len(opening) for n in part.lengths]) if part else None
+            yield _Pass(
+                [place for index in group for place in range(starts[index], starts[index + 1])],
+                *self._read(ids, torch.tensor(cells), layers, part),
+            )
+
+    def _read(
+        self, ids: Tensor, cells: Tensor, layers: Sequence[Layer], edit: ActivationEdit | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """`cells` number the positions of all rows together."""
+        outputs: list[list[Tensor]] = [[] for _ in layers]
+
+        def keep(kept: list[Tensor], values: Tensor, _: int) -> None:
+            kept.append(values.clone())  # the module may go on to change it in place
+
+        with ExitStack() as stack:
+            if not torch.is_grad_enabled():
+                stack.enter_context(evaluating(self.network))
+            for index in edit.values if edit else ():
+                change = partial(_changed, edit, index)
+                stack.enter_context(self.spec.layers[index].hooked(self.network, len(ids), change))
+            for layer, kept in zip(layers, outputs, strict=True):
+                stack.enter_context(layer.hooked(self.network, len(ids), partial(keep, kept)))
+            logits = logits_of(self.network, ids, len(self.spec.vocabulary))
+        logits, *read = (
+            values.flatten(0, 1)[cells].float()
+            for values in (logits, *(torch.cat(kept, dim=1) for kept in outputs))
+        )
+        if not torch.is_grad_enabled():  # training has a message of its own for divergence
+            refuse_unless_finite(logits)
+        return logits, read
+
+    @torch.no_grad()
+    def _gathered(
+        self,
+        prefixes: PrefixSet,
+        take: Callable[[_Pass], Tensor],
+        layers: Sequence[Layer] = (),
+        edit: ActivationEdit | None = None,
+    ) -> Array:
+        """Returns what `take` gives for each pass, whose first axis is put in the set's order."""
+        values = np.empty((0, len(self.ids)), np.float32)
+        for done in self._in_passes(prefixes, layers, edit):
+            taken = take(done).cpu().numpy()
+            if not len(values):
+                values = np.empty((sum(map(len, prefixes.lengths)), *taken.shape[1:]), np.float32)
+            values[done.places] = taken
+        return values
+
+    def _world_logits(self, done: _Pass) -> Tensor:
+        logits = done.logits[:, list(self.ids)]
+        if not logits.amax(-1).isfinite().all():
+            raise UserError("module: it gives no probability to any of the world's tokens")
+        return logits
+
+    def probabilities_after(self, prefixes: PrefixSet) -> Array:
+        return self._gathered(prefixes, lambda done: self._world_logits(done).softmax(-1))
+
+    def _before_each_token(
+        self, sequences: Sequence[TokenSequence], compute: Callable[[PrefixSet], Array]
+    ) -> list[Array]:
+        """Without a start token there is no value before the first token, so that is NaN."""
+        values = compute(_before_tokens(sequences, self.shortest_prefix))
+        results, start = [], 0
+        for sequence in sequences:
+            results.append(np.full((len(sequence), *values.shape[1:]), np.nan, np.float32))
+            count = max(len(sequence) - self.shortest_prefix, 0)
+            results[-1][self.shortest_prefix :] = values[start : start + count]
+            start += count
+        return results
+
+    def predict(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        return self._before_each_token(sequences, self.probabilities_after)
+
+    def removed_probabilities(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        def removed(done: _Pass) -> Tensor:
+            probabilities = done.logits.softmax(-1)
+            probabilities[:, list(self.ids)] = 0
+            return probabilities.sum(-1, keepdim=True)
+
+        by_sequence = self._before_each_token(sequences, lambda part: self._gathered(part, removed))
+        return [values[:, 0] for values in by_sequence]
+
+    def follow(self, prefixes: Sequence[TokenSequence]) -> "_Cursor":
+        return _Cursor(self, list(prefixes))
+
+    def activations(
+        self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
+    ) -> Array:
+        """A layer that is narrower than the widest is filled up with zeros."""
+        layers = self.spec.layers
+        if missing := {site, edit.site if edit else site} - {"residual", "logits"}:
+            raise UserError(f"A wrapped module has no site {min(missing)}. Use the site residual.")
+        if not layers and (edit or site != "logits"):
+            raise BeyondLimits("the model was wrapped without layers")
+        if edit:
+            self._check_edit(edit, prefixes)
+        if site == "logits":
+            return self._gathered(prefixes, self._world_logits, (), edit)[None]
+        width = max(layer.width for layer in layers)
+
+        def stacked(done: _Pass) -> Tensor:
+            padded = [F.pad(values.cpu(), (0, width - values.shape[1])) for values in done.layers]
+            return torch.stack(padded, dim=1)
+
+        return self._gathered(prefixes, stacked, layers, edit).swapaxes(0, 1)
+
+    def _check_edit(self, edit: ActivationEdit, prefixes: PrefixSet) -> None:
+        edit.check(prefixes.lengths, len(self.spec.layers))
+        if all(read[-1] == at for at, read in zip(edit.lengths, prefixes.lengths, strict=True)):
+            return
+        for layer in (self.spec.layers[index] for index in edit.values):
+            parts = self.network.get_submodule(layer.name).modules()
+            if not layer.axes or any(isinstance(p, nn.RNNBase | nn.RNNCellBase) for p in parts):
+                raise BeyondLimits(
+                    f"the layer {layer.name} is recurrent, and an edit of its output does not "
+                    "reach the state that it carries, so only a delay of 0 can be read"
+                )
+
+    def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
+        if not (layer := self._last_layer):
+            raise BeyondLimits(str(self._why_not_tunable))
+        for done in self._in_passes(prefixes, [layer]):
+            hidden = done.layers[0].to(self.device)
+            # A head's input is ready to be read, but a residual stream has yet to be normalised.
+            yield done.places, hidden if layer.reads_input else F.layer_norm(hidden, [layer.width])
+
+    def taught(self, sequences: Sequence[TokenSequence]) -> int:
+        return max(1, sum(max(len(sequence) - self.given, 0) for sequence in sequences))
+
+    def summed_loss(self, sequences: Sequence[TokenSequence], noise: float = 0) -> Tensor:
+        """The loss is over the module's whole vocabulary, as in its owner's own training."""
+        targets = [self.ids[token] for sequence in sequences for token in sequence[self.given :]]
+        total = torch.zeros((), requires_grad=True)
+        for done in self._in_passes(_before_tokens(sequences, self.given)):
+            wanted = torch.tensor([targets[p] for p in done.places], device=done.logits.device)
+            total = total + F.cross_entropy(done.logits, wanted, reduction="sum").cpu()
+        return total
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+
+
+def _before_tokens(sequences: Sequence[TokenSequence], shortest: int) -> PrefixSet:
+    """Returns every prefix of at least this length that a token follows."""
+    kept = [sequence for sequence in sequences if len(sequence) > shortest]
+    return PrefixSet(kept, [range(shortest, len(sequence)) for sequence in kept])
+
+
+def _changed(edit: ActivationEdit, layer: int, values: Tensor, first: int) -> Tensor | None:
+    """`values` are indexed by row, position and feature, and begin at the position `first`."""
+    _, positions, width = values.shape
+    rows = [row for row, at in enumerate(edit.lengths) if first < at <= first + positions]
+    cells = [row * positions + edit.lengths[row] - 1 - first for row in rows]
+    return edited(values, cells, edit.values[layer][rows, :width], edit.replaces) if rows else None
+
+
+class _Cursor:
+    """Reads its rows anew at each step, because an arbitrary module offers no cache."""
+
+    def __init__(self, model: WrappedModel, rows: list[TokenSequence]) -> None:
+        self._model = model
+        self._read(rows)
+
+    def advance(self, rows: Array, tokens: Array) -> None:
+        moves = zip(rows.tolist(), tokens.tolist(), strict=True)
+        self._read([(*self._rows[row], token) for row, token in moves])
+
+    def _read(self, rows: list[TokenSequence]) -> None:
+        self._rows = rows
+        self.probabilities: Array = self._model.probabilities_after(PrefixSet.whole(rows))
