@@ -1,1 +1,1 @@
-"""Model kinds: what is examined."""
+"""The kinds of model that a run can test."""

@@ -1,4 +1,4 @@
-"""Reads a file of answers made elsewhere: JSON Lines, CSV, or a JSON log of Inspect's."""
+"""Reads a file of answers that another tool produced: JSON Lines, CSV or an Inspect JSON log."""
 
 import json
 import re
@@ -19,14 +19,14 @@ _OPTIONAL_COLUMNS = ("error", "finish_reason")
 _COLUMNS = dict.fromkeys(("id", "output", *_OPTIONAL_COLUMNS), ())
 
 Records = Iterator[tuple[str, dict[str, Json]]]
-"""Each record, after its place in the file."""
+"""Pairs of a place in the file, such as `line 3`, and the record that is there."""
 
 
 def read_answers(data: bytes) -> dict[str, Answer]:
     """Returns the answers by their id in lower case."""
     if data.startswith(b"PK\x03\x04"):
         raise UserError(
-            "it is a zip archive. Save a spreadsheet as CSV, or turn an .eval log of Inspect's "
+            "it is a zip archive. Save a spreadsheet as CSV, or turn an Inspect .eval log "
             "into JSON with `inspect log dump`"
         )
     answers: dict[str, Answer] = {}
@@ -37,14 +37,14 @@ def read_answers(data: bytes) -> dict[str, Answer]:
         if not answer.id:
             raise UserError(f"{place} has no id")
         key = answer.id.lower()
-        answers[key] = _one_of(answers[key], answer) if key in answers else answer
+        answers[key] = _resolve_duplicate(answers[key], answer) if key in answers else answer
     if not answers:
         raise UserError("the file holds no answers")
     return answers
 
 
-def _one_of(first: Answer, second: Answer) -> Answer:
-    """Chooses between two records of one item, where the tool had a reason to write both."""
+def _resolve_duplicate(first: Answer, second: Answer) -> Answer:
+    """Chooses between two records of one item, if the tool had a reason to write both."""
     if first.failure or second.failure:  # a failed request was sent again
         return second if first.failure else first
     if first.epoch is not None and second.epoch is not None and first.epoch != second.epoch:
@@ -71,12 +71,12 @@ def _records(text: str) -> Records:
 
 
 def _refuse_text_before_json(lines: list[str]) -> None:
-    """Names the cause, where a title or a code fence would make JSON Lines look like a table."""
+    """Raises a clear error if a title or a code fence would make JSON Lines look like a table."""
     for number, line in enumerate(lines[:5], 1):
         if '"' in line and not line.startswith("{"):  # it may open a table's cell of several lines
             return
         if line.startswith('{"'):
-            raise UserError(f"something stands before the JSON on line {number}; remove it")
+            raise UserError(f"there is other text before the JSON on line {number}; remove it")
 
 
 def _json_object(text: str) -> dict[str, Json] | None:
@@ -90,7 +90,7 @@ def _json_object(text: str) -> dict[str, Json] | None:
 def _inspect_samples(log: dict[str, Json]) -> Records:
     samples = log.get("samples")
     if not isinstance(samples, list) or not all(isinstance(sample, dict) for sample in samples):
-        raise UserError("this log of Inspect's holds no samples; dump it without --header-only")
+        raise UserError("this Inspect log holds no samples; dump it without --header-only")
     return ((f"sample {number}", sample) for number, sample in enumerate(samples, 1))
 
 

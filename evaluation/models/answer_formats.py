@@ -15,6 +15,8 @@ _NUMBER = re.compile(r"[-+\d.eE ]+")
 
 @dataclass(frozen=True)
 class Answer:
+    """A model's reply to one item, as read from a file."""
+
     id: str = ""
     output: str = ""
     cut_off: bool = False
@@ -25,13 +27,13 @@ class Answer:
     epoch: int | None = None
     """Which repetition of an Inspect sample this is."""
     filter: str | None = None
-    """lm-eval writes the same reply once for each of a task's filters."""
+    """The lm-eval filter. That tool writes the same reply once for each of a task's filters."""
     place: str = ""
-    """Where the file has it, such as `line 3`."""
+    """Where the record is in the file, such as `line 3`."""
 
 
 def read_record(record: dict[str, Json], place: str) -> Answer:
-    """The record's keys tell the formats apart."""
+    """Returns the answer in a record, whose format is recognised by its keys."""
     fields = {key.strip().lower(): value for key, value in record.items()}
     if "id" in fields and "output" in fields:
         tool, read = "Inspect", _inspect_sample if _is_inspect(fields) else _plain
@@ -41,7 +43,7 @@ def read_record(record: dict[str, Json], place: str) -> Answer:
         tool, read = "lm-eval", _lm_eval_sample
     else:
         raise UserError(
-            f"{place} has no {'output' if 'id' in fields else 'id'!r}, and is no record of the "
+            f"{place} has no {'output' if 'id' in fields else 'id'!r}, and is not a record of the "
             "OpenAI Batch API, Inspect or lm-eval"
         )
     try:
@@ -62,7 +64,7 @@ def _failed(error: Json) -> Answer:
     return Answer(failure=" ".join(_as_text(message or error)[:200].split()) or "no reason given")
 
 
-def _ended(text: str, reason: Json) -> Answer:
+def _finished_answer(text: str, reason: Json) -> Answer:
     if reason in _NOT_THE_MODELS_REPLY:
         return _failed(f"it ended with {reason}")
     return Answer(output=text, cut_off=reason in _OUT_OF_TOKENS)
@@ -81,13 +83,13 @@ def _message_text(message: Json) -> str:
 
 
 def _completion(body: Json) -> Answer:
-    """Reads a chat or text completion of OpenAI's, or a model output of Inspect's."""
+    """Reads an OpenAI chat or text completion, or an Inspect model output."""
     choices = body.get("choices") or []
     if not choices:
         return _failed(body.get("error") or "the response has no choices")
     choice = choices[0]
     text = _message_text(choice["message"]) if "message" in choice else _as_text(choice["text"])
-    answer = _ended(text, choice.get("finish_reason") or choice.get("stop_reason"))
+    answer = _finished_answer(text, choice.get("finish_reason") or choice.get("stop_reason"))
     if (error := body.get("error") or choice.get("error")) and not answer.cut_off:
         return _failed(error)
     return replace(answer, has_more=len(choices) > 1)
@@ -100,7 +102,7 @@ def _response(body: Json) -> Answer:
     if body.get("error") or (status != "completed" and reason not in _OUT_OF_TOKENS):
         return _failed(body.get("error") or f"it ended with {reason or status}")
     messages = [part for part in body["output"] if part["type"] == "message"]
-    return _ended(_message_text(messages[-1]) if messages else "", reason)
+    return _finished_answer(_message_text(messages[-1]) if messages else "", reason)
 
 
 def _batch_result(fields: Json) -> Answer:
@@ -136,7 +138,7 @@ def _inspect_sample(fields: Json) -> Answer:
 
 
 def _lm_eval_sample(fields: Json) -> Answer:
-    """Takes the raw reply, because the world's own reader stands in for the task's filters."""
+    """Reads an lm-eval sample's raw reply. The world's parser replaces the task's filters."""
     if "id" not in fields["doc"]:
         raise UserError("has no doc.id; keep the downloaded split's `id` in the task's documents")
     replies = fields["resps"][0]
@@ -152,7 +154,7 @@ def _lm_eval_sample(fields: Json) -> Answer:
 
 
 def _plain(fields: Json) -> Answer:
-    """Reads `id` and `output`, where a list of numbers is one answer and a list of texts is not."""
+    """Reads `id` and `output`. A list of numbers is one answer; a list of texts is several."""
     output, has_more = fields["output"], False
     if isinstance(output, list):
         if output and all(isinstance(entry, dict) and "role" in entry for entry in output):
@@ -161,8 +163,8 @@ def _plain(fields: Json) -> Answer:
             len(output) < 2 or not all(map(_NUMBER.fullmatch, output))
         ):
             output, has_more = "".join(output[:1]), len(output) > 1
-    answer = _ended(_as_text(output), fields.get("finish_reason"))
-    # Beside a reply, `error` is more likely to be its distance from the truth.
+    answer = _finished_answer(_as_text(output), fields.get("finish_reason"))
+    # In a record that has a reply, `error` probably means its distance from the truth.
     error = fields.get("error")
     if error and isinstance(error, str | dict | bool) and not answer.output.strip():
         answer = _failed(error)

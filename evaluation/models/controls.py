@@ -1,4 +1,4 @@
-"""The oracle, which knows the truth, and the baselines. Each world declares its own."""
+"""The oracle, which knows the truth, and the baselines that each world declares."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -21,7 +21,7 @@ from simulators.worlds import QuestionWorld, World
 
 
 class Oracle(PlainModelKind):
-    """Answers from the world's own simulator. It shows the best that a test can give."""
+    """Answers from the world's simulator. It shows the best score that a test can give."""
 
     kind: Literal["oracle"] = "oracle"
     title = "Oracle"
@@ -32,7 +32,7 @@ class Oracle(PlainModelKind):
 
 
 class Baseline(PlainModelKind):
-    """A trivial rule. A model that cannot beat it has shown nothing."""
+    """A trivial rule, whose score a model must beat to show that it has learned anything."""
 
     kind: Literal["baseline"] = "baseline"
     title = "Baseline"
@@ -43,7 +43,7 @@ class Baseline(PlainModelKind):
     )
     """One of the world's baselines."""
     order: int = advanced(NGRAM_ORDER, ge=1, le=12)
-    """For `ngram`: the tokens that it sees, the predicted one included."""
+    """For `ngram`: the n of the n-gram, which counts the predicted token too."""
 
     def label(self) -> str:
         unusual = self.name == "ngram" and self.order != NGRAM_ORDER
@@ -84,7 +84,7 @@ class Baseline(PlainModelKind):
 
 
 def _reference_model(world: World, name: str, order: int = NGRAM_ORDER) -> object:
-    """Builds the oracle or a baseline, with a part for each sort of world that this world is."""
+    """Builds the oracle or a baseline, with one part for each world interface that applies."""
     parts: list[object] = []
     is_declared = name in (ORACLE, *world.baselines)
     if isinstance(world, QuestionWorld) and is_declared:

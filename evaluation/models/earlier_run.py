@@ -1,4 +1,4 @@
-"""What an earlier run trained."""
+"""The model kind that continues from the model of an earlier run."""
 
 from typing import Literal
 
@@ -15,13 +15,13 @@ class EarlierRun(ModelKind):
 
     kind: Literal["run"] = "run"
     title = "Earlier run"
-    # At most these: a launch is checked against the model that the earlier run began with.
+    # It offers these at most: a launch is checked against the first model of the chain.
     offers = HuggingFace.offers | Scratch.offers
 
     id: str = Field(min_length=1, max_length=80, json_schema_extra={"refers_to": "run"})
     """The run's id or, inside a study, its label."""
     max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
-    """Where replies are cut off. By default, as in the run that loaded the model first."""
+    """The most tokens in a reply. By default, as in the run that first loaded the model."""
 
     def parent_id(self) -> str:
         return self.id

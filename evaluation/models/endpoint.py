@@ -18,15 +18,15 @@ class Endpoint(ModelKind):
     offers = frozenset({Ability.ANSWERS, Ability.TEXT})
 
     name: str = Field(max_length=80, json_schema_extra={"refers_to": "endpoint"})
-    """One of WORLDLAB_ENDPOINTS."""
+    """The name of an endpoint in WORLDLAB_ENDPOINTS."""
     max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
-    """Where replies are cut off. By default, a generous length for an answer without reasoning."""
+    """The most tokens in a reply. By default, ample for an answer without reasoning."""
     max_requests: int | None = advanced(None, ge=1, le=10_000_000)
-    """The run fails rather than pay for more. By default, and at most, the operator's limit."""
+    """The run fails rather than send more requests. By default, and at most, the lab's limit."""
 
     @field_validator("name")
     @classmethod
-    def _as_settings_spell_it(cls, name: str) -> str:
+    def _normalise_name(cls, name: str) -> str:
         return name.strip().lower()
 
     def endpoint_name(self) -> str:

@@ -18,7 +18,7 @@ SUGGESTED_MODELS = [
     "Qwen/Qwen3.5-2B",
 ]
 MAX_NEW_TOKENS = 32_768
-# For each parameter, on a CPU and on a GPU. `auto` is float32 on most CPUs.
+# Bytes for each parameter, on a CPU and on a GPU. `auto` is float32 on most CPUs.
 _BYTES = {"auto": (4, 2), "float32": (4, 4), "bfloat16": (2, 2), "float16": (2, 2)}
 _BYTES_IN_4_BITS = 0.6, 0.6
 # No part can begin with a dot or a slash, so a name cannot lead out of a model folder.
@@ -48,15 +48,15 @@ class HuggingFace(ModelKind):
     revision: str | None = advanced(None, max_length=100, pattern=r"^[A-Za-z0-9][\w./-]*$")
     """A branch, tag or commit on the hub. By default the newest, which the run then records."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = advanced("auto")
-    """`auto` is bfloat16 where the device multiplies it natively and the logits survive it."""
+    """`auto` is bfloat16 if the device supports it natively and the logits stay accurate."""
     chat_template: bool = advanced(True)
     """Wrap prompts in the model's chat template, if it has one."""
     thinking: bool = advanced(False)
     """Let a reasoning model think first, with 2,048 more tokens. Only its answer is scored."""
     max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
-    """Where replies are cut off. By default, a generous length for each question."""
+    """The most tokens in a reply. By default, ample for each question."""
     batch_size: int = advanced(64, ge=1, le=1024)
-    """Most prompts decoded together. It is halved whenever memory runs out."""
+    """The most prompts decoded together. It is halved whenever memory runs out."""
     quantization: Literal["none", "4bit"] = advanced("none")
     """`4bit` (NF4) fits large models on one GPU. It changes results, so it has its own row."""
 

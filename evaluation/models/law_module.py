@@ -1,3 +1,5 @@
+"""A fixed network that encodes the law of motion exactly, as an upper bound for point masses."""
+
 from functools import partial
 from typing import Literal
 
@@ -26,7 +28,7 @@ _COEFFICIENTS = [[1, 1, 0.5, -0.5, 0, 0], [0, 0, 0, 0, 1, 1]]
 
 
 class LawModule(PlainModelKind):
-    """Fixed tensors whose forward pass on a scene's numbers is the contact-free closed form."""
+    """A fixed network that computes the closed-form motion of a scene without collisions."""
 
     kind: Literal["law_module"] = "law_module"
     title = "Law module"
@@ -35,7 +37,7 @@ class LawModule(PlainModelKind):
     needs = frozenset({Ability.QUESTIONS, Ability.MOTION})
 
     shuffle: bool = False
-    """The control: permute each tensor's entries, by the run's seed."""
+    """As a control, permute the entries of each tensor, using the run's seed."""
 
     def label(self) -> str:
         return f"{self.title} (shuffled)" if self.shuffle else self.title
@@ -52,7 +54,7 @@ class LawModule(PlainModelKind):
             notes = {"inputs": " ".join(_INPUTS), "outputs": "position velocity"}
             notes["forward"] = "coefficients @ (inputs ** exponents).prod(axis=1)"
             save_file(tensors, folder / _FILE, notes)
-        # Answers come from the file that users can download.
+        # Load the saved file, so that answers come from exactly what users can download.
         saved = load_file(kept_folder(workspace, _FOLDER) / _FILE)
         return RuleAnswerer(
             require(world, QuestionWorld), partial(_answer, require(world, HasMotion), saved)

@@ -14,7 +14,7 @@ from simulators.trajectories import COAST, TrajectoryWorld
 
 @dataclass(frozen=True)
 class TrajectoryOracle:
-    """Knows the true state after each prefix, and the law by which that state moves."""
+    """Knows the true state after each prefix, and the law by which that state changes."""
 
     world: TrajectoryWorld
 

@@ -1,3 +1,5 @@
+"""The model kind whose answers are read from an uploaded file."""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -13,12 +15,12 @@ from simulators.extras import ReadsOutputs
 from simulators.kinds import Ability, UserError, upload
 from simulators.worlds import Question, QuestionWorld, World
 
-# A file may answer more items than a run asks. They are looked for this far at most.
-_REACH = 1000
+# A file may answer more items than a run tests. This many of each split are searched for them.
+_MAX_SEARCHED_ITEMS = 1000
 
 
 class Outputs(PlainModelKind):
-    """Answers made elsewhere, to a downloaded split; or routes that any model wrote."""
+    """A file of answers that another tool gave to a downloaded split, or of a model's routes."""
 
     kind: Literal["outputs"] = "outputs"
     title = "File of outputs"
@@ -31,7 +33,7 @@ class Outputs(PlainModelKind):
     lm-eval. Missing items count as unanswered. For a taxi world, a route on each line:
     `origin destination direction… end`."""
     name: str = Field("", max_length=80, pattern=r"^[^\x00-\x1f]*$")
-    """Names the row in tables."""
+    """The name of the model's row in tables."""
 
     def label(self) -> str:
         return f"Outputs: {self.name or self.file[:8]}"
@@ -60,7 +62,7 @@ class Outputs(PlainModelKind):
 def _match(
     answers: dict[str, Answer], world: QuestionWorld, diagnostics: Sequence[SplitDiagnostic]
 ) -> list[str]:
-    """Returns notices on how the answers cover the items that the diagnostics ask."""
+    """Returns notices on how well the answers cover the items that the diagnostics test."""
     asked = [
         world.question_at(split, index).id.lower()
         for diagnostic in diagnostics
@@ -70,7 +72,9 @@ def _match(
     asked_ids = set(asked)
     matched = [answer for key, answer in answers.items() if key in asked_ids]
     spare = {key: answer for key, answer in answers.items() if key not in asked_ids}
-    _refuse_unknown(spare, world, diagnostics, reach=min(_REACH, 2 * len(answers) + 100))
+    _refuse_unknown(
+        spare, world, diagnostics, reach=min(_MAX_SEARCHED_ITEMS, 2 * len(answers) + 100)
+    )
     _refuse_failed(matched)
     missing = sum(key not in answers for key in asked)
     coverage = (
@@ -91,7 +95,7 @@ def _refuse_unknown(
     diagnostics: Sequence[SplitDiagnostic],
     reach: int,
 ) -> None:
-    """An answer that the run does not ask for must still belong to one of the world's items."""
+    """Raises UserError if an answer that the run does not need belongs to no item of the world."""
     unknown = dict(spare)
     for diagnostic in diagnostics:
         for question in diagnostic.questions(world, reach):
@@ -101,7 +105,7 @@ def _refuse_unknown(
     if first := next(iter(unknown.values()), None):
         raise UserError(
             f"{first.place} has the id {first.id:.60}, which is not among this run's "
-            f"items ({len(unknown):,} such in all). Use the world, splits and n of the download"
+            f"items ({len(unknown):,} such ids in all). Use the world, splits and n of the download"
         )
 
 

@@ -1,4 +1,4 @@
-"""Small networks with random weights, made to read one world's sequences."""
+"""Small networks that start from random weights and read one world's sequences."""
 
 from typing import Literal, NamedTuple, Self
 
@@ -26,12 +26,12 @@ _SIZES = {
 _SQUARES_PER_LAYER = {"transformer": 12, "lstm": 8, "rnn": 2, "mamba": 6, "mamba2": 6}
 """About how many parameters a layer has, in units of the width squared."""
 _BYTES_IN_TESTING = 8
-_BYTES_IN_TRAINING = 20  # the base, and weights, gradients and AdamW's two moments
+_BYTES_IN_TRAINING = 20  # the initial and trained weights, gradients and AdamW's two moments
 _TITLES = {"rnn": "RNN", "lstm": "LSTM", "mamba": "Mamba", "mamba2": "Mamba-2"}
 
 
 class Scratch(ModelKind):
-    """A network with random weights. The method Pretrain teaches it the world's sequences."""
+    """A network with random weights. The Pretrain method trains it on the world's sequences."""
 
     kind: Literal["scratch"] = "scratch"
     title = "Network from scratch"
@@ -46,15 +46,15 @@ class Scratch(ModelKind):
     size: Literal["tiny", "small", "medium", "large", "xl"] = "small"
     """Width × layers: 64 × 1, 128 × 2, 256 × 4; and for GPUs 768 × 12 and 1600 × 48."""
     positions: Literal["learned", "rotary", "none"] = "learned"
-    """How a transformer is told where a token stands."""
+    """The transformer's position encoding."""
     layers: int | None = advanced(None, ge=1, le=96)
-    """Replaces the size's number of layers."""
+    """The number of layers, if it should differ from that of the size."""
     context: int = advanced(512, ge=2, le=8192)
     """The longest sequence for which there are learned positions."""
     bins: int | None = advanced(None, ge=2, le=20_000)
-    """On trajectories: bins for each coordinate (the paper has 7,000). By default, none."""
+    """For trajectories: bins per coordinate (Vafa et al. 2025 use 7,000). By default, none."""
     window: int | None = advanced(None, ge=1, le=8192)
-    """On trajectories: how many of the last positions it sees. By default, all."""
+    """For trajectories: how many of the latest positions the network sees. By default, all."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -75,8 +75,8 @@ class Scratch(ModelKind):
             raise UserError(f"context: this run needs {tokens:,} positions, not {self.context:,}")
 
     def shape(self) -> Shape:
-        usual = _SIZES[self.size]
-        return usual._replace(layers=self.layers or usual.layers)
+        preset = _SIZES[self.size]
+        return preset._replace(layers=self.layers or preset.layers)
 
     def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
         width, layers, _ = self.shape()

@@ -1,4 +1,4 @@
-"""Sequence models that need no torch: each follows a state of its own from token to token."""
+"""The oracle and baselines of token worlds: models that track a state from token to token."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -17,21 +17,23 @@ from simulators.token_worlds import State, TokenSequence, TokenWorld
 NGRAM_ORDER = 3
 _NGRAM_SEQUENCES = 2000
 _BEFORE_START = -1
-_REMEMBERED_PREFIXES = 2**15
+_CACHED_PREFIXES = 2**15
 
 
 @dataclass(frozen=True)
 class Tracker:
+    """A sequence model given by a start state, a transition and each state's distribution."""
+
     start: State
     step: Callable[[State, int], State]
     probabilities: Callable[[State], Array]
     batch_size = 100_000
 
-    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
+    def predict(self, sequences: Sequence[TokenSequence]) -> list[Array]:
         probabilities, predictions = cache(self.probabilities), []
-        for word in words:
+        for sequence in sequences:
             state, rows = self.start, []
-            for token in word:
+            for token in sequence:
                 rows.append(probabilities(state))
                 state = self.step(state, token)
             predictions.append(np.array(rows))
@@ -42,8 +44,8 @@ class Tracker:
 
     @cached_property
     def _final_state(self) -> Callable[[TokenSequence], State]:
-        """Results are remembered, because hundreds of tasks ask about the same prefixes."""
-        return lru_cache(_REMEMBERED_PREFIXES)(lambda prefix: reduce(self.step, prefix, self.start))
+        """Returns the state after a prefix. It is cached, as hundreds of tasks share prefixes."""
+        return lru_cache(_CACHED_PREFIXES)(lambda prefix: reduce(self.step, prefix, self.start))
 
     def states_after(self, prefixes: PrefixSet) -> list[State]:
         """Returns this model's state after each prefix of the set."""
@@ -57,7 +59,7 @@ class Tracker:
         return states
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        """Counts the labels in each of its states, which are all that it can tell apart."""
+        """Learns a task by counting the labels in each state, which is all that it can see."""
         predict = by_lookup(task, self.states_after(task.training_data.prefixes))
         return [task.reduce_predictions(predict(self.states_after(p)) for p in asked)] * task.checks
 
@@ -78,15 +80,15 @@ def certain_of(task: Task, labels: Array) -> Array:
 
 
 def hashed(*parts: object) -> int:
-    """As good as random, and the same in every process."""
+    """Returns a pseudo-random number that depends only on the parts, in every process."""
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
 def by_lookup(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashable]], Array]:
     """Returns the predictor of a learner that sees only a key of each prefix, and counts labels.
 
-    Ties between classes, as for a key that it has not met, fall by a coin that belongs to the key.
-    Where labels are values it predicts the key's mean, or for a new key the mean of all.
+    A tie between classes, as for an unseen key, is broken by a hash of the key. In a regression
+    task it predicts the key's mean label, or the mean of all labels for an unseen key.
     """
     numbers = {key: number for number, key in enumerate(dict.fromkeys(seen))}
     labels, parts = task.training_data.labels, np.arange(task.training_data.labels.shape[1])
@@ -102,8 +104,8 @@ def by_lookup(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashab
         chosen = table[[numbers.get(key, unseen) for key in keys]]
         if not task.classes:
             return np.asarray(chosen)
-        coins = {key: hashed(task.seed, key) % task.classes for key in dict.fromkeys(keys)}
-        chosen[range(len(keys)), :, [coins[key] for key in keys]] += 1e-6
+        tie_breakers = {key: hashed(task.seed, key) % task.classes for key in dict.fromkeys(keys)}
+        chosen[range(len(keys)), :, [tie_breakers[key] for key in keys]] += 1e-6
         return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
 
     return predict
@@ -124,11 +126,12 @@ class _Cursor:
 
 
 def oracle(world: TokenWorld) -> Tracker:
-    return _Oracle(**vars(_knowing(world, world.probabilities)))
+    """Returns the model that knows the world's true state and next-token probabilities."""
+    return _Oracle(**vars(_true_state_tracker(world, world.probabilities)))
 
 
-def _knowing(world: TokenWorld, probabilities: Callable[[State], Array]) -> Tracker:
-    """Follows the true state. After an illegal token it finds no token possible."""
+def _true_state_tracker(world: TokenWorld, probabilities: Callable[[State], Array]) -> Tracker:
+    """Returns a tracker of the true state. After an illegal token, all probabilities are 0."""
     nothing = np.zeros(len(world.vocabulary()))
     return Tracker(
         world.start(),
@@ -147,33 +150,34 @@ def ngram_training_set(world: TokenWorld) -> TrainingSet:
 
 
 def ngram(world: TokenWorld, order: int = NGRAM_ORDER) -> Tracker:
-    """Counts from `train`, with Witten–Bell interpolation down to a uniform guess."""
+    """Returns an n-gram model of `train`, with Witten–Bell interpolation down to uniform."""
 
     def step(context: TokenSequence, token: int) -> TokenSequence:
         return (*context, token)[1:]
 
     start, size = (_BEFORE_START,) * (order - 1), len(world.vocabulary())
     grams: Counter[TokenSequence] = Counter()
-    for word in ngram_training_set(world).sequences():
-        grams.update(zip(*((start + word)[skip:] for skip in range(order)), strict=False))
+    for sequence in ngram_training_set(world).sequences():
+        grams.update(zip(*((start + sequence)[skip:] for skip in range(order)), strict=False))
     followers: dict[TokenSequence, Counter[int]] = defaultdict(Counter)
     for gram, count in grams.items():
         for skip in range(order):
             followers[gram[skip:-1]][gram[-1]] += count
 
     def probabilities(context: TokenSequence) -> Array:
-        found = np.full(size, 1 / size)
+        distribution = np.full(size, 1 / size)
         for skip in reversed(range(order)):
             if seen := followers.get(context[skip:]):
-                found *= len(seen)
-                found[list(seen)] += list(seen.values())
-                found /= found.sum()
-        return found
+                distribution *= len(seen)
+                distribution[list(seen)] += list(seen.values())
+                distribution /= distribution.sum()
+        return distribution
 
     return Tracker(start, step, probabilities)
 
 
 def baseline(world: TokenWorld, name: str, order: int = NGRAM_ORDER) -> Tracker:
+    """Returns a generic baseline, or one of the world's, which tracks the true state."""
     if name in TokenWorld.baselines:
         return ngram(world, order) if name == "ngram" else uniform(world)
-    return _knowing(world, partial(world.baseline_probabilities, name))
+    return _true_state_tracker(world, partial(world.baseline_probabilities, name))

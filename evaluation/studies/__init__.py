@@ -1,4 +1,4 @@
-"""Bundled studies."""
+"""The studies that come with the lab, each of which is a YAML file in this folder."""
 
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ _NAMES = (
 
 @cache
 def bundled() -> dict[str, StudySpec]:
+    """Returns the bundled studies by name, in the order in which the lab lists them."""
     folder = Path(__file__).parent
     return {
         name: StudySpec.model_validate(

@@ -12,7 +12,7 @@ runs:
       - {kind: probe, n: 200}
       - &trials {kind: myhill_nerode, n: 50}
       - routes
-      # Routes here are a fifth as long as Manhattan's, so the paper's 0.01 would seldom strike.
+      # Routes here are a fifth as long as Manhattan's, so p = 0.01 (Vafa et al.) is too rare.
       - &detours {kind: detours, p: 0.1}
       - {kind: map, n: 500}
   - {<<: *taxi, world: {kind: taxi, routes: noisy}}

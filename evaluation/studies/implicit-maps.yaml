@@ -1,7 +1,8 @@
 name: Implicit maps
 description: >-
   Transformers learn a city from shortest routes, noisy ones and random walks. Which map does each
-  believe in? With Othello and the seating puzzle. Allow ten to twenty minutes on two cores.
+  believe in? Othello and the seating puzzle are tested too. Allow ten to twenty minutes on two
+  cores.
 runs:
   - &taxi
     world: {kind: taxi, routes: shortest}
@@ -12,7 +13,7 @@ runs:
       - {kind: probe, n: 200}
       - &trials {kind: myhill_nerode, n: 100}
       - routes
-      # Routes here are a fifth as long as Manhattan's, so the paper's 0.01 would seldom strike.
+      # Routes here are a fifth as long as Manhattan's, so p = 0.01 (Vafa et al.) is too rare.
       - &detours {kind: detours, p: 0.1}
       - {kind: map, n: 1000}
   - {<<: *taxi, world: {kind: taxi, routes: noisy}}

@@ -33,7 +33,8 @@ grids:
       - {kind: inductive_bias, tasks: 20, n: 300, examples: 40, steps: 15, learning_rate: 0.003}
       - {kind: transfer, steps: 100, learning_rate: 0.002}
       - {kind: force_law, n: 300, samples: 600, steps: 200, batch_size: 16, learning_rate: 0.002}
-  # The follow-up's claim: a window of two times makes a network hold the force, not the ellipse.
+  # Liu et al. claim that a network which sees only two time steps represents the force, and not
+  # the ellipse.
   - world: {kind: orbits, preset: inner, length: 32}
     models: [*transformer, {<<: *transformer, window: 4}]
     methods: [{<<: *positions, noise: 0.01}]

@@ -1,7 +1,7 @@
 name: Inductive bias
 description: >-
-  Five architectures, untrained and pretrained, learn the paper's 100 tasks on lattices of 2 to 5
-  states and on Othello; a transformer does so on orbits. It is meant for a GPU.
+  Five architectures, untrained and pretrained, learn 100 new tasks, as in Vafa et al. (2025), on
+  lattices of 2 to 5 states and on Othello; a transformer does so on orbits. It is meant for a GPU.
 grids:
   - &lattice
     world: {kind: lattice, states: 2}
@@ -28,7 +28,8 @@ grids:
       - inductive_bias
       - {kind: transfer, steps: 5000}
       - {kind: force_law, steps: 10000, batch_size: 64, samples: 9000, learning_rate: 0.0002}
-  # The follow-up's claim: a window of two times makes a network hold the force, not the ellipse.
+  # Liu et al. claim that a network which sees only two time steps represents the force, and not
+  # the ellipse.
   - world: {kind: orbits, preset: inner}
     models: [*transformer, {<<: *transformer, window: 16}, {<<: *transformer, window: 4}]
     methods: [{<<: *positions, noise: 0.01}]

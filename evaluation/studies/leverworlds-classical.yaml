@@ -1,6 +1,6 @@
 name: LeverWorlds, classical learners
 description: >-
-  How many samples of a lever do five learners from statistics need? Allow two minutes.
+  How many samples of a lever do five classical estimators need? Allow two minutes.
 grids:
   - world: lever
     models:

@@ -1,7 +1,7 @@
 name: LeverWorlds with OPT
 description: >-
-  The paper's fine-tuning: five sizes of OPT in 4 bits, with one pass over 12 to 100,000 samples of
-  a lever. It needs a GPU, and the quantization extra.
+  The fine-tuning of the LeverWorlds paper: five sizes of OPT in 4 bits, with one pass over 12 to
+  100,000 samples of a lever. It needs a GPU, and the quantization extra.
 grid:
   world: lever
   models:

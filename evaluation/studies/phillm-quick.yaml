@@ -1,6 +1,6 @@
 name: PhiLLM, quickly
 description: >-
-  PhiLLM's main methods with SmolLM2-135M, on less training and fewer items than its full study.
+  PhiLLM's main methods with SmolLM2-135M, with less training and fewer items than its full study.
   Allow 25 minutes on two cores with bfloat16 instructions, and three times that without.
 runs:
   - &usual
@@ -17,7 +17,7 @@ runs:
   - {<<: *usual, model: law_module, diagnostics: *all}
   - {<<: *usual, model: {kind: law_module, shuffle: true}, diagnostics: *all}
   - {<<: *usual, method: linear_head}
-  # Only the last ten layers learn, from one and two objects. That carries over best to more.
+  # Only the last ten layers are trained, on one and two objects. That generalises best to more.
   - world: {kind: point_mass, preset: simple}
     model: *small
     method:

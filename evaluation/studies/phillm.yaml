@@ -15,7 +15,8 @@ runs:
     label: lora
     method: {kind: lora, steps: 400, learning_rate: 0.0015, dev_checks: 2}
     diagnostics: [{kind: accuracy, n: 200}, {kind: probe, n: 100, splits: [id, ood_mag]}]
-  # As long in training as the plain LoRA above. Its answers to OOD items are long, so it meets few.
+  # This trains for as long as the plain LoRA above. Its answers to OOD items are long, so a later
+  # run tests only a few of those.
   - <<: *usual
     label: scratchpad
     method: {kind: scratchpad, steps: 215, learning_rate: 0.0015, dev_checks: 2}
@@ -24,7 +25,7 @@ runs:
     model: &tuned {kind: run, id: lora}
     method: {kind: selective, steps: 60, learning_rate: 0.0005, cost: 0.7, dev_checks: 1}
     diagnostics: *inside
-  # Only the last ten layers learn, from one and two objects. That carries over best to more.
+  # Only the last ten layers are trained, on one and two objects. That generalises best to more.
   - world: {kind: point_mass, preset: simple}
     model: *small
     method:

@@ -1,6 +1,6 @@
 name: Two report cards
 description: >-
-  A transformer and an LSTM learn one regular language, and meet every test. Both predict legal
+  A transformer and an LSTM learn one regular language, and take every test. Both predict legal
   tokens; open each run's report card for the rest. Allow three minutes on two cores.
 grid:
   world: {kind: automaton, name: tomita_3, length: 24}

@@ -1,6 +1,6 @@
 name: Rules or patterns, quickly
 description: >-
-  Small transformers and an LSTM learn two regular languages, and meet every test of automata.
+  Small transformers and an LSTM learn two regular languages, and take every test of automata.
   Allow five or six minutes on two cores.
 grids:
   - &sweep

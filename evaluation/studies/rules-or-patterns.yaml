@@ -1,7 +1,7 @@
 name: Rules or patterns
 description: >-
   Three sizes of transformer, three position encodings and an LSTM learn three regular languages,
-  and meet strings four times as long. It takes about twenty minutes on two cores.
+  and are tested on strings four times as long. It takes about twenty minutes on two cores.
 grids:
   - &sweep
     world: {kind: automaton, name: tomita_3}
@@ -23,7 +23,7 @@ grids:
   - <<: *sweep
     world: {kind: automaton, regex: (0|1)*01}
     models: [*tiny, *learned, *rotary, *none, *lstm]
-  # The control: is it the discarding of long training strings that teaches a model not to end?
+  # The control: does discarding long training strings cause a model not to end its strings?
   - <<: *sweep
     world: {kind: automaton, regex: (0|1)*01, long_strings: discard}
     models: [*learned, *rotary, *lstm]

@@ -26,7 +26,7 @@ for _tag in ("timestamp", "value"):
 
 
 def _checked_size(node: Node, sizes: dict[int, int]) -> int:
-    """Counts values as if aliases were written out, which merging would do, and checks the keys.
+    """Returns the number of values with aliases expanded, and refuses repeated keys.
 
     The library overlooks a repeated key in a mapping that also has a merge key.
     """
@@ -55,7 +55,7 @@ def _refuse_repeated_keys(mapping: MappingNode) -> None:
 
 
 def read_yaml(text: str | bytes) -> Json:
-    """Raises the library's YAMLError, or ValueError or RecursionError past a limit."""
+    """Parses YAML. Raises the library's YAMLError, or past a limit ValueError or RecursionError."""
     yaml = YAML(typ="safe", pure=True)  # the optional parser in C knows only YAML 1.1
     yaml.Constructor = _Constructor
     with warnings.catch_warnings(action="ignore", category=YAMLWarning):
@@ -64,7 +64,7 @@ def read_yaml(text: str | bytes) -> Json:
 
 class _Representer(SafeRepresenter):
     def represent_text(self, text: str) -> ScalarNode:
-        """Inside brackets the library would leave `?a` and `:a` bare, and then misread them."""
+        """Quotes text such as `?a` and `:a`, which the library would leave bare and misread."""
         style = "'" if text.startswith(("?", ":")) else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
