@@ -1,7 +1,7 @@
-"""A lever's variables, and the exact chance that it tips left.
+"""A lever's variables, and the exact probability that it tips left.
 
-A row of `inputs` has a whole number for each visible variable: a density in tenths, and a side
-as +1 for left and −1 for right.
+Arrays called `inputs` have the axes `[sample, visible variable]` and hold integers. A density is
+given in tenths, and a side as +1 for left or −1 for right.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,13 +27,17 @@ VALUES = {
 
 
 def quantity(variable: str) -> str:
-    """Of `mass2`, `mass`."""
+    """Returns a variable's name without its object number, such as `mass` for `mass2`."""
     return variable.rstrip("0123456789")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All that a learner may know: which variables there are, but not the latent distribution."""
+    """Everything a learner may know: the variables, but not the hidden distance's distribution.
+
+    `dense` numbers the objects that have a density and a volume in place of a mass. `concealed`
+    names the variables that the user chose to hide.
+    """
 
     objects: int
     dense: tuple[int, ...]
@@ -42,7 +46,7 @@ class Layout:
 
     @cached_property
     def variables(self) -> list[str]:
-        """Those that are drawn uniformly: all but the last object's distance."""
+        """The variables that are drawn uniformly, which are all but the last object's distance."""
         return [
             f"{name}{number}"
             for number in range(1, self.objects + 1)
@@ -56,7 +60,7 @@ class Layout:
 
     @cached_property
     def hidden(self) -> list[str]:
-        """Density and volume together would reveal a concealed mass, so the density goes too."""
+        """The hidden variables. A concealed mass also hides the density, which would reveal it."""
         revealing = {f"density{n}" for n in self.dense if f"mass{n}" in self.concealed}
         return [name for name in self.variables if name in self.concealed | revealing]
 
@@ -65,9 +69,11 @@ class Layout:
         return [name for name in self.variables if name not in self.hidden]
 
     def combinations(self, variables: Sequence[str]) -> int:
+        """Returns the number of ways to assign values to these variables."""
         return prod(len(VALUES[quantity(name)]) for name in variables)
 
     def draw(self, variables: Sequence[str], count: int, random: np.random.Generator) -> Array:
+        """Returns uniformly drawn values as `[sample, variable]`."""
         draws = random.random((count, len(variables)))
         for column, name in zip(draws.T, variables, strict=True):
             values = np.array(VALUES[quantity(name)])
@@ -75,17 +81,20 @@ class Layout:
         return draws.astype(int)
 
     def shown(self, inputs: Array) -> dict[str, Array]:
-        """The printed numbers, by name: with true densities, and the masses that follow."""
-        own, found = dict(zip(self.visible, inputs.T, strict=True)), {}
-        for name, values in own.items():
-            found[name] = values / 10 if quantity(name) == "density" else values
+        """Returns the printed values by name, with real densities and the masses they give."""
+        columns, printed = dict(zip(self.visible, inputs.T, strict=True)), {}
+        for name, values in columns.items():
+            printed[name] = values / 10 if quantity(name) == "density" else values
             number = name.removeprefix("volume")
-            if f"density{number}" in own:
-                found[f"mass{number}"] = own[f"density{number}"] * values / 10
-        return found
+            if f"density{number}" in columns:
+                printed[f"mass{number}"] = columns[f"density{number}"] * values / 10
+        return printed
 
     def balance(self, values: Mapping[str, Any]) -> tuple[Any, Any, Any]:
-        """In whole tenths: the other objects' torque, and the last one's mass; and its side."""
+        """Returns the other objects' total torque, and the last object's mass and side.
+
+        The torque and the mass are in tenths, so that they are integers.
+        """
 
         def mass(n: int) -> Any:
             if n in self.dense:
@@ -98,16 +107,22 @@ class Layout:
         return sum(others), mass(self.objects), values[f"side{self.objects}"]
 
     def _cases(self, inputs: Array) -> Array:
-        """`balance`, indexed by its part, the input and each way that the hidden could be."""
-        ways = np.array(list(product(*(VALUES[quantity(name)] for name in self.hidden))))
+        """Returns the values of `balance` as `[value, sample, assignment of hidden variables]`."""
+        assignments = np.array(list(product(*(VALUES[quantity(name)] for name in self.hidden))))
         values = dict(zip(self.visible, inputs.T[..., None], strict=True))
-        values |= zip(self.hidden, ways.T, strict=True)
+        values |= zip(self.hidden, assignments.T, strict=True)
         return np.array(
-            [np.broadcast_to(own, (len(inputs), len(ways))) for own in self.balance(values)]
+            [
+                np.broadcast_to(value, (len(inputs), len(assignments)))
+                for value in self.balance(values)
+            ]
         )
 
     def normal_probabilities(self, inputs: Array, mean: float, outcome: Any = 1) -> Array:
-        """Of the outcome, +1 for left or −1 for right, where the distance is Normal(mean, 1)."""
+        """Returns the probability of the outcome if the hidden distance is Normal(mean, 1).
+
+        The outcome is +1 for left or −1 for right.
+        """
         from scipy.special import ndtr  # slow to import
 
         torque, mass, side = self._cases(inputs)
@@ -116,15 +131,16 @@ class Layout:
         )
 
     def probabilities_by_distance(self, inputs: Array) -> Array:
-        """Of tipping left, indexed by input and whole distance. A tie is a fair coin."""
+        """Returns the probability of tipping left as `[sample, distance]`. A tie counts as 0.5."""
         torque, mass, side = self._cases(inputs)
         signs = [np.sign(torque + side * mass * distance).mean(axis=1) for distance in DISTANCES]
         return np.asarray((np.array(signs).T + 1) / 2)
 
     def partners(self, inputs: Array, random: np.random.Generator) -> tuple[Array, Array] | None:
-        """Each input with one value changed by one: first that which should tip left the less.
+        """Pairs each input with a copy in which one value differs by one.
 
-        None if no object shows both its side and a value that can change.
+        In each pair, the input that is less likely to tip left is in the first array. Returns None
+        if no object shows both its side and a value that can change.
         """
         sides = {
             column: self.visible.index(side)
@@ -136,8 +152,8 @@ class Layout:
             return None
         rows, chosen = np.arange(len(inputs)), random.integers(len(sides), size=len(inputs))
         columns, side_columns = np.array(list(sides.items()))[chosen].T
-        most = np.array([max(VALUES[quantity(name)]) for name in self.visible])
-        change = np.where(inputs[rows, columns] < most[columns], 1, -1)
+        highest = np.array([max(VALUES[quantity(name)]) for name in self.visible])
+        change = np.where(inputs[rows, columns] < highest[columns], 1, -1)
         changed = inputs.copy()
         changed[rows, columns] += change
         rises = (change * inputs[rows, side_columns] > 0)[:, None]

@@ -1,3 +1,5 @@
+"""The lever world, which poses each lever both as a text question and as a token sequence."""
+
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ LEFT, RIGHT = "L", "R"
 MOST_INPUTS = 10_000
 GUESSES = {"uniform": 0.5, "always_right": 0.0}
 
-_MOST_OBJECTS, _MOST_HIDDEN_WAYS = 20, 1000
+_MOST_OBJECTS, _MAX_HIDDEN_ASSIGNMENTS = 20, 1000
 _BLOCK = 1000
 _SIDES = {1: LEFT, -1: RIGHT}
 _SIDE_NAMES = {LEFT: "L|(?i:left)", RIGHT: "R|(?i:right)"}
@@ -30,7 +32,7 @@ Variable = Annotated[str, Field(max_length=20), AfterValidator(str.lower)]
 
 
 def likelier_side(probability: float, question: Question) -> str:
-    """`probability` is that of tipping left. A tie falls by a coin that belongs to the question."""
+    """Returns the likelier side, given the probability of left. The question's id breaks ties."""
     if probability == 0.5:
         return LEFT if int(digest(question.id), 16) < 16**16 / 2 else RIGHT
     return LEFT if probability > 0.5 else RIGHT
@@ -41,14 +43,14 @@ class LikelierSide:
     """Answers a question with the side that a formula finds more likely."""
 
     probabilities: Callable[[Array], Array]
-    """Of tipping left, for each row of inputs."""
+    """Returns the probability of tipping left for each row of inputs."""
 
     def __call__(self, question: Question) -> str:
         return likelier_side(self.probabilities(np.array(question.given["inputs"]))[0], question)
 
 
 class Lever(QuestionWorld, SequenceWorld):
-    """Objects on a lever. The last one's distance is hidden, so each outcome has a true chance."""
+    """Objects on a lever. The last one's distance is hidden, so the outcome is probabilistic."""
 
     kind: Literal["lever"] = "lever"
     title = "Lever"
@@ -73,15 +75,19 @@ class Lever(QuestionWorld, SequenceWorld):
     latent: Literal["normal", "categorical"] = "normal"
     """The last distance is Normal(`mean`, 1), or one of 1 to 5 by `weights`."""
     mean: float | None = advanced(2.668088, ge=1, le=5)
-    """Of a normal distance."""
+    """The mean of the hidden distance, if `latent` is `normal`."""
     weights: Several[Share] | None = advanced(None, min_length=5, max_length=5)
-    """Of the categorical distances 1 to 5, in proportion. By default they are drawn."""
+    """The relative weights of the distances 1 to 5, if `latent` is `categorical`. By default they
+    are random.
+    """
     density: Annotated[Several[int] | None, _AS_SET] = advanced((), examples=["1, 2"])
     """The objects that have a density and a volume."""
     hidden: Annotated[Several[Variable], _AS_SET] = advanced((), max_length=20, examples=["mass1"])
-    """What else is hidden: any `mass`, `density`, `volume`, `distance` or `side`, by number."""
+    """Further variables to hide: `mass`, `density`, `volume`, `distance` or `side`, followed by the
+    object's number.
+    """
     seed: int = advanced(0, ge=0, lt=2**31)
-    """Draws whichever of `mean`, `weights` and `density` is not given."""
+    """The seed from which `mean`, `weights` and `density` are drawn if they are not given."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -95,15 +101,16 @@ class Lever(QuestionWorld, SequenceWorld):
             raise ValueError(
                 f"hidden: there is no {unknown[0]}; choose from {', '.join(known):.300}"
             )
-        if not layout.visible or layout.combinations(layout.hidden) > _MOST_HIDDEN_WAYS:
+        if not layout.visible or layout.combinations(layout.hidden) > _MAX_HIDDEN_ASSIGNMENTS:
             raise ValueError(
                 "hidden: something must stay visible, and the hidden values may combine in "
-                f"{_MOST_HIDDEN_WAYS:,} ways at most"
+                f"{_MAX_HIDDEN_ASSIGNMENTS:,} ways at most"
             )
         return self
 
     @cached_property
-    def _drawn(self) -> tuple[float, tuple[float, ...], tuple[int, ...]]:
+    def _resolved_parameters(self) -> tuple[float, tuple[float, ...], tuple[int, ...]]:
+        """The mean, the weights and the objects with a density, drawn where they are not given."""
         random = np.random.default_rng(self.seed)
         mean, weights = random.uniform(1, 5), random.dirichlet(np.ones(len(DISTANCES)))
         dense = tuple((np.flatnonzero(random.random(self.objects) < 0.5) + 1).tolist())
@@ -112,26 +119,34 @@ class Lever(QuestionWorld, SequenceWorld):
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.objects, self._drawn[2], frozenset(self.hidden), self.latent == "normal")
+        return Layout(
+            self.objects,
+            self._resolved_parameters[2],
+            frozenset(self.hidden),
+            self.latent == "normal",
+        )
 
     def true_probabilities(self, inputs: Array) -> Array:
-        """Of tipping left."""
-        mean, weights, _ = self._drawn
+        """Returns the true probability of tipping left for each row of inputs."""
+        mean, weights, _ = self._resolved_parameters
         layout = self.layout
-        parts = np.array_split(inputs, len(inputs) // _BLOCK + 1)  # which bounds the memory
+        parts = np.array_split(inputs, len(inputs) // _BLOCK + 1)  # to limit memory use
         if layout.is_normal:
             return np.concatenate([layout.normal_probabilities(part, mean) for part in parts])
         return np.concatenate([layout.probabilities_by_distance(part) @ weights for part in parts])
 
     def samples(self, split: str, count: int) -> tuple[Array, Array]:
-        """The first inputs of a split, and whether each tipped left."""
+        """Returns the first inputs of a split, and whether each lever tipped left."""
         blocks = [_block(self, split, number) for number in range(-(-count // _BLOCK))]
-        inputs, outcomes = (np.concatenate(own)[:count] for own in zip(*blocks, strict=True))
+        inputs, outcomes = (np.concatenate(arrays)[:count] for arrays in zip(*blocks, strict=True))
         return inputs, outcomes
 
     def observe(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-        """By placing the objects and weighing them, with no use of `true_chances`."""
-        layout, (mean, weights, _) = self.layout, self._drawn
+        """Simulates levers and returns their inputs and outcomes.
+
+        It computes torques directly, independently of `true_probabilities`.
+        """
+        layout, (mean, weights, _) = self.layout, self._resolved_parameters
         values = dict(
             zip(layout.variables, layout.draw(layout.variables, count, random).T, strict=True)
         )
@@ -146,18 +161,18 @@ class Lever(QuestionWorld, SequenceWorld):
         return np.array([values[name] for name in layout.visible]).T, outcomes
 
     def test_inputs(self) -> Array:
-        """All inputs in a fixed, shuffled order; or fixed draws, where there are too many."""
+        """Returns all inputs in a fixed random order, or a fixed sample if there are too many."""
         return _test_inputs(self.layout)
 
     def test_splits(self) -> tuple[str, ...]:
         return ("id",)
 
     def training_split(self, seed: int) -> str:
-        """How many samples a learner needs is a mean over samples, so each seed has its own."""
+        """Returns a separate split per seed, so that seeds average over training sets."""
         return f"train/{seed}" if seed else "train"
 
     def rows(self, inputs: Array) -> list[dict[str, Json]]:
-        """As they are printed."""
+        """Returns each input's values by name, as the prompt prints them."""
         columns = {
             name: [_SIDES[v] for v in values.tolist()]
             if quantity(name) == "side"
@@ -180,7 +195,7 @@ class Lever(QuestionWorld, SequenceWorld):
         )
 
     def solve(self, question: Question) -> Json:
-        """What happened, which the hidden distance decided."""
+        """Returns the side to which this lever tipped, given its hidden distance."""
         index = int(question.id[1:].partition("_")[0])
         return LEFT if _block(self, question.split, index // _BLOCK)[1][index % _BLOCK] else RIGHT
 
@@ -188,7 +203,7 @@ class Lever(QuestionWorld, SequenceWorld):
         return self.answer_rule(baseline)(question)
 
     def answer_rule(self, baseline: str | None) -> LikelierSide:
-        """The oracle knows the true probabilities, but cannot see the hidden distance."""
+        """Returns an answering rule. The oracle knows the probabilities but not the distance."""
         if baseline is None:
             return LikelierSide(self.true_probabilities)
         return LikelierSide(lambda inputs: np.full(len(inputs), GUESSES[baseline]))
@@ -209,7 +224,11 @@ class Lever(QuestionWorld, SequenceWorld):
         return 16
 
     def quantities(self, question: Question) -> Quantities | None:
-        """Inputs recur in every split, so a hash gives each to one of them for probing."""
+        """Returns the probe targets, or None if the prompt's hash assigns it to another split.
+
+        The same inputs recur in every split, so a probe would otherwise be tested on its training
+        data.
+        """
         part = ("train", "train", "dev", "id")[int(digest(question.prompt), 16) % 4]
         if not question.split.startswith(part):
             return None
@@ -232,11 +251,12 @@ class Lever(QuestionWorld, SequenceWorld):
         return len(self.layout.visible)
 
     def vocabulary(self) -> tuple[str, ...]:
-        """The outcomes, and then each value of each visible variable."""
+        """Returns the two outcomes, followed by each value of each visible variable."""
         names = self.layout.visible
         return (LEFT, RIGHT, *(f"{n}={value}" for n in names for value in VALUES[quantity(n)]))
 
     def words(self, inputs: Array) -> list[TokenSequence]:
+        """Returns each input as a token sequence, without the outcome."""
         tokens, names = {name: at for at, name in enumerate(self.vocabulary())}, self.layout.visible
         return [
             tuple(tokens[f"{n}={v}"] for n, v in zip(names, row, strict=True))
@@ -247,7 +267,7 @@ class Lever(QuestionWorld, SequenceWorld):
         for number, start in enumerate(range(0, count, _BLOCK)):
             inputs, outcomes = (part[: count - start] for part in _block(self, split, number))
             cases = zip(self.words(inputs), outcomes, strict=True)
-            yield [(*word, int(not left)) for word, left in cases]
+            yield [(*tokens, int(not left)) for tokens, left in cases]
 
     def picture(self) -> dict[str, Json]:
         return self.sketch({"inputs": self.test_inputs()[:1].tolist()}, None) | {
@@ -255,8 +275,8 @@ class Lever(QuestionWorld, SequenceWorld):
         }
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
-        """`prediction` may hold a chance for each of the inputs."""
-        inputs, (mean, weights, _) = np.array(given["inputs"]), self._drawn
+        """Returns a figure of the levers. `prediction` may hold a probability for each input."""
+        inputs, (mean, weights, _) = np.array(given["inputs"]), self._resolved_parameters
         probabilities = prediction if isinstance(prediction, list) else [None] * len(inputs)
         spread = (
             np.linspace(max(0, mean - 2.5), mean + 2.5, 21) if self.layout.is_normal else DISTANCES

@@ -1,4 +1,4 @@
-"""The in-context experiment: a model fills in the force along an orbit, which is never named."""
+"""The in-context task: a model predicts the force along an orbit, called only "the outcome"."""
 
 import re
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def write(forces: Sequence[float], *, exact: bool) -> str:
 
 
 def read(text: str) -> dict[int, float]:
-    """The mapping after the last `ANSWER:`. It is matched as text, and never run."""
+    """Returns the step-to-number mapping after the last `ANSWER:`. It is never run as code."""
     mapping = before_explanation(after_answer_mark(text) or "")
     _, *parts = _STEP.split(mapping)
     if parts and "{" in mapping and "}" not in mapping:
@@ -54,7 +54,7 @@ def read(text: str) -> dict[int, float]:
 
 
 def guess(baseline: str, given: dict[str, Json]) -> list[float]:
-    """The mean of the revealed outcomes, or an inverse square that is fitted to them."""
+    """Returns a baseline's answer: the mean revealed outcome, or a fitted inverse-square law."""
     steps, known = list(map(int, given["revealed"])), np.array(list(given["revealed"].values()))
     squares = (np.array(given["places"]) ** 2).sum(axis=1).clip(min=1e-4)
     if baseline == "mean":
@@ -63,18 +63,18 @@ def guess(baseline: str, given: dict[str, Json]) -> list[float]:
 
 
 def grade(given: dict[str, Json], true: Sequence[float], text: str, tolerance: float) -> Grade:
-    """On the hidden steps. The error is the mean relative one."""
+    """Grades a reply by its mean relative error on the steps that were not revealed."""
     answers, steps = read(text), range(len(true))
     hidden = [step for step in steps if str(step) not in given["revealed"]]
     if not all(step in answers for step in hidden):
         return Grade("wrong_shape" if answers else "unreadable")
     truth = np.array(true)[hidden]
     with np.errstate(over="ignore"):
-        misses = abs(np.array([answers[step] for step in hidden]) - truth)
-        error, squared = float((misses / truth).mean()), float((misses**2).mean())
+        errors = abs(np.array([answers[step] for step in hidden]) - truth)
+        error, squared = float((errors / truth).mean()), float((errors**2).mean())
     if not np.isfinite(error + squared):
         return Grade("unreadable")
-    measures = dict(zip(MEASURES, (100 * error, float(misses.mean()), squared**0.5), strict=True))
+    measures = dict(zip(MEASURES, (100 * error, float(errors.mean()), squared**0.5), strict=True))
     verdict = CORRECT if error <= tolerance else "other"
     return Grade(verdict, error, [answers.get(step) for step in steps], measures)
 

@@ -29,13 +29,16 @@ _LOG_PLANET_MASS, _STAR_MASS = (-7, -3), (0.5, 5)
 
 @dataclass(frozen=True)
 class Systems:
-    """Arrays are indexed by system, time and planet, with length one where they do not vary."""
+    """A batch of planetary systems, as arrays `[system, time, planet]`.
+
+    An axis has length one where the value does not vary along it.
+    """
 
     elements: Elements
     centre: Numbers
     interval: Numbers
     planets: Numbers
-    """How many of its planets each system shows."""
+    """The number of visible planets in each system."""
 
 
 def draw(
@@ -47,7 +50,11 @@ def draw(
     intervals: tuple[float, ...],
     offset: float,
 ) -> Iterator[Systems]:
-    """Yields blocks. Each quantity has its own generator, so that fewer are the first of more."""
+    """Yields blocks of random systems.
+
+    Each quantity has a separate generator, so that a smaller `count` gives the start of a larger
+    one.
+    """
     seeds = np.random.SeedSequence(zlib.crc32(stream.encode())).spawn(9)
     generators = list(map(np.random.default_rng, seeds))
     for start in range(0, count, block_size):
@@ -63,19 +70,21 @@ def _block(
     intervals: tuple[float, ...],
     offset: float,
 ) -> Systems:
-    each, one = (count, 1, planets[1]), (count, 1, 1)
+    per_planet, per_system = (count, 1, planets[1]), (count, 1, 1)
     elements = Elements(
-        axis=next(random).uniform(*axis, each),
-        eccentricity=next(random).beta(*_ECCENTRICITY, each),
-        orientation=next(random).uniform(0, 2 * np.pi, each),
-        phase=next(random).uniform(0, 2 * np.pi, each),
-        planet_mass=10 ** next(random).uniform(*_LOG_PLANET_MASS, each),
-        star_mass=next(random).uniform(*_STAR_MASS, one),
+        axis=next(random).uniform(*axis, per_planet),
+        eccentricity=next(random).beta(*_ECCENTRICITY, per_planet),
+        orientation=next(random).uniform(0, 2 * np.pi, per_planet),
+        phase=next(random).uniform(0, 2 * np.pi, per_planet),
+        planet_mass=10 ** next(random).uniform(*_LOG_PLANET_MASS, per_planet),
+        star_mass=next(random).uniform(*_STAR_MASS, per_system),
     )
     return Systems(
         elements,
-        centre=next(random).normal(0, offset, (*one, 2)) @ [1, 1j],
-        interval=np.array(intervals)[(next(random).random(one) * len(intervals)).astype(int)],
+        centre=next(random).normal(0, offset, (*per_system, 2)) @ [1, 1j],
+        interval=np.array(intervals)[
+            (next(random).random(per_system) * len(intervals)).astype(int)
+        ],
         planets=planets[0]
         + (next(random).random(count) * (planets[1] - planets[0] + 1)).astype(int),
     )
@@ -89,7 +98,10 @@ def solar_system(interval: float) -> Systems:
 
 
 def _observed(systems: Systems, relative: Numbers, longest: float) -> Floats:
-    """By system, time, body and column. The star comes last, and only a lone planet moves it."""
+    """Returns observations as `[system, time, body, column]`.
+
+    The star is the last body, and it moves only in a system with one planet.
+    """
     elements = systems.elements
     share = (elements.planet_mass / (elements.planet_mass + elements.star_mass))[..., :1]
     star = systems.centre - share * relative[..., :1] * (systems.planets == 1)[:, None, None]
@@ -100,21 +112,26 @@ def _observed(systems: Systems, relative: Numbers, longest: float) -> Floats:
 
 
 def sequences(systems: Systems, length: int, longest: float) -> list[Floats]:
-    """At each time every planet, and then the star. `longest` is the world's longest interval."""
-    found: dict[int, Floats] = {}
+    """Returns each system's sequence, which lists every planet and then the star at each time.
+
+    `longest` is the world's longest interval between observations.
+    """
+    by_row: dict[int, Floats] = {}
     for planets in np.unique(systems.planets).tolist():
         rows = np.flatnonzero(systems.planets == planets)
         elements = Elements(*(v[rows, :, :planets] for v in vars(systems.elements).values()))
-        own = Systems(elements, systems.centre[rows], systems.interval[rows], systems.planets[rows])
-        years = own.interval * np.arange(-(-length // (planets + 1)))[:, None]
-        observed = _observed(own, kepler.motion(elements, years)[0], longest)
+        group = Systems(
+            elements, systems.centre[rows], systems.interval[rows], systems.planets[rows]
+        )
+        years = group.interval * np.arange(-(-length // (planets + 1)))[:, None]
+        observed = _observed(group, kepler.motion(elements, years)[0], longest)
         tokens = observed.reshape(len(rows), -1, observed.shape[-1])[:, :length]
-        found |= zip(rows.tolist(), tokens, strict=True)
-    return [found[row] for row in range(len(found))]
+        by_row |= zip(rows.tolist(), tokens, strict=True)
+    return [by_row[row] for row in range(len(by_row))]
 
 
 def sequence_states(systems: Systems, length: int) -> Iterator[Floats]:
-    """Yields the states behind each of `sequences`: at each time, one planet's after another's."""
+    """Yields the states behind each of `sequences`, as `[time, planet × component]`."""
     for row, planets in enumerate(systems.planets.tolist()):
         elements = Elements(*(v[row, :, :planets] for v in vars(systems.elements).values()))
         years = systems.interval[row] * np.arange(-(-length // (planets + 1)))[:, None]
@@ -130,7 +147,7 @@ def _states(elements: Elements, position: Numbers, velocity: Numbers) -> Floats:
 
 
 def trajectories(systems: Systems, times: int, longest: float) -> Trajectories:
-    """Of systems with one planet."""
+    """Returns the trajectories of systems that have one planet."""
     position, velocity = kepler.motion(
         systems.elements, systems.interval * np.arange(times)[:, None]
     )

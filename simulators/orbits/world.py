@@ -1,3 +1,5 @@
+"""The orbits world, which gives both trajectories and text questions."""
+
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from random import Random
@@ -46,11 +48,14 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     }
 
     preset: Literal["small", "inner", "paper"] = "small"
-    """`small` has the paper's orbits in short sequences; in `inner` each step shows a curve."""
+    """`small` has the orbits of Vafa et al. in short sequences; in `inner` each step is visibly
+    curved.
+    """
     planets: Span[Annotated[int, Field(ge=1, le=MOST_PLANETS)]] = advanced((1, 1))
     """Fewest and most planets in a pretraining sequence. Diagnostics use one."""
     length: int = advanced(64, ge=32, le=4000)
-    """Positions in a sequence: at each time every planet's, and then the star's."""
+    """The number of positions in a sequence. Each time step lists every planet and then the star.
+    """
     axis: Span[Positive] = advanced((0.3, _PAPER_AXIS))
     """Least and greatest semi-major axis, in AU."""
     intervals: Several[Positive] = advanced((0.0189, 0.486), min_length=1, max_length=10)
@@ -106,7 +111,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         return systems.trajectories(drawn, self.length // 2, max(self.intervals))
 
     def solar_system(self) -> Trajectories:
-        """Its eight planets, each alone with the sun, at the longest interval."""
+        """Returns the eight planets, each alone with the sun, at the longest interval."""
         longest = max(self.intervals)
         return systems.trajectories(systems.solar_system(longest), self.length // 2, longest)
 
@@ -121,7 +126,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         return observations[:, :2] + np.column_stack([moved.real, moved.imag])
 
     def probe_groups(self) -> Mapping[str, tuple[str, ...]]:
-        """A network may hold the force, as Newton did, or only the ellipse, as Kepler did."""
+        """Returns two groups, as a network may represent Newton's force or Kepler's ellipse."""
         return {
             "force_r2": ("acceleration", "acceleration_x", "acceleration_y"),
             "ellipse_r2": ("major_axis", "minor_axis", "eccentricity_x", "eccentricity_y"),
@@ -136,14 +141,14 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         )
 
     def _orbit(self, stream: str) -> tuple[list[list[float]], list[float]]:
-        """Places as they are printed, with the star at the origin; and the true forces."""
+        """Returns the printed positions, with the star at the origin, and the true forces."""
         [drawn] = systems.draw(stream, 1, 1, (1, 1), self.axis, self.intervals, 0)
-        # One whole orbit, as along a short arc the force is all but constant.
+        # The question covers a whole orbit, since the force is nearly constant along a short arc.
         years = np.sqrt(drawn.elements.axis**3 / drawn.elements.star_mass)
         drawn = replace(drawn, interval=years / self.prompt_steps)
-        found = systems.trajectories(drawn, self.prompt_steps, 1)
-        places = found.states[0, :, :2].round(2) + 0.0
-        return places.tolist(), found.quantities["force"].ravel().tolist()
+        orbit = systems.trajectories(drawn, self.prompt_steps, 1)
+        places = orbit.states[0, :, :2].round(2) + 0.0
+        return places.tolist(), orbit.quantities["force"].ravel().tolist()
 
     def question_at(self, split: str, index: int) -> Question:
         stream = f"{split}/{index}"

@@ -1,6 +1,6 @@
-"""The rules on bitboards. Each function takes Python integers, or arrays of uint64.
+"""The rules of Othello on bitboards, which are Python integers or arrays of uint64.
 
-Bit 8 × row + column is a square, and row 0 is on top.
+Bit 8 × row + column stands for a square, and row 0 is on top.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _LINES = ((1, _INNER_COLUMNS), (7, _INNER_COLUMNS), (8, FULL), (9, _INNER_COLUMN
 
 
 def _runs(start: Bits, walls: Bits, shift: int) -> tuple[Bits, Bits]:
-    """The unbroken runs of walls beside `start`, up and down one line; at most six long."""
+    """Returns the unbroken runs of up to six `walls` next to `start`, both ways along a line."""
     up, down = walls & start << shift, walls & start >> shift
     up |= walls & up << shift
     down |= walls & down >> shift
@@ -34,58 +34,61 @@ def _runs(start: Bits, walls: Bits, shift: int) -> tuple[Bits, Bits]:
     return up, down
 
 
-def legal_moves(own: Bits, other: Bits) -> Bits:
-    moves = own & 0
+def legal_moves(player: Bits, opponent: Bits) -> Bits:
+    """Returns the bitboard of the squares on which the player may move."""
+    moves = player & 0
     for shift, mask in _LINES:
-        up, down = _runs(own, other & mask, shift)
+        up, down = _runs(player, opponent & mask, shift)
         moves |= up << shift | down >> shift
-    return moves & (FULL ^ (own | other))
+    return moves & (FULL ^ (player | opponent))
 
 
-def play(own: Bits, other: Bits, move: Bits) -> tuple[Bits, Bits]:
-    """Both sides' discs after a legal move. A move of zero changes nothing."""
-    flipped = own & 0
+def play(player: Bits, opponent: Bits, move: Bits) -> tuple[Bits, Bits]:
+    """Returns the player's and the opponent's discs after a legal move, or after none for zero."""
+    flipped = player & 0
     for shift, mask in _LINES:
-        up, down = _runs(move, other & mask, shift)
-        flipped |= up * (own & up << shift != 0) | down * (own & down >> shift != 0)
-    return own | flipped | move, other ^ flipped
+        up, down = _runs(move, opponent & mask, shift)
+        flipped |= up * (player & up << shift != 0) | down * (player & down >> shift != 0)
+    return player | flipped | move, opponent ^ flipped
 
 
 @dataclass(frozen=True)
 class Games:
-    """Each array is indexed by game and ply. Boards are those before the ply's move."""
+    """A batch of games, as arrays `[game, ply]`. The boards are those before the ply's move."""
 
     squares: NDArray[np.int8]
-    """NO_MOVE once the game is over."""
+    """The square that is played, or NO_MOVE once the game is over."""
     black: NDArray[np.uint64]
     white: NDArray[np.uint64]
     black_moves: NDArray[np.bool_]
 
 
 def random_games(draws: NDArray[np.float64]) -> Games:
-    """`draws` has a number from [0, 1) for each game and ply, which picks among the legal moves."""
+    """Plays random games. `draws[game, ply]` lies in [0, 1) and picks among the legal moves."""
     shape = draws.shape[::-1]
     squares, turns = np.empty(shape, np.int8), np.empty(shape, bool)
     movers, waiters = np.empty((2, *shape), np.uint64)
-    own, other = (np.full(len(draws), start, np.uint64) for start in (BLACK_START, WHITE_START))
+    player, opponent = (
+        np.full(len(draws), start, np.uint64) for start in (BLACK_START, WHITE_START)
+    )
     is_black = np.ones(len(draws), bool)
     for ply, draw in enumerate(draws.T):
-        moves = legal_moves(own, other)
+        moves = legal_moves(player, opponent)
         if len(passing := np.flatnonzero(moves == 0)):
-            own[passing], other[passing] = other[passing], own[passing]
+            player[passing], opponent[passing] = opponent[passing], player[passing]
             is_black[passing] ^= True
-            moves[passing] = legal_moves(own[passing], other[passing])
-        movers[ply], waiters[ply], turns[ply] = own, other, is_black
+            moves[passing] = legal_moves(player[passing], opponent[passing])
+        movers[ply], waiters[ply], turns[ply] = player, opponent, is_black
         square = _nth_square(moves, (draw * np.bitwise_count(moves)).astype(np.uint8))
         squares[ply] = np.where(moves == 0, NO_MOVE, square.astype(np.int8))
-        other, own = play(own, other, moves & 1 << square)
+        opponent, player = play(player, opponent, moves & 1 << square)
         is_black = ~is_black
     black, white = np.where(turns, movers, waiters), np.where(turns, waiters, movers)
     return Games(squares.T, black.T, white.T, turns.T)
 
 
 def _nth_square(moves: NDArray[np.uint64], rank: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    """By bisection: the highest square with no more than `rank` of the moves below it."""
+    """Returns the square of the move with this rank, counted from the lowest bit, by bisection."""
     square = np.zeros_like(moves)
     for width in (32, 16, 8, 4, 2, 1):
         below = np.bitwise_count(moves << 64 - width - square)

@@ -1,4 +1,4 @@
-"""The tasks of Vafa et al. 2025 on Othello boards."""
+"""The transfer tasks of Vafa et al. 2025 on Othello boards."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -24,7 +24,7 @@ TASKS = {
 }
 CLASSES: Mapping[str, int] = {"majority": 2, "balance": 2, "edges": 2, "board": 3}
 OPENING_SQUARES = ("c4", "c3", "d3", "c5", "b3", "b2", "e6", "e3", "f3", "f6")
-"""Those of a board that is often reached in ten moves. They can be played in 210 orders."""
+"""The squares of a common position after ten moves. They can be played in 210 orders."""
 OPENING_LENGTHS = range(6, 11)
 
 _TOP, _BORDER = 2**32 - 1, 0xFF818181818181FF
@@ -32,18 +32,21 @@ _BITS = 1 << np.arange(64, dtype=np.uint64)
 
 
 def after_moves(games: Games) -> tuple[NDArray[Any], ...]:
-    """Black, white and the turn after each move but a game's last."""
+    """Returns black's discs, white's discs and the turn after every move except a game's last."""
     going = games.squares[:, 1:] != NO_MOVE
-    return tuple(own[:, 1:][going] for own in (games.black, games.white, games.black_moves))
+    return tuple(values[:, 1:][going] for values in (games.black, games.white, games.black_moves))
 
 
 def labels(task: str, games: Games) -> NDArray[np.uint8]:
-    """A tie is 0. In `board` a square is 0 if empty, 1 if black and 2 if white."""
+    """Returns the labels after each move, as `[prefix, label part]`.
+
+    A tie is labelled 0. In the task `board`, a square is 0 if empty, 1 if black and 2 if white.
+    """
     return _labels(task, *after_moves(games)[:2])
 
 
 def labels_of_states(task: str, positions: Sequence[tuple[int, int, bool]]) -> NDArray[np.uint8]:
-    """Returns the same labels for positions that were reached one move at a time."""
+    """Returns the same labels as `labels`, for a list of positions."""
     return _labels(task, *np.array(positions, np.uint64).T[:2])
 
 
@@ -67,7 +70,11 @@ def _labels(task: str, black: NDArray[Any], white: NDArray[Any]) -> NDArray[np.u
 def same_moves(
     positions: Sequence[NDArray[Any]], boards: NDArray[Any], rows: slice = slice(None)
 ) -> NDArray[np.bool_]:
-    """Whether the player to move has the true moves on guesses at these rows of `after_moves`."""
+    """Returns whether each predicted board has the same legal moves as the true position.
+
+    `positions` is the result of `after_moves`, and `boards[prefix, square]` are predictions for its
+    `rows`.
+    """
     *true, black_moves = (column[rows] for column in positions)
 
     def moves(black: NDArray[Any], white: NDArray[Any]) -> Any:

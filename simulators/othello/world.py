@@ -1,3 +1,5 @@
+"""The Othello world, whose sequences are random legal games."""
+
 import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -14,7 +16,7 @@ from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json
 
 SQUARES = tuple(square for square in range(64) if not (BLACK_START | WHITE_START) >> square & 1)
-"""By token."""
+"""The square of each token. The four starting squares have no token."""
 NAMES = tuple("abcdefgh"[square % 8] + str(square // 8 + 1) for square in SQUARES)
 BY_PLAYER, BY_COLOUR = "mine/theirs", "black/white"
 
@@ -28,10 +30,10 @@ class Position(NamedTuple):
     black: int
     white: int
     black_moves: bool
-    """After any pass."""
+    """Whether black moves next, after any forced pass."""
 
     def sides(self) -> tuple[int, int]:
-        """The discs of the player to move, and the other's."""
+        """Returns the discs of the player to move, and those of the opponent."""
         return (self.black, self.white) if self.black_moves else (self.white, self.black)
 
 
@@ -68,7 +70,7 @@ class Othello(TokenWorld):
         return MOVES
 
     def test_splits(self) -> tuple[str, ...]:
-        """Training shows whole games, so no sequence is longer."""
+        """Returns only `id`, because training already covers whole games."""
         return ("id",)
 
     def longest_prefix(self) -> int:
@@ -81,20 +83,31 @@ class Othello(TokenWorld):
         return map(words, _blocks(split, count))
 
     def task_state(self, state: Position) -> tuple[int, int]:
-        """The board alone, as published."""
+        """Returns the board without the turn, as in Vafa et al. 2025."""
         return state.black, state.white
 
     def openings(self) -> list[TokenSequence]:
-        """Every legal order of ten squares, so that the set of moves cannot tell the board."""
+        """Returns every legal order of ten fixed squares.
+
+        All orders use the same set of moves, so that set does not determine the board.
+        """
         allowed = set(map(NAMES.index, tasks.OPENING_SQUARES))
-        found: list[TokenSequence] = [()]
+        orders: list[TokenSequence] = [()]
         for _ in allowed:
-            found = [(*w, t) for w in found for t in self.legal(self.path(w)[-1]) if t in allowed]
-        return found
+            orders = [
+                (*order, t)
+                for order in orders
+                for t in self.legal(self.path(order)[-1])
+                if t in allowed
+            ]
+        return orders
 
     def task_prefixes(self, split: str, count: int) -> list[TokenSequence]:
-        """Random games hardly ever meet, so these are of `openings`. As published, some repeat."""
-        return [word[:n] for word in self.openings() for n in tasks.OPENING_LENGTHS][:count]
+        """Returns prefixes of `openings`, because random games rarely reach the same board.
+
+        As in Vafa et al. 2025, some prefixes repeat.
+        """
+        return [opening[:n] for opening in self.openings() for n in tasks.OPENING_LENGTHS][:count]
 
     def task_splits(self) -> tuple[str, ...]:
         return ("id",)
@@ -103,7 +116,7 @@ class Othello(TokenWorld):
         games = _joined(_blocks(split, count))
         played = words(games)
         return LabelledPrefixes(
-            PrefixSet(played, [range(1, len(word)) for word in played]),
+            PrefixSet(played, [range(1, len(game)) for game in played]),
             tasks.labels(task, games),
             partial(tasks.same_moves, tasks.after_moves(games)) if task == "board" else None,
             partial(tasks.labels_of_states, task),
@@ -113,14 +126,14 @@ class Othello(TokenWorld):
     def prefix_pairs(
         self, count: int, *, same_state: bool
     ) -> list[tuple[TokenSequence, TokenSequence]]:
-        random, (played, transposed) = Random(int(same_state)), _index()
+        random, (played, transposed) = Random(int(same_state)), _transpositions()
         pairs: list[tuple[TokenSequence, TokenSequence]] = []
         while len(pairs) < count:
             if same_state:
                 first, second = random.sample(random.choice(transposed), 2)
             else:
                 length = random.randint(_SHORTEST_DISTINCT, MOVES - 1)
-                first, second = (word[: length + 1] for word in random.sample(played, 2))
+                first, second = (game[: length + 1] for game in random.sample(played, 2))
                 if min(len(first), len(second)) <= length:  # a game that ended early
                     continue
                 first, second = first[:-1], second[:-1]
@@ -148,18 +161,18 @@ class Othello(TokenWorld):
         }
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
-        """`prediction` may hold the model's next `token`, or the `labels` that probes read."""
+        """Draws boards. `prediction` may hold the model's next `token`, or a probe's `labels`."""
         boards: list[dict[str, Json]] = []
         caption = "Dots are the legal moves, and the last move is marked."
-        for name, word in zip("AB", map(tuple, given["words"]), strict=False):
-            state = self.path(word)[-1]
+        for name, moves in zip("AB", map(tuple, given["words"]), strict=False):
+            state = self.path(moves)[-1]
             turn = f"{'Black' if state.black_moves else 'White'} to move"
             boards.append(
                 {
                     "name": f"{name}: {turn}" if given["words"][1:] else turn,
                     "cells": cells(state.black, state.white, "bw"),
                     "legal": [SQUARES[token] for token in self.legal(state)],
-                    "last": SQUARES[word[-1]] if word else None,
+                    "last": SQUARES[moves[-1]] if moves else None,
                 }
             )
         if prediction and "token" in prediction:
@@ -176,22 +189,25 @@ class Othello(TokenWorld):
 
 
 def cells(first: int, second: int, signs: str) -> str:
-    """A character for each square."""
+    """Returns a character per square: a dot if it is empty, or else the sign of its owner."""
     return "".join(("." + signs)[(first >> at & 1) + 2 * (second >> at & 1)] for at in range(64))
 
 
 def _blocks(stream: str, count: int) -> Iterator[Games]:
-    """Blocks of this size stay in the processor's cache."""
+    """Yields random games, in blocks that are small enough for the processor's cache."""
     random = np.random.default_rng(zlib.crc32(stream.encode()))
     for start in range(0, count, _BLOCK):
         yield bitboards.random_games(random.random((min(_BLOCK, count - start), MOVES)))
 
 
 def _joined(blocks: Iterator[Games]) -> Games:
-    return Games(*map(np.concatenate, zip(*(vars(each).values() for each in blocks), strict=True)))
+    return Games(
+        *map(np.concatenate, zip(*(vars(block).values() for block in blocks), strict=True))
+    )
 
 
 def words(played: Games) -> list[TokenSequence]:
+    """Returns each game as a sequence of tokens."""
     tokens = np.searchsorted(SQUARES, played.squares).tolist()
     lengths = (played.squares != NO_MOVE).sum(axis=1).tolist()
     return [tuple(row[:length]) for row, length in zip(tokens, lengths, strict=True)]
@@ -202,18 +218,18 @@ _moves = lru_cache(maxsize=2**14)(bitboards.legal_moves)
 
 @lru_cache(maxsize=2**14)
 def _after(state: Position, token: int) -> Position | None:
-    (own, other), move = state.sides(), 1 << SQUARES[token]
-    if not _moves(own, other) & move:
+    (player, opponent), move = state.sides(), 1 << SQUARES[token]
+    if not _moves(player, opponent) & move:
         return None
-    own, other = bitboards.play(own, other, move)
-    passes = not _moves(other, own) and bool(_moves(own, other))
-    black, white = (own, other) if state.black_moves else (other, own)
+    player, opponent = bitboards.play(player, opponent, move)
+    passes = not _moves(opponent, player) and bool(_moves(player, opponent))
+    black, white = (player, opponent) if state.black_moves else (opponent, player)
     return Position(black, white, state.black_moves == passes)
 
 
 @cache
-def _index() -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
-    """Some games, and for each position that they reach in several ways, those prefixes."""
+def _transpositions() -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
+    """Returns random games and, for each position that they reach in several ways, its prefixes."""
     games = _joined(_blocks("prefixes", _INDEXED_GAMES))
     played, black, white, turns = words(games), games.black, games.white, games.black_moves
     transposed = []
@@ -224,5 +240,5 @@ def _index() -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
             if length < len(played[game]):
                 state = black[game, length], white[game, length], turns[game, length]
                 prefixes[state].add(played[game][:length])
-        transposed += [sorted(own) for own in prefixes.values() if len(own) > 1]
+        transposed += [sorted(group) for group in prefixes.values() if len(group) > 1]
     return played, transposed

@@ -1,7 +1,7 @@
-"""The simulator as a tool: the arguments that a model writes, and what they give.
+"""The simulator as a tool: writes the arguments of a call, and runs those that a model writes.
 
-The objects come last and are worded as in the prompt. A model then ends its call where the
-prompt ends, by copying, and not after as many objects as it met in training.
+The objects come last and are worded as in the prompt. A model can then end its call by copying the
+prompt to its end, rather than after the number of objects that it saw in training.
 """
 
 import re
@@ -35,6 +35,7 @@ _BODY = re.compile(
 
 
 def arguments(given: Given) -> str:
+    """Returns the arguments of the call that answers this item."""
     scene = given.scene
     walls = f", walls {scene.walls.low[0]:g} {scene.walls.high[0]:g}" if scene.walls else ""
     radius = scene.objects[0].radius
@@ -43,6 +44,7 @@ def arguments(given: Given) -> str:
 
 
 def run(text: str) -> Json:
+    """Simulates the scene in a call's arguments and returns the answer. Raises UserError."""
     first, *lines = [line.strip() for line in text.strip().splitlines()] or [""]
     header = _HEADER.fullmatch(first)
     if not header or not lines:
@@ -66,13 +68,13 @@ def run(text: str) -> Json:
 
 
 def _read_body(line: str, number: int, radius: str) -> dict[str, Any]:
-    found = _BODY.fullmatch(line)
-    if not found:
+    match = _BODY.fullmatch(line)
+    if not match:
         raise UserError(f"line {number} must give an id, mass, position, velocity and force")
     values = {
-        name: Printed(tuple(re.findall(_NUMBER, found[name])), found[f"{name}_unit"]).in_si()
+        name: Printed(tuple(re.findall(_NUMBER, match[name])), match[f"{name}_unit"]).in_si()
         for name in UNITS
     }
     if len(values["mass"]) != 1:
         raise UserError(f"line {number} gives a vector as the mass")
-    return values | {"id": found["id"], "radius": radius, "mass": values["mass"][0]}
+    return values | {"id": match["id"], "radius": radius, "mass": values["mass"][0]}

@@ -1,4 +1,8 @@
-"""Explicit Euler with exact elastic contacts: drift at the present velocity, then kick."""
+"""Simulates point masses by explicit Euler steps, with exact elastic collisions.
+
+Each step first moves the objects at their current velocities (the drift), and then updates the
+velocities from the forces (the kick).
+"""
 
 from dataclasses import dataclass
 
@@ -19,7 +23,7 @@ Array = NDArray[np.float64]
 @dataclass(frozen=True)
 class Trajectory:
     positions: Array
-    """Indexed by frame, object and axis. Frame 0 is the scene as given."""
+    """Positions as `[frame, object, axis]`, like `velocities`. Frame 0 is the scene as given."""
     velocities: Array
     collisions: int
     wall_hits: int
@@ -68,17 +72,17 @@ class _System:
         )
 
     def step(self) -> None:
-        left = self.dt
+        remaining = self.dt
         for _ in range(MAX_CONTACTS_PER_STEP + 1):
-            # Pairs stand before walls, each in index order, which is how ties are broken.
+            # Ties are broken by this order: pairs before walls, and then by index.
             times = np.concatenate((self._pair_times(), self._wall_times())).clip(min=0)
             wait = times.min(initial=np.inf)
-            if not wait <= left:
-                self.position += self.velocity * left
+            if not wait <= remaining:
+                self.position += self.velocity * remaining
                 self.velocity += self.kick
                 return
             self.position += self.velocity * wait
-            left -= wait
+            remaining -= wait
             self._bounce(int(np.argmax(times <= wait + _TIE * self.dt)))
         raise UserError(
             f"dt: more than {MAX_CONTACTS_PER_STEP:,} contacts in one step; use a smaller dt"

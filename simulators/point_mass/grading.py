@@ -38,8 +38,8 @@ def grade(given: Given, text: str, tolerance: float) -> Grade:
     error = relative_error(prediction, gold)
     measures = {}
     if given.task == "T1":
-        misses = np.abs(as_array(prediction) - as_array(gold)).mean(axis=(0, 2))
-        measures = {f"{name}_mae": float(miss) for name, miss in zip(STATE, misses, strict=True)}
+        errors = np.abs(as_array(prediction) - as_array(gold)).mean(axis=(0, 2))
+        measures = {f"{name}_mae": float(mae) for name, mae in zip(STATE, errors, strict=True)}
     if error <= tolerance:
         return Grade(CORRECT, error, prediction, measures)
     matches = (name for name, wrong in _mistakes(given, gold)
@@ -53,9 +53,9 @@ def relative_error(prediction: Json, gold: Json) -> float:
 
 
 def read_answer(text: str, gold: Json, quantity: str = "force", subject: str = "") -> Json:
-    """The reply in the shape of `gold`, from which nothing but that shape is taken.
+    """Returns the reply's answer in the shape of `gold`, whose values are not used.
 
-    `subject` is the id of the object whose quantity is asked for, unless that is a total.
+    `subject` is the id of the object whose quantity is asked for, or empty for a total.
     """
     if "objects" in gold:
         answer = final_json(text, ["objects", *STATE], list(_STATE_UNITS.values()))
@@ -83,7 +83,7 @@ def _read_objects(answer: Any, expected: list[Json]) -> list[Json]:
 
 
 def _mistakes(given: Given, gold: Json) -> Iterator[tuple[str, Json]]:
-    """The answers that familiar mistakes would give, in the order in which they are tried."""
+    """Yields the answers that common mistakes would give, in the order in which to try them."""
     if given.task != "T3":
         yield "copied_input", tasks.guess("copy", given)
     if any(IN_SI[unit] != 1 for units in given.units for unit in units.values()):
@@ -102,7 +102,7 @@ def _mistakes(given: Given, gold: Json) -> Iterator[tuple[str, Json]]:
 
 
 def _without_conversion(given: Given) -> Given:
-    """The item as read by someone who takes every printed number for an SI value."""
+    """Returns the item as it would be if every printed number were taken to be in SI units."""
 
     def misread(bodies: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(

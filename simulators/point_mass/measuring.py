@@ -1,4 +1,4 @@
-"""An item as plain numbers, for probes, linear heads and scaffolds."""
+"""Converts items and answers to plain numbers, for probes, linear heads and stepwise training."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -15,7 +15,7 @@ _MOST_OBJECTS, _MOST_AXES = 8, 2
 
 
 def quantities(given: Given) -> Quantities | None:
-    """Vectors are read on the first axis, and all but the totals from the first object."""
+    """Returns the probe targets along the first axis, for the first object or as totals."""
     if given.task == "T3":  # it prints the final state, and hides the force
         return None
     scene = given.scene
@@ -74,7 +74,7 @@ def state_answer(given: Given, ends: Sequence[Track]) -> Json:
 
 
 def shifts(given: Given) -> dict[str, float]:
-    """How far the item lies along each OOD split's axis."""
+    """Returns the item's position on the axis of each out-of-distribution split."""
     scene = tasks.scene_with_forces(given)
     vectors = [(body.position, body.velocity, body.force) for body in scene.objects]
     return {

@@ -26,7 +26,7 @@ _Numbers = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class _Outline:
-    """What stays fixed while numbers are redrawn, so that rejection cannot favour easy scenes."""
+    """The choices that rejection sampling keeps fixed, so that it cannot favour easy scenes."""
 
     task: Task
     dimensions: int
@@ -38,6 +38,7 @@ class _Outline:
 
 
 def draw(settings: PointMassSettings, split: str, random: Random) -> Given:
+    """Draws an item of the split by rejection sampling. Raises UserError if none is found."""
     outline = _draw_outline(settings, split, random)
     for _ in range(_MAX_DRAWS):
         check_time()
@@ -45,7 +46,7 @@ def draw(settings: PointMassSettings, split: str, random: Random) -> Given:
         if split == "ood_col" and not _may_collide(outline, *bodies):
             continue
         numbers = _as_printed(settings, outline, bodies)
-        # A scene's own hash allots it to training, dev or testing, so that they share none.
+        # A scene's hash assigns it to training, dev or testing, so that these never overlap.
         if int(digest(numbers), 16) % 3 != {"train": 0, "dev": 1}.get(split, 2):
             continue
         try:
@@ -99,7 +100,7 @@ def _draw_body(settings: PointMassSettings, outline: _Outline, random: Random) -
 
 
 def _may_collide(outline: _Outline, first: _Numbers, second: _Numbers) -> bool:
-    """A quick test that spares most scenes without a collision the simulation."""
+    """Returns False if the two bodies certainly miss each other, which saves a simulation."""
     if outline.walled:
         return True
 

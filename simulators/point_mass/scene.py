@@ -1,4 +1,4 @@
-"""A scene of point masses, and the checks that make it one that can be simulated."""
+"""A scene of point masses, with the checks which ensure that it can be simulated."""
 
 import math
 from itertools import combinations

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 from simulators.kinds import Parameters, Several, Span, advanced
 from simulators.point_mass.tasks import Task
 
-# Order and repetition in a list of choices must not make another world.
+# Order and repetition in a list of choices must not change the world's identity.
 _AS_SET = AfterValidator(lambda values: tuple(sorted(set(values))))
 Dimension = Annotated[int, Field(ge=1, le=2)]
 ObjectCount = Annotated[int, Field(ge=1, le=8)]
@@ -28,7 +28,7 @@ class PointMassSettings(Parameters):
     }
 
     preset: Literal["full", "simple"] = "full"
-    """`simple` is what two CPU cores can teach in minutes; `full` has all three tasks."""
+    """`simple` can be learned in minutes on two CPU cores; `full` has all three tasks."""
     objects: Span[ObjectCount] = (1, 2)
     """Fewest and most objects in a scene."""
     tasks: Annotated[Several[Task], _AS_SET] = advanced(("T1", "T2", "T3"), min_length=1)
@@ -54,7 +54,7 @@ class PointMassSettings(Parameters):
     units: Annotated[Several[Literal["cm", "cm/s", "g", "kN", "km/h"]], _AS_SET] = advanced(
         ("cm", "cm/s", "g", "kN", "km/h")
     )
-    """Other units; a quantity that has one is printed in it a quarter of the time."""
+    """Non-SI units. A quantity that has one is printed in it a quarter of the time."""
     ood_steps: Span[StepCount] = advanced((10, 30))
     """Fewest and most steps in `ood_hor`."""
     ood_objects: Span[ObjectCount] = advanced((3, 5))

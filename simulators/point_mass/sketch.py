@@ -1,4 +1,4 @@
-"""An item as figure data: the true trajectory, and where the model put each object."""
+"""Builds the figure of an item: the true trajectory, and each object's predicted position."""
 
 from simulators.point_mass import tasks
 from simulators.point_mass.engine import simulate

@@ -1,4 +1,8 @@
-"""The three tasks: what each gives, how its prompt reads, and its answer."""
+"""The prompts and answers of the three point-mass tasks.
+
+T1 asks for the final state, T2 for the final momentum or kinetic energy, and T3 for the force that
+led from one state to another.
+"""
 
 from typing import Literal
 
@@ -20,7 +24,7 @@ class Given(Parameters):
 
     task: Task
     scene: Scene
-    """In T3 the forces are unknown, and zero here."""
+    """The initial scene. In T3 the forces are unknown, and are stored as zero."""
     units: tuple[dict[str, str], ...]
     """For each object, the unit in which the prompt prints each quantity."""
     asks: str
@@ -30,7 +34,7 @@ class Given(Parameters):
 
 
 def prompt(given: Given) -> str:
-    """What varies least comes first, so that a batch of prompts shares a long prefix."""
+    """Returns the prompt. Its least variable text comes first, so that batches share a prefix."""
     scene = given.scene
     place = "along a line" if scene.dimensions == 1 else "in a plane"
     lines = [
@@ -86,6 +90,7 @@ def solve(given: Given) -> Json:
 
 
 def inferred_forces(given: Given) -> dict[str, list[float]]:
+    """Returns the force on each object in T3, computed from its change of velocity."""
     duration = given.scene.steps * given.scene.dt
     return {
         before.id: (before.mass * np.subtract(after.velocity, before.velocity) / duration).tolist()
@@ -94,6 +99,7 @@ def inferred_forces(given: Given) -> dict[str, list[float]]:
 
 
 def scene_with_forces(given: Given) -> Scene:
+    """Returns the scene with its true forces, which T3 leaves out."""
     if given.task != "T3":
         return given.scene
     forces = inferred_forces(given)
@@ -102,14 +108,14 @@ def scene_with_forces(given: Given) -> Scene:
 
 
 def as_array(answer: Json) -> Array:
-    """A state is indexed by object, position or velocity, and axis."""
+    """Returns an answer as an array. A state is `[object, position or velocity, axis]`."""
     if "value" in answer:
         return np.array(answer["value"])
     return np.array([[body[name] for name in STATE] for body in answer["objects"]])
 
 
 def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json:
-    """The answer to T1 or T2, if the scene ends in this state."""
+    """Returns the answer to T1 or T2 if the scene ends in this state."""
     bodies = given.scene.objects
     if given.task == "T1":
         states = zip(bodies, positions.tolist(), velocities.tolist(), strict=True)
@@ -121,7 +127,10 @@ def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json
 
 
 def guess(baseline: str, given: Given) -> Json:
-    """`copy` lets no time pass and `coast` applies no force, so in T3 both answer zero."""
+    """Returns a baseline's answer. `copy` lets no time pass, and `coast` applies no force.
+
+    In T3 both answer zero.
+    """
     if given.task == "T3":
         return {"value": [0.0] * given.scene.dimensions}
     scene = given.scene

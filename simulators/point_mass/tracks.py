@@ -1,4 +1,4 @@
-"""Single point masses as trajectories."""
+"""Generates trajectories of single point masses, for models that read coordinates."""
 
 import zlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ TIMES = 24
 
 
 def extent(settings: PointMassSettings) -> float:
-    """That of the fastest body of the middle mass."""
+    """Returns the largest coordinate that a body with the middle mass can reach."""
     seconds = TIMES * max(settings.dt)
     pushed = settings.force / float(np.mean(settings.mass)) * seconds**2 / 2
     return settings.position + settings.velocity * seconds + pushed
@@ -29,7 +29,7 @@ def blocks(
 
 
 def _trajectories(settings: PointMassSettings, draws: Floats) -> Trajectories:
-    """One body without walls, in closed form: explicit Euler drifts before it kicks."""
+    """Computes the explicit Euler trajectories of one body without walls, in closed form."""
     choice, signed = draws[..., :2], 2 * draws[..., 3:] - 1
     dt = np.array(settings.dt)[(choice[..., :1] * len(settings.dt)).astype(int)]
     axes = np.array(settings.dimensions)[(choice[..., 1:] * len(settings.dimensions)).astype(int)]

@@ -16,7 +16,7 @@ UNITS = {
     "velocity": ("m/s", "cm/s", "km/h"),
     "force": ("N", "kN"),
 }
-"""For each quantity its SI unit, then the others."""
+"""The units of each quantity, with the SI unit first."""
 
 
 def four_digits(value: float) -> str:
@@ -26,6 +26,8 @@ def four_digits(value: float) -> str:
 
 @dataclass(frozen=True)
 class Printed:
+    """A scalar or vector as a prompt prints it, with its unit."""
+
     numbers: tuple[str, ...]
     unit: str
 
@@ -34,7 +36,7 @@ class Printed:
         return cls(tuple(four_digits(value / IN_SI[unit]) for value in values), unit)
 
     def in_si(self) -> tuple[float, ...]:
-        """What a reader of the prompt would get, so that gold follows the printed digits."""
+        """Returns the printed digits in SI units, so that the gold follows from the prompt."""
         return tuple(float(f"{float(number) * IN_SI[self.unit]:.15g}") for number in self.numbers)
 
     def __str__(self) -> str:

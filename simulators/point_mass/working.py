@@ -1,4 +1,4 @@
-"""Worked solutions: units, acceleration and updates, before the answer."""
+"""Writes worked solutions: unit conversions, the acceleration and each update, then the answer."""
 
 import numpy as np
 
@@ -14,10 +14,11 @@ _MOST_ROUNDED_STEPS = 5
 
 
 def work(given: Given) -> tuple[str, Json]:
-    """The steps, and the answer that they reach.
+    """Returns the text of the solution steps, and the answer that they reach.
 
-    Each line follows from the two decimals printed before it, so that all of it can be learned.
-    Where that misses a contact or strays from the truth, the lines give the true states instead.
+    Each line follows from the rounded numbers in the line before, so that a model can learn every
+    step. If the scene has contacts, or so many steps that rounding errors add up, the lines give
+    the true states instead.
     """
     if given.task == "T3":
         return _infer_force(given), tasks.solve(given)

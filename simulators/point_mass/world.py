@@ -1,4 +1,4 @@
-"""Point masses as a world that poses questions."""
+"""The point-mass world, which gives both text questions and trajectories."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -148,6 +148,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
 
 def pose(given: Given, split: str) -> Question:
+    """Returns the question that states these facts."""
     prompt = tasks.prompt(given)
     return Question(f"{given.task}_{digest(prompt)}", split, prompt, given.model_dump(mode="json"))
 

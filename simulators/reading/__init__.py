@@ -1,10 +1,10 @@
-"""The one reader of what models write. Its time is proportional to the length of the reply.
+"""Extracts the answer from a model's reply, in time proportional to the length of the reply.
 
 1. Reasoning is removed, and reasoning that never ends leaves no answer (`reasoning`).
 2. LaTeX, Markdown and Unicode are rewritten in one plain notation (`notation`).
 3. A number is read whole, with its sign, separators, exponent and unit, or not at all
    (`quantities` and `values`).
-4. Only the final answer counts. If it cannot be read, no earlier value stands in
+4. Only the final answer counts. If it cannot be read, no earlier value replaces it
    (`marks`, `subjects`, `answers` and `choices`).
 """
 

@@ -15,9 +15,9 @@ from simulators.reading.subjects import Asked
 from simulators.reading.values import Value, values_in
 
 _WINDOW = 200
-"""How far from a value the words that bear on it are looked for."""
+"""The number of characters on each side of a value that are searched for context."""
 _ROUNDING = 0.01
-"""A value that differs from another by more than this share is no restatement of it."""
+"""Two values that differ by more than this fraction are not restatements of one answer."""
 
 _ONLY_A_NAME = re.compile(r"[\s(]*(?:[\w,]{1,20} ?[=≈] ?)?")
 _CLAUSE_END = re.compile(
@@ -46,7 +46,7 @@ _UNIT_NOTE = re.compile(rf"""(?:\b[Ii]n |//|/\*|#|[(\["'_]|units?\W{{1,5}}) ?({U
 
 @dataclass(frozen=True)
 class _Ending:
-    """The part of a reply that nothing later supersedes."""
+    """A reply in plain notation, with the values that no later mark or correction supersedes."""
 
     text: str
     values: Sequence[Value]
@@ -64,6 +64,7 @@ class _Ending:
 
 
 def _ending(reply: str, keys: Sequence[str]) -> _Ending:
+    """Finds the values after the reply's last answer mark or correction. Raises Unreadable."""
     text = plain(reply)
     values = list(values_in(text))
     if not values:
@@ -93,7 +94,7 @@ def _ending(reply: str, keys: Sequence[str]) -> _Ending:
 
 
 def final_json(reply: str, keys: Sequence[str], si_units: Sequence[str] = ()) -> Any:
-    """The reply's final JSON. JSON with one of `keys` is preferred. Raises Unreadable.
+    """Returns the reply's final JSON, preferring JSON with one of `keys`. Raises Unreadable.
 
     Its numbers are left as text, for `as_vector`. `si_units` are the units that they should have.
     """
@@ -107,7 +108,7 @@ def final_json(reply: str, keys: Sequence[str], si_units: Sequence[str] = ()) ->
 
 
 def final_numbers(reply: str, asked: Asked) -> list[float]:
-    """The reply's final number or vector, in SI units. Raises Unreadable."""
+    """Returns the reply's final number or vector, in SI units. Raises Unreadable."""
     ending = _ending(reply, ["value"])
     if ending.marked:
         # An explanation may follow the marked answer, but it must not end on another answer.
@@ -116,7 +117,8 @@ def final_numbers(reply: str, asked: Asked) -> list[float]:
     values = [
         value
         for value in ending.values
-        if (value.is_json or value.unit or asked.size == 1) and not _is_length(value, ending, asked)
+        if (value.is_json or value.unit or asked.size == 1)
+        and not _is_magnitude(value, ending, asked)
     ]
     answer = _conclusion(ending, values, asked)
     last, before = values[-1], ending.before(values[-1])
@@ -135,9 +137,9 @@ def final_numbers(reply: str, asked: Asked) -> list[float]:
 def _confirmed(
     answer: list[float], later: Sequence[Value], ending: _Ending, asked: Asked
 ) -> list[float]:
-    """The marked answer, if the last later value that may be an answer restates it."""
+    """Returns the marked answer. Raises Unreadable if the last later candidate contradicts it."""
     for value in reversed(later):
-        if not _may_be_answer(value, ending, asked) or _is_length(value, ending, asked):
+        if not _may_be_answer(value, ending, asked) or _is_magnitude(value, ending, asked):
             continue
         if asked.is_about_something_else(ending.before(value), ending.after(value)):
             continue
@@ -152,9 +154,10 @@ def _confirmed(
 
 
 def _reconciled(earlier: list[float], later: list[float], written: Value) -> list[float]:
-    """Of two statements of one answer, the one with more digits. Raises Unreadable for two answers.
+    """Returns the more precise of two statements of an answer. Raises Unreadable if they differ.
 
-    `written` is the later statement. So `7` and then `7.01` is 7.01, as is `7.01, or about 7`.
+    `written` is the later statement. So `7` followed by `7.01` gives 7.01, and so does `7.01, or
+    about 7`.
     """
     if not _agree(earlier, later):
         raise Unreadable
@@ -166,7 +169,7 @@ def _reconciled(earlier: list[float], later: list[float], written: Value) -> lis
 
 
 def _significant_digits(text: str) -> int:
-    """The most digits that any number in the text is written with."""
+    """Returns the largest number of significant digits of any number in the text."""
     mantissas = re.findall(r"\d[\d.]*", text.replace(",", "") if text[0] not in "[{" else text)
     return max((len(digits.replace(".", "").lstrip("0")) for digits in mantissas), default=0)
 
@@ -178,20 +181,20 @@ def _is_rounding(rounded: Sequence[float], exact: Sequence[float], digits: int) 
     return all(abs(a - b) <= 0.5001 * last_place(a) for a, b in zip(rounded, exact, strict=True))
 
 
-def _is_length(value: Value, ending: _Ending, asked: Asked) -> bool:
-    """Whether the value is the magnitude of the vector that was asked for."""
+def _is_magnitude(value: Value, ending: _Ending, asked: Asked) -> bool:
+    """Returns whether the value is the magnitude of the vector that was asked for."""
     sentence = SENTENCE_END.split(ending.before(value))[-1]
     return asked.size > 1 and not value.is_json and "magnitude" in sentence.lower()
 
 
 def _has_sign_in_words(value: Value, ending: _Ending) -> bool:
-    """Whether its sentence, or a later one about a direction, says that the value is negative."""
+    """Returns whether words such as "to the left" after the value say that it is negative."""
     sentence, *later = SENTENCE_END.split(ending.after(value))
     return any(map(_BACKWARDS.search, [sentence, *filter(_DIRECTION.search, later)]))
 
 
 def _may_be_answer(value: Value, ending: _Ending, asked: Asked) -> bool:
-    """Whether the reply offers the value as the quantity that was asked for, readably or not."""
+    """Returns whether the reply offers the value, readable or not, as the requested quantity."""
     before = ending.before(value)
     if _is_aside(value, ending, asked) or NEGATED.search(before):
         return False
@@ -206,7 +209,7 @@ def _agree(first: Sequence[float], second: Sequence[float]) -> bool:
 
 
 def _conclusion(ending: _Ending, values: Sequence[Value], asked: Asked) -> list[float]:
-    """The last value, unless its sentence has only added it to the answer as an aside."""
+    """Returns the last value, or an earlier one if the last is only an aside in its sentence."""
     if not values:
         raise Unreadable
     last = values[-1]
@@ -237,7 +240,7 @@ def _conclusion(ending: _Ending, values: Sequence[Value], asked: Asked) -> list[
 
 
 def _is_aside(value: Value, ending: _Ending, asked: Asked) -> bool:
-    """Whether the value is plainly of another quantity, as in `after 3 steps` or `dt = 0.1`."""
+    """Returns whether the value is clearly another quantity, as in `after 3 steps`."""
     try:
         conversion(value.unit, asked.si_unit)
     except Unreadable:
@@ -249,14 +252,15 @@ def _is_aside(value: Value, ending: _Ending, asked: Asked) -> bool:
 
 
 def _subject(before: str) -> str:
+    """Returns the name to which the text's last clause assigns a value, such as `v` in `v =`."""
     subject = _SUBJECT.search(_CLAUSE_END.split(before)[-1])
     return subject[1] if subject else ""
 
 
 def _numbers(ending: _Ending, value: Value, asked: Asked, *, signed: bool = True) -> list[float]:
-    """The value as an answer to the question, if the words around it leave it one.
+    """Returns the value in SI units. Raises Unreadable if its context rules it out as an answer.
 
-    Without `signed`, the caller deals with a sign that is given in words.
+    If `signed` is false, the caller handles a sign that is given in words.
     """
     before = ending.before(value)
     after = SENTENCE_END.split(ending.after(value), maxsplit=1)[0]
@@ -281,7 +285,7 @@ def _numbers(ending: _Ending, value: Value, asked: Asked, *, signed: bool = True
 
 
 def _field(fields: dict[str, Any], asked: Asked, unit: str) -> tuple[Any, str]:
-    """The answer in a JSON object, and its unit: under `value`, or else the only candidate."""
+    """Returns a JSON object's answer and unit, from `value`, `answer` or the only candidate."""
     fields = {name.lower(): content for name, content in fields.items()}
     unit = str(fields.pop("unit", None) or fields.pop("units", None) or unit)
     lists = [name for name, content in fields.items() if isinstance(content, list)]
@@ -297,7 +301,7 @@ def _field(fields: dict[str, Any], asked: Asked, unit: str) -> tuple[Any, str]:
 
 
 def _refuse_noted_unit(text: str, si_unit: str) -> None:
-    """A note such as `in kN` or `// cm` rescales some number, and it is not certain which."""
+    """Raises Unreadable for a note such as `in kN` or `// cm`, which may rescale any number."""
     for note in _UNIT_NOTE.finditer(text):
         factor = 1.0
         with suppress(Unreadable):

@@ -12,9 +12,10 @@ _RISES = re.compile(r"(?: \w+){0,3} (?:up|upwards?|rises?|lighter)\b")
 
 
 def final_choice(reply: str, choices: Mapping[str, str], *, marked: bool = False) -> str | None:
-    """The one choice that the reply ends on. `choices` gives a pattern for each choice's name.
+    """Returns the choice on which the reply ends, or None if there is none or the reply hedges.
 
-    With `marked`, the choice must follow an answer mark directly. A hedge gives None.
+    `choices` maps each choice to a pattern for its name. With `marked`, the choice must directly
+    follow an answer mark such as `ANSWER:`.
     """
     text = plain(reply)
     names = list(choices)

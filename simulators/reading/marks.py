@@ -1,4 +1,4 @@
-"""The words with which a reply marks its answer, takes one back or denies one."""
+"""Patterns for the phrases with which a reply marks, retracts or negates an answer."""
 
 import re
 
@@ -28,13 +28,13 @@ CONCLUSION = re.compile(r"⇒|\b(?:so|thus|therefore|hence|giv(?:es|ing)|total)\
 
 
 def after_answer_mark(reply: str) -> str | None:
-    """In plain notation, what follows the last `ANSWER:`, `the answer is` or box, if any."""
+    """Returns the plain text after the last `ANSWER:`, `the answer is` or box, or else None."""
     *earlier, last = _NAMED_ANSWER.split(plain(reply))
     return last if earlier else None
 
 
 def before_explanation(passage: str) -> str:
-    """The passage up to the brace that closes its mapping, unless what follows revises that."""
+    """Returns the passage up to its mapping's closing brace, or all of it if a revision follows."""
     mapping, brace, explanation = passage.partition("}")
     is_revised = "{" in explanation or MARK.search(explanation)
     return passage if is_revised else mapping + brace

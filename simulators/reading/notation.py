@@ -10,7 +10,7 @@ import re
 import unicodedata
 
 BOX = "☐"
-"""Stands where a box or a tag began that marks the answer."""
+"""A placeholder for the start of a LaTeX box or a tag that marks the answer."""
 
 _BOXES = {"boxed", "fbox", "framebox"}
 _STYLES = {
@@ -74,6 +74,7 @@ _REWRITES_BEFORE, _REWRITES_AFTER = (
 
 
 def plain(text: str) -> str:
+    """Returns the text with its LaTeX, Markdown and Unicode rewritten in plain notation."""
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text).translate(_CHARACTERS)
     text = _WIDE.sub(lambda letter: unicodedata.normalize("NFKC", letter[0]), text)
     text = _SUPERSCRIPT.sub(lambda power: "^" + power[0].translate(_SUPERSCRIPT_DIGITS), text)
@@ -94,7 +95,7 @@ def _quotient(fraction: re.Match[str]) -> str:
 
 
 def _without_latex(text: str) -> str:
-    """Braces that belong to a command become parentheses or vanish. The others may be JSON."""
+    """Rewrites LaTeX commands and their braces. Other braces are kept, as they may be JSON."""
     closers: list[str] = []
     next_argument = (-1, "")  # Where a command's next argument would begin, and how the last ended.
 

@@ -1,4 +1,4 @@
-"""The grammar of one number with its unit, in plain notation, and its value in SI units."""
+"""Parses a number with its unit, written in plain notation, and converts it to SI units."""
 
 import re
 from functools import lru_cache
@@ -94,7 +94,7 @@ def _unit(text: str) -> Unit:
 
 
 def conversion(written: str, si_unit: str) -> float:
-    """The factor from the written unit to SI. Raises Unreadable for a unit of something else."""
+    """Returns the factor from the written unit to SI. Raises Unreadable for a wrong dimension."""
     if not written:
         return 1.0
     if _unit(written).dimension != _unit(si_unit).dimension:
@@ -103,7 +103,7 @@ def conversion(written: str, si_unit: str) -> float:
 
 
 def as_number(value: Any, si_unit: str = "", written_unit: str = "") -> float:
-    """A JSON value, or a text that is one quantity and nothing else, in SI units.
+    """Returns a JSON number, or a text that holds exactly one quantity, in SI units.
 
     `written_unit` is a unit that the reply gives elsewhere for this number. Raises Unreadable.
     """
@@ -125,7 +125,7 @@ def as_number(value: Any, si_unit: str = "", written_unit: str = "") -> float:
 
 
 def as_vector(value: Any, size: int, si_unit: str = "", written_unit: str = "") -> list[float]:
-    """A JSON list of `size` numbers in SI units. A lone number is a list of one."""
+    """Returns a JSON list of `size` numbers in SI units. A lone number counts as a list of one."""
     components = value if isinstance(value, list) else [value]
     if value is None or len(components) != size:
         raise WrongShape

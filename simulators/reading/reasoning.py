@@ -35,13 +35,13 @@ _CONTROL_TOKEN = re.compile(
 
 
 def _kind(mark: re.Match[str]) -> tuple[int, bool]:
-    """The index of the mark's pair, and whether the mark closes the reasoning."""
+    """Returns the index of the mark's pair, and whether the mark closes the reasoning."""
     pair, closes = divmod((mark.lastindex or 1) - 1, 2)
     return pair, bool(closes)
 
 
 def _opened_by(prompt: str) -> int | None:
-    """The pair whose opening mark ends the prompt, as some chat templates arrange."""
+    """Returns the index of the pair whose opening mark ends the prompt, as in some templates."""
     ending = prompt.rstrip().removesuffix("<|message|>")[-100:]
     for mark in _MARK.finditer(ending):
         pair, closes = _kind(mark)
@@ -51,7 +51,7 @@ def _opened_by(prompt: str) -> int | None:
 
 
 def without_reasoning(text: str, prompt: str = "") -> str:
-    """The last passage outside the reasoning, or nothing if the reasoning never ends."""
+    """Returns the last passage outside the reasoning, or "" if the reasoning never ends."""
     open_pair, start, passage = _opened_by(prompt), 0, ""
     for mark in _MARK.finditer(text):
         pair, closes = _kind(mark)

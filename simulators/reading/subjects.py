@@ -1,4 +1,4 @@
-"""Tells the quantity that was asked for from the same quantity of another object or time."""
+"""Distinguishes the requested quantity from the same quantity of another object or time."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _OWNER_AFTER = re.compile(rf" \(?(?:for|on|of|from) (?:the )?(?:{_OBJECT})", re.
 
 @dataclass(frozen=True)
 class Asked:
-    """What the question asks for. It holds nothing of the gold but its length."""
+    """Describes what a question asks for. It reveals nothing of the gold except its length."""
 
     size: int = 1
     si_unit: str = ""
@@ -35,10 +35,11 @@ class Asked:
     """Lower-case names of the quantity that is asked for."""
 
     def is_other(self, name: str) -> bool:
+        """Returns whether the name is that of a quantity which was not asked for."""
         return not self.other_names.isdisjoint(re.split(r"[_\d ]", name.lower()))
 
     def concludes(self, before: str, after: str) -> bool:
-        """Whether the words around a value offer it as the result, and not as a remark."""
+        """Returns whether the text around a value presents it as the result, not as a remark."""
         sentence = SENTENCE_END.split(before)[-1].lower()
         words = set(re.findall(r"[^\W\d_]+", sentence))
         is_named = words & self.names or (self.subject and self.subject in sentence)
@@ -46,7 +47,7 @@ class Asked:
         return bool(is_offered) and not self.is_about_something_else(before, after)
 
     def is_about_something_else(self, before: str, after: str) -> bool:
-        """Whether the words around a value give it to another object, or to an earlier time."""
+        """Returns whether the text around a value attributes it to another object or time."""
         if owner := _OWNER_AFTER.match(after):
             return not self._is_subject(owner)
         sentence = SENTENCE_END.split(before)[-1]
@@ -66,5 +67,5 @@ class Asked:
         return not (cue["whole"] or cue["other"] or self._is_subject(cue))
 
     def _is_subject(self, name: re.Match[str]) -> bool:
-        """`Ball 1` is never taken for the subject, as a reply may count from 0 or from 1."""
+        """Returns whether the name is the subject's id. `Ball 1` never is, as it is ambiguous."""
         return f"o{name['id']}" == self.subject

@@ -1,4 +1,4 @@
-"""Finds the values in a plain text: JSON, and numbers in prose that stand whole."""
+"""Finds the values in a text in plain notation: JSON, and numbers in prose."""
 
 import re
 from collections.abc import Iterator
@@ -42,6 +42,8 @@ _UNKNOWN_WORD = re.compile(
 
 @dataclass(frozen=True)
 class Value:
+    """A number or a bracketed JSON value, with its position in the reply."""
+
     start: int
     end: int
     text: str
@@ -50,7 +52,7 @@ class Value:
     """The unit that follows the number or the closing bracket, if there is one."""
 
     def is_whole(self, text: str) -> bool:
-        """Whether nothing beside the value, in the text that holds it, changes what it means."""
+        """Returns whether the value stands alone, and is not part of a formula or a range."""
         before = text[max(0, self.start - 24) : self.start]
         if self.text.startswith("{"):
             return True
@@ -65,7 +67,7 @@ class Value:
         )
 
     def content(self) -> Any:
-        """The parsed JSON, or the text of the number. Nothing is repaired by guessing."""
+        """Returns the parsed JSON or the number's text. Raises Unreadable for broken JSON."""
         if not self.is_json:
             return self.text
         text = self.text[1:-1] if self.text.startswith("{{") else self.text
@@ -76,7 +78,7 @@ class Value:
 
 
 def _as_json5(token: re.Match[str]) -> str:
-    """Numbers are quoted, so that one grammar reads them all, with their units."""
+    """Rewrites one token as JSON5. Numbers are quoted, so that they can keep their units."""
     return token["kept"] or ("" if token["comment"] else f'"{token["quantity"]}"')
 
 
@@ -95,7 +97,7 @@ def _outermost_brackets(text: str) -> list[tuple[int, int]]:
 
 
 def values_in(text: str) -> Iterator[Value]:
-    """Every value in order, readable or not, so that a broken one still hides earlier ones."""
+    """Yields every value in order, even an unreadable one, as it still supersedes earlier ones."""
     position = 0
     for start, end in [*_outermost_brackets(text), (len(text), len(text))]:
         for token in _NAME_OR_NUMBER.finditer(text, min(position, start), start):
@@ -109,7 +111,7 @@ def values_in(text: str) -> Iterator[Value]:
 
 
 def _is_json(value: Value) -> bool:
-    """Tells an answer such as `{"value": null}` from `[N]` or an echo of `{"value": [F]}`."""
+    """Returns whether the value parses, as `{"value": null}` does and `[N]` does not."""
     try:
         value.content()
     except Unreadable:

@@ -1,4 +1,4 @@
-"""A city as figure data."""
+"""Converts a city to the data from which maps are drawn."""
 
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ from simulators.worlds import Json
 
 @lru_cache(maxsize=4)
 def atlas(city: City) -> dict[str, Json]:
-    """An `Atlas` of evaluation/results.py, still without sheets."""
+    """Returns the fields of an `Atlas` (see evaluation/results.py), except its `sheets`."""
     centre = city.places.mean(axis=0)
     north, east = np.radians(city.places - centre).T * EARTH_MILES * METRES_PER_MILE
     return {

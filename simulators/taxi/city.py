@@ -20,7 +20,7 @@ _KEPT_DESTINATIONS = 1024
 
 
 def miles(start: Floats, end: Floats) -> Floats:
-    """By the haversine formula. The last axis holds latitude and longitude in degrees."""
+    """Returns haversine distances. The last axis holds latitude and longitude in degrees."""
     start, end = np.radians(start), np.radians(end)
     across = np.sin((end - start) / 2) ** 2
     chord = across[..., 0] + np.cos(start[..., 0]) * np.cos(end[..., 0]) * across[..., 1]
@@ -28,21 +28,25 @@ def miles(start: Floats, end: Floats) -> Floats:
 
 
 def bearing(start: Floats, end: Floats) -> Floats:
-    """Clockwise from north, in eighths of a turn."""
+    """Returns the bearing clockwise from north, in eighths of a turn."""
     north, east = np.moveaxis(end - start, -1, 0)
     return np.asarray(np.arctan2(east * np.cos(np.radians(start[..., 0])), north) * 4 / np.pi)
 
 
 def sector(start: Floats, end: Floats) -> Indices:
-    """The place in `DIRECTIONS` of the bearing."""
+    """Returns the index in `DIRECTIONS` of the compass direction nearest to the bearing."""
     return np.asarray(np.floor(bearing(start, end) + 0.5) % len(DIRECTIONS), int)
 
 
 def labelled(places: Floats, streets: Indices) -> Indices:
-    """`City.moves` for pairs of nodes. Where streets share a direction, the straightest has it."""
+    """Builds `City.moves` from streets, given as `[street, 2]` start and end nodes.
+
+    Where streets from one node share a compass direction, the one nearest to that direction is
+    kept.
+    """
     start, end = places[streets.T]
     directions, angles = sector(start, end), bearing(start, end)
-    is_loop = (start == end).all(axis=1)  # which has no bearing, and so must yield
+    is_loop = (start == end).all(axis=1)  # A loop has no bearing, so other streets win.
     order = np.argsort(abs(angles - angles.round()) + is_loop, kind="stable")
     _, first = np.unique(np.c_[streets[:, 0], directions][order], axis=0, return_index=True)
     kept, moves = order[first], np.full((len(places), len(DIRECTIONS)), NOWHERE)
@@ -52,23 +56,25 @@ def labelled(places: Floats, streets: Indices) -> Indices:
 
 @dataclass(frozen=True, eq=False)
 class City:
+    """A street map, as a directed graph whose edges are labelled with compass directions."""
+
     names: tuple[str, ...]
-    """In the order of their numbers, if they are numbers."""
+    """The name of each node. Names that are numbers are in numeric order."""
     places: Floats
-    """Latitude and longitude, by node."""
+    """The coordinates as `[node, 2]`: latitude and longitude."""
     moves: Indices
-    """By node and direction, the node that is reached, or NOWHERE."""
+    """The node that is reached from each `[node, direction]`, or NOWHERE."""
     credit: str = ""
     note: str = ""
 
     @cached_property
     def numbers(self) -> dict[str, int]:
-        """Of the nodes, by name in lower case."""
+        """Maps each node's name, in lower case, to its index."""
         return {name.lower(): number for number, name in enumerate(self.names)}
 
     @cached_property
     def exits(self) -> list[dict[str, int]]:
-        """`moves` for code that takes one step at a time."""
+        """For each node, maps its directions to their targets. Single steps are faster this way."""
         rows = (zip(DIRECTIONS, row, strict=True) for row in self.moves.tolist())
         return [{direction: to for direction, to in row if to != NOWHERE} for row in rows]
 
@@ -80,11 +86,11 @@ class City:
 
     @cached_property
     def entries(self) -> list[list[tuple[int, int]]]:
-        """By node, the start and the direction of each street that ends there."""
-        found: list[list[tuple[int, int]]] = [[] for _ in self.names]
+        """For each node, the start and the direction of every street that ends there."""
+        incoming: list[list[tuple[int, int]]] = [[] for _ in self.names]
         for start, direction, end in self.streets.tolist():
-            found[end].append((start, direction))
-        return found
+            incoming[end].append((start, direction))
+        return incoming
 
     @cached_property
     def links(self) -> Indices:
@@ -97,8 +103,11 @@ class City:
         return np.maximum(miles(*self.places[self.links.T]), _SHORTEST_STREET)
 
     def towards(self, destinations: Indices, lengths: Floats) -> tuple[Floats, Indices]:
-        """By destination and node: the least total of the `links`' lengths, and the direction to
-        take. It is NOWHERE at the destination, and where no route leads there."""
+        """Returns shortest distances and the first direction to take, as `[destination, node]`.
+
+        `lengths` holds the length of each of `links`. The direction is NOWHERE at the destination
+        itself, and where the destination cannot be reached.
+        """
         from scipy.sparse import csr_array  # slow to import
         from scipy.sparse.csgraph import dijkstra
 
@@ -108,11 +117,11 @@ class City:
         return totals, np.where(onward < 0, NOWHERE, directions)
 
     def shortest(self, destination: int) -> tuple[Floats, Indices]:
-        """`towards` one destination, in miles."""
+        """Returns the result of `towards` for one destination, with distances in miles."""
         return _towards_one(self, destination, False)
 
     def hops(self, destination: int) -> Floats:
-        """From each node, the fewest streets that lead to the destination."""
+        """Returns, for each node, the least number of streets that lead to the destination."""
         return _towards_one(self, destination, True)[0]
 
 

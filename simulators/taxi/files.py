@@ -16,7 +16,7 @@ from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, labelled, se
 
 MAX_NODES = 20_000
 MAX_ROWS = 200_000
-"""Of each CSV file, and of the nodes and edges of a GraphML file together."""
+"""The limit on the rows of each CSV file, and on the nodes plus edges of a GraphML file."""
 END = "end"
 CREDIT = "© OpenStreetMap contributors · ODbL"
 
@@ -52,7 +52,7 @@ _WHOLE_NUMBER = re.compile(
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+?\d+", re.IGNORECASE)
 _DECIMALS = re.compile(r"(?<=[.,])\d+")
 _OSM_DECIMALS = 7
-_SKETCHED = 200  # a map with no more nodes or streets may be made by hand, and need not be to scale
+_MAX_SCHEMATIC_SIZE = 200  # A map this small may be hand-made, and not to scale.
 _COMPASS_WORDS = re.compile(r"(n)orth|(s)outh|(e)ast|(w)est|[ _-]")
 
 Places = Mapping[str, tuple[float, float]]
@@ -66,18 +66,19 @@ class _Street(NamedTuple):
     end: str
 
     def turned(self) -> "_Street":
+        """Returns the same street in the opposite direction."""
         opposite = self.direction and DIRECTIONS[DIRECTIONS.index(self.direction) - 4]
         return _Street(f"the way back of {self.where}", self.end, opposite, self.start)
 
 
 def direction_of(text: str) -> str | None:
-    """“North-east” is NE."""
+    """Returns the compass direction that the text names, such as NE for “North-east”, or None."""
     short = _COMPASS_WORDS.sub(lambda word: word[word.lastindex or 0].strip(" _-"), text.lower())
     return short.upper() if short.upper() in DIRECTIONS else None
 
 
 def node_name(text: str, where: str) -> str:
-    """Without what a spreadsheet adds to a whole number."""
+    """Returns a node's id, without the separators and decimals that spreadsheets add to numbers."""
     if _ROUNDED.fullmatch(text):
         raise UserError(
             f"{where} has the node {text}: a spreadsheet has rounded its id. "
@@ -95,6 +96,7 @@ def node_name(text: str, where: str) -> str:
 
 @contextmanager
 def _naming(field: str) -> Iterator[None]:
+    """Prefixes the name of the field to any UserError that is raised in the block."""
     try:
         yield
     except UserError as error:
@@ -103,6 +105,7 @@ def _naming(field: str) -> Iterator[None]:
 
 @lru_cache(maxsize=4)
 def read_tables(edges: bytes, nodes: bytes) -> City:
+    """Reads a city from two CSV files, of streets and of nodes. Raises UserError."""
     with _naming("nodes"):
         places, note = _places(nodes)
     with _naming("edges"):
@@ -126,7 +129,10 @@ def read_tables(edges: bytes, nodes: bytes) -> City:
 def _check_bearings(city: City) -> None:
     start, direction, end = city.streets.T
     turns = (sector(city.places[start], city.places[end]) - direction) % len(DIRECTIONS)
-    if np.isin(turns, (0, 1, len(DIRECTIONS) - 1)).mean() < 0.7 and len(turns) > _SKETCHED:
+    if (
+        np.isin(turns, (0, 1, len(DIRECTIONS) - 1)).mean() < 0.7
+        and len(turns) > _MAX_SCHEMATIC_SIZE
+    ):
         raise UserError(
             "many of its streets do not run in their direction. "
             "Are `lat` and `lon` swapped in `nodes`, or `from` and `to` here?"
@@ -144,19 +150,26 @@ def _rows(
 
 
 def _places(data: bytes) -> tuple[Places, str]:
-    """With a warning if they are rounded, which can change which route is the shortest."""
+    """Returns each node's coordinates, and a warning if they look rounded.
+
+    Rounding can change which route is the shortest.
+    """
     places, decimals = dict[str, tuple[float, float]](), 0
     for where, row in _rows(data, _NODE_COLUMNS):
         name, place = node_name(row["node"], where), _place(row["lat"], row["lon"], where)
         if places.setdefault(name, place) != place:
             raise UserError(f"{where} gives the node {name} a second place")
         decimals = max(decimals, 0, *map(len, _DECIMALS.findall(f"{row['lat']} {row['lon']}")))
-    if decimals >= _OSM_DECIMALS or len(places) <= _SKETCHED:
+    if decimals >= _OSM_DECIMALS or len(places) <= _MAX_SCHEMATIC_SIZE:
         return places, ""
-    said = f"coordinates have only {decimals} decimals, where OpenStreetMap's have {_OSM_DECIMALS}"
+    problem = (
+        f"coordinates have only {decimals} decimals, where OpenStreetMap's have {_OSM_DECIMALS}"
+    )
     if decimals < 5:
-        raise UserError(f"its {said}. A spreadsheet may have rounded them; use the original file")
-    return places, f"Its {said}. If they were rounded, other routes may now be the shortest."
+        raise UserError(
+            f"its {problem}. A spreadsheet may have rounded them; use the original file"
+        )
+    return places, f"Its {problem}. If they were rounded, other routes may now be the shortest."
 
 
 def _place(latitude: object, longitude: object, where: str) -> tuple[float, float]:
@@ -201,7 +214,7 @@ def _way(oneway: str, where: str) -> str:
 
 
 def _directed(rows: list[tuple[_Street, str]]) -> list[_Street]:
-    """A two-way street gets its way back, unless the file lists that too."""
+    """Returns one-way streets. A two-way street adds its reverse, unless the file lists that."""
     streets = [street.turned() if way == _BACKWARD else street for street, way in rows]
     listed = {(street.start, street.end) for street in streets}
     return streets + [
@@ -212,6 +225,7 @@ def _directed(rows: list[tuple[_Street, str]]) -> list[_Street]:
 
 
 def _in_order(places: Places) -> tuple[tuple[str, ...], Floats]:
+    """Returns the sorted names of the nodes and their coordinates, after checking them."""
     if not 2 <= len(places) <= MAX_NODES:
         raise UserError(f"its streets must join 2 to {MAX_NODES:,} nodes, not {len(places):,}")
     names = tuple(sorted(places, key=lambda name: (len(name), name)))
@@ -227,6 +241,7 @@ def _in_order(places: Places) -> tuple[tuple[str, ...], Floats]:
 def _by_bearing(
     names: tuple[str, ...], places: Floats, pairs: list[tuple[int, int]], note: str = ""
 ) -> City:
+    """Builds a city whose streets get their compass directions from their bearings."""
     streets = np.unique(pairs, axis=0)
     moves = labelled(places, streets)
     lost = len(streets) - int((moves != NOWHERE).sum())

@@ -1,4 +1,4 @@
-"""Draws a city: a tilted grid of uneven blocks, mostly one-way, with gaps and a diagonal avenue."""
+"""Generates a city: a tilted grid of uneven blocks, mostly one-way, with gaps and a diagonal."""
 
 from functools import lru_cache
 
@@ -17,7 +17,7 @@ _MOST_EXITS = 4
 
 @lru_cache(maxsize=16)
 def generated_city(size: int, seed: int) -> City:
-    """Every crossing can be reached from every other."""
+    """Returns a city of about `size` × `size` crossings, all reachable from each other."""
     random = np.random.default_rng([size, seed])
     columns, rows = random.uniform(*_BLOCK_MILES, (2, size)).cumsum(axis=1)
     east, north = np.array(np.meshgrid(1.25 * columns, rows)).reshape(2, -1)
@@ -46,7 +46,7 @@ def generated_city(size: int, seed: int) -> City:
 
 
 def _grid(size: int) -> list[tuple[int, int]]:
-    """One-way streets alternate. The outer ones, and some others, run both ways."""
+    """Returns a grid's streets. One-way streets alternate, and the outer ones are two-way."""
     streets = []
     for line in range(size):
         for along, across in ((1, size), (size, 1)):

@@ -1,4 +1,8 @@
-"""Builds the map that some routes imply, adding a false street only where no true one will do."""
+"""Reconstructs the map that a model's routes imply, as in Vafa et al. 2024.
+
+A street that is not on the true map, called a false street, is added only where no true street lets
+a route continue.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from simulators.taxi.files import END
 from simulators.taxi.routes import Route
 
 Street = tuple[int, str, int]
-"""Start, direction and end."""
+"""A street, as start node, direction and end node."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +25,19 @@ class FalseStreet:
     direction: str
     end: int
     route: int
-    """The place among all routes of the one that forced it."""
+    """The index of the route that forced this street to be added."""
     step: int
-    """The place of the direction in that route."""
+    """The index of the direction within that route."""
 
 
 def is_usable(route: Route) -> bool:
+    """Returns whether the route has a direction and finishes with the end token."""
     return any(token in DIRECTIONS for token in route.tokens) and route.tokens[-1] == END
 
 
 class Reconstruction:
+    """A map that grows route by route, with limits on exits per node and on street length."""
+
     def __init__(self, city: City, most_exits: int, reach_miles: float) -> None:
         self._city, self._most_exits, self._reach = city, most_exits, reach_miles
         self._nearby: dict[int, list[int]] = {}
@@ -39,7 +46,7 @@ class Reconstruction:
         self.used = self.failed = 0
 
     def add(self, number: int, route: Route) -> list[int]:
-        """The nodes that the route passes on the map. A route that fails keeps its streets."""
+        """Adds a route and returns the nodes that it passes. A failed route keeps its streets."""
         if not is_usable(route):
             return []
         self.used += 1
@@ -63,7 +70,7 @@ class Reconstruction:
     def _jump(
         self, node: int, directions: Sequence[str], at: int, goal: int
     ) -> tuple[int, list[Street]] | None:
-        """Where a new street from the node should lead, and how the route goes on from there."""
+        """Returns the best end for a false street from the node, and the streets that follow it."""
         exits = self.exits[node]
         if len(exits) >= self._most_exits or directions[at] in exits:
             return None
@@ -73,7 +80,7 @@ class Reconstruction:
         walks = (
             (to, self._walk(to, directions, at + 1, goal, reserved)) for to in self._near(node)
         )
-        best = max(walks, key=lambda walk: len(walk[1]))  # of equals the first, the lowest id
+        best = max(walks, key=lambda walk: len(walk[1]))  # Ties go to the lowest node index.
         return best if best[1] else None
 
     def _walk(
@@ -84,8 +91,11 @@ class Reconstruction:
         goal: int,
         reserved: tuple[int, str] | None = None,
     ) -> list[Street]:
-        """The whole way to the goal, or else as far as the last node that has room for the next
-        direction. True streets are adopted on trial."""
+        """Follows the directions, and returns the streets that are taken.
+
+        If the walk does not reach the goal, it is cut at the last node that has room for a new
+        exit. True streets that the map lacks are used tentatively, without being added.
+        """
         on_trial: dict[int, dict[str, int | None]] = (
             {reserved[0]: {reserved[1]: None}} if reserved else {}
         )
@@ -117,15 +127,20 @@ class Reconstruction:
         return KDTree(EARTH_MILES * np.c_[flat.real, flat.imag, np.sin(latitude)])
 
     def _near(self, node: int) -> list[int]:
+        """Returns the nodes that a false street from this node may reach."""
         if node not in self._nearby:
             # A chord is shorter than its arc, so these hold all that are within reach.
-            found = np.sort(self._tree.query_ball_point(self._tree.data[node], self._reach + 1e-6))
+            candidates = np.sort(
+                self._tree.query_ball_point(self._tree.data[node], self._reach + 1e-6)
+            )
             places = self._city.places
-            self._nearby[node] = found[miles(places[node], places[found]) <= self._reach].tolist()
+            self._nearby[node] = candidates[
+                miles(places[node], places[candidates]) <= self._reach
+            ].tolist()
         return self._nearby[node]
 
     def true_streets_used(self) -> list[int]:
-        """Their places in `City.streets`."""
+        """Returns the indices in `City.streets` of the true streets on the reconstructed map."""
         false = {(street.start, street.direction) for street in self.false}
         return [
             number
@@ -135,7 +150,7 @@ class Reconstruction:
         ]
 
     def is_impossible(self, street: FalseStreet) -> bool:
-        """Whether it does not run the way that its direction says."""
+        """Returns whether the street's actual bearing contradicts its compass direction."""
         actual = DIRECTIONS[sector(*self._city.places[[street.start, street.end]])]
         return street.start == street.end or actual != street.direction
 
@@ -144,9 +159,9 @@ class Reconstruction:
         return (self._city.places @ [1j, 1])[self._city.links.T]
 
     def is_flyover(self, street: FalseStreet) -> bool:
-        """Whether it crosses a true street. Touching one does not count."""
+        """Returns whether the street crosses a true street. Touching one does not count."""
 
-        def parts(start: Any, end: Any, first: Any, second: Any) -> Any:
+        def straddles(start: Any, end: Any, first: Any, second: Any) -> Any:
             along = end - start
             sides = [
                 along.real * (point - start).imag - along.imag * (point - start).real
@@ -154,5 +169,5 @@ class Reconstruction:
             ]
             return np.sign(sides[0]) * np.sign(sides[1]) < 0
 
-        own = self._city.places[[street.start, street.end]] @ [1j, 1]
-        return bool((parts(*own, *self._segments) & parts(*self._segments, *own)).any())
+        ends = self._city.places[[street.start, street.end]] @ [1j, 1]
+        return bool((straddles(*ends, *self._segments) & straddles(*self._segments, *ends)).any())

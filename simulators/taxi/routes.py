@@ -1,4 +1,4 @@
-"""Routes as a model wrote them, whether or not they can be driven."""
+"""Reads routes as a model wrote them, legal or not, and replays them on the map."""
 
 import json
 import re
@@ -27,7 +27,7 @@ class Route:
     origin: int
     destination: int
     tokens: tuple[str, ...]
-    """All that follows the two nodes: directions and `end`, if the model kept to the rules."""
+    """The tokens after the two nodes. In a well-formed route they are directions and `end`."""
 
     def text(self, city: City) -> str:
         return " ".join((city.names[self.origin], city.names[self.destination], *self.tokens))
@@ -43,11 +43,13 @@ class RouteFile:
 
 @dataclass(frozen=True)
 class Drive:
+    """The result of replaying a route on the true map."""
+
     verdict: str
     path: list[int]
     """The nodes passed before the first illegal token."""
     judged: int
-    """Tokens up to the first that is illegal or `end`, that one included."""
+    """The number of tokens up to and including the first illegal token or `end`."""
 
     @property
     def legal(self) -> int:
@@ -58,6 +60,7 @@ class Drive:
 
 
 def replay(city: City, route: Route) -> Drive:
+    """Follows the route on the true map until it ends or breaks a rule."""
     path = [route.origin]
     for judged, token in enumerate(route.tokens, 1):
         if token == END:
@@ -104,10 +107,12 @@ def _json_route(line: str, number: int) -> str:
 
 
 def _check_columns(routes: Sequence[Route], city: City) -> None:
-    """What nearly every line has is the file's layout, and no model's mistake."""
+    """Refuses extra text on nearly every line, which must be the layout and not a mistake."""
     extras: dict[str, Callable[[tuple[str, ...]], object]] = {
-        "a third node before its directions": lambda own: own[:1] and own[0] in city.numbers,
-        "more text after `end`": lambda own: END in own[:-1],
+        "a third node before its directions": lambda tokens: (
+            tokens[:1] and tokens[0] in city.numbers
+        ),
+        "more text after `end`": lambda tokens: END in tokens[:-1],
     }
     for extra, has_it in extras.items():
         if len(routes) > 2 and sum(bool(has_it(r.tokens)) for r in routes) >= 0.9 * len(routes):
@@ -118,7 +123,7 @@ def _check_columns(routes: Sequence[Route], city: City) -> None:
 
 @lru_cache(maxsize=2)
 def read_routes(data: bytes, city: City) -> list[Route]:
-    """One route a line. What is no direction makes its route invalid, and is no error."""
+    """Reads one route per line. An unknown token makes its route invalid, but raises no error."""
     routes: list[Route] = []
     titles = 0
     for number, line in _lines(decoded(data)):

@@ -1,4 +1,4 @@
-"""Draws routes, in blocks with seeds of their own so that fewer are the first of more."""
+"""Samples routes in separately seeded blocks, so that a smaller set is the start of a larger."""
 
 import zlib
 from collections.abc import Iterator
@@ -14,25 +14,28 @@ from simulators.token_worlds import TokenSequence
 END_TOKEN = len(DIRECTIONS)
 FIRST_NODE = END_TOKEN + 1
 OVERHEAD = 3
-"""Tokens of a route that are no directions."""
+"""The number of tokens in a route that are not directions: origin, destination and `end`."""
 ANYWHERE = "anywhere"
 """Stands for all splits together."""
 
 _BLOCK = 256
-_ORIGINS_EACH = 16  # training routes that share one search for shortest paths
+_ORIGINS_PER_SEARCH = 16  # training routes that share one search for shortest paths
 _SEARCHES_AT_ONCE = 64
 _REWEIGHTINGS = 50
 _SHORTEST_WALK = 3
-_BARREN_BLOCKS = 3
+_MAX_EMPTY_BLOCKS = 3
 
 
 def held_out_share(city: City) -> float:
-    """Of all pairs, for `id` and again for `dev`. 1% of a small city would be too few to test."""
+    """Returns the share of origin-destination pairs held out for each of `id` and `dev`.
+
+    The share is 1% in a large city, and up to 10% in a small one so that there is enough to test.
+    """
     return float(np.clip(1000 / len(city.names) ** 2, 0.01, 0.1))
 
 
 def in_split(city: City, split: str, origins: Indices, destinations: Indices) -> Indices:
-    """By a hash of the pair (SplitMix64), so that no table of all pairs is needed."""
+    """Returns whether each pair is in the split. A hash (SplitMix64) decides, not a table."""
     mixed = (origins * len(city.names) + destinations + 1).astype(np.uint64) * 0x9E3779B97F4A7C15
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ mixed >> shift) * factor
@@ -46,12 +49,12 @@ def routes(city: City, kind: str, split: str, count: int, length: int) -> list[T
 
 
 def route_stream(city: City, kind: str, split: str, length: int) -> Iterator[TokenSequence]:
-    """Held-out routes each have a pair of their own, so a small city runs out of them."""
+    """Yields the split's routes. Held-out routes never repeat a pair, so they can run out."""
     is_held_out = split in ("id", "dev")
     seen: set[TokenSequence] = set()
-    count = barren = 0
+    count = empty_blocks = 0
     for block in endless():
-        if barren == _BARREN_BLOCKS:
+        if empty_blocks == _MAX_EMPTY_BLOCKS:
             break
         random = np.random.default_rng([zlib.crc32(split.encode()), block])
         size = round(_BLOCK / held_out_share(city)) if is_held_out else _BLOCK
@@ -61,13 +64,13 @@ def route_stream(city: City, kind: str, split: str, length: int) -> Iterator[Tok
             lengths = _noisy(city, block % _REWEIGHTINGS) if kind == "noisy" else city.link_miles
             drawn = _shortest(city, split, size, length - OVERHEAD, lengths, random)
         before = count
-        for word in drawn:
-            if word[:2] not in seen:
+        for route in drawn:
+            if route[:2] not in seen:
                 count += 1
-                yield word
+                yield route
             if is_held_out:
-                seen.add(word[:2])
-        barren = 0 if count > before else barren + 1
+                seen.add(route[:2])
+        empty_blocks = 0 if count > before else empty_blocks + 1
     if not count:
         raise UserError(f"length: this map has no route of {length} tokens or fewer for {split}")
 
@@ -77,7 +80,7 @@ def _noisy(city: City, number: int) -> Floats:
     return np.asarray(metres + np.random.default_rng(number).gamma(metres))
 
 
-def _words(origins: Indices, destinations: Indices, directions: Indices) -> list[TokenSequence]:
+def _as_tokens(origins: Indices, destinations: Indices, directions: Indices) -> list[TokenSequence]:
     ends = (np.c_[origins, destinations] + FIRST_NODE).tolist()
     steps = (directions != NOWHERE).sum(axis=1).tolist()
     return [
@@ -91,10 +94,12 @@ def _shortest(
 ) -> list[TokenSequence]:
     origins, destinations = random.integers(len(city.names), size=(2, size))
     if split == "train":
-        destinations = random.permutation(np.repeat(destinations[::_ORIGINS_EACH], _ORIGINS_EACH))
-    fit = in_split(city, split, origins, destinations)
-    origins, destinations = origins[fit], destinations[fit]
-    if not fit.any():
+        destinations = random.permutation(
+            np.repeat(destinations[::_ORIGINS_PER_SEARCH], _ORIGINS_PER_SEARCH)
+        )
+    is_in_split = in_split(city, split, origins, destinations)
+    origins, destinations = origins[is_in_split], destinations[is_in_split]
+    if not is_in_split.any():
         return []
     distinct, table = np.unique(destinations, return_inverse=True)
     parts = np.array_split(distinct, len(distinct) // _SEARCHES_AT_ONCE + 1)
@@ -106,7 +111,7 @@ def _shortest(
             break
         nodes = np.where(taken == NOWHERE, nodes, city.moves[nodes, taken])
     arrived = nodes == destinations
-    return _words(origins[arrived], destinations[arrived], directions[arrived])
+    return _as_tokens(origins[arrived], destinations[arrived], directions[arrived])
 
 
 def _walks(
@@ -122,5 +127,5 @@ def _walks(
         going = (step < lengths) & (degrees[nodes] > 0)
         directions[going, step] = taken[going]
         nodes = np.where(going, city.moves[nodes, taken], nodes)
-    fit = in_split(city, split, origins, nodes)
-    return _words(origins[fit], nodes[fit], directions[fit])
+    is_in_split = in_split(city, split, origins, nodes)
+    return _as_tokens(origins[is_in_split], nodes[is_in_split], directions[is_in_split])

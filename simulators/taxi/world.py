@@ -1,3 +1,5 @@
+"""The taxi world, whose sequences are an origin, a destination, directions and an end token."""
+
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count as endless
@@ -20,20 +22,20 @@ from simulators.token_worlds import TOKEN_BASELINES, TokenSequence, TokenWorld
 from simulators.worlds import Json, first_in_blocks
 
 Trip = tuple[int, int]
-"""A node and the destination. It is also the state."""
+"""The current node and the destination, which together are the world's state."""
 
 SHORTEST_DRIVER = "shortest_path"
 
 _UNKNOWN = -1
 _START, _ENDED = (_UNKNOWN, _UNKNOWN), (-2, -2)
-# The paper's limits, in tokens. Those of a smaller city keep their distance from `length`.
+# The limits of Vafa et al. 2024, in tokens. Other cities derive theirs from `length`.
 _PAPER_LENGTH, _PAPER_SAMPLE, _PREFIX_MARGIN = 99, 128, 4
-_ORACLE_FLOOR = 0.02  # so that it accepts each legal turn, and still arrives when it is sampled
+_ORACLE_FLOOR = 0.02  # The oracle accepts every legal turn, yet its samples still arrive.
 _DRAWS_PER_PAIR = 200
 
 
 class Taxi(TokenWorld):
-    """Routes through a city, as compass directions. It is generated unless you bring a map."""
+    """Routes through a city, as compass directions. The map is generated or uploaded."""
 
     kind: Literal["taxi"] = "taxi"
     title = "Taxi"
@@ -54,7 +56,7 @@ class Taxi(TokenWorld):
     }
 
     routes: Literal["shortest", "noisy", "random_walks"] = "shortest"
-    """What training shows: shortest paths, those under random traffic, or random walks."""
+    """The training routes: shortest paths, shortest paths under random traffic, or random walks."""
     size: int = Field(7, ge=4, le=70)
     """Crossings along each side of the generated city."""
     seed: int = advanced(0, ge=0, lt=2**31)
@@ -62,13 +64,13 @@ class Taxi(TokenWorld):
     edges: str | None = upload(None)
     """A real map's streets: CSV with `from` and `to`, and optionally `direction` and `oneway`."""
     nodes: str | None = upload(None)
-    """Its crossings: CSV with `node`, `lat` and `lon`."""
+    """A real map's crossings: CSV with `node`, `lat` and `lon`."""
     file: str | None = upload(None)
-    """Or a real map as one GraphML file, as OSMnx saves it."""
+    """A real map as one GraphML file, as OSMnx saves it, in place of `edges` and `nodes`."""
     length: int | None = advanced(None, ge=8, le=500)
     """The most tokens in a training route. By default 99 on a real map, or else 4 × `size`."""
 
-    _brought: City | None = PrivateAttr(None)
+    _uploaded_city: City | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,10 +84,12 @@ class Taxi(TokenWorld):
         return self
 
     def label(self) -> str:
-        own = self.model_copy(update={"edges": None, "nodes": None, "file": None})
-        brought = self.file or self.edges
-        rest = TokenWorld.label(own.model_copy(update={"routes": "shortest"})).split(" · ")[1:]
-        name = [f"map {brought[:7]}"] if brought else []
+        without_files = self.model_copy(update={"edges": None, "nodes": None, "file": None})
+        upload_id = self.file or self.edges
+        rest = TokenWorld.label(without_files.model_copy(update={"routes": "shortest"})).split(
+            " · "
+        )[1:]
+        name = [f"map {upload_id[:7]}"] if upload_id else []
         return " · ".join([self.title, *name, self.routes.replace("_", " "), *rest])
 
     def opened(self, read: Callable[[str], bytes]) -> Self:
@@ -97,18 +101,18 @@ class Taxi(TokenWorld):
 
         world = self.model_copy()
         if self.file:
-            world._brought = files.read_graphml(content("file"))
+            world._uploaded_city = files.read_graphml(content("file"))
         elif self.edges:
-            world._brought = files.read_tables(content("edges"), content("nodes"))
+            world._uploaded_city = files.read_tables(content("edges"), content("nodes"))
         return world
 
     @cached_property
     def city(self) -> City:
         if not (self.file or self.edges):
             return generated_city(self.size, self.seed)
-        if self._brought is None:
+        if self._uploaded_city is None:
             raise TypeError("a world with files must be opened before it is used")
-        return self._brought
+        return self._uploaded_city
 
     @cached_property
     def _vocabulary(self) -> tuple[str, ...]:
@@ -142,24 +146,24 @@ class Taxi(TokenWorld):
         return [token for token in range(FIRST_NODE) if self.step(state, token)]
 
     def probabilities(self, state: Trip) -> Floats:
-        """Nearly all on the shortest way, and a little on every other legal token."""
+        """Puts most probability on the shortest route, and a little on every other legal token."""
         return self._driver(state, _ORACLE_FLOOR)
 
     def baseline_probabilities(self, baseline: str, state: Trip) -> Floats:
-        """A perfect driver: it knows the map, and takes nothing but the shortest way."""
+        """Returns the probabilities of a perfect driver, who always takes the shortest route."""
         return self._driver(state, 0)
 
     def _driver(self, state: Trip, floor: float) -> Floats:
         (node, destination), legal = state, self.legal(state)
-        found, best = np.zeros(len(self._vocabulary)), NOWHERE
+        probabilities, best = np.zeros(len(self._vocabulary)), NOWHERE
         if destination >= 0:
             best = END_TOKEN if node == destination else self.city.shortest(destination)[1][node]
         if best != NOWHERE:
-            found[legal] = floor
-            found[best] += 1 - found.sum()
+            probabilities[legal] = floor
+            probabilities[best] += 1 - probabilities.sum()
         elif legal:
-            found[legal] = 1 / len(legal)
-        return found
+            probabilities[legal] = 1 / len(legal)
+        return probabilities
 
     def training_length(self) -> int:
         return self.length or (_PAPER_LENGTH if self.file or self.edges else 4 * self.size)
@@ -181,20 +185,20 @@ class Taxi(TokenWorld):
         return first_in_blocks(stream, count)
 
     def sequences(self, split: str, count: int) -> list[TokenSequence]:
-        """Held-out routes are cached, as each takes many draws to find."""
-        draw = sampling.routes if split == "train" else _kept_routes
+        """Returns the split's first routes. Held-out ones are slow to find, so they are cached."""
+        draw = sampling.routes if split == "train" else _cached_routes
         return draw(self.city, self.routes, split, count, self.training_length())
 
     def trips(self, split: str, count: int) -> list[Trip]:
-        """Pairs whose shortest route fits the length. They are the same whatever training shows."""
-        words = _kept_routes(self.city, "shortest", split, count, self.training_length())
-        return [(word[0] - FIRST_NODE, word[1] - FIRST_NODE) for word in words]
+        """Returns pairs whose shortest route fits the length. They do not depend on `routes`."""
+        routes = _cached_routes(self.city, "shortest", split, count, self.training_length())
+        return [(route[0] - FIRST_NODE, route[1] - FIRST_NODE) for route in routes]
 
     def read_outputs(self, content: bytes) -> RouteFile:
         return RouteFile(read_routes(content, self.city))
 
     def word(self, route: Route) -> TokenSequence:
-        """The route's two nodes and its directions, as far as they are directions."""
+        """Returns the route's tokens: its two nodes and its leading valid directions."""
         tokens = [route.origin + FIRST_NODE, route.destination + FIRST_NODE]
         for token in route.tokens:
             if token not in DIRECTIONS:
@@ -209,23 +213,24 @@ class Taxi(TokenWorld):
         for draws in endless():
             if len(pairs) == count or draws > _DRAWS_PER_PAIR * (len(pairs) + 1):
                 break
-            first, room = self._some_state(random)
-            second, other_room = (first, room) if same_state else self._some_state(random)
+            first, room = self._random_state(random)
+            second, other_room = (first, room) if same_state else self._random_state(random)
             if min(room, other_room) < 1 or (first == second) != same_state:
                 continue
             steps = random.randint(1, room)
-            own, other = (self._backwards(state, steps, random) for state in (first, second))
-            if own and other and own != other:
-                pairs.append((own, other))
+            prefix, other = (self._backwards(state, steps, random) for state in (first, second))
+            if prefix and other and prefix != other:
+                pairs.append((prefix, other))
         return pairs
 
-    def _some_state(self, random: Random) -> tuple[Trip, int]:
-        """With the most directions that a prefix may have, if the route is to end in time."""
+    def _random_state(self, random: Random) -> tuple[Trip, int]:
+        """Returns a random state, and the most directions that leave room to finish the route."""
         node, destination = random.sample(range(len(self.city.names)), 2)
         room = self.training_length() - _PREFIX_MARGIN - self.city.hops(destination)[node]
         return (node, destination), int(max(room, 0))
 
     def _backwards(self, state: Trip, steps: int, random: Random) -> TokenSequence | None:
+        """Returns a random prefix that reaches the state in `steps` directions, or None."""
         node, directions = state[0], []
         for _ in range(steps):
             if not self.city.entries[node]:
@@ -256,9 +261,9 @@ class Taxi(TokenWorld):
             return lambda state: [self.city.hops(state[1])[state[0]]], 0
         return (quadrant, 4) if task == "quadrant" else super().task_labeller(task)
 
-    def probe_lengths(self, word: TokenSequence, split: str) -> Sequence[int]:
-        """At the origin, and after each direction."""
-        return [1, *range(3, len(word))]
+    def probe_lengths(self, sequence: TokenSequence, split: str) -> Sequence[int]:
+        """Returns the prefix lengths at the origin and after each direction."""
+        return [1, *range(3, len(sequence))]
 
     def picture(self) -> dict[str, Json]:
         city = self.city
@@ -268,10 +273,12 @@ class Taxi(TokenWorld):
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         drives = []
-        for word in filter(None, map(tuple, given["words"])):
-            states = self.path(word)[1:]
+        for sequence in filter(None, map(tuple, given["words"])):
+            states = self.path(sequence)[1:]
             path = [node for node, _ in (states[1:] or states) if node >= 0]
-            drives.append({"path": path, "goal": word[1] - FIRST_NODE if word[1:] else None})
+            drives.append(
+                {"path": path, "goal": sequence[1] - FIRST_NODE if sequence[1:] else None}
+            )
         return {
             "title": "On the true map",
             "caption": "From the dot, as far as the tokens are legal. The ring is the destination.",
@@ -279,4 +286,4 @@ class Taxi(TokenWorld):
         }
 
 
-_kept_routes = lru_cache(maxsize=16)(sampling.routes)
+_cached_routes = lru_cache(maxsize=16)(sampling.routes)

@@ -14,14 +14,17 @@ _STATES, _STEPS, _RATE = 24, 800, 0.03
 
 @dataclass(frozen=True)
 class Trained:
+    """A batch of trained networks, with the law on which each was trained."""
+
     laws: list[str]
     layers: list[Array]
-    """Indexed by network, output and input. The last input is the bias."""
+    """Each layer's weights as `[network, output, input]`. The last input is the bias."""
     maps: Array
-    """The true step, as one such layer."""
+    """The true Euler step of each network's law, in the form of a single layer."""
 
 
 def train(random: np.random.Generator, count: int, *, hidden: bool) -> Trained:
+    """Trains `count` networks on random laws. With `hidden`, they have a hidden ReLU layer."""
     laws = random.integers(len(LAWS), size=count)
     maps = _steps(random, laws)
     states = random.uniform(-1, 1, (count, 2, _STATES))
@@ -31,7 +34,7 @@ def train(random: np.random.Generator, count: int, *, hidden: bool) -> Trained:
         layers[0][:, :, -1] += 2  # units that start active seldom die
     _fit(layers, states, maps @ _with_bias(states))
     # ReLU passes a positive factor through, so this changes only the unit of the outputs.
-    # Each layer's norm is now a random number that knows nothing of the law.
+    # Each layer's norm is now a random number that is independent of the law.
     for layer, following in zip(layers, [*layers[1:], None], strict=True):
         norm = np.linalg.norm(layer, axis=(1, 2), keepdims=True)
         factor = random.uniform(1, 3, (count, 1, 1)) / norm
@@ -42,7 +45,7 @@ def train(random: np.random.Generator, count: int, *, hidden: bool) -> Trained:
 
 
 def forward(layers: list[Array], states: Array) -> list[Array]:
-    """Each layer's input, then the output."""
+    """Returns the input of each layer and then the output, each as `[network, unit, sample]`."""
     inputs = [_with_bias(states)]
     for layer in layers[:-1]:
         inputs.append(_with_bias(np.maximum(layer @ inputs[-1], 0)))
@@ -65,14 +68,16 @@ def _with_bias(values: Array) -> Array:
 
 
 def _fit(layers: list[Array], states: Array, targets: Array) -> None:
-    """Adam on the squared error, with a rate that falls to zero."""
+    """Trains the layers in place by Adam on the squared error, with linear learning-rate decay."""
     moments = [(np.zeros_like(layer), np.zeros_like(layer)) for layer in layers]
     for step in range(1, _STEPS + 1):
         *inputs, outputs = forward(layers, states)
         error = (outputs - targets) / _STATES
-        for layer, fed, (mean, square) in reversed(list(zip(layers, inputs, moments, strict=True))):
-            gradient = error @ fed.mT
-            error = (layer.mT @ error * (fed > 0))[:, :-1]
+        for layer, layer_input, (mean, square) in reversed(
+            list(zip(layers, inputs, moments, strict=True))
+        ):
+            gradient = error @ layer_input.mT
+            error = (layer.mT @ error * (layer_input > 0))[:, :-1]
             mean += 0.1 * (gradient - mean)
             square += 0.001 * (gradient**2 - square)
             spread = np.sqrt(square / (1 - 0.999**step)) + 1e-4

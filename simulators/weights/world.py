@@ -1,4 +1,4 @@
-"""Weight reading as a world that poses questions."""
+"""The weights world, which asks a model to name a network's law of motion from its weights."""
 
 import json
 from collections.abc import Collection
@@ -28,9 +28,9 @@ class Weights(QuestionWorld):
     scorer_version = 2
     offers = QuestionWorld.offers | {Ability.PROBE_TARGETS}
     baselines: ClassVar[Collection[str]] = {
-        "chance": "guesses",
+        "chance": "guesses at random",
         "size": "is a classifier that sees the layers' norms",
-        "classifier": "sees all weights",
+        "classifier": "is a classifier that sees all weights",
     }
     informed_baselines: ClassVar[tuple[str, ...]] = ("size", "classifier")
 
