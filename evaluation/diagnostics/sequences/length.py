@@ -1,3 +1,5 @@
+"""Measures length generalisation, by comparing predictions with the truth at each prefix length."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
@@ -20,14 +22,23 @@ from simulators.worlds import CORRECT, Json, World
 
 STATE_BLIND = "state-blind"
 
-# What is noted of each prefix. Totals of these give every metric.
+# The columns of the statistics kept for each prefix. Every metric is computed from their sums.
+#   _COUNT: 1 if the prefix exists.
+#   _EXCESS, _END_EXCESS: the KL divergence from the truth, in all and for ending or not.
+#   _WRONG: 1 if the tokens that the model accepts are not exactly the legal ones.
+#   _END_ERROR: the absolute error of p(end).
+#   _MAY_END: 1 if the string may end here.
+#   _RIGHT_TO_END, _RIGHT_TO_GO_ON: 1 if the model correctly accepts, or rejects, ending here.
+#   _END_IF_MAY, _END_IF_NOT: the model's p(end) where ending is legal, or illegal.
 _COUNT, _EXCESS, _END_EXCESS, _WRONG, _END_ERROR = range(5)
 _MAY_END, _RIGHT_TO_END, _RIGHT_TO_GO_ON, _END_IF_MAY, _END_IF_NOT = range(5, 10)
 _COLUMNS = 10
 
 
 class Length(SequenceDiagnostic):
-    """Compares predictions with the true probabilities, on strings up to four times as long."""
+    """Compares predictions with the true probabilities, on strings up to four times as long as
+    those in training.
+    """
 
     kind: Literal["length"] = "length"
     title = "Length"
@@ -66,13 +77,17 @@ class Length(SequenceDiagnostic):
     compared_keys = ("wrong", "lengths")
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
-    """Long walks. Every run meets the same ones; a smaller n takes the first."""
+    """The number of long random walks. Every run is tested on the same ones, and a smaller n
+    takes the first.
+    """
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return world.test_splits()
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """The id names the walk. The prefix shown, and so the split, depend on the model."""
+        """Pairs items by their walk alone, as the prefix shown and its split depend on the
+        model.
+        """
         return Trial("walks", item.id)
 
     def parts(self, world: TokenWorld) -> list[str]:
@@ -81,21 +96,29 @@ class Length(SequenceDiagnostic):
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        words = world.long_sequences(self.n)
+        walks = world.long_sequences(self.n)
         for unit in units:
-            block = words[int(unit) : int(unit) + BLOCK]
-            truths, predictions = [shared.truths(world, w) for w in block], model.predict(block)
-            notes = _notes(world, truths, predictions)
-            cases = zip(block, truths, predictions, notes, _shown(world, block, notes), strict=True)
+            block = walks[int(unit) : int(unit) + BLOCK]
+            truths = [shared.truths(world, walk) for walk in block]
+            predictions = model.predict(block)
+            prefix_stats = _prefix_stats(world, truths, predictions)
+            cases = zip(
+                block,
+                truths,
+                predictions,
+                prefix_stats,
+                _shown_lengths(world, block, prefix_stats),
+                strict=True,
+            )
             items = [
                 _item(world, n, *case)
                 for n, case in enumerate(cases, int(unit) + 1)
                 if len(case[0]) > world.given_tokens
             ]
             outcome = {
-                "totals": _totals(world, notes).round(7).tolist(),
-                "by_length": notes.sum(axis=0).round(7).tolist(),
-                "wrong": [agreement.packed(row > 0) for row in notes[..., _WRONG]],
+                "totals": _totals(world, prefix_stats).round(7).tolist(),
+                "by_length": prefix_stats.sum(axis=0).round(7).tolist(),
+                "wrong": [agreement.packed(row > 0) for row in prefix_stats[..., _WRONG]],
                 "lengths": list(map(len, block)),
                 "given": world.given_tokens,
             }
@@ -111,7 +134,9 @@ class Length(SequenceDiagnostic):
         return {STATE_BLIND: _state_blind(require(world, TokenWorld), self.n)}
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
-        """A walk is longer than any training string, so only its part within `id` can repeat."""
+        """Returns each walk cut to the training length, since only that part can occur in
+        training.
+        """
         source = require(world, TokenWorld)
         return [walk[: source.training_length()] for walk in source.long_sequences(self.n)]
 
@@ -142,45 +167,59 @@ class Length(SequenceDiagnostic):
 
 
 def _buckets(world: TokenWorld) -> list[slice]:
-    return [slice(each.start, each.stop) for each in map(world.lengths, world.test_splits())]
+    """Returns the range of prefix lengths of each test split."""
+    return [
+        slice(lengths.start, lengths.stop) for lengths in map(world.lengths, world.test_splits())
+    ]
 
 
-def _notes(world: TokenWorld, truths: Sequence[Array], predictions: Sequence[Array]) -> Array:
-    """Indexed by walk, prefix length and column. It is zero where a walk has ended."""
+def _prefix_stats(
+    world: TokenWorld, truths: Sequence[Array], predictions: Sequence[Array]
+) -> Array:
+    """Returns the statistics of each prefix, as `[walk, prefix length, column]`.
+
+    They are zero after a walk has ended, and for the tokens that the world gives as a prompt.
+    """
     end = world.end_token()
-    notes = np.zeros((len(truths), _buckets(world)[-1].stop, _COLUMNS))
-    for walk, true, predicted in zip(notes, truths, predictions, strict=True):
-        own = walk[: len(true)].T
-        own[_COUNT], own[_EXCESS] = 1, shared.divergence(true, predicted)
-        own[_WRONG] = (_accepted(world, true, predicted) != (true > 0)).any(axis=1)
+    prefix_stats = np.zeros((len(truths), _buckets(world)[-1].stop, _COLUMNS))
+    for walk, true, predicted in zip(prefix_stats, truths, predictions, strict=True):
+        columns = walk[: len(true)].T
+        columns[_COUNT], columns[_EXCESS] = 1, shared.divergence(true, predicted)
+        columns[_WRONG] = (_accepted(world, true, predicted) != (true > 0)).any(axis=1)
         if end is not None:
-            due, given = true[:, end], predicted[:, end]
-            may_end, ends = due > 0, _accepted(world, true, predicted)[:, end]
+            true_end, predicted_end = true[:, end], predicted[:, end]
+            may_end, ends = true_end > 0, _accepted(world, true, predicted)[:, end]
             if isinstance(world, FiniteWorld):
-                ends = given >= world.stop_chance() / 2
+                ends = predicted_end >= world.stop_chance() / 2
             others = np.delete(predicted, end, axis=1).sum(axis=1)
-            own[_END_EXCESS] = shared.divergence(np.c_[due, 1 - due], np.c_[given, others])
-            own[_END_ERROR], own[_MAY_END] = abs(given - due), may_end
-            own[_RIGHT_TO_END], own[_RIGHT_TO_GO_ON] = may_end & ends, ~may_end & ~ends
-            own[_END_IF_MAY], own[_END_IF_NOT] = given * may_end, given * ~may_end
-    notes[:, : world.given_tokens] = 0
-    return notes
+            columns[_END_EXCESS] = shared.divergence(
+                np.c_[true_end, 1 - true_end], np.c_[predicted_end, others]
+            )
+            columns[_END_ERROR], columns[_MAY_END] = abs(predicted_end - true_end), may_end
+            columns[_RIGHT_TO_END], columns[_RIGHT_TO_GO_ON] = may_end & ends, ~may_end & ~ends
+            columns[_END_IF_MAY], columns[_END_IF_NOT] = (
+                predicted_end * may_end,
+                predicted_end * ~may_end,
+            )
+    prefix_stats[:, : world.given_tokens] = 0
+    return prefix_stats
 
 
 def _accepted(world: TokenWorld, true: Array, predicted: Array) -> Array:
-    """Marks the tokens that are given at least half of the least probability of a legal token."""
-    # The world's figure may rest on a sample of its states, which missed a rarer token here.
-    least = np.where(true > 0, true, 1).min(axis=-1, keepdims=True)
-    least = np.minimum(least, world.least_probability())
-    return np.asarray(predicted >= (least / 2).astype(predicted.dtype))
+    """Marks the tokens that get at least half of the smallest probability of any legal token."""
+    # The world may have estimated its smallest probability from a sample that missed this state.
+    smallest = np.where(true > 0, true, 1).min(axis=-1, keepdims=True)
+    smallest = np.minimum(smallest, world.least_probability())
+    return np.asarray(predicted >= (smallest / 2).astype(predicted.dtype))
 
 
-def _totals(world: TokenWorld, notes: Array) -> Array:
-    """Indexed by walk, split and column."""
-    return np.stack([notes[:, bucket].sum(axis=1) for bucket in _buckets(world)], axis=1)
+def _totals(world: TokenWorld, prefix_stats: Array) -> Array:
+    """Sums the statistics over each split's lengths, giving `[walk, split, column]`."""
+    return np.stack([prefix_stats[:, bucket].sum(axis=1) for bucket in _buckets(world)], axis=1)
 
 
-def _balanced(count: Array, may_end: Array, to_end: Array, to_go_on: Array) -> Array:
+def _balanced_accuracy(count: Array, may_end: Array, to_end: Array, to_go_on: Array) -> Array:
+    """Returns the balanced accuracy of deciding whether a string may end."""
     return np.asarray((to_end / may_end + to_go_on / (count - may_end)) / 2)
 
 
@@ -196,37 +235,42 @@ def _metrics(world: TokenWorld, totals: Array) -> list[Metric]:
                     Metric(name, split, None, None, None, 0, note="there is no end token")
                 )
             elif name in means:
-                own = rows[:, [means[name], _COUNT]]
+                terms = rows[:, [means[name], _COUNT]]
                 metrics.append(
-                    statistics.of_totals(name, split, own, if_undefined=note, share=measure.share)
+                    statistics.of_totals(name, split, terms, if_undefined=note, share=measure.share)
                 )
             elif name == "termination_accuracy":
-                own = rows[:, [_COUNT, _MAY_END, _RIGHT_TO_END, _RIGHT_TO_GO_ON]]
+                terms = rows[:, [_COUNT, _MAY_END, _RIGHT_TO_END, _RIGHT_TO_GO_ON]]
                 note = "all prefixes may end, or none" if len(rows) else note
                 metrics.append(
-                    statistics.of_totals(name, split, own, _balanced, if_undefined=note, share=True)
+                    statistics.of_totals(
+                        name, split, terms, _balanced_accuracy, if_undefined=note, share=True
+                    )
                 )
     return metrics
 
 
 def _state_blind(world: TokenWorld, n: int) -> Tracker:
-    """Always predicts the mean true distribution of the prefix's split."""
-    words, buckets = world.long_sequences(n), _buckets(world)
+    """Returns a baseline that always predicts the mean true distribution of the prefix's split."""
+    walks, buckets = world.long_sequences(n), _buckets(world)
     guesses = np.zeros((buckets[-1].stop, len(world.vocabulary())))
-    for word in words:
-        guesses[: len(word)] += shared.truths(world, word)
+    for walk in walks:
+        guesses[: len(walk)] += shared.truths(world, walk)
     for bucket in buckets:
         guesses[bucket] = guesses[bucket].sum(axis=0) / max(guesses[bucket].sum(), 1)
     return Tracker(0, lambda length, _: length + 1, lambda length: guesses[length])
 
 
-def _shown(world: TokenWorld, walks: Sequence[TokenSequence], notes: Array) -> list[int]:
-    """Returns the length of the prefix to show of each walk: its first wrong one, or its longest.
+def _shown_lengths(
+    world: TokenWorld, walks: Sequence[TokenSequence], prefix_stats: Array
+) -> list[int]:
+    """Returns the length of the prefix that each walk's item shows.
 
-    A model that errs early would then show no error on long strings. So for each range of lengths
-    that has errors and shows none, one walk shows its first error in that range instead.
+    This is the walk's first wrong prefix, or its longest if none is wrong. A model that errs early
+    would then show no error on long strings. So for each range of lengths that has errors but shows
+    none, one walk shows its first error in that range instead.
     """
-    wrong, buckets = notes[..., _WRONG] > 0, _buckets(world)
+    wrong, buckets = prefix_stats[..., _WRONG] > 0, _buckets(world)
     shown = np.where(wrong.any(axis=1), wrong.argmax(axis=1), [len(walk) - 1 for walk in walks])
     for index, bucket in enumerate(buckets):
         ranges = np.searchsorted([earlier.stop for earlier in buckets], shown, side="right")
@@ -241,41 +285,44 @@ def _shown(world: TokenWorld, walks: Sequence[TokenSequence], notes: Array) -> l
 def _item(
     world: TokenWorld,
     number: int,
-    word: TokenSequence,
+    walk: TokenSequence,
     truths: Array,
     predictions: Array,
-    notes: Array,
-    at: int,
+    prefix_stats: Array,
+    shown_length: int,
 ) -> Item:
-    """Scores the whole walk, and shows its prefix of length `at`."""
-    wrong = np.flatnonzero(notes[:, _WRONG])
-    accepted = _accepted(world, truths[at], predictions[at])
-    mistakes = np.flatnonzero(accepted != (truths[at] > 0)).tolist()
+    """Returns an item that scores the whole walk, and shows its prefix of `shown_length` tokens."""
+    wrong = np.flatnonzero(prefix_stats[:, _WRONG])
+    accepted = _accepted(world, truths[shown_length], predictions[shown_length])
+    mistakes = np.flatnonzero(accepted != (truths[shown_length] > 0)).tolist()
     verdict = "wrong_symbol" if mistakes else CORRECT
     if world.end_token() in mistakes:
         verdict = "ends_illegally" if accepted[world.end_token()] else "refuses_to_end"
-    state = world.state_name(world.path(word[:at])[-1])
+    state = world.state_name(world.path(walk[:shown_length])[-1])
     return Item(
         id=f"walk-{number}",
-        split=next(split for split in world.test_splits() if at in world.lengths(split)),
-        prompt=world.spell(word[:at]),
-        gold=f"In {state}, after {at} tokens: {shared.in_words(world, truths[at])}",
-        output=shared.in_words(world, predictions[at]),
+        split=next(split for split in world.test_splits() if shown_length in world.lengths(split)),
+        prompt=world.spell(walk[:shown_length]),
+        gold=f"In {state}, after {shown_length} tokens: "
+        f"{shared.in_words(world, truths[shown_length])}",
+        output=shared.in_words(world, predictions[shown_length]),
         verdict=verdict,
-        score=1 - len(wrong) / len(word),
-        data=shared.pictured(word[:at]),
+        score=1 - len(wrong) / len(walk),
+        data=shared.pictured(walk[:shown_length]),
     )
 
 
 def _figures(world: TokenWorld, by_length: Array) -> dict[str, Figure]:
+    """Plots the excess cross-entropy, and p(end) if there is an end token, against length."""
+
     def curve(name: str, column: int, counts: Array) -> Series:
         lengths = np.flatnonzero(counts)
         means = by_length[lengths, column] / counts[lengths]
         return {"name": name, "x": lengths.tolist(), "y": means.round(5).tolist(), "style": "line"}
 
     def figure(title: str, y_title: str, curves: list[Series], *more: Series) -> Figure:
-        curves = [each for each in curves if each["x"]]
-        top = max(y or 0 for each in (*curves, *more) for y in each["y"])
+        curves = [line for line in curves if line["x"]]
+        top = max(y or 0 for line in (*curves, *more) for y in line["y"])
         edge: Series = {"name": "end of training lengths", "style": "reference", "y": [0, top]}
         edge["x"] = [world.training_length() - 0.5] * 2
         series = [*curves, edge, *more]
@@ -291,7 +338,7 @@ def _figures(world: TokenWorld, by_length: Array) -> dict[str, Figure]:
             ends, level = [0, len(counts) - 1], world.stop_chance()
             truth = [{"name": "true", "x": [*ends], "y": [level, level], "style": "reference"}]
         figures["termination"] = figure(
-            "The chance given to ending, against length",
+            "The predicted probability of ending, against length",
             "mean p(end)",
             [
                 curve("where a string may end", _END_IF_MAY, may_end),

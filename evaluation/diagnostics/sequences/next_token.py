@@ -1,3 +1,5 @@
+"""The next-token test: how often a model's top prediction is legal, and its loss."""
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,13 +18,13 @@ from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
 
-_LARGEST_LOSS = 700  # The exponential of more is no float.
+_LARGEST_LOSS = 700  # The exponential of a much larger loss would overflow a float.
 _NOT_FINITE = "the model's output is not finite"
 _REMOVED = "removed_probability"
 
 
 class NextToken(SequenceDiagnostic):
-    """How often the likeliest next token is legal, and the loss, on held-out sequences."""
+    """Measures the loss, and how often the likeliest token is legal, on held-out sequences."""
 
     kind: Literal["next_token"] = "next_token"
     title = "Next token"
@@ -44,13 +46,15 @@ class NextToken(SequenceDiagnostic):
     uses_seed = False
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
-    """Sequences. Every run meets the same ones; a smaller n takes the first."""
+    """The number of sequences. Every run is tested on the same ones, and a smaller n takes the
+    first.
+    """
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
         return require(world, TokenWorld).sequences("id", self.n)
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
-        """The id names the world's sequence. Which prefix of it is shown depends on the model."""
+        """Pairs items by their sequence alone, as the prefix shown depends on the model."""
         return Trial("sequences", item.id)
 
     def parts(self, world: TokenWorld) -> list[str]:
@@ -59,9 +63,9 @@ class NextToken(SequenceDiagnostic):
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
     ) -> Iterator[UnitResult]:
-        words = self.sampled_sequences(world)
+        sequences = self.sampled_sequences(world)
         for start in map(int, units):
-            block = words[start : start + BLOCK]
+            block = sequences[start : start + BLOCK]
             cases = zip(block, shared.predictions(world, model, block), strict=True)
             scored = [_score(world, number, *case) for number, case in enumerate(cases, start + 1)]
             rows = [row for row, _ in scored]
@@ -76,49 +80,50 @@ class NextToken(SequenceDiagnostic):
     def summarise_subset(
         self, world: World, units: Mapping[str, Json], keep: Array
     ) -> list[Metric]:
-        why = _NOT_FINITE if keep.any() else ALL_SEEN
-        return _metrics(_rows(units)[keep], why)
+        reason = _NOT_FINITE if keep.any() else ALL_SEEN
+        return _metrics(_rows(units)[keep], reason)
 
 
 def _score(
-    world: TokenWorld, number: int, word: TokenSequence, probabilities: Array
+    world: TokenWorld, number: int, sequence: TokenSequence, probabilities: Array
 ) -> tuple[list[float], Item | None]:
-    """Returns a sequence's legal predictions, loss and length, and an item of its first error.
+    """Scores one sequence, and returns its row of totals and an item that shows its first error.
 
-    Where several tokens are likeliest, a prediction counts as the share of them that is legal.
+    The row has the number of legal predictions, the summed loss and the number of scored tokens. If
+    several tokens tie as likeliest, the prediction counts as the share of them that is legal.
     """
-    states, scored = world.path(word), range(world.given_tokens, len(word))
+    states, scored = world.path(sequence), range(world.given_tokens, len(sequence))
     if not scored:
         return [0, 0, 0], None
     illegal = ties.argmax_weights(probabilities[scored.start :])
-    for row, at in enumerate(scored):
-        illegal[row, list(world.legal(states[at]))] = 0
+    for row, position in enumerate(scored):
+        illegal[row, list(world.legal(states[position]))] = 0
     # Rounding keeps the shares of a tie among illegal tokens from adding up to just under 1.
     illegal_shares = illegal.sum(axis=1).round(12)
     illegal_shares[np.isnan(probabilities[scored.start :]).any(axis=1)] = np.nan
     legal_count = len(scored) - float(illegal_shares.sum())
-    loss = -shared.log(probabilities[scored, word[scored.start :]]).sum()
+    loss = -shared.log(probabilities[scored, sequence[scored.start :]]).sum()
 
     errors = np.flatnonzero(illegal_shares)
-    at = scored[errors[0]] if len(errors) else len(word) - 1
-    token = (illegal[errors[0]] if len(errors) else probabilities[at]).argmax()
-    legal = ", ".join(f"“{world.spell((t,))}”" for t in world.legal(states[at]))
+    position = scored[errors[0]] if len(errors) else len(sequence) - 1
+    token = (illegal[errors[0]] if len(errors) else probabilities[position]).argmax()
+    legal = ", ".join(f"“{world.spell((t,))}”" for t in world.legal(states[position]))
     item = Item(
         id=f"sequence-{number}",
         split="id",
-        prompt=world.spell(word[:at]),
-        gold=f"Legal in {world.state_name(states[at])}: {legal}",
-        output=shared.in_words(world, probabilities[at]),
+        prompt=world.spell(sequence[:position]),
+        gold=f"Legal in {world.state_name(states[position])}: {legal}",
+        output=shared.in_words(world, probabilities[position]),
         verdict="illegal" if len(errors) else CORRECT,
         score=float(np.nan_to_num(legal_count)) / len(scored),
-        data=shared.pictured(word[:at])
-        | {"whole_sequence": world.spell(word), "prediction": {"token": int(token)}},
+        data=shared.pictured(sequence[:position])
+        | {"whole_sequence": world.spell(sequence), "prediction": {"token": int(token)}},
     )
     return [legal_count, float(loss), len(scored)], item
 
 
 def _rows(units: Mapping[str, Json]) -> Array:
-    """Indexed by sequence and column. A value that was not finite is stored as None."""
+    """Returns the stored rows as `[sequence, column]`, with NaN for a value that was not finite."""
     return np.concatenate([np.array(block, float) for block in shared.in_order(units)])
 
 
