@@ -1,10 +1,12 @@
 """Specs as the command line takes them: a YAML or JSON file, or a bundled study's name."""
 
 import json
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from ruamel.yaml.composer import ComposerError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.parser import ParserError
@@ -12,10 +14,11 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import ScannerError
 
 from app import problems
-from evaluation.specs import TOO_DEEP, RunSpec, StudySpec
+from evaluation.specs import TOO_DEEP, RunSpec, StudySpec, WorldSpec
 from evaluation.studies import bundled
 from evaluation.studies.yaml_text import read_yaml
 from simulators.kinds import UserError
+from simulators.worlds import World
 from store import uploads
 from store.settings import Settings
 
@@ -32,12 +35,51 @@ def load(name: str, settings: Settings) -> RunSpec | StudySpec:
     if not isinstance(values, dict):
         raise UserError(f"{path}: a spec needs keys such as world and model")
     try:
-        shape = StudySpec if values.keys() & {"grid", "grids", "runs"} else RunSpec
-        return _with_uploads(shape.model_validate(values), path.parent, settings)
+        return with_uploads(validate(values), path.parent, partial(uploads.save, settings))
     except ValidationError as error:
         needs_quotes = any(problem["type"] == "string_type" for problem in error.errors())
         advice = f". {_QUOTES}" * needs_quotes
         raise UserError(f"{path}: {problems.describe(error.errors())}{advice}") from None
+
+
+def load_world(name: str, settings: Settings) -> World:
+    """Returns the opened world of a kind's name or a spec file. Nothing is stored."""
+    files: dict[str, bytes] = {}
+
+    def keep(content: bytes) -> str:
+        files[upload_id := uploads.id_of(content)] = content
+        return upload_id
+
+    world = read_world(name, keep)
+    return opened(world, lambda key: files[key] if key in files else uploads.read(settings, key))
+
+
+def read_world(name: str, save: Callable[[bytes], str]) -> World:
+    """The file may hold a world alone, or a run's spec or a grid that has one."""
+    path = Path(name)
+    is_file = path.suffix.lower() in (".yaml", ".yml", ".json") or path.is_file()
+    values = _parse(path) if is_file else name
+    for part in ("grid", "world"):
+        if isinstance(values, dict) and "kind" not in values:
+            values = values.get(part, values)
+    try:
+        world: World = TypeAdapter(WorldSpec).validate_python(values)
+    except ValidationError as error:
+        errors = [entry | {"loc": ("world", *entry["loc"])} for entry in error.errors()]
+        raise UserError(f"{path}: " * is_file + problems.describe(errors)) from None
+    return with_uploads(world, path.parent, save)
+
+
+def opened(world: World, read: Callable[[str], bytes]) -> World:
+    try:
+        return world.opened(read)
+    except UserError as error:
+        raise UserError(f"world.{error}") from None
+
+
+def validate(values: Mapping[str, Any]) -> RunSpec | StudySpec:
+    shape = StudySpec if values.keys() & {"grid", "grids", "runs"} else RunSpec
+    return shape.model_validate(values)
 
 
 def read_file(path: Path, limit: int) -> bytes:
@@ -80,10 +122,10 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _with_uploads(value: T, folder: Path, settings: Settings) -> T:
+def with_uploads(value: T, folder: Path, save: Callable[[bytes], str]) -> T:
     """Stores each file that the spec names, relative to the spec, and puts its id in its place."""
     if isinstance(value, tuple):
-        return type(value)(_with_uploads(entry, folder, settings) for entry in value)
+        return type(value)(with_uploads(entry, folder, save) for entry in value)
     if not isinstance(value, BaseModel):
         return value
     changes = {}
@@ -91,7 +133,7 @@ def _with_uploads(value: T, folder: Path, settings: Settings) -> T:
         entry = getattr(value, name)
         if field.json_schema_extra == {"upload": True} and entry and not uploads.is_id(entry):
             data = read_file(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES)
-            changes[name] = uploads.save(settings, data)
+            changes[name] = save(data)
         else:
-            changes[name] = _with_uploads(entry, folder, settings)
+            changes[name] = with_uploads(entry, folder, save)
     return value.model_copy(update=changes)

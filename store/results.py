@@ -270,6 +270,27 @@ def across_seeds(
     return dict(compared)
 
 
+def records(session: Session, study: str | None) -> list[dict[str, Json]]:
+    """Returns every pooled result of a study, or of the whole lab, as plain values.
+
+    A study is given by its id, or by its name for the newest so named.
+    """
+    study_id = None
+    if study is not None:
+        names = queries.study_names(session)
+        study_id = next((key for key, name in names.items() if study in (key, name)), None)
+        if study_id is None:
+            known = ", ".join(map(repr, list(dict.fromkeys(names.values()))[:10])) or "none"
+            raise UserError(f"study: this lab has no study {study[:80]!r}. Its newest: {known}.")
+    selection = select_runs(session, RunFilter(study=study_id))
+    table = load(session, selection.configurations, set(selection.offered.values()))
+    return [
+        table.record(row)
+        | {"caveat": "; ".join(row.configuration.caveats) * (row.role != "baseline")}
+        for row in table.rows()
+    ]
+
+
 def check_offered(selection: Selection, metric: str) -> None:
     if metric and metric not in selection.offered:
         names = ", ".join(selection.offered)

@@ -1,7 +1,9 @@
 """A model behind an OpenAI-compatible server. Each reply is stored as soon as it arrives."""
 
 import asyncio
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import openai
@@ -56,8 +58,15 @@ class EndpointModel:
         requests = list(map(self._request, prompts))
         unpaid = [request for request in requests if digest(request) not in self._replies]
         self._requests_left = self._cap - self._answered_requests()
+        abandoned = threading.Event()
+        asking = self._ask_all({digest(request): request for request in unpaid}, abandoned)
         try:
-            asyncio.run(self._ask_all({digest(request): request for request in unpaid}))
+            # In a thread, because this one may already run an event loop, as a notebook's does.
+            with ThreadPoolExecutor(1) as thread:
+                try:
+                    thread.submit(asyncio.run, asking).result()
+                finally:
+                    abandoned.set()  # after Ctrl-C, nothing more is sent
         finally:
             self._workspace.note(self.provenance())
         return [_reply(request, self._replies[digest(request)]) for request in requests]
@@ -85,12 +94,14 @@ class EndpointModel:
         request |= self._server.options
         return {name: value for name, value in request.items() if value is not None}
 
-    async def _ask_all(self, requests: Mapping[str, dict[str, Json]]) -> None:
+    async def _ask_all(
+        self, requests: Mapping[str, dict[str, Json]], abandoned: threading.Event
+    ) -> None:
         server, waiting = self._server, list(requests)[::-1]
 
         async def work(client: openai.AsyncOpenAI) -> None:
             try:
-                while waiting:
+                while waiting and not abandoned.is_set():
                     key = waiting.pop()
                     self._replies[key] = reply = await self._ask(client, requests[key])
                     self._workspace.remember(_REPLIES, {key: reply})
@@ -108,7 +119,7 @@ class EndpointModel:
             errors: list[BaseException] = []
             try:
                 # After an error nothing more is sent, but what is under way is paid for.
-                while going:
+                while going and not abandoned.is_set():
                     ended, going = await asyncio.wait(going, timeout=_HEARTBEAT_SECONDS)
                     errors += filter(None, (task.exception() for task in ended))
                     self._workspace.heartbeat()

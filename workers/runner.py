@@ -16,8 +16,9 @@ from store.runs import launching, lifecycle
 from store.runs.lifecycle import Claim, Device, LeaseLost
 from store.runs.rescoring import PROVENANCE_KEY as RESCORED_FROM
 from store.settings import Settings
-from store.tables import FAILED, QUEUED, SUCCEEDED, Run
+from store.tables import CANCELLED, FAILED, QUEUED, SUCCEEDED, Run
 from workers import capacity, rescoring, subjects
+from workers.models.guest import IS_GUEST
 from workers.models.memory import is_out_of_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, outlast_outage
@@ -52,6 +53,30 @@ def execute(
         logger.info("Run %s: %s", claim.run_id, reason or status)
 
 
+def execute_as_guest(database: Database, claim: Claim) -> None:
+    """Records how the attempt ended, and then raises whatever it raised, for the caller to see."""
+
+    def finish(status: str, reason: str | None = None) -> None:
+        with suppress(LeaseLost), database.write() as session:
+            lifecycle.finish(session, claim, status, reason)
+
+    with Watchdog(database, claim, threading.Event()) as watchdog, suppress(LeaseLost):
+        try:
+            _attempt(database, claim, watchdog, None)
+        except LeaseLost:
+            raise
+        except Stop as stop:
+            finish(stop.status, stop.reason)
+        except BaseException as error:
+            if isinstance(error, Exception):
+                finish(FAILED, explain(error, database.settings))
+            else:  # Ctrl-C
+                finish(CANCELLED)
+            raise
+        else:
+            outlast_outage(lambda: finish(SUCCEEDED), watchdog.heartbeat)
+
+
 def _outcome(
     database: Database, claim: Claim, watchdog: Watchdog, device: Device | None
 ) -> tuple[str, str | None]:
@@ -73,11 +98,13 @@ def explain(error: Exception, settings: Settings) -> str:
         return said[:1000]
     if sentence := faults.explain(error):
         return sentence
-    logger.error("A job failed", exc_info=error)
+    if not IS_GUEST.get():  # a guest's caller gets the error itself
+        logger.error("A job failed", exc_info=error)
     if is_out_of_memory(error):
         return OUT_OF_MEMORY
     place = f" at {line}" if (line := place_in_plugin(error)) else ""
-    return f"{type(error).__name__}{place}: {said[:500]} (the worker's log has details)"
+    details = "" if IS_GUEST.get() else " (the worker's log has details)"
+    return f"{type(error).__name__}{place}: {said[:500]}{details}"
 
 
 def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Device | None) -> None:

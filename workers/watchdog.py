@@ -17,6 +17,7 @@ from store.runs import lifecycle
 from store.runs.lifecycle import Claim, LeaseLost
 from store.tables import CANCELLED, FAILED, QUEUED
 from workers.capacity import main_memory_gb
+from workers.models.guest import IS_GUEST
 
 logger = logging.getLogger(__name__)
 
@@ -48,9 +49,9 @@ class Watchdog:
         self._stop: Stop | None = None
         self._over = threading.Event()
         # Two threads, so that a database that does not answer cannot hold up the watch.
-        self._threads = [
-            threading.Thread(target=job, daemon=True) for job in (self._renew, self._watch)
-        ]
+        # A guest only renews the lease: the process and its memory belong to the caller.
+        jobs = [self._renew] if IS_GUEST.get() else [self._renew, self._watch]
+        self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
 
     def __enter__(self) -> Self:
         for thread in self._threads:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from app.api import shapes
 from app.lab import Lab, Reader, TheLab, existing_run
 from app.tabular import csv_lines
-from store import queries
+from store import queries, results
 from store.tables import Run
 
 router = APIRouter()
@@ -68,6 +68,12 @@ def export_runs(
         return list(zip((run.number for run in runs), shapes.of(session, runs), strict=True))
 
     return _lines(lab, "runs.jsonl", page)
+
+
+@router.get("/results")
+def pooled_results(session: Reader, study: str | None = None) -> list[dict[str, Any]]:
+    """Every result, pooled over seeds. `study` is an id, or a name for the newest so named."""
+    return results.records(session, study)
 
 
 @router.get("/runs/{run_id}/items.{form}", response_class=StreamingResponse)

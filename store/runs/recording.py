@@ -66,7 +66,7 @@ def set_report(session: Session, run_id: str, diagnostic: str, report: results.R
     shared = {"run_id": run_id, "diagnostic": diagnostic}
     session.execute(delete(Metric).filter_by(**shared))
     rows = [
-        vars(_finite_or_undefined(metric))
+        vars(finite_or_undefined(metric))
         | shared
         | {"number": number, "labels_key": labels_key(metric.labels)}
         for number, metric in enumerate(report.metrics)
@@ -78,7 +78,7 @@ def set_report(session: Session, run_id: str, diagnostic: str, report: results.R
         set_figure(session, run_id, f"{diagnostic}/{name}", figure)
 
 
-def _finite_or_undefined(metric: results.Metric) -> results.Metric:
+def finite_or_undefined(metric: results.Metric) -> results.Metric:
     if metric.value is None or math.isfinite(metric.value):
         return metric
     return replace(metric, value=None, note=metric.note or "the value is not finite")

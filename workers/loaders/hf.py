@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 _loaded: list["BaseModel"] = []
 
 
+def unload() -> None:
+    """Drops the model that is kept between runs."""
+    _loaded.clear()
+
+
 def load(request: LoadRequest) -> object:
     spec, workspace = require(request.model, HuggingFace), request.workspace
     workspace.begin(DOWNLOADING)

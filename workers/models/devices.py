@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import torch
 
+from workers.models.guest import IS_GUEST
 from workers.models.memory import is_out_of_memory
 
 In = TypeVar("In")
@@ -65,6 +66,8 @@ def provenance(device: torch.device) -> dict[str, str | int]:
 
 def tune_cpu() -> None:
     """Call before torch starts its threads, which inherit the floating-point mode."""
+    if IS_GUEST.get():  # none of this can be undone
+        return
     # Gradients hold many numbers below 1e-38, which a CPU multiplies very slowly.
     torch.set_flush_denormal(True)
     # oneDNN keeps a compiled kernel for each shape that it meets, and batches vary in length.

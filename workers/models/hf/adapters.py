@@ -79,7 +79,7 @@ class Attachment:
 
     def __init__(self, network: Network, adapter: Adapter, *, fused: bool) -> None:
         self.config = adapter.config
-        self._peft = peft.PeftModel(network, copy.deepcopy(adapter.config))
+        self.peft_model = peft.PeftModel(network, copy.deepcopy(adapter.config))
         try:
             if adapter.tensors is not None:
                 self.load(adapter.tensors)
@@ -90,18 +90,18 @@ class Attachment:
             speed_up_adapter(network)
 
     def tensors(self) -> dict[str, Tensor]:
-        state = peft.get_peft_model_state_dict(self._peft, save_embedding_layers=False)
+        state = peft.get_peft_model_state_dict(self.peft_model, save_embedding_layers=False)
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
 
     def load(self, tensors: dict[str, Tensor]) -> None:
         # peft skips tensors that it cannot place, which would pass the base model off as tuned.
-        expected = peft.get_peft_model_state_dict(self._peft, save_embedding_layers=False)
+        expected = peft.get_peft_model_state_dict(self.peft_model, save_embedding_layers=False)
         if stray := sorted(tensors.keys() ^ expected.keys()):
             raise UserError(
                 f"The adapter does not fit this model: {len(stray)} tensors have no counterpart, "
                 f"such as {stray[0]}. Train it again on this model."
             )
-        peft.set_peft_model_state_dict(self._peft, dict(tensors))
+        peft.set_peft_model_state_dict(self.peft_model, dict(tensors))
 
     def detach(self) -> None:
-        self._peft.unload()
+        self.peft_model.unload()

@@ -1,0 +1,132 @@
+"""Series, heat maps and tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from plotly import graph_objects as go
+from plotly.subplots import make_subplots
+
+from evaluation.results import Figure, Series
+from worldlab._figures.style import COLOURS, LINE, MUTED, plain, translucent
+
+_MODES = {"path": "lines+markers", "points": "markers", "cross": "markers"}
+_DASHES = ("dash", "dot", "dashdot", "longdash")
+_SYMBOLS = ("circle", "diamond-open", "square", "triangle-up-open")
+_MAP_HEIGHT, _ROW_HEIGHT, _CHARACTERS_PER_LINE = 220, 30, 80
+
+
+def series(figure: Figure) -> Any:
+    plot, references = go.Figure(), 0
+    every = figure.get("series", [])
+    for index, each in enumerate(every):
+        plot.add_traces(list(_traces(each, index, references)))
+        references += each.get("style") == "reference"
+    plot.update_xaxes(
+        title=plain(figure.get("x_title")), type="log" if figure.get("x_log") else "-"
+    )
+    plot.update_yaxes(
+        title=plain(figure.get("y_title")), type="log" if figure.get("y_log") else "-"
+    )
+    if ticks := figure.get("x_ticks"):
+        plot.update_xaxes(tickvals=[at for at, _ in ticks], ticktext=[plain(t) for _, t in ticks])
+    if figure.get("y_percent"):
+        plot.update_yaxes(tickformat=".0%", range=[-0.03, 1.03])
+    elif figure.get("y_log"):
+        plot.update_yaxes(range=_log_range(every))
+    if any(isinstance(x, str) for each in every for x in each["x"]):
+        plot.update_layout(scattermode="group", scattergap=0.4)
+    return plot.update_layout(legend_tracegroupgap=2, showlegend=True)
+
+
+def _traces(series: Series, index: int, references_before: int) -> Iterator[Any]:
+    style, (cycle, hue) = series.get("style"), divmod(series.get("group", index), len(COLOURS))
+    colour = MUTED if style == "reference" else COLOURS[hue]
+    line = {"color": colour, "width": 2, "dash": "dash" if cycle else "solid"}
+    if style == "reference":
+        line |= {"width": 1.2, "dash": _DASHES[references_before % len(_DASHES)]}
+    symbol = "x" if style == "cross" else _SYMBOLS[cycle % len(_SYMBOLS)]
+    x, y = list(map(plain, series["x"])), series["y"]
+    trace = go.Scatter(
+        x=x,
+        y=y,
+        name=plain(series.get("name")),
+        legendgroup=str(index),
+        offsetgroup=str(index),
+        mode=_MODES.get(style or "", "lines"),
+        cliponaxis=False,
+        line=line,
+        marker={"color": colour, "size": 12 if style == "cross" else 7, "symbol": symbol},
+    )
+    if series.get("low") and style == "line":
+        yield go.Scatter(
+            x=[*x, *reversed(x)],
+            y=[*series["high"], *reversed(series["low"])],
+            mode="none",
+            fill="toself",
+            fillcolor=translucent(colour, 0.11),
+            legendgroup=str(index),
+            showlegend=False,
+            hoverinfo="skip",
+        )
+    elif series.get("low"):
+        above, below = (_distances(ends, y) for ends in (series["high"], series["low"]))
+        trace.error_y = {"array": above, "arrayminus": below, "thickness": 1.2, "width": 3}
+    yield trace
+
+
+def _distances(ends: Sequence[float | None], values: Sequence[float | None]) -> list[float]:
+    pairs = zip(ends, values, strict=True)
+    return [0 if end is None or value is None else abs(end - value) for end, value in pairs]
+
+
+def _log_range(every: Sequence[Series]) -> list[float] | None:
+    """An interval that nears zero would take up most of the axis, so it is cut below the values."""
+    values = [y for each in every for y in each["y"] if y and y > 0]
+    ends = [y for each in every for y in (*each.get("low", ()), *each.get("high", ())) if y]
+    shown = [max(y, min(values) / 3) for y in (*values, *ends) if y > 0] if values else []
+    return [math.log10(min(shown) / 1.2), math.log10(1.2 * max(shown))] if shown else None
+
+
+def heat_maps(figure: Figure) -> Any:
+    maps = figure["maps"]
+    titles = [plain(each["name"]) or " " for each in maps]
+    plot = make_subplots(len(maps), 1, subplot_titles=titles, vertical_spacing=0.25 / len(maps))
+    for row, each in enumerate(maps, 1):
+        x, y = (list(map(plain, labels)) for labels in (each["x"], each["y"]))
+        hover = "%{y}, %{x}: %{z}<extra></extra>"
+        plot.add_heatmap(
+            x=x,
+            y=y,
+            z=each["z"],
+            coloraxis="coloraxis",
+            ygap=1,
+            hovertemplate=hover,
+            row=row,
+            col=1,
+        )
+    plot.update_annotations(font_size=12)
+    plot.update_xaxes(showgrid=False).update_xaxes(
+        title=plain(figure.get("x_title")), row=len(maps)
+    )
+    plot.update_yaxes(
+        title=plain(figure.get("y_title")), showgrid=False, autorange="reversed", dtick=1
+    )
+    scale = {"cmin": 0, "cmax": 1, "colorscale": "Viridis", "colorbar": {"thickness": 10}}
+    return plot.update_layout(coloraxis=scale, height=60 + _MAP_HEIGHT * len(maps))
+
+
+def table(figure: Figure) -> Any:
+    header, *rows = figure["rows"]
+    columns = [[plain(row[at]) for row in rows] for at in range(len(header))]
+    widths = [max(6, *(len(row[at]) for row in figure["rows"])) for at in range(len(header))]
+    look = {"align": "left", "line_color": LINE, "height": _ROW_HEIGHT}
+    plot = go.Figure(
+        go.Table(
+            columnwidth=widths,
+            header={"values": list(map(plain, header)), "fill_color": "#f2f3f7"} | look,
+            cells={"values": columns, "fill_color": "white"} | look,
+        )
+    )
+    lines_per_row = math.ceil(sum(widths) / _CHARACTERS_PER_LINE)
+    return plot.update_layout(height=40 + _ROW_HEIGHT * lines_per_row * len(figure["rows"]))
