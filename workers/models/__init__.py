@@ -1,4 +1,4 @@
-"""Loading, decoding and training. It imports neither Celery nor the store."""
+"""All torch code: loading, decoding and training. It imports neither Celery nor the store."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Recognises running out of memory. Imports no torch, so that any process can ask."""
+"""Recognises out-of-memory errors. It imports no torch, so that any process can use it."""
 
 # The CUDA, MPS and CPU allocators all raise RuntimeError or a subclass, each in its own words.
 _PHRASES = ("out of memory", "can't allocate memory", "not enough memory")

@@ -1,4 +1,4 @@
-"""Checks and times what large models rely on, with random weights, on whatever device there is."""
+"""Checks and times the code paths that large models use, with random weights, on any device."""
 
 import math
 import tempfile
@@ -30,11 +30,11 @@ _TIMED_SHAPE = 256, 4  # width and layers
 
 
 class _Skipped(Exception):
-    """Holds what the machine lacks."""
+    """Raised by a check that cannot run here. The message says what the machine lacks."""
 
 
 class _Checks:
-    """Each check returns whether it holds. Their reference is the plain path, in float32."""
+    """The checks, each of which returns whether it passed. The reference is plain float32 code."""
 
     def __init__(self, root: Path, device: str) -> None:
         self.root, self.device = root, device
@@ -63,6 +63,7 @@ class _Checks:
         return trained.loss(self.examples[:8])
 
     def trains_alike(self, model: LanguageModel, **changes: Any) -> bool:
+        """Returns whether training lowers the loss as much as on the plain path, within 1%."""
         gain = self.loss - self.trained_loss
         return gain > 0 and abs(self.train(model, **changes) - self.trained_loss) < 0.01 * gain
 
@@ -84,7 +85,7 @@ class _Checks:
         return math.isclose(self.train(model), self.trained_loss, rel_tol=0.02)
 
     def fused_attention(self) -> bool:
-        """On a CPU only long sequences take the fused kernel, so these have many shots."""
+        """Uses few-shot prompts, because on a CPU only long sequences reach the fused kernel."""
         model = self.open(precision="auto")
         shots = tuple(self.examples[:7])
         with sdpa_kernel(_FUSED):  # torch raises if it would need its unfused fallback
@@ -119,9 +120,10 @@ class _Checks:
         return packed and math.isclose(*gains, rel_tol=0.15)
 
     def speeds(self, *, large: bool) -> dict[str, Any]:
+        """Times decoding and training on the plain path and on the fast one."""
         config = random_models.llama(*((2048, 24) if large else _TIMED_SHAPE))
         random_models.save_model(self.root / "timed", config, torch.bfloat16)
-        found: dict[str, Any] = {}
+        report: dict[str, Any] = {}
         for path, fast in (("plain", False), ("fast", True)):
             model = self.open("timed", precision="auto", fast=fast)
             self.decode(model)
@@ -130,25 +132,28 @@ class _Checks:
             model.generate(self.prompts)
             middle = time.perf_counter()
             self.train(model, steps=10)
-            found[path] = {
+            report[path] = {
                 "items_per_second": round(len(self.prompts) / (middle - start), 1),
                 "seconds_per_step": round((time.perf_counter() - middle) / 10, 4),
             }
-            found |= {key: model.provenance()[key] for key in ("device", "precision", "parameters")}
+            report |= {
+                key: model.provenance()[key] for key in ("device", "precision", "parameters")
+            }
             del model
             devices.release_memory()
         if self.device.startswith("cuda"):
-            found["peak_gpu_gb"] = round(torch.cuda.max_memory_allocated() / 1e9, 2)
-        return found
+            report["peak_gpu_gb"] = round(torch.cuda.max_memory_allocated() / 1e9, 2)
+        return report
 
 
-_NAMES = (
+_CHECK_NAMES = (
     "packed_decoding", "packed_training", "gradient_accumulation", "gradient_checkpointing",
     "bfloat16", "fused_attention", "halving_when_out_of_memory", "split_over_gpus", "four_bit_lora",
 )  # fmt: skip
 
 
 def run(device: str, *, large: bool, say: Callable[[str], None]) -> dict[str, Any]:
+    """Runs every check and the timings, reports each check through `say`, and returns all."""
     devices.tune_cpu()
     try:
         chosen = devices.choose_device(device)
@@ -160,12 +165,12 @@ def run(device: str, *, large: bool, say: Callable[[str], None]) -> dict[str, An
     outcomes = {}
     with tempfile.TemporaryDirectory() as folder:
         checks = _Checks(Path(folder), str(chosen))
-        for name in _NAMES:
+        for name in _CHECK_NAMES:
             try:
                 outcomes[name] = "passed" if getattr(checks, name)() else "failed"
-            except _Skipped as lack:
-                outcomes[name] = f"skipped: {lack}"
-            except Exception as error:  # the other checks still tell something
+            except _Skipped as reason:
+                outcomes[name] = f"skipped: {reason}"
+            except Exception as error:  # the remaining checks are still worth running
                 outcomes[name] = f"failed: {error!r}"
             say(f"{name}: {outcomes[name]}")
         speeds = checks.speeds(large=large)

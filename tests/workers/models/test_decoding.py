@@ -45,7 +45,7 @@ def test_batches_decode_token_for_token_like_one_prompt_alone(name, open_model, 
 @pytest.mark.parametrize("fused", [False, True])
 def test_wrong_drafts_and_uneven_limits_change_nothing(fused, open_model, monkeypatch):
     if fused:  # the attention that GPUs and long prompts take
-        monkeypatch.setattr(packing, "_MOST_PLAIN_QUERIES", 0)
+        monkeypatch.setattr(packing, "_MAX_PLAIN_QUERIES", 0)
     random = np.random.default_rng(0)
     prompts = [random.integers(4, 9, random.integers(1, 9)).tolist() for _ in range(16)]
     limits = random.integers(1, 50, 16).tolist()

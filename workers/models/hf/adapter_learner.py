@@ -1,4 +1,4 @@
-"""A LoRA adapter, as the training loop sees it."""
+"""Connects a LoRA adapter to the training loop."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from workers.models.hf.text import Encoded
 
 
 def refuse_cut_answers(examples: Sequence[Encoded], limit: int | None, remedy: str) -> None:
-    """Cutting an example would train on part of its answer, or on none of it."""
+    """Raises UserError if an example is too long, since truncating it would lose its answer."""
     if limit and (cut := sum(len(example) > limit for example in examples)):
         raise UserError(
             f"{cut} of {len(examples)} answers would be cut at {limit} tokens; "

@@ -20,10 +20,12 @@ _DOWN_PROJECTION = re.compile(r"\.(mlp\.(down_proj|dense_4h_to_h|c_proj|fc_out)|
 
 @dataclass(frozen=True, eq=False)
 class Edit:
+    """Changes to some columns of the down projections."""
+
     columns: dict[str, Tensor]
-    """By layer name: the neurons whose columns change."""
+    """The neurons whose columns change, by layer name."""
     deltas: dict[str, Tensor]
-    """In float32, which holds the difference of two half-precision numbers."""
+    """The changes by layer name, as `[output feature, column]`, in float32 to avoid rounding."""
 
     def save(self, folder: Path) -> None:
         parts = (("columns", self.columns), ("delta", self.deltas))
@@ -40,7 +42,7 @@ class Edit:
 
 
 class DownProjections:
-    """Puts edited copies in the place of the weights, which are themselves never written to."""
+    """Applies edits by swapping in edited copies, so that the base weights are never written to."""
 
     def __init__(self, network: Network, linear_layers: Sequence[str]) -> None:
         names = filter(_DOWN_PROJECTION.search, linear_layers)
@@ -57,6 +59,7 @@ class DownProjections:
         return list(self._layers)
 
     def scaled(self, neurons: Sequence[Sequence[int]], scale: float) -> Edit:
+        """Returns the edit that multiplies these neurons' columns in each layer by `scale`."""
         edit = Edit({}, {})
         for name, chosen in zip(self.names(), neurons, strict=True):
             before = self._by_column(name, self._originals[name])[:, list(chosen)].cpu()
@@ -65,6 +68,7 @@ class DownProjections:
         return edit
 
     def apply(self, edit: Edit | None) -> None:
+        """Applies the edit in place of any earlier one. None restores the base weights."""
         if edit is self._applied:
             return
         self._applied = None

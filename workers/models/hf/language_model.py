@@ -26,10 +26,12 @@ from workers.models.inference.speculation import Drafter
 
 @dataclass(frozen=True)
 class LanguageModel(AdaptedModel):
+    """Generates replies, scores them and trains on them, for prompts given as text."""
+
     drafter: Drafter = field(init=False)
 
     def __post_init__(self) -> None:
-        # A wrong guess costs a CPU a token's work, and a GPU next to nothing.
+        # A rejected draft token costs a full token's work on a CPU, and almost nothing on a GPU.
         on_cpu = self.base.network.device.type == "cpu"
         object.__setattr__(self, "drafter", Drafter(confidence=0.7 if on_cpu else 0.3))
 
@@ -50,6 +52,8 @@ class LanguageModel(AdaptedModel):
         ]
 
     def decode(self, prompts: Sequence[Tokens], limits: Sequence[int]) -> list[Row]:
+        """Decodes each prompt greedily, up to its limit of new tokens."""
+
         def work(batch: Sequence[int]) -> list[Row]:
             rows = [Row(prompts[index], limits[index], self.format.has_ended) for index in batch]
             if self.base.packed:
@@ -71,10 +75,10 @@ class LanguageModel(AdaptedModel):
 
         def work(batch: Sequence[int]) -> list[float]:
             reading, targets = answer_reading([encoded[index] for index in batch])
-            probabilities = (
+            log_probabilities = (
                 self.base.read(reading).float().log_softmax(-1)[range(len(targets)), targets]
             )
-            parts = probabilities.split([len(openings[index]) for index in batch])
+            parts = log_probabilities.split([len(openings[index]) for index in batch])
             return [part.sum().exp().item() for part in parts]
 
         return self._in_batches(work, [len(example) for example in encoded])

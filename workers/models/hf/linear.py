@@ -15,14 +15,14 @@ from workers.models.inference.forward import Network
 _ADAPTER = "default"
 _TYPICAL_ROWS = 512
 # Repacking keeps two more copies of the weights, so only small models get it.
-_MOST_OF_MEMORY = 0.1
+_MAX_SHARE_OF_MEMORY = 0.1
 
 
 class Repacked:
-    """Multiplies by a copy of the weight in the CPU kernel's own layout.
+    """Multiplies by a copy of the weight in the CPU kernel's preferred layout.
 
-    torch otherwise lays the weight out anew in every call. The copy is made on first use, and
-    again whenever the weight, or the adapter that is folded into it, is another one.
+    torch otherwise reorders the weight in every call. The copy is made on first use, and again
+    whenever the weight, or the adapter that is merged into it, is replaced.
     """
 
     def __init__(self, *, transposed: bool = False) -> None:
@@ -47,11 +47,12 @@ class Repacked:
 
 
 def speed_up_base(network: Network) -> None:
+    """Makes a small model's linear layers use repacked weights, if it runs on a suitable CPU."""
     weights = sum(tensor.nbytes for tensor in network.parameters())
     if (
         network.device.type != "cpu"
         or not torch.backends.mkldnn.is_available()
-        or weights > _MOST_OF_MEMORY * psutil.virtual_memory().total
+        or weights > _MAX_SHARE_OF_MEMORY * psutil.virtual_memory().total
         or not _kernel_supports(network.dtype)
     ):
         return
@@ -68,6 +69,7 @@ def _kernel_supports(dtype: torch.dtype) -> bool:
 
 
 def speed_up_adapter(network: Network) -> None:
+    """Replaces peft's forward pass of each LoRA layer with the fused one."""
     for layer in network.modules():
         if type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear:
             vars(layer)["forward"] = partial(_forward, layer.base_layer, layer)
@@ -80,7 +82,7 @@ def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
     down = up = scale = None
     products = vars(base).get("products")
     if products and not torch.is_grad_enabled():
-        # The copy takes the update in, at no cost for each token. Any training pass unfolds it.
+        # The update is merged into the copy, so it costs nothing per token. Training unmerges it.
         return products[0](inputs, base.weight, base.bias, adapted)
     if adapted is not None:
         down, up = (m[_ADAPTER].weight.to(inputs.dtype) for m in (adapted.lora_A, adapted.lora_B))
@@ -99,7 +101,10 @@ def _with_update(adapted: Any, weight: Tensor) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
-    """Adds the update inside a multiplication, where peft makes several passes over the output."""
+    """A linear layer that fuses the LoRA update into one multiplication and addition.
+
+    peft makes several passes over the output instead.
+    """
 
     @staticmethod
     def forward(
@@ -110,22 +115,22 @@ class _Linear(torch.autograd.Function):
         outputs: Tensor = forward(inputs, base.weight, base.bias)
         if down is None:
             return outputs
-        narrow = (inputs @ down.T).mul_(scale)
-        context.save_for_backward(inputs, down, up, narrow)
-        return outputs.addmm_(narrow, up.T)
+        low_rank = (inputs @ down.T).mul_(scale)
+        context.save_for_backward(inputs, down, up, low_rank)
+        return outputs.addmm_(low_rank, up.T)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        to_inputs = None
+        input_gradient = None
         if context.needs_input_grad[0]:
-            to_inputs = context.backward_product(gradient, context.weight, None)
+            input_gradient = context.backward_product(gradient, context.weight, None)
         if not (saved := context.saved_tensors):
-            return to_inputs, None, None, None, None
-        inputs, down, up, narrow = saved
-        to_narrow = (gradient @ up).mul_(context.scale)
-        if to_inputs is not None:
-            to_inputs.addmm_(to_narrow, down)
-        return to_inputs, None, to_narrow.T @ inputs, (narrow.T @ gradient).T, None
+            return input_gradient, None, None, None, None
+        inputs, down, up, low_rank = saved
+        low_rank_gradient = (gradient @ up).mul_(context.scale)
+        if input_gradient is not None:
+            input_gradient.addmm_(low_rank_gradient, down)
+        return input_gradient, None, low_rank_gradient.T @ inputs, (low_rank.T @ gradient).T, None
 
 
 _adapted_linear: Callable[..., Tensor] = _Linear.apply

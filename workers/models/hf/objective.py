@@ -15,7 +15,7 @@ from workers.models.inference.forward import ActivationHook, Reading
 
 
 def answer_reading(batch: Sequence[Encoded]) -> tuple[Reading, list[int]]:
-    """The positions that predict an answer's token, and those tokens."""
+    """Returns a reading of the positions that predict answer tokens, and those tokens."""
     reading = Reading(
         # The last token is only ever a target: nothing reads what follows it.
         [example.prompt + example.answer[:-1] for example in batch],
@@ -25,7 +25,7 @@ def answer_reading(batch: Sequence[Encoded]) -> tuple[Reading, list[int]]:
 
 
 def _first_readings(batch: Sequence[Encoded]) -> list[int]:
-    """Each example's is at its prompt's last token, which has seen no answer."""
+    """Returns the index of each example's first read position: its prompt's last token."""
     return [0, *accumulate(len(example.answer) for example in batch[:-1])]
 
 
@@ -35,6 +35,7 @@ def summed_loss(
     hooks: Sequence[ActivationHook] = (),
     first_weight: float = 1,
 ) -> Tensor:
+    """Returns the cross-entropy summed over answer tokens, with each first token reweighted."""
     reading, targets = answer_reading(batch)
     logits = base.read(replace(reading, hooks=hooks)).float()
     losses = F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
@@ -44,13 +45,13 @@ def summed_loss(
 def guided_losses(
     base: BaseModel, batch: Sequence[Encoded], read_out: ReadOut, rows: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss on the answers, and the read-out's weighted loss summed over examples."""
+    """Returns the summed loss on the answers, and the probe's weighted loss over the examples."""
     hook = ActivationHook(base.blocks[read_out.layer])
     loss = summed_loss(base, batch, [hook])
     hidden = hook.value[_first_readings(batch)].float()
     weights, bias, targets = map(
         hidden.new_tensor, (read_out.weights, read_out.bias, read_out.targets[list(rows)])
     )
-    misses = (hidden @ weights + bias - targets.nan_to_num()) * ~targets.isnan()
-    error = misses.square().mean(dim=1).sum()
+    residuals = (hidden @ weights + bias - targets.nan_to_num()) * ~targets.isnan()
+    error = residuals.square().mean(dim=1).sum()
     return loss, read_out.loss_weight * error.to(loss.device)

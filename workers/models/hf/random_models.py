@@ -18,7 +18,7 @@ CHAT_TEMPLATE = (
 
 
 def save_tokenizer(folder: Path, chat_template: str | None = CHAT_TEMPLATE) -> None:
-    """Byte pairs learned from the world's own items, so that prompts have realistic lengths."""
+    """Saves a BPE tokenizer trained on point-mass items, so that prompts have realistic lengths."""
     world, tokenizer = PointMass(), Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(False)]
@@ -38,6 +38,7 @@ def save_tokenizer(folder: Path, chat_template: str | None = CHAT_TEMPLATE) -> N
 
 
 def llama(width: int, layers: int, **changes: Any) -> Any:
+    """Returns the configuration of a Llama of this size, for the tokenizer above."""
     settings: dict[str, Any] = {
         "vocab_size": VOCABULARY,
         "hidden_size": width,
@@ -52,6 +53,7 @@ def llama(width: int, layers: int, **changes: Any) -> Any:
 
 
 def save_model(folder: Path, config: Any, dtype: torch.dtype = torch.float32) -> None:
+    """Saves a model with seeded random weights, and its tokenizer."""
     torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
     transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)

@@ -23,6 +23,8 @@ _ONE_FILE = "model.safetensors"
 
 @dataclass(frozen=True)
 class Source:
+    """The local folder that holds a model's files, and where they came from."""
+
     name: str
     folder: Path
     revision: str
@@ -31,6 +33,7 @@ class Source:
 
 
 def fetch(name: str, revision: str | None, model_folders: Sequence[Path]) -> Source:
+    """Returns a model's files from a model folder, or else downloads them from the hub."""
     if folder := _local_folder(name, model_folders):
         source = Source(name, folder, _hash_folder(folder), on_hub=False)
         if revision not in (None, source.revision):
@@ -53,6 +56,7 @@ def fetch(name: str, revision: str | None, model_folders: Sequence[Path]) -> Sou
 
 
 def local_names(model_folders: Sequence[Path]) -> list[str]:
+    """Returns the names of the models in the model folders."""
     return sorted(
         config.parent.relative_to(root).as_posix()
         for root in model_folders
@@ -62,7 +66,7 @@ def local_names(model_folders: Sequence[Path]) -> list[str]:
 
 
 def linear_layers(name: str, revision: str | None, model_folders: Sequence[Path]) -> list[str]:
-    """Names of the layers that hold a matrix."""
+    """Returns the names of the layers whose weight is a matrix."""
     shapes = _shapes(name, revision, model_folders)
     return [key.removesuffix(".weight") for key, shape in shapes.items() if len(shape) == 2]
 
@@ -72,7 +76,7 @@ def parameter_count(name: str, revision: str | None, model_folders: Sequence[Pat
 
 
 def _shapes(name: str, revision: str | None, model_folders: Sequence[Path]) -> dict[str, list[int]]:
-    """Read from the files' headers alone, so nothing is downloaded."""
+    """Returns each tensor's shape from the files' headers, without downloading the weights."""
     shapes: dict[str, list[int]] = {}
     with _hub_errors(name, revision):
         folder = _local_folder(name, model_folders)

@@ -1,4 +1,4 @@
-"""Greedy decoding: a fast path for plain attention, and transformers' own for all else."""
+"""Greedy decoding: a fast path for plain attention, and transformers' `generate` otherwise."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _COMPACT_BELOW = 0.75
 
 @dataclass
 class Row:
+    """One prompt of a batch, and its reply so far."""
+
     prompt: Tokens
     limit: int
     has_ended: Callable[[Tokens], bool]
@@ -37,10 +39,11 @@ class Row:
 def decode_packed(
     network: Network, rows: Sequence[Row], drafter: Drafter, heartbeat: Callable[[], None]
 ) -> None:
+    """Fills in the rows' replies by speculative decoding, with shared prefixes computed once."""
     cache = Cache()
     tree = Tree([row.prompt for row in rows], cache)
-    firsts = _likeliest(run_packed(network, tree, [cells[-1] for cells in tree.cells]))
-    for row, token in zip(rows, firsts, strict=True):
+    first_tokens = _likeliest(run_packed(network, tree, [cells[-1] for cells in tree.cells]))
+    for row, token in zip(rows, first_tokens, strict=True):
         row.append(token)
         drafter.learn(row.reply)
 
@@ -59,7 +62,7 @@ def decode_packed(
         chosen = _likeliest(run_packed(network, step, range(len(step.tokens))))
         for row, feed, cells in zip(rows, feeds, step.cells, strict=True):
             for fed, cell in zip(feed, cells, strict=True):
-                # A prediction holds only while all that was fed before it is the model's own.
+                # A prediction is valid only if the model accepted every draft token before it.
                 if fed != row.reply[-1] or not row.is_open:
                     break
                 row.append(chosen[cell])
@@ -73,7 +76,7 @@ def _likeliest(logits: Tensor) -> list[int]:
 
 
 def _refuse_overflow(largest_logits: Tensor) -> None:
-    """Such logits would decode to arbitrary tokens, which would be scored as a wrong answer."""
+    """Refuses non-finite logits, whose arbitrary tokens would be scored as a wrong answer."""
     if not largest_logits.isfinite().all():
         raise UserError(
             "The model's logits are not finite numbers. Set its `precision` to float32, and check "
@@ -82,6 +85,8 @@ def _refuse_overflow(largest_logits: Tensor) -> None:
 
 
 def decode_padded(network: Network, rows: Sequence[Row], heartbeat: Callable[[], None]) -> None:
+    """Fills in the rows' replies with transformers' `generate`, padding on the left."""
+
     def collect(ids: Tensor, *_: object, **__: object) -> Tensor:
         heartbeat()
         for row, token in zip(rows, ids[:, -1].tolist(), strict=True):
@@ -104,7 +109,10 @@ def decode_padded(network: Network, rows: Sequence[Row], heartbeat: Callable[[],
 
 
 def ignores_left_padding(network: Network, sample: Tokens) -> bool:
-    """Some recurrent models let padding into their state; they can batch only equal lengths."""
+    """Returns whether left padding leaves the logits unchanged.
+
+    Some recurrent models let padding into their state, so they can batch only equal lengths.
+    """
     short, long = sample[:3], sample
     ids, mask = pad([short, long], filler=0, side="left")
     with torch.inference_mode():

@@ -1,4 +1,7 @@
-"""One forward pass over a batch, with logits computed only where they are read."""
+"""One forward pass over a batch, with logits computed only where they are read.
+
+A cell is the index of a token in the flattened input of a forward pass.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -26,12 +29,12 @@ class ActivationHook:
     module: nn.Module
     reads_input: bool = False
     value: Tensor = field(init=False)
-    """Indexed by read position and feature."""
+    """The activations of the last pass, as `[read position, feature]`."""
 
 
 @dataclass(frozen=True)
 class EditHooks:
-    """An edit whose lengths count token ids, and the module of each layer at its site."""
+    """Applies an edit, whose lengths count token ids, through a hook on each layer's module."""
 
     edit: ActivationEdit
     modules: Sequence[nn.Module]
@@ -42,7 +45,7 @@ class EditHooks:
 
     @contextmanager
     def attached(self, cells: Sequence[int]) -> Iterator[None]:
-        """`cells` gives each sequence's edited position, counted over all rows together."""
+        """Applies the edit inside the block. `cells` gives each sequence's edited position."""
 
         def change(layer: int, _: object, *arguments: Any) -> Any:
             given = arguments[-1]  # the module's inputs in a pre-hook, or else its output
@@ -74,7 +77,7 @@ def edited(hidden: Tensor, cells: Sequence[int], values: Array, replaces: bool) 
 
 @dataclass(frozen=True)
 class Reading:
-    """Where to read a batch of sequences: a list of positions for each."""
+    """A request for a forward pass: a batch of sequences, and the positions to read in each."""
 
     sequences: Sequence[Tokens]
     positions: Sequence[Sequence[int]]
@@ -85,9 +88,9 @@ class Reading:
 def run_packed(
     network: Network, layout: Layout, cells: Sequence[int], hooks: Sequence[ActivationHook] = ()
 ) -> Tensor:
-    """Returns the logits at the given packed tokens, indexed by cell and token."""
+    """Returns the logits at the given packed tokens, as `[cell, token]`."""
     device = network.device
-    with _reads(network, cells, hooks):
+    with _reading_only(network, cells, hooks):
         logits: Tensor = network(
             input_ids=torch.tensor([layout.tokens], device=device),
             position_ids=torch.tensor([layout.positions], device=device),
@@ -100,21 +103,24 @@ def run_packed(
 
 
 def read_packed(network: Network, reading: Reading, cache: Cache | None = None) -> Tensor:
-    """Returns logits indexed by read position and token. A cache is filled for later tokens."""
+    """Returns logits as `[read position, token]`, and fills any cache for later tokens."""
     edit = reading.edit
     tree = Tree(reading.sequences, cache, edit.positions if edit else ())
     rows = zip(tree.cells, reading.positions, strict=True)
     read = [cells[at] for cells, positions in rows for at in positions]
-    with _edits(edit, tree.cells):
+    with _editing(edit, tree.cells):
         return run_packed(network, tree, read, reading.hooks)
 
 
 def read_padded(network: Network, reading: Reading) -> Tensor:
-    """The path for any architecture. Padding goes on the right, where nothing causal sees it."""
+    """Returns logits as `[read position, token]`, for any architecture.
+
+    Padding goes on the right, where a causal model cannot see it.
+    """
     ids, mask = pad(reading.sequences, filler=0, side="right")
     cells = [range(start, start + ids.shape[1]) for start in range(0, ids.numel(), ids.shape[1])]
     read = [cells[row][at] for row, positions in enumerate(reading.positions) for at in positions]
-    with _edits(reading.edit, cells), _reads(network, read, reading.hooks):
+    with _editing(reading.edit, cells), _reading_only(network, read, reading.hooks):
         logits: Tensor = network(
             input_ids=ids.to(network.device),
             attention_mask=mask.to(network.device),
@@ -123,25 +129,31 @@ def read_padded(network: Network, reading: Reading) -> Tensor:
     return logits.squeeze(0)
 
 
-def _edits(edit: EditHooks | None, cells: Sequence[Sequence[int]]) -> AbstractContextManager[None]:
-    """`cells` is indexed by sequence and position."""
+def _editing(
+    edit: EditHooks | None, cells: Sequence[Sequence[int]]
+) -> AbstractContextManager[None]:
+    """Returns a context that applies the edit, if any. `cells` is `[sequence, position]`."""
     if edit is None:
         return nullcontext()
     return edit.attached([row[at] for row, at in zip(cells, edit.positions, strict=True)])
 
 
 @contextmanager
-def _reads(
+def _reading_only(
     network: Network, cells: Sequence[int], hooks: Sequence[ActivationHook]
 ) -> Iterator[None]:
-    """Selects on the way into the head, so that what a model does to its logits still happens."""
+    """Restricts the output head and the hooks to these cells, inside the block.
+
+    The cells are selected before the head, so any scaling that a model does to its logits still
+    applies.
+    """
 
     def select(hidden: Tensor) -> Tensor:
         return hidden.flatten(0, -2).index_select(0, torch.tensor(cells, device=hidden.device))
 
     def collect(hook: ActivationHook, _: object, inputs: Any, outputs: Any) -> None:
         values = inputs if hook.reads_input else outputs
-        # Gradient checkpointing replays a block without this hook, so it must not see it work.
+        # Gradient checkpointing replays a block without this hook, so it must not record the hook.
         with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
             hook.value = select(values[0] if isinstance(values, tuple) else values)
 
@@ -154,7 +166,7 @@ def _reads(
 
 
 def try_packing(network: Network, sample: Tokens) -> bool:
-    """Switches on packed attention if the model is plain attention and passes a trial."""
+    """Switches on packed attention if a trial matches the plain path. Returns whether it did."""
     config = network.config.get_text_config()
     layer_types = getattr(config, "layer_types", None)
     windowed = layer_types is None and getattr(config, "sliding_window", None)
@@ -181,6 +193,6 @@ def try_packing(network: Network, sample: Tokens) -> bool:
 
 
 def agree(logits: Tensor, expected: Tensor) -> bool:
-    """Whether logits differ by no more than rounding in their precision explains."""
+    """Returns whether the logits differ by no more than rounding in their precision explains."""
     allowed = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
     return bool((logits - expected).float().norm() <= allowed * expected.float().norm())

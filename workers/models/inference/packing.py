@@ -1,8 +1,11 @@
 """Runs a batch through a transformers model as one row of tokens, without padding or repeats.
 
-Everything but attention treats tokens one by one, so a prefix that several sequences share is
+Every layer but attention treats tokens independently, so a prefix that several sequences share is
 computed once. Only attention needs the sequences: a layout, passed down as a keyword argument,
 spreads queries, keys and values into rows, and gathers the result again.
+
+The trunk is the prefix that all sequences share, and a branch is the rest of one sequence. A cell
+is the index of a token in the packed row.
 """
 
 from collections.abc import Sequence
@@ -19,20 +22,22 @@ from workers.models.inference.padding import Tokens
 
 PACKED_ATTENTION = "worldlab_packed"
 _CACHE_GROWTH = 16
-_MOST_PLAIN_QUERIES = 1024
+_MAX_PLAIN_QUERIES = 1024
 
-Pair = Sequence[Tensor]
-"""Keys and values."""
+KeysAndValues = Sequence[Tensor]
+"""The keys and the values of one attention layer."""
 
 
 class Layout(Protocol):
+    """The packed tokens of one forward pass, with the rule for what each may attend to."""
+
     tokens: list[int]
     positions: list[int]
 
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
-        """Takes and returns tensors indexed by packed token, head and feature."""
+        """Computes attention. The arguments and the result are `[packed token, head, feature]`."""
 
 
 def _attention(
@@ -51,7 +56,7 @@ AttentionMaskInterface.register(PACKED_ATTENTION, sdpa_mask)
 
 
 def _spread(states: Tensor, cells: Tensor) -> Tensor:
-    """Packed states as rows, indexed by row, column, head and feature."""
+    """Gathers packed states into rows, as `[row, column, head, feature]`."""
     return states.index_select(0, cells.flatten().to(states.device)).unflatten(0, cells.shape)
 
 
@@ -61,21 +66,23 @@ def _padded(rows: Sequence[Sequence[int]]) -> Tensor:
 
 
 def _fold(states: Tensor, key_heads: int) -> Tensor:
-    """Query heads that share a key head become further queries, so that keys are read once.
+    """Turns query heads that share a key head into further queries, so that keys are read once.
 
-    Rows × column × head × feature becomes key head × row × query × feature.
+    `[row, column, head, feature]` becomes `[key head, row, query, feature]`.
     """
     return states.unflatten(2, (key_heads, -1)).permute(2, 0, 1, 3, 4).flatten(2, 3)
 
 
 def _products_are_faster(queries: Tensor) -> bool:
-    """On a CPU plain products beat the fused kernel, but they hold all scores in memory."""
-    return queries.device.type == "cpu" and queries.shape[-2] <= _MOST_PLAIN_QUERIES
+    """Plain matrix products beat the fused kernel on a CPU, but hold all scores in memory."""
+    return queries.device.type == "cpu" and queries.shape[-2] <= _MAX_PLAIN_QUERIES
 
 
-def _attend_causally(queries: Tensor, pair: Pair, scale: float, dropout: float) -> Tensor:
-    """One sequence, indexed by head, position and feature."""
-    keys, values = pair
+def _attend_causally(
+    queries: Tensor, keys_and_values: KeysAndValues, scale: float, dropout: float
+) -> Tensor:
+    """Computes causal attention within one sequence, given as `[head, position, feature]`."""
+    keys, values = keys_and_values
     length = keys.shape[1]
     if not _products_are_faster(queries):
         return F.scaled_dot_product_attention(
@@ -91,14 +98,19 @@ def _attend_causally(queries: Tensor, pair: Pair, scale: float, dropout: float) 
 
 
 def _attend(
-    queries: Tensor, trunk: Pair, branches: Pair, mask: Tensor, scale: float, dropout: float
+    queries: Tensor,
+    trunk: KeysAndValues,
+    branches: KeysAndValues,
+    mask: Tensor,
+    scale: float,
+    dropout: float,
 ) -> Tensor:
-    """Every query sees the whole trunk, and what the mask leaves of its own row's branch."""
+    """Computes attention to the whole trunk, and to the unmasked part of each row's branch."""
     rows = queries.shape[1]
     if not _products_are_faster(queries):
         keys, values = (
-            torch.cat((shared[:, None].expand(-1, rows, -1, -1), own), dim=2)
-            for shared, own in zip(trunk, branches, strict=True)
+            torch.cat((shared[:, None].expand(-1, rows, -1, -1), branch), dim=2)
+            for shared, branch in zip(trunk, branches, strict=True)
         )
         mask = F.pad(mask, (trunk[0].shape[1], 0))
         return F.scaled_dot_product_attention(queries, keys, values, mask, dropout, scale=scale)
@@ -121,15 +133,20 @@ class _Queries:
         self._hidden = torch.arange(keys) > positions[:, :, None]
         self._masks: dict[tuple[int, torch.device], Tensor] = {}
         # A token that several rows share has the same result in each; any of them will do.
-        found_at = {
+        flat_index = {
             token: row * width + column
             for row, tokens in enumerate(cells)
             for column, token in enumerate(tokens)
         }
-        self._results = torch.tensor([found_at[token] for token in sorted(found_at)])
+        self._results = torch.tensor([flat_index[token] for token in sorted(flat_index)])
 
     def attend(
-        self, query: Tensor, trunk: Pair, branches: Pair, scale: float, dropout: float
+        self,
+        query: Tensor,
+        trunk: KeysAndValues,
+        branches: KeysAndValues,
+        scale: float,
+        dropout: float,
     ) -> Tensor:
         rows, width = self.cells.shape
         heads, key_heads = query.shape[1], trunk[0].shape[0]
@@ -150,27 +167,27 @@ class _Queries:
 
 
 class Cache:
-    """Keys and values of each attention layer.
+    """The keys and values of each attention layer.
 
-    The trunk's are indexed by head, position and feature; the branches' by head, row, position
-    after the trunk and feature. A rejected draft needs no undoing: its entries are masked until
-    they are overwritten.
+    The trunk's are `[head, position, feature]`, and the branches' are `[head, row, position,
+    feature]`, with positions counted after the trunk. A rejected draft needs no undoing: its
+    entries are masked until they are overwritten.
     """
 
     def __init__(self) -> None:
         self.trunk_length = 0
-        self.trunks: dict[object, Pair] = {}
-        self.branches: dict[object, Pair] = {}
+        self.trunks: dict[object, KeysAndValues] = {}
+        self.branches: dict[object, KeysAndValues] = {}
 
     def keep_rows(self, rows: Sequence[int]) -> None:
-        for layer, pair in self.branches.items():
-            self.branches[layer] = [states[:, list(rows)] for states in pair]
+        for layer, keys_and_values in self.branches.items():
+            self.branches[layer] = [states[:, list(rows)] for states in keys_and_values]
 
 
 class Tree:
-    """Whole sequences, merged wherever they begin alike. What all share is the trunk.
+    """The layout of whole sequences, merged into a prefix tree.
 
-    `edited` gives each sequence a position from which on it shares nothing with the others.
+    `edited` gives, for each sequence, a position from which it shares nothing with the others.
     """
 
     def __init__(
@@ -203,22 +220,24 @@ class Tree:
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
-        own, *trunk = (states[: self._trunk].transpose(0, 1) for states in (query, key, value))
+        trunk_queries, *trunk = (
+            states[: self._trunk].transpose(0, 1) for states in (query, key, value)
+        )
         branches = [_spread(s, self._queries.cells).permute(2, 0, 1, 3) for s in (key, value)]
         if self._cache is not None:
             # Copies, because a view would keep the keys of the whole batch alive.
             self._cache.trunks[layer] = [states.clone() for states in trunk]
-            self._cache.branches[layer] = [_with_room(states, 0) for states in branches]
+            self._cache.branches[layer] = [_with_spare_capacity(states, 0) for states in branches]
         parts = []
         if self._trunk:
-            parts.append(_attend_causally(own, trunk, scale, dropout).transpose(0, 1))
+            parts.append(_attend_causally(trunk_queries, trunk, scale, dropout).transpose(0, 1))
         if len(self.tokens) > self._trunk:
             parts.append(self._queries.attend(query, trunk, branches, scale, dropout))
         return torch.cat(parts)
 
 
 class Extension:
-    """Further tokens for the rows of a cache: any number for each row, or none."""
+    """The layout of further tokens for the rows of a cache: any number for each row, or none."""
 
     def __init__(self, rows: Sequence[Tokens], starts: Sequence[int], cache: Cache) -> None:
         self.tokens = [token for row in rows for token in row]
@@ -230,13 +249,15 @@ class Extension:
         self._rows = torch.tensor([index for index, row in enumerate(rows) for _ in row])
         self._columns = torch.tensor(self.positions) - cache.trunk_length
         self._length = int(self._columns.max()) + 1
-        room = next(iter(cache.branches.values()))[0].shape[2]
-        if room < self._length:
-            for layer, pair in cache.branches.items():
-                cache.branches[layer] = [_with_room(states, self._length) for states in pair]
-            room = self._length + _CACHE_GROWTH
-        # Attending to the empty room too is cheaper than the copy that a slice would need.
-        self._queries = _Queries(self.cells, [at - cache.trunk_length for at in starts], room)
+        capacity = next(iter(cache.branches.values()))[0].shape[2]
+        if capacity < self._length:
+            for layer, keys_and_values in cache.branches.items():
+                cache.branches[layer] = [
+                    _with_spare_capacity(states, self._length) for states in keys_and_values
+                ]
+            capacity = self._length + _CACHE_GROWTH
+        # Attending to the unused entries too is cheaper than the copy that a slice would need.
+        self._queries = _Queries(self.cells, [at - cache.trunk_length for at in starts], capacity)
         self._cache = cache
 
     def attend(
@@ -248,5 +269,5 @@ class Extension:
         return self._queries.attend(query, self._cache.trunks[layer], branches, scale, dropout)
 
 
-def _with_room(states: Tensor, length: int) -> Tensor:
+def _with_spare_capacity(states: Tensor, length: int) -> Tensor:
     return F.pad(states, (0, 0, 0, max(0, length - states.shape[2]) + _CACHE_GROWTH)).contiguous()

@@ -1,4 +1,4 @@
-"""Rows of unequal length as one tensor."""
+"""Pads sequences of unequal length into one tensor."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -11,7 +11,10 @@ Tokens = Sequence[int]
 
 
 def pad(sequences: Sequence[Tokens], filler: int, side: str) -> tuple[Tensor, Tensor]:
-    """Ids and attention mask. The mask comes from lengths, as the filler may be a real token."""
+    """Returns the token ids and the attention mask, both as `[sequence, position]`.
+
+    The mask comes from the lengths, because the filler may be a real token.
+    """
     lengths = np.array(list(map(len, sequences)))
     columns = np.arange(lengths.max())
     mask = (columns if side == "right" else columns[::-1]) < lengths[:, None]

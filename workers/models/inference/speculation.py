@@ -1,4 +1,4 @@
-"""Guesses a reply's next tokens from earlier replies, so that one pass can verify several."""
+"""Drafts a reply's next tokens from earlier replies, so that one pass can verify several."""
 
 from collections import Counter, defaultdict
 
@@ -10,7 +10,7 @@ _MAX_CONTEXTS = 200_000
 
 
 class Drafter:
-    """Counts what followed each run of three tokens. A guess never changes the output."""
+    """An n-gram draft model for speculative decoding. A draft never changes the output."""
 
     def __init__(self, confidence: float) -> None:
         self._confidence = confidence
@@ -18,21 +18,21 @@ class Drafter:
         self._likeliest: dict[tuple[int, ...], tuple[int, float]] = {}
 
     def learn(self, tokens: Tokens) -> None:
-        """Notes that the last token followed those before it."""
+        """Counts the last token as a follower of the three before it."""
         context = tuple(tokens[-_CONTEXT - 1 : -1])
         if context not in self._seen and len(self._seen) >= _MAX_CONTEXTS:
             return
         followers = self._seen[context]
         followers[tokens[-1]] += 1
         [(token, count)] = followers.most_common(1)
-        # One more in the denominator, so that a context seen once is not taken for certain.
+        # Add one to the denominator, so that a context seen once is not treated as certain.
         self._likeliest[context] = token, count / (followers.total() + 1)
 
-    def draft(self, tokens: Tokens, room: int) -> list[int]:
-        """A continuation that is right as a whole with about the set confidence."""
+    def draft(self, tokens: Tokens, max_tokens: int) -> list[int]:
+        """Returns the longest continuation whose estimated probability reaches the confidence."""
         context, probability = tuple(tokens[-_CONTEXT:]), 1.0
         draft: list[int] = []
-        while len(draft) < min(room, _LONGEST_DRAFT) and context in self._likeliest:
+        while len(draft) < min(max_tokens, _LONGEST_DRAFT) and context in self._likeliest:
             token, share = self._likeliest[context]
             probability *= share
             if probability < self._confidence:

@@ -1,4 +1,4 @@
-"""All that training needs in order to go on, in files without pickle."""
+"""Saves and restores everything that training needs to resume, in files without pickle."""
 
 import json
 from collections.abc import Sequence
@@ -12,26 +12,29 @@ from torch import Tensor
 
 
 class Learner(Protocol):
-    """The weights that are trained, with their examples."""
+    """The weights being trained, with their optimiser and their training examples."""
 
     @property
     def optimiser(self) -> torch.optim.Optimizer: ...
 
     def tensors(self) -> dict[str, Tensor]:
-        """A copy of the weights, on the CPU."""
+        """Returns a copy of the weights, on the CPU."""
 
     def load(self, tensors: dict[str, Tensor]) -> None: ...
 
     def gradients(self, rows: Sequence[int], size: int) -> float:
-        """Adds the gradients of these examples, `size` at a time, and returns their loss.
+        """Accumulates the gradients of these examples, `size` at a time, and returns their loss.
 
-        It weighs by tokens, so that the result does not depend on `size`.
+        Examples are weighted by their tokens, so that the result does not depend on `size`.
         """
 
 
 @dataclass
 class History:
-    """The data position and the random state both follow from the seed and `len(losses)`."""
+    """The progress of a training: its losses, and the weights with the lowest dev loss.
+
+    The position in the data and the random state both follow from the seed and `len(losses)`.
+    """
 
     losses: list[float] = field(default_factory=list)
     dev_losses: dict[int, float] = field(default_factory=dict)

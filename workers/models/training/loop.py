@@ -25,7 +25,7 @@ _WARM_UP, _DECAY = 0.03, 0.6
 def train(
     learner: Learner, job: TrainingJob, dev_loss: Callable[[], float], workspace: Workspace
 ) -> dict[str, Tensor]:
-    """Returns the learner's tensors at the checkpoint that did best on dev."""
+    """Trains or resumes a job, and returns the weights that had the lowest dev loss."""
     optimiser = learner.optimiser
     parameters = [tensor for group in optimiser.param_groups for tensor in group["params"]]
     history = History()
@@ -38,7 +38,7 @@ def train(
             with workspace.keep(job.checkpoint) as folder:
                 checkpoints.save(folder, history, learner)
         except StorageFailure as error:
-            workspace.log(f"Going on without this checkpoint. {error}")
+            workspace.log(f"Continuing without this checkpoint. {error}")
 
     def gradients(rows: Sequence[int], size: int) -> float:
         optimiser.zero_grad()
@@ -90,6 +90,7 @@ def train(
 
 
 def _schedule(step: int, steps: int) -> float:
+    """Returns the learning rate's multiplier: a linear warm-up, a plateau, then a linear decay."""
     return min(1.0, step / (_WARM_UP * steps), (steps - step + 1) / (_DECAY * steps))
 
 
@@ -106,7 +107,7 @@ def _loss_figure(history: History, name: str) -> Figure:
     windows = chunks(history.losses, width)
     steps = [index * width + len(window) for index, window in enumerate(windows)]
     return {
-        "title": f"{name.capitalize()}: loss on the taught tokens",
+        "title": f"{name.capitalize()}: loss on the target tokens",
         "x_title": "step",
         "y_title": "cross-entropy",
         "series": [
