@@ -1,4 +1,4 @@
-"""Carries out one run, given its loaded model: prepare, then measure what is still missing."""
+"""Carries out one run on its loaded model: applies the method, then runs the diagnostics."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _SUMMARY_SHARE = 0.05
 
 
 def restore(model: object, world: World, ancestors: Sequence[tuple[RunSpec, Files]]) -> Subject:
-    """The model as a chain of finished runs left it, to be asked in `world`."""
+    """Returns the model as a chain of finished runs left it, ready to be tested in `world`."""
     subject = Subject(model, plain_answerer(model, world))
     for spec, files in ancestors:
         method = spec.method
@@ -37,21 +37,23 @@ def run_experiment(
     workspace: Workspace,
     ancestors: Sequence[tuple[RunSpec, Files]] = (),
 ) -> None:
+    """Applies the spec's method to the model and runs its diagnostics, resuming stored work."""
     spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
     world, method = spec.world, spec.method
     limits = Limits.of(model, world)
     tested = spec.model_copy(update={"world": limits.world})
-    skipped = {each.kind: limits.why_skipped(each) for each in spec.diagnostics}
+    skipped = {diagnostic.kind: limits.why_skipped(diagnostic) for diagnostic in spec.diagnostics}
     done: dict[str, dict[str, Json]] = {
-        each.kind: workspace.finished_units(each.kind) for each in spec.diagnostics
+        diagnostic.kind: workspace.finished_units(diagnostic.kind)
+        for diagnostic in spec.diagnostics
     }
 
     def plan(subject: Subject, *, trained: bool) -> dict[str, list[str]]:
         units: dict[str, list[str]] = {
-            each.kind: []
-            if skipped[each.kind]
-            else limits.fitted(each).units(tested.world, subject)
-            for each in spec.diagnostics
+            diagnostic.kind: []
+            if skipped[diagnostic.kind]
+            else limits.fitted(diagnostic).units(tested.world, subject)
+            for diagnostic in spec.diagnostics
         }
         workspace.plan(
             {stage: (steps * trained, steps) for stage, steps in method.training_stages().items()}
@@ -69,22 +71,24 @@ def run_experiment(
     )
     units = plan(subject, trained=True)  # again, because the method may have added controls
     training_sets = _training_sets([*(earlier for earlier, _ in ancestors), spec], workspace)
-    for each in spec.diagnostics:
+    for diagnostic in spec.diagnostics:
         try:
-            if reason := skipped[each.kind]:
+            if reason := skipped[diagnostic.kind]:
                 raise BeyondLimits(reason)
-            fitted = limits.fitted(each)
-            _diagnose(fitted, tested, subject, units[each.kind], done[each.kind], workspace)
-            report = final_report(fitted, tested, done[each.kind], training_sets, workspace)
-            report = limits.annotated(each, report)
+            fitted = limits.fitted(diagnostic)
+            _diagnose(
+                fitted, tested, subject, units[diagnostic.kind], done[diagnostic.kind], workspace
+            )
+            report = final_report(fitted, tested, done[diagnostic.kind], training_sets, workspace)
+            report = limits.annotated(diagnostic, report)
         except BeyondLimits as error:
-            workspace.log(f"{each.title} is skipped: {error}")
-            report = limits.unmeasured(each, str(error))
-        workspace.report(each.kind, report)
+            workspace.log(f"{diagnostic.title} is skipped: {error}")
+            report = limits.unmeasured(diagnostic, str(error))
+        workspace.report(diagnostic.kind, report)
 
 
 def _training_sets(lineage: Sequence[RunSpec], workspace: Workspace) -> list[TrainingSet]:
-    """What a chain of runs trained on, as far as it is written in the last world's tokens."""
+    """Returns the training sets of a chain of runs that use the last world's vocabulary."""
     world = lineage[-1].world
     if not isinstance(world, TokenWorld):
         return []
@@ -105,6 +109,7 @@ def _diagnose(
     done: dict[str, Json],
     workspace: Workspace,
 ) -> None:
+    """Runs the units that are not done yet, and reports interim metrics along the way."""
     pending = [unit for unit in units if unit not in done]
     workspace.log(f"{diagnostic.title}: {len(pending)} of {len(units)} to do")
     workspace.advance(diagnostic.kind, len(done))
@@ -124,7 +129,7 @@ def final_report(
     training_sets: Sequence[TrainingSet],
     workspace: Workspace,
 ) -> Report:
-    """Adds the controls and, for a trained model, the headlines on sequences it has not seen."""
+    """Returns the report with its controls and, after training, the metrics on unseen sequences."""
     world, unseen = spec.world, None
     report = diagnostic.summarise(world, units)
     metrics = list(report.metrics)

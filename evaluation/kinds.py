@@ -18,31 +18,32 @@ from simulators.worlds import Json, World
 T = TypeVar("T")
 
 BEFORE_SIZE = " · "
-"""In a model's label, it parts the architecture from the name of the size."""
+"""In a model's label, the text between the architecture and the name of the size."""
 
 ORACLE = "oracle"
 SEEN_IN_TRAINING = "seen_in_training"
 UNSEEN = {"sequences": "unseen"}
-"""Labels a metric over the test sequences that are not in the model's training set."""
+"""The label of a metric over the test sequences that are not in the model's training set."""
 ALL_SEEN = "every test sequence was seen in training"
 OVERLAP_MEASURES = {
     SEEN_IN_TRAINING: MetricInfo("Test sequences seen in training", proportion=True)
 }
-"""For the `measures` of a diagnostic that has `sampled_sequences`."""
+"""Metrics to add to the `measures` of a diagnostic that defines `sampled_sequences`."""
 
 
 def require(value: object, protocol: Callable[..., T]) -> T:
-    """Holds a kind to what it declared, so that a wrong declaration fails plainly."""
+    """Returns the value typed as the protocol. Raises TypeError if a kind declared it wrongly."""
     if not isinstance(value, cast(type, protocol)):
-        raise TypeError(f"{type(value).__name__} is no {protocol.__name__}")
+        raise TypeError(f"{type(value).__name__} is not a {protocol.__name__}")
     return cast(T, value)
 
 
 def kept_folder(files: Files, name: str) -> Path:
+    """Returns the folder that a run stored under this name. Raises UserError if it is missing."""
     folder = files.kept(name)
     if folder is None:
         raise UserError(
-            f"The earlier run's {name} is missing from the storage. Launch that run anew."
+            f"The earlier run's {name} is missing from the storage. Launch that run again."
         )
     return folder
 
@@ -55,21 +56,23 @@ class Checkpoint(NamedTuple):
 
 
 class ModelKind(Kind):
+    """The parameters of a model, with what the lab must know of it before loading it."""
+
     loader: ClassVar[str]
-    """Names the module of `workers.loaders` that loads it."""
+    """The name of the module of `workers.loaders` that loads the model."""
     recorded: ClassVar[bool] = False
-    """Whether its replies were made elsewhere and are read from a file, so it can give no more."""
+    """Whether the model's replies are read from a file, so that it can give no others."""
 
     def label(self) -> str:
-        """Names the model's row in tables."""
+        """Returns the name of the model's row in tables."""
         return self.title
 
     def parent_id(self) -> str | None:
-        """The id or label of the earlier run whose model this is, if it is one."""
+        """Returns the id or label of the earlier run whose model this is, if there is one."""
         return None
 
     def adjust_root(self, root: "ModelKind") -> "ModelKind":
-        """Returns the model with which its chain of runs began, with any settings it overrides."""
+        """Returns the first model of its chain of runs, with any settings that this overrides."""
         return root
 
     def snapshot(self) -> Self:
@@ -77,11 +80,11 @@ class ModelKind(Kind):
         return self
 
     def checkpoint(self) -> Checkpoint | None:
-        """The weights that it loads, whose size and layers can be looked up before a download."""
+        """Returns the weights to load, whose size and layers can be read before a download."""
         return None
 
     def endpoint_name(self) -> str | None:
-        """The server that answers for it, which the lab's settings must name."""
+        """Returns the name of the endpoint that serves the model, if one does."""
         return None
 
     def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
@@ -101,11 +104,11 @@ class ModelKind(Kind):
         return frozenset()
 
     def training_set(self, world: World) -> TrainingSet | None:
-        """The sequences that the model learns from before any method is applied."""
+        """Returns the sequences that the model is trained on before any method is applied."""
         return None
 
     def check_length(self, tokens: int) -> None:
-        """Raises UserError if it cannot read a sequence of this many tokens."""
+        """Raises UserError if the model cannot read a sequence of this many tokens."""
 
     def check_uploads(
         self, world: World, diagnostics: Sequence["Diagnostic"], read: Callable[[str], bytes]
@@ -123,76 +126,79 @@ class PlainModelKind(ModelKind):
     loader = "plain"
 
     @abstractmethod
-    def build(self, world: World, seed: int, workspace: Workspace) -> object: ...
+    def build(self, world: World, seed: int, workspace: Workspace) -> object:
+        """Returns the model, which implements the protocols of the abilities that it offers."""
 
 
 class Method(Kind):
+    """A way to prepare a model, such as fine-tuning, and to put questions to it."""
+
     trains: ClassVar[bool] = False
     scaffolded: ClassVar[bool] = False
     """Whether a tool or a harness gives its answers, so that a reply's text alone is not scored."""
     measures: ClassVar[Mapping[str, MetricInfo]] = {}
-    """Metrics that it reports itself."""
+    """The metrics that the method itself reports."""
 
     def label(self) -> str:
-        """Names the method's column in tables."""
+        """Returns the name of the method's column in tables."""
         return self.title
 
     def check(self, world: World, earlier: Sequence["Method"]) -> None:
-        """Raises UserError if it cannot follow the methods that made the model."""
+        """Raises UserError if the method cannot work in the world after the earlier methods."""
 
     def training_stages(self) -> dict[str, int]:
-        """Steps, by the name of the training job."""
+        """Returns the number of steps of each training job, by the job's name."""
         return {}
 
     def training_items_used(self) -> int:
-        """How many items of `train` it uses up, so that a later method can take fresh ones."""
+        """Returns how many `train` items the method uses, so that a later one can take others."""
         return 0
 
     def training_set(self, world: World, seed: int, items_seen: int) -> TrainingSet | None:
-        """The sequences that it trains on, after earlier methods have used `items_seen`."""
+        """Returns the sequences that it trains on, after earlier methods used `items_seen`."""
         return None
 
     def prepare(self, subject: "Subject", world: World, seed: int, workspace: Workspace) -> None:
-        """Trains, and keeps in the workspace whatever `restore` needs. May be resumed."""
+        """Trains, and stores in the workspace whatever `restore` needs. It may be resumed."""
 
     def restore(self, model: object, files: Files) -> object:
-        """The model as `prepare` left it."""
+        """Returns the model as `prepare` left it."""
         return model
 
     def answerer(
         self, subject: "Subject", world: World, seed: int, files: Files
     ) -> Answerer | None:
-        """How questions are put to the model. By default, as they were before this method."""
+        """Returns how questions are put to the model. By default, as before this method."""
         return subject.answerer
 
     def controls(self, before: "Subject", world: World, files: Files) -> dict[str, Answerer]:
-        """What to test beside the prepared model, by name."""
+        """Returns the controls to test beside the prepared model, by name."""
         return {}
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What diagnostics examine."""
+    """The model that diagnostics test, with its answerer and the method's controls."""
 
     model: object
     answerer: Answerer | None
     controls: Mapping[str, Answerer] = field(default_factory=dict)
     items_seen: int = 0
     heartbeat: Callable[[], None] = lambda: None
-    """To be called inside long loops that do not call the model."""
+    """Call this inside long loops that do not call the model."""
     is_control: bool = False
-    """Whether it is the oracle or a baseline, measured beside the run's own model."""
+    """Whether this is the oracle or a baseline, measured beside the run's model."""
 
 
 @dataclass(frozen=True)
 class ItemFacts:
-    """What every release has stored of an item, apart from its texts and scores."""
+    """The fields of an item that every release has stored, apart from its texts and scores."""
 
     id: str
     split: str
     verdict: str
     given: Json
-    """The `given` of its data, or None."""
+    """The `given` entry of the item's data, or None."""
 
 
 @dataclass(frozen=True)
@@ -200,18 +206,20 @@ class Trial:
     """The test that an item posed. Two runs' items are paired only if their trials are equal."""
 
     sort: str
-    """Names the items that are compared together, such as a split."""
+    """The name of the group of items that are compared together, such as a split."""
     content: Json
-    """What the model was asked, without anything that depends on its replies or its prompt."""
+    """What the model was asked, without anything that depends on its replies or its method."""
 
 
 class Diagnostic(Kind):
+    """A test of a model. It splits its work into units, and summarises them as metrics."""
+
     scorer_version: ClassVar[int] = 1
-    """Raise this whenever the same outputs of a model would give other figures."""
+    """Raise this whenever the same outputs of a model would give different metrics."""
     measures: ClassVar[Mapping[str, MetricInfo]]
-    """The metrics that it reports, the headline first."""
+    """The metrics that the diagnostic reports, with the headline metric first."""
     leading: ClassVar[int] = 1
-    """How many of those a study's overview shows."""
+    """How many of the first `measures` a study's overview shows."""
     featured: ClassVar[tuple[str, ...]] = ()
     """The names of its figures that a study's overview shows."""
     paired: ClassVar[bool] = True
@@ -221,22 +229,24 @@ class Diagnostic(Kind):
     scores_first_token: ClassVar[bool] = False
     """Whether its figures include the prediction after an empty prefix, if the model makes one."""
     uses_seed: ClassVar[bool] = True
-    """Whether `measure` draws from the run's seed. If not, all seeds share their controls."""
+    """Whether `measure` depends on the run's seed. If not, all seeds share their controls."""
     references: ClassVar[tuple[str, ...]] = ()
-    """Names its controls that depend on no model, besides the oracle and the world's baselines."""
+    """The names of its model-independent controls, besides the oracle and the world's baselines."""
     control_figures: ClassVar[tuple[str, ...]] = ()
-    """Names the figures of each control that `with_controls` reads."""
+    """The names of the figures of each control that `with_controls` reads."""
     compared_keys: ClassVar[tuple[str, ...]] = ()
     """The parts of each unit's outcome that `across_seeds` reads."""
     default_priority: ClassVar[int | None] = None
-    """A spec that names no diagnostics gets the one with the lowest number that can work."""
+    """A spec that names no diagnostics gets the one with the lowest number that can run."""
     card_tests: ClassVar[tuple[CardTest, ...]] = ()
     """The checks of a report card that it can decide."""
     card_settings: ClassVar[Mapping[str, Json]] = {}
-    """Lighter than its defaults, so that a small network's report card takes minutes."""
+    """Settings cheaper than the defaults, so that a small network's report card takes minutes."""
     trivial_controls: ClassVar[Mapping[str, str]] = {}
-    """Its controls that know nothing of the world, which a model must beat on a report card, each
-    with the words that introduce its value. The world's trivial baselines count too."""
+    """The controls that know nothing of the world, which a model must beat on a report card.
+
+    Each maps to the phrase that introduces its value. The world's trivial baselines count too.
+    """
 
     @classmethod
     def measures_declared_by(cls, world: type[World]) -> Mapping[str, MetricInfo]:
@@ -245,16 +255,16 @@ class Diagnostic(Kind):
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
-        """Those of `measures` that a table of this world can show."""
+        """Returns the names of the `measures` that a table of this world can show."""
         return list(cls.measures)
 
     def sample_size(self) -> int | None:
-        """How many items it tests in each split: by default its setting `n`, if it has one."""
+        """Returns how many items are tested in each split: by default the setting `n`, if any."""
         size = getattr(self, "n", None)
         return size if isinstance(size, int) else None
 
     def item_id_prefix(self, metric: str) -> str:
-        """How the ids begin of the items behind a metric, if it keeps items of several sorts."""
+        """Returns the id prefix of the items behind a metric, if several sorts are stored."""
         return ""
 
     def doubt(self, metrics: Sequence[Metric]) -> str | None:
@@ -262,7 +272,7 @@ class Diagnostic(Kind):
         return None
 
     def scorer(self) -> dict[str, Json]:
-        """Its settings, but for those that only say which items are met or kept."""
+        """Returns the settings, except those that only choose which items are tested or kept."""
         return self.model_dump(mode="json", exclude={"n", "splits", "items", "recheck"})
 
     def trial(self, item: ItemFacts, seed: int) -> Trial | None:
@@ -277,27 +287,28 @@ class Diagnostic(Kind):
 
     @abstractmethod
     def units(self, world: World, subject: Subject) -> list[str]:
-        """Names for pieces of work, each of which can be done without the others."""
+        """Returns the names of the pieces of work, each of which can be done on its own."""
 
     @abstractmethod
     def measure(
         self, world: World, subject: Subject, units: Sequence[str], seed: int
-    ) -> Iterator[UnitResult]: ...
+    ) -> Iterator[UnitResult]:
+        """Does the work of these units, and yields their results as they finish."""
 
     @abstractmethod
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        """Metrics and figures from the units finished so far."""
+        """Returns the metrics and figures from the units that have finished so far."""
 
     def control_models(self, world: World) -> tuple[str, ...]:
-        """Names the oracle and the world's baselines that are measured beside every run."""
+        """Returns the names of the oracle and baselines that are measured beside every run."""
         return ()
 
     def reference_models(self, world: World) -> dict[str, object]:
-        """Further models to measure as controls, by name, which only this diagnostic defines."""
+        """Returns further control models that only this diagnostic defines, by name."""
         return {}
 
     def with_controls(self, report: Report, controls: Mapping[str, Report]) -> Report:
-        """Adds what the controls measured, by their names, to a finished run's report."""
+        """Returns a finished run's report with the controls' metrics added, labelled by name."""
         metrics = [
             metric
             for name, control in controls.items()
@@ -306,21 +317,21 @@ class Diagnostic(Kind):
         return Report([*report.metrics, *metrics], report.figures)
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
-        """The test sequences of `id`, if training may have drawn the same ones by chance."""
+        """Returns the test sequences of `id`, if training may have drawn the same ones."""
         return []
 
     def summarise_subset(
         self, world: World, units: Mapping[str, Json], keep: Array
     ) -> list[Metric]:
-        """The headlines of `id` over those of `sampled_sequences` that `keep` marks."""
+        """Returns the headline metrics of `id` over the `sampled_sequences` that `keep` marks."""
         return []
 
     def bounds(
         self, world: World, metric: str, parameter: str, values: Sequence[float]
     ) -> list[Series]:
-        """Lines from theory, for a study's figure of a metric against these values."""
+        """Returns theoretical bounds, for a study's plot of a metric against these values."""
         return []
 
     def across_seeds(self, world: World, seeds: Sequence[Mapping[str, Json]]) -> list[Metric]:
-        """Metrics from the units of finished runs that differ only in their seeds."""
+        """Returns metrics from the units of finished runs that differ only in their seeds."""
         return []

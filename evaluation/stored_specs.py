@@ -24,12 +24,14 @@ from simulators.kinds import Kind, UserError, is_plugin, title_from
 from simulators.worlds import Json, World
 
 PLUGINS = "plugins"
-"""In a run's provenance: the keys of the plugins' kinds that a worker needs, with spaces."""
+"""The provenance entry that lists the plugin kinds that a worker needs, separated by spaces."""
 _SOURCES, _DESCRIPTIONS = "plugin_sources", "kinds"
 _FIELDS = {"worlds": "world", "models": "model", "methods": "method"}
 
 
 class StoredRun(Protocol):
+    """The columns of a run's row from which its spec is read."""
+
     @property
     def spec(self) -> Mapping[str, Json]: ...
     @property
@@ -39,7 +41,7 @@ class StoredRun(Protocol):
 
 
 class _Description(BaseModel):
-    """What pages show of a kind. It may come from an imported bundle, so it is validated."""
+    """What pages show about a kind. It is validated, since it may come from an imported bundle."""
 
     title: str = ""
     label: str = ""
@@ -58,7 +60,7 @@ class _Description(BaseModel):
 
 
 class StandIn(Kind):
-    """Holds the stored parameters of a kind that this lab cannot make. It can only be shown."""
+    """Holds the stored parameters of a kind that this lab lacks. It can be shown but not run."""
 
     kind: str = Field(pattern=r"^\w{1,100}(/\w{1,100})?$")
     description: ClassVar[_Description]
@@ -131,7 +133,7 @@ def _stand_in_class(group: str, key: str, description: str, world_key: str) -> A
 
 
 def _stand_in(group: str, key: str, provenance: Mapping[str, Json], world_key: str = "") -> Any:
-    """Returns the class that stands in for a kind, and lets it say how its metrics are shown."""
+    """Returns the class that stands in for a kind, and registers how its metrics are shown."""
     descriptions = provenance.get(_DESCRIPTIONS)
     description = descriptions.get(f"{group} {key}") if isinstance(descriptions, dict) else None
     stand_in = _stand_in_class(group, key, json.dumps(description), world_key * (group == "worlds"))
@@ -141,7 +143,7 @@ def _stand_in(group: str, key: str, provenance: Mapping[str, Json], world_key: s
 
 
 def recall_metrics(diagnostics: Sequence[str], provenance: Mapping[str, Json]) -> None:
-    """Makes known the titles and formats of a run's metrics, where their diagnostic is absent."""
+    """Registers the titles and formats of a run's metrics whose diagnostic is not installed."""
     for key in diagnostics:
         if key not in KINDS["diagnostics"]:
             _stand_in("diagnostics", key, provenance)
@@ -224,7 +226,7 @@ def runnable_kind(group: str, values: Mapping[str, Json]) -> Any:
 
 
 def why_read_only(ancestry: Sequence[StoredRun]) -> str | None:
-    """Says what this lab lacks to execute the last of these runs, if anything."""
+    """Returns why this lab cannot execute the last of these runs, or None if it can."""
     try:
         for run in ancestry:
             runnable_spec(run.spec)
@@ -239,7 +241,7 @@ def _kinds(spec: RunSpec) -> Iterator[tuple[str, Any]]:
 
 
 def plugin_provenance(specs: Sequence[RunSpec]) -> dict[str, Json]:
-    """Returns what a run records of its plugins and its ancestors', which is nothing if none."""
+    """Returns the provenance entries for the plugins that a run and its ancestors use, if any."""
     used = [(group, kind) for spec in specs for group, kind in _kinds(spec) if is_plugin(kind.kind)]
     if not used:
         return {}

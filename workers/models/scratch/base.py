@@ -1,4 +1,4 @@
-"""Batching, training and storing a network whose weights are all open to the lab."""
+"""Batching, training and storage for networks whose weights can all be trained."""
 
 import copy
 import json
@@ -28,7 +28,7 @@ from workers.models.training import loop, tasks
 _WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
 # Tokens × width in one pass. On a CPU, larger passes outgrow the caches.
 _CPU_PASS, _GPU_PASS = 2**19, 2**24
-# Parameters × padding tokens from which another pass is cheaper than the padding.
+# Above this product of parameters and padding tokens, another pass is cheaper than the padding.
 _WORTH_A_PASS = 1.6e8
 
 Spec = TypeVar("Spec")
@@ -37,7 +37,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 @dataclass(frozen=True)
 class TrainableNetwork(Generic[Spec, Network]):
-    """A network whose copies can be trained whole: the lab's own, or one that a user wrapped."""
+    """A network whose copies can be trained in full: a built-in one, or one that a user wrapped."""
 
     spec: Spec
     network: Network
@@ -50,11 +50,11 @@ class TrainableNetwork(Generic[Spec, Network]):
     @property
     @abstractmethod
     def width(self) -> int:
-        """How many features `features` gives for each prefix."""
+        """The number of features that `features` gives for each prefix."""
 
     @property
     def features_per_token(self) -> int:
-        """What a token costs in a pass."""
+        """The memory that one token takes in a forward pass, in features."""
         return self.width
 
     @abstractmethod
@@ -67,45 +67,49 @@ class TrainableNetwork(Generic[Spec, Network]):
 
     @abstractmethod
     def description(self) -> Json:
-        """Returns what is stored beside trained weights, to say whose they are."""
+        """Returns the description of the model that is stored beside its trained weights."""
 
     @abstractmethod
     def _copy(self) -> Self: ...
 
     @abstractmethod
     def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
-        """Yields for each pass its prefixes' places in the set, and what a head reads there."""
+        """Yields each forward pass's prefix indices and last hidden states, `[prefix, feature]`."""
 
     @abstractmethod
     def reads(self) -> Json:
-        """What a world must give for trained weights to fit it."""
+        """Describes the input that the network expects, which a world must match to reuse it."""
 
     @abstractmethod
     def taught(self, sequences: Sequence[Any]) -> int:
-        """How many predictions `summed_loss` sums over."""
+        """Returns the number of predictions that `summed_loss` sums over."""
 
     @abstractmethod
     def summed_loss(self, sequences: Sequence[Any], noise: float = 0) -> Tensor: ...
 
-    def passes(self, sequences: Sequence[Any], most: int = 2**31) -> Iterator[list[int]]:
-        """Groups of like length, the longest first, so that little padding is computed."""
+    def passes(self, sequences: Sequence[Any], max_rows: int = 2**31) -> Iterator[list[int]]:
+        """Yields the indices of each forward pass, grouped by length to save padding."""
         lengths = np.array(list(map(len, sequences))) + 1
         order, on_cpu = np.argsort(-lengths, kind="stable"), self.device.type == "cpu"
         tokens = (_CPU_PASS if on_cpu else _GPU_PASS) // self.features_per_token
         while len(order):
             self.heartbeat()
-            own = lengths[order[: max(1, min(most, tokens // lengths[order[0]]))]]
+            group_lengths = lengths[order[: max(1, min(max_rows, tokens // lengths[order[0]]))]]
             while on_cpu:
-                spared = (own[0] - own) * np.arange(len(own), 0, -1)
-                if spared.max() * self._size <= _WORTH_A_PASS:
+                padding_saved = (group_lengths[0] - group_lengths) * np.arange(
+                    len(group_lengths), 0, -1
+                )
+                if padding_saved.max() * self._size <= _WORTH_A_PASS:
                     break
-                own = own[: spared.argmax()]
-            yield order[: len(own)].tolist()
-            order = order[len(own) :]
+                group_lengths = group_lengths[: padding_saved.argmax()]
+            yield order[: len(group_lengths)].tolist()
+            order = order[len(group_lengths) :]
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        own, head = self._copy(), tasks.fresh_head(task, self.width)
-        return tasks.learn(own.network.train(), own.features, head.to(self.device), task, asked)
+        trainee, head = self._copy(), tasks.fresh_head(task, self.width)
+        return tasks.learn(
+            trainee.network.train(), trainee.features, head.to(self.device), task, asked
+        )
 
     @torch.no_grad()
     def loss(self, examples: Sequence[Any]) -> float:
@@ -116,7 +120,7 @@ class TrainableNetwork(Generic[Spec, Network]):
         models = [self._copy() for _ in jobs]
         for model, job in zip(models, jobs, strict=True):
             workspace.log(f"Training on {len(job.examples):,} sequences")
-            # Without a pulse, as a stop inside a step would leave no checkpoint.
+            # No heartbeat here, because stopping inside a step would leave no checkpoint.
             quiet = replace(model, heartbeat=lambda: None)
             learner = _Learner(quiet, job)
             model.network.train()  # for any dropout, and for cuDNN's recurrent layers
@@ -148,7 +152,11 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
 
     @abstractmethod
     def embedded(self, sequences: Sequence[Any]) -> tuple[Tensor, int]:
-        """Padded on the right; and the position at which a prefix of length one ends."""
+        """Returns `[row, position, feature]` embeddings, and the position of the first input.
+
+        Rows are padded on the right. The first input is at position 1 if a start marker precedes
+        it.
+        """
 
     @abstractmethod
     def fresh_network(self, seed: int) -> SequenceNetwork: ...
@@ -177,8 +185,10 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
     def _in_passes(
         self, prefixes: PrefixSet, edit: ActivationEdit | None = None
     ) -> Iterator[tuple[list[int], Tensor, Tensor, ActivationEdit | None]]:
-        """Yields for each pass its prefixes' places in the set, the embedded rows, the cells to
-        read (positions counted over all rows together), and the edit of those rows."""
+        """Yields each forward pass's prefix indices, embedded rows, cells to read and edit.
+
+        A cell is a position counted over all rows together.
+        """
         if window := self.spec.window:
             pairs = zip(prefixes.sequences, prefixes.lengths, strict=True)
             prefixes = PrefixSet.whole([s[max(0, n - window) : n] for s, ns in pairs for n in ns])
@@ -188,14 +198,16 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
             embedded, first = self.embedded([cut[index] for index in group])
             width = embedded.shape[1]
             cells = [row * width + n - 1 + first for row, i in enumerate(group) for n in lengths[i]]
-            places = [place for index in group for place in range(starts[index], starts[index + 1])]
+            indices = [
+                place for index in group for place in range(starts[index], starts[index + 1])
+            ]
             part = edit.of_sequences(group) if edit else None
             part = replace(part, lengths=[n + first for n in part.lengths]) if part else None
-            yield places, embedded, torch.tensor(cells, device=embedded.device), part
+            yield indices, embedded, torch.tensor(cells, device=embedded.device), part
 
     def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
-        for places, embedded, cells, _ in self._in_passes(prefixes):
-            yield places, self.network.last_layer_at(embedded, cells)
+        for indices, embedded, cells, _ in self._in_passes(prefixes):
+            yield indices, self.network.last_layer_at(embedded, cells)
 
     @torch.inference_mode()
     def activations(
@@ -211,13 +223,13 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
             edit.check(prefixes.lengths, self.spec.shape().layers)
         run = network.states_over if site == "state" else network.layers_over
         values = np.empty((0, 0, 0), np.float32)
-        for places, embedded, cells, part in self._in_passes(prefixes, edit):
+        for indices, embedded, cells, part in self._in_passes(prefixes, edit):
             read = torch.stack(run(embedded, part)).flatten(1, 2)[:, cells]
             read = network.head(read[-1:]) if site == "logits" else read
             if not values.size:
                 shape = len(read), sum(map(len, prefixes.lengths)), read.shape[-1]
                 values = np.empty(shape, np.float32)
-            values[:, places] = read.cpu()
+            values[:, indices] = read.cpu()
         return values
 
     def with_random_weights(self, seed: int) -> Self:

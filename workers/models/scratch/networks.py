@@ -21,7 +21,7 @@ _NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None, "pad_token_id"
 
 
 class SequenceNetwork(nn.Module):
-    """Reads one token more than it predicts: the start marker, which is the last."""
+    """The base class of the networks. The input vocabulary has an extra last id, a start marker."""
 
     sites: tuple[Site, ...] = ("residual",)
 
@@ -34,7 +34,7 @@ class SequenceNetwork(nn.Module):
         return self.head.weight.device
 
     def size(self) -> int:
-        """Without learned positions, as is the custom."""
+        """Returns the number of parameters, without position embeddings, as is customary."""
         return sum(p.numel() for name, p in self.named_parameters() if "positions" not in name)
 
     @abstractmethod
@@ -42,33 +42,35 @@ class SequenceNetwork(nn.Module):
 
     @abstractmethod
     def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
-        """Returns each layer's output, indexed by row, position and feature.
+        """Returns each layer's output, as `[row, position, feature]`.
 
         Rows are padded on the right, and the edit's lengths count their positions. The head reads
         the last layer.
         """
 
     def states_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
-        """Returns the state that each layer carries on, indexed by row, position and feature."""
+        """Returns each layer's recurrent state, as `[row, position, feature]`."""
         raise NotImplementedError  # only for a network that lists the site `state`
 
     def layers(self, inputs: Tensor) -> list[Tensor]:
         return self.layers_over(self.embed(inputs))
 
     def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
-        """`cells` number the positions of all rows together."""
+        """Returns the last layer's output at `cells`, which count positions over all rows."""
         return self.layers_over(embedded)[-1].flatten(0, 1)[cells]
 
     @abstractmethod
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
-        """The last layer's output at the end of each row, and all that `extend` needs."""
+        """Returns the last layer's output at the end of each row, and the memory for `extend`."""
 
     @abstractmethod
     def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
-        """The same, once each chosen row has read one more token. It uses `memory` up."""
+        """Like `begin`, after each chosen row reads one more token. It may modify `memory`."""
 
 
 class Recurrent(SequenceNetwork):
+    """A stack of RNN or LSTM layers."""
+
     sites = ("residual", "state")
 
     def __init__(self, spec: Scratch, tokens: int) -> None:
@@ -76,7 +78,7 @@ class Recurrent(SequenceNetwork):
         width, layers, _ = spec.shape()
         cell = nn.LSTM if spec.architecture == "lstm" else nn.RNN
         self.embedding = nn.Embedding(tokens + 1, width)
-        # One module for each layer, because torch's own stack shows only its last.
+        # One module for each layer, because torch's stack returns only the last layer's outputs.
         self.cells = nn.ModuleList(cell(width, width, batch_first=True) for _ in range(layers))
 
     def embed(self, inputs: Tensor) -> Tensor:
@@ -91,7 +93,7 @@ class Recurrent(SequenceNetwork):
         return outputs[1:]
 
     def states_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
-        """Runs one position at a time, because torch shows only the last position's state."""
+        """Runs one position at a time, because torch returns only the last position's state."""
         width, is_lstm = embedded.shape[-1], isinstance(self.cells[0], nn.LSTM)
         if edit and edit.site != "state" and is_lstm:
             raise UserError(
@@ -121,8 +123,8 @@ class Recurrent(SequenceNetwork):
 
     def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
         chosen = [
-            tuple(part[:, rows] for part in own) if isinstance(own, tuple) else own[:, rows]
-            for own in memory
+            tuple(part[:, rows] for part in state) if isinstance(state, tuple) else state[:, rows]
+            for state in memory
         ]
         return self._run(self.embedding(ids[:, None]), chosen)
 
@@ -133,7 +135,7 @@ class Recurrent(SequenceNetwork):
 
 
 class Transformer(SequenceNetwork):
-    """GPT-NeoX's layers, run in series, are GPT-2's with rotary positions as an option."""
+    """A GPT-2-style transformer, built from GPT-NeoX's layers, which offer rotary positions."""
 
     def __init__(self, spec: Scratch, tokens: int) -> None:
         super().__init__(spec, tokens)
@@ -159,7 +161,7 @@ class Transformer(SequenceNetwork):
     def embed(self, inputs: Tensor) -> Tensor:
         return cast(Tensor, self.body.get_input_embeddings()(inputs))
 
-    def _placed(self, inputs: Tensor, positions: Tensor) -> Tensor:
+    def _with_positions(self, inputs: Tensor, positions: Tensor) -> Tensor:
         if self.positions:
             if (needed := int(positions.max()) + 1) > self.positions.num_embeddings:
                 raise UserError(
@@ -171,23 +173,26 @@ class Transformer(SequenceNetwork):
 
     def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
-        hidden = self._placed(embedded, positions)
-        turns = self.body.rotary_emb(hidden, position_ids=positions)
-        blocks = [partial(layer, position_embeddings=turns) for layer in self.body.layers]
+        hidden = self._with_positions(embedded, positions)
+        rotary = self.body.rotary_emb(hidden, position_ids=positions)
+        blocks = [partial(layer, position_embeddings=rotary) for layer in self.body.layers]
         return _block_outputs(blocks, self.body.final_layer_norm, hidden, edit)
 
     def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
-        """Where each row is read once, the last layer has one query in it. The projections of keys
-        and values then act on that query and on its result, in place of every position."""
+        """Computes the last layer only at the cells, if each row is read once.
+
+        The last layer then has one query per row, so the key and value projections can be applied
+        to that query and its result instead of to every position.
+        """
         *earlier, last = cast(Any, self.body.layers)
         attention = last.attention
         if len(cells) > len(embedded) or attention.rotary_ndims:
             return super().last_layer_at(embedded, cells)
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
-        hidden = self._placed(embedded, positions)
-        turns = self.body.rotary_emb(hidden, position_ids=positions)
+        hidden = self._with_positions(embedded, positions)
+        rotary = self.body.rotary_emb(hidden, position_ids=positions)
         for layer in earlier:
-            hidden = layer(hidden, position_embeddings=turns)
+            hidden = layer(hidden, position_embeddings=rotary)
         rows, ends = torch.unravel_index(cells, embedded.shape[:2])
         joined, by_head = attention.query_key_value, (-1, 3, attention.head_size)
         to_query, to_key, to_value = joined.weight.unflatten(0, by_head).unbind(1)
@@ -196,8 +201,8 @@ class Transformer(SequenceNetwork):
         normed, hidden = last.input_layernorm(hidden), hidden[rows, ends]
         query = torch.einsum("rw,hdw->rhd", last.input_layernorm(hidden), to_query) + query_bias
         scores = torch.einsum("rhd,hdw->rhw", query * attention.scaling, to_key) @ normed.mT
-        unseen = (positions > ends[:, None])[:, None]
-        mixed = scores.masked_fill(unseen, -torch.inf).softmax(-1) @ normed
+        is_future = (positions > ends[:, None])[:, None]
+        mixed = scores.masked_fill(is_future, -torch.inf).softmax(-1) @ normed
         read = torch.einsum("rhw,hdw->rhd", mixed, to_value) + value_bias
         hidden = hidden + attention.dense(read.flatten(1))
         hidden = hidden + last.mlp(last.post_attention_layernorm(hidden))
@@ -215,13 +220,15 @@ class Transformer(SequenceNetwork):
     def _cached(self, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor, Any]:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         outputs = self.body(
-            inputs_embeds=self._placed(self.embed(ids), positions), position_ids=positions,
+            inputs_embeds=self._with_positions(self.embed(ids), positions), position_ids=positions,
             attention_mask=mask, cache=cache, use_cache=True,
         )  # fmt: skip
         return outputs.last_hidden_state[:, -1], (outputs.cache, mask)
 
 
 class Mamba(SequenceNetwork):
+    """A Mamba or Mamba-2 state-space model."""
+
     def __init__(self, spec: Scratch, tokens: int) -> None:
         super().__init__(spec, tokens)
         width, layers, heads = spec.shape()
@@ -248,13 +255,13 @@ class Mamba(SequenceNetwork):
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))
-        found = self.body(ids, attention_mask=mask, use_cache=True)
-        return found.last_hidden_state[:, -1], found.cache
+        outputs = self.body(ids, attention_mask=mask, use_cache=True)
+        return outputs.last_hidden_state[:, -1], outputs.cache
 
     def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
         memory.reorder_cache(rows)
-        found = self.body(ids[:, None], cache=memory, use_cache=True)
-        return found.last_hidden_state[:, -1], memory
+        outputs = self.body(ids[:, None], cache=memory, use_cache=True)
+        return outputs.last_hidden_state[:, -1], memory
 
 
 def _block_outputs(
@@ -272,8 +279,10 @@ def _block_outputs(
 
 
 def _mamba_block(block: Any, residual: Tensor) -> Tensor:
-    """What a Mamba block computes. transformers' own loop indexes arrays of all steps, so the time
-    of its backward pass grows with the square of the length."""
+    """Computes a Mamba block, with a backward pass whose time is linear in the length.
+
+    transformers' loop indexes arrays of all steps, which makes its backward pass quadratic.
+    """
     mixer, hidden = block.mixer, block.norm(residual)
     inputs, gate = mixer.in_proj(hidden).chunk(2, dim=-1)
     inputs = nn.functional.silu(mixer.conv1d(inputs.mT)[..., : hidden.shape[1]].mT.contiguous())
@@ -281,7 +290,7 @@ def _mamba_block(block: Any, residual: Tensor) -> Tensor:
     rates, writes, reads = mixer.x_proj(inputs).split(sizes, dim=-1)
     rates, decay = nn.functional.softplus(mixer.dt_proj(rates)), -mixer.A_log.exp().T.contiguous()
     state, outputs = hidden.new_zeros(()), []
-    steps = (each[:, :, None].unbind(1) for each in (rates, rates * inputs, writes, reads))
+    steps = (tensor[:, :, None].unbind(1) for tensor in (rates, rates * inputs, writes, reads))
     for rate, given, write, read in zip(*steps, strict=True):
         state = torch.addcmul(write.mT * given, (rate * decay).exp(), state)
         outputs.append(read @ state)
@@ -290,7 +299,7 @@ def _mamba_block(block: Any, residual: Tensor) -> Tensor:
 
 
 def build(spec: Scratch, tokens: int, seed: int) -> SequenceNetwork:
-    """Drawn on the CPU, so that a seed gives the same weights on every device."""
+    """Returns a new network, initialised on the CPU so that a seed is the same on every device."""
     torch.manual_seed(seed)
     if spec.architecture == "transformer":
         return Transformer(spec, tokens).eval()

@@ -1,4 +1,4 @@
-"""A network from scratch that reads coordinates and predicts the next."""
+"""A network from scratch that reads coordinates and predicts the next ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _EXTENT_IN_UNITS = 4
 
 
 class _Encoder(nn.Module):
-    """Binned, each coordinate has an embedding. Otherwise they are projected as they are."""
+    """Projects coordinates to the network's width, through an embedding of each bin if binned."""
 
     def __init__(self, spec: Scratch, dimensions: int, markers: int) -> None:
         super().__init__()
@@ -35,6 +35,8 @@ class _Encoder(nn.Module):
 
 @dataclass(frozen=True)
 class PositionNetwork(ScratchNetwork):
+    """Predicts the next position of a trajectory, by regression or by classifying into bins."""
+
     extent: float
     markers: int
     dimensions: int
@@ -54,7 +56,7 @@ class PositionNetwork(ScratchNetwork):
         return cls(spec, network, heartbeat, world.extent(), world.markers, dimensions)
 
     def reads(self) -> Json:
-        """Stored networks that name no dimensions read two, so two are left unnamed."""
+        """Omits `dimensions` when it is two, which is what stored networks without it read."""
         dimensions = {} if self.dimensions == 2 else {"dimensions": self.dimensions}
         return {"extent": self.extent, "markers": self.markers} | dimensions
 
@@ -88,7 +90,7 @@ class PositionNetwork(ScratchNetwork):
         return sum(len(sequence) - 1 for sequence in sequences)
 
     def summed_loss(self, sequences: Sequence[Array], noise: float = 0) -> Tensor:
-        """Noise goes on what is read, never on what is to be predicted."""
+        """Adds the noise to the inputs only, never to the targets."""
         following = np.concatenate([sequence[1:, : self.dimensions] for sequence in sequences])
         targets = self._coded(torch.tensor(following, dtype=torch.float32)).to(self.network.device)
         if noise:
@@ -98,26 +100,26 @@ class PositionNetwork(ScratchNetwork):
                 for sequence, draw in zip(sequences, draws, strict=True)
             ]
         losses = []
-        for places, hidden in self.features(
+        for indices, hidden in self.features(
             PrefixSet(sequences, [range(1, len(s)) for s in sequences])
         ):
-            outputs, own = self.network.head(hidden), targets[places]
+            outputs, expected = self.network.head(hidden), targets[indices]
             losses.append(
-                F.cross_entropy(outputs.view(-1, self.spec.bins), own.ravel(), reduction="sum")
+                F.cross_entropy(outputs.view(-1, self.spec.bins), expected.ravel(), reduction="sum")
                 if self.spec.bins
-                else F.mse_loss(outputs, own, reduction="sum")
+                else F.mse_loss(outputs, expected, reduction="sum")
             )
         return torch.stack(losses).sum()
 
     @torch.inference_mode()
     def next_positions(self, prefixes: PrefixSet) -> Array:
         scaled = np.empty((sum(map(len, prefixes.lengths)), self.dimensions))
-        for places, hidden in self.features(prefixes):
+        for indices, hidden in self.features(prefixes):
             outputs = self.network.head(hidden).cpu()
             if bins := self.spec.bins:
-                scaled[places] = (outputs.unflatten(1, (-1, bins)).argmax(-1) + 0.5) * 2 / bins - 1
+                scaled[indices] = (outputs.unflatten(1, (-1, bins)).argmax(-1) + 0.5) * 2 / bins - 1
             else:
-                scaled[places] = outputs / _EXTENT_IN_UNITS
+                scaled[indices] = outputs / _EXTENT_IN_UNITS
         return scaled * self.extent
 
 

@@ -24,6 +24,8 @@ _CURSOR_FEATURES = 2**19
 
 @dataclass(frozen=True)
 class ScratchModel(ScratchNetwork):
+    """Predicts the next token. The first `given` tokens of a sequence are left out of the loss."""
+
     vocabulary: tuple[str, ...]
     given: int
 
@@ -52,56 +54,62 @@ class ScratchModel(ScratchNetwork):
         width, layers, _ = self.spec.shape()
         return max(64, _CURSOR_FEATURES // (width * layers))
 
-    def _marked(self, word: TokenSequence) -> TokenSequence:
-        return (len(self.vocabulary), *word)
+    def _with_start_marker(self, sequence: TokenSequence) -> TokenSequence:
+        return (len(self.vocabulary), *sequence)
 
     def embedded(self, sequences: Sequence[TokenSequence]) -> tuple[Tensor, int]:
-        ids, _ = pad(list(map(self._marked, sequences)), filler=0, side="right")
+        ids, _ = pad(list(map(self._with_start_marker, sequences)), filler=0, side="right")
         return self.network.embed(ids.to(self.network.device)), 1
 
-    def _logits(self, words: Sequence[TokenSequence], skipped: int = 0) -> Tensor:
-        """Before each token of the words but the first few, in order."""
-        ids, mask = pad([self._marked(word[:-1]) for word in words], filler=0, side="right")
+    def _logits(self, sequences: Sequence[TokenSequence], skipped: int = 0) -> Tensor:
+        """Returns the logits before each token, but for each sequence's first `skipped`."""
+        ids, mask = pad(
+            [self._with_start_marker(sequence[:-1]) for sequence in sequences],
+            filler=0,
+            side="right",
+        )
         mask[:, :skipped] = 0
         hidden = self.network.layers(ids.to(self.network.device))[-1]
         logits: Tensor = self.network.head(hidden[mask.to(hidden.device) > 0])
         return logits
 
     def taught(self, sequences: Sequence[TokenSequence]) -> int:
-        return sum(len(word) - self.given for word in sequences)
+        return sum(len(sequence) - self.given for sequence in sequences)
 
     def summed_loss(self, sequences: Sequence[TokenSequence], noise: float = 0) -> Tensor:
-        targets = torch.tensor([token for word in sequences for token in word[self.given :]])
+        targets = torch.tensor(
+            [token for sequence in sequences for token in sequence[self.given :]]
+        )
         return F.cross_entropy(
             self._logits(sequences, self.given), targets.to(self.network.device), reduction="sum"
         )
 
     @torch.inference_mode()
-    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
-        found: dict[int, Array] = {}
-        for group in self.passes(words):
-            batch = [words[index] for index in group]
+    def predict(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        predictions: dict[int, Array] = {}
+        for group in self.passes(sequences):
+            batch = [sequences[index] for index in group]
             parts = self._logits(batch).softmax(-1).cpu().split(list(map(len, batch)))
-            found |= zip(group, (part.numpy() for part in parts), strict=True)
-        return [found[index] for index in range(len(words))]
+            predictions |= zip(group, (part.numpy() for part in parts), strict=True)
+        return [predictions[index] for index in range(len(sequences))]
 
     def follow(self, prefixes: Sequence[TokenSequence]) -> "_Cursor":
-        return _Cursor(self, list(map(self._marked, prefixes)))
+        return _Cursor(self, list(map(self._with_start_marker, prefixes)))
 
 
 class _Cursor:
     @torch.inference_mode()
     def __init__(self, model: ScratchModel, rows: Sequence[TokenSequence]) -> None:
         self._model = model
-        self._note(*model.network.begin(list(rows)))
+        self._update(*model.network.begin(list(rows)))
 
     @torch.inference_mode()
     def advance(self, rows: Array, tokens: Array) -> None:
         network = self._model.network
         chosen, ids = (torch.as_tensor(part, device=network.device) for part in (rows, tokens))
-        self._note(*network.extend(self._memory, chosen, ids))
+        self._update(*network.extend(self._memory, chosen, ids))
 
-    def _note(self, output: Tensor, memory: object) -> None:
+    def _update(self, output: Tensor, memory: object) -> None:
         self._model.heartbeat()
         self._memory = memory
         self.probabilities: Array = self._model.network.head(output).softmax(-1).cpu().numpy()
