@@ -115,7 +115,7 @@ def test_a_scratch_network_s_edit_is_that_of_a_plain_hook(architecture, replaces
     modules = [body.layers[0], body.final_layer_norm if architecture[0] == "t" else body.norm_f]
     expected = []
     for row, lengths in enumerate(PREFIXES.lengths):
-        ids = torch.tensor([model._marked(SEQUENCES[row])])
+        ids = torch.tensor([model._with_start_marker(SEQUENCES[row])])
         outputs = hooked(modules, edit, row, EDITED[row], lambda x=ids: body(x, use_cache=False))
         expected += model.network.head(outputs.last_hidden_state[0, lengths]).tolist()
     [logits] = model.activations(PREFIXES, "logits", edit)
@@ -129,7 +129,7 @@ def test_a_scratch_network_s_first_layer_is_the_output_of_its_first_block(archit
     model, outputs = scratch(architecture=architecture, positions="none"), []
     read = model.activations(PrefixSet.whole(SEQUENCES[:1]))
     model.network.body.layers[0].register_forward_hook(lambda *given: outputs.append(given[-1]))
-    model.network.body(torch.tensor([model._marked(SEQUENCES[0])]), use_cache=False)
+    model.network.body(torch.tensor([model._with_start_marker(SEQUENCES[0])]), use_cache=False)
     np.testing.assert_allclose(read[0, 0], outputs[0][0, -1].detach(), atol=1e-5)
 
 

@@ -81,7 +81,7 @@ class TrainableNetwork(Generic[Spec, Network]):
         """Describes the input that the network expects, which a world must match to reuse it."""
 
     @abstractmethod
-    def taught(self, sequences: Sequence[Any]) -> int:
+    def count_targets(self, sequences: Sequence[Any]) -> int:
         """Returns the number of predictions that `summed_loss` sums over."""
 
     @abstractmethod
@@ -114,7 +114,7 @@ class TrainableNetwork(Generic[Spec, Network]):
     @torch.no_grad()
     def loss(self, examples: Sequence[Any]) -> float:
         parts = ([examples[index] for index in group] for group in self.passes(examples))
-        return sum(self.summed_loss(part).item() for part in parts) / self.taught(examples)
+        return sum(self.summed_loss(part).item() for part in parts) / self.count_targets(examples)
 
     def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:
         models = [self._copy() for _ in jobs]
@@ -263,7 +263,7 @@ class _Learner:
 
     def gradients(self, rows: Sequence[int], size: int) -> float:
         sequences = [self._job.examples[row] for row in rows]
-        tokens, total = self._model.taught(sequences), 0.0
+        tokens, total = self._model.count_targets(sequences), 0.0
         for group in self._model.passes(sequences, size):
             part = [sequences[index] for index in group]
             loss = self._model.summed_loss(part, self._job.noise) / tokens

@@ -86,7 +86,7 @@ class PositionNetwork(ScratchNetwork):
     def _encoder(self) -> Any:
         return self.network.encoder
 
-    def taught(self, sequences: Sequence[Array]) -> int:
+    def count_targets(self, sequences: Sequence[Array]) -> int:
         return sum(len(sequence) - 1 for sequence in sequences)
 
     def summed_loss(self, sequences: Sequence[Array], noise: float = 0) -> Tensor:

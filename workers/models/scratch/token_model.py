@@ -73,7 +73,7 @@ class ScratchModel(ScratchNetwork):
         logits: Tensor = self.network.head(hidden[mask.to(hidden.device) > 0])
         return logits
 
-    def taught(self, sequences: Sequence[TokenSequence]) -> int:
+    def count_targets(self, sequences: Sequence[TokenSequence]) -> int:
         return sum(len(sequence) - self.given for sequence in sequences)
 
     def summed_loss(self, sequences: Sequence[TokenSequence], noise: float = 0) -> Tensor:

@@ -290,7 +290,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
             # A head's input is ready to be read, but a residual stream has yet to be normalised.
             yield done.places, hidden if layer.reads_input else F.layer_norm(hidden, [layer.width])
 
-    def taught(self, sequences: Sequence[TokenSequence]) -> int:
+    def count_targets(self, sequences: Sequence[TokenSequence]) -> int:
         return max(1, sum(max(len(sequence) - self.given, 0) for sequence in sequences))
 
     def summed_loss(self, sequences: Sequence[TokenSequence], noise: float = 0) -> Tensor:
