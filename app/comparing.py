@@ -1,4 +1,4 @@
-"""Two runs beside each other: their specs, their metrics and their items."""
+"""Compares two runs by their specs, their metrics and their items."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,12 +20,15 @@ ABSENT = "–"
 
 
 def flattened(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-    return {f"{part}.{name}": as_text(v) for part, own in parts.items() for name, v in own.items()}
+    """Flattens {part: {name: value}} into {"part.name": value as text}."""
+    return {
+        f"{part}.{name}": as_text(v) for part, values in parts.items() for name, v in values.items()
+    }
 
 
 def _settings(session: Session, run: Run) -> dict[str, str]:
-    """With the model that its chain began with, and the settings of the runs that it builds on."""
-    *earlier, last = (each.spec for each in launching.ancestry(session, run.id))
+    """Returns a run's flattened settings, including those of the runs that it builds on."""
+    *earlier, last = (ancestor.spec for ancestor in launching.ancestry(session, run.id))
     parts = {
         "world": last["world"],
         "model": [*earlier, last][0]["model"],
@@ -33,12 +36,15 @@ def _settings(session: Session, run: Run) -> dict[str, str]:
     }
     parts |= {f"earlier method {n}": spec["method"] for n, spec in enumerate(earlier, 1)}
     parts |= {f"earlier world {n}": spec["world"] for n, spec in enumerate(earlier, 1)}
-    parts |= {each["kind"]: each for each in last["diagnostics"]}
+    parts |= {diagnostic["kind"]: diagnostic for diagnostic in last["diagnostics"]}
     return flattened(parts) | {"seed": run.seeds}
 
 
 def spec_differences(session: Session, a: Run, b: Run) -> list[tuple[str, str, str]]:
-    """Where the kinds differ, their parameters are left out, as one side has none of them."""
+    """Returns (setting, value in A, value in B) for each setting that differs.
+
+    Where the kinds differ, parameters that only one of the runs has are left out.
+    """
     first, second = (_settings(session, run) for run in (a, b))
     rows = [(k, first.get(k, ABSENT), second.get(k, ABSENT)) for k in first | second]
     return [
@@ -49,6 +55,7 @@ def spec_differences(session: Session, a: Run, b: Run) -> list[tuple[str, str, s
 
 
 def metric_pairs(session: Session, a: Run, b: Run) -> list[tuple[Metric | None, Metric | None]]:
+    """Pairs up the runs' metrics. A metric that only one run has is paired with None."""
     stored = queries.metrics(session, [a, b])
     first, second = (
         {(m.diagnostic, m.name, m.split, m.labels_key): m for m in stored[run.id]} for run in (a, b)
@@ -106,12 +113,12 @@ def _why_not_comparable(a: Run, b: Run, first: Diagnostic, second: Diagnostic) -
     if first.scorer() != second.scorer():
         return "its settings differ between the runs"
     if not first.paired:
-        return "its items are examples that depend on the model, and no sample of tests"
+        return "its items are examples that depend on the model, not a fixed sample of tests"
     return None
 
 
 def _scored(session: Session, run: Run, diagnostic: Diagnostic, seed: int) -> list[Scored]:
-    """Prompts and replies are not read, because with many shots they are large."""
+    """Returns the run's scored trials. Prompts and replies can be large, so they are not read."""
     columns = Item.number, Item.score, Item.id, Item.split, Item.verdict, Item.data["given"]
     query = select(*columns).filter_by(run_id=run.id, diagnostic=diagnostic.key(), labels_key="")
     return [
@@ -131,7 +138,7 @@ def metric_changes(session: Session, a: Run, b: Run) -> Iterator[str]:
 
 
 def differences(session: Session, a: Run, b: Run) -> Iterator[str]:
-    """Describes each way in which a repetition differs from its run."""
+    """Describes each way in which run `b`, a repeat of run `a`, differs from it."""
     yield from metric_changes(session, a, b)
     one, other, same = _joined(a, b)
     changed = or_(one.output != other.output, one.verdict != other.verdict)
@@ -149,7 +156,7 @@ def differences(session: Session, a: Run, b: Run) -> Iterator[str]:
 
 
 def _are_equal(first: float | str, second: float | str) -> bool:
-    """Sums may be taken in another order."""
+    """Compares values with a tiny tolerance, since sums may be taken in a different order."""
     if isinstance(first, str) or isinstance(second, str):
         return first == second
     return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-12)

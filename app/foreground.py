@@ -26,7 +26,10 @@ _POLL_SECONDS = 0.25
 def execute(
     database: Database, runs: Sequence[Run], report: Callable[[], object], *, quiet: bool
 ) -> None:
-    """Ctrl-C cancels what is left. So does a forced exit, which calls `report` before it."""
+    """Executes the runs in order. Ctrl-C cancels those that have not finished.
+
+    If the watchdog has to kill the process, it also cancels them, and calls `report` first.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     interrupted, over = threading.Event(), threading.Event()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
@@ -49,9 +52,9 @@ def execute(
                 cancel()
                 return
             with database.read() as session:
-                if found := queries.find_run(session, current):
-                    text = f"{found.model_label} · {found.method_label}: {formats.activity(found)}"
-                    progress.update(bar, description=text, completed=found.done, total=found.total)
+                if run := queries.find_run(session, current):
+                    text = f"{run.model_label} · {run.method_label}: {formats.activity(run)}"
+                    progress.update(bar, description=text, completed=run.done, total=run.total)
 
     Watchdog.last_words = last_words
     watcher = threading.Thread(target=watch, daemon=True)
@@ -62,9 +65,9 @@ def execute(
             watcher.start()
             for run in runs:
                 with database.read() as session:
-                    needed = [each.id for each in launching.ancestry(session, run.id)]
+                    needed = [ancestor.id for ancestor in launching.ancestry(session, run.id)]
                 for current in needed:
-                    _see_through(database, current, interrupted)
+                    _run_to_end(database, current, interrupted)
         if interrupted.is_set():
             cancel()
     finally:
@@ -74,18 +77,18 @@ def execute(
             signal.signal(stop, handler)
 
 
-def _see_through(database: Database, run_id: str, interrupted: threading.Event) -> None:
-    """A run that a lab's worker took first is waited for, and taken over if that worker dies."""
+def _run_to_end(database: Database, run_id: str, interrupted: threading.Event) -> None:
+    """Executes the run, or waits for a worker that claimed it first and takes over if it dies."""
     lease, since = database.settings.lease_seconds, time.monotonic()
     while not interrupted.is_set():
         with database.write() as session:
             if time.monotonic() - since > lease:
                 lifecycle.requeue_expired(session)
             claim = lifecycle.claim(session, f"command-{os.getpid()}", lease, run_id)
-            found = queries.find_run(session, run_id)
+            run = queries.find_run(session, run_id)
         if claim:
             runner.execute(database, claim, threading.Event())
-        elif found and found.status in ACTIVE:
+        elif run and run.status in ACTIVE:
             time.sleep(_POLL_SECONDS)
         else:
             return
@@ -99,10 +102,10 @@ def print_results(runs: Sequence[RunShape]) -> None:
             console.print(run.error)
         table = Table("metric", "split", "value", "95% interval", "n", box=None)
         for metric in run.metrics:
-            is_yardstick = (
+            is_headline = (
                 metric.name == run.metrics[0].name and metric.split == run.metrics[0].split
             )
-            if not metric.labels or (is_yardstick and metric.labels.keys() == {"control"}):
+            if not metric.labels or (is_headline and metric.labels.keys() == {"control"}):
                 name = " · ".join([metric.name, *map(str, metric.labels.values())])
                 cells = name, metric.split, formats.value(metric), formats.interval(metric)
                 table.add_row(*map(Text, cells), str(metric.n))

@@ -1,4 +1,4 @@
-"""Figures and states in words, alike on pages and in the terminal."""
+"""Formats numbers and statuses as text, in the same way for pages and for the terminal."""
 
 import math
 from datetime import UTC, datetime
@@ -16,7 +16,7 @@ def measure(metric: Any) -> MetricInfo:
 
 
 def number(value: float) -> str:
-    """Three significant digits, with an exponent only for extremes."""
+    """Formats a number to three significant digits, with an exponent only for extreme values."""
     if abs(value) < 1e9 and (value == round(value) or abs(value) >= 1000):
         text = f"{value:,.0f}"
     elif 1e-3 <= abs(value) < 1000:
@@ -27,23 +27,25 @@ def number(value: float) -> str:
 
 
 def _percent(share: float) -> str:
-    # Only all and none may read as 100 and 0.
+    # An extra digit keeps a share near 0 or 1 from being shown as 0 or 100.
     digits = 2 if 0 < min(share, 1 - share) < 0.001 else 1
     return f"{100 * share:.{digits}f}".removesuffix(".0")
 
 
 def value(metric: Any) -> str:
+    """Formats a metric's value, or returns a dash if it is undefined."""
     if metric.value is None:
         return "–"
     return amount(metric, metric.value)
 
 
 def amount(metric: Any, figure: float) -> str:
+    """Formats any number in the metric's unit, which may be percent."""
     return f"{_percent(figure)}%" if measure(metric).percent else number(figure)
 
 
 def spread(metric: Any, seeds: Spread) -> str:
-    """Says how a metric differs between seeds."""
+    """Returns a sentence on how a metric varies between seeds."""
     low, high = amount(metric, seeds.minimum), amount(metric, seeds.maximum)
     if not seeds.deviation:
         return "Every seed gave this value"
@@ -51,6 +53,7 @@ def spread(metric: Any, seeds: Spread) -> str:
 
 
 def interval(metric: Any) -> str:
+    """Formats a metric's interval, or returns its note if it has none."""
     if metric.low is None or metric.high is None:
         return str(metric.note or "")
     if measure(metric).percent:
@@ -59,7 +62,7 @@ def interval(metric: Any) -> str:
 
 
 def count(metric: Any) -> str:
-    """k/n for a proportion, where k is a mean if seeds were pooled."""
+    """Formats a proportion as "k/n", where k is a mean over any seeds, and others as "n = N"."""
     if metric.value is None or not measure(metric).proportion:
         return f"n = {metric.n:,}"
     return f"{round(metric.value * metric.n, 1):g}/{metric.n}"
@@ -72,15 +75,18 @@ def duration(seconds: float) -> str:
 
 
 def size(parameters: float) -> str:
+    """Formats a parameter count, such as "135M"."""
     scale, unit = next(((s, u) for s, u in ((1e9, "B"), (1e6, "M")) if parameters >= s), (1e3, "K"))
     return f"{parameters / scale:.3g}{unit}"
 
 
 def moment(seconds: float) -> str:
+    """Formats a Unix time in UTC."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def activity(run: Any) -> str:
+    """Returns the run's status or, while it is running, its stage and the time left."""
     if run.status != RUNNING:
         return str(run.status)
     left = "" if run.seconds_left is None else f", {duration(run.seconds_left)} left"

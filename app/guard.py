@@ -1,4 +1,7 @@
-"""Decides whether a request may reach the lab at all. Every path is closed unless listed here."""
+"""Middleware that checks each request's host, origin, size and sign-in.
+
+When sign-in is on, every path needs a token unless it is listed here as public.
+"""
 
 import asyncio
 import re
@@ -39,7 +42,7 @@ class User:
 
 
 def user_of(request: Request) -> User | None:
-    """None in a lab without sign-in, and on public paths."""
+    """Returns the signed-in user, or None in a lab without sign-in and on public paths."""
     user: User | None = request.scope.get("user")
     return user
 
@@ -67,7 +70,7 @@ class Guard:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
-                if not scope["path"].startswith("/static/"):  # so that no proxy passes a page on
+                if not scope["path"].startswith("/static/"):  # so that no proxy caches a page
                     headers.setdefault("Cache-Control", "private, no-cache")
             await send(message)
 
@@ -75,29 +78,29 @@ class Guard:
         has_file = request.headers.get("content-type", "").startswith("multipart/form-data")
         is_public = bool(_PUBLIC.fullmatch(scope["path"]))
         limit = MAX_BODY_BYTES + MAX_UPLOAD_BYTES * (has_file and not is_public)
-        refusal = self._foreign(request) or _oversized(request, limit)
+        refusal = self._check_host_and_origin(request) or _oversized(request, limit)
         if self._sign_in and not (refusal or is_public):
-            refusal = await self._stranger(request)
+            refusal = await self._check_sign_in(request)
         app = refusal or RequestBodyLimitMiddleware(self._app, limit)
         return await app(scope, receive, send_with_headers)
 
-    def _foreign(self, request: Request) -> Response | None:
+    def _check_host_and_origin(self, request: Request) -> Response | None:
         headers, public_url = request.headers, self._database.settings.public_url
         host = headers.get("host", "").lower()
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if not public_url and any(header.startswith(_FORWARDING) for header in headers):
             return _refusal(403, "Behind a proxy, the lab needs WORLDLAB_PUBLIC_URL.")
-        # With sign-in any name will do, as a browser sends the cookie only to the right one.
+        # With sign-in any host name is safe, as browsers send the cookie only to the right one.
         if not self._sign_in and name.strip("[]") not in LOOPBACK:
             return _refusal(403, "Host: without sign-in, the lab answers only to localhost.")
-        own = f"http://{host}"
+        expected_origin = f"http://{host}"
         if public_url == f"https://{host}":
-            own = public_url  # the same name without TLS is another site
-        if headers.get("origin", own).lower() not in (own, public_url):
+            expected_origin = public_url  # the same name without TLS is another site
+        if headers.get("origin", expected_origin).lower() not in (expected_origin, public_url):
             return _refusal(403, "Origin: other sites cannot use the lab.")
         return None
 
-    async def _stranger(self, request: Request) -> Response | None:
+    async def _check_sign_in(self, request: Request) -> Response | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         token = token if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
         try:
@@ -115,6 +118,7 @@ class Guard:
 
 
 def wants_page(request: Request) -> bool:
+    """Returns whether the response should be an HTML page instead of JSON."""
     is_api = request.scope["path"].startswith("/api/")
     return "text/html" in request.headers.get("accept", "") and not is_api
 

@@ -1,4 +1,4 @@
-"""Writes the manual's page of kinds, from the same parameters as the launch form."""
+"""Generates docs/kinds.md from the same parameter descriptions as the launch form."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""What request handlers share: the lab's services, and look-ups that answer 404."""
+"""The services that request handlers share, and look-ups that raise a 404 error."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -26,6 +26,8 @@ from workers.reconciler import Reconciler
 
 
 class Lab:
+    """The services of one web process, such as its database, broker and process pool."""
+
     def __init__(self, database: Database, *, exposed: bool, pool: Pool) -> None:
         self.database, self.settings = database, database.settings
         load_plugins(self.settings.plugins)
@@ -45,14 +47,14 @@ class Lab:
         return runs
 
     def report_spec(self, spec: RunSpec) -> RunSpec:
-        """The spec with every diagnostic that applies."""
+        """Returns the spec with every report-card diagnostic that applies to it."""
         with self.database.read() as session:
             parents = launching.parents(session, planning.parent_ids(spec))
         return self.pool.run(LAUNCHES, planning.report_spec, spec, parents)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction after whose commit a worker is woken, if one is wanted."""
+        """Yields a write transaction, and afterwards wakes a worker if a run is waiting."""
         with self.database.write() as session:
             yield session
         self.reconciler.nudge()
@@ -72,7 +74,7 @@ async def _session(lab: TheLab) -> AsyncIterator[Session]:
 
 
 Reader = Annotated[Session, Depends(_session, scope="function")]
-"""Rendering a template and using the pool both hand its connection back first."""
+"""A handler's read session. Its connection is released before rendering or using the pool."""
 
 
 def origin_of(request: Request, key: str | None) -> Origin:

@@ -14,36 +14,39 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
 
 News = set[tuple[str | None, str | None, object]]
-"""A run, its study, and something that differs after each change."""
+"""A set of (run id, study id, a value that differs after each change)."""
 
 
 @dataclass(eq=False)
 class _Listener:
     subject: str | None
-    passes: set[str]
-    """The hash of the token or the share link by which it was let in."""
+    credentials: set[str]
+    """The token hash or share token that gave this listener access."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     is_open: bool = True
 
 
 class Changes:
+    """Polls the database for changed runs, and notifies the event streams that follow them."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._listeners: set[_Listener] = set()
         self._closed = False
         self.version = 0
-        """Rises before listeners are told of a change."""
+        """A counter that is increased before listeners are told of a change."""
 
     def close(self) -> None:
         """Ends all streams at the next poll. Safe to call from a signal handler."""
         self._closed = True
 
-    async def of(self, subject: str | None, passes: set[str]) -> AsyncIterator[None]:
-        """Yields at once, and then after each change of this run or study, or of any run.
+    async def of(self, subject: str | None, credentials: set[str]) -> AsyncIterator[None]:
+        """Yields at once, and then after each change to the run or study with the id `subject`.
 
-        It ends when one of the passes is revoked.
+        If `subject` is None, a change to any run counts. The stream ends when one of its
+        credentials is revoked.
         """
-        listener = _Listener(subject, passes)
+        listener = _Listener(subject, credentials)
         self._listeners.add(listener)
         try:
             while listener.is_open and not self._closed:
@@ -59,11 +62,11 @@ class Changes:
             await asyncio.sleep(_POLL_SECONDS)
             if not self._listeners:
                 continue
-            passes = {key for listener in self._listeners for key in listener.passes}
+            credentials = {key for listener in self._listeners for key in listener.credentials}
             recent, revoked = seen, set[str]()
             try:
                 if not self._closed:
-                    recent, revoked = await asyncio.to_thread(self._look, passes)
+                    recent, revoked = await asyncio.to_thread(self._read_changes, credentials)
             except Exception as error:  # whatever failed, the next round tries again
                 logger.warning("Could not look for changes: %s", error)
                 await asyncio.sleep(1)
@@ -72,16 +75,17 @@ class Changes:
             concerns_all = self._closed or any(run is None for run, _, _ in news)
             self.version += bool(news or revoked)
             for listener in self._listeners:
-                listener.is_open &= not listener.passes & revoked
+                listener.is_open &= not listener.credentials & revoked
                 if concerns_all or listener.subject in subjects or not listener.is_open:
                     listener.changed.set()
 
-    def _look(self, passes: set[str]) -> tuple[News, set[str]]:
+    def _read_changes(self, credentials: set[str]) -> tuple[News, set[str]]:
+        """Returns the recent changes, and those of the credentials that have been revoked."""
         with self._database.read() as session:
             news: News = {*queries.recent_changes(session)}
-            # Who is alive decides why any run waits.
+            # A change in the set of live workers can change why any run is waiting.
             news.add((None, None, tuple(worker.id for worker, _ in roster.living(session, None))))
-            if passes:
-                passes = passes - tokens.owners(session, passes).keys()
-                passes -= shares.still_open(session, passes)
-        return news, passes
+            if credentials:
+                credentials = credentials - tokens.owners(session, credentials).keys()
+                credentials -= shares.still_open(session, credentials)
+        return news, credentials

@@ -1,4 +1,4 @@
-"""Validation errors in words, each with the path of its field as the user wrote it."""
+"""Turns validation errors into messages that name the field as the user wrote it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from store.columns import clean
 
-_OWN_PATH = re.compile(r"([\w.]+): (.*)", re.DOTALL)
-_MOST_SHOWN = 5
+_FIELD_AND_MESSAGE = re.compile(r"([\w.]+): (.*)", re.DOTALL)
+_MAX_SHOWN = 5
 
 
 class Problem(NamedTuple):
@@ -19,22 +19,25 @@ class Problem(NamedTuple):
 
 
 def from_message(message: str, prefix: Iterable[str] = ()) -> Problem:
-    """Our own messages begin with the field that they are about."""
-    own = _OWN_PATH.fullmatch(message)
-    return Problem(".".join([*prefix, own[1]] if own else prefix), own[2] if own else message)
+    """Splits a message of the form "field: problem", which is how Worldlab words its errors."""
+    match = _FIELD_AND_MESSAGE.fullmatch(message)
+    return Problem(
+        ".".join([*prefix, match[1]] if match else prefix), match[2] if match else message
+    )
 
 
 def from_errors(errors: Iterable[Mapping[str, Any]]) -> list[Problem]:
-    found: list[Problem] = []
-    for error in (each for each in errors if each["type"] != "default_factory_not_called"):
+    """Returns the first few of Pydantic's errors as problems, at most one for each field."""
+    problems: list[Problem] = []
+    for error in (entry for entry in errors if entry["type"] != "default_factory_not_called"):
         path = [str(part)[:60] for part in error["loc"] if part not in ("body", "query", "path")]
         problem = from_message(_wording(error), path)
         # A list whose only entry is wrong is also reported as too short.
-        if not any(f"{other.path}.".startswith(f"{problem.path}.") for other in found):
-            found.append(problem)
-        if len(found) == _MOST_SHOWN:
+        if not any(f"{other.path}.".startswith(f"{problem.path}.") for other in problems):
+            problems.append(problem)
+        if len(problems) == _MAX_SHOWN:
             break
-    return found
+    return problems
 
 
 def describe(errors: Iterable[Mapping[str, Any]]) -> str:

@@ -1,4 +1,4 @@
-"""Limits on how often one client may do something costly. Each web process counts by itself."""
+"""Limits how often one client may do something costly. Each web process counts separately."""
 
 import math
 import time
@@ -26,6 +26,7 @@ class Rates:
         self._limiter, self._behind_proxy = FixedWindowRateLimiter(MemoryStorage()), behind_proxy
 
     def count(self, rate: Rate, request: Request) -> None:
+        """Counts one request, and raises a 429 error if the client has exceeded the rate."""
         limit, keys = RateLimitItemPerMinute(rate.per_minute), (rate.what, self._client(request))
         if not self._limiter.hit(limit, *keys):
             wait = math.ceil(self._limiter.get_window_stats(limit, *keys).reset_time - time.time())
@@ -35,7 +36,7 @@ class Rates:
     def _client(self, request: Request) -> str:
         if user := user_of(request):
             return user.token_hash
-        # Only the last address is the proxy's own word.
+        # Only the last address was added by the proxy. The client can forge the others.
         forwarded = ",".join(request.headers.getlist("x-forwarded-for")).rpartition(",")[2].strip()
         direct = request.client.host if request.client else ""
         return forwarded if self._behind_proxy and forwarded else direct

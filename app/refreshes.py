@@ -14,20 +14,23 @@ from app.live import Changes
 
 HEADER = "x-live-refresh"
 _FRESH_SECONDS = 1
-_PATIENCE_SECONDS = 0.25
-"""The longest that one slow page, or a stream of people's requests, holds the next refresh up."""
+_MAX_DELAY_SECONDS = 0.25
+"""The longest that a slow page, or a stream of user requests, can delay the next refresh."""
 
 _Page = asyncio.Task[list[Message]]
 
 
 class SharedRefreshes:
-    """It lies inside the guard, so only those who may see a page get its copy."""
+    """Middleware that shares one rendering of a page among all tabs that refresh it.
+
+    It runs inside `Guard`, so only those who may see a page get the shared copy.
+    """
 
     def __init__(self, app: ASGIApp, changes: Changes) -> None:
         self._app, self._changes = app, changes
         self._since = (0, 0.0)
         self._waiting: dict[object, _Page] = {}
-        """These have read nothing yet, so they are fresh enough for any tab that asks."""
+        """Renderings that have not started, and so are fresh enough for any tab that asks."""
         self._begun: dict[object, _Page] = {}
         self._turn = asyncio.Lock()
         self._visits = 0
@@ -45,7 +48,7 @@ class SharedRefreshes:
             page = asyncio.create_task(self._render_in_turn(key, dict(scope, user=None)))
             self._waiting[key] = page
         for message in await asyncio.shield(page):
-            # Each response gets headers of its own, which the guard adds to.
+            # Each response gets a copy of the headers, because the guard adds to them.
             await send(dict(message, headers=list(message.get("headers", ()))))
         return None
 
@@ -70,10 +73,10 @@ class SharedRefreshes:
         # Threads share one interpreter, so pages that are rendered at once all finish late.
         async with self._turn:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._no_visits.wait(), _PATIENCE_SECONDS)
+                await asyncio.wait_for(self._no_visits.wait(), _MAX_DELAY_SECONDS)
             self._fresh_pages()[key] = self._waiting.pop(key)
             rendering = asyncio.create_task(self._render(scope))
-            await asyncio.wait([rendering], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([rendering], timeout=_MAX_DELAY_SECONDS)
         return await rendering
 
     async def _render(self, scope: Scope) -> list[Message]:
@@ -90,5 +93,5 @@ class SharedRefreshes:
 
 
 def _is_live_page(path: str) -> bool:
-    """No stream or download, which would be held in memory."""
+    """Returns whether a response may be shared. Streams and downloads are too large to buffer."""
     return not (path.startswith(("/api/", "/static/")) or path.endswith("/events"))

@@ -30,7 +30,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise UserError(
             f"--port: cannot listen on {host}, port {port} ({error.strerror}). Choose another."
         ) from None
-    # asyncio does this only for its own sockets. Without it, a page's body waits 40 ms.
+    # asyncio sets this only on sockets it creates. Without it, a page's body waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -59,7 +59,7 @@ def serve(database: Database, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
     )
-    gc.freeze()  # or each full collection holds a page up while it walks all that was imported
+    gc.freeze()  # otherwise each full collection scans every imported object and delays a page
     Server(config).run([listener])
 
 

@@ -1,4 +1,4 @@
-"""Results as CSV, Markdown and LaTeX. Whatever users or models wrote stays text in each."""
+"""Exports results as CSV, Markdown and LaTeX, escaping whatever users or models wrote."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ _COLUMNS = (
     "world", "diagnostic", "labels", "settings", "role", "baselines", "note",
     "seed_min", "seed_max", "seed_sd", "seeds", "runs", "scorer_version", "resolved_model",
 )  # fmt: skip
-"""Scripts read the first line of these by position, so new columns go at the end."""
+"""The CSV columns. Users' scripts read the first ten by position, so add new ones at the end."""
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$!]")
 _LATEX = str.maketrans(
@@ -27,11 +27,11 @@ _LATEX = str.maketrans(
 )
 
 Grid = list[list[str]]
-"""A header, and then the rows."""
+"""A header row followed by the data rows."""
 
 
 def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Returns the rows as CSV, with an apostrophe before text that looks like a formula."""
     written = io.StringIO()
     csv.writer(written).writerows(
         [
@@ -48,13 +48,13 @@ def _names(result: Result) -> tuple[str, str, str]:
     if result.role == "baseline":
         return "Yardstick", result.control, ""
     run, control = result.configuration.run, f" (control: {result.control})" * bool(result.control)
-    imported = any(each.imported for each in result.configuration.runs)
+    imported = any(run.imported for run in result.configuration.runs)
     notes = [*result.configuration.caveats, *["imported"] * imported]
     return run.model_label, run.method_label + control, "; ".join(notes)
 
 
 def as_csv(table: ResultsTable, results: Iterable[Result]) -> str:
-    """Returns a line for each figure, with every digit."""
+    """Returns CSV with one line for each result, at full precision."""
 
     def line(result: Result) -> Iterator[Any]:
         record = table.record(result)
@@ -71,7 +71,7 @@ def as_csv(table: ResultsTable, results: Iterable[Result]) -> str:
 def _lines_of(view: WorldView) -> Iterator[list[Result | None]]:
     """Yields each finished configuration, its controls and its breakdowns, then the baselines."""
     metrics = {column.metric for column in view.lines}
-    finished = [view.table.results[each] for each in view.in_order if each.is_finished]
+    finished = [view.table.results[config] for config in view.in_order if config.is_finished]
     for results in (*finished, *view.table.baselines):
         variants = dict.fromkeys(place[3:] for place in results.by_place if place[:2] in metrics)
         for variant in sorted(variants, key=lambda variant: (bool(variant[1]), bool(variant[0]))):
@@ -82,7 +82,7 @@ def results_of(view: WorldView) -> list[Result]:
     return [result for line in _lines_of(view) for result in line if result]
 
 
-def _figure(result: Result | None) -> str:
+def _cell_text(result: Result | None) -> str:
     if not result or result.value is None:
         return "–"
     interval = f"{formats.interval(result)}; " * (result.low is not None)
@@ -108,21 +108,21 @@ def world_grid(view: WorldView) -> Grid:
     """Returns one metric, with a column for each split."""
     header = [_title(view.metric, view.tolerance), "Method", *(c.title for c in view.lines)]
     return [header] + [
-        [*_described(view.table, first), *map(_figure, line)]
+        [*_described(view.table, first), *map(_cell_text, line)]
         for line in _lines_of(view)
         if (first := next(filter(None, line), None))
     ]
 
 
 def long_grid(table: ResultsTable, results: Iterable[Result]) -> Grid:
-    """Returns a line for each figure, which suits a table of several worlds and diagnostics."""
+    """Returns one row for each result, which suits a table of several worlds and diagnostics."""
     return [["World", "Model", "Method", "Metric", "Split", "Value"]] + [
         [
             result.configuration.run.world_label,
             *_described(table, result),
             _title(MetricKey(result.diagnostic, result.name), result.tolerance),
             result.configuration.split_title(result.split),
-            _figure(result),
+            _cell_text(result),
         ]
         for result in results
     ]
@@ -136,7 +136,7 @@ def as_markdown(grid: Grid) -> str:
 
 
 def as_latex(grid: Grid, text_columns: int) -> str:
-    """It needs no package."""
+    """Returns the grid as a `tabular` environment that needs no LaTeX package."""
     header, *rows = (
         " & ".join(" ".join(c.split()).translate(_LATEX) for c in row) + r" \\" for row in grid
     )

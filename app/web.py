@@ -56,7 +56,7 @@ _RETRY_SECONDS = 5
 
 
 def create_app(database: Database, *, exposed: bool = False, pool: Pool | None = None) -> FastAPI:
-    """`exposed` says that it is bound to more than loopback."""
+    """Builds the application. `exposed` means that it listens on more than localhost."""
     lab = Lab(database, exposed=exposed, pool=pool or Pool())
 
     @asynccontextmanager
@@ -123,6 +123,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
 
 
 def _refuse(request: Request, error: Exception) -> Response:
+    """Turns an expected error into an error page or a JSON response with the right status."""
     if sentence := faults.explain(error):
         status, detail = 503, sentence
     elif isinstance(error, OSError):

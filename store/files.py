@@ -44,7 +44,7 @@ class RunFiles:
 
     @cached_property
     def _copies(self) -> Path:
-        """A temporary folder for local copies from remote storage. It is removed with this object."""
+        """A temporary folder for copies from remote storage. It is removed with this object."""
         folder = tempfile.mkdtemp(prefix="worldlab-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)

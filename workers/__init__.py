@@ -1,1 +1,1 @@
-"""Celery, the runner, and all torch code."""
+"""Executes runs: the Celery worker, the loading of models, and all code that uses torch."""

@@ -1,4 +1,7 @@
-"""The Celery application and its broker. A message says only "look at the database"."""
+"""Sets up Celery and its broker.
+
+A message carries no job. It only wakes a worker, which then looks for work in the database.
+"""
 
 import importlib
 import logging
@@ -26,7 +29,7 @@ logger = logging.getLogger(__name__)
 WAKE_TASK = "worldlab.wake"
 _REDIS_IS_FULL = ("MISCONF", "'maxmemory'")
 
-# A worker then reconnects to a damaged embedded broker until it is mended, and does not exit.
+# With this, a worker keeps reconnecting to a damaged embedded broker instead of exiting.
 Transport.connection_errors = (DatabaseError,)
 
 
@@ -35,13 +38,15 @@ class BrokerFull(UserError):
 
 
 class _Loader(AppLoader):  # type: ignore[misc]
-    """Celery's own loader looks in the working directory first, where users keep their code."""
+    """Imports modules normally. Celery's loader would search the user's working directory first."""
 
     def import_from_cwd(self, module: str, *_: object, **__: object) -> ModuleType:
         return importlib.import_module(module)
 
 
 class Broker:
+    """Wakes workers through Redis or, by default, through an embedded SQLite broker."""
+
     def __init__(self, settings: Settings) -> None:
         self._embedded = None if settings.broker_url else settings.home / "broker.db"
         self._lock = FileLock(settings.home / "broker.db.lock")
@@ -51,7 +56,7 @@ class Broker:
         self.celery.conf.update(
             broker_url=settings.broker_url
             or f"sqla+{URL.create('sqlite', database=str(self._embedded))}",
-            # A pooled connection would trust what it cached of a file that was since made anew.
+            # A pooled connection would keep stale cached pages after the file has been recreated.
             broker_transport_options={"poolclass": NullPool}
             if self._embedded
             else {"socket_connect_timeout": 3, "socket_timeout": 30},
@@ -59,7 +64,7 @@ class Broker:
             broker_connection_max_retries=None,
             task_default_queue=RUNS_QUEUE,
             task_ignore_result=True,
-            # Late acknowledgement would have Redis start a long job again; the lease does its work.
+            # With late acknowledgement, Redis would redeliver long jobs. Leases handle crashes.
             task_acks_late=False,
             worker_prefetch_multiplier=1,
             worker_pool_start_method="spawn",  # torch hangs after a fork
@@ -77,20 +82,20 @@ class Broker:
                     self.wake(queue, 0)
 
     def wake(self, queue: str, wanted: int) -> int:
-        """Tops the queue up to this many messages, and returns how many it sent."""
+        """Fills the queue up to `wanted` wake-up messages, and returns how many it sent."""
         try:
             return self._top_up(queue, wanted)
         except Exception as error:
             fault = faults.explain(error)
             was_emptied = "no such table" in str(error)
             if self._embedded and (fault == faults.DATABASE_DAMAGED or was_emptied):
-                self._start_afresh(self._embedded)
+                self._recreate(self._embedded)
                 return self._top_up(queue, wanted)
             if fault or any(sign in str(error) for sign in _REDIS_IS_FULL):
                 raise BrokerFull(faults.BROKER_FULL) from error
             raise
 
-    def _start_afresh(self, path: Path) -> None:
+    def _recreate(self, path: Path) -> None:
         """Empties the embedded broker in place, as other processes have its file open."""
         logger.warning(
             "The broker's file %s was damaged and is made anew; nothing is lost, because queued "

@@ -1,4 +1,4 @@
-"""What a worker has, and the least that a run needs."""
+"""Finds how much memory a worker has, and estimates the least that a run needs."""
 
 import json
 import subprocess
@@ -22,28 +22,35 @@ _PROBE = f"from {__package__}.models.devices import describe; print(describe(inp
 
 
 def main_memory_gb(settings: Settings) -> float:
+    """Returns the main memory that a run may use: the configured limit, or 90% of the total."""
     total = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
-        total = min(total, int(_CGROUP_LIMIT.read_text()))  # a container's own
+        total = min(total, int(_CGROUP_LIMIT.read_text()))  # the container's limit
     return settings.memory_limit_gb or 0.9 * total / 1e9
 
 
 def own_device(settings: Settings) -> Device:
-    """Another process asks torch, which would hold memory here and on the GPU."""
+    """Returns this worker's device and its memory.
+
+    A subprocess asks torch, because importing it here would hold main and GPU memory for good.
+    """
     has_only_cpu = settings.device == "auto" and version("torch").endswith("+cpu")
     name, gigabytes = "cpu", None
     if settings.device != "cpu" and not has_only_cpu:
         command = [sys.executable, "-P", "-c", _PROBE]
-        done = subprocess.run(command, input=settings.device, capture_output=True, text=True)
-        if done.returncode:
-            reason = (done.stderr.strip().splitlines() or ["torch crashed"])[-1]
+        probe = subprocess.run(command, input=settings.device, capture_output=True, text=True)
+        if probe.returncode:
+            reason = (probe.stderr.strip().splitlines() or ["torch crashed"])[-1]
             raise UserError(f"WORLDLAB_DEVICE: cannot use {settings.device}. {reason}")
-        name, gigabytes = json.loads(done.stdout.splitlines()[-1])
+        name, gigabytes = json.loads(probe.stdout.splitlines()[-1])
     return Device(name, gigabytes or main_memory_gb(settings))
 
 
 def least_memory(settings: Settings, specs: Sequence[RunSpec]) -> tuple[float, float]:
-    """Gigabytes on a CPU and on a GPU, from the weights alone. Zero where nothing is known."""
+    """Returns the least gigabytes that a run needs on a CPU and on a GPU.
+
+    The estimate is based on the model's weights alone, and is zero if their size is unknown.
+    """
     model, parameters = specs[0].model, 0
     if checkpoint := model.checkpoint():
         with suppress(UserError):  # the download will say what is wrong

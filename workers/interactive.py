@@ -1,4 +1,4 @@
-"""Answers the demo's questions, on a worker of their own so that no run can hold them up."""
+"""Answers the demo page's requests on a separate worker, so that no run can delay them."""
 
 import tempfile
 import threading
@@ -21,7 +21,7 @@ _CHECK_SECONDS = 0.5
 
 
 class _Workspace(MemoryWorkspace):
-    """Stops the work once nobody waits for it."""
+    """A workspace that interrupts the work once the request has expired or been replaced."""
 
     def __init__(self, root: Path, database: Database, key: str, shutdown: threading.Event) -> None:
         super().__init__(root)
@@ -37,6 +37,7 @@ class _Workspace(MemoryWorkspace):
 
 
 def drain(database: Database, shutdown: threading.Event) -> None:
+    """Answers waiting prediction requests until none is left or the worker shuts down."""
     while not shutdown.is_set():
         with database.write() as session:
             prediction = predictions.claim(session)
@@ -58,9 +59,9 @@ def _predict(database: Database, prediction: Prediction, shutdown: threading.Eve
     with database.read() as session:
         runs = launching.ancestry(session, spec.model.parent_id())
     ancestors = subjects.with_files(database.settings, runs)
-    # The run's own world gives the shots that it was scored with.
-    own = ancestors[-1][0].world if ancestors else spec.world
-    world = own if own.kind == spec.world.kind else spec.world
+    # The run's world is preferred, so that the few-shot examples are those it was scored with.
+    run_world = ancestors[-1][0].world if ancestors else spec.world
+    world = run_world if run_world.kind == spec.world.kind else spec.world
     with tempfile.TemporaryDirectory() as folder:
         workspace = _Workspace(Path(folder), database, prediction.id, shutdown)
         specs = [*(earlier for earlier, _ in ancestors), spec]

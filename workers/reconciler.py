@@ -1,4 +1,4 @@
-"""Keeps the queue true to the database. Every web and worker process runs one."""
+"""Keeps the broker's queues in step with the database. Every web and worker process does this."""
 
 import logging
 import threading
@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class Reconciler(threading.Thread):
+    """A thread that regularly requeues abandoned runs and wakes workers for waiting ones."""
+
     def __init__(
         self, database: Database, broker: Broker, worker: tuple[str, str, Device] | None = None
     ) -> None:
@@ -27,10 +29,10 @@ class Reconciler(threading.Thread):
         self._nudged = threading.Event()
         self._stopping = self._is_declared = False
         self.is_broker_full = False
-        """Whether that kept the last round from waking a worker."""
+        """Whether a full broker kept the last round from waking a worker."""
 
     def nudge(self) -> None:
-        """Says that a run was queued. It returns at once, whatever the state of the broker."""
+        """Asks for a round now, because a run was queued. It never waits for the broker."""
         self._nudged.set()
 
     def stop(self) -> None:
@@ -48,6 +50,7 @@ class Reconciler(threading.Thread):
             self._nudged.wait(min(2.0, self._lease / 4))
 
     def reconcile(self) -> None:
+        """Runs one round: reports the worker alive, tidies the runs and sends wake-up messages."""
         since, self._connected_since = self._connected_since or time.monotonic(), None
         asked_at = time.monotonic()
         with self._database.write() as session:
@@ -57,7 +60,7 @@ class Reconciler(threading.Thread):
                 since = time.monotonic()
             if self._worker:
                 roster.report(session, *self._worker, self._lease)
-            # After an outage every lease looks expired; their holders get one lease to renew.
+            # After an outage every lease looks expired; workers get one lease period to renew.
             if time.monotonic() - since >= self._lease:
                 lifecycle.requeue_expired(session)
             lifecycle.cancel_orphans(session)
@@ -74,7 +77,7 @@ class Reconciler(threading.Thread):
         self.is_broker_full = False
 
     def _wake(self, wanted: Mapping[str, int]) -> None:
-        # An idle worker declares again, which mends an embedded broker that has been damaged.
+        # An idle worker declares the queues again, which repairs a damaged embedded broker.
         if not self._is_declared or (self._worker and not any(wanted.values())):
             self._broker.declare()
             self._is_declared = True

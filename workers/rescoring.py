@@ -24,13 +24,13 @@ from workers.workspace import StoredWorkspace, outlast_outage
 
 T = TypeVar("T")
 
-_OF_THE_MODEL = ("batch_disagreement",)
+_UNSCORED_METRICS = ("batch_disagreement",)
 """Metrics that compare replies with each other. No scorer affects them, so they are copied."""
 
 
 @dataclass(frozen=True)
 class _Original:
-    """What the original run stored. Each mapping is by diagnostic, but for the figures."""
+    """What the original run stored. `figures` is keyed by name, and the rest by diagnostic."""
 
     run: Run
     obstacles: dict[str, str | None]
@@ -40,7 +40,10 @@ class _Original:
 
 
 def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
-    """Scores again what can be, and copies the other results under their own scorer versions."""
+    """Scores the stored replies again where that is possible.
+
+    The other diagnostics' results are copied, and keep their original scorer versions.
+    """
     original = outlast_outage(lambda: _read(database, run), workspace.heartbeat)
     spec = runnable_spec(run.spec)
     spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
@@ -67,7 +70,7 @@ def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
             workspace.record(diagnostic.kind, original.unit_results[diagnostic.kind])
         else:
             _replay(diagnostic, spec, original, units[diagnostic.kind], workspace)
-    for kind, metrics in original.metrics.items():  # those of the method too
+    for kind, metrics in original.metrics.items():  # including the method's metrics
         if kind not in rescored:
             workspace.report(kind, results.Report(metrics))
     for name, figure in original.figures.items():
@@ -92,7 +95,7 @@ def _replay(
         workspace.record(kind, unit_result)
         done |= unit_result.units
     report = final_report(diagnostic, spec, done, [], workspace)
-    kept = [metric for metric in original.metrics[kind] if metric.name in _OF_THE_MODEL]
+    kept = [metric for metric in original.metrics[kind] if metric.name in _UNSCORED_METRICS]
     workspace.report(kind, results.Report([*report.metrics, *kept], report.figures))
 
 
@@ -114,12 +117,14 @@ def _read(database: Database, run: Run) -> _Original:
         unit_results = {}
         for kind in obstacles:
             query = select(Item).filter_by(run_id=original_id, diagnostic=kind)
-            items = [_as(results.Item, row) for row in session.scalars(query.order_by(Item.number))]
+            items = [
+                _row_as(results.Item, row) for row in session.scalars(query.order_by(Item.number))
+            ]
             units = recording.finished_units(session, original_id, kind)
             unit_results[kind] = results.UnitResult(units, items)
         metrics = defaultdict(list)
         for row in queries.metrics(session, [original])[original_id]:
-            metrics[row.diagnostic].append(_as(results.Metric, row))
+            metrics[row.diagnostic].append(_row_as(results.Metric, row))
         figures = {
             figure.name: cast(results.Figure, figure.data)
             for figure in queries.figures(session, original_id)
@@ -127,6 +132,6 @@ def _read(database: Database, run: Run) -> _Original:
     return _Original(original, obstacles, unit_results, metrics, figures)
 
 
-def _as(shape: type[T], row: object) -> T:
+def _row_as(shape: type[T], row: object) -> T:
     """Turns a stored row into the dataclass from which it was written."""
     return shape(**{field.name: getattr(row, field.name) for field in fields(cast(Any, shape))})

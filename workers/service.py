@@ -26,7 +26,7 @@ _EXIT_SECONDS = 5
 
 
 def work(database: Database, queue: str) -> int:
-    """Runs until told to stop, and returns the exit code."""
+    """Runs a worker for the queue until it is told to stop, and returns the exit code."""
     worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
     device = own_device(database.settings)
     os.environ[WORKER_VARIABLE] = json.dumps([worker_id, *astuple(device)])
@@ -44,8 +44,8 @@ def work(database: Database, queue: str) -> int:
         reconciler.start()
 
     def on_shutdown(**_: object) -> None:
-        patience = database.settings.grace_seconds + _EXIT_SECONDS
-        threading.Thread(target=_call_children_back, args=[patience], daemon=True).start()
+        timeout = database.settings.grace_seconds + _EXIT_SECONDS
+        threading.Thread(target=_stop_children, args=[timeout], daemon=True).start()
 
     signals.worker_ready.connect(on_ready)
     signals.worker_shutting_down.connect(on_shutdown)
@@ -68,10 +68,13 @@ def work(database: Database, queue: str) -> int:
     return int(worker.exitcode or 0)
 
 
-def _call_children_back(patience: float) -> None:
-    """Celery waits for the task, so the child must be told to hand its run back."""
-    deadline = time.monotonic() + patience
-    while time.monotonic() < deadline:  # again and again, for a child that was not yet listening
+def _stop_children(timeout: float) -> None:
+    """Signals the pool child to hand its run back, and kills it if it has not done so in time.
+
+    This is needed because Celery's shutdown would otherwise wait for the whole task.
+    """
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:  # repeated, in case the child was not yet listening
         _signal_children(SHUTDOWN_SIGNAL)
         time.sleep(0.25)
     # Celery waits for ever if a child died while it held one of the pool's locks.

@@ -25,6 +25,7 @@ _LIBRARIES = ("worldlab", "torch", "transformers", "peft", "tokenizers", "numpy"
 
 
 def with_files(settings: Settings, runs: Sequence[Run]) -> list[tuple[RunSpec, RunFiles]]:
+    """Pairs each stored run's spec with its stored files."""
     return [(runnable_spec(r.spec), RunFiles(settings, r.id, r.files)) for r in runs]
 
 

@@ -1,4 +1,4 @@
-"""What runs in Celery's pool child."""
+"""Defines the one Celery task, which executes waiting work in the worker's pool child."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from workers import interactive, runner
 from workers.broker import WAKE_TASK
 
 WORKER_VARIABLE = "_WORLDLAB_WORKER"
-"""Tells the pool child its worker's id, device and memory, as JSON."""
+"""The environment variable that tells the pool child its worker's id, device and memory."""
 # Celery leaves this signal alone, and a child that is still starting ignores it.
 SHUTDOWN_SIGNAL = signal.SIGURG
 
@@ -43,7 +43,7 @@ def _listen_for_shutdown(**_: object) -> None:
 
 def _wake(queue: str) -> None:
     # Service managers send SIGTERM to the child too, which would end it without a checkpoint.
-    usual = signal.signal(signal.SIGTERM, _shut_down)
+    previous_handler = signal.signal(signal.SIGTERM, _shut_down)
     try:
         if queue == INTERACTIVE_QUEUE:
             interactive.drain(_database(), _shutdown)
@@ -51,8 +51,8 @@ def _wake(queue: str) -> None:
             worker_id, *device = json.loads(os.environ[WORKER_VARIABLE])
             runner.drain(_database(), worker_id, _shutdown, Device(*device))
     finally:
-        signal.signal(signal.SIGTERM, usual)
-        _shutdown.clear()  # a worker that is really stopping says so again
+        signal.signal(signal.SIGTERM, previous_handler)
+        _shutdown.clear()  # a worker that is really stopping will send the signal again
 
 
 signals.worker_process_init.connect(_listen_for_shutdown)

@@ -1,4 +1,4 @@
-"""The workspace of one attempt at a stored run. Every write checks that it still holds the run."""
+"""The workspace through which an attempt writes a run's progress and results to the database."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ _GATHERING_SECONDS = 0.3
 
 
 def outlast_outage(action: Callable[[], T], heartbeat: Callable[[], None]) -> T:
-    """Repeats a transaction until the database is back, or `pulse` raises."""
+    """Retries `action` until the database is back, or until `heartbeat` raises."""
     while True:
         try:
             return action()
@@ -40,6 +40,8 @@ def outlast_outage(action: Callable[[], T], heartbeat: Callable[[], None]) -> T:
 
 
 class StoredWorkspace:
+    """Implements `Workspace`. Every write first checks that the attempt still holds the run."""
+
     def __init__(self, database: Database, run: Run, claim: Claim, watchdog: Watchdog) -> None:
         self._database, self._claim, self._watchdog = database, claim, watchdog
         self._files = RunFiles(database.settings, run.id, run.files)
@@ -53,10 +55,10 @@ class StoredWorkspace:
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
-        """Holds writes back for the first moment, so that a short run takes one transaction."""
+        """Buffers writes for the first moments of a run, so that a short run needs one transaction."""
 
         def end() -> None:
-            with suppress(Exception):  # the next write meets the same fault
+            with suppress(Exception):  # the next write will raise the same error
                 self._flush()
 
         self._is_gathering, timer = True, threading.Timer(_GATHERING_SECONDS, end)
@@ -75,7 +77,9 @@ class StoredWorkspace:
 
     def _flush(self) -> None:
         def transaction() -> None:
-            merged = {name: value for _, own in self._unwritten for name, value in own.items()}
+            merged = {
+                name: value for _, changes in self._unwritten for name, value in changes.items()
+            }
             with self._database.write() as session:
                 lifecycle.fence(session, self._claim, **merged)
                 for action, _ in self._unwritten:
@@ -98,6 +102,7 @@ class StoredWorkspace:
         self._write(provenance=self._provenance, model_size=self._provenance.get("parameters"))
 
     def claim_memory(self, cpu_gb: float, gpu_gb: float) -> None:
+        """Stores the run's memory estimates, so that only a large enough worker takes it."""
         self._write(cpu_gb=cpu_gb, gpu_gb=gpu_gb)
 
     def show(self, name: str, figure: Figure) -> None:
@@ -179,14 +184,16 @@ class StoredWorkspace:
     def keep(self, name: str) -> Iterator[Path]:
         with self._files.new_folder(name, self._claim.attempt) as folder:
             yield folder
-        self._name({**self._files.names, name: folder.name})
+        self._set_folder_names({**self._files.names, name: folder.name})
 
     def discard(self, name: str) -> None:
         if name in self._files.names:
-            self._name({key: path for key, path in self._files.names.items() if key != name})
+            self._set_folder_names(
+                {key: path for key, path in self._files.names.items() if key != name}
+            )
 
-    def _name(self, names: dict[str, str]) -> None:
-        """An old folder goes only once the row no longer names it."""
+    def _set_folder_names(self, names: dict[str, str]) -> None:
+        """Stores the new mapping of folders, and only then removes the folders it no longer names."""
         self._write(files=names)
         self._flush()
         self._files.names = names

@@ -32,8 +32,8 @@ def list_tokens() -> None:
     from store import tokens
 
     with opened_lab() as database, database.read() as session:
-        for each in tokens.listed(session):
-            typer.echo(f"{each.name}\t{moment(each.created_at)}")
+        for row in tokens.listed(session):
+            typer.echo(f"{row.name}\t{moment(row.created_at)}")
 
 
 @token.command("revoke")

@@ -30,7 +30,7 @@ def report(
             raise UserError(f"{spec}: a report card is of one run, and this is a study")
         runs = launching.launch(database, reports.planned(database, loaded))
 
-        def say() -> int:
+        def print_outcome() -> int:
             with database.read() as session:
                 card = reports.report(session, runs[0].id)
             run = card.run
@@ -42,8 +42,8 @@ def report(
             typer.echo(card.model_dump_json() if as_json else "\n".join(lines))
             return int(card.run.status != SUCCEEDED)
 
-        foreground.execute(database, runs, say, quiet=as_json)
-        raise typer.Exit(say())
+        foreground.execute(database, runs, print_outcome, quiet=as_json)
+        raise typer.Exit(print_outcome())
 
 
 @commands.command()
@@ -65,24 +65,26 @@ def rerun(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson 
             raise UserError(f"ID: this lab has no run {run_id} that has succeeded")
         runs = launching.launch(database, runnable_spec(first.spec))
 
-        def say() -> int:
+        def print_outcome() -> int:
             with database.read() as session:
                 second = launching.ancestry(session, runs[0].id)[-1]
-                found = [second.error or second.status]
+                differences = [second.error or second.status]
                 if second.status == SUCCEEDED:
-                    found = list(comparing.differences(session, first, second))
-            lines = [f"Run {second.id} repeats {first.id} with {len(found) or 'no'} differences."]
-            lines += found[:_DIFFERENCES_SHOWN] + [
+                    differences = list(comparing.differences(session, first, second))
+            lines = [
+                f"Run {second.id} repeats {first.id} with {len(differences) or 'no'} differences."
+            ]
+            lines += differences[:_DIFFERENCES_SHOWN] + [
                 f"{name} was {first.provenance.get(name)}, and is {second.provenance.get(name)}"
                 for name in ("device", "precision", "threads", "versions")
-                if found and first.provenance.get(name) != second.provenance.get(name)
+                if differences and first.provenance.get(name) != second.provenance.get(name)
             ]
-            outcome = {"run": second.id, "repeats": first.id, "differences": found}
+            outcome = {"run": second.id, "repeats": first.id, "differences": differences}
             typer.echo(json.dumps(outcome) if as_json else "\n".join(lines))
-            return int(bool(found))
+            return int(bool(differences))
 
-        foreground.execute(database, runs, say, quiet=as_json)
-        raise typer.Exit(say())
+        foreground.execute(database, runs, print_outcome, quiet=as_json)
+        raise typer.Exit(print_outcome())
 
 
 @commands.command()
@@ -103,7 +105,7 @@ def rescore(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJso
             raise UserError(f"ID: this lab has no run {run_id}")
         queued = rescoring.launch(database, run_id)
 
-        def say() -> int:
+        def print_outcome() -> int:
             with database.read() as session:
                 run = launching.ancestry(session, queued.id)[-1]
                 succeeded = run.status == SUCCEEDED
@@ -121,14 +123,14 @@ def rescore(run_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJso
             typer.echo(json.dumps(outcome | details) if as_json else "\n".join(lines))
             return int(not succeeded)
 
-        foreground.execute(database, [queued], say, quiet=as_json)
-        raise typer.Exit(say())
+        foreground.execute(database, [queued], print_outcome, quiet=as_json)
+        raise typer.Exit(print_outcome())
 
 
 @commands.command("export")
 def export_study(
     study: Annotated[
-        str, typer.Argument(help="A study's id, or its name for the newest so named.")
+        str, typer.Argument(help="A study's id, or a name, for the newest study with that name.")
     ],
     file: Annotated[Path, typer.Argument(help="The zip file to create.")],
     weights: Annotated[bool, typer.Option(help="Include what its runs trained.")] = True,
@@ -143,13 +145,13 @@ def export_study(
 
     with opened_lab() as database:
         with database.read() as session:
-            found = [each.id for each in queries.studies(session) if study in (each.id, each.name)]
-        if not found:
+            study_ids = [row.id for row in queries.studies(session) if study in (row.id, row.name)]
+        if not study_ids:
             raise UserError(f"STUDY: this lab has no study {study!r}")
         try:
             with file.open("xb") as opened:
                 try:
-                    bundles.write(database, found[0], opened, weights=weights, items=items)
+                    bundles.write(database, study_ids[0], opened, weights=weights, items=items)
                 except BaseException:
                     file.unlink()
                     raise

@@ -21,15 +21,18 @@ _USUALLY_KEPT = 4
 
 
 def export(database: Database, study_id: str, name: str) -> None:
-    """Without weights and with few items, so that all of them stay under 3 MB. A card keeps more,
-    as its most telling failures are among them."""
+    """Saves a study as an example bundle.
+
+    It keeps no weights and few items, so that all the bundles together stay under 3 MB. The report
+    card keeps more items, because it shows its worst failures.
+    """
     with (FOLDER / f"{name}.zip").open("wb") as file:
         items = _ITEMS_KEPT.get(name, _USUALLY_KEPT)
         bundles.write(database, study_id, file, weights=False, items=items)
 
 
 def load(database: Database, user: str | None) -> None:
-    """Those that the lab holds already are passed over, so that a second click adds nothing."""
+    """Imports the example studies, skipping those that the lab already has."""
     with database.read() as session:
         held = {study.name for study in queries.studies(session) if study.imported}
     for name in STUDIES:

@@ -1,4 +1,4 @@
-"""Runs the example studies in a lab of their own, and exports them. It takes hours on a CPU."""
+"""Runs the example studies in a temporary lab and exports them. It takes hours on a CPU."""
 
 import tempfile
 import threading

@@ -1,1 +1,1 @@
-"""Keeps slow work out of the web process, and away from its database connections."""
+"""Runs slow request work in subprocesses, so that it blocks neither pages nor connections."""

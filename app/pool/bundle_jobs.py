@@ -1,4 +1,4 @@
-"""Bundles are packed and unpacked in the pool, whose process opens the database for itself."""
+"""Pool jobs that export and import bundles. Each opens a separate database connection."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

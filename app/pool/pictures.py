@@ -1,4 +1,7 @@
-"""Pictures of worlds and of items. The pool draws each once, and pages do without if it cannot."""
+"""Draws pictures of worlds and items in the pool, and caches them.
+
+If a picture cannot be drawn, the page is shown without it.
+"""
 
 import json
 import threading
@@ -24,15 +27,17 @@ class Pictures:
         self._pool, self._settings = pool, settings
         self._lock = threading.Lock()
         self._cached = OrderedDict[str, str]()
-        """As JSON, so that their size is known. The one that was used last comes last."""
+        """The pictures as JSON text, so that their size is known, the least recently used first."""
         self._drawing: dict[str, Future[str]] = {}
 
     def of(self, world: World) -> Json:
+        """Returns the world's picture, or None if it has none."""
         if type(world).picture is World.picture:
             return None
         return self._drawn(jobs.picture, world)
 
     def sketch(self, world: World, item_data: Mapping[str, Json]) -> Json:
+        """Returns a drawing of one item, or None if the world does not draw items."""
         if type(world).sketch is World.sketch or "given" not in item_data:
             return None
         return self._drawn(jobs.sketch, world, item_data["given"], item_data.get("prediction"))
@@ -53,15 +58,18 @@ class Pictures:
                 return json.loads(under_way.result(PICTURES.wait_seconds))
             except TimeoutError:
                 return None
-        text, is_lasting = _NONE, False
+        text, should_cache = _NONE, False
         try:
-            text, is_lasting = self._pool.run(PICTURES, draw, self._settings, world, *details), True
-        except UserError as error:  # a full lane or a missing file may be mended by the next view
-            is_lasting = isinstance(error, TooHard)
+            text, should_cache = (
+                self._pool.run(PICTURES, draw, self._settings, world, *details),
+                True,
+            )
+        except UserError as error:  # a full lane or a missing file may be temporary
+            should_cache = isinstance(error, TooHard)
         finally:
             with self._lock:
                 self._drawing.pop(key).set_result(text)
-                if is_lasting:
+                if should_cache:
                     self._keep(key, text)
         return json.loads(text)
 

@@ -1,4 +1,4 @@
-"""A request's session, which holds a connection only while the handler reads."""
+"""Gives each request a database session that holds a connection only while the handler reads."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -62,7 +62,7 @@ class Readers:
             _release.set(None)
             try:
                 if session.in_transaction():
-                    # With a limiter of its own, closing never waits for a handler's thread.
+                    # With a separate limiter, closing never waits for a free handler thread.
                     await anyio.to_thread.run_sync(session.close, limiter=anyio.CapacityLimiter(1))
             finally:
                 reading.__exit__(None, None, None)

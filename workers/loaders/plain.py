@@ -1,4 +1,4 @@
-"""Loads a model that needs no torch, and so builds itself."""
+"""Loads a model that needs no torch, by calling its kind's `build` method."""
 
 from evaluation.kinds import PlainModelKind, require
 from workers.loaders import LoadRequest
