@@ -55,7 +55,7 @@ class StoredWorkspace:
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
-        """Buffers writes for the first moments of a run, so that a short run needs one transaction."""
+        """Buffers a run's first writes, so that a short run needs only one transaction."""
 
         def end() -> None:
             with suppress(Exception):  # the next write will raise the same error
@@ -193,7 +193,7 @@ class StoredWorkspace:
             )
 
     def _set_folder_names(self, names: dict[str, str]) -> None:
-        """Stores the new mapping of folders, and only then removes the folders it no longer names."""
+        """Stores the new mapping of folders, and only then removes the unused ones."""
         self._write(files=names)
         self._flush()
         self._files.names = names

@@ -1,4 +1,4 @@
-"""Report cards. One is a view of a run, which is launched with every diagnostic that applies."""
+"""Report cards. A card is a view of a run that was launched with every applicable diagnostic."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class RungShape(BaseModel):
     baseline: float | None
     oracle: float | None
     failure: str | None
-    """The path of the page of the most telling failure."""
+    """The path of the page of the check's worst failed item."""
 
 
 class ReportShape(BaseModel):
@@ -49,7 +49,10 @@ class ReportShape(BaseModel):
 
 
 def planned(database: Database, spec: RunSpec) -> RunSpec:
-    """For the command line. A request calls `Lab.report_spec`, which uses the pool."""
+    """Returns the spec with every diagnostic that applies, planned in this process.
+
+    This is for the command line. Requests call `Lab.report_spec`, which uses the pool.
+    """
     with database.read() as session:
         parents = launching.parents(session, planning.parent_ids(spec))
     return planning.report_spec(spec, parents)
@@ -58,7 +61,7 @@ def planned(database: Database, spec: RunSpec) -> RunSpec:
 @dataclass(frozen=True, kw_only=True)
 class _Metric(Metric):
     diagnostic: str
-    """Pages need it to know how a plugin's metric is shown."""
+    """The diagnostic's kind, which pages need in order to format a plugin's metric."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,12 @@ class Card:
     world: World
     checks: list[Check]
     failures: dict[str, Item]
-    """The most telling failure, by the name of its check."""
+    """The worst failed item of each check, by the check's name."""
     headlines: list[Headline]
 
 
 def card_of(session: Session, run: Run) -> Card:
-    """Reads a run's report card. A run that has not succeeded earns no verdict."""
+    """Reads a run's report card. A run that has not succeeded gets no verdicts."""
     family = stored_lineage(launching.ancestry(session, run.id))
     spec, metrics, has_succeeded = family.specs[-1], defaultdict(list), run.status == SUCCEEDED
     for m in queries.metrics(session, [run])[run.id] if has_succeeded else []:
@@ -104,20 +107,23 @@ def card_of(session: Session, run: Run) -> Card:
 
 def report(session: Session, run_id: str) -> ReportShape:
     run = existing_run(session, run_id)
-    card, rungs = card_of(session, run), []
+    card, checks = card_of(session, run), []
     for check in card.checks:
         item = card.failures.get(check.name)
         links: dict[str, Any] = {
             "failure": item and f"/runs/{run.id}/items/{item.number}",
             "metric": check.metric and vars(check.metric),
         }
-        rungs.append(RungShape.model_validate(vars(check) | links))
-    return ReportShape(run=shapes.of(session, [run])[0], rungs=rungs)
+        checks.append(RungShape.model_validate(vars(check) | links))
+    return ReportShape(run=shapes.of(session, [run])[0], rungs=checks)
 
 
 @router.post("/reports", status_code=201)
 def launch_report(spec: RunSpec, lab: TheLab, request: Request, key: Key = None) -> ReportShape:
-    """Launches the spec with every diagnostic that applies. Those it names keep their settings."""
+    """Launches the spec with every diagnostic that applies.
+
+    Diagnostics that the spec names keep their settings.
+    """
     [run] = lab.launch(lab.report_spec(spec), origin_of(request, key))
     with lab.database.read() as session:
         return report(session, run.id)

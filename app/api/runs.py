@@ -1,4 +1,4 @@
-"""Runs and studies: launching, reading, cancelling and sharing."""
+"""API routes that launch, read, change and delete runs and studies."""
 
 import tempfile
 import zipfile
@@ -52,13 +52,13 @@ def list_runs(
     offset: Position = 0,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> RunPage:
-    """The newest first. `next` is the path of the next page."""
-    found = queries.list_runs(
+    """Lists runs, the newest first. `next` is the path of the next page."""
+    rows = queries.list_runs(
         session, queries.RunFilter(status, study, archived=archived), offset=offset, limit=limit + 1
     )
     return RunPage(
-        runs=shapes.of(session, [run for run, _ in found[:limit]]),
-        next=_next(request, offset=offset + limit) if found[limit:] else None,
+        runs=shapes.of(session, [run for run, _ in rows[:limit]]),
+        next=_next(request, offset=offset + limit) if rows[limit:] else None,
     )
 
 
@@ -78,18 +78,18 @@ def list_items(
     after: Position = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> ItemPage:
-    """In the order in which they were stored. `next` is the path of the next page."""
+    """Lists a run's items in the order they were stored. `next` is the path of the next page."""
     where = {"diagnostic": diagnostic, "split": split, "verdict": verdict}
-    found = queries.items(session, existing_run(session, run_id).id, where, after, limit + 1)
+    items = queries.items(session, existing_run(session, run_id).id, where, after, limit + 1)
     return ItemPage(
-        items=[ItemShape.model_validate(item) for item in found[:limit]],
-        next=_next(request, after=found[limit - 1].number) if found[limit:] else None,
+        items=[ItemShape.model_validate(item) for item in items[:limit]],
+        next=_next(request, after=items[limit - 1].number) if items[limit:] else None,
     )
 
 
 @router.post("/runs/{run_id}/cancel")
 def cancel_run(run_id: str, lab: TheLab) -> RunShape:
-    """A run that has ended stays as it is."""
+    """Cancels a queued or running run. A run that has ended stays as it is."""
     with lab.write() as session:
         lifecycle.cancel(session, run_id)
     return _run(lab, run_id)
@@ -127,7 +127,7 @@ def delete_run(run_id: str, lab: TheLab) -> None:
 
 @router.get("/runs/{run_id}/files/{name}.zip", response_class=StreamingResponse)
 def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingResponse:
-    """One of the run's `files`, such as `adapter`."""
+    """Downloads one of the run's `files`, such as `adapter`, as a zip file."""
     run = existing_run(session, run_id)
     release_connection()  # packing may take longer than a transaction should
     files = RunFiles(lab.settings, run.id, run.files)
@@ -144,12 +144,12 @@ def download(run_id: str, name: str, session: Reader, lab: TheLab) -> StreamingR
             raise
         raise HTTPException(404, "This run has no such file.") from None
     with lab.database.read() as later:
-        existing_run(later, run_id)  # or its deletion may have left only part of the folder
+        existing_run(later, run_id)  # if it was just deleted, the folder may be incomplete
     return zip_download(archive, f"{run.id}-{name}.zip")
 
 
 def zip_download(archive: IO[bytes], name: str) -> StreamingResponse:
-    """Closes the file once it is sent."""
+    """Streams an open zip file as a download, and closes it afterwards."""
     headers = attachment(name) | {"Content-Length": str(archive.tell())}
     return StreamingResponse(_chunks(archive), headers=headers, media_type="application/zip")
 

@@ -1,4 +1,4 @@
-"""What the API and `worldlab run --json` return. These shapes are public."""
+"""The response schemas of the API and of `worldlab run --json`. Their fields are public."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -99,32 +99,34 @@ class ItemPage(_Shape):
 
 
 def downloads(run: Run) -> list[str]:
+    """Returns the names of the run's stored folders that users can download."""
     return sorted(name for name in run.files if not name.startswith("checkpoint"))
 
 
 def runs(session: Session, run_ids: Sequence[str]) -> list[RunShape]:
-    found = {run.id: run for run in session.scalars(select(Run).where(Run.id.in_(run_ids)))}
-    return of(session, [found[run_id] for run_id in run_ids if run_id in found])
+    by_id = {run.id: run for run in session.scalars(select(Run).where(Run.id.in_(run_ids)))}
+    return of(session, [by_id[run_id] for run_id in run_ids if run_id in by_id])
 
 
-def of(session: Session, found: Sequence[Run]) -> list[RunShape]:
-    metrics, reasons = queries.metrics(session, found), roster.reasons_to_wait(session, found)
+def of(session: Session, rows: Sequence[Run]) -> list[RunShape]:
+    """Returns the runs as the API shows them, with their metrics and any reason for waiting."""
+    metrics, reasons = queries.metrics(session, rows), roster.reasons_to_wait(session, rows)
     return [
         RunShape.model_validate(
             vars(run)
             | {"model": run.model_label, "method": run.method_label, "progress": run}
             | {"metrics": metrics[run.id], "files": downloads(run), "waiting": reasons.get(run.id)}
         )
-        for run in found
+        for run in rows
     ]
 
 
 def study(session: Session, study_id: str | None) -> StudyShape:
-    found = session.get_one(Study, study_id)
+    row = session.get_one(Study, study_id)
     members = session.scalars(select(Run).filter_by(study_id=study_id).order_by(Run.number)).all()
     shown = of(session, members)
     return StudyShape.model_validate(
-        vars(found) | {"runs": shown, "across_seeds": _seed_groups(session, found.id)}
+        vars(row) | {"runs": shown, "across_seeds": _seed_groups(session, row.id)}
     )
 
 

@@ -1,4 +1,4 @@
-"""Tables and whole studies as files; and a study from another lab."""
+"""API routes that export results tables and study bundles, and import bundles."""
 
 import os
 import re
@@ -56,7 +56,10 @@ def table(
     metric: str = "",
     tolerance: Tolerance = None,
 ) -> Response:
-    """The results page's table, with the same parameters. A metric that it lacks is refused."""
+    """Exports the results page's table, given the same parameters as that page.
+
+    A metric that the runs lack is refused.
+    """
     world = world or next(iter(queries.worlds(session, study)), "")
     selection = results.select_runs(session, queries.RunFilter(study=study, world=world))
     if not selection.runs:
@@ -71,9 +74,9 @@ def table(
 def study_table(
     study_id: str, form: Form, session: Reader, metric: str = "", tolerance: Tolerance = None
 ) -> Response:
-    """A line for each pooled result of the study, in all of its worlds and diagnostics.
+    """Exports one row for each pooled result of the study, in all its worlds and diagnostics.
 
-    By default it has every metric, each at the tolerance of its own run.
+    By default it has every metric, each at the tolerance that its run used.
     """
     study = existing_study(session, study_id)
     selection = results.select_runs(session, queries.RunFilter(study=study.id))
@@ -89,19 +92,19 @@ def study_table(
 def export_study(
     study_id: str, session: Reader, lab: TheLab, weights: bool = True
 ) -> StreamingResponse:
-    """All that another lab needs to hold the study. Its runs must have ended."""
+    """Exports the study as a bundle that another lab can import. Its runs must have ended."""
     study = existing_study(session, study_id)
     with tempfile.NamedTemporaryFile() as named:
         path = Path(named.name)
         lab.pool.run(BUNDLES, bundle_jobs.write, lab.settings, study.id, path, weights=weights)
-        archive = path.open("rb")  # the stream closes it, and it outlives its name
+        archive = path.open("rb")  # it stays readable after deletion, and the stream closes it
     archive.seek(0, os.SEEK_END)
     return zip_download(archive, f"study-{study.id}.zip")
 
 
 @router.post("/bundles", status_code=201)
 def import_study(file: UploadFile, lab: TheLab, request: Request) -> StudyShape:
-    """Adds the study of a bundle, whole or not at all, under new ids and marked as imported."""
+    """Imports a bundle's study, completely or not at all. Its runs get new ids."""
     with tempfile.NamedTemporaryFile() as named:
         shutil.copyfileobj(file.file, named)
         named.flush()

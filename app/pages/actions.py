@@ -1,4 +1,4 @@
-"""What the buttons of the pages do. No share link leads here."""
+"""Handles the pages' buttons. None of these routes can be reached through a share link."""
 
 from typing import Annotated, Literal
 
@@ -52,7 +52,7 @@ def delete(run_id: str, lab: TheLab) -> Response:
 
 @router.post("/runs/{run_id}/report")
 def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Response:
-    """Launches every test of the model as that run left it."""
+    """Launches a report card for the model as that run left it."""
     with lab.database.read() as session:
         run = existing_run(session, run_id)
     values = {
@@ -91,8 +91,8 @@ def launch_cell(
 ) -> Response:
     """Runs the model of one run with the methods and settings of another."""
     with lab.database.read() as session:
-        lines = [launching.ancestry(session, existing_run(session, i).id) for i in (row, column)]
-    family = launching.recombined(*lines)
+        chains = [launching.ancestry(session, existing_run(session, i).id) for i in (row, column)]
+    family = launching.recombined(*chains)
 
     def queue(session: Session) -> Run:
         study_id = existing_study(session, study).id if study else None

@@ -30,9 +30,9 @@ def compare(
     change: Literal["", "fixed", "broken"] = "",
     offset: Position = 0,
 ) -> Response:
-    """`run` is given twice. With fewer or more, the page asks for two."""
+    """Compares the first two runs given as `run`. With fewer, the page asks for two."""
     runs = [existing_run(session, run_id) for run_id in filter(None, run[:2])]
-    titles = {each.id: f"{each.method_label} · {each.model_label} · {each.id}" for each in runs}
+    titles = {side.id: f"{side.method_label} · {side.model_label} · {side.id}" for side in runs}
     shown: dict[str, Any] = {
         "runs": runs,
         "titles": queries.usable_runs(session, STATUSES) | titles,
@@ -40,7 +40,7 @@ def compare(
     if len(runs) < 2:
         return render(request, "compare.html", **shown)
     a, b = runs
-    specs = [stored_spec(each) for each in runs]
+    specs = [stored_spec(side) for side in runs]
     groups, notes = comparing.compared(session, a, b)
     rows = [row for chosen in groups[group : group + 1] for row in _rows(chosen, change)]
     page = rows[offset : offset + _PAGE]

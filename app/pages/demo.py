@@ -1,4 +1,4 @@
-"""The live demo's page, and its questions to models."""
+"""The live demo's page, and the routes through which it asks models for predictions."""
 
 from typing import Annotated, Any
 
@@ -51,6 +51,6 @@ def ask(
 
 @router.get("/demo/predictions/{prediction_id}")
 def answer(prediction_id: str, session: Reader) -> dict[str, Any]:
-    if found := predictions.find(session, prediction_id):
-        return {"status": found.status} | found.result
+    if prediction := predictions.find(session, prediction_id):
+        return {"status": prediction.status} | prediction.result
     raise HTTPException(404, "The prediction expired. Ask again.")

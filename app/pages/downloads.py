@@ -18,7 +18,7 @@ def _offline(lab: Lab, page: Response, name: str) -> Response:
 
 @router.get("/studies/{study_id}/overview.html", response_class=Response)
 def offline_study(request: Request, study_id: str, lab: TheLab, session: Reader) -> Response:
-    """The study's overview as one file that opens offline."""
+    """Downloads the study's overview as one HTML file that opens offline."""
     return _offline(
         lab, overview.overview(request, study_id, session, None), f"study-{study_id}.html"
     )
@@ -26,5 +26,5 @@ def offline_study(request: Request, study_id: str, lab: TheLab, session: Reader)
 
 @router.get("/runs/{run_id}/report.html", response_class=Response)
 def offline_card(request: Request, run_id: str, lab: TheLab, session: Reader) -> Response:
-    """The run's report card as one file that opens offline."""
+    """Downloads the run's report card as one HTML file that opens offline."""
     return _offline(lab, card.card(request, run_id, lab, session, None), f"report-{run_id}.html")

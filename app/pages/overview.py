@@ -1,4 +1,4 @@
-"""A whole study on one page: every configuration against the leading metrics, and its figures."""
+"""A study's overview page: the main metrics of every configuration, and the study's figures."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from store.tables import ACTIVE
 
 router = APIRouter()
 
-_MOST_FEATURED = 6
+_MAX_FEATURED = 6
 
 
 @router.get("/studies/{study_id}")
@@ -42,7 +42,7 @@ def overview(
     table.left_out = selection.left_out
     sections = views.sections(table, offered)
     measures = {name: formats.measure(metric) for name, metric in offered.items()}
-    metrics = {name: each.title for name, each in measures.items() if not each.across_seeds}
+    metrics = {name: info.title for name, info in measures.items() if not info.across_seeds}
     parameters = {name: setting_title(name) for section in sections for name in swept(section)}
     statuses = Counter(run.status for run in selection.runs)
     return render(
@@ -64,7 +64,7 @@ def overview(
 
 
 def _featured(session: Session, sections: Sequence[views.Section]) -> list[list[dict[str, Any]]]:
-    """Returns for each section the figures that its diagnostics put forward."""
+    """Returns, for each section, the figures that its diagnostics mark as featured."""
     wanted = [
         [
             (configuration, (configuration.run.id, f"{kind}/{name}"))
@@ -72,15 +72,15 @@ def _featured(session: Session, sections: Sequence[views.Section]) -> list[list[
             for kind in configuration.diagnostics
             if (diagnostic := configuration.diagnostic(kind))
             for name in diagnostic.featured
-        ][:_MOST_FEATURED]
+        ][:_MAX_FEATURED]
         for section in sections
     ]
     keys = [key for pairs in wanted for _, key in pairs]
     stored = {(row.run_id, row.name): row.data for row in queries.named_figures(session, keys)}
     return [
         [
-            stored[key] | {"caption": f"{each.run.world_label} · {section.table.title(each)}"}
-            for each, key in pairs
+            stored[key] | {"caption": f"{config.run.world_label} · {section.table.title(config)}"}
+            for config, key in pairs
             if key in stored
         ]
         for section, pairs in zip(sections, wanted, strict=True)

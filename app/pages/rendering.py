@@ -1,4 +1,4 @@
-"""Templates, and what every page can use in them."""
+"""Renders templates, and supplies the values and filters that every page can use."""
 
 import json
 import secrets
@@ -33,7 +33,7 @@ _templates.filters["yaml"] = write_yaml
 
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
     def here(**changes: Any) -> str:
-        """This page's URL with other parameters; None removes one."""
+        """Returns this page's URL with changed query parameters. None removes a parameter."""
         kept = {name: value for name, value in changes.items() if value is not None}
         others = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
         query = urlencode([*others, *kept.items()])
@@ -51,7 +51,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
 
 
 def as_html(template: str, values: dict[str, Any]) -> str:
-    """A part that needs nothing of the request can be rendered with this, in the pool too."""
+    """Renders a template that needs nothing from the request, so the pool can call it too."""
     return str(clean(_templates.get_template(template).render(values)))
 
 

@@ -1,4 +1,4 @@
-"""The home page, and the stream that keeps any page live."""
+"""The home page with its results table, and the event stream that keeps pages up to date."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -32,7 +32,7 @@ _MOST_CARD_COLUMNS = 4
 # These take a few milliseconds to check, which is not worth a wait for the pool.
 _FEW_EMPTY_CELLS = 30
 _MOST_CONFIGURATIONS = 40
-"""In the table of the whole lab. A study's table holds all of its own."""
+"""The limit for the whole lab's table. A study's table shows all of its configurations."""
 _MOST_BREAKDOWNS = 200
 
 
@@ -132,10 +132,10 @@ def _launchable(lab: Lab, view: WorldView) -> set[tuple[str, str]]:
 async def events(
     request: Request, lab: TheLab, share: SharedBy, of: str = ""
 ) -> AsyncIterator[ServerSentEvent]:
-    """Says only that something changed; the page then fetches itself again."""
+    """Sends an event whenever something changes. The page then fetches itself again."""
     user = user_of(request)
-    subject, passes = of or None, {user.token_hash} if user else set()
+    subject, credentials = of or None, {user.token_hash} if user else set()
     if share:
-        subject, passes = share.run_id or share.study_id, {share.token}
-    async for _ in lab.changes.of(subject, passes):
+        subject, credentials = share.run_id or share.study_id, {share.token}
+    async for _ in lab.changes.of(subject, credentials):
         yield ServerSentEvent(data="changed", retry=1000)

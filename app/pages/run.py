@@ -66,7 +66,7 @@ def run_page(
         scoring=scoring,
         tables=_pivot(results.of_run(session, run, tolerance)),
         # Loss curves, whose names have no diagnostic before a slash, come first.
-        figures=sorted(queries.figures(session, run_id), key=lambda each: "/" in each.name),
+        figures=sorted(queries.figures(session, run_id), key=lambda row: "/" in row.name),
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),
@@ -76,7 +76,7 @@ def run_page(
         next_after=items[_PAGE - 1][0].number if items[_PAGE:] else None,
         chosen={"diagnostic": diagnostic, "split": split, "verdict": verdict, "labels": labels}
         | {"after": after},
-        titles={each.kind: each.title for each in spec.diagnostics},
+        titles={entry.kind: entry.title for entry in spec.diagnostics},
         diagnostics=list(dict.fromkeys(row.diagnostic for row in counts)),
         splits=splits,
         verdicts=+verdicts,
@@ -91,7 +91,7 @@ def _label_title(name: str, value: str | float) -> str:
 
 
 def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
-    """For each diagnostic: a column for each split, and a row for each name and labels."""
+    """Returns a table for each diagnostic, with splits as columns and metrics as rows."""
     tables: dict[str, dict[str, Any]] = defaultdict(lambda: {"splits": {}, "main": {}, "more": {}})
     for diagnostic, metric in metrics:
         table = tables[diagnostic]

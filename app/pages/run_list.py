@@ -1,4 +1,4 @@
-"""All runs, filtered and sorted."""
+"""The page that lists all runs, with filters and sorting."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -35,14 +35,14 @@ def run_list(
     sort = sort if sort in queries.RUN_ORDERS else "launched"
     is_plain = sort == "launched" and not (q or status or study or world or archived)
     folded = queries.counted_studies(session, _MOST_UNFOLDED) if is_plain else []
-    unfolded = replace(where, folded=[each.id for each in folded])
+    unfolded = replace(where, folded=[row.id for row in folded])
     runs = queries.list_runs(
         session, unfolded, order=sort, descending=not ascending, offset=offset, limit=_PAGE
     )
     if len(runs) < _PAGE and (runs or not offset):  # a search need not read every run twice
         total = offset + len(runs)
     else:
-        total = queries.count_runs(session, where) - sum(each.runs for each in folded)
+        total = queries.count_runs(session, where) - sum(row.runs for row in folded)
     for run, _ in runs:
         recall_metrics(run.diagnostics.split(), run.provenance)
     return render(

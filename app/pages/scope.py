@@ -1,4 +1,4 @@
-"""What a request may see: the whole lab, or only what a share link opens."""
+"""Decides what a request may see: the whole lab, or only the run or study of a share link."""
 
 from typing import Annotated
 
@@ -22,6 +22,7 @@ SharedBy = Annotated[Share | None, Depends(_share)]
 
 
 def visible_run(session: Session, share: Share | None, run_id: str) -> Run:
+    """Returns the run, or raises a 404 error if it is missing or outside the share link."""
     run = existing_run(session, run_id)
     if share and (share.run_id or share.study_id) not in (run.id, run.study_id):
         raise HTTPException(404, "There is no such run.")

@@ -1,4 +1,4 @@
-"""Trades a token for a cookie."""
+"""Signs a browser in by storing its token in a cookie, and signs it out."""
 
 import re
 from typing import Annotated
@@ -15,7 +15,7 @@ router = APIRouter()
 Next = Annotated[str, Query(alias="next")]
 
 _COOKIE_SECONDS = 30 * 24 * 3600
-_OWN_PATH = re.compile(r"/(?![/\\])[^\x00-\x20\\]*")
+_LOCAL_PATH = re.compile(r"/(?![/\\])[^\x00-\x20\\]*")
 
 
 @router.get("/sign-in")
@@ -30,7 +30,7 @@ def sign_in(
     lab.rates.count(rates.SIGN_INS, request)
     if not find_user(lab.database, token):
         return render(request, "sign_in.html", status=401, refused=True)
-    response = see_other(wanted if _OWN_PATH.fullmatch(wanted) else "/")
+    response = see_other(wanted if _LOCAL_PATH.fullmatch(wanted) else "/")
     has_tls = (lab.settings.public_url or "").startswith("https")
     response.set_cookie(COOKIE, token.strip(), _COOKIE_SECONDS, httponly=True, secure=has_tls)
     return response

@@ -1,4 +1,4 @@
-"""A results table's metric, drawn against the size of the model."""
+"""Plots a results table's metric against the size of the model."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""The lab's studies."""
+"""The page that lists the lab's studies."""
 
 from fastapi import APIRouter, Request, Response
 

@@ -1,4 +1,4 @@
-"""A study's figures: a metric against a parameter that it sweeps, or against another metric."""
+"""Plots a study's metrics against a swept parameter or against each other."""
 
 from collections.abc import Iterable, Mapping
 
@@ -13,8 +13,8 @@ from evaluation.analysis.views import Section
 from evaluation.results import Figure, Series
 
 _LOGARITHMIC_FROM = 20
-"""The ratio of the largest value to the smallest."""
-_MOST_TICKS = 12
+"""An axis is logarithmic once its largest value is this many times its smallest."""
+_MAX_TICKS = 12
 
 
 def series_of(name: str, points: Points) -> Series:
@@ -35,6 +35,7 @@ def _is_wide(values: Iterable[float | None]) -> bool:
 
 
 def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Figure | None:
+    """Plots a metric against a swept parameter, or returns None if there is nothing to plot."""
     if not (by_name := curves(section, metric, parameter)):
         return None
     series = [series_of(name, points) for name, points in by_name.items()]
@@ -61,7 +62,7 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
         floor = min(heights) / 1000
         for line in (line for line in series if "low" in line):
             line["low"] = [floor if low is not None and low <= 0 else low for low in line["low"]]
-    if not figure["x_log"] and len(values) <= _MOST_TICKS:
+    if not figure["x_log"] and len(values) <= _MAX_TICKS:
         figure["x_ticks"] = [(value, formats.number(value)) for value in values]
     return figure
 
@@ -69,7 +70,7 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
 def _pairs(
     section: Section, members: Iterable[Configuration], x: MetricKey, y: MetricKey
 ) -> list[tuple[float, float]]:
-    both = ((section.result(each, x), section.result(each, y)) for each in members)
+    both = ((section.result(config, x), section.result(config, y)) for config in members)
     return [
         (a.value, b.value)
         for a, b in both
@@ -78,6 +79,7 @@ def _pairs(
 
 
 def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Figure | None:
+    """Plots `metric` against `other`, with a point for each configuration."""
     series: list[Series] = [
         {"name": name, "x": [x for x, _ in pairs], "y": [y for _, y in pairs], "style": "points"}
         for name, members in lines(section, next(iter(swept(section)), "")).items()
@@ -100,6 +102,7 @@ def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Fig
 
 
 def goals(section: Section, metric: MetricKey, parameter: str) -> Figure | None:
+    """Tabulates the first parameter value at which the metric falls to each of its goals."""
     measure = formats.measure(metric)
     if not (measure.goals and (by_name := curves(section, metric, parameter))):
         return None
@@ -123,12 +126,13 @@ def _signed(value: float) -> str:
 
 
 def correlated(offered: Mapping[str, MetricKey]) -> list[tuple[MetricKey, MetricKey]]:
-    """Returns each metric that names another to be correlated with, and that other."""
+    """Returns the pairs of metrics to correlate, as each metric's `against` declares them."""
     pairs = ((metric, formats.measure(metric).against) for metric in offered.values())
     return [(metric, offered[other]) for metric, other in pairs if other in offered]
 
 
 def correlations(section: Section) -> Figure | None:
+    """Tabulates Pearson's r across configurations for each pair from `correlated`."""
     rows = []
     for both in correlated(section.offered):
         pairs = _pairs(section, section.configurations, *both)

@@ -1,4 +1,4 @@
-"""Who is alive and doing what, and what waits."""
+"""The page that shows the live workers, their runs and the queue."""
 
 from fastapi import APIRouter, Request, Response
 

@@ -63,7 +63,7 @@ def test_an_imported_run_is_ranked_with_its_original(sqlite_database, client):
 
 
 def test_refreshes_wait_for_visits_and_are_never_older_than_a_change(monkeypatch):
-    monkeypatch.setattr(refreshes, "_PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(refreshes, "_MAX_DELAY_SECONDS", 600)
     changes, rendered = SimpleNamespace(version=0), []
 
     async def scenario():

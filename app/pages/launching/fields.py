@@ -1,4 +1,4 @@
-"""Form fields made from a kind's parameters."""
+"""Builds form fields from a kind's parameters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,12 +12,12 @@ from simulators.spelling import as_key, as_text
 @dataclass(frozen=True)
 class Field:
     name: str
-    """In the form, such as `method.lora.steps`."""
+    """The field's name in the form, such as `method.lora.steps`."""
     parameter: str
     widget: str
     help: str
     value: str
-    """As typed. An empty field stands for its default."""
+    """The text as the user typed it. An empty field stands for its default."""
     default: str
     options: list[str]
     advanced: bool
@@ -30,7 +30,7 @@ class Field:
         return self.value not in ("", self.default)
 
     def offering(self, choices: Mapping[str, str]) -> Self:
-        """Returns the field as a choice among these described values, if there are any."""
+        """Returns the field as a drop-down list of `choices`, which maps values to help text."""
         if not choices:
             return self
         wanted = as_key(self.value) or self.default
@@ -55,12 +55,13 @@ def _schema(kind: type[Kind]) -> dict[str, Any]:
 
 
 def typed_values(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> dict[str, str]:
-    """The kind's spec, with its values still as text."""
+    """Returns the kind's spec as typed into the form, with its values still as text."""
     typed = {name: form.get(f"{prefix}.{name}", "").strip() for name in _schema(kind)}
     return {"kind": kind.key()} | {name: value for name, value in typed.items() if value}
 
 
 def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field]:
+    """Returns a field for each of the kind's parameters, filled in from the submitted form."""
     preset = getattr(kind, "presets", {}).get(form.get(f"{prefix}.preset"), {})
     return [
         Field(

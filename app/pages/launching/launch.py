@@ -26,13 +26,13 @@ from workers.models.hf import sources
 
 router = APIRouter()
 
-_MOST_FIELDS = 5000
+_MAX_FIELDS = 5000
 
 
 async def _typed(request: Request, lab: TheLab) -> dict[str, str]:
-    """The form's text. A chosen file is stored at once, and from then on goes by its id."""
+    """Returns the form's values as text. A chosen file is uploaded and replaced by its id."""
     values: dict[str, str] = {}
-    async with request.form(max_fields=_MOST_FIELDS) as form:
+    async with request.form(max_fields=_MAX_FIELDS) as form:
         for name, value in form.multi_items():
             if isinstance(value, str):
                 values[name] = value
@@ -53,17 +53,17 @@ def _parents(lab: Lab, values: dict[str, str]) -> dict[str, Parent]:
         return launching.parents(session, named[:MAX_MODELS])
 
 
-def _page(request: Request, lab: Lab, values: dict[str, str], found: list[Problem]) -> Response:
+def _page(request: Request, lab: Lab, values: dict[str, str], errors: list[Problem]) -> Response:
     form = launch_form(values, _parents(lab, values))
     with lab.database.read() as session:
         usable_runs = queries.usable_runs(session, [*ACTIVE, SUCCEEDED])
     return render(
         request,
         "launch.html",
-        status=422 if found else 200,
+        status=422 if errors else 200,
         form=form,
         worlds={key: kind.title for key, kind in KINDS["worlds"].items()},
-        problems={form.field_of(problem): problem for problem in found},
+        problems={form.field_of(problem): problem for problem in errors},
         references={
             "run": usable_runs,
             "endpoint": {n: f"{n} ({e.model})" for n, e in lab.settings.endpoints.items()},
@@ -75,7 +75,7 @@ def _page(request: Request, lab: Lab, values: dict[str, str], found: list[Proble
 
 @router.get("/launch")
 def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "") -> Response:
-    """`clone` fills the form from a run; `after` does so too, but builds on that run."""
+    """Shows the form. `clone` fills it in from a run, and `after` also builds on that run."""
     values = first_visit()
     if clone or after:
         with lab.database.read() as session:
@@ -89,9 +89,9 @@ def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "")
 
 @router.post("/launch")
 def submit(request: Request, lab: TheLab, values: Typed) -> Response:
-    action, found = values.get("action", "refresh"), []
+    action, errors = values.get("action", "refresh"), []
     if action == "add":
-        free = next(n for n in range(_MOST_FIELDS + 1) if f"model.{n}" not in values)
+        free = next(n for n in range(_MAX_FIELDS + 1) if f"model.{n}" not in values)
         values[f"model.{free}"] = "hf"
     elif action in ("launch", "report"):
         try:
@@ -103,12 +103,12 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
             first = lab.launch(form.spec(), origin)[0]
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:
-            found = error.problems
+            errors = error.problems
         except UserError as error:
-            found = [problems.from_message(str(error))]
+            errors = [problems.from_message(str(error))]
     else:
         values.pop(action.removeprefix("remove "), None)
-    return _page(request, lab, values, found)
+    return _page(request, lab, values, errors)
 
 
 @router.post("/launch/preview")
