@@ -1,4 +1,5 @@
-// Draws the arrows of evaluation/results.py along their path, and moves one pair around it.
+// Draws true and predicted vectors along an orbit, and animates one pair around it.
+// The data's shape is defined in evaluation/results.py.
 import { element, panel } from "./svg.js";
 
 const RADIUS = 66;

@@ -1,4 +1,4 @@
-// Draws a board of evaluation/results.py as SVG.
+// Draws an Othello board as SVG. The data's shape is defined in evaluation/results.py.
 import { element, panel } from "./svg.js";
 
 const SIDE = 8;

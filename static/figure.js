@@ -8,12 +8,12 @@ import { download, merged, saveDrawing } from "./saving.js";
 import { seriesColour, token } from "./palette.js";
 
 const HEIGHT = 320;
-const MOST_LEGEND_ABOVE = 7;
+const MAX_LEGEND_ABOVE = 7;
 const COLOURS = 8;
 const SYMBOLS = ["circle", "diamond-open", "square", "triangle-up-open"];
 const MAP_HEIGHT = 220;
 const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, levers: drawLever };
-let loading = window.Plotly; // which a page that opens offline brings with it
+let loading = window.Plotly; // already set in a page that was saved for offline use
 
 function loadPlotly() {
   loading ??= new Promise((resolve, reject) => {
@@ -23,7 +23,7 @@ function loadPlotly() {
   return loading;
 }
 
-// Plotly reads a subset of HTML in any label.
+// Escapes text, because Plotly interprets a subset of HTML in any label.
 const plain = (value) =>
   typeof value === "string" ? value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;") : value;
 
@@ -75,13 +75,13 @@ function axis(title, logarithmic, more) {
   };
 }
 
-/** A tick for each power of ten, and at 2 and 5 between them where the values span few. */
+/** Returns ticks at powers of ten, and also at 2 and 5 if the values span under two decades. */
 function logTicks(values) {
   const powers = values.filter((value) => value > 0).map(Math.log10);
   return { dtick: Math.max(...powers) - Math.min(...powers) < 2 ? "D2" : Math.ceil((Math.max(...powers) - Math.min(...powers)) / 6), tickformat: "~g" };
 }
 
-/** An interval that nears zero would take up most of the axis, so it is cut a little below the values. */
+/** Returns a log axis that ends a little below the values, since an interval near zero would fill most of it. */
 function logScale(heights, values) {
   const least = Math.min(...values.filter((value) => value > 0)) / 3;
   if (!Number.isFinite(least)) return logTicks(heights);
@@ -90,7 +90,7 @@ function logScale(heights, values) {
 }
 
 function seriesPlot(figure, width) {
-  const hasSideLegend = figure.series.length > MOST_LEGEND_ABOVE && width > 700;
+  const hasSideLegend = figure.series.length > MAX_LEGEND_ABOVE && width > 700;
   const references = figure.series.filter(({ style }) => style === "reference");
   const ticks = figure.x_ticks && { tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
   const heights = figure.series.flatMap(({ y, low = [], high = [] }) => [...y, ...low, ...high]);
@@ -98,7 +98,7 @@ function seriesPlot(figure, width) {
   return {
     data: figure.series.flatMap((series, index) => traces(series, index, references)),
     layout: {
-      height: HEIGHT + (hasSideLegend ? 100 : 20 * Math.floor(figure.series.length / (figure.series.length > MOST_LEGEND_ABOVE ? 0.7 : 3))),
+      height: HEIGHT + (hasSideLegend ? 100 : 20 * Math.floor(figure.series.length / (figure.series.length > MAX_LEGEND_ABOVE ? 0.7 : 3))),
       scattermode: typeof figure.series[0]?.x[0] === "string" ? "group" : "overlay",
       scattergap: 0.4,
       xaxis: axis(figure.x_title, figure.x_log, ticks ?? (figure.x_log && logTicks(figure.series.flatMap(({ x }) => x)))),
@@ -174,7 +174,7 @@ class LabFigure extends HTMLElement {
       font: { family: getComputedStyle(this).fontFamily, size: 12, color: token("muted") },
       hoverlabel: { namelength: -1 },
     };
-    // Plotly sets attributes on its element, which morphing would take off this one.
+    // Plotly gets a child element, because a live refresh would remove its attributes from this one.
     if (!this.firstElementChild) this.append(document.createElement("div"));
     await Plotly.react(this.firstElementChild, data, { ...look, ...layout }, { displayModeBar: false });
   };

@@ -1,4 +1,4 @@
-// Draws a graph of evaluation/results.py as SVG. Colours come from the style sheet.
+// Draws a state graph as SVG. The data's shape is defined in evaluation/results.py.
 import { element, panel } from "./svg.js";
 
 const UNIT = 130;
@@ -9,17 +9,17 @@ const CHARACTER = 7.5;
 
 const towards = ([x, y], angle, length) => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
 const bearing = ([x, y], [toX, toY]) => Math.atan2(toY - y, toX - x);
-const apart = (a, b) => Math.abs(Math.atan2(Math.sin(a - b), Math.cos(a - b)));
+const angleBetween = (a, b) => Math.abs(Math.atan2(Math.sin(a - b), Math.cos(a - b)));
 
-/** The direction furthest from those that are taken, which it joins. Ties go to `wanted`. */
+/** Returns the direction furthest from those in `taken`, and adds it to them. Ties go to `wanted`. */
 function claimDirection(taken, wanted) {
-  const room = (angle) => Math.min(Math.PI / 2, ...taken.map((other) => apart(angle, other))) - apart(angle, wanted) / 100;
+  const room = (angle) => Math.min(Math.PI / 2, ...taken.map((other) => angleBetween(angle, other))) - angleBetween(angle, wanted) / 100;
   const options = Array.from({ length: 16 }, (_, step) => (step * Math.PI) / 8);
   taken.push(options.reduce((best, angle) => (room(angle) > room(best) ? angle : best)));
   return taken.at(-1);
 }
 
-/** Beside a point, far enough along `angle` for text of this length to clear it. */
+/** Returns a label's position, far enough along `angle` for its text to clear the point. */
 const beside = (point, angle, text) => towards(point, angle, 11 + (Math.abs(Math.cos(angle)) * CHARACTER * (text.length - 1)) / 2);
 
 function link(from, to, isBent) {
@@ -69,8 +69,8 @@ export function drawGraph({ name, nodes, edges }) {
     ...centres.map(([x, y]) => [x, y, RADIUS + 4, RADIUS + 4]),
     ...arrows.map(({ at, label }) => [...at, 6 + (CHARACTER * label.length) / 2, 12]),
   ];
-  const [left, top] = [0, 1].map((axis) => Math.min(...extents.map((each) => each[axis] - each[axis + 2])));
-  const [right, bottom] = [0, 1].map((axis) => Math.max(...extents.map((each) => each[axis] + each[axis + 2])));
+  const [left, top] = [0, 1].map((axis) => Math.min(...extents.map((box) => box[axis] - box[axis + 2])));
+  const [right, bottom] = [0, 1].map((axis) => Math.max(...extents.map((box) => box[axis] + box[axis + 2])));
   const svg = element("svg", { viewBox: [left, top, right - left, bottom - top].join(" "), width: right - left });
   for (const { path, tip, behind, at, label, marked } of arrows) {
     const barbs = [-0.38, 0.38].map((turn) => towards(tip, bearing(tip, behind) + turn, 10));

@@ -1,23 +1,23 @@
-// The server draws the form and its preview; this asks it to do so again after each change.
+// Asks the server to render the launch form and its preview again after each change.
 import { morph } from "./live.js";
 
 const form = () => document.getElementById("launch");
 const requests = new Map();
 
-/** Resolves to nothing if a later request to the same path has taken over, or if it failed. */
+/** Posts the form and returns the HTML, or undefined if the request failed or a later one replaced it. */
 async function post(path, body) {
   requests.get(path)?.abort();
   requests.set(path, new AbortController());
   try {
     const response = await fetch(path, { method: "POST", body, signal: requests.get(path).signal });
     if (response.ok) return await response.text();
-    complain((await response.json()).detail);
+    showError((await response.json()).detail);
   } catch (error) {
-    if (error.name !== "AbortError") complain("The lab does not answer.");
+    if (error.name !== "AbortError") showError("The lab does not answer.");
   }
 }
 
-function complain(text) {
+function showError(text) {
   const notice = Object.assign(document.createElement("p"), { className: "notice error", textContent: text });
   document.getElementById("preview").replaceChildren(notice);
 }
@@ -32,7 +32,7 @@ async function reshape(button) {
   const before = ++edits;
   const html = await post("/launch", new FormData(form(), button));
   if (!html) return;
-  // The reply knows nothing of what was entered since, and would undo it.
+  // The reply predates the latest edits and would undo them, so ask again.
   if (edits !== before) return reshape(button?.isConnected ? button : undefined);
   for (const file of form().querySelectorAll("[type=file]")) file.value = "";
   await morph("launch", html);
@@ -41,7 +41,7 @@ async function reshape(button) {
   preview();
 }
 
-/** With none ticked, the server picks the one that suits the world. */
+/** Unticks every diagnostic, so that the server picks the one that suits the world. */
 function untickDiagnostics() {
   for (const box of form().querySelectorAll("#diagnostics .tick > label > input")) box.checked = false;
 }

@@ -3,7 +3,7 @@ import htmx from "./vendor/htmx.js";
 
 const PAUSE_MS = 600;
 
-/** Morphs an element into its namesake in a page, which keeps focus, scrolling and open folds. */
+/** Updates an element to match the one with the same id in `html`, keeping focus, scroll and open <details>. */
 export async function morph(id, html) {
   const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(id);
   if (fresh) await htmx.swap({ text: fresh.outerHTML, target: `#${id}`, swap: "outerMorph" });

@@ -1,4 +1,4 @@
-// What every page does: live updates, figures, and a few small behaviours named by attributes.
+// Runs on every page: live updates, figures, and small behaviours that data attributes turn on.
 import htmx from "./vendor/htmx.js";
 import "./figure.js";
 import { keepLive } from "./live.js";

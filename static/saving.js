@@ -9,7 +9,7 @@ export function download(address, name) {
   Object.assign(document.createElement("a"), { href: address, download: name }).click();
 }
 
-/** The SVG panels inside an element as one picture that needs no style sheet. */
+/** Returns the SVG panels inside an element as one picture that needs no style sheet. */
 export function merged(host) {
   const frame = host.getBoundingClientRect();
   const whole = element("svg", { width: frame.width, height: frame.height });

@@ -1,15 +1,15 @@
-// What the figures that are drawn as SVG share.
+// Helpers for the figures that are drawn as SVG.
 export function element(name, attributes, text) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-  if (text !== undefined) made.textContent = text;
-  return made;
+  const node = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
+  if (text !== undefined) node.textContent = text;
+  return node;
 }
 
-/** One of a figure's drawings, under its name. */
+/** Wraps one of a figure's drawings in a panel, with its name above it. */
 export function panel(name, svg) {
-  const made = Object.assign(document.createElement("div"), { className: "graph" });
-  if (name) made.append(Object.assign(document.createElement("p"), { className: "muted", textContent: name }));
-  made.append(svg);
-  return made;
+  const node = Object.assign(document.createElement("div"), { className: "graph" });
+  if (name) node.append(Object.assign(document.createElement("p"), { className: "muted", textContent: name }));
+  node.append(svg);
+  return node;
 }

@@ -1,4 +1,5 @@
-// A street map of evaluation/results.py that pans and zooms. A click on a false street shows its route.
+// Shows a street map that pans and zooms. Clicking a false street, which the model implies but the
+// true map lacks, shows the route that needed it. The data's shape is defined in evaluation/results.py.
 import { token } from "../palette.js";
 import { download, saveDrawing } from "../saving.js";
 import { boundsOf, layOut, nearest } from "./geometry.js";
@@ -12,9 +13,9 @@ const REST_MS = 90;
 const shown = new WeakMap();
 
 function make(name, properties, ...children) {
-  const made = Object.assign(document.createElement(name), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(name), properties);
+  node.append(...children);
+  return node;
 }
 
 class AtlasView {
@@ -120,7 +121,7 @@ class AtlasView {
     });
   }
 
-  /** Where painting is slow, as without a graphics card, the last picture moves until the view rests. */
+  /** Follows a pan or zoom. If painting is slow, it moves the last picture and repaints once the view is still. */
   #follow() {
     if (!this.#still) return this.#redraw();
     const [{ picture, scale, shift }, context] = [this.#still, this.canvas.getContext("2d")];

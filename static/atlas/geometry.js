@@ -4,10 +4,10 @@ const ELONGATED = 1.8;
 const SAMPLES = 14;
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
-const apart = ([x, y], [toX, toY]) => Math.hypot(toX - x, toY - y);
+const distanceBetween = ([x, y], [toX, toY]) => Math.hypot(toX - x, toY - y);
 const towards = ([x, y], angle, length) => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
 
-/** A long, thin city is turned to lie along a wide picture. `north` is the angle that is left. */
+/** Projects the map, rotating a long, thin city to fit a wide picture. `north` is north's angle on screen. */
 export function layOut({ x, y, streets }, isWide) {
   const [xx, yy, xy] = [mean(x.map((a) => a * a)), mean(y.map((b) => b * b)), mean(x.map((a, at) => -a * y[at]))];
   const skew = Math.hypot(xx - yy, 2 * xy);
@@ -15,17 +15,17 @@ export function layOut({ x, y, streets }, isWide) {
   const turn = isWide && isLong ? -Math.atan2(2 * xy, xx - yy) / 2 : 0;
   const [cos, sin] = [Math.cos(turn), Math.sin(turn)];
   const points = x.map((east, at) => [east * cos + y[at] * sin, east * sin - y[at] * cos]);
-  const lengths = streets.map(([start, end]) => apart(points[start], points[end])).sort((a, b) => a - b);
+  const lengths = streets.map(([start, end]) => distanceBetween(points[start], points[end])).sort((a, b) => a - b);
   return { points, north: turn - Math.PI / 2, block: lengths[lengths.length >> 1] || 100 };
 }
 
-/** Points along a curve that leaves in the direction that was written, wherever it must end. */
+/** Returns points along a false street's curve, which starts in the direction that the model wrote. */
 export function curveOf({ start, end, direction }, { points, north, block }) {
   const [from, to] = [points[start], points[end]];
   const written = DIRECTIONS.indexOf(direction);
   const actual = Math.atan2(to[1] - from[1], to[0] - from[0]);
   const angle = written < 0 ? actual : north + (written * Math.PI) / 4;
-  const reach = Math.max(0.45 * apart(from, to), 0.5 * block);
+  const reach = Math.max(0.45 * distanceBetween(from, to), 0.5 * block);
   const lead = towards(from, angle, reach);
   // The second handle lies to one side, so that a street which doubles back shows as a loop.
   const side = Math.sin(angle - actual) < 0 ? -1 : 1;
@@ -51,16 +51,16 @@ export function boundsOf(points) {
   return [ends(0), ends(1)];
 }
 
-/** The place of the line that passes nearest the point, or -1 if none is within reach. */
+/** Returns the index of the line that passes nearest the point, or -1 if none is within reach. */
 export function nearest(lines, [x, y], reach) {
-  let [found, least] = [-1, reach];
+  let [nearestIndex, least] = [-1, reach];
   for (const [index, line] of lines.entries()) {
     for (let at = 1; at < line.length; at += 1) {
       const [[ax, ay], [bx, by]] = [line[at - 1], line[at]];
       const along = Math.max(0, Math.min(1, ((x - ax) * (bx - ax) + (y - ay) * (by - ay)) / ((bx - ax) ** 2 + (by - ay) ** 2 || 1)));
       const distance = Math.hypot(ax + along * (bx - ax) - x, ay + along * (by - ay) - y);
-      if (distance < least) [found, least] = [index, distance];
+      if (distance < least) [nearestIndex, least] = [index, distance];
     }
   }
-  return found;
+  return nearestIndex;
 }

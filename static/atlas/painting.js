@@ -1,4 +1,4 @@
-// Paints one sheet of a street map: true streets quiet, false ones loud.
+// Paints one sheet of a street map: true streets are muted, and false ones stand out.
 import { token } from "../palette.js";
 import { element } from "../svg.js";
 import { curveOf, pathOf } from "./geometry.js";
@@ -7,7 +7,7 @@ const SHADES = 7;
 const ARROWS_FROM = 46; // pixels to a block
 const NAMES_FROM = 110;
 
-/** All that does not depend on the view, so that a frame takes a few strokes. */
+/** Builds every path that does not depend on the view, so that a frame needs only a few strokes. */
 export function prepare(atlas, sheet, layout) {
   const line = (nodes) => nodes.map((node) => layout.points[node]);
   const used = new Set(sheet.used ?? atlas.streets.keys());
@@ -20,8 +20,8 @@ export function prepare(atlas, sheet, layout) {
   return { ...layout, atlas, sheet, line, curves, shades, oneWay, used: streets(true), unused: streets(false), allFalse: pathOf(curves) };
 }
 
-/** A route's way over the map, by the curves of the false streets that it takes. */
-function course({ sheet, curves, line }, { path, tokens }) {
+/** Returns the points of a route, following the curves of any false streets that it takes. */
+function routePoints({ sheet, curves, line }, { path, tokens }) {
   const directions = tokens?.split(" ") ?? [];
   const steps = path.slice(1).map((end, at) => {
     const index = sheet.false?.findIndex(({ start, direction }) => start === path[at] && direction === directions[at]);
@@ -65,7 +65,7 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
   }
 
   function drive(route, colour, pixels) {
-    const points = course(scene, route);
+    const points = routePoints(scene, route);
     stroke(pathOf([points]), token("map-ground"), pixels + 3, 0.8);
     stroke(pathOf([points]), colour, pixels);
     if (route.goal !== null) [[9, colour], [6, token("map-ground")]].forEach(([radius, ink]) => fill(disc(scene.points[route.goal], radius), ink));
@@ -77,18 +77,18 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
   Object.assign(context, { globalAlpha: 1, fillStyle: token("map-ground") });
   context.fillRect(0, 0, width, height);
   // Lines no wider than a pixel are drawn far faster, and a whole city needs no more.
-  const quiet = block < 16 ? 0.99 / ratio : weight;
-  stroke(scene.unused, token("map-street"), quiet, 0.35, "butt");
-  stroke(scene.used, token("map-street"), quiet, 1, "butt");
+  const streetWidth = block < 16 ? 0.99 / ratio : weight;
+  stroke(scene.unused, token("map-street"), streetWidth, 0.35, "butt");
+  stroke(scene.used, token("map-street"), streetWidth, 1, "butt");
   if (block > ARROWS_FROM) fill(arrows(scene.oneWay, 5 + 2 * weight, 0.56), token("map-street"));
 
   const [first, last] = [token("map-false-start"), token("map-false-end")];
-  const loudness = chosen < 0 ? 1 : 0.25;
-  if (block > 16 && scene.curves.length < 400) stroke(scene.allFalse, last, 4.5 * weight, 0.09 * loudness);
+  const falseOpacity = chosen < 0 ? 1 : 0.25;
+  if (block > 16 && scene.curves.length < 400) stroke(scene.allFalse, last, 4.5 * weight, 0.09 * falseOpacity);
   for (const [shade, path] of scene.shades.entries()) {
-    stroke(path, `color-mix(in oklch, ${first}, ${last} ${(100 * shade) / (SHADES - 1)}%)`, block < 6 ? 1 : Math.max(1.5, 0.8 * weight + 0.2), 0.95 * loudness, "butt");
+    stroke(path, `color-mix(in oklch, ${first}, ${last} ${(100 * shade) / (SHADES - 1)}%)`, block < 6 ? 1 : Math.max(1.5, 0.8 * weight + 0.2), 0.95 * falseOpacity, "butt");
   }
-  if (block > 24) fill(arrows(scene.curves, 4 + 2.2 * weight), last, loudness);
+  if (block > 24) fill(arrows(scene.curves, 4 + 2.2 * weight), last, falseOpacity);
 
   for (const [index, route] of (scene.sheet.drives ?? []).entries()) drive(route, token(`series-${index}`), index ? 2.5 : 4.5);
   if (chosen >= 0) drive(scene.sheet.routes[scene.sheet.false[chosen].route], token("map-route"), 3);
@@ -105,10 +105,10 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
       if (isVisible([x, y])) context.fillText(scene.atlas.names[node], x + 7, y - 7);
     }
   }
-  furnish(context, view, scene);
+  drawAnnotations(context, view, scene);
 }
 
-/** The same view as plain lines, for print. */
+/** Returns the same view as an SVG of plain lines, for print. */
 export function asSvg(view, scene) {
   const [width, height] = view.size;
   const svg = element("svg", { width, height, fill: "none", "stroke-linecap": "round", "font-family": "sans-serif", "font-size": 12 });
@@ -119,13 +119,13 @@ export function asSvg(view, scene) {
   svg.append(element("rect", { width, height, fill: token("map-ground") }));
   draw(scene.atlas.streets.map(scene.line), "map-street", 0.8);
   draw(scene.curves, "map-false-end", 1);
-  draw((scene.sheet.drives ?? []).map((route) => course(scene, route)), "map-route", 3);
+  draw((scene.sheet.drives ?? []).map((route) => routePoints(scene, route)), "map-route", 3);
   svg.append(element("text", { x: width - 12, y: height - 12, "text-anchor": "end", fill: token("muted") }, scene.atlas.credit));
   return svg;
 }
 
-/** The scale bar, the north arrow and the credit, which a saved picture must carry too. */
-function furnish(context, view, { north, atlas, sheet }) {
+/** Draws the scale bar, north arrow and credit on the canvas, so that a saved picture has them too. */
+function drawAnnotations(context, view, { north, atlas, sheet }) {
   const [width, height] = view.size;
   const roughly = 110 / view.scale;
   const metres = [5, 2, 1].map((digit) => digit * 10 ** Math.floor(Math.log10(roughly))).find((round) => round <= roughly);

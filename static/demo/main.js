@@ -21,13 +21,13 @@ let selected = 0;
 let held = null;
 let energies = [];
 
-function complain(message) {
+function showError(message) {
   Object.assign(element("trouble"), { textContent: message, hidden: !message });
 }
 
 function load(scene, { remember = true } = {}) {
   makeRoom(scene);
-  playback = new Playback(scene, (source, message) => source === playback && remember && complain(message));
+  playback = new Playback(scene, (source, message) => source === playback && remember && showError(message));
   selected = Math.min(selected, scene.objects.length - 1);
   energies = [];
   forecast.clear();
@@ -51,7 +51,7 @@ function beginFromAddress() {
     begin(location.hash ? decode(location.hash) : PRESETS.Billiards());
   } catch {
     load(PRESETS.Billiards(), { remember: false });
-    complain("The address holds no whole scene; perhaps it was cut short. This is a preset instead.");
+    showError("The address holds no whole scene; perhaps it was cut short. This is a preset instead.");
   }
 }
 
@@ -97,7 +97,7 @@ function onNumber(id, name, lowest, change) {
   on(id, "change", () => {
     const value = element(id).valueAsNumber;
     if (value > lowest) return edit((scene, body) => change(value, scene, body));
-    complain(`${name} must be a number${Number.isFinite(lowest) ? ` above ${lowest}` : ""}.`);
+    showError(`${name} must be a number${Number.isFinite(lowest) ? ` above ${lowest}` : ""}.`);
     showControls();
   });
 }

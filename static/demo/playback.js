@@ -1,13 +1,13 @@
 // Plays a scene endlessly, from frames that are fetched ahead of the clock.
 const SECONDS_AHEAD = 2;
-const MOST_STEPS = 2000;
+const MAX_STEPS = 2000;
 const RETRY_MS = 2000;
 
-/** A GET, or a POST of JSON. Throws the server's own message. */
+/** Sends a GET, or a POST if there is a body, and returns the JSON. An error has the server's message. */
 export async function request(path, body) {
   const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(path, post).catch(() => {
-    throw Object.assign(new Error("The lab does not answer."), { passing: true });
+    throw Object.assign(new Error("The lab does not answer."), { isTemporary: true });
   });
   const reply = await response.json();
   if (!response.ok) throw new Error(reply.detail);
@@ -25,10 +25,10 @@ export class Playback {
   #fetching = false;
   steps = 0;
 
-  constructor(scene, onTrouble) {
+  constructor(scene, onError) {
     this.start = structuredClone(scene);
     this.#frames = [{ position: scene.objects.map((body) => body.position), velocity: scene.objects.map((body) => body.velocity) }];
-    this.onTrouble = onTrouble;
+    this.onError = onError;
   }
 
   /** The scene at the last whole step, as a copy that may be edited. */
@@ -58,7 +58,7 @@ export class Playback {
   }
 
   async #prefetch() {
-    const steps = Math.min(MOST_STEPS, Math.max(10, Math.ceil(SECONDS_AHEAD / this.start.dt)));
+    const steps = Math.min(MAX_STEPS, Math.max(10, Math.ceil(SECONDS_AHEAD / this.start.dt)));
     if (this.#fetching || this.#frames.length > steps) return;
     this.#fetching = true;
     try {
@@ -67,10 +67,10 @@ export class Playback {
       const { frames } = await request("/api/v1/simulate", { ...inFrame(this.start, this.#frames.at(-1)), steps: wanted || 1 });
       this.#frames.push(...frames.slice(1));
       this.#fetching = false;
-      this.onTrouble(this, "");
+      this.onError(this, "");
     } catch (error) {
-      this.onTrouble(this, error.message);
-      if (error.passing) setTimeout(() => (this.#fetching = false), RETRY_MS);
+      this.onError(this, error.message);
+      if (error.isTemporary) setTimeout(() => (this.#fetching = false), RETRY_MS);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Scenes in the simulator's own form: presets, the address bar, and keeping a scene valid.
+// Builds scenes in the simulator's format, stores them in the page's URL, and keeps them valid.
 export const RADIUS = 0.5;
 export const MAX_BALLS = 64;
 const GAP = 0.003;
@@ -32,7 +32,7 @@ export const PRESETS = {
 export const encode = (scene) =>
   `#${encodeURIComponent(JSON.stringify(scene, (_, value) => (typeof value === "number" ? +value.toPrecision(6) : value)))}`;
 
-/** Throws unless the text has a scene's outline. The simulator checks the values. */
+/** Parses a scene from the URL's hash, and throws if its structure is wrong. The simulator checks the values. */
 export function decode(hash) {
   const { dt, walls, objects } = JSON.parse(decodeURIComponent(hash.slice(1)));
   const vectors = objects.flatMap(({ position, velocity, force }) => [position, velocity, force]);
@@ -78,7 +78,7 @@ export function makeRoom({ objects, walls }) {
   }
 }
 
-/** Sums for display only; all motion comes from the server. */
+/** Returns the total momentum and energy, for display only. All motion comes from the server. */
 export function totals({ objects }) {
   const sum = (term) => objects.reduce((total, body) => total + term(body), 0);
   const dot = (a, b) => a.reduce((total, value, axis) => total + value * b[axis], 0);
