@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field
 from evaluation.asking import RuleAnswerer
 from evaluation.kinds import ORACLE, PlainModelKind
 from evaluation.models import trackers
-from evaluation.models.movers import Extrapolator, TrajectoryOracle
 from evaluation.models.trackers import NGRAM_ORDER
+from evaluation.models.trajectory_controls import Extrapolator, TrajectoryOracle
 from evaluation.protocols import Workspace
 from evaluation.training_sets import TrainingSet
 from simulators.kinds import Ability, UserError, advanced

@@ -60,7 +60,7 @@ class Tracker:
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         """Learns a task by counting the labels in each state, which is all that it can see."""
-        predict = by_lookup(task, self.states_after(task.training_data.prefixes))
+        predict = lookup_predictor(task, self.states_after(task.training_data.prefixes))
         return [task.reduce_predictions(predict(self.states_after(p)) for p in asked)] * task.checks
 
 
@@ -70,21 +70,21 @@ class _Oracle(Tracker):
         if (rule := task.training_data.rule) is None:
             return super().learn(task, asked)
         return [
-            task.reduce_predictions(certain_of(task, rule(self.states_after(p))) for p in asked)
+            task.reduce_predictions(as_predictions(task, rule(self.states_after(p))) for p in asked)
         ] * task.checks
 
 
-def certain_of(task: Task, labels: Array) -> Array:
+def as_predictions(task: Task, labels: Array) -> Array:
     """Returns labels in the form of predictions: classes become one-hot probabilities."""
     return np.eye(task.classes, dtype=np.uint8)[labels] if task.classes else labels
 
 
-def hashed(*parts: object) -> int:
+def stable_hash(*parts: object) -> int:
     """Returns a pseudo-random number that depends only on the parts, in every process."""
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
-def by_lookup(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashable]], Array]:
+def lookup_predictor(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashable]], Array]:
     """Returns the predictor of a learner that sees only a key of each prefix, and counts labels.
 
     A tie between classes, as for an unseen key, is broken by a hash of the key. In a regression
@@ -104,7 +104,9 @@ def by_lookup(task: Task, seen: Sequence[Hashable]) -> Callable[[Sequence[Hashab
         chosen = table[[numbers.get(key, unseen) for key in keys]]
         if not task.classes:
             return np.asarray(chosen)
-        tie_breakers = {key: hashed(task.seed, key) % task.classes for key in dict.fromkeys(keys)}
+        tie_breakers = {
+            key: stable_hash(task.seed, key) % task.classes for key in dict.fromkeys(keys)
+        }
         chosen[range(len(keys)), :, [tie_breakers[key] for key in keys]] += 1e-6
         return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
 

@@ -7,8 +7,8 @@ from evaluation.diagnostics.transfer import transfer
 from evaluation.diagnostics.transfer.fine_tuning import ConstantLearner
 from evaluation.diagnostics.transfer.transfer import Transfer
 from evaluation.models import trackers
-from evaluation.models.movers import TrajectoryOracle
 from evaluation.models.trackers import Tracker
+from evaluation.models.trajectory_controls import TrajectoryOracle
 from evaluation.registry import metric_info
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton

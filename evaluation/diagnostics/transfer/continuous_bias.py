@@ -11,8 +11,8 @@ from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.bias_scores import Curve
 from evaluation.diagnostics.transfer.fine_tuning import BiasProbe, ConstantLearner, learn
 from evaluation.kinds import Subject
-from evaluation.models.movers import TrajectoryOracle
-from evaluation.models.trackers import hashed
+from evaluation.models.trackers import stable_hash
+from evaluation.models.trajectory_controls import TrajectoryOracle
 from evaluation.protocols import Array, Task
 from evaluation.regression import state_learners
 from evaluation.results import Figure, Metric, Report, Series, UnitResult
@@ -76,7 +76,7 @@ class ContinuousBias(BiasProbe[TrajectoryWorld]):
 
     def unit_result(self, subject: Subject, number: int, seed: int) -> UnitResult:
         """Fine-tunes on one task, and stores the model's and both oracles' held-out predictions."""
-        task_seed, (pool, times) = hashed(seed, number), self._pool
+        task_seed, (pool, times) = stable_hash(seed, number), self._pool
         random, states = np.random.default_rng(task_seed), self._scaled(pool.at(times))
         values = states @ _projection(states[:_REFERENCE_POINTS], random)
         rows = random.choice(len(states), self.examples, replace=False)

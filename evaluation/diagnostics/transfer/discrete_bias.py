@@ -14,7 +14,7 @@ from evaluation.diagnostics.transfer import bias_scores
 from evaluation.diagnostics.transfer.fine_tuning import BiasProbe, ConstantLearner, learn
 from evaluation.kinds import Subject
 from evaluation.models import trackers
-from evaluation.models.trackers import by_lookup, certain_of, hashed
+from evaluation.models.trackers import as_predictions, lookup_predictor, stable_hash
 from evaluation.protocols import Array, Task
 from evaluation.results import Figure, Item, Metric, Report, UnitResult
 from simulators.kinds import UserError
@@ -74,7 +74,7 @@ def _pool(world: TokenWorld, size: int) -> _Points:
 
 def _bits(world: TokenWorld, seed: int, states: Sequence[State]) -> Array:
     """Returns the label that the task with this seed gives to each state."""
-    bits = {s: hashed(seed, "bit", world.task_state(s)) % 2 for s in dict.fromkeys(states)}
+    bits = {s: stable_hash(seed, "bit", world.task_state(s)) % 2 for s in dict.fromkeys(states)}
     return np.array([bits[state] for state in states], int)[:, None]
 
 
@@ -84,7 +84,7 @@ class _CoinLearner:
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
         sizes = [(len(prefixes.sequences), 1) for prefixes in asked]
         tosses = [np.random.default_rng(task.seed).integers(2, size=size) for size in sizes]
-        return [[certain_of(task, labels) for labels in tosses]]
+        return [[as_predictions(task, labels) for labels in tosses]]
 
 
 class _LegalTokensLearner:
@@ -98,7 +98,7 @@ class _LegalTokensLearner:
         return list(map(self._legal, self._tracker.states_after(prefixes)))
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        predict = by_lookup(task, self._keys(task.training_data.prefixes))
+        predict = lookup_predictor(task, self._keys(task.training_data.prefixes))
         return [[predict(self._keys(prefixes)) for prefixes in asked]]
 
 
@@ -119,7 +119,7 @@ class DiscreteBias(BiasProbe[TokenWorld]):
 
     def task(self, number: int, seed: int) -> Task:
         """Returns the task with this number: a few training prefixes, labelled by their state."""
-        task_seed = hashed(seed, number)
+        task_seed = stable_hash(seed, number)
         pool = _pool(self.world, max(_MIN_POOL_SIZE, 20 * self.examples))
         rows = Random(task_seed).sample(
             range(len(pool.prefixes)), min(self.examples, len(pool.prefixes))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evaluation.models.trackers import certain_of
+from evaluation.models.trackers import as_predictions
 from evaluation.protocols import Array, Task
 from evaluation.regression.state_learners import least_squares
 from simulators.prefix_sets import PrefixSet
@@ -25,7 +25,7 @@ class TrajectoryOracle:
         """Applies the task's rule to the true states, or else regresses the labels on them."""
         states, examples = [_true_states(prefixes) for prefixes in asked], task.training_data
         if examples.rule:
-            labels = certain_of(task, examples.rule(np.concatenate(states)))
+            labels = as_predictions(task, examples.rule(np.concatenate(states)))
         else:
             regress = task.regressor or least_squares
             labels = regress(
