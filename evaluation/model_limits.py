@@ -22,18 +22,20 @@ FIRST_TOKEN_NOTE = "the first token is not scored, as the model has no start tok
 class HasLimits(Protocol):
     @property
     def shortest_prefix(self) -> int:
-        """0 for a model that has a start token, and otherwise 1."""
+        """The fewest tokens it can predict after: 0 if the model has a start token, or else 1."""
 
     @property
     def context(self) -> int | None:
-        """The most positions that it reads, any start token included."""
+        """The most positions that the model reads, including any start token."""
 
     def why_unable(self, ability: Ability) -> str | None:
-        """Says why it lacks an ability of its kind, which only loading it could show."""
+        """Returns why the loaded model lacks an ability that its kind offers, or None."""
 
 
 @dataclass(frozen=True)
 class Limits:
+    """What a model's limits leave of a world, and of the diagnostics that test it there."""
+
     model: HasLimits | None
     whole_world: World
     world: World
@@ -42,7 +44,7 @@ class Limits:
 
     @classmethod
     def of(cls, model: object, world: World) -> "Limits":
-        """Raises UserError if the model cannot read even the sequences of `id`."""
+        """Returns the limits. Raises UserError if even the sequences of `id` are too long."""
         if not isinstance(model, HasLimits):
             return cls(None, world, world)
         if not isinstance(world, TokenWorld):
@@ -63,7 +65,7 @@ class Limits:
         return cls(model, world, _recast(world, _narrowed(type(world), given, kept)), skipped)
 
     def why_skipped(self, diagnostic: Diagnostic) -> str | None:
-        """Says why no part of the diagnostic can run."""
+        """Returns why no part of the diagnostic can run, or None if some part can."""
         if self.model is None:
             return None
         if set(diagnostic.tested_splits(self.whole_world)) <= set(self.skipped_splits):
@@ -77,7 +79,7 @@ class Limits:
         return diagnostic if kept == tested else diagnostic.model_copy(update={"splits": kept})
 
     def annotated(self, diagnostic: Diagnostic, report: Report) -> Report:
-        """Says in the report what was left out."""
+        """Returns the report with notes on the tokens and splits that were left out."""
         if self.world is self.whole_world:
             return report
         metrics = list(report.metrics)
@@ -97,7 +99,7 @@ class Limits:
         return replace(report, metrics=metrics)
 
     def unmeasured(self, diagnostic: Diagnostic, reason: str) -> Report:
-        """Returns the diagnostic's headlines, undefined for this reason."""
+        """Returns a report whose headline metrics are undefined, with the reason as their note."""
         names = diagnostic.metric_names(self.whole_world)[: diagnostic.leading]
         return Report(
             [
@@ -142,6 +144,7 @@ def _narrowed(whole: Any, given: int, splits: tuple[str, ...]) -> Any:
 
 
 def _recast(world: Any, kind: type) -> Any:
+    """Returns a copy of the world as an instance of another class."""
     recast = copy(world)  # with any files that it has read
     object.__setattr__(recast, "__class__", kind)
     return recast

@@ -32,7 +32,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             yield
     finally:
         if was_training:
-            module.train(modes[0][1])  # which a subclass may have given more to do
+            module.train(modes[0][1])  # a subclass may have overridden train()
             for part, training in modes:
                 part.training = training
 
@@ -47,7 +47,7 @@ def first_tensor(output: Any) -> Tensor | None:
 
 
 def logits_of(module: nn.Module, ids: Tensor, tokens: int) -> Tensor:
-    """Returns logits indexed by row, position and each of the module's `tokens` tokens."""
+    """Calls the module, checks its output, and returns logits as `[row, position, token]`."""
     try:
         output = module(ids.to(device_of(module), copy=True))
     except Exception as error:
@@ -80,7 +80,7 @@ def logits_of(module: nn.Module, ids: Tensor, tokens: int) -> Tensor:
 
 
 def refuse_unless_finite(logits: Tensor) -> None:
-    """A logit of minus infinity is fine, unless all of a position's are so."""
+    """Refuses NaN or infinite logits. Minus infinity is allowed unless it masks every token."""
     if not logits.amax(-1).isfinite().all():
         raise UserError(
             "module: its logits are NaN or infinite. Check its weights, or use a higher precision."
@@ -94,17 +94,17 @@ class Layer:
     name: str
     width: int
     axes: tuple[int, int] | None
-    """Those of the rows and the positions; None if it is called once for each position."""
+    """The axes of the rows and the positions, or None if it is called once for each position."""
     reads_input: bool = False
-    """Whether the tensor is its input, as for the head."""
+    """Whether the submodule's input is read instead of its output, as for the head."""
 
     @contextmanager
     def hooked(
         self, module: nn.Module, rows: int, visit: Callable[[Tensor, int], Tensor | None]
     ) -> Iterator[None]:
-        """Calls `visit` with values by row, position and feature, and their first position.
+        """Calls `visit` with `[row, position, feature]` values and their first position.
 
-        Whatever `visit` returns takes the place of the layer's output.
+        Whatever `visit` returns replaces the layer's output.
         """
         calls = count()
 

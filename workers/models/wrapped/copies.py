@@ -39,7 +39,10 @@ def _shapes(module: nn.Module) -> dict[str, torch.Size]:
 
 
 def trainable_copy(wrapping: Wrapping, module: nn.Module) -> nn.Module:
-    """Parameters that the owner froze stay so, unless all are. Half precision becomes float32."""
+    """Returns a copy to train, in float32 if the module is in half precision.
+
+    Frozen parameters stay frozen, unless all of them are.
+    """
     try:
         copied = _deep_copy(wrapping, module)
     except NotCopyable:
@@ -78,7 +81,7 @@ def _deep_copy(wrapping: Wrapping, module: nn.Module) -> nn.Module:
 
 
 def _calls_original(wrapping: Wrapping, copied: nn.Module, original: nn.Module) -> bool:
-    """Functions are not copied, so one that refers to the original would train nothing."""
+    """Returns whether the copy still calls the original's layers, as through a closure."""
     parts, called = set(map(id, original.modules())), set[int]()
     watching = nn.modules.module.register_module_forward_pre_hook(
         lambda part, _: called.add(id(part))

@@ -33,31 +33,33 @@ from workers.models.wrapped.calls import (
 )
 from workers.models.wrapped.wrapping import Wrapping
 
-_USUAL_WIDTH = 256
+_DEFAULT_WIDTH = 256
 _LOGITS_PER_FEATURE = 16  # a pass holds each feature many times over, and each logit once
-_MOST_NAMED = 10
-_MOST_RECORDED = 200
+_MAX_NAMED = 10
+_MAX_RECORDED = 200
 
 
 @dataclass(frozen=True)
 class _Pass:
+    """The results of one forward pass."""
+
     places: list[int]
-    """The places of its prefixes in their set."""
+    """The indices of the pass's prefixes in their set."""
     logits: Tensor
-    """Indexed by prefix and the module's own token."""
+    """The logits over the module's vocabulary, as `[prefix, token]`."""
     layers: list[Tensor]
-    """Each is indexed by prefix and feature."""
+    """Each requested layer's activations, as `[prefix, feature]`."""
 
 
 @dataclass(frozen=True)
 class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
-    """`network` is the user's own module, which is never changed, or else a copy of it."""
+    """Predicts with `network`: the user's module, which is never changed, or a copy of it."""
 
     vocabulary: tuple[str, ...]
     ids: tuple[int, ...]
     """The module's id for each of the world's tokens."""
     given: int
-    """The first tokens of a sequence, which are not trained on."""
+    """How many of a sequence's first tokens are left out of the loss."""
 
     batch_size = 512
 
@@ -106,7 +108,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
 
     @property
     def width(self) -> int:
-        return self._last_layer.width if self._last_layer else _USUAL_WIDTH
+        return self._last_layer.width if self._last_layer else _DEFAULT_WIDTH
 
     @property
     def features_per_token(self) -> int:
@@ -117,14 +119,14 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
 
     def provenance(self) -> dict[str, Json]:
         pairs = [f"{name} → {index}" for name, index in zip(self.vocabulary, self.ids, strict=True)]
-        more = f", and {len(pairs) - _MOST_RECORDED:,} more" * (len(pairs) > _MOST_RECORDED)
+        more = f", and {len(pairs) - _MAX_RECORDED:,} more" * (len(pairs) > _MAX_RECORDED)
         precisions = {str(p.dtype).removeprefix("torch.") for p in self.network.parameters()}
         start = self.spec.start_token
         return {
             "parameters": self._size,
             **devices.provenance(self.device),
             "precision": ", ".join(sorted(precisions)),
-            "token_ids": ", ".join(pairs[:_MOST_RECORDED]) + more,
+            "token_ids": ", ".join(pairs[:_MAX_RECORDED]) + more,
             "start_token": "none" if start is None else start,
         } | ({"context": self.context} if self.context else {})
 
@@ -145,7 +147,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
     def _in_passes(
         self, prefixes: PrefixSet, layers: Sequence[Layer] = (), edit: ActivationEdit | None = None
     ) -> Iterator[_Pass]:
-        """Unless gradients are on, which they are only for a copy, the module is in eval mode."""
+        """Yields the forward passes over the prefixes, in eval mode unless a copy is training."""
         lengths, starts = prefixes.lengths, [0, *accumulate(map(len, prefixes.lengths))]
         if any(read[0] < self.shortest_prefix for read in lengths):
             raise BeyondLimits("without a start_token, the model cannot read an empty prefix")
@@ -172,7 +174,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
     def _read(
         self, ids: Tensor, cells: Tensor, layers: Sequence[Layer], edit: ActivationEdit | None
     ) -> tuple[Tensor, list[Tensor]]:
-        """`cells` number the positions of all rows together."""
+        """Returns logits and activations at `cells`, which count positions over all rows."""
         outputs: list[list[Tensor]] = [[] for _ in layers]
 
         def keep(kept: list[Tensor], values: Tensor, _: int) -> None:
@@ -224,7 +226,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
     def _before_each_token(
         self, sequences: Sequence[TokenSequence], compute: Callable[[PrefixSet], Array]
     ) -> list[Array]:
-        """Without a start token there is no value before the first token, so that is NaN."""
+        """Returns the values before each token. The first is NaN if there is no start token."""
         values = compute(_before_tokens(sequences, self.shortest_prefix))
         results, start = [], 0
         for sequence in sequences:
@@ -252,7 +254,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
     def activations(
         self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
     ) -> Array:
-        """A layer that is narrower than the widest is filled up with zeros."""
+        """Returns `[layer, prefix, feature]` activations, padding narrower layers with zeros."""
         layers = self.spec.layers
         if missing := {site, edit.site if edit else site} - {"residual", "logits"}:
             raise UserError(f"A wrapped module has no site {min(missing)}. Use the site residual.")
@@ -304,8 +306,8 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+    more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
+    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
 
 
 def _before_tokens(sequences: Sequence[TokenSequence], shortest: int) -> PrefixSet:
@@ -315,7 +317,7 @@ def _before_tokens(sequences: Sequence[TokenSequence], shortest: int) -> PrefixS
 
 
 def _changed(edit: ActivationEdit, layer: int, values: Tensor, first: int) -> Tensor | None:
-    """`values` are indexed by row, position and feature, and begin at the position `first`."""
+    """Applies the edit to `[row, position, feature]` values that begin at position `first`."""
     _, positions, width = values.shape
     rows = [row for row, at in enumerate(edit.lengths) if first < at <= first + positions]
     cells = [row * positions + edit.lengths[row] - 1 - first for row in rows]
@@ -323,7 +325,7 @@ def _changed(edit: ActivationEdit, layer: int, values: Tensor, first: int) -> Te
 
 
 class _Cursor:
-    """Reads its rows anew at each step, because an arbitrary module offers no cache."""
+    """A cursor that rereads its rows at each step, because an arbitrary module has no cache."""
 
     def __init__(self, model: WrappedModel, rows: list[TokenSequence]) -> None:
         self._model = model
