@@ -1,4 +1,4 @@
-"""Choosing a device and a precision, and coping with their memory."""
+"""Chooses a device and a precision, and handles running out of memory."""
 
 import ctypes
 import gc
@@ -31,7 +31,10 @@ def choose_device(setting: str) -> torch.device:
 
 
 def choose_precision(setting: str, device: torch.device) -> torch.dtype:
-    """bfloat16 is several times faster than float32 with hardware support, and slower without."""
+    """Returns the dtype for a setting. `auto` is bfloat16 only where the hardware supports it.
+
+    bfloat16 is several times faster than float32 with hardware support, and slower without.
+    """
     if setting != "auto":
         dtype: torch.dtype = getattr(torch, setting)
         return dtype
@@ -46,7 +49,7 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
 
 
 def describe(setting: str) -> str:
-    """As JSON: the device's name and its own memory in GB, which is null for a CPU."""
+    """Returns JSON with the device's name and its memory in GB, which is null for a CPU."""
     device = choose_device(setting)
     torch.empty(1, device=device)  # raises if there is no such device
     if device.type == "mps":
@@ -65,12 +68,15 @@ def provenance(device: torch.device) -> dict[str, str | int]:
 
 
 def tune_cpu() -> None:
-    """Call before torch starts its threads, which inherit the floating-point mode."""
+    """Tunes torch and the allocator for CPUs.
+
+    Call it before torch starts its threads, which inherit the floating-point mode.
+    """
     if IS_GUEST.get():  # none of this can be undone
         return
     # Gradients hold many numbers below 1e-38, which a CPU multiplies very slowly.
     torch.set_flush_denormal(True)
-    # oneDNN keeps a compiled kernel for each shape that it meets, and batches vary in length.
+    # oneDNN keeps a compiled kernel for each shape that it sees, and batches vary in length.
     for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "256")
     # Otherwise glibc returns each freed tensor to the system, only to fault it in again.
@@ -96,7 +102,7 @@ def release_memory() -> None:
 
 
 class AdaptiveBatchSize:
-    """A batch size that is halved, for good, each time that it runs out of memory."""
+    """A batch size that is halved permanently whenever a batch runs out of memory."""
 
     def __init__(self, size: int, log: Callable[[str], None]) -> None:
         self.size = size
@@ -113,7 +119,7 @@ class AdaptiveBatchSize:
             # Outside the handler, whose traceback holds on to the tensors.
             release_memory()
             self.size = min(self.size, rows) // 2
-            self._log(f"Out of memory; going on with batches of {self.size}")
+            self._log(f"Out of memory; continuing with batches of {self.size}")
 
 
 def chunks(values: Sequence[In], size: int) -> list[Sequence[In]]:
