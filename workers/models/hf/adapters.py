@@ -1,4 +1,4 @@
-"""LoRA adapters: their files, and putting one on a network and taking it off again."""
+"""LoRA adapters: their files, and attaching them to a network and detaching them again."""
 
 import copy
 import json
@@ -26,9 +26,11 @@ _SETTINGS = (
 
 @dataclass(frozen=True, eq=False)
 class Adapter:
+    """A LoRA adapter's configuration and weights, apart from any network."""
+
     config: peft.LoraConfig
     tensors: dict[str, Tensor] | None
-    """None for a fresh adapter, which is drawn when it is attached."""
+    """The weights, or None for a new adapter, which is initialised when it is attached."""
 
     def save(self, folder: Path) -> None:
         """Writes the two files that `PeftModel.from_pretrained` reads."""
@@ -37,14 +39,17 @@ class Adapter:
 
     @classmethod
     def load(cls, folder: Path) -> "Adapter":
-        """Only what `fresh_adapter` sets is read: a bundle's other settings could name code."""
+        """Loads an adapter, with only the settings that `fresh_adapter` makes.
+
+        Any other setting in an imported bundle could name code to run.
+        """
         stored = json.loads((folder / "adapter_config.json").read_text())
         config = peft.LoraConfig(**{name: stored[name] for name in _SETTINGS})
         return cls(config, load_file(folder / _WEIGHTS_FILE))
 
 
 def linear_layers(network: Network) -> list[str]:
-    """The decoder's linear layers that an adapter can act on."""
+    """Returns the names of the decoder's linear layers that an adapter can act on."""
     head = network.get_output_embeddings()
     names = [
         name
@@ -58,6 +63,7 @@ def linear_layers(network: Network) -> list[str]:
 def fresh_adapter(
     network: Network, layers: list[str], weights: LoraWeights, source: Source
 ) -> Adapter:
+    """Returns an untrained adapter for the target layers. An unknown target raises UserError."""
     for target in weights.targets:
         if not any(is_target(layer, [target]) for layer in layers):
             known = ", ".join(sorted({layer.rpartition(".")[2] for layer in layers}))
@@ -75,7 +81,7 @@ def fresh_adapter(
 
 
 class Attachment:
-    """An adapter at work in a network. The network's own weights are never written to."""
+    """An adapter that is attached to a network. The network's weights are never written to."""
 
     def __init__(self, network: Network, adapter: Adapter, *, fused: bool) -> None:
         self.config = adapter.config
@@ -94,7 +100,7 @@ class Attachment:
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
 
     def load(self, tensors: dict[str, Tensor]) -> None:
-        # peft skips tensors that it cannot place, which would pass the base model off as tuned.
+        # peft skips tensors that it cannot place, so the base model would pass for tuned.
         expected = peft.get_peft_model_state_dict(self.peft_model, save_embedding_layers=False)
         if stray := sorted(tensors.keys() ^ expected.keys()):
             raise UserError(
