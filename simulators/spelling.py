@@ -1,5 +1,6 @@
 """Reads values as people type them: in any letter case, and with commas in numbers."""
 
+import json
 import re
 from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -41,6 +42,8 @@ def as_key(text: str) -> str:
 def as_text(value: Any) -> str:
     """Returns a parameter's value as a person would type it."""
     if isinstance(value, list | tuple):
+        if None in value:  # as in a vocabulary, where each entry's place matters
+            return json.dumps(value, ensure_ascii=False)
         return ", ".join(dict.fromkeys(map(as_text, value))) or NO_ENTRIES
     if isinstance(value, bool):
         return str(value).lower()

@@ -1,12 +1,16 @@
 """Pretrained causal language models."""
 
+import json
 import re
-from typing import Literal
+from contextlib import suppress
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from evaluation.kinds import Checkpoint, ModelKind
-from simulators.kinds import Ability, advanced
+from evaluation.models.wrapped import has_tokens
+from simulators.kinds import Ability, UserError, advanced
+from simulators.worlds import World
 
 SUGGESTED_MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -21,6 +25,8 @@ MAX_NEW_TOKENS = 32_768
 # Bytes for each parameter, on a CPU and on a GPU. `auto` is float32 on most CPUs.
 _BYTES = {"auto": (4, 2), "float32": (4, 4), "bfloat16": (2, 2), "float16": (2, 2)}
 _BYTES_IN_4_BITS = 0.6, 0.6
+_BYTES_TO_TRAIN_WHOLE = 16  # a copy of the weights, their gradients and AdamW's two moments
+_OF_TEXT = frozenset({Ability.ANSWERS, Ability.TEXT, Ability.TRAINING, Ability.INTERNALS})
 # No part can begin with a dot or a slash, so a name cannot lead out of a model folder.
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _HUB_PAGE = re.compile(r"^(https?://)?(huggingface|hf)\.co/", re.IGNORECASE)
@@ -32,16 +38,7 @@ class HuggingFace(ModelKind):
     kind: Literal["hf"] = "hf"
     title = "Language model"
     loader = "hf"
-    offers = frozenset(
-        {
-            Ability.ANSWERS,
-            Ability.TEXT,
-            Ability.NEXT_TOKEN,
-            Ability.TRAINING,
-            Ability.INTERNALS,
-            Ability.HIDDEN_STATES,
-        }
-    )
+    offers = _OF_TEXT | {Ability.NEXT_TOKEN, Ability.HIDDEN_STATES, Ability.PRETRAINING}
 
     name: str = Field(max_length=200, examples=SUGGESTED_MODELS)
     """A Hugging Face name, or the name of a folder inside the lab's model folders."""
@@ -59,6 +56,37 @@ class HuggingFace(ModelKind):
     """The most prompts decoded together. It is halved whenever memory runs out."""
     quantization: Literal["none", "4bit"] = advanced("none")
     """`4bit` (NF4) fits large models on one GPU. It changes results, so it has its own row."""
+    tokens: Literal["text", "native"] = advanced("text")
+    """`native` is for a model that was trained on the world's own tokens: it reads their ids, with
+    no text around them."""
+    vocabulary: tuple[str | None, ...] | None = advanced(None, min_length=1, max_length=300_000)
+    """With native tokens: the world's name for each of the model's ids, or null where the world has
+    none. By default the names are looked up in the model's tokenizer."""
+    start_token: int | None = advanced(None, ge=0)
+    """With native tokens: the id that precedes each sequence. Without a `vocabulary`, the default
+    is the tokenizer's. If there is none, a sequence's first token is not scored."""
+
+    @field_validator("vocabulary", mode="before")
+    @classmethod
+    def _names(cls, names: object) -> object:
+        """A form gives JSON or names with commas, and YAML reads a name such as 0 as a number."""
+        if isinstance(text := names, str):
+            entries = map(str.strip, text.split(","))
+            names = [None if entry in ("", "null", "None") else entry for entry in entries]
+            with suppress(ValueError, RecursionError):
+                names = json.loads(text)
+        if isinstance(names, list | tuple):
+            return [str(name) if type(name) is int else name for name in names]
+        return names
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.tokens == "native" and self.quantization != "none":
+            raise ValueError("quantization: it applies only to a model that reads text")
+        for name in ("vocabulary", "start_token") if self.tokens == "text" else ():
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name}: it applies only with tokens: native")
+        return self
 
     @field_validator("name", mode="before")
     @classmethod
@@ -76,7 +104,17 @@ class HuggingFace(ModelKind):
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.name, self.revision)
 
+    def check(self, world: World) -> None:
+        if self.tokens == "native" and not has_tokens(world):
+            raise UserError(f"tokens: {world.title} has no tokens, so the model must read text")
+
+    def lacks(self, world: type[World]) -> frozenset[Ability]:
+        return _OF_TEXT if self.tokens == "native" else frozenset({Ability.PRETRAINING})
+
     def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
+        if self.tokens == "native":
+            size = _BYTES[self.precision][0] + trains * _BYTES_TO_TRAIN_WHOLE
+            return size * checkpoint_parameters, size * checkpoint_parameters
         on_cpu, on_gpu = _BYTES_IN_4_BITS if self.quantization == "4bit" else _BYTES[self.precision]
         return on_cpu * checkpoint_parameters, on_gpu * checkpoint_parameters
 
@@ -85,5 +123,6 @@ class HuggingFace(ModelKind):
             self.revision and f"@{self.revision[:12]}",
             self.quantization == "4bit" and "(4-bit)",
             self.thinking and "(thinking)",
+            self.tokens == "native" and "(native tokens)",
         ]
         return " ".join([self.name, *(variant for variant in variants if variant)])

@@ -1,15 +1,21 @@
 """Downloads and loads a language model, and keeps the last one in memory between runs."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from evaluation.kinds import require
 from evaluation.models.hf import HuggingFace
 from evaluation.protocols import DOWNLOADING
+from simulators.extras import HasVocabulary
+from simulators.kinds import UserError
+from simulators.token_worlds import TokenWorld
 from workers.loaders import LoadRequest
 from workers.models.hf import sources
 
 if TYPE_CHECKING:
     from workers.models.hf.base_model import BaseModel
+
+_TOKENS_SHOWN = 30
 
 _loaded: list["BaseModel"] = []
 
@@ -30,7 +36,10 @@ def load(request: LoadRequest) -> object:
     from workers.models import devices
     from workers.models.hf.base_model import BaseModel, LoadOptions
     from workers.models.hf.language_model import LanguageModel
+    from workers.models.hf.tokens_as_text import TokensAsTextModel
 
+    if spec.tokens == "native":
+        return _load_native(spec, source, request)
     options = LoadOptions(request.settings.device, spec.precision, spec.quantization)
     if not _loaded or (_loaded[0].source, _loaded[0].options) != (source, options):
         _loaded.clear()
@@ -39,4 +48,27 @@ def load(request: LoadRequest) -> object:
         _loaded.append(BaseModel(source, options))
     model = LanguageModel.open(_loaded[0], spec, workspace.log, workspace.heartbeat)
     workspace.note(model.provenance())
+    if isinstance(world := request.world, TokenWorld):
+        reader = TokensAsTextModel(model, tuple(world.vocabulary()))
+        with suppress(UserError):  # whatever reads the world's tokens as text will say so
+            tokens = tuple(range(min(len(reader.vocabulary), _TOKENS_SHOWN)))
+            workspace.note({"tokens_as_text": reader.as_read(tokens)})
+    return model
+
+
+def _load_native(spec: HuggingFace, source: sources.Source, request: LoadRequest) -> object:
+    from workers.models import devices
+    from workers.models.hf.native import wrap_checkpoint
+    from workers.models.wrapped.model import WrappedModel
+
+    world, workspace = require(request.world, HasVocabulary), request.workspace
+    unload()
+    devices.release_memory()
+    workspace.log(f"Loading {source.name} at revision {source.revision[:12]}")
+    wrapping = wrap_checkpoint(source, spec, request.settings.device, world.vocabulary())
+    try:
+        model = WrappedModel.open(wrapping, world, workspace.heartbeat)
+    except UserError as error:
+        raise UserError(f"model.{error}") from None
+    workspace.note({"model": source.name, "tokens": "native"} | model.provenance())
     return model

@@ -1,5 +1,7 @@
 """A pretrained network in memory. It outlives runs, which put their adapters on it in turn."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +16,7 @@ from workers.models import devices
 from workers.models.hf import adapters
 from workers.models.hf.adapters import Adapter, Attachment
 from workers.models.hf.edits import DownProjections, Edit
+from workers.models.hf.encodable import USE_NATIVE_TOKENS, has_tokenizer
 from workers.models.hf.linear import speed_up_base
 from workers.models.hf.sources import Source
 from workers.models.inference.decoding import ignores_left_padding
@@ -21,6 +24,8 @@ from workers.models.inference.forward import Network, Reading, read_packed, read
 
 # Trials use ordinary text, because rare tokens can make rounding errors huge.
 _SAMPLE = "A ball rolls down the hill, crosses the road and comes to rest under an old oak tree."
+_SHORTEST_SAMPLE = 12
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 @dataclass(frozen=True)
@@ -38,17 +43,18 @@ class BaseModel:
     def __init__(self, source: Source, options: LoadOptions) -> None:
         devices.tune_cpu()
         self.source, self.options = source, options
-        self.network, self.tokenizer = _load(source, options)
-        sample = self.tokenizer.encode(_SAMPLE)
+        self.tokenizer = load_tokenizer(source)
+        self.network = load_network(source, options)
+        config = self.network.config.get_text_config()
+        self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+        sample = _sample(self.tokenizer)[: self.context_length]
         if options.precision == "auto" and _rounding_swamps_logits(self.network, sample):
             del self.network
             devices.release_memory()
-            self.network, _ = _load(source, replace(options, precision="float32"))
+            self.network = load_network(source, replace(options, precision="float32"))
         self.size = self.network.num_parameters()
         self.linear_layers = adapters.linear_layers(self.network)
-        config = self.network.config.get_text_config()
-        self.context_length: int | None = getattr(config, "max_position_embeddings", None)
-        self.blocks = _blocks(self.network, config.num_hidden_layers)
+        self.blocks = decoder_blocks(self.network, config.num_hidden_layers)
         self.down_projections = DownProjections(self.network, self.linear_layers)
         ends = self.network.generation_config.eos_token_id
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
@@ -79,7 +85,15 @@ class BaseModel:
         return (read_packed if self.packed else read_padded)(self.network, reading)
 
 
-def _blocks(network: Network, count: int) -> list[nn.Module]:
+def _sample(tokenizer: Any) -> list[int]:
+    """A tokenizer with few words may fail on the sample. Each prompt is checked for itself."""
+    with suppress(Exception):
+        if len(sample := list(tokenizer.encode(_SAMPLE))) >= _SHORTEST_SAMPLE:
+            return sample
+    return [index % len(tokenizer) for index in range(_SHORTEST_SAMPLE)]
+
+
+def decoder_blocks(network: Network, count: int) -> list[nn.Module]:
     stacks = (
         list(module)
         for name, module in network.named_modules()
@@ -94,19 +108,41 @@ def _rounding_swamps_logits(network: Network, sample: list[int]) -> bool:
     return bool(logits.max(-1).values.abs().median() * torch.finfo(logits.dtype).eps > 0.5)
 
 
-def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
+@contextmanager
+def _loading(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = str(error).splitlines()[0].replace(str(source.folder), source.name)[:300]
+        raise UserError(
+            f"{source.name} could not be loaded. Choose a causal language model that transformers "
+            f"supports without remote code. It said: {reason}"
+        ) from error
+
+
+def load_tokenizer(source: Source) -> Any:
+    with _loading(source):
+        if not has_tokenizer(source.folder):
+            transformers.AutoConfig.from_pretrained(source.folder, **_LOCAL)  # a worse fault first
+            raise UserError(
+                f"model.tokens: {source.name} has no tokenizer, so it cannot read text. "
+                f"{USE_NATIVE_TOKENS} Give its vocabulary and any start_token too."
+            )
+        return transformers.AutoTokenizer.from_pretrained(source.folder, **_LOCAL)
+
+
+def load_network(source: Source, options: LoadOptions, *, spread: bool = True) -> Network:
     device = devices.choose_device(options.device)
     dtype = devices.choose_precision(options.precision, device)
     # A bare "cuda" stands for all visible GPUs, over which the layers are spread.
-    several = device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1
+    is_bare = device.type == "cuda" and device.index is None
+    several = spread and is_bare and torch.cuda.device_count() > 1
     loader: Any = transformers.AutoModelForCausalLM
-    local = {"local_files_only": True, "trust_remote_code": False}
     transformers.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **local)
+    with _loading(source):
         if options.random_seed is not None:
-            config = transformers.AutoConfig.from_pretrained(source.folder, **local)
-            return _untrained(config, options.random_seed, dtype, device), tokenizer
+            config = transformers.AutoConfig.from_pretrained(source.folder, **_LOCAL)
+            return _untrained(config, options.random_seed, dtype, device)
         network, report = loader.from_pretrained(
             source.folder,
             use_safetensors=True,
@@ -116,14 +152,8 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
             attn_implementation=None,
             output_loading_info=True,
             **_quantization(options.quantization, dtype),
-            **local,
+            **_LOCAL,
         )
-    except (OSError, ValueError) as error:
-        reason = str(error).splitlines()[0].replace(str(source.folder), source.name)[:300]
-        raise UserError(
-            f"{source.name} could not be loaded. Choose a causal language model that transformers "
-            f"supports without remote code. It said: {reason}"
-        ) from error
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"{source.name} lacks {len(missing)} of a causal language model's weights, such as "
@@ -135,7 +165,7 @@ def _load(source: Source, options: LoadOptions) -> tuple[Network, Any]:
         # Otherwise bitsandbytes moves 4-bit weights to a CPU kernel that passes no gradient back.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
-    return network.eval().requires_grad_(False), tokenizer
+    return network.eval().requires_grad_(False)
 
 
 def _untrained(config: Any, seed: int, dtype: torch.dtype, device: torch.device) -> Network:

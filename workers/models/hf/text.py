@@ -8,6 +8,7 @@ from typing import Any
 from evaluation.asking import STOP_STRINGS, before_stop
 from evaluation.protocols import Example
 from simulators.kinds import UserError
+from workers.models.hf.encodable import USE_NATIVE_TOKENS, encode
 from workers.models.inference.padding import Tokens
 
 # Some chat templates insert today's date, which would change the prompts from day to day. This is
@@ -43,7 +44,8 @@ class TextFormat:
         self.end_tokens = [token for token in ends if token is not None]
         if not self.end_tokens:
             raise UserError(
-                "This model names no end token. Set eos_token in its tokenizer's files."
+                "This model names no end token. Set eos_token in its tokenizer's files. "
+                + USE_NATIVE_TOKENS
             )
 
     def _end_of_turn(self) -> int | None:
@@ -52,7 +54,7 @@ class TextFormat:
             return None
         turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}]
         after = self.tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_MARK)[2]
-        tokens = self.tokenizer.encode(after.strip(), add_special_tokens=False)
+        [tokens] = encode(self.tokenizer, [after.strip()], add_special_tokens=False)
         return tokens[0] if tokens and tokens[0] in self.tokenizer.added_tokens_decoder else None
 
     def render(self, text: str, shots: Sequence[Example] = ()) -> str:
@@ -77,7 +79,7 @@ class TextFormat:
 
     def encode_prompts(self, rendered: Sequence[str]) -> list[list[int]]:
         # A chat template writes its own start token.
-        return self._encode(rendered, add_special_tokens=not self.chat)
+        return encode(self.tokenizer, rendered, add_special_tokens=not self.chat)
 
     def tokens_in_prefix(self, prompt: str, characters: int) -> int:
         """Counts the rendered prompt's tokens up to the last of these characters.
@@ -112,17 +114,8 @@ class TextFormat:
         # A template that opens the reasoning itself needs it closed before the answer.
         opened = self.render("").rstrip().endswith("<think>")
         lead = "\n</think>\n\n" if opened else "" if self.chat else " "
-        return self._encode([reply and lead + reply for reply in replies], add_special_tokens=False)
-
-    def _encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
-        options = {"return_attention_mask": False, "verbose": False}
-        return [
-            ids
-            for start in range(0, len(texts), 1000)  # the tokenizer's own records are bulky
-            for ids in self.tokenizer(
-                list(texts[start : start + 1000]), add_special_tokens=add_special_tokens, **options
-            ).input_ids
-        ]
+        texts = [reply and lead + reply for reply in replies]
+        return encode(self.tokenizer, texts, add_special_tokens=False)
 
     def has_ended(self, reply: Tokens) -> bool:
         if reply[-1] in self.end_tokens:

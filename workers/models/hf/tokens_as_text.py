@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,7 @@ from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenSequence
 from workers.models.devices import chunks
 from workers.models.hf.adapted_model import AdaptedModel
+from workers.models.hf.encodable import USE_NATIVE_TOKENS, encode
 from workers.models.hf.text import Encoded
 from workers.models.inference.forward import (
     ActivationHook,
@@ -52,20 +53,27 @@ class TokensAsTextModel:
 
     @cached_property
     def codes(self) -> list[Pieces]:
-        encode = partial(self.text.base.tokenizer.encode, add_special_tokens=False)
         for spelling in _SPELLINGS:
-            codes = [tuple(encode(spelling.format(token))) for token in self.vocabulary]
+            texts = list(map(spelling.format, self.vocabulary))
+            rows = encode(self.text.base.tokenizer, texts, add_special_tokens=False)
+            codes = list(map(tuple, rows))
             if not any(b[: len(a)] == a for a, b in pairwise(sorted(codes))):
                 return codes
-        raise UserError(f"{self.text.spec.name} cannot tell this world's tokens apart as text.")
+        raise UserError(
+            f"{self.text.spec.name} cannot tell this world's tokens apart as text. "
+            + USE_NATIVE_TOKENS
+        )
 
     @cached_property
     def opening(self) -> list[int]:
         named = ", ".join(self.vocabulary[:_MOST_NAMED])
         more = " and others" * (len(self.vocabulary) > _MOST_NAMED)
         text = f"A sequence of the tokens {named}{more}.\nSequence:"
-        ids: list[int] = self.text.base.tokenizer.encode(text)
-        return ids
+        return encode(self.text.base.tokenizer, [text], add_special_tokens=True)[0]
+
+    def as_read(self, tokens: TokenSequence) -> str:
+        """Returns the text that the model reads for these tokens, decoded from its ids."""
+        return str(self.text.base.tokenizer.decode(self.opening + self._pieces(tokens)))
 
     @cached_property
     def stems(self) -> dict[Pieces, list[int]]:
