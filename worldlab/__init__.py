@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from worldlab._evaluate import world as world
     from worldlab._exports import Diagnostic as Diagnostic
     from worldlab._exports import Item as Item
+    from worldlab._exports import Model as Model
     from worldlab._exports import QuestionWorld as QuestionWorld
     from worldlab._exports import TokenWorld as TokenWorld
     from worldlab._exports import TrajectoryWorld as TrajectoryWorld
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
     from worldlab._lab import load_model as load_model
     from worldlab._lab import run as run
     from worldlab._tables import results as results
+    from worldlab._wrap import wrap as wrap
 
 _MODULES = {
     "Diagnostic": "_exports",
     "Item": "_exports",
+    "Model": "_exports",
     "QuestionWorld": "_exports",
     "TokenWorld": "_exports",
     "TrajectoryWorld": "_exports",
@@ -28,6 +31,7 @@ _MODULES = {
     "results": "_tables",
     "run": "_lab",
     "world": "_evaluate",
+    "wrap": "_wrap",
 }
 """The module that defines each public name."""
 

@@ -30,6 +30,7 @@ class Extraction(SequenceDiagnostic):
     kind: Literal["extraction"] = "extraction"
     title = "Extraction"
     paired = False
+    scores_first_token = True
     needs = SequenceDiagnostic.needs | {Ability.FINITE}
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "same_language": MetricInfo("Same language", share=True),
@@ -86,7 +87,9 @@ class Extraction(SequenceDiagnostic):
             return
         source = require(world, FiniteWorld)
         true_dfa, (tests, held_out) = source.language(), self._strings(source)
-        membership = l_star.Membership(model, source.least_probability() / 2, source.end_token())
+        first = source.probabilities(source.start()) if source.given_tokens else None
+        threshold = source.least_probability() / 2
+        membership = l_star.Membership(model, threshold, source.end_token(), first)
         learned = l_star.learn(membership, true_dfa, tests, self.max_states, self.max_queries)
         outcome: dict[str, Json] = {"stopped_by": learned.stopped_by}
         items = []

@@ -1,13 +1,12 @@
 """Learns the language that a model accepts, with AALpy's implementation of Angluin's L*."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evaluation.protocols import SequenceModel
+from evaluation.protocols import Array, BeyondLimits, SequenceModel
 from simulators.automata.dfa import DEAD, Declared, Dfa
 from simulators.token_worlds import TokenSequence
 
@@ -20,11 +19,15 @@ class Membership:
     """Answers membership queries from a model's next-token probabilities, and caches the answers.
 
     The model accepts a string if each token, and then the end token if the world has one, has a
-    probability of at least `threshold`.
+    probability of at least `threshold`. For a model that predicts no first token, `first` gives the
+    probabilities to use there.
     """
 
-    def __init__(self, model: SequenceModel, threshold: float, end: int | None) -> None:
+    def __init__(
+        self, model: SequenceModel, threshold: float, end: int | None, first: Array | None = None
+    ) -> None:
         self._model, self._threshold, self._end = model, threshold, end
+        self._first = first
         self._cache: dict[TokenSequence, list[bool]] = {}
 
     def accepted_prefixes(self, strings: Sequence[TokenSequence]) -> list[list[bool]]:
@@ -36,6 +39,8 @@ class Membership:
         predictions = self._model.predict([(*string, 0) for string in uncached]) if uncached else []
         for string, probabilities in zip(uncached, predictions, strict=True):
             likely = probabilities >= self._threshold
+            if self._first is not None:
+                likely[0] = self._first >= self._threshold
             alive = np.logical_and.accumulate([True, *likely[range(len(string)), list(string)]])
             self._cache[string] = (
                 alive if self._end is None else alive & likely[:, self._end]
@@ -119,11 +124,15 @@ def learn(
             return shortest
 
     alphabet, model = list(range(len(true_dfa.symbols))), Model()
-    with suppress(_LimitReached):
+    try:
         run_Lstar(
             alphabet, model, Tests(alphabet, model), "dfa",
             all_prefixes_in_obs_table=False, cache_and_non_det_check=False, print_level=0,
         )  # fmt: skip
+    except _LimitReached:
+        pass
+    except BeyondLimits:  # a query may be longer than every test string
+        return Learned(learned.dfa, "the model's context")
     return learned
 
 
