@@ -39,7 +39,8 @@ from workers.models.training import loop
 T = TypeVar("T")
 
 _THINKING_TOKENS = 2048
-# Rows × longest sequence in one batch. A GPU says when it is full; a CPU's process is killed.
+# The limit on a batch's rows × longest sequence. It is lower off CUDA, where running out of memory
+# may kill the process instead of raising an error.
 _TOKEN_BUDGET = {"cpu": 32_768, "mps": 32_768}
 _GPU_TOKEN_BUDGET = 262_144
 _LOSS_BATCH = 16
@@ -47,7 +48,7 @@ _LOSS_BATCH = 16
 
 @dataclass(frozen=True)
 class AdaptedModel:
-    """What a model of prompts and a model of a world's tokens both build on."""
+    """The base of models that read prompts or a world's tokens: batching, training and edits."""
 
     base: BaseModel
     spec: HuggingFace
@@ -93,8 +94,9 @@ class AdaptedModel:
         }
 
     def _limit(self, prompt: Prompt, length: int) -> int:
-        usual = prompt.answer_length + (_THINKING_TOKENS if self.format.thinking else 0)
-        wanted, context = self.spec.max_new_tokens or usual, self.base.context_length
+        """Returns the most tokens to generate after a prompt of `length` tokens, if it fits."""
+        default = prompt.answer_length + (_THINKING_TOKENS if self.format.thinking else 0)
+        wanted, context = self.spec.max_new_tokens or default, self.base.context_length
         if context and length + min(wanted, prompt.answer_length) > context:
             raise UserError(
                 f"A prompt has {length:,} tokens and its answer may need "
@@ -104,12 +106,18 @@ class AdaptedModel:
         return min(wanted, context - length) if context else wanted
 
     def check_lengths(self, encoded: Sequence[Tokens]) -> None:
+        """Raises UserError if a sequence is longer than the model's context."""
         self._limit(Prompt("", 0), max(map(len, encoded), default=0))
 
     def _in_batches(
         self, work: Callable[[Sequence[int]], Sequence[T]], lengths: Sequence[int], extra: int = 0
     ) -> list[T]:
-        """Longest first, so that like lengths meet and memory runs out early if at all."""
+        """Calls `work` on batches of indices, and returns its results in the original order.
+
+        The longest inputs go first, so that a batch has similar lengths and any lack of memory
+        shows early. `work` may do only the first part of its batch. `extra` is the most tokens that
+        it adds to an input.
+        """
 
         def first_of(rows: Sequence[int], size: int) -> Sequence[T]:
             return work(rows[:size])
@@ -121,15 +129,19 @@ class AdaptedModel:
         while len(results) < len(order):
             self.heartbeat()
             longest = lengths[order[len(results)]]
-            fitting = order[len(results) :][: max(1, budget // (longest + extra))]
+            within_budget = order[len(results) :][: max(1, budget // (longest + extra))]
             if not self.base.pads_left:
-                fitting = [index for index in fitting if lengths[index] == longest]
+                within_budget = [index for index in within_budget if lengths[index] == longest]
             with torch.inference_mode():
-                done = self.adaptive_batch.attempt(partial(first_of, fitting), len(fitting))
-            results |= zip(fitting, done, strict=False)
+                done = self.adaptive_batch.attempt(
+                    partial(first_of, within_budget), len(within_budget)
+                )
+            results |= zip(within_budget, done, strict=False)
         return [results[index] for index in range(len(order))]
 
     def loss_on(self, encoded: Sequence[Encoded]) -> float:
+        """Returns the mean cross-entropy per answer token."""
+
         def work(batch: Sequence[int]) -> list[float]:
             part = [encoded[index] for index in batch[:_LOSS_BATCH]]
             return [summed_loss(self.base, part).item() / len(part)] * len(part)
@@ -156,7 +168,7 @@ class AdaptedModel:
     def activations_of_ids(
         self, prefixes: PrefixSet, site: Site, edit: ActivationEdit | None
     ) -> Array:
-        """Returns activations indexed by layer, prefix and feature, for prefixes of token ids."""
+        """Returns activations as `[layer, prefix, feature]`, for prefixes of token ids."""
         self.check_lengths(prefixes.sequences)
         modules = [] if site == "logits" else self._modules_at(site)
 
@@ -174,7 +186,7 @@ class AdaptedModel:
         return np.concatenate(self._in_batches(work, list(map(len, prefixes.sequences))), axis=1)
 
     def trainable_adapter(self, weights: LoraWeights) -> Adapter:
-        """A copy, because training changes the attached adapter and this model must not change."""
+        """Returns a new adapter or a copy, because training must not change this model."""
         if self.adapter:
             return replace(self.adapter)
         return fresh_adapter(self.base.network, self.base.linear_layers, weights, self.base.source)
@@ -186,6 +198,7 @@ class AdaptedModel:
         dev_loss: Callable[[Self], float],
         workspace: Workspace,
     ) -> Self:
+        """Returns this model with a LoRA adapter trained on the examples."""
         base, weights = self.base, require(job.weights, LoraWeights)
         refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
         refuse_cut_answers(examples, base.context_length, "Use a model with a longer context.")

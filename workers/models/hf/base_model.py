@@ -1,4 +1,4 @@
-"""A pretrained network in memory. It outlives runs, which put their adapters on it in turn."""
+"""A pretrained network in memory, which successive runs share by attaching their adapters."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,12 +34,14 @@ class LoadOptions:
     precision: str = "auto"
     quantization: str = "none"
     fast: bool = True
-    """False keeps to transformers' and peft's own code, against which the fast paths are tested."""
+    """False uses only transformers' and peft's code, against which the fast paths are tested."""
     random_seed: int | None = None
-    """If set, the weights are drawn afresh instead of being read."""
+    """If set, the weights are initialised at random from this seed instead of being loaded."""
 
 
 class BaseModel:
+    """A loaded network and tokenizer, with the fast paths that trials show it supports."""
+
     def __init__(self, source: Source, options: LoadOptions) -> None:
         devices.tune_cpu()
         self.source, self.options = source, options
@@ -58,7 +60,7 @@ class BaseModel:
         self.down_projections = DownProjections(self.network, self.linear_layers)
         ends = self.network.generation_config.eos_token_id
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
-        # A checkpoint's own settings, such as a repetition penalty, would make greedy not greedy.
+        # A checkpoint's own settings, such as a repetition penalty, would alter greedy decoding.
         self.network.generation_config = transformers.GenerationConfig()
         self.packed = options.fast and try_packing(self.network, sample)
         self.pads_left = self.packed or ignores_left_padding(self.network, sample)
@@ -81,11 +83,12 @@ class BaseModel:
         self.network.eval()
 
     def read(self, reading: Reading) -> Tensor:
-        """Logits at the reading's positions, in order."""
+        """Returns the logits at the reading's positions, as `[read position, token]`."""
         return (read_packed if self.packed else read_padded)(self.network, reading)
 
 
 def _sample(tokenizer: Any) -> list[int]:
+    """Returns the decoder's blocks, or an empty list if they cannot be found."""
     """A tokenizer with few words may fail on the sample. Each prompt is checked for itself."""
     with suppress(Exception):
         if len(sample := list(tokenizer.encode(_SAMPLE))) >= _SHORTEST_SAMPLE:
@@ -103,7 +106,10 @@ def decoder_blocks(network: Network, count: int) -> list[nn.Module]:
 
 
 def _rounding_swamps_logits(network: Network, sample: list[int]) -> bool:
-    """Pythia's small models have logits near 1,000, where bfloat16 counts in steps of eight."""
+    """Returns whether the logits are too large for the network's precision.
+
+    Pythia's small models have logits near 1,000, where bfloat16 is accurate only to a few units.
+    """
     logits = read_padded(network, Reading([sample], [range(1, len(sample))]))
     return bool(logits.max(-1).values.abs().median() * torch.finfo(logits.dtype).eps > 0.5)
 
@@ -148,7 +154,7 @@ def load_network(source: Source, options: LoadOptions, *, spread: bool = True) -
             use_safetensors=True,
             dtype=dtype,
             device_map="auto" if several else device,
-            # Stated, because a checkpoint's own configuration may name a kernel on the hub.
+            # Set explicitly, because a checkpoint's configuration may name a kernel on the hub.
             attn_implementation=None,
             output_loading_info=True,
             **_quantization(options.quantization, dtype),

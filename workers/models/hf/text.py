@@ -25,15 +25,19 @@ _MARK = "REPLY"
 
 @dataclass(frozen=True)
 class Encoded:
+    """The token ids of one training example."""
+
     prompt: list[int]
     answer: list[int]
-    """With the end token, where that is to be learned."""
+    """The answer's ids, followed by the end token if the model is to learn to stop there."""
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.answer)
 
 
 class TextFormat:
+    """Formats prompts for one model, with or without its chat template, and decodes its replies."""
+
     def __init__(
         self, tokenizer: Any, end_tokens: Sequence[int], *, chat: bool, thinking: bool
     ) -> None:
@@ -49,7 +53,7 @@ class TextFormat:
             )
 
     def _end_of_turn(self) -> int | None:
-        """The token with which the template closes a reply; it is not always `eos_token`."""
+        """Returns the token with which the template closes a reply, which may not be EOS."""
         if not self.chat:
             return None
         turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}]
@@ -58,6 +62,7 @@ class TextFormat:
         return tokens[0] if tokens and tokens[0] in self.tokenizer.added_tokens_decoder else None
 
     def render(self, text: str, shots: Sequence[Example] = ()) -> str:
+        """Returns the exact text that the model reads: any examples, then the prompt."""
         if not self.chat:
             solved = "".join(f"Question: {s.prompt}\nAnswer: {s.answer}\n\n" for s in shots)
             return f"{solved}Question: {text}\nAnswer:"
@@ -84,7 +89,7 @@ class TextFormat:
     def tokens_in_prefix(self, prompt: str, characters: int) -> int:
         """Counts the rendered prompt's tokens up to the last of these characters.
 
-        The whole prompt takes in the template that follows it, up to where the reply begins.
+        The whole prompt includes the template that follows it, up to where the reply begins.
         """
         rendered = self.render(prompt)
         if characters == len(prompt):
@@ -101,7 +106,7 @@ class TextFormat:
         return max(begun, default=1)
 
     def encode_examples(self, examples: Sequence[Example]) -> list[Encoded]:
-        """The prompt is encoded apart from the answer, so it has the tokens that decoding meets."""
+        """Encodes prompts apart from their answers, so that their ids are as in decoding."""
         prompts = self.encode_prompts([self.render(example.prompt) for example in examples])
         answers = self.encode_replies([example.answer for example in examples])
         return [
@@ -110,7 +115,7 @@ class TextFormat:
         ]
 
     def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
-        """Replies or their beginnings, without the end token."""
+        """Returns the ids of replies or of their beginnings, without the end token."""
         # A template that opens the reasoning itself needs it closed before the answer.
         opened = self.render("").rstrip().endswith("<think>")
         lead = "\n</think>\n\n" if opened else "" if self.chat else " "
@@ -118,6 +123,7 @@ class TextFormat:
         return encode(self.tokenizer, texts, add_special_tokens=False)
 
     def has_ended(self, reply: Tokens) -> bool:
+        """Returns whether a reply has reached an end token or, without a chat template, a stop."""
         if reply[-1] in self.end_tokens:
             return True
         if self.chat or not any(stop in self.tokenizer.decode(reply[-4:]) for stop in STOP_STRINGS):
@@ -125,6 +131,6 @@ class TextFormat:
         return any(stop in self.tokenizer.decode(reply).lstrip() for stop in STOP_STRINGS)
 
     def decode(self, reply: Tokens) -> str:
-        """Keeps special tokens but the last, because thinking tags may be among them."""
+        """Returns a reply's text without its end token. Special tokens such as `<think>` stay."""
         text: str = self.tokenizer.decode(reply[:-1] if reply[-1] in self.end_tokens else reply)
         return text if self.chat else before_stop(text)

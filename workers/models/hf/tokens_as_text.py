@@ -1,4 +1,8 @@
-"""A language model that reads a world's tokens as text."""
+"""A language model that reads a world's tokens as text.
+
+Here a token belongs to the world, and a piece belongs to the model's tokenizer. A token's code is
+the sequence of pieces that spells it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,16 +37,19 @@ from workers.models.training import tasks
 
 Pieces = tuple[int, ...]
 
-# The first that makes no token the beginning of another, as " 1" is of " 10".
+# The first format is used in which no token is a prefix of another, as " 1" is of " 10".
 _SPELLINGS = (" {}", " {},", " {}\n")
-_MOST_NAMED = 30
+_MAX_LISTED_TOKENS = 30
 _TASK_ADAPTER = LoraWeights(rank=16, alpha=32, targets=())
-_TASK_PASS = 32
+_SEQUENCES_PER_PASS = 32
 
 
 @dataclass(frozen=True)
 class TokensAsTextModel:
-    """A token's probability is the product over its pieces, as a share of all the tokens'."""
+    """Predicts a world's tokens with a language model.
+
+    A token's probability is the product of its pieces' probabilities, normalised over all tokens.
+    """
 
     text: AdaptedModel
     vocabulary: tuple[str, ...]
@@ -53,6 +60,7 @@ class TokensAsTextModel:
 
     @cached_property
     def codes(self) -> list[Pieces]:
+        """Each token's pieces, spelled so that no code is a prefix of another."""
         for spelling in _SPELLINGS:
             texts = list(map(spelling.format, self.vocabulary))
             rows = encode(self.text.base.tokenizer, texts, add_special_tokens=False)
@@ -66,8 +74,9 @@ class TokensAsTextModel:
 
     @cached_property
     def opening(self) -> list[int]:
-        named = ", ".join(self.vocabulary[:_MOST_NAMED])
-        more = " and others" * (len(self.vocabulary) > _MOST_NAMED)
+        """The ids of the text that precedes every sequence."""
+        named = ", ".join(self.vocabulary[:_MAX_LISTED_TOKENS])
+        more = " and others" * (len(self.vocabulary) > _MAX_LISTED_TOKENS)
         text = f"A sequence of the tokens {named}{more}.\nSequence:"
         return encode(self.text.base.tokenizer, [text], add_special_tokens=True)[0]
 
@@ -77,37 +86,39 @@ class TokensAsTextModel:
 
     @cached_property
     def stems(self) -> dict[Pieces, list[int]]:
-        """Beginnings of codes, each with the tokens whose pieces one pass over it can score."""
-        found: dict[Pieces, list[int]] = {}
+        """Prefixes of codes, each with the tokens that one forward pass over it can score."""
+        tokens_by_stem: dict[Pieces, list[int]] = {}
         ordered = sorted(range(len(self.codes)), key=lambda token: self.codes[token][:-1])
         stem: Pieces = ()
-        for token in reversed(ordered):  # so that a stem comes before its own beginnings
-            own = self.codes[token][:-1]
-            stem = stem if stem[: len(own)] == own else own
-            found.setdefault(stem, []).append(token)
-        return found
+        for token in reversed(ordered):  # so that a stem comes before its prefixes
+            prefix = self.codes[token][:-1]
+            stem = stem if stem[: len(prefix)] == prefix else prefix
+            tokens_by_stem.setdefault(stem, []).append(token)
+        return tokens_by_stem
 
-    def _pieces(self, word: TokenSequence) -> list[int]:
-        return [piece for token in word for piece in self.codes[token]]
+    def _pieces(self, sequence: TokenSequence) -> list[int]:
+        return [piece for token in sequence for piece in self.codes[token]]
 
     def follow(self, prefixes: Sequence[TokenSequence]) -> "_Cursor":
         return _Cursor(self, [self.opening + self._pieces(prefix) for prefix in prefixes])
 
-    def predict(self, words: Sequence[TokenSequence]) -> list[Array]:
-        found: list[list[Array]] = [[] for _ in words]
-        for going in chunks(range(len(words)), self.batch_size):
-            cursor, done = self.follow([()] * len(going)), 0
-            while going:
-                for index, probabilities in zip(going, cursor.probabilities, strict=True):
-                    found[index].append(probabilities)
+    def predict(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        predictions: list[list[Array]] = [[] for _ in sequences]
+        for unfinished in chunks(range(len(sequences)), self.batch_size):
+            cursor, done = self.follow([()] * len(unfinished)), 0
+            while unfinished:
+                for index, probabilities in zip(unfinished, cursor.probabilities, strict=True):
+                    predictions[index].append(probabilities)
                 done += 1
-                rows = [row for row, index in enumerate(going) if done < len(words[index])]
-                if going := [going[row] for row in rows]:
-                    cursor.advance(np.array(rows), np.array([words[i][done - 1] for i in going]))
-        return list(map(np.array, found))
+                rows = [row for row, index in enumerate(unfinished) if done < len(sequences[index])]
+                if unfinished := [unfinished[row] for row in rows]:
+                    cursor.advance(
+                        np.array(rows), np.array([sequences[i][done - 1] for i in unfinished])
+                    )
+        return list(map(np.array, predictions))
 
     def _ids(self, prefixes: PrefixSet) -> PrefixSet:
-        """Returns the prefixes in the tokenizer's ids, without what follows a sequence's last."""
+        """Returns the prefixes in the tokenizer's ids, each sequence cut after its last prefix."""
         sequences, lengths = [], []
         for tokens, read in zip(prefixes.sequences, prefixes.lengths, strict=True):
             ends = list(accumulate((len(self.codes[t]) for t in tokens), initial=len(self.opening)))
@@ -118,7 +129,7 @@ class TokensAsTextModel:
     def activations(
         self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
     ) -> Array:
-        """A token's position is that of its last piece. Logits are over the world's tokens."""
+        """Reads each token at its last piece. The `logits` site covers the world's tokens."""
         ids = self._ids(prefixes)
         if edit:
             self.text.check_edit(edit, prefixes)
@@ -134,14 +145,14 @@ class TokensAsTextModel:
         return np.concatenate(logits)[None]
 
     def learn(self, task: Task, asked: Sequence[PrefixSet]) -> list[list[Array]]:
-        """Through a LoRA adapter: a copy of its own, or else a fresh one."""
+        """Learns the task through a copy of the model's LoRA adapter, or else through a new one."""
         text, base = self.text, self.text.base
         if not base.blocks:
             raise UserError(f"The blocks of {text.spec.name} cannot be read. Choose another model.")
 
         def features(prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
             starts = [0, *accumulate(map(len, prefixes.lengths))]
-            for rows in chunks(range(len(prefixes.lengths)), _TASK_PASS):
+            for rows in chunks(range(len(prefixes.lengths)), _SEQUENCES_PER_PASS):
                 text.heartbeat()
                 part, hook = slice(rows[0], rows[-1] + 1), ActivationHook(base.blocks[-1])
                 ids = self._ids(PrefixSet(prefixes.sequences[part], prefixes.lengths[part]))
@@ -165,8 +176,8 @@ class TokensAsTextModel:
     def with_random_weights(self, seed: int) -> Self:
         return replace(self, text=self.text.with_random_weights(seed))
 
-    def _examples(self, words: Sequence[TokenSequence]) -> list[Encoded]:
-        return [Encoded(self.opening, self._pieces(word)) for word in words]
+    def _examples(self, sequences: Sequence[TokenSequence]) -> list[Encoded]:
+        return [Encoded(self.opening, self._pieces(sequence)) for sequence in sequences]
 
     def loss(self, examples: Sequence[TokenSequence]) -> float:
         return self.text.loss_on(self._examples(examples))
@@ -188,7 +199,7 @@ class TokensAsTextModel:
 
 
 class _Cursor:
-    """With plain attention, keys and values are kept. Other models read their rows anew."""
+    """A cursor that caches keys and values if attention is packed, and otherwise rereads rows."""
 
     def __init__(
         self, model: TokensAsTextModel, rows: list[list[int]], edit: EditHooks | None = None
@@ -196,13 +207,14 @@ class _Cursor:
         self._model, self._base, self._rows, self._edit = model, model.text.base, rows, edit
         self._cache = Cache()
         reading = Reading(rows, [[len(row) - 1] for row in rows], edit=edit)
-        with self._at_work():
+        with self._inference():
             if self._base.packed:
                 self._score(read_packed(self._base.network, reading, self._cache))
             else:
                 self._score(self._base.read(reading))
 
-    def _at_work(self) -> torch.inference_mode:
+    def _inference(self) -> torch.inference_mode:
+        """Checks the rows' lengths, attaches the adapter, and returns the inference context."""
         text, context = self._model.text, self._base.context_length
         text.heartbeat()
         if context and max(map(len, self._rows)) + max(map(len, self._model.codes)) > context:
@@ -218,18 +230,21 @@ class _Cursor:
         if self._edit:
             self._edit = replace(self._edit, edit=self._edit.edit.of_sequences(rows.tolist()))
         feeds = [self._model.codes[token] for token in tokens]
-        with self._at_work():
+        with self._inference():
             self._cache.keep_rows(rows.tolist())
-            logits = self._after(feeds, last=1)
+            logits = self._logits_after(feeds, last=1)
             self._rows = [[*row, *feed] for row, feed in zip(self._rows, feeds, strict=True)]
             self._score(logits[:, 0])
 
-    def _after(self, feeds: Sequence[Tokens], last: int) -> Tensor:
-        """Logits at the last pieces of each feed. What a cache holds beyond a row is ignored."""
+    def _logits_after(self, feeds: Sequence[Tokens], last: int) -> Tensor:
+        """Returns the logits at the last pieces of each feed, as `[row, position, piece]`.
+
+        Anything that the cache holds beyond the end of a row is ignored.
+        """
         starts = list(map(len, self._rows))
         if self._base.packed:
             step = Extension(feeds, starts, self._cache)
-            cells = [cell for own in step.cells for cell in own[-last:]]
+            cells = [cell for row_cells in step.cells for cell in row_cells[-last:]]
             logits = run_packed(self._base.network, step, cells)
         else:
             rows = [[*row, *feed] for row, feed in zip(self._rows, feeds, strict=True)]
@@ -238,15 +253,17 @@ class _Cursor:
         return logits.unflatten(0, (len(feeds), last))
 
     def _score(self, logits: Tensor) -> None:
-        """`logits` are those at the end of each row, indexed by row and piece."""
+        """Scores the world's tokens from the `[row, piece]` logits at the end of each row."""
         codes, first = self._model.codes, logits[:, None].float().log_softmax(-1)
         totals = first.new_empty(len(first), len(codes))
         for stem, tokens in self._model.stems.items():
-            along = first
+            log_probabilities = first
             if stem:
-                later = self._after([stem] * len(first), len(stem)).float().log_softmax(-1)
-                along = torch.cat((first, later), dim=1)
+                later = self._logits_after([stem] * len(first), len(stem)).float().log_softmax(-1)
+                log_probabilities = torch.cat((first, later), dim=1)
             for token in tokens:
-                totals[:, token] = along[:, range(len(codes[token])), codes[token]].sum(-1)
+                totals[:, token] = log_probabilities[:, range(len(codes[token])), codes[token]].sum(
+                    -1
+                )
         self.logits: Array = totals.cpu().numpy()
         self.probabilities: Array = totals.softmax(-1).cpu().numpy()
