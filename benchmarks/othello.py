@@ -50,7 +50,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     draws = np.random.default_rng(0).random((GAMES, bitboards.MOVES))
     plain, fast, times = race(
         lambda: list(map(plain_game, draws.tolist())),
-        lambda: world.words(bitboards.random_games(draws)),
+        lambda: world.token_sequences(bitboards.random_games(draws)),
         rounds or 3,
     )
     if plain != fast:

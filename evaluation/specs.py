@@ -29,9 +29,9 @@ from simulators.kinds import (
     Parameters,
     Several,
     UserError,
+    combined_abilities,
     digest,
     is_plugin,
-    together,
 )
 from simulators.spelling import as_key
 from simulators.token_worlds import TokenWorld
@@ -111,7 +111,9 @@ def _choose_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     If none can, it returns the first that suits the world, so that the error can name it.
     """
     world, models = values["world"], values.get("models") or [values["model"]]
-    offered = together(world.offers, frozenset.intersection(*(model.offers for model in models)))
+    offered = combined_abilities(
+        world.offers, frozenset.intersection(*(model.offers for model in models))
+    )
     defaults = default_diagnostics()
     offered = offered.difference(*(model.lacks(type(world)) for model in models))
     possible = (kind for kind in defaults if kind.needs <= offered)
@@ -298,7 +300,7 @@ class Lineage:
         if len(self.specs) > MAX_CHAIN:
             raise UserError(f"model.id: at most {MAX_CHAIN} runs can build on each other")
         spec = self.specs[-1]
-        offered = together(
+        offered = combined_abilities(
             spec.world.offers, self.root.offers, *(m.offers for m in self.methods[:-1])
         ) - self.root.lacks(type(spec.world))
 

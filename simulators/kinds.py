@@ -105,11 +105,11 @@ class Ability(StrEnum):
     )
 
 
-def together(*offers: frozenset[Ability]) -> frozenset[Ability]:
+def combined_abilities(*offers: frozenset[Ability]) -> frozenset[Ability]:
     """Returns the union of several kinds' abilities, plus all abilities that these imply."""
     offered = frozenset[Ability]().union(*offers)
     implied = {ability for given, ability in _RULES if given <= offered}
-    return offered if implied <= offered else together(offered | implied)
+    return offered if implied <= offered else combined_abilities(offered | implied)
 
 
 class Parameters(BaseModel):

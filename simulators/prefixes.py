@@ -33,7 +33,7 @@ class Prefixes:
     def __getitem__(self, number: Any) -> TokenSequence:
         return self._sequences[int(self._sequence_index[number])][: self._length[number]]
 
-    def word_of(self, numbers: Indices) -> Indices:
+    def sequence_of(self, numbers: Indices) -> Indices:
         """Returns the index of the sequence from which each prefix was cut."""
         return np.asarray(self._sequence_index[numbers])
 

@@ -88,7 +88,9 @@ def estimator(subject: Subject, world: Lever) -> Estimator:
         )
     network = require(model, SequenceModel)
     return Estimator.of(
-        lambda inputs: _left_probability(network.follow(world.words(inputs)).probabilities[:, :2]),
+        lambda inputs: _left_probability(
+            network.follow(world.token_sequences(inputs)).probabilities[:, :2]
+        ),
         network.batch_size,
     )
 

@@ -241,7 +241,9 @@ class Lever(QuestionWorld, SequenceWorld):
         return Quantities(stated, {"visible torque": float(torque)}, list(stated.values()))
 
     def question_tokens(self, questions: Sequence[Question]) -> list[TokenSequence]:
-        return self.words(np.concatenate([question.given["inputs"] for question in questions]))
+        return self.token_sequences(
+            np.concatenate([question.given["inputs"] for question in questions])
+        )
 
     def training_length(self) -> int:
         return self.given_tokens + 1
@@ -255,7 +257,7 @@ class Lever(QuestionWorld, SequenceWorld):
         names = self.layout.visible
         return (LEFT, RIGHT, *(f"{n}={value}" for n in names for value in VALUES[quantity(n)]))
 
-    def words(self, inputs: Array) -> list[TokenSequence]:
+    def token_sequences(self, inputs: Array) -> list[TokenSequence]:
         """Returns each input as a token sequence, without the outcome."""
         tokens, names = {name: at for at, name in enumerate(self.vocabulary())}, self.layout.visible
         return [
@@ -266,7 +268,7 @@ class Lever(QuestionWorld, SequenceWorld):
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
         for number, start in enumerate(range(0, count, _BLOCK)):
             inputs, outcomes = (part[: count - start] for part in _block(self, split, number))
-            cases = zip(self.words(inputs), outcomes, strict=True)
+            cases = zip(self.token_sequences(inputs), outcomes, strict=True)
             yield [(*tokens, int(not left)) for tokens, left in cases]
 
     def picture(self) -> dict[str, Json]:

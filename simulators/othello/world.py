@@ -80,7 +80,7 @@ class Othello(TokenWorld):
         return 1 / len(NAMES)
 
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
-        return map(words, _blocks(split, count))
+        return map(token_sequences, _blocks(split, count))
 
     def task_state(self, state: Position) -> tuple[int, int]:
         """Returns the board without the turn, as in Vafa et al. 2025."""
@@ -114,7 +114,7 @@ class Othello(TokenWorld):
 
     def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
         games = _joined(_blocks(split, count))
-        played = words(games)
+        played = token_sequences(games)
         return LabelledPrefixes(
             PrefixSet(played, [range(1, len(game)) for game in played]),
             tasks.labels(task, games),
@@ -206,7 +206,7 @@ def _joined(blocks: Iterator[Games]) -> Games:
     )
 
 
-def words(played: Games) -> list[TokenSequence]:
+def token_sequences(played: Games) -> list[TokenSequence]:
     """Returns each game as a sequence of tokens."""
     tokens = np.searchsorted(SQUARES, played.squares).tolist()
     lengths = (played.squares != NO_MOVE).sum(axis=1).tolist()
@@ -231,7 +231,12 @@ def _after(state: Position, token: int) -> Position | None:
 def _transpositions() -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
     """Returns random games and, for each position that they reach in several ways, its prefixes."""
     games = _joined(_blocks("prefixes", _INDEXED_GAMES))
-    played, black, white, turns = words(games), games.black, games.white, games.black_moves
+    played, black, white, turns = (
+        token_sequences(games),
+        games.black,
+        games.white,
+        games.black_moves,
+    )
     transposed = []
     for length in range(MOVES):
         prefixes: dict[Hashable, set[TokenSequence]] = defaultdict(set)

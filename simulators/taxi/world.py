@@ -197,7 +197,7 @@ class Taxi(TokenWorld):
     def read_outputs(self, content: bytes) -> RouteFile:
         return RouteFile(read_routes(content, self.city))
 
-    def word(self, route: Route) -> TokenSequence:
+    def route_tokens(self, route: Route) -> TokenSequence:
         """Returns the route's tokens: its two nodes and its leading valid directions."""
         tokens = [route.origin + FIRST_NODE, route.destination + FIRST_NODE]
         for token in route.tokens:

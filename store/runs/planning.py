@@ -10,7 +10,7 @@ from evaluation.plugins.world_keys import world_key
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.stored_specs import plugin_provenance, runnable_spec
 from simulators.deadlines import time_limit
-from simulators.kinds import UserError, together
+from simulators.kinds import UserError, combined_abilities
 from simulators.worlds import World
 from store import uploads
 from store.settings import Settings
@@ -131,7 +131,9 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
     ):
         if (endpoint := model.endpoint_name()) is not None:
             settings.endpoint(endpoint)
-        if together(world.offers) >= model.needs:  # otherwise the launch says what is missing
+        if (
+            combined_abilities(world.offers) >= model.needs
+        ):  # otherwise the launch says what is missing
             try:
                 remarks += model.check_uploads(worlds[world], diagnostics, read) or []
             except UserError as error:

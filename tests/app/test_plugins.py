@@ -15,7 +15,7 @@ from evaluation import registry
 from evaluation.plugins import loading
 from evaluation.plugins.world_keys import world_key
 from evaluation.specs import BY_KEY, Lineage, RunSpec
-from simulators.kinds import Ability, UserError, together
+from simulators.kinds import Ability, UserError, combined_abilities
 from store.runs import roster
 from store.runs.lifecycle import Device
 from tests.fixtures.labs import stored, work
@@ -343,8 +343,8 @@ def test_a_kind_can_declare_an_ability(games, monkeypatch):
     heap = Ability.declare("heap", "a heap of stones")
     game = Ability.declare("game", "a game")
     game.follows_from(heap, Ability.AUTOMATON)
-    assert game in together(frozenset({heap}), frozenset({Ability.AUTOMATON}))
-    assert game not in together(frozenset({heap})) and game.name == "GAME"
+    assert game in combined_abilities(frozenset({heap}), frozenset({Ability.AUTOMATON}))
+    assert game not in combined_abilities(frozenset({heap})) and game.name == "GAME"
     load(games)
     monkeypatch.setattr(registry.find("diagnostics", "last_stone"), "needs", frozenset({game}))
     with pytest.raises(UserError, match="The last stone needs a game"):

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.othello import plain_game
 from simulators.boundaries import true_boundary
 from simulators.othello import bitboards
-from simulators.othello.world import BY_COLOUR, BY_PLAYER, NAMES, SQUARES, Othello, words
+from simulators.othello.world import BY_COLOUR, BY_PLAYER, NAMES, SQUARES, Othello, token_sequences
 
 WORLD = Othello()
 
@@ -51,7 +51,7 @@ def test_tournament_games_replay_to_their_recorded_ends(shared_data):
 def test_vectorised_games_are_those_of_a_plain_engine():
     draws = np.random.default_rng(1).random((400, 60))
     games = bitboards.random_games(draws)
-    played = words(games)
+    played = token_sequences(games)
     short = [index for index, word in enumerate(played) if len(word) < 60]
     assert short and (games.black_moves[:, 1:] == games.black_moves[:, :-1]).any()
     for index in (*range(25), *short):

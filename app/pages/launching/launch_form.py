@@ -12,7 +12,7 @@ from evaluation.kinds import ModelKind
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
 from evaluation.specs import BY_KEY, Grid, RunSpec, StudySpec, default_diagnostics
-from simulators.kinds import Ability, Kind, together
+from simulators.kinds import Ability, Kind, combined_abilities
 from simulators.spelling import as_text
 from simulators.worlds import World
 
@@ -74,7 +74,7 @@ class LaunchForm:
         self.models = {key: self._in_world(model) for key, model in self.models.items()}
         models = self.models.values()
         offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
-        offered = together(self.world.kind.offers, frozenset.intersection(*offers))
+        offered = combined_abilities(self.world.kind.offers, frozenset.intersection(*offers))
         offered = offered.difference(*map(self._lacks, models))
         self.methods = self._ticked("methods", "method", offered)
         self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
@@ -105,7 +105,7 @@ class LaunchForm:
         nothing is left. The user sees both. A launch does neither, and is refused instead.
         """
         offers = [kind.offers for part in ("models", "methods") for kind in KINDS[part].values()]
-        at_most = together(self.world.kind.offers, *offers)
+        at_most = combined_abilities(self.world.kind.offers, *offers)
         kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
         possible = [key for key, kind in kinds.items() if kind.needs <= offered]
         ticked = [key for key in possible if f"{name}.{key}" in self.values]
@@ -131,7 +131,7 @@ class LaunchForm:
     @property
     def model_kinds(self) -> dict[str, str]:
         """Titles of the model kinds that can work in the chosen world, and of those chosen."""
-        offered = together(self.world.kind.offers)
+        offered = combined_abilities(self.world.kind.offers)
         chosen = {model.kind for model in self.models.values()}
         kinds = KINDS["models"].items()
         return {key: kind.title for key, kind in kinds if kind.needs <= offered or kind in chosen}

@@ -42,7 +42,7 @@ def decode(
     written: list[list[str]] = [[] for _ in trips]
     for start in range(0, len(trips), model.batch_size):
         active = list(range(start, min(len(trips), start + model.batch_size)))
-        cursor = model.follow([world.word(Route(*trips[trip], ())) for trip in active])
+        cursor = model.follow([world.route_tokens(Route(*trips[trip], ())) for trip in active])
         while active:
             moves = []
             for row, (trip, probabilities) in enumerate(

@@ -69,7 +69,7 @@ class SameState(SequenceDiagnostic):
                 first_lengths = world.lengths("id") if name == _FROM_SHORT else lengths
                 pairs = prefixes.pairs(self.n, (first_lengths, lengths), **pairing)
                 values = jensen_shannon(*probabilities[pairs.T])
-                walks, groups = prefixes.word_of(pairs), prefixes.groups(**pairing)[pairs[:, 0]]
+                walks, groups = prefixes.sequence_of(pairs), prefixes.groups(**pairing)[pairs[:, 0]]
                 metrics.append(mean_over_walks(name, split, values, walks, groups))
                 for index in np.argsort(-values)[: _WORST_KEPT * (name == _SAME)]:
                     pair = pairs[index]
