@@ -1,4 +1,4 @@
-"""Runs one benchmark. Its last line is JSON."""
+"""Runs one benchmark. The last line of its output is a JSON report."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 _AGAINST_PEERS = ("inference", "lora")
-_OWN = (
+_STANDALONE = (
     "coverage",
     "diagnostics",
     "myhill_nerode",
@@ -19,7 +19,7 @@ _OWN = (
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("name", choices=[*_AGAINST_PEERS, *_OWN])
+parser.add_argument("name", choices=[*_AGAINST_PEERS, *_STANDALONE])
 parser.add_argument("--rounds", type=int, help="By default 3, or 100 faults.")
 parser.add_argument(
     "--folder", type=Path, help="For dashboard: keeps the filled labs here, and uses them again."

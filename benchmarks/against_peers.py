@@ -1,4 +1,4 @@
-"""Runs peer and product in turn, each round in a fresh process, and prints their medians."""
+"""Times Worldlab ("product") and another tool ("peer") in turn, each round in a new process."""
 
 import json
 import subprocess
@@ -25,6 +25,7 @@ def _gigabytes(result: Any) -> float:
 
 
 def _agreement(peer: list[str], product: list[str]) -> dict[str, Any]:
+    """Returns how many outputs are identical, and each side's correct answers per tolerance."""
     questions = WORLD.questions("id", len(peer))
 
     def correct(outputs: list[str]) -> dict[float, int]:
@@ -55,7 +56,7 @@ def compare(name: str, rounds: int, folder: Path) -> dict[str, Any]:
     (folder / "work.json").write_text(json.dumps(work))
     trials = {setting: peer(setting) for setting in settings}
     best = min(trials, key=lambda setting: trials[setting]["seconds"])
-    # The winning trial counts as the peer's first round, which can only flatter the peer.
+    # The winning trial counts as the peer's first round, which can only favour the peer.
     results: dict[str, list[Any]] = {"peer": [trials[best]], "product": []}
     for number in range(rounds):
         if number:
@@ -65,14 +66,17 @@ def compare(name: str, rounds: int, folder: Path) -> dict[str, Any]:
 
     report = {"name": name, "seconds_per": "item" if name == "inference" else "step"}
     report |= {key: work[key] for key in ("precision", "threads", "tokens_per_item")}
-    seconds = {side: median(each["seconds"] for each in own) for side, own in results.items()}
+    seconds = {
+        side: median(result["seconds"] for result in side_results)
+        for side, side_results in results.items()
+    }
     figures: dict[str, Any] = {"peer_batch_size": best}
-    for side, own in results.items():
-        peak = median(map(_gigabytes, own))
+    for side, side_results in results.items():
+        peak = median(map(_gigabytes, side_results))
         print(f"Median of the {side}: {seconds[side]:.4f} s, peak memory {peak} GB")
         figures |= {f"{side}_seconds": round(seconds[side], 4), f"{side}_peak_gb": peak}
     if name == "inference":
-        figures |= _agreement(*(own[-1]["outputs"] for own in results.values()))
+        figures |= _agreement(*(side_results[-1]["outputs"] for side_results in results.values()))
     figures["limit_seconds"] = round(work["limit_seconds"], 4)
     figures["share_of_limit"] = round(work["limit_seconds"] / seconds["product"], 2)
     return report | figures | {"ratio": round(seconds["peer"] / seconds["product"], 2)}

@@ -1,4 +1,4 @@
-"""Counts how often each sort of 95% interval covers a known truth, in seeded simulations."""
+"""Measures how often each type of 95% interval covers a known value, in seeded simulations."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class Interval(Protocol):
 
 
 Trial = Callable[[Generator, int], tuple[Interval, float]]
-"""Draws a sample of n units, and returns its interval and the truth."""
+"""Draws a sample of size n, and returns its interval and the true value."""
 
 _GAP_POINTS, _MANY_TASKS = 30, 20_000
 _WALK_POOL, _PAIRS_PER_WALK, _MOST_PAIRS = 20_000, 10, 100_000
@@ -49,14 +49,14 @@ def lognormal_mean(random: Generator, n: int) -> tuple[Interval, float]:
 
 
 def ratio_of_totals(random: Generator, n: int) -> tuple[Interval, float]:
-    """Simulates a loss for each token, in sequences that differ in length and difficulty."""
+    """Simulates a loss per token, in sequences that differ in length and difficulty."""
     lengths = random.integers(5, 40, n)
     rows = np.c_[random.gamma(lengths, random.gamma(2, 0.5, n)), lengths]
     return statistics.of_totals("", "", rows, if_undefined=""), 1
 
 
 def share_of_totals(random: Generator, n: int, truth: float = 0.5) -> tuple[Interval, float]:
-    """Simulates legal tokens, whose failures gather in a few sequences."""
+    """Simulates the share of legal tokens, with failures concentrated in a few sequences."""
     lengths = random.integers(5, 40, n)
     rows = np.c_[random.binomial(lengths, random.beta(2 * truth, 2 * (1 - truth), n)), lengths]
     return statistics.of_totals("", "", rows, if_undefined="", share=True), truth
@@ -69,7 +69,7 @@ def r_squared(random: Generator, n: int) -> tuple[Interval, float]:
 
 
 def weak_r_squared(random: Generator, n: int) -> tuple[Interval, float]:
-    """Simulates a probe that reads nothing, as the controls do."""
+    """Simulates a probe whose predictions are uninformative, as those of the controls are."""
     terms = statistics.squared_errors(
         random.normal(1, 0.3, (n, 1)), random.exponential(size=(n, 1))
     )
@@ -110,7 +110,7 @@ def paired_scores(random: Generator, n: int) -> tuple[Interval, float]:
 
 
 class _OtherWalks(Automaton):
-    """Stands for a world whose test walks came out differently."""
+    """An automaton whose test walks are resampled for each value of `draw`."""
 
     draw: int = 0
 
@@ -126,7 +126,7 @@ def _walk_pool() -> list[TokenSequence]:
 
 
 def _same_state(draw: int, walks: int, pairs: int) -> list[Metric]:
-    """Examines a model that never forgets its first tokens, so a walk's prefixes are alike."""
+    """Tests a model that depends only on its first tokens, so one walk's prefixes correlate."""
     world = _OtherWalks(name="tomita_3", length=6, draw=draw)
 
     def predict(first_tokens: TokenSequence) -> Array:
@@ -145,7 +145,7 @@ def _true_divergences() -> list[float]:
 
 
 def same_state_hits(random: Generator, walks: int) -> list[bool]:
-    """Says for each of the diagnostic's figures whether its interval covers the truth."""
+    """Returns, for each of the diagnostic's metrics, whether its interval covers the truth."""
     metrics = _same_state(int(random.integers(1, 2**31)), walks, _PAIRS_PER_WALK * walks)
     return list(map(_covers, metrics, _true_divergences()))
 
@@ -173,7 +173,7 @@ def _covers(interval: Interval, truth: float) -> bool:
 
 
 def coverage(name: str, n: int, rounds: int) -> float:
-    """Returns the share of samples of n units whose interval covers the truth."""
+    """Returns the share of samples of size n whose interval covers the true value."""
     random = np.random.default_rng(n)
     if name == SAME_STATE:
         return float(np.mean([same_state_hits(random, n) for _ in range(rounds)]))
@@ -181,7 +181,10 @@ def coverage(name: str, n: int, rounds: int) -> float:
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
-    """A round of `same_state` is slow and checks twelve figures, so it has a tenth as many."""
+    """Returns the coverage of each interval at several sample sizes.
+
+    A round of `same_state` is slow and checks twelve metrics, so it gets a tenth as many rounds.
+    """
     rounds, report = rounds or 2000, {}
     for name in (*TRIALS, SAME_STATE):
         count = max(1, rounds // 10) if name == SAME_STATE else rounds

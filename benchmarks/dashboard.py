@@ -1,4 +1,4 @@
-"""Pages of a large lab with sign-in, while browsers follow the changes that workers make."""
+"""Times the pages of a large lab with sign-in, while browsers follow the workers' changes."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ _REFRESH_PAUSE_SECONDS, _PROGRESS_SECONDS = 0.6, 0.5  # as in live.js and in a w
 
 
 class _Client:
-    """Uses bare sockets, because it shares the cores with the server."""
+    """An HTTP client on bare sockets, which takes little CPU time away from the server."""
 
     def __init__(self, address: str, token: str) -> None:
         self._host, port = address.removeprefix("http://").split(":")
@@ -60,7 +60,7 @@ class _Client:
 
 
 class _Browser:
-    """Keeps a page live, as `live.js` does."""
+    """Simulates a browser that refreshes its page after each change, as `live.js` does."""
 
     def __init__(self, client: _Client, path: str, subject: str) -> None:
         self._client, self.path, self._subject = client, path, subject
@@ -81,7 +81,7 @@ class _Browser:
 
 @contextmanager
 def _working(database: Database, run_ids: list[str]) -> Iterator[None]:
-    """Stores new progress and figures for these runs, as often as their workers would."""
+    """Stores new progress and metrics for these runs, as often as their workers would."""
     chosen, stopping = update(Run).where(Run.id.in_(run_ids)), threading.Event()
     with database.write() as session:
         session.execute(chosen.values(status=RUNNING, stage="accuracy", lease_until=Now() + 3600))
@@ -133,7 +133,7 @@ def _timed_paths(runs: int) -> dict[str, Callable[[], str]]:
 
 
 async def _times(client: _Client, runs: int) -> dict[str, Any]:
-    """The pages take turns, so that a slow spell of the machine falls on all of them."""
+    """Times the pages in rotation, so that a slow period of the machine affects them equally."""
     paths, random = _timed_paths(runs), Random(1)
     times: dict[str, list[float]] = {name: [] for name in paths}
     for name, path in list(paths.items()) * (_WARM_UP + _REQUESTS):
@@ -151,8 +151,8 @@ async def _times(client: _Client, runs: int) -> dict[str, Any]:
 
 
 async def _seconds_to_reach(database: Database, study: str, tables: list[_Browser]) -> float:
-    """From a commit until the last of the study's open tables has fetched the new figure."""
-    for share in (0.9993, 0.9994):  # which no other figure of the lab can read
+    """Returns the seconds from a commit until all open tables of the study show the change."""
+    for share in (0.9993, 0.9994):  # No other metric in the lab has these values.
         if (mark := f"{share:.2%}".encode()) not in tables[0].page:
             break
 
@@ -214,7 +214,7 @@ def _measure(
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
-    """`full` and `tenth` are on Postgres, and `sqlite` has the full size."""
+    """Measures a full-size lab and one a tenth as large on Postgres, and a full one on SQLite."""
     folder, rounds = folder.resolve(), rounds or 3
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(folder.stat().st_mode | 0o011)  # Postgres may run as another user

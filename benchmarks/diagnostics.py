@@ -25,7 +25,7 @@ from store.settings import Settings
 from workers.subjects import root_model
 
 MOST_GROWTH_MB = 100
-"""Memory counts as flat if it grows by less. A run keeps a few numbers for each item."""
+"""Memory counts as flat if it grows by less than this. A run keeps a few numbers per item."""
 _TIME_SLACK = 1.5
 
 _NGRAM = {"kind": "baseline", "name": "ngram"}

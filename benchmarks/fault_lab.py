@@ -1,4 +1,4 @@
-"""The lab that `benchmarks.faults` strikes: real processes, and the results that they owe."""
+"""The lab into which `benchmarks.faults` injects faults, with its expected results."""
 
 import threading
 from collections.abc import Callable
@@ -29,7 +29,7 @@ PARITY = b"0 0 0\n0 1 1\n1 1 0\n1 0 1\n0"
 
 
 class Lab:
-    """A web server and a worker, with the outcome that every run of theirs must have."""
+    """A real web server and worker, and the outcome that each of their runs must have."""
 
     def __init__(self, folder: Path, postgres: Server | None, redis: Server | None) -> None:
         self.postgres, self.redis = postgres, redis
@@ -58,6 +58,7 @@ class Lab:
         self.web, self.address = self.processes.serve("serve")
 
     def work_here(self, database: Database | None = None) -> None:
+        """Runs the queued jobs in this process, as a second worker."""
         with _ONE_IN_PROCESS:  # torch's random state is shared
             runner.drain(database or self.database, "rival", threading.Event())
 
@@ -66,7 +67,7 @@ class Lab:
             return session.scalars(select(Run).filter_by(id=run_id)).one()
 
     def outcome(self, run_id: str, database: Database | None = None) -> object:
-        """The run's results in this lab, or in a restored copy of it."""
+        """Returns the run's items, metrics and weights in this lab, or in a restored copy."""
         database = database or self.database
         with database.read() as session:
             run = session.scalars(select(Run).filter_by(id=run_id)).one()
@@ -90,7 +91,7 @@ class Lab:
         return str(self.post("/runs", json=self.spec)["id"])
 
     def until(self, run_id: str, condition: Callable[[Run], object]) -> Run:
-        """Or until the run has ended, so that a fault that comes too late still ends."""
+        """Waits until the condition holds or the run has ended, and returns the run."""
 
         def reached() -> Run | None:
             run = self.run(run_id)
@@ -101,12 +102,16 @@ class Lab:
         return run
 
     def under_way(self, share: float) -> str:
-        """Launches, and waits for this share of the training or, from 1 to 2, of the tests."""
+        """Launches a run, waits until it reaches `share` of its progress, and returns its id.
+
+        Shares from 0 to 1 cover the training, and those from 1 to 2 cover the tests.
+        """
         run_id, done = self.launch(), min(share, 1) * STEPS + max(share - 1, 0) * _BLOCKS
         self.until(run_id, lambda run: run.status == RUNNING and run.done >= int(done))
         return run_id
 
     def ended(self, run_id: str) -> Run:
+        """Waits until the run has ended, and returns it."""
         return self.until(run_id, lambda _: False)
 
     def new_worker(self, **settings: Any) -> None:
@@ -114,6 +119,7 @@ class Lab:
         self.worker = self.processes.start("worker", **settings)
 
     def retried(self, run_id: str, status: str, reason: str = "") -> str:
+        """Waits for the run. Unless it succeeded, checks its status and error and retries it."""
         run = self.ended(run_id)
         if run.status != SUCCEEDED:
             assert run.status == status and reason in (run.error or ""), (run.status, run.error)

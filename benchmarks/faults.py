@@ -1,4 +1,8 @@
-"""Faults with real processes. After each, a run must end exactly as an undisturbed one does."""
+"""Injects faults into real processes, and checks that runs end as undisturbed ones do.
+
+Each fault is a function that launches a run, disturbs it and returns its id. Its argument `share`
+says how far the run gets first (see `Lab.under_way`).
+"""
 
 import os
 import signal
@@ -72,7 +76,10 @@ def terminate_worker(lab: Lab, share: float) -> str:
 
 
 def freeze_worker(lab: Lab, share: float) -> str:
-    """It thaws while a rival works on its run, unless it froze holding SQLite's lock."""
+    """Suspends the worker, and resumes it while a second worker has taken over its run.
+
+    There is no takeover if the worker was suspended while it held SQLite's lock.
+    """
     run_id, rival = lab.under_way(share), threading.Thread(target=lab.work_here)
     os.killpg(lab.worker.pid, signal.SIGSTOP)
     with suppress(TimeoutError):
@@ -86,7 +93,7 @@ def freeze_worker(lab: Lab, share: float) -> str:
 
 
 def lose_broker_data(lab: Lab, share: float) -> str:
-    """From before the launch until some time after, so that the first messages are lost."""
+    """Makes the broker lose messages, from before the launch until `share` seconds after it."""
     if lab.redis:
         lab.redis.stop()
         run_id = lab.launch()
@@ -107,7 +114,7 @@ def lose_broker_data(lab: Lab, share: float) -> str:
 
 
 def lose_database(lab: Lab, share: float) -> str:
-    """For longer than a lease: Postgres restarts, or SQLite stays locked."""
+    """Stops Postgres, or keeps SQLite locked, for longer than a lease."""
     run_id = lab.under_way(share)
     if lab.postgres:
         lab.postgres.stop()
@@ -140,7 +147,7 @@ def fail_to_store(lab: Lab, share: float) -> str:
 
 @contextmanager
 def _unable_to_write(*processes: psutil.Process) -> Iterator[None]:
-    """A limit of 0 bytes on their files stands in for a full disk, and harms nothing else."""
+    """Simulates a full disk by limiting the processes' files to 0 bytes."""
     usual = psutil.Process().rlimit(psutil.RLIMIT_FSIZE)
     for process in processes:
         process.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
@@ -160,7 +167,7 @@ def _with_children(pid: int) -> list[psutil.Process]:
 
 
 def fill_disk(lab: Lab, share: float) -> str:
-    """The storage is full, and so are SQLite and the embedded broker, for longer than a lease."""
+    """Makes the storage, SQLite and the embedded broker unwritable for longer than a lease."""
     run_id = lab.under_way(share)
     with _unable_to_write(*_with_children(lab.worker.pid), *_with_children(lab.web.pid)):
         api = f"{lab.address}/api/v1"
@@ -176,7 +183,7 @@ def fill_disk(lab: Lab, share: float) -> str:
 
 
 def back_up(lab: Lab, share: float) -> str:
-    """The restored lab must hold every finished run's weights, and finish the working run."""
+    """Backs up during a run. The restored lab must keep all finished runs and finish this one."""
     run_id = lab.under_way(share)
     with tempfile.TemporaryDirectory() as name:
         backups.back_up(lab.database, path := Path(name, "lab.zip"))
@@ -195,7 +202,7 @@ def back_up(lab: Lab, share: float) -> str:
 
 
 def hang(lab: Lab, share: float) -> str:
-    """The job opens its world's file, which has become a pipe that nobody writes to."""
+    """Makes the job hang, by replacing its world's file with a pipe that nobody writes to."""
     lab.processes.kill(lab.worker)
     run_id = lab.launch()
     with _replaced(lab.database.settings.home / uploads.FOLDER / lab.upload, os.mkfifo):
@@ -213,7 +220,7 @@ def cancel_waiting(lab: Lab, share: float) -> str:
 
 
 def cancel_loading(lab: Lab, share: float) -> str:
-    lab.new_worker()  # which has yet to import torch
+    lab.new_worker()  # A new worker still has to import torch.
     return cancel_working(lab, 0)
 
 
@@ -247,7 +254,7 @@ FAULTS = {
 
 
 def survive(lab: Lab, fault: str, share: float) -> Run:
-    """Raises if the run is lost, stuck, or differs from an undisturbed one in any way."""
+    """Injects the fault. Raises if the run is lost, stuck, or differs from an undisturbed one."""
     run = lab.ended(FAULTS[fault](lab, share))
     assert run.status == SUCCEEDED, run.error
     assert lab.outcome(run.id) == lab.expected, "its results differ"
@@ -267,14 +274,17 @@ def opened(
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
-    """Half of the faults strike each stack. Both stacks run at once, as they mostly wait."""
-    os.environ["OMP_NUM_THREADS"] = "1"  # in every process, so that rounding is the same
-    count, struck, lost, repeated = rounds or 100, Counter[str](), list[str](), list[str]()
+    """Injects half of the faults into the embedded stack, and half into Postgres and Redis.
 
-    def strike(lab: Lab, stack: str, numbers: range) -> None:
+    Both stacks run at once, because they mostly wait.
+    """
+    os.environ["OMP_NUM_THREADS"] = "1"  # in every process, so that rounding is the same
+    count, injected, lost, repeated = rounds or 100, Counter[str](), list[str](), list[str]()
+
+    def inject(lab: Lab, stack: str, numbers: range) -> None:
         for random in map(Random, numbers):
             fault, share = random.choice(list(FAULTS)), round(random.uniform(0, 1.5), 2)
-            name, struck[fault] = f"{stack}: {fault} at {share}", struck[fault] + 1
+            name, injected[fault] = f"{stack}: {fault} at {share}", injected[fault] + 1
             try:
                 repeated.extend([name] * (survive(lab, fault, share).attempt > 1))
                 print(name, flush=True)
@@ -290,6 +300,6 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
         ThreadPoolExecutor(2) as pool,
     ):
         halves = range(0, count, 2), range(1, count, 2)
-        list(pool.map(strike, (embedded, shared), ("embedded", "postgres"), halves))
-    report = {"name": "faults", "faults": count, "by_kind": struck}
+        list(pool.map(inject, (embedded, shared), ("embedded", "postgres"), halves))
+    report = {"name": "faults", "faults": count, "by_kind": injected}
     return report | {"needed_another_attempt": len(repeated), "losses": lost, "lost": len(lost)}

@@ -1,4 +1,4 @@
-"""For each route that takes input, the hardest requests that the lab's limits allow."""
+"""The most expensive requests that the lab's limits allow, for each route that takes input."""
 
 import json
 from collections.abc import Mapping
@@ -24,20 +24,22 @@ WEIGHTS_MB = 500
 
 @dataclass(frozen=True)
 class Case:
+    """One request to send to a route, and the response to expect."""
+
     name: str = ""
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    """For the HTTP client. Texts in `params` and `data` may name ids, as in `{run_id}`."""
+    """Arguments for the HTTP client. Texts in `params` and `data` may name ids like `{run_id}`."""
     path: Mapping[str, str] = field(default_factory=dict)
-    """Values for the path, in place of the usual ones."""
+    """Values for the path's parameters, which replace the default ones."""
     at_once: int = 1
     status: int | None = None
-    """The status that it must get. By default, any below 400."""
+    """The expected status. By default any status below 400 is accepted."""
     read_seconds: float | None = None
-    """How long an endless or very long answer is read."""
+    """How many seconds to read an endless or very long response."""
 
 
 def scene(objects: int, steps: int) -> dict[str, Any]:
-    """Balls in a box, which keep on colliding."""
+    """Returns a scene of balls in a box, which collide again and again."""
     bodies = [
         {"id": f"o{n}", "mass": 1, "radius": 0.4, "position": [n % 8 + 1, n // 8 + 1]}
         | {"velocity": [n % 3 - 1, n % 5 - 2], "force": [0, 0]}
@@ -60,7 +62,7 @@ def _largest_dot() -> bytes:
 
 
 def largest_map() -> tuple[bytes, bytes]:
-    """The edges and nodes of a grid with diagonals. Streets repeat, to fill the most rows."""
+    """Returns the edges and nodes of the largest map. Streets repeat to reach the row limit."""
     width = 100
     nodes = [f"{n},{40 + n // width / 1000:.7f},{n % width / 1000:.7f}" for n in range(MAX_NODES)]
     streets = [
@@ -78,7 +80,7 @@ def _upload(name: str, content: bytes, field: str = "file") -> dict[str, Any]:
 
 
 def cases(bundle: bytes) -> dict[str, list[Case]]:
-    """By method and path. Other routes take no input but ids, which name the largest run."""
+    """Returns the cases by method and path. Other routes take only ids, of the largest run."""
     dot, empty_lines = _largest_dot(), b"\n" * MAX_UPLOAD_BYTES
     baselines = [{"kind": "baseline", "name": "coast", "order": n} for n in range(1, 11)]
     grid = {"world": "point_mass", "models": baselines, "seeds": list(range(200))}

@@ -1,4 +1,4 @@
-"""The inductive-bias probe, against a loop that reloads the model and runs whole sequences."""
+"""Times the inductive-bias probe against a loop that reloads the model for every task."""
 
 from pathlib import Path
 from random import Random
@@ -29,14 +29,19 @@ PROBE = InductiveBias(tasks=4, n=200, steps=20, splits=("id",))
 
 
 def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: PrefixSet) -> Array:
-    """Changes the model. Each prefix is read as part of a sequence of the full length."""
+    """Fine-tunes the model in place, and returns class probabilities for the prefixes `asked`.
+
+    Each prefix is padded with random tokens to the full training length.
+    """
     network, head = model.network, tasks.fresh_head(task, model.spec.shape().width)
     random, size = Random(0), len(model.vocabulary)
 
     def reader(prefixes: PrefixSet) -> Any:
-        rest = (world.training_length() - len(word) for word in prefixes.sequences)
+        rest = (world.training_length() - len(prefix) for prefix in prefixes.sequences)
         rows = zip(prefixes.sequences, rest, strict=True)
-        ids = torch.tensor([[size, *word, *random.choices(range(size), k=n)] for word, n in rows])
+        ids = torch.tensor(
+            [[size, *prefix, *random.choices(range(size), k=n)] for prefix, n in rows]
+        )
         cells = range(len(ids)), list(map(len, prefixes.sequences))
         return lambda: head(network.layers(ids)[-1][cells])
 
@@ -83,8 +88,8 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
             untrained.with_trained(weights),
             workspace,
         )
-        found = workspace.reports[PROBE.kind].metrics
-        return [m for m in found if m.name in ("r_ib", "d_ib") and not m.labels]
+        metrics = workspace.reports[PROBE.kind].metrics
+        return [m for m in metrics if m.name in ("r_ib", "d_ib") and not m.labels]
 
     slow, fast, times = race(plain, product, rounds or 3)
     scores = {
@@ -92,12 +97,13 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
         for a, b in zip(slow, fast, strict=True)
     }
     if not all(
-        (own[:, 0] <= own[::-1, 1]).all() and (own[::-1, 1] <= own[:, 2]).all()
-        for own in scores.values()
+        (intervals[:, 0] <= intervals[::-1, 1]).all()
+        and (intervals[::-1, 1] <= intervals[:, 2]).all()
+        for intervals in scores.values()
     ):
         raise SystemExit(f"The scores lie outside each other's intervals: {scores}")
     return {
         "name": "inductive_bias",
-        **{name: own.tolist() for name, own in scores.items()},
+        **{name: intervals.tolist() for name, intervals in scores.items()},
         **times,
     }

@@ -27,7 +27,7 @@ _RESULTS = ("metrics", "figures", "log_lines", "items")
 
 
 def opened(folder: Path, postgres: servers.Server | None, runs: int) -> Database:
-    """Returns the lab of this size on Postgres or SQLite, and fills it unless that was done."""
+    """Returns a lab with this many runs on Postgres or SQLite, and fills it on first use."""
     name = f"{'postgres' if postgres else 'sqlite'}_{runs}"
     home, url = folder / name, f"{postgres.url}/{name}" if postgres else None
     is_filled = (home / "filled").exists()
@@ -71,7 +71,10 @@ def _fill(database: Database, runs: int) -> None:
 
 
 def _copy(connection: Connection, table: str, source: str, **changes: str | None) -> None:
-    """Inserts a row for each of the source's, whose original is `o`. None leaves a column out."""
+    """Inserts a modified copy of each row of `source`, in which the original is aliased `o`.
+
+    `changes` maps columns to SQL expressions. None leaves a column out.
+    """
     columns = Base.metadata.tables[table].columns
     values = {f'"{c.name}"': changes.get(c.key, f'o."{c.name}"') for c in columns}
     given = {name: value for name, value in values.items() if value}
@@ -112,7 +115,7 @@ def _copy_runs(connection: Connection, runs: int) -> None:
 
 
 def _copy_results(connection: Connection, name: str) -> None:
-    """Gives every run the rows that the real run has in this table."""
+    """Gives every copied run the rows that the real run has in this table."""
     connection.execute(text(f"CREATE TEMPORARY TABLE original AS SELECT * FROM {name}"))
     keys = []
     if connection.dialect.name == "postgresql":  # which builds an index faster than it fills one
@@ -123,7 +126,7 @@ def _copy_results(connection: Connection, name: str) -> None:
             connection.execute(DropConstraint(key))
         connection.execute(text(f"TRUNCATE {name}"))
         _copy(connection, name, "original o")
-    # Each model has its own figures, and the baselines beside it are the same for all.
+    # Each model has its own metrics, and the baselines beside it are the same for all.
     factor = "CASE WHEN o.labels_key = '' THEN skill ELSE 1 END"
     changes: dict[str, dict[str, str | None]] = {
         "metrics": {end: f"o.{end} * {factor}" for end in ("value", "low", "high")},

@@ -1,4 +1,4 @@
-"""The Myhill–Nerode tests through the runner, against one suffix and one token at a time."""
+"""Times the Myhill–Nerode tests against a loop over one suffix and one token at a time."""
 
 import threading
 from pathlib import Path
@@ -30,16 +30,16 @@ WORLD, MODEL, TESTS = Automaton(name="tomita_3"), Scratch(size="small"), MyhillN
 
 
 def plain_scores(model: ScratchModel) -> dict[str, float]:
-    """Samples each suffix alone, and reads its prefix anew for each token.
+    """Computes the scores by sampling each suffix alone, and rereading its prefix for each token.
 
-    It uses the product's trials and random numbers, so the scores must be equal. To its
-    advantage, it checks a whole suffix after the other prefix in one pass.
+    It uses Worldlab's trials and random numbers, so the scores must be equal. To its advantage, it
+    checks a whole suffix after the other prefix in one pass.
     """
     network, start, epsilon = model.network, len(model.vocabulary), TESTS.threshold(WORLD)
 
     @torch.inference_mode()
-    def probabilities(word: TokenSequence) -> Array:
-        hidden = network.layers(torch.tensor([[start, *word]], device=network.device))[-1][0]
+    def probabilities(sequence: TokenSequence) -> Array:
+        hidden = network.layers(torch.tensor([[start, *sequence]], device=network.device))[-1][0]
         return np.asarray(network.head(hidden).softmax(-1).cpu())
 
     def accepted(prefix: TokenSequence, suffix: TokenSequence) -> list[bool]:
@@ -49,26 +49,26 @@ def plain_scores(model: ScratchModel) -> dict[str, float]:
     def sampled_boundary(
         first: TokenSequence, second: TokenSequence, draws: Array
     ) -> set[TokenSequence]:
-        found = set()
-        for own in draws:
+        boundary = set()
+        for suffix_draws in draws:
             suffix: TokenSequence = ()
-            for draw in own[: len(own) - max(len(first), len(second))]:
+            for draw in suffix_draws[: len(suffix_draws) - max(len(first), len(second))]:
                 row = probabilities(first + suffix)[-1].astype(float)
                 edges = np.where((row > epsilon) | (row == row.max()), row, 0).cumsum()
                 suffix += (int(edges.searchsorted(draw * edges[-1], "right")),)
                 if suffix[-1] == WORLD.end_token():
                     break
             if False in (verdicts := accepted(second, suffix)):
-                found.add(suffix[: verdicts.index(False) + 1])
-        return found
+                boundary.add(suffix[: verdicts.index(False) + 1])
+        return boundary
 
     compression, precision, recall = [], [], []
     for index, pair in enumerate(TESTS.pairs(WORLD, COMPRESSION)):
         compression.append(not sampled_boundary(*pair, TESTS.draws(WORLD, COMPRESSION, index, 0)))
     for index, (first, second) in enumerate(TESTS.pairs(WORLD, DISTINCTION)):
-        if found := sampled_boundary(first, second, TESTS.draws(WORLD, DISTINCTION, index, 0)):
-            legal = ([WORLD.allows(0, prefix + s) for prefix in (first, second)] for s in found)
-            precision.append(mean(each == [True, False] for each in legal))
+        if boundary := sampled_boundary(first, second, TESTS.draws(WORLD, DISTINCTION, index, 0)):
+            legal = ([WORLD.allows(0, prefix + s) for prefix in (first, second)] for s in boundary)
+            precision.append(mean(is_legal == [True, False] for is_legal in legal))
         if true := TESTS.boundary(WORLD, (first, second), index):
             recall.append(
                 mean(all(accepted(first, s)) and not all(accepted(second, s)) for s in true)

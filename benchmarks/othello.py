@@ -1,4 +1,4 @@
-"""Random games of Othello on bitboards, against a plain engine that scans a list of squares."""
+"""Times random Othello games on bitboards against a plain engine with a list of squares."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,7 +27,7 @@ def _flips(board: list[int], player: int, square: int) -> list[int]:
 
 
 def plain_game(draws: Iterable[float]) -> tuple[int, ...]:
-    """It picks moves by the product's random numbers, so the games must be equal."""
+    """Plays one game with the plain engine. Equal draws must give the bitboard engine's game."""
     board, player, tokens = [0] * 64, 1, []
     board[28] = board[35] = 1
     board[27] = board[36] = -1

@@ -1,6 +1,6 @@
-"""One round of a peer, in the peers' environment: `python peer.py NAME WORK.json SETTING`.
+"""Times one round of another tool, in its environment: `python peer.py NAME WORK.json SETTING`.
 
-The peer gets the product's rendered prompts, and is spared loading, scoring and storing.
+The tool gets Worldlab's rendered prompts, and its time excludes loading, scoring and storing.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Real `worldlab` processes on one lab, each in a process group of its own."""
+"""Starts and stops real `worldlab` processes on one lab, each in its own process group."""
 
 import os
 import signal
@@ -20,9 +20,11 @@ Process = subprocess.Popen[str]
 class Processes:
     def __init__(self, database: Database) -> None:
         self.database, self.started = database, list[Process]()
-        own = database.settings.model_dump(exclude_unset=True, exclude_none=True)
+        settings = database.settings.model_dump(exclude_unset=True, exclude_none=True)
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("WORLDLAB_")}
-        self.environment |= {f"WORLDLAB_{name.upper()}": str(value) for name, value in own.items()}
+        self.environment |= {
+            f"WORLDLAB_{name.upper()}": str(value) for name, value in settings.items()
+        }
 
     def start(self, *arguments: str, command: Sequence[Any] = WORLDLAB, **settings: Any) -> Process:
         changed = {f"WORLDLAB_{name.upper()}": str(value) for name, value in settings.items()}
@@ -34,17 +36,17 @@ class Processes:
         return process
 
     def serve(self, verb: str = "up", command: Sequence[Any] = WORLDLAB) -> tuple[Process, str]:
-        """The process and its address."""
+        """Starts a web server, waits until it responds, and returns its process and address."""
         process = self.start(verb, "--port", "0", command=command)
         assert process.stdout
-        [address] = (word for word in process.stdout.readline().split() if "://" in word)
+        [address] = (part for part in process.stdout.readline().split() if "://" in part)
         wait_for(
             lambda: httpx2.get(f"{address}/healthz").is_success, ignoring=httpx2.TransportError
         )
         return process, address
 
     def kill(self, *processes: Process) -> None:
-        """Those given, or else all."""
+        """Kills the given processes, or by default all that this object started."""
         for process in processes or list(self.started):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

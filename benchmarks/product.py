@@ -1,6 +1,6 @@
-"""One round of the product, through its runner and store: `python -m benchmarks.product NAME DIR`.
+"""Times one round of Worldlab, with its runner and store: `python -m benchmarks.product NAME DIR`.
 
-Until DIR holds work.json, it prints the work that both sides will do instead.
+If DIR does not hold work.json yet, it instead prints the workload that both sides will run.
 """
 
 import json
@@ -30,7 +30,7 @@ ITEMS, BATCH_SIZE, STEPS, PEER_STEPS = 256, 8, 30, 3
 
 
 def execute(database: Database, model: Any, method: Any, n: int) -> tuple[Run, float]:
-    """The finished run, and the seconds from its launch."""
+    """Launches and executes a run. Returns the finished run and the seconds that it took."""
     diagnostic = {"kind": "accuracy", "splits": ["id"], "n": n, "recheck": 0}
     values = {"world": WORLD, "model": model, "method": method, "diagnostics": [diagnostic]}
     start = time.perf_counter()
@@ -69,7 +69,11 @@ def lora(database: Database, work: dict[str, Any]) -> dict[str, Any]:
 
 
 def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
-    """For inference a short LoRA, so that answers have their real length, merged for the peer."""
+    """Returns the workload for both sides.
+
+    For inference it first trains a short LoRA, so that answers have a realistic length, and saves a
+    merged copy of the model for the other tool.
+    """
     run, _ = execute(database, MODEL, _lora(STEPS if name == "inference" else 1), 1)
 
     # Imported only here, so that the timed rounds load no more than a worker does.
@@ -129,7 +133,7 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
 
 
 def _peak_rate(run: Run) -> float:
-    """Operations a second in the fastest product that we can make, at the model's own shape."""
+    """Returns the operations per second of our fastest matrix product, at the model's shape."""
     import torch
 
     from workers.models.hf.linear import Repacked

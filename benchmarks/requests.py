@@ -1,4 +1,4 @@
-"""Every route with its hardest input, while another client reads the home page."""
+"""Sends every route its most expensive input, while another client reads the home page."""
 
 import io
 import threading
@@ -38,7 +38,7 @@ _PAUSE_SECONDS = 0.05
 
 
 def routes(app: FastAPI) -> dict[str, bool]:
-    """Each method and path, and whether it takes a body. Those that delete come last."""
+    """Maps each method and path to whether it takes a body. Routes that delete come last."""
     takes_body = {
         f"{method} {route.path}": getattr(route, "body_field", None) is not None
         for route in iter_route_contexts(app.routes)
@@ -60,7 +60,7 @@ def _give_weights(database: Database, run_id: str) -> None:
 
 
 def _fill(database: Database) -> dict[str, str]:
-    """The ids that paths name: two runs with the most items, and a study of the most runs."""
+    """Fills the lab with the largest runs and studies, and returns the ids that paths need."""
 
     def study(**grid: Any) -> Any:
         return launching.launch(database, StudySpec.model_validate({"name": "Study", "grid": grid}))
@@ -89,7 +89,7 @@ def _fill(database: Database) -> dict[str, str]:
 
 @dataclass
 class _Watch:
-    """What another user and the machine felt meanwhile."""
+    """Another user's response times, and the server's peak memory, during one request."""
 
     home_ms: list[float] = field(default_factory=list)
     scene_ms: list[float] = field(default_factory=list)
@@ -142,7 +142,7 @@ def _with_ids(value: Any, ids: Mapping[str, str]) -> Any:
 
 
 def _send(client: httpx2.Client, request: httpx2.Request, case: Case) -> int:
-    """Reads the answer without keeping it, and returns its status."""
+    """Sends the request, reads and discards the response, and returns its status."""
     response = client.send(request, stream=True)
     start = time.perf_counter()
     try:
@@ -181,7 +181,7 @@ def _measure(
 
 
 def _summary(idle: _Watch, results: list[dict[str, Any]]) -> dict[str, Any]:
-    # A crowd of readers queues with the home page by design, so it is reported by itself.
+    # Many readers at once delay the home page by design, so that case is reported separately.
     [crowd] = (result for result in results if result["case"].at_once > 100)
     hard = [result for result in results if result is not crowd]
     slowest = max(hard, key=lambda result: result["seconds"])
@@ -195,7 +195,7 @@ def _summary(idle: _Watch, results: list[dict[str, Any]]) -> dict[str, Any]:
         "120_reads_seconds": round(crowd["seconds"], 1),
     }
     for name in ("home_ms", "scene_ms"):
-        times = [each for result in hard for each in getattr(result["watch"], name)]
+        times = [ms for result in hard for ms in getattr(result["watch"], name)]
         report[name] = {
             "idle": round(median(getattr(idle, name))),
             "p95": round(quantiles(times, n=20)[-1]),
@@ -207,7 +207,7 @@ def _summary(idle: _Watch, results: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
-    """There is one round, as requests change the lab."""
+    """Runs a single round, because the requests change the lab."""
     database = Database(Settings(home=folder / "home", database_url=None, broker_url=None))
     migrate(database)
     ids, bundle = _fill(database), io.BytesIO()

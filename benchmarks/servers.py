@@ -1,4 +1,4 @@
-"""Postgres and Redis servers on loopback, for tests and benchmarks alone."""
+"""Starts Postgres and Redis servers on loopback, only for tests and benchmarks."""
 
 import os
 import secrets
@@ -30,7 +30,7 @@ def free_port() -> int:
 
 
 def wait_for(condition: Callable[[], T], seconds: float = 180, ignoring: Errors = ()) -> T:
-    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    """Polls the condition and returns its first true value. The limit only prevents hanging."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         try:
@@ -43,6 +43,8 @@ def wait_for(condition: Callable[[], T], seconds: float = 180, ignoring: Errors 
 
 
 class Server:
+    """A server process that can be stopped and restarted. `answers` tells when it is ready."""
+
     def __init__(
         self, url: str, command: Sequence[Any], answers: Callable[[], object], **options: Any
     ) -> None:
@@ -75,7 +77,7 @@ def new_database(server: Server, name: str = "") -> str:
 
 @contextmanager
 def postgres(kept: Path | None = None) -> Iterator[Server]:
-    """Its data lives in the folder `kept`, where a later server finds it again, if one is given."""
+    """Runs a Postgres server. Its data is temporary, unless `kept` names a folder for it."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     if not (initdb := shutil.which("initdb") or (debian and debian[-1])):
         raise NotInstalled("Postgres is not installed")
@@ -103,7 +105,7 @@ def postgres(kept: Path | None = None) -> Iterator[Server]:
 
 @contextmanager
 def redis_server() -> Iterator[Server]:
-    """It saves nothing, so a restart loses its data."""
+    """Runs a Redis server that saves nothing, so that a restart loses its data."""
     if not shutil.which("redis-server"):
         raise NotInstalled("Redis is not installed")
     port = free_port()

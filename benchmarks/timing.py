@@ -1,4 +1,4 @@
-"""Times a baseline and the product in turns."""
+"""Times a baseline implementation and Worldlab's in alternating rounds."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ T = TypeVar("T")
 def race(
     baseline: Callable[[], T], product: Callable[[], T], rounds: int
 ) -> tuple[T, T, dict[str, float]]:
-    """What each side gave, and their median seconds with the ratio."""
+    """Returns each side's result, and their median times in seconds with the speed-up."""
     sides, results = {"baseline": baseline, "product": product}, {}
     seconds: dict[str, list[float]] = {side: [] for side in sides}
     for _ in range(rounds):

@@ -1,6 +1,6 @@
-"""Groups runs into configurations: the runs that differ only in their seeds, and may be pooled.
+"""Groups runs into configurations: sets of runs that differ only in seed, and may be pooled.
 
-Everything here is read from what a run stored, so its kinds need not be installed.
+Everything here is read from what a run stored, so the run's kinds need not be installed.
 """
 
 from collections import defaultdict
@@ -19,11 +19,11 @@ _ACTIVE = ("queued", "running")
 
 
 class RunRecord(NamedTuple):
-    """What analysis needs to know of a stored run."""
+    """The fields of a stored run that analysis needs."""
 
     id: str
     number: int
-    """The order of launching."""
+    """The run's position in launch order."""
     status: str
     imported: bool
     configuration_key: str
@@ -42,31 +42,33 @@ class RunRecord(NamedTuple):
     seconds_left: float | None
     resolved_model: str
     scorer_versions: Mapping[str, str]
-    """By diagnostic, in the order of the spec."""
+    """The scorer version of each diagnostic, in the order of the spec."""
     rescored_from: str
-    """The run whose stored replies it scored again, if any."""
+    """The id of the run whose stored replies this run scored again, if any."""
 
 
 def resolved_model(provenance: Mapping[str, Json]) -> str:
-    """Returns the revision that a model's name stood for, or the model that an endpoint served."""
+    """Returns the revision that a model's name resolved to, or the model an endpoint served."""
     names = (provenance.get(key) for key in ("revision", "served_as", "model"))
     return str(next(filter(None, names), ""))
 
 
 @dataclass(eq=False)
 class Configuration:
+    """Runs whose settings are equal except for their seeds."""
+
     runs: list[RunRecord]
-    """The finished runs, one for each seed, or else the run that has come furthest."""
+    """One finished run for each seed or, if none has finished, the most advanced run."""
     unfinished: list[RunRecord] = field(default_factory=list)
-    """The other seeds, which are still at work or have failed."""
+    """The runs of other seeds, which are still active or did not succeed."""
     specs: Sequence[Mapping[str, Json]] = ()
-    """The stored spec of its first run, after those of the runs that it builds on."""
+    """The stored specs of the runs that the first of `runs` builds on, and then its own spec."""
     provenance: Mapping[str, Json] = field(default_factory=dict)
-    """That of its first run, which describes the kinds of plugins."""
+    """The provenance of the first of `runs`, which describes any kinds from plugins."""
 
     @property
     def run(self) -> RunRecord:
-        """The newest of its runs, which stands for the others."""
+        """The first of `runs`, which represents the configuration."""
         return self.runs[0]
 
     @property
@@ -75,6 +77,7 @@ class Configuration:
 
     @property
     def working(self) -> RunRecord | None:
+        """A running or queued run, if there is one."""
         active = [run for run in (*self.runs, *self.unfinished) if run.status in _ACTIVE]
         return max(active, key=lambda run: run.stage is not None, default=None)
 
@@ -88,6 +91,7 @@ class Configuration:
 
     @cached_property
     def world(self) -> World | None:
+        """The world, or None if its kind is not installed."""
         world: World | None = installed("worlds", self.specs[-1]["world"])
         return world
 
@@ -108,7 +112,7 @@ class Configuration:
 
     @cached_property
     def shown_world(self) -> World:
-        """The world or else its stand-in, which knows only its titles, splits and baselines."""
+        """The world or, if not installed, a stand-in with its titles, splits and baselines."""
         world: World = stored_kind("worlds", self.specs[-1]["world"], self.provenance)
         return world
 
@@ -116,7 +120,7 @@ class Configuration:
         return self.shown_world.split_title(split)
 
     def baseline_names(self, kind: str) -> tuple[str, ...]:
-        """Returns the diagnostic's controls whose figures do not depend on the model under test."""
+        """Returns the diagnostic's controls whose results do not depend on the tested model."""
         values = self.diagnostics.get(kind)
         references = (
             stored_kind("diagnostics", values, self.provenance).references if values else ()
@@ -145,22 +149,24 @@ class Configuration:
 
 
 class LeftOut(NamedTuple):
+    """A finished run that is not counted in any configuration, with the reason."""
+
     run: RunRecord
     reason: str
 
 
 def group(runs: Iterable[RunRecord]) -> tuple[list[Configuration], list[LeftOut]]:
-    """Returns the configurations in the order of launching, and the finished runs that none holds.
+    """Returns the configurations in launch order, and the finished runs that were left out.
 
-    Of two runs with the same seed, the lab's own counts before an imported one, and then the
-    newer: never the better. Runs with another scorer or resolved model are pooled apart.
-    A run that was scored again gives its place to the new one.
+    Of two runs with the same seed, a local run is preferred to an imported one, and then the newer
+    run; the score never decides. Runs with different scorer versions or resolved models are pooled
+    separately. A run that was scored again is replaced by the new run.
     """
-    by_recipe = defaultdict(list)
+    by_configuration = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.number):
-        by_recipe[run.configuration_key].append(run)
+        by_configuration[run.configuration_key].append(run)
     configurations, left_out = list[Configuration](), list[LeftOut]()
-    for members in by_recipe.values():
+    for members in by_configuration.values():
         finished: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)
         unfinished: dict[str, RunRecord] = {}
         successors = {run.rescored_from: run for run in members if run.status == "succeeded"}
@@ -192,7 +198,7 @@ def _progress(run: RunRecord) -> tuple[bool, int, bool]:
 
 
 def differing(configurations: Sequence[Configuration]) -> list[str]:
-    """Returns the settings that all of the configurations have, but not all with one value."""
+    """Returns the names of settings that all configurations have, but with different values."""
     first, *others = (configuration.settings for configuration in configurations)
     return [
         name
@@ -203,7 +209,7 @@ def differing(configurations: Sequence[Configuration]) -> list[str]:
 
 
 def distinguishing(configurations: Sequence[Configuration]) -> dict[Configuration, dict[str, Json]]:
-    """Returns the settings that tell each from the others of its world, model and method."""
+    """Returns the settings that distinguish configurations with equal world, model and method."""
     alike = defaultdict(list)
     for configuration in configurations:
         run = configuration.run
@@ -215,7 +221,7 @@ def distinguishing(configurations: Sequence[Configuration]) -> dict[Configuratio
         for member in members:
             described[member] = {name: member.settings[name] for name in shared}
             twins[repr(described[member])].append(member)
-        # These differ only in settings that some other member lacks, or that one of them lacks.
+        # Members that still look the same differ only in settings that not all members have.
         for same in (same for same in twins.values() if same[1:]):
             names = differing(same)
             for member in same:
@@ -231,7 +237,10 @@ def setting_title(name: str) -> str:
 
 
 def in_words(settings: Mapping[str, Json]) -> str:
-    """A table may count a run at another tolerance than its own, so that one is named as such."""
+    """Returns settings as text for display.
+
+    A tolerance is marked "launched with", because a table may show the run at another tolerance.
+    """
     return ", ".join(
         "launched with " * name.endswith(".tolerance")
         + f"{setting_title(name)} {_shortened(as_text(value)) or '–'}"

@@ -1,8 +1,8 @@
-"""What Worldlab 0.1 could not run, so that the cards of its stored runs keep their verdicts."""
+"""Lists what Worldlab 0.1 could not run, so that its stored runs keep their verdicts."""
 
 from evaluation.specs import Lineage
 
-# By world, the diagnostics that serve a check and that 0.1 refused there.
+# For each world, the report card's diagnostics that Worldlab 0.1 refused to run there.
 _REFUSED = {
     "automaton": ("detours",),
     "lattice": ("detours",),

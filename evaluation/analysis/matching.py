@@ -12,10 +12,10 @@ from evaluation.analysis import pairing
 from evaluation.analysis.pairing import Difference, UnpairedDifference
 from evaluation.kinds import Trial
 
-_LEAST_SHARED = 0.5
+_MIN_SHARED_FRACTION = 0.5
 """The share of the smaller run's items that must be in both runs for a paired test.
 
-Unrelated sets of routes share a few trips by chance, and those few must not stand for the runs.
+Unrelated sets of routes share a few trips by coincidence, and these must not represent the runs.
 """
 
 
@@ -30,7 +30,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Group:
-    """The items of two runs in one sort of trial. If `is_paired`, the two lists correspond."""
+    """Two runs' items of one type of trial. If `is_paired`, the lists correspond item by item."""
 
     diagnostic: str
     sort: str
@@ -38,7 +38,7 @@ class Group:
     second: Sequence[Scored]
     is_paired: bool
     left_out: tuple[int, int] = (0, 0)
-    """How many items of each run have no partner, and so take no part in a paired test."""
+    """The number of items in each run that have no partner, and are left out of a paired test."""
 
     @cached_property
     def difference(self) -> Difference | UnpairedDifference:
@@ -49,7 +49,7 @@ class Group:
 def groups(
     diagnostic: str, first: Iterable[Scored], second: Iterable[Scored], *, same_world: bool
 ) -> list[Group]:
-    """Returns a group for each sort of trial that both runs have, paired where that is valid."""
+    """Returns a group for each type of trial that both runs have, paired where that is valid."""
     first_sorts, second_sorts = _by_sort(first), _by_sort(second)
     return [
         _group(diagnostic, sort, items, second_sorts[sort], same_world)
@@ -66,7 +66,7 @@ def _by_sort(items: Iterable[Scored]) -> dict[str, list[Scored]]:
 
 
 def _by_content(items: Sequence[Scored]) -> dict[tuple[str, int], Scored]:
-    """A test that is posed twice is paired first with first, and second with second."""
+    """Keys items by content and occurrence, so that repeats of a test are paired in order."""
     seen, keyed = Counter[str](), {}
     for item in items:
         content = json.dumps(item.trial.content, sort_keys=True)
@@ -80,7 +80,7 @@ def _group(
 ) -> Group:
     first_keyed, second_keyed = _by_content(first), _by_content(second)
     shared = [key for key in first_keyed if key in second_keyed] if same_world else []
-    if len(shared) < _LEAST_SHARED * min(len(first), len(second)):
+    if len(shared) < _MIN_SHARED_FRACTION * min(len(first), len(second)):
         return Group(diagnostic, sort, first, second, is_paired=False)
     return Group(
         diagnostic,

@@ -1,4 +1,4 @@
-"""The difference between two models, on the same items or on different ones."""
+"""Tests the difference between two models' scores, on the same items or on different ones."""
 
 import math
 from dataclasses import dataclass
@@ -8,13 +8,16 @@ import numpy as np
 from evaluation import statistics
 from evaluation.protocols import Array
 
-_POWER_Z = 0.8416  # for a chance of 80% to find a difference of the size that was seen
-_LEAST_CHANGES = 6  # fewer could all go one way by chance, however alike they are
+_POWER_Z = 0.8416  # The normal quantile for 80% power.
+_MIN_CHANGES = 6  # With fewer, a sign test is not significant even if all agree.
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The second's mean score less the first's."""
+    """The second model's mean score minus the first's, on `n` paired items.
+
+    `better` and `worse` count the items on which the second model scores higher or lower.
+    """
 
     n: int
     better: int
@@ -23,19 +26,20 @@ class Difference:
     low: float
     high: float
     p: float | None
-    """Of McNemar's exact test, where every score is 0 or 1."""
+    """The p-value of McNemar's exact test if every score is 0 or 1, and otherwise None."""
     needed: int | None
-    """Items in all that would probably settle a difference of this size. None if there is none."""
+    """The total number of items needed to detect this difference, or None if it is zero."""
 
     @property
     def is_settled(self) -> bool:
+        """Whether the difference is significant at the 5% level."""
         if self.p is not None:
             return self.p < 0.05
-        return self.better + self.worse >= _LEAST_CHANGES and not self.low <= 0 <= self.high
+        return self.better + self.worse >= _MIN_CHANGES and not self.low <= 0 <= self.high
 
 
 def mcnemar(better: int, worse: int) -> float:
-    """Two-sided and exact."""
+    """Returns the two-sided p-value of McNemar's exact test, given the discordant counts."""
     from scipy.special import bdtr  # slow to import
 
     return (
@@ -46,15 +50,18 @@ def mcnemar(better: int, worse: int) -> float:
 
 
 def difference(first: Array, second: Array) -> Difference:
-    """Scores lie from 0 to 1. The interval is Student's or, for 0 and 1, Agresti and Min's."""
+    """Compares paired scores from 0 to 1.
+
+    The 95% interval is Agresti and Min's if every score is 0 or 1, and Student's otherwise.
+    """
     changes, n = second - first, len(first)
     better, worse, value = int((changes > 0).sum()), int((changes < 0).sum()), float(changes.mean())
     if np.isin([first, second], (0, 1)).all():
         centre, p = (better - worse) / (n + 2), mcnemar(better, worse)
-        spread = statistics.Z * math.sqrt(((better + worse + 1) / (n + 2) - centre**2) / (n + 2))
+        margin = statistics.Z * math.sqrt(((better + worse + 1) / (n + 2) - centre**2) / (n + 2))
     else:
         centre, p = value, None
-        spread = (
+        margin = (
             statistics.t_critical(n - 1) * float(changes.std(ddof=1)) / math.sqrt(n) if n > 1 else 2
         )
     needed = None
@@ -62,29 +69,30 @@ def difference(first: Array, second: Array) -> Difference:
         needed = math.ceil(
             max(
                 (statistics.Z + _POWER_Z) ** 2 * changes.var() / value**2,
-                _LEAST_CHANGES * n / (better + worse),
+                _MIN_CHANGES * n / (better + worse),
                 n + 1,
             )
         )
     return Difference(
-        n, better, worse, value, max(-1, centre - spread), min(1, centre + spread), p, needed
+        n, better, worse, value, max(-1, centre - margin), min(1, centre + margin), p, needed
     )
 
 
 @dataclass(frozen=True)
 class UnpairedDifference:
-    """The second's mean score less the first's, where they were tested on different items."""
+    """The second model's mean score minus the first's, when their items differ."""
 
     sizes: tuple[int, int]
     value: float
     low: float
     high: float
     p: float | None
-    """None where the scores show too little spread to estimate their variance."""
+    """The p-value, or None if the scores vary too little to estimate their variance."""
     test: str
 
     @property
     def is_settled(self) -> bool:
+        """Whether the difference is significant at the 5% level."""
         return self.p is not None and self.p < 0.05
 
 
@@ -111,9 +119,9 @@ def unpaired_difference(first: Array, second: Array) -> UnpairedDifference:
         v**2 / (n - 1) for v, n in zip(variances, sizes, strict=True)
     )
     error = math.sqrt(sum(variances))
-    spread, p = (
+    margin, p = (
         float(stats.t.ppf(0.975, degrees)) * error,
         2 * stats.t.sf(abs(value) / error, degrees),
     )
-    low, high = max(-1, value - spread), min(1, value + spread)
+    low, high = max(-1, value - margin), min(1, value + margin)
     return UnpairedDifference(sizes, value, low, high, float(p), "Welch's test")

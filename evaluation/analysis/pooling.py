@@ -1,4 +1,4 @@
-"""One estimate from the same metric of several seeds, and metrics at another tolerance."""
+"""Pools a metric over seeds, and recomputes metrics at another tolerance."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from evaluation import statistics
 from evaluation.results import Metric, MetricInfo
 
 OVER_SEEDS = "interval over seeds"
-"""The note of a mean of exact values, whose only uncertainty is the choice of seeds."""
+"""The note on a mean of exact values, whose only uncertainty comes from the seeds."""
 
 
 @dataclass(frozen=True)
 class Spread:
-    """How the seeds' own values differ. This is no confidence interval."""
+    """The range and standard deviation of a metric over seeds. It is not a confidence interval."""
 
     minimum: float
     maximum: float
@@ -22,6 +22,7 @@ class Spread:
 
 
 def spread(values: Sequence[float]) -> Spread | None:
+    """Returns the spread of the values, or None if there are fewer than two."""
     if len(values) < 2:
         return None
     lowest, highest, mean = min(values), max(values), fmean(values)
@@ -77,9 +78,9 @@ def is_within(error: float | None, tolerance: float) -> bool:
 
 
 def at_tolerance(metric: Metric, tolerance: float, kept: tuple[int, int] = (0, 0)) -> Metric:
-    """Counts a `by_tolerance` metric again, from its stored errors or else from its items.
+    """Recomputes a `by_tolerance` metric from its stored errors, or else from counts of its items.
 
-    `kept` is how many of its stored items lie within the tolerance, and how many are stored.
+    `kept` holds the number of stored items within the tolerance, and the number of stored items.
     """
     if metric.errors is not None:
         kept = sum(is_within(error, tolerance) for error in metric.errors), len(metric.errors)

@@ -18,21 +18,23 @@ from simulators.extras import ReadsOutputs
 from simulators.worlds import Json
 
 ItemErrors = Callable[[Sequence[str], str, str], Mapping[str, Mapping[str, float | None]]]
-"""Given runs, a diagnostic and a split, it returns the stored errors by run and item id."""
+"""Maps runs, a diagnostic and a split to the stored errors, by run id and item id."""
 
-_NONE = "No cell is marked best"
+_NO_BEST = "No cell is marked best"
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """The significantly best configuration, if there is one, and a sentence that explains it."""
+
     sentence: str = ""
     best: Configuration | None = None
     pair: tuple[str, ...] = ()
-    """The runs to compare: the closest rival's, and the leader's."""
+    """The ids of the runs to compare: the closest rival's, then the leader's."""
 
 
 def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
-    """The oracle does not compete, nor does a result with a caveat, such as an upper bound."""
+    """Ranks the view's results, except the oracle and results with a caveat, like upper bounds."""
     measure, title = metric_info(view.metric.name, view.metric.diagnostic), view.table.title
     results = {
         configuration: result
@@ -45,14 +47,16 @@ def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
     }
     if not measure.best or len(results) < 2:
         return Ranking()
-    if obstacle := _obstacle(view, list(results.values())):
-        return Ranking(f"{_NONE}, as {obstacle}.")
+    if obstacle := _why_not_comparable(view, list(results.values())):
+        return Ranking(f"{_NO_BEST}, as {obstacle}.")
     sign = -1 if measure.best == "high" else 1
-    leader, *others = sorted(results, key=lambda each: sign * (results[each].value or 0))
-    needed = {each: _items_to_separate(results[leader], results[each]) for each in others}
-    close = [each for each in others if len(each.runs) == 1 and needed[each]]
+    leader, *others = sorted(results, key=lambda member: sign * (results[member].value or 0))
+    needed = {other: _items_to_separate(results[leader], results[other]) for other in others}
+    close = [other for other in others if len(other.runs) == 1 and needed[other]]
     if measure.by_tolerance and len(leader.runs) == 1 and close:
-        needed |= _paired(results[leader], [results[each] for each in close], item_errors)
+        needed |= _items_for_paired_test(
+            results[leader], [results[other] for other in close], item_errors
+        )
     rival = max(others, key=needed.__getitem__)
     first, second, pair = title(leader), title(rival), (rival.run.id, leader.run.id)
     if not needed[rival]:
@@ -60,19 +64,21 @@ def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
         sentence = f"{first} is significantly better than every other result{competing}."
         return Ranking(sentence, leader, pair)
     if math.isinf(needed[rival]):
-        return Ranking(f"{_NONE}: {first} and {second} are level.", None, pair)
+        return Ranking(f"{_NO_BEST}: {first} and {second} are tied.", None, pair)
     if {results[leader].note, results[rival].note} <= {EXACT, OVER_SEEDS}:
-        return Ranking(f"{_NONE}: more seeds are needed to tell {first} from {second}.", None, pair)
+        return Ranking(
+            f"{_NO_BEST}: more seeds are needed to tell {first} from {second}.", None, pair
+        )
     more = float(f"{max(1, needed[rival] - results[leader].n):.2g}")
     hint = ", unless it is their seeds that differ" * bool(leader.runs[1:] or rival.runs[1:])
-    sentence = f"{_NONE}. About {more:,.0f} more items would separate {first} from {second}"
+    sentence = f"{_NO_BEST}. About {more:,.0f} more items would separate {first} from {second}"
     return Ranking(f"{sentence}, if their gap holds{hint}.", None, pair)
 
 
-def _obstacle(view: WorldView, results: Sequence[Result]) -> str:
-    """Returns why these results cannot be ranked, or nothing if they can."""
+def _why_not_comparable(view: WorldView, results: Sequence[Result]) -> str:
+    """Returns why these results cannot be ranked, or an empty string if they can."""
     kind, configurations = view.metric.diagnostic, [result.configuration for result in results]
-    if len({each.run.scorer_versions.get(kind) for each in configurations}) > 1:
+    if len({member.run.scorer_versions.get(kind) for member in configurations}) > 1:
         return "the runs were scored by different versions of the scorer"
     tests = [_test_settings(result) for result in results]
     if any(test != tests[0] for test in tests):
@@ -118,27 +124,34 @@ def _items_asked(view: WorldView, result: Result) -> int:
     return max((count.n for count in counts if count), default=0)
 
 
-def _paired(
+def _items_for_paired_test(
     leader: Result, rivals: Sequence[Result], item_errors: ItemErrors
 ) -> dict[Configuration, float]:
-    """Returns the items that a paired test needs for each rival whose items were all kept."""
+    """Returns the number of items that a paired test needs to separate the leader from each rival.
+
+    The number is 0 if they already differ significantly. Rivals whose items were not all stored are
+    left out.
+    """
     runs = [result.runs[0] for result in (leader, *rivals)]
     errors = item_errors(runs, leader.diagnostic, leader.split)
     names = sorted(errors[runs[0]])
 
-    def hits(run: str) -> np.ndarray:
+    def is_correct(run: str) -> np.ndarray:
         return np.array([is_within(errors[run][n], leader.tolerance or 0) for n in names], float)
 
     needed = {}
     for rival in rivals:
         if len(names) == leader.n and sorted(errors[rival.runs[0]]) == names:
-            paired = pairing.difference(hits(rival.runs[0]), hits(runs[0]))
+            paired = pairing.difference(is_correct(rival.runs[0]), is_correct(runs[0]))
             needed[rival.configuration] = 0 if paired.is_settled else paired.needed or math.inf
     return needed
 
 
 def _items_to_separate(first: Result, second: Result) -> float:
-    """Returns the items with which the intervals would no longer overlap, or 0 if they do not."""
+    """Returns the number of items at which the intervals would stop overlapping.
+
+    The number is 0 if they already do not overlap.
+    """
     lower, upper = sorted((first, second), key=lambda result: result.value or 0)
     below, above = lower.value or 0, upper.value or 0
     reach = 0 if upper.low is None else above - upper.low

@@ -32,7 +32,7 @@ class Headline:
     metric: Metric
     oracle: Metric | None
     baseline: Metric | None
-    """The best of the trivial controls. Its label `control` names it."""
+    """The best result of a trivial baseline, whose name is in the label `control`."""
 
 
 def planned(family: Lineage) -> RunSpec:
@@ -53,7 +53,7 @@ def planned(family: Lineage) -> RunSpec:
 def checks(
     family: Lineage, metrics: MetricsByDiagnostic, *, newer: Collection[str] = ()
 ) -> list[Check]:
-    """Judges the family's last run by its metrics, which are empty until it has succeeded.
+    """Returns the verdicts on the last run of a lineage. `metrics` is empty until it succeeds.
 
     `newer` names the diagnostics that apply today, but did not when the run was made.
     """
@@ -99,13 +99,13 @@ def _all_diagnostics(given: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Returns the given diagnostics, and every other one with its settings for a card."""
     diagnostics: dict[str, Diagnostic] = {}
     for key, kind in KINDS["diagnostics"].items():
-        with suppress(ValidationError):  # one with a required parameter runs only if it is given
+        with suppress(ValidationError):  # It has a required parameter, so it must be given.
             diagnostics[key] = kind.model_validate(dict(kind.card_settings))
     return list((diagnostics | {diagnostic.kind: diagnostic for diagnostic in given}).values())
 
 
 def _refusal(family: Lineage, diagnostic: Diagnostic) -> str | None:
-    """Returns why the diagnostic cannot run in place of the last run's, if it cannot."""
+    """Returns why the last run could not use this diagnostic, or None if it could."""
     *earlier, last = family.specs
     try:
         Lineage([*earlier, last.model_copy(update={"diagnostics": (diagnostic,)})]).check()
@@ -138,6 +138,6 @@ def _decide(
     if _NEWER_THAN_THE_RUN in reasons:
         return replace(untested, sentence=f"{_NEWER_THAN_THE_RUN}.", can_be_run=True)
     if reasons:
-        # A reason about the model says more than one about another sort of world.
+        # A reason about the model says more than one about another type of world.
         return replace(untested, sentence=f"{min(reasons, key=lambda text: 'a world' in text)}.")
     return untested

@@ -1,4 +1,4 @@
-"""The one table of pooled results, which every page and export of several runs renders."""
+"""The table of pooled results from which every page and export of several runs is made."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ from evaluation.results import Labels, Metric
 from simulators.worlds import Json
 
 Stored = Mapping[str, Sequence[tuple[str, Metric]]]
-"""By run id, each metric after the kind of its diagnostic."""
+"""Maps a run's id to its metrics, each paired with the kind of its diagnostic."""
 
 
 class MetricKey(NamedTuple):
@@ -33,9 +33,9 @@ class Result:
     """One row: a metric of one configuration on one split, pooled over its seeds."""
 
     configuration: Configuration
-    """For a baseline, the configuration whose runs stored it."""
+    """The configuration that the row describes or, for a baseline, whose runs stored it."""
     role: Literal["model", "control", "baseline"]
-    """A control varies the model under test. A baseline, like the oracle, is independent of it."""
+    """A control is a variant of the tested model. Baselines and the oracle do not depend on it."""
     diagnostic: str
     name: str
     split: str
@@ -43,12 +43,12 @@ class Result:
     value: float | None
     low: float | None
     high: float | None
-    """The ends of a 95% interval, and never of anything else."""
+    """`low` and `high` are always the ends of a 95% interval."""
     n: int
     note: str | None
     tolerance: float | None
     values: tuple[float | None, ...]
-    """The value of each of `runs`. A metric that compares seeds has none."""
+    """The value in each of `runs`. It is empty for a metric that compares seeds."""
     runs: tuple[str, ...]
 
     @property
@@ -57,7 +57,7 @@ class Result:
 
     @property
     def breakdown(self) -> str:
-        """Its other labels in words, such as `quantity mass`. A headline figure has none."""
+        """The labels other than `control`, such as `quantity mass`. Empty for an overall result."""
         return ", ".join(f"{k} {v}" for k, v in self.labels.items() if k != "control")
 
     @property
@@ -66,7 +66,7 @@ class Result:
 
 
 Place = tuple[str, str, str, str, str]
-"""A result's diagnostic, name, split, control and breakdown."""
+"""The key of a result: its diagnostic, name, split, control and breakdown."""
 
 
 def _by_place(results: Iterable[Result]) -> dict[Place, Result]:
@@ -85,7 +85,7 @@ class Results:
         return self.by_place.get((*metric, split, control, breakdown))
 
     def controls(self, metrics: Iterable[MetricKey]) -> list[str]:
-        """Returns the controls that have a headline figure for any of the metrics."""
+        """Returns the controls that have an overall result for any of the metrics."""
         wanted = set(metrics)
         places = (place for place in self.by_place if place[:2] in wanted and not place[4])
         return list(dict.fromkeys(place[3] for place in places if place[3]))
@@ -97,9 +97,11 @@ class Baselines(Results):
 
     configurations: list[Configuration] = field(default_factory=list)
     name: str = ""
-    """A letter, if the world has several sets."""
+    """A letter that identifies this set, if the world has several sets of baselines."""
 
     def agrees_with(self, other: Mapping[Place, Result]) -> bool:
+        """Returns whether the two sets have equal values for all results that they share."""
+
         def figures(result: Result) -> tuple[Json, ...]:
             return result.value, result.low, result.high, result.n, result.tolerance
 
@@ -109,17 +111,21 @@ class Baselines(Results):
 
 @dataclass
 class ResultsTable:
+    """The pooled results of several configurations, with their baselines."""
+
     configurations: list[Configuration]
-    """In the order of launching."""
+    """The configurations, in launch order."""
     results: dict[Configuration, Results]
     baselines: list[Baselines]
     settings: Mapping[Configuration, Mapping[str, Json]]
-    """What tells each configuration from the others of its world, model and method."""
+    """The settings that distinguish configurations with the same world, model and method."""
     left_out: list[LeftOut] = field(default_factory=list)
 
     @cached_property
     def _baselines_by_configuration(self) -> dict[Configuration, Baselines]:
-        return {member: each for each in self.baselines for member in each.configurations}
+        return {
+            member: baselines for baselines in self.baselines for member in baselines.configurations
+        }
 
     def baselines_of(self, configuration: Configuration) -> Baselines | None:
         return self._baselines_by_configuration.get(configuration)
@@ -132,9 +138,9 @@ class ResultsTable:
         return f"{run.model_label} · {run.method_label}" + f" ({settings})" * bool(settings)
 
     def scored_by_older_versions(self) -> list[RunRecord]:
-        """Returns the runs that another of their world and diagnostic has a newer scorer than."""
+        """Returns the runs whose scorer is older than another's for that world and diagnostic."""
         by_version: dict[tuple[str, str], dict[str, list[RunRecord]]] = defaultdict(dict)
-        for configuration in (each for each in self.configurations if each.is_finished):
+        for configuration in (member for member in self.configurations if member.is_finished):
             for kind, version in configuration.run.scorer_versions.items():
                 versions = by_version[configuration.run.world_key, kind]
                 versions.setdefault(version, []).extend(configuration.runs)
@@ -148,7 +154,7 @@ class ResultsTable:
 
     def rows(self) -> list[Result]:
         """Returns the results of finished runs, and then the baselines."""
-        parts = [self.results[each] for each in self.configurations if each.is_finished]
+        parts = [self.results[member] for member in self.configurations if member.is_finished]
         return [result for part in (*parts, *self.baselines) for result in part.by_place.values()]
 
     def record(self, result: Result) -> dict[str, Json]:
@@ -175,7 +181,7 @@ class ResultsTable:
             "seed_min": seeds and seeds.minimum,
             "seed_max": seeds and seeds.maximum,
             "seed_sd": seeds and seeds.deviation,
-            "seeds": [each.seeds for each in configuration.runs if each.id in result.runs],
+            "seeds": [member.seeds for member in configuration.runs if member.id in result.runs],
             "runs": list(result.runs),
             "baselines": baselines.name if baselines else "",
             "scorer_version": run.scorer_versions.get(result.diagnostic),
@@ -186,7 +192,8 @@ class ResultsTable:
 def baseline_sources(configurations: Iterable[Configuration]) -> list[list[Configuration]]:
     """Groups the finished configurations that have the same baselines, with the newest first.
 
-    Every run stores its baselines, which are most of its metrics, so only one need be read.
+    Every run stores its baselines, and they make up most of its metrics. Reading them from only one
+    configuration of each group therefore saves time.
     """
     groups = defaultdict(list)
     for configuration in configurations:
@@ -194,7 +201,7 @@ def baseline_sources(configurations: Iterable[Configuration]) -> list[list[Confi
             seeds = sorted(run.seeds.split()[-1] for run in configuration.runs)
             tests = configuration.diagnostics, configuration.run.scorer_versions
             groups[configuration.run.world_key, repr(tests), *seeds].append(configuration)
-    return [sorted(members, key=lambda each: -each.run.number) for members in groups.values()]
+    return [sorted(members, key=lambda member: -member.run.number) for members in groups.values()]
 
 
 def build(
@@ -203,13 +210,14 @@ def build(
     tolerance: float | None = None,
     compared: Mapping[Configuration, Sequence[tuple[str, Metric]]] | None = None,
 ) -> ResultsTable:
-    """Pools the stored metrics, which the caller has counted at `tolerance` if one is given.
+    """Pools the stored metrics into a table.
 
+    If `tolerance` is given, the caller must already have recomputed the metrics at that tolerance.
     `compared` holds the metrics that compare a configuration's seeds.
     """
     pooled = {
-        each: _pooled(each, stored, tolerance, (compared or {}).get(each, ()))
-        for each in configurations
+        member: _pooled(member, stored, tolerance, (compared or {}).get(member, ()))
+        for member in configurations
     }
     results = {
         configuration: Results(_by_place(row for row in rows if row.role != "baseline"))
@@ -220,14 +228,16 @@ def build(
         if not (rows := _by_place(row for row in pooled[members[0]] if row.role == "baseline")):
             continue
         sets = by_world[members[0].run.world_key]
-        if not (same := next((each for each in sets if each.agrees_with(rows)), None)):
+        if not (
+            same := next((candidate for candidate in sets if candidate.agrees_with(rows)), None)
+        ):
             sets.append(same := Baselines())
         same.by_place |= rows
         same.configurations += members
     for sets in by_world.values():
-        for position, each in enumerate(sets if sets[1:] else ()):
-            each.name = chr(ord("A") + position % 26) + str(position // 26 or "")
-    baselines = [each for sets in by_world.values() for each in sets]
+        for position, baseline_set in enumerate(sets if sets[1:] else ()):
+            baseline_set.name = chr(ord("A") + position % 26) + str(position // 26 or "")
+    baselines = [baseline_set for sets in by_world.values() for baseline_set in sets]
     return ResultsTable(list(configurations), results, baselines, distinguishing(configurations))
 
 
@@ -270,21 +280,21 @@ MOST_COMPARED_SEEDS = 10
 
 
 def seeds_to_compare(configuration: Configuration) -> list[RunRecord]:
-    """Returns only the first seeds that were launched, as every pair of them is compared."""
+    """Returns the earliest runs, up to a limit, because every pair of them is compared."""
     return sorted(configuration.runs, key=lambda run: run.number)[:MOST_COMPARED_SEEDS]
 
 
 def offered_metrics(
     configurations: Sequence[Configuration], stored: Iterable[MetricKey]
 ) -> dict[str, MetricKey]:
-    """Returns the metrics that a table can show, by the name with which a URL asks for each.
+    """Returns the metrics that a table can show, keyed by the name that URLs use for them.
 
-    The newest run's diagnostics come first. A name that two diagnostics use is `kind.name` for
-    the second.
+    The newest run's diagnostics come first. If two diagnostics use one name, the second is keyed as
+    `kind.name`.
     """
     by_kind: dict[str, dict[str, None]] = defaultdict(dict)
     seen = set()
-    for configuration in sorted(configurations, key=lambda each: -each.run.number):
+    for configuration in sorted(configurations, key=lambda member: -member.run.number):
         for kind in configuration.diagnostics:
             if (configuration.run.world_key, kind) not in seen:
                 seen.add((configuration.run.world_key, kind))

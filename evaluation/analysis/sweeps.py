@@ -1,4 +1,4 @@
-"""Finds the parameters that a study sweeps, and the lines of results along each of them."""
+"""Finds the parameters that a study sweeps, and arranges its results as curves along them."""
 
 from collections import defaultdict
 
@@ -34,7 +34,7 @@ def _labels(configuration: Configuration, parameter: str) -> tuple[str, str, str
 
 
 def lines(section: Section, parameter: str = "") -> dict[str, list[Configuration]]:
-    """Returns configurations that differ in the parameter, under names that tell lines apart."""
+    """Groups configurations into the lines of a plot along the parameter, keyed by legend text."""
     grouped: dict[tuple[str, ...], list[Configuration]] = defaultdict(list)
     for configuration in section.configurations:
         if not parameter or parameter in numbers(configuration):
@@ -54,8 +54,11 @@ def lines(section: Section, parameter: str = "") -> dict[str, list[Configuration
 
 
 def _separated(members: list[Configuration], parameter: str) -> dict[str, list[Configuration]]:
-    """Settings may change along a line, as steps do with samples. A line is split where two
-    configurations would fall on one value, and where they are scored in different ways."""
+    """Splits the configurations of one line into separate lines where necessary.
+
+    Other settings may change along a line, as steps do with samples. A line is split only where two
+    configurations have the same value of the parameter, or are scored in different ways.
+    """
     by_value, separated = defaultdict(list), defaultdict(list)
     for configuration in members:
         by_value[configuration.settings[parameter]].append(configuration)
@@ -68,8 +71,8 @@ def _separated(members: list[Configuration], parameter: str) -> dict[str, list[C
     finished = [member for member in members if member.is_finished]
     names |= scoring.intersection(differing(finished or members))
     for member in members:
-        words = in_words({name: member.settings.get(name) for name in sorted(names)})
-        separated[words].append(member)
+        legend = in_words({name: member.settings.get(name) for name in sorted(names)})
+        separated[legend].append(member)
     return separated
 
 
@@ -88,6 +91,7 @@ def swept(section: Section) -> list[str]:
 
 
 def curves(section: Section, metric: MetricKey, parameter: str) -> dict[str, Points]:
+    """Returns each line's (parameter value, result) points for the metric, in rising order."""
     by_name = {}
     for name, members in lines(section, parameter).items():
         points = {c.settings[parameter]: r for c in members if (r := section.result(c, metric))}

@@ -13,7 +13,7 @@ from simulators.worlds import World
 Verdict = Literal["pass", "fail", "inconclusive", "not_applicable"]
 
 PASS_MARK = 0.8
-"""The share of the way from the baseline to the oracle that passing needs."""
+"""The fraction of the gap between the baseline and the oracle that a model must close to pass."""
 
 _WORST_FIRST = "fail", "inconclusive", "pass", "not_applicable"
 _LEAST_RANGE = 1e-9
@@ -30,6 +30,8 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Check:
+    """One of the checks on a report card, with its verdict and the evidence for it."""
+
     name: str
     title: str
     verdict: Verdict
@@ -55,19 +57,19 @@ class Evidence:
         return metric_info(name, self.diagnostic.kind)
 
     def find(self, name: str, split: str) -> Metric | None:
-        """Returns the model's own overall figure."""
+        """Returns the tested model's overall result for this metric and split."""
         wanted = name, split, {}
         return next((m for m in self.metrics if (m.name, m.split, m.labels) == wanted), None)
 
     def headline(self) -> Metric | None:
-        """Returns the first overall figure, in the order in which the diagnostic declares them."""
+        """Returns the first overall metric, in the order in which the diagnostic declares them."""
         overall = [metric for metric in self.metrics if not metric.labels]
         names = self.diagnostic.metric_names(self.world)
         declared = (metric for name in names for metric in overall if metric.name == name)
         return next(declared, overall[0] if overall else None)
 
     def controls(self, metric: Metric) -> dict[str, Metric]:
-        """Returns the same figure for each control that has a value, by the control's name."""
+        """Returns the same metric for each control that has a value, by the control's name."""
         return {
             str(other.labels["control"]): other
             for other in self.metrics
@@ -76,7 +78,7 @@ class Evidence:
         }
 
     def baseline(self, metric: Metric) -> Metric | None:
-        """Returns the same figure for the best control that knows nothing of the world."""
+        """Returns the same metric for the best control that uses no knowledge of the world."""
         names = {*self.world.baselines} - {*self.world.informed_baselines}
         names |= self.diagnostic.trivial_controls.keys()
         trivial = [control for name, control in self.controls(metric).items() if name in names]
@@ -112,6 +114,7 @@ def judge(untested: Check, test: CardTest, evidence: Evidence) -> Check | None:
 
 
 def _like_a_constant_model(check: Check, companion: Check | None, info: MetricInfo) -> Check:
+    """Rules out a pass when the model has not been shown to beat a constant model."""
     is_no_better = companion and companion.progress and companion.progress.value <= 0
     sentence = (
         "A model that says the same everywhere scores perfectly here, so passing also needs "
@@ -122,6 +125,7 @@ def _like_a_constant_model(check: Check, companion: Check | None, info: MetricIn
 
 
 def _on_split(untested: Check, test: CardTest, split: str, evidence: Evidence) -> Check | None:
+    """Returns the verdict of a test on one split, or None if the test has no result there."""
     if not (metric := evidence.find(test.metric, split)):
         return None
     info = evidence.info(metric.name)
@@ -145,8 +149,8 @@ def _on_split(untested: Check, test: CardTest, split: str, evidence: Evidence) -
 
     ends = [metric.value if end is None else end for end in (metric.low, metric.high)]
     shares = sorted((end - baseline) / (oracle - baseline) for end in (*ends, metric.value))
-    progress, mark = Progress(*shares), baseline + PASS_MARK * (oracle - baseline)
-    value_text, baseline_text, mark_text = _distinct_texts(info, metric.value, baseline, mark)
+    progress, pass_value = Progress(*shares), baseline + PASS_MARK * (oracle - baseline)
+    value_text, baseline_text, mark_text = _distinct_texts(info, metric.value, baseline, pass_value)
     result = test.sentence.replace("{}", value_text) or f"The model's {info.title} is {value_text}."
     needs = f"needs {mark_text}{' or less' if is_error else ''}."
     if control:
@@ -166,7 +170,7 @@ def _on_split(untested: Check, test: CardTest, split: str, evidence: Evidence) -
 
 
 def _distinct_texts(info: MetricInfo, *values: float) -> list[str]:
-    """Writes the values with as few digits as keep them apart, and apart from 0% and 100%."""
+    """Formats the values with the fewest digits that keep them distinct, also from 0% and 100%."""
     landmarks = {*values, 0.0, 1.0} if info.percent else {*values}
 
     def text(value: float, extra_digits: int) -> str:

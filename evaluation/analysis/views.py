@@ -26,7 +26,7 @@ def architecture(model_label: str) -> tuple[str, str]:
 
 
 def shown_with(metric: MetricKey, world: World | None) -> list[MetricKey]:
-    """Returns the metric and, if it counts hits, the world's measure of the size of the misses."""
+    """Returns the metric and, if it uses a tolerance, the world's first measure of error size."""
     beside = (
         world.measures[:1]
         if world and metric_info(metric.name, metric.diagnostic).by_tolerance
@@ -42,7 +42,7 @@ class WorldView:
     table: ResultsTable
     offered: Mapping[str, MetricKey]
     chosen: str
-    """Which of the offered metrics it shows."""
+    """The key in `offered` of the metric that is shown."""
     tolerance: float | None
 
     @property
@@ -55,19 +55,19 @@ class WorldView:
 
     @cached_property
     def splits(self) -> list[str]:
-        """Those with a result, or else those that the runs will test, in the world's order."""
+        """The splits that have a result or that the runs will test, in the world's order."""
         parts = self.table.results.values()
         tested = [place[2] for part in parts for place in part.by_place if place[:2] == self.metric]
-        for each in self.table.configurations:
-            diagnostic = each.diagnostic(self.metric.diagnostic)
-            if diagnostic and each.world and not (tested and each.is_finished):
-                tested += diagnostic.tested_splits(each.world)
+        for member in self.table.configurations:
+            diagnostic = member.diagnostic(self.metric.diagnostic)
+            if diagnostic and member.world and not (tested and member.is_finished):
+                tested += diagnostic.tested_splits(member.world)
         known = self.world.test_splits() if self.world else ()
         return [s for s in dict.fromkeys((*known, *tested)) if s in tested] or ["id"]
 
     @cached_property
     def lines(self) -> list[Column]:
-        """What each cell shows, the headline first."""
+        """The metrics and splits that each cell shows, with the headline first."""
         title = self.table.configurations[0].split_title
         first, *others = (Column(title(split), self.metric, split) for split in self.splits)
         beside = shown_with(self.metric, self.world)[1:]
@@ -82,7 +82,7 @@ class WorldView:
 
     @cached_property
     def _method_settings(self) -> dict[str, dict[str, None]]:
-        """By method, its settings that differ for some model. Each value gets its own column."""
+        """For each method, the settings that vary for some model. Each value gets a column."""
         names: dict[str, dict[str, None]] = defaultdict(dict)
         for configuration, settings in self.table.settings.items():
             varied = (name for name in settings if name.startswith("method."))
@@ -92,39 +92,41 @@ class WorldView:
     def column_of(self, configuration: Configuration) -> str:
         label = configuration.run.method_label
         names = self._method_settings[label]
-        words = in_words({name: configuration.settings.get(name) for name in names})
-        return f"{label} ({words})" if words else label
+        settings_text = in_words({name: configuration.settings.get(name) for name in names})
+        return f"{label} ({settings_text})" if settings_text else label
 
     def variant(self, configuration: Configuration) -> str:
-        """Returns the settings that tell it from the others in its cell."""
+        """Returns the settings that distinguish the configuration from others in its cell."""
         settings = self.table.settings[configuration].items()
         return in_words({name: v for name, v in settings if not name.startswith("method.")})
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Configuration]]:
-        """By row and column, every configuration, the newest first."""
+        """The configurations in each (row, column), with the newest first."""
         cells = defaultdict(list)
-        for each in sorted(self.table.configurations, key=lambda each: -each.run.number):
-            cells[each.run.model_label, self.column_of(each)].append(each)
+        for member in sorted(self.table.configurations, key=lambda member: -member.run.number):
+            cells[member.run.model_label, self.column_of(member)].append(member)
         return dict(cells)
 
     @cached_property
     def _templates(self) -> list[Configuration]:
-        """Later ones take precedence as the run that stands for a row or a column."""
+        """Candidates to represent a row or a column. Later ones, finished or active, win."""
         return sorted(self.table.configurations, key=lambda c: c.is_finished or bool(c.working))
 
     @cached_property
     def rows(self) -> dict[str, RunRecord]:
-        """By size. Models of unknown size follow in the order of launching."""
-        rows = {each.run.model_label: each.run for each in self.table.configurations}
-        for each in self._templates:
-            if each.run.model_size or not rows[each.run.model_label].model_size:
-                rows[each.run.model_label] = each.run
+        """A run for each model, sorted by model size. Models of unknown size follow in launch
+        order.
+        """
+        rows = {member.run.model_label: member.run for member in self.table.configurations}
+        for candidate in self._templates:
+            if candidate.run.model_size or not rows[candidate.run.model_label].model_size:
+                rows[candidate.run.model_label] = candidate.run
         return dict(sorted(rows.items(), key=lambda row: row[1].model_size or float("inf")))
 
     @cached_property
     def columns(self) -> dict[str, RunRecord]:
-        """In the order of the registry, with a chain after its first method."""
+        """A run for each method, in registry order. A chain of methods follows its first method."""
         titles = [method.title for method in KINDS["methods"].values()]
         columns = {self.column_of(e): e.run for e in (*self.table.configurations, *self._templates)}
 
@@ -136,8 +138,9 @@ class WorldView:
 
     @cached_property
     def in_order(self) -> list[Configuration]:
+        """All configurations, row by row and then column by column."""
         places = ((row, column) for row in self.rows for column in self.columns)
-        return [each for place in places for each in self.cells.get(place, ())]
+        return [member for place in places for member in self.cells.get(place, ())]
 
     @cached_property
     def architectures(self) -> dict[str, dict[str, str]]:
@@ -171,7 +174,7 @@ class WorldView:
 def leading_metrics(
     configurations: Sequence[Configuration], offered: Mapping[str, MetricKey]
 ) -> list[MetricKey]:
-    """Returns the first metrics of each diagnostic, as many as the diagnostic puts forward."""
+    """Returns the first metrics of each diagnostic, as many as its `leading` attribute says."""
     leading: dict[MetricKey, None] = {}
     examples = {(c.run.world_key, kind): c for c in configurations for kind in c.diagnostics}
     for (_, kind), configuration in examples.items():
@@ -209,19 +212,23 @@ class Section:
 
     def baselines(self, world_key: str) -> list[Baselines]:
         sets = self.table.baselines
-        return [each for each in sets if each.configurations[0].run.world_key == world_key]
+        return [
+            candidate
+            for candidate in sets
+            if candidate.configurations[0].run.world_key == world_key
+        ]
 
     def result(self, configuration: Configuration, metric: MetricKey) -> Result | None:
-        """Returns the figure in distribution, if the configuration has finished."""
+        """Returns the in-distribution result, or None if the configuration has not finished."""
         results = self.table.results[configuration]
         return results.get(metric, "id") if configuration.is_finished else None
 
     @cached_property
     def columns(self) -> list[Column]:
-        """The leading metrics in distribution, and the first of them on each other split.
+        """The leading metrics in distribution, and the first of them on every other split.
 
-        A column in distribution has no title. A metric gets other splits too wherever some
-        configuration would otherwise show nothing for it.
+        An in-distribution column has no title. Any other leading metric also gets columns for other
+        splits if a configuration has no in-distribution result for it.
         """
         columns = []
         for metric in self.leading:
@@ -238,6 +245,7 @@ class Section:
 
 
 def sections(table: ResultsTable, offered: Mapping[str, MetricKey]) -> list[Section]:
+    """Splits a study's table into one section for each kind of world."""
     by_kind = defaultdict(list)
     for configuration in table.configurations:
         by_kind[configuration.specs[-1]["world"]["kind"]].append(configuration)
