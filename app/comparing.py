@@ -70,7 +70,7 @@ def _joined(a: Run, b: Run) -> tuple[Any, Any, Any]:
     return first, second, and_(same, first.run_id == a.id, second.run_id == b.id)
 
 
-def compared(session: Session, a: Run, b: Run) -> tuple[list[Group], list[str]]:
+def comparable_groups(session: Session, a: Run, b: Run) -> tuple[list[Group], list[str]]:
     """Returns the groups of items that can be compared, and notes on what is left out and why."""
     specs = [stored_spec(run) for run in (a, b)]
     same_world = a.world_key == b.world_key

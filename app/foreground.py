@@ -41,7 +41,7 @@ def execute(
             for run in reversed(runs):
                 lifecycle.cancel(session, run.id)
 
-    def last_words() -> None:
+    def before_kill() -> None:
         progress.stop()
         cancel()
         report()
@@ -56,7 +56,7 @@ def execute(
                     text = f"{run.model_label} · {run.method_label}: {formats.activity(run)}"
                     progress.update(bar, description=text, completed=run.done, total=run.total)
 
-    Watchdog.last_words = last_words
+    Watchdog.before_kill = before_kill
     watcher = threading.Thread(target=watch, daemon=True)
     stops = (signal.SIGINT, signal.SIGTERM)
     handlers = {stop: signal.signal(stop, lambda *_: interrupted.set()) for stop in stops}
@@ -72,7 +72,7 @@ def execute(
             cancel()
     finally:
         over.set()
-        Watchdog.last_words = None
+        Watchdog.before_kill = None
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
 

@@ -84,8 +84,10 @@ class Changes:
         with self._database.read() as session:
             news: News = {*queries.recent_changes(session)}
             # A change in the set of live workers can change why any run is waiting.
-            news.add((None, None, tuple(worker.id for worker, _ in roster.living(session, None))))
+            news.add(
+                (None, None, tuple(worker.id for worker, _ in roster.live_workers(session, None)))
+            )
             if credentials:
                 credentials = credentials - tokens.owners(session, credentials).keys()
-                credentials -= shares.still_open(session, credentials)
+                credentials -= shares.unrevoked(session, credentials)
         return news, credentials

@@ -54,7 +54,7 @@ def serve(database: Database, listener: socket.socket) -> None:
     address = f"[{host}]" if ":" in host else host
     print(f"Worldlab is at http://{address}:{port} (Ctrl-C stops it)", flush=True)
     with database.read() as session:
-        if app.state.lab.sign_in and not tokens.listed(session):
+        if app.state.lab.sign_in and not tokens.list_all(session):
             print("It needs a token to sign in: `worldlab token create NAME`", flush=True)
     config = uvicorn.Config(
         app, log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False

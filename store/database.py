@@ -68,7 +68,7 @@ class Database:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
 
-def take_turn(session: Session) -> None:
+def lock_user_changes(session: Session) -> None:
     """Takes the lock that serialises users' changes to runs, until this transaction ends.
 
     Call it before reading the rows that the change depends on. Workers do not take this lock.

@@ -94,7 +94,7 @@ class RunFiles:
                 raise self.storage.failure(error) from error
             raise
 
-    def sweep(self, attempt: int) -> None:
+    def remove_unused_folders(self, attempt: int) -> None:
         """Tries to remove unused folders that this attempt or an earlier one wrote."""
         with suppress(StorageFailure):
             for folder in set(self.storage.names(self.root)) - set(self.names.values()):

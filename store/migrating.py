@@ -36,7 +36,7 @@ def upgrade(connection: Connection, revision: str = "head") -> None:
 
 
 @contextmanager
-def alone(database: Database) -> Iterator[Connection]:
+def schema_lock(database: Database) -> Iterator[Connection]:
     """Yields a transaction during which no other process can change the schema."""
     # SQLite's first switch to WAL does not wait for other connections, so they must queue here.
     with FileLock(database.settings.home / "migration.lock"), database.write() as session:
@@ -48,7 +48,7 @@ def alone(database: Database) -> Iterator[Connection]:
 
 def migrate(database: Database) -> None:
     """Upgrades the schema, after backing up an SQLite file. Processes may call this at once."""
-    with alone(database) as connection:
+    with schema_lock(database) as connection:
         current, known = revision_of(connection), revisions()
         if current not in (None, *known):
             raise UserError("This database was made by a newer Worldlab; upgrade to open it.")

@@ -14,7 +14,7 @@ MAX_WAITING = 50
 
 def ask(session: Session, tab: str, request: JsonObject) -> Prediction:
     """Queues a prediction request, replacing any earlier one from the same browser tab."""
-    if not roster.living(session, INTERACTIVE_QUEUE):
+    if not roster.live_workers(session, INTERACTIVE_QUEUE):
         raise UserError("No interactive worker is running. Start `worldlab worker --interactive`.")
     session.execute(
         delete(Prediction).where(or_(Prediction.tab == tab, Prediction.expires_at < Now()))

@@ -77,7 +77,7 @@ def count_runs(session: Session, where: RunFilter) -> int:
     return session.scalar(select(func.count()).select_from(Run).where(*where.conditions())) or 0
 
 
-def counted_studies(session: Session, more_than: int = 0) -> Sequence[Any]:
+def studies_with_counts(session: Session, more_than: int = 0) -> Sequence[Any]:
     """Returns the studies with over `more_than` runs, the newest first.
 
     Each row has the study's columns and its counts of `runs`, `active` runs and `failed` runs.

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from store.database import take_turn
+from store.database import lock_user_changes
 from store.runs.lifecycle import WrongStatus
 from store.tables import Run, Share, Study
 
@@ -19,7 +19,7 @@ def find(
 
 def create(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> Share:
     """Returns the share link of the run or study, creating it if there is none."""
-    take_turn(session)
+    lock_user_changes(session)
     if run_id and not session.scalar(select(Run.id).filter_by(id=run_id)):
         raise WrongStatus("This run has just been deleted.")
     if study_id and not session.scalar(select(Study.id).filter_by(id=study_id)):
@@ -32,10 +32,10 @@ def create(session: Session, *, run_id: str | None = None, study_id: str | None 
 
 
 def revoke(session: Session, *, run_id: str | None = None, study_id: str | None = None) -> None:
-    take_turn(session)
+    lock_user_changes(session)
     session.execute(delete(Share).filter_by(run_id=run_id, study_id=study_id))
 
 
-def still_open(session: Session, tokens: Collection[str]) -> set[str]:
+def unrevoked(session: Session, tokens: Collection[str]) -> set[str]:
     """Returns those of the share tokens that have not been revoked."""
     return set(session.scalars(select(Share.token).where(Share.token.in_(tokens))))

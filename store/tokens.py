@@ -38,11 +38,11 @@ def revoke(session: Session, name: str) -> None:
 
 def _named(session: Session, name: str) -> Token | None:
     return next(
-        (token for token in listed(session) if token.name.casefold() == name.casefold()), None
+        (token for token in list_all(session) if token.name.casefold() == name.casefold()), None
     )
 
 
-def listed(session: Session) -> Sequence[Token]:
+def list_all(session: Session) -> Sequence[Token]:
     return session.scalars(select(Token).order_by(Token.name)).all()
 
 

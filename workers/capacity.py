@@ -29,7 +29,7 @@ def main_memory_gb(settings: Settings) -> float:
     return settings.memory_limit_gb or 0.9 * total / 1e9
 
 
-def own_device(settings: Settings) -> Device:
+def worker_device(settings: Settings) -> Device:
     """Returns this worker's device and its memory.
 
     A subprocess asks torch, because importing it here would hold main and GPU memory for good.

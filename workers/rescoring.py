@@ -20,7 +20,7 @@ from store.database import Database
 from store.files import RunFiles
 from store.runs import recording, rescoring
 from store.tables import Item, Run
-from workers.workspace import StoredWorkspace, outlast_outage
+from workers.workspace import StoredWorkspace, retry_during_outage
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ def rescore(database: Database, run: Run, workspace: StoredWorkspace) -> None:
 
     The other diagnostics' results are copied, and keep their original scorer versions.
     """
-    original = outlast_outage(lambda: _read(database, run), workspace.heartbeat)
+    original = retry_during_outage(lambda: _read(database, run), workspace.heartbeat)
     spec = runnable_spec(run.spec)
     spec = spec.model_copy(update={"world": spec.world.opened(workspace.upload)})
     versions = spec.scorer_versions() | {

@@ -21,7 +21,7 @@ from workers import capacity, rescoring, subjects
 from workers.models.guest import IS_GUEST
 from workers.models.memory import is_out_of_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
-from workers.workspace import StoredWorkspace, outlast_outage
+from workers.workspace import StoredWorkspace, retry_during_outage
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def execute(
 
     with Watchdog(database, claim, shutdown) as watchdog, suppress(LeaseLost, Stop):
         status, reason = _outcome(database, claim, watchdog, device)
-        outlast_outage(finish, watchdog.heartbeat)
+        retry_during_outage(finish, watchdog.heartbeat)
         logger.info("Run %s: %s", claim.run_id, reason or status)
 
 
@@ -74,7 +74,7 @@ def execute_as_guest(database: Database, claim: Claim) -> None:
                 finish(CANCELLED)
             raise
         else:
-            outlast_outage(lambda: finish(SUCCEEDED), watchdog.heartbeat)
+            retry_during_outage(lambda: finish(SUCCEEDED), watchdog.heartbeat)
 
 
 def _outcome(
@@ -112,9 +112,9 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Devic
         with database.read() as session:
             return launching.ancestry(session, claim.run_id)
 
-    runs = outlast_outage(read, watchdog.heartbeat)
+    runs = retry_during_outage(read, watchdog.heartbeat)
     workspace = StoredWorkspace(database, runs[-1], claim, watchdog)
-    with workspace.gathering():
+    with workspace.buffering_writes():
         workspace.log(f"Attempt {claim.attempt} started")
         _carry_out(database, runs, workspace, device)
 
@@ -138,7 +138,7 @@ def _carry_out(
         return
     if device and runs[-1].cpu_gb is None:
         needs = capacity.least_memory(database.settings, specs)
-        workspace.claim_memory(*needs)
+        workspace.store_memory_estimates(*needs)
         if device.needed(*needs) > device.memory_gb:
             raise Stop(QUEUED, f"it does not fit this worker's {device.memory_gb:.3g} GB")
     if runs[-1].attempt > 1:  # one run must never mix the figures of two scorers

@@ -18,7 +18,7 @@ from store.database import OUTAGES, Database
 from store.runs import roster
 from store.tables import INTERACTIVE_QUEUE
 from workers.broker import Broker
-from workers.capacity import own_device
+from workers.capacity import worker_device
 from workers.reconciler import Reconciler
 from workers.tasks import SHUTDOWN_SIGNAL, WORKER_VARIABLE
 
@@ -28,7 +28,7 @@ _EXIT_SECONDS = 5
 def work(database: Database, queue: str) -> int:
     """Runs a worker for the queue until it is told to stop, and returns the exit code."""
     worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-    device = own_device(database.settings)
+    device = worker_device(database.settings)
     os.environ[WORKER_VARIABLE] = json.dumps([worker_id, *astuple(device)])
     # The pool child is started with `python -c`, which would import from the working directory.
     os.environ["PYTHONSAFEPATH"] = "1"

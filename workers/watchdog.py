@@ -36,7 +36,7 @@ class Stop(Interrupted):
 
 
 class Watchdog:
-    last_words: ClassVar[Callable[[], None] | None] = None
+    before_kill: ClassVar[Callable[[], None] | None] = None
     """Called before the process is ended by force, where no Celery will start another."""
 
     def __init__(self, database: Database, claim: Claim, shutdown: threading.Event) -> None:
@@ -44,7 +44,7 @@ class Watchdog:
         self._settings = database.settings
         self._memory_limit = 1e9 * main_memory_gb(self._settings)
         self._last_heartbeat = time.monotonic()
-        self.patient = False
+        self.ignores_stalls = False
         """Set during waits that show no progress yet have their own time-outs."""
         self._stop: Stop | None = None
         self._over = threading.Event()
@@ -88,7 +88,10 @@ class Watchdog:
                 self._stop = self._stop or Stop(QUEUED, "its worker is shutting down")
             if process.memory_info().rss > self._memory_limit:
                 self._end_process(Stop(FAILED, OUT_OF_MEMORY))
-            if not self.patient and now - self._last_heartbeat > self._settings.stall_seconds:
+            if (
+                not self.ignores_stalls
+                and now - self._last_heartbeat > self._settings.stall_seconds
+            ):
                 reason = (
                     f"It showed no progress for {self._settings.stall_seconds:g} seconds. "
                     "Retry it; if the work is only slow, raise WORLDLAB_STALL_SECONDS."
@@ -105,7 +108,7 @@ class Watchdog:
             logger.error("Ending run %s by force. %s", self._claim.run_id, stop.reason or "")
             with suppress(LeaseLost), self._database.write() as session:
                 lifecycle.finish(session, self._claim, stop.status, stop.reason)
-            if Watchdog.last_words:
-                Watchdog.last_words()
+            if Watchdog.before_kill:
+                Watchdog.before_kill()
         finally:
             os._exit(1)

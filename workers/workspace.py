@@ -25,10 +25,10 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 0.5
-_GATHERING_SECONDS = 0.3
+_BUFFERING_SECONDS = 0.3
 
 
-def outlast_outage(action: Callable[[], T], heartbeat: Callable[[], None]) -> T:
+def retry_during_outage(action: Callable[[], T], heartbeat: Callable[[], None]) -> T:
     """Retries `action` until the database is back, or until `heartbeat` raises."""
     while True:
         try:
@@ -51,17 +51,17 @@ class StoredWorkspace:
         self._stage_start = ("", 0, 0.0)
         self._progress_at = 0.0
         self._unwritten: list[tuple[Callable[[Session], object], dict[str, Any]]] = []
-        self._writing, self._is_gathering = threading.RLock(), False
+        self._writing, self._is_buffering = threading.RLock(), False
 
     @contextmanager
-    def gathering(self) -> Iterator[None]:
+    def buffering_writes(self) -> Iterator[None]:
         """Buffers a run's first writes, so that a short run needs only one transaction."""
 
         def end() -> None:
             with suppress(Exception):  # the next write will raise the same error
                 self._flush()
 
-        self._is_gathering, timer = True, threading.Timer(_GATHERING_SECONDS, end)
+        self._is_buffering, timer = True, threading.Timer(_BUFFERING_SECONDS, end)
         timer.start()
         try:
             yield
@@ -72,7 +72,7 @@ class StoredWorkspace:
     def _write(self, action: Callable[[Session], object] = lambda _: None, **changes: Any) -> None:
         with self._writing:
             self._unwritten.append((action, changes))
-            if not self._is_gathering:
+            if not self._is_buffering:
                 self._flush()
 
     def _flush(self) -> None:
@@ -86,9 +86,9 @@ class StoredWorkspace:
                     action(session)
 
         with self._writing:
-            self._is_gathering = False
+            self._is_buffering = False
             if self._unwritten:
-                outlast_outage(transaction, self.heartbeat)
+                retry_during_outage(transaction, self.heartbeat)
                 self._unwritten.clear()
 
     def heartbeat(self) -> None:
@@ -101,7 +101,7 @@ class StoredWorkspace:
         self._provenance = self._provenance | dict(facts)
         self._write(provenance=self._provenance, model_size=self._provenance.get("parameters"))
 
-    def claim_memory(self, cpu_gb: float, gpu_gb: float) -> None:
+    def store_memory_estimates(self, cpu_gb: float, gpu_gb: float) -> None:
         """Stores the run's memory estimates, so that only a large enough worker takes it."""
         self._write(cpu_gb=cpu_gb, gpu_gb=gpu_gb)
 
@@ -110,7 +110,7 @@ class StoredWorkspace:
 
     def begin(self, stage: str) -> None:
         self.heartbeat()
-        self._watchdog.patient = stage == DOWNLOADING
+        self._watchdog.ignores_stalls = stage == DOWNLOADING
         self._write(stage=stage, seconds_left=None)
 
     def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
@@ -145,7 +145,7 @@ class StoredWorkspace:
             with self._database.read() as session:
                 return recording.finished_units(session, self._claim.run_id, diagnostic)
 
-        return outlast_outage(read, self.heartbeat)
+        return retry_during_outage(read, self.heartbeat)
 
     def record(self, diagnostic: str, unit_result: UnitResult) -> None:
         run_id = self._claim.run_id
@@ -197,4 +197,4 @@ class StoredWorkspace:
         self._write(files=names)
         self._flush()
         self._files.names = names
-        self._files.sweep(self._claim.attempt)
+        self._files.remove_unused_folders(self._claim.attempt)

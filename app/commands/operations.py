@@ -32,7 +32,7 @@ def list_tokens() -> None:
     from store import tokens
 
     with opened_lab() as database, database.read() as session:
-        for row in tokens.listed(session):
+        for row in tokens.list_all(session):
             typer.echo(f"{row.name}\t{moment(row.created_at)}")
 
 
@@ -88,7 +88,7 @@ def health() -> None:
     from store.runs import roster
 
     with opened_lab(migrated=False) as database, database.read() as session:
-        hosts = {worker.id.rpartition("-")[0] for worker, _ in roster.living(session, None)}
+        hosts = {worker.id.rpartition("-")[0] for worker, _ in roster.live_workers(session, None)}
     if socket.gethostname() not in hosts:
         typer.echo("No worker on this host is reporting.", err=True)
         raise typer.Exit(1)

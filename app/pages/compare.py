@@ -41,7 +41,7 @@ def compare(
         return render(request, "compare.html", **shown)
     a, b = runs
     specs = [stored_spec(side) for side in runs]
-    groups, notes = comparing.compared(session, a, b)
+    groups, notes = comparing.comparable_groups(session, a, b)
     rows = [row for chosen in groups[group : group + 1] for row in _rows(chosen, change)]
     page = rows[offset : offset + _PAGE]
     items = [

@@ -59,7 +59,7 @@ def overview(
         axes=parameters | metrics,
         chosen={"y": y, "x": x},
         link=not share and shares.find(session, study_id=study_id),
-        no_worker=not roster.living(session),
+        no_worker=not roster.live_workers(session),
     )
 
 

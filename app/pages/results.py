@@ -28,12 +28,12 @@ from store.runs import roster
 
 router = APIRouter()
 
-_MOST_CARD_COLUMNS = 4
+_MAX_CARD_COLUMNS = 4
 # These take a few milliseconds to check, which is not worth a wait for the pool.
 _FEW_EMPTY_CELLS = 30
-_MOST_CONFIGURATIONS = 40
+_MAX_CONFIGURATIONS = 40
 """The limit for the whole lab's table. A study's table shows all of its configurations."""
-_MOST_BREAKDOWNS = 200
+_MAX_BREAKDOWNS = 200
 
 
 class _Typed(Kind):
@@ -69,7 +69,7 @@ def results(
     where = queries.RunFilter(study=study_id, world=world)
     in_world = queries.count_runs(session, where)
     in_all = queries.count_runs(session, queries.RunFilter(study=study_id))
-    selection = stored_results.select_runs(session, where, None if chosen else _MOST_CONFIGURATIONS)
+    selection = stored_results.select_runs(session, where, None if chosen else _MAX_CONFIGURATIONS)
     try:
         limit, problem = _Typed.model_validate({"tolerance": tolerance}).tolerance, None
     except ValidationError as error:
@@ -78,7 +78,7 @@ def results(
     missing_metric = "" if metric in selection.offered else metric[:80]
     view = stored_results.world_view(session, selection, "" if missing_metric else metric, limit)
     layouts = {"grid": "Size × method", "list": "One row each"}
-    usual = "grid" if len(view.columns) <= _MOST_CARD_COLUMNS else "list"
+    usual = "grid" if len(view.columns) <= _MAX_CARD_COLUMNS else "list"
     if view.sizes:
         layouts["sizes"] = "Architecture × size"
         named = sum(map(len, view.architectures.values()))
@@ -93,8 +93,8 @@ def results(
         missing_metric=missing_metric,
         older=max(0, in_world - len(selection.runs)),
         elsewhere=in_all - in_world,
-        most_configurations=len(selection.configurations),
-        most_breakdowns=_MOST_BREAKDOWNS,
+        max_configurations=len(selection.configurations),
+        max_breakdowns=_MAX_BREAKDOWNS,
         ranking=stored_results.rank(session, view),
         figure=size_figure(view),
         launchable={} if share or layout != "grid" else _launchable(lab, view),
@@ -107,7 +107,7 @@ def results(
         study=chosen,
         studies={} if share else queries.study_names(session),
         link=chosen and not share and shares.find(session, study_id=study_id),
-        no_worker=not roster.living(session),
+        no_worker=not roster.live_workers(session),
         reported=view.world and view.world.published,
     )
 

@@ -15,7 +15,7 @@ from store.tables import STATUSES
 router = APIRouter()
 
 _PAGE = 50
-_MOST_UNFOLDED = 100
+_MAX_UNFOLDED = 100
 
 
 @router.get("/runs")
@@ -34,7 +34,7 @@ def run_list(
     where = queries.RunFilter(status, study, world, q, archived)
     sort = sort if sort in queries.RUN_ORDERS else "launched"
     is_plain = sort == "launched" and not (q or status or study or world or archived)
-    folded = queries.counted_studies(session, _MOST_UNFOLDED) if is_plain else []
+    folded = queries.studies_with_counts(session, _MAX_UNFOLDED) if is_plain else []
     unfolded = replace(where, folded=[row.id for row in folded])
     runs = queries.list_runs(
         session, unfolded, order=sort, descending=not ascending, offset=offset, limit=_PAGE

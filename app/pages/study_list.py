@@ -11,4 +11,4 @@ router = APIRouter()
 
 @router.get("/studies")
 def study_list(request: Request, session: Reader) -> Response:
-    return render(request, "studies.html", studies=queries.counted_studies(session))
+    return render(request, "studies.html", studies=queries.studies_with_counts(session))

@@ -16,7 +16,7 @@ router = APIRouter()
 def workers(request: Request, session: Reader) -> Response:
     where = queries.RunFilter(status=QUEUED)
     waiting = [run for run, _ in queries.list_runs(session, where, descending=False)]
-    living = roster.living(session, None)
+    living = roster.live_workers(session, None)
     failures = {"the web server": FAILURES} | {
         f"worker {worker.id}": worker.plugin_failures or {} for worker, _ in living
     }

@@ -243,7 +243,7 @@ def restore(database: Database, path: Path, *, allow_missing: bool = False) -> i
                     f"{path}: nothing was restored, because this backup lacks {summary(missing)}. "
                     "Use another backup, or add --allow-missing to restore all that this one holds."
                 )
-            with migrating.alone(database) as connection:
+            with migrating.schema_lock(database) as connection:
                 _restore_rows(database, connection, archive, manifest["revision"], manifest["rows"])
                 # Should this fail, no row names the files copied so far, and the next restore
                 # replaces them.

@@ -3,7 +3,7 @@
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
-from store.database import Database, take_turn
+from store.database import Database, lock_user_changes
 from store.files import RunFiles
 from store.runs.lifecycle import WrongStatus, run_to_change
 from store.tables import ACTIVE, Run, Study
@@ -18,7 +18,7 @@ def _lock_ended_run(session: Session, run_id: str) -> Run:
 
 def archive(session: Session, run_id: str, *, archived: bool) -> None:
     """Archives or restores a run. An archived run keeps its data, but is hidden from lists."""
-    take_turn(session)
+    lock_user_changes(session)
     if session.scalar(select(Run.id).filter_by(id=run_id)):
         _lock_ended_run(session, run_id).archived = archived
 

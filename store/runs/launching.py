@@ -15,7 +15,7 @@ from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.stored_specs import runnable_kind, runnable_spec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, digest
-from store.database import Database, take_turn
+from store.database import Database, lock_user_changes
 from store.runs import planning
 from store.runs.planning import Parent, Plan
 from store.runs.planning import opened as opened
@@ -124,7 +124,7 @@ def once(database: Database, queue: Callable[[Session], Run], request: str, orig
     """
     key = origin.launch_key(request)
     with database.write() as session:
-        take_turn(session)
+        lock_user_changes(session)
         if first := _launched_before(session, key):
             return first
         last = session.scalar(select(func.max(Run.number))) or 0

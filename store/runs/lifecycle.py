@@ -14,7 +14,7 @@ from evaluation.registry import plugin_kinds
 from evaluation.stored_specs import PLUGINS
 from simulators.kinds import UserError
 from store.columns import Now
-from store.database import take_turn
+from store.database import lock_user_changes
 from store.tables import (
     ACTIVE,
     CANCELLED,
@@ -168,7 +168,7 @@ def log(session: Session, run_id: str, message: str) -> None:
 
 def run_to_change(session: Session, run_id: str) -> Run:
     """Waits for other users' changes, and returns the locked row as they left it."""
-    take_turn(session)
+    lock_user_changes(session)
     query = select(Run).where(Run.id == run_id).with_for_update()
     if run := session.scalar(query.execution_options(populate_existing=True)):
         return run
@@ -177,7 +177,7 @@ def run_to_change(session: Session, run_id: str) -> Run:
 
 def cancel(session: Session, run_id: str) -> None:
     """Cancels a run. A queued run ends at once, and a running one when its worker notices."""
-    take_turn(session)
+    lock_user_changes(session)
     status = session.scalar(
         update(Run)
         .where(Run.id == run_id, Run.status.in_(ACTIVE))

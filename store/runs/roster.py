@@ -28,7 +28,9 @@ def report(session: Session, worker_id: str, queue: str, device: Device, lease: 
         session.add(Worker(id=worker_id, queue=queue, alive_until=Now() + lease, **facts))
 
 
-def living(session: Session, queue: str | None = RUNS_QUEUE) -> list[tuple[Worker, Run | None]]:
+def live_workers(
+    session: Session, queue: str | None = RUNS_QUEUE
+) -> list[tuple[Worker, Run | None]]:
     """Returns the live workers of a queue, or of all queues, each with its current run."""
     rows = session.execute(
         select(Worker, Run)
@@ -49,7 +51,9 @@ def wanted_wakes(session: Session) -> int:
     A message may reach a worker that has too little memory. The next round then sends another.
     """
     idle = [
-        (_device(worker), worker.plugin_kinds) for worker, run in living(session) if run is None
+        (_device(worker), worker.plugin_kinds)
+        for worker, run in live_workers(session)
+        if run is None
     ]
     abilities = (
         device.fits(Run) & can_run_with(session, Run, kinds.split()) for device, kinds in set(idle)
@@ -64,7 +68,7 @@ def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
     queued = [run for run in runs if run.status == QUEUED]
     if not queued:
         return {}
-    workers = living(session)
+    workers = live_workers(session)
     parents = {run.parent_id for run in queued}
     unfinished = set(
         session.scalars(select(Run.id).where(Run.id.in_(parents), Run.status != SUCCEEDED))

@@ -13,7 +13,7 @@ from evaluation.results import UnitResult
 from evaluation.specs import Lineage
 from store import uploads
 from store.archives.backup_format import is_checkpoint
-from store.database import Database, take_turn
+from store.database import Database, lock_user_changes
 from store.files import RunFiles
 from store.runs import launching, lifecycle, planning, recording
 from store.tables import SUCCEEDED, Run, Study
@@ -68,7 +68,7 @@ def save(database: Database, name: str, family: Lineage, transcript: Transcript)
                     shutil.copytree(source, folder, dirs_exist_ok=True)
                 run.files[kept] = folder.name
         with database.write() as session:
-            take_turn(session)
+            lock_user_changes(session)
             if run.parent_id:
                 status = session.scalar(select(Run.status).filter_by(id=run.parent_id))
                 planning.check_parent(run.parent_id, status)

@@ -86,7 +86,7 @@ def test_networks_learn_a_lever_and_are_probed(kind, sqlite_database, with_model
 
 
 def test_a_sweep_has_its_curves_and_one_line_in_the_run_list(client, sqlite_database, monkeypatch):
-    monkeypatch.setattr("app.pages.run_list._MOST_UNFOLDED", 10)
+    monkeypatch.setattr("app.pages.run_list._MAX_UNFOLDED", 10)
     grid = {"world": "lever", "seeds": [0, 1], "diagnostics": ["tv_distance", "structure"]}
     grid["models"] = [
         {"kind": "classical", "name": name} for name in ("naive_mle", "structure_mle")

@@ -140,7 +140,7 @@ def test_every_finished_run_is_shown_or_accounted_for(client, sqlite_database, m
     assert [words.text for words in home.select(".variant")] == ["n 5", "n 4"]
     assert home.select_one("#left-out a")["href"] == f"/runs/{repeated}"
     assert "1 run in other worlds" in home.select_one("#elsewhere").text
-    monkeypatch.setattr("app.pages.results._MOST_CONFIGURATIONS", 1)
+    monkeypatch.setattr("app.pages.results._MAX_CONFIGURATIONS", 1)
     assert "1 older run" in page(client.get("/")).select_one("#older").text
 
 

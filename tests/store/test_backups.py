@@ -35,7 +35,7 @@ def keep(database, run_id, name, status):
     files.names = {name: folder.name}
     with database.write() as session:
         session.execute(update(Run).filter_by(id=run_id).values(files=files.names, status=status))
-    files.sweep(1)
+    files.remove_unused_folders(1)
     return run_id
 
 

@@ -62,7 +62,7 @@ def test_a_lab_moves_from_sqlite_and_a_folder_to_postgres_and_s3(
 
     assert everything(moved, run_id) == everything(sqlite_database, run_id)
     with moved.read() as session:
-        assert tokens.owners(session, [tokens.hashed(token)]) and shares.still_open(session, [link])
+        assert tokens.owners(session, [tokens.hashed(token)]) and shares.unrevoked(session, [link])
     again = launch(moved, world=world, model={"kind": "run", "id": run_id}, **TESTED)
     work(moved)
     assert [stored(moved, each).status for each in (working, again)] == ["succeeded"] * 2
@@ -106,7 +106,7 @@ def test_a_damaged_backup_changes_nothing(damage, sqlite_database, tmp_path):
 def older(tmp_path):
     """A lab at the first schema, with one study."""
     database = Database(Settings(home=tmp_path / "older"))
-    with migrating.alone(database) as connection:
+    with migrating.schema_lock(database) as connection:
         migrating.upgrade(connection, "0001")
         connection.execute(text("INSERT INTO studies VALUES ('s', 'Kept', '', 0, 0)"))
     return database

@@ -49,5 +49,5 @@ def test_a_run_waits_for_a_worker_that_it_fits_and_says_why(client, sqlite_datab
 
 def test_a_worker_asks_torch_for_its_device():
     with pytest.raises(UserError, match="cannot use cuda:99"):
-        capacity.own_device(Settings(device="cuda:99"))
-    assert capacity.own_device(Settings(device="cpu", memory_limit_gb=7)) == Device("cpu", 7)
+        capacity.worker_device(Settings(device="cuda:99"))
+    assert capacity.worker_device(Settings(device="cpu", memory_limit_gb=7)) == Device("cpu", 7)
