@@ -88,8 +88,7 @@ class BaseModel:
 
 
 def _sample(tokenizer: Any) -> list[int]:
-    """Returns the decoder's blocks, or an empty list if they cannot be found."""
-    """A tokenizer with few words may fail on the sample. Each prompt is checked for itself."""
+    """Returns token ids for the trials, even if a small tokenizer cannot encode the sample."""
     with suppress(Exception):
         if len(sample := list(tokenizer.encode(_SAMPLE))) >= _SHORTEST_SAMPLE:
             return sample
@@ -97,6 +96,7 @@ def _sample(tokenizer: Any) -> list[int]:
 
 
 def decoder_blocks(network: Network, count: int) -> list[nn.Module]:
+    """Returns the decoder's blocks, or an empty list if they cannot be found."""
     stacks = (
         list(module)
         for name, module in network.named_modules()
