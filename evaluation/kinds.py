@@ -17,7 +17,7 @@ from simulators.worlds import Json, World
 
 T = TypeVar("T")
 
-BEFORE_SIZE = " · "
+SIZE_SEPARATOR = " · "
 """In a model's label, the text between the architecture and the name of the size."""
 
 ORACLE = "oracle"
@@ -267,7 +267,7 @@ class Diagnostic(Kind):
         """Returns the id prefix of the items behind a metric, if several sorts are stored."""
         return ""
 
-    def doubt(self, metrics: Sequence[Metric]) -> str | None:
+    def failure_caveat(self, metrics: Sequence[Metric]) -> str | None:
         """Says why a failed check may be the fault of this test's settings, not of the model."""
         return None
 

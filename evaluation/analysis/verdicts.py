@@ -108,7 +108,7 @@ def judge(untested: Check, test: CardTest, evidence: Evidence) -> Check | None:
             return _like_a_constant_model(check, companion, evidence.info(test.companion.metric))
         if test.companion.can_fail and companion.verdict == "fail" and check.verdict != "fail":
             check = companion
-    if check.verdict == "fail" and (doubt := evidence.diagnostic.doubt(evidence.metrics)):
+    if check.verdict == "fail" and (doubt := evidence.diagnostic.failure_caveat(evidence.metrics)):
         return replace(check, verdict="inconclusive", sentence=doubt)
     return check
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evaluation.analysis.configurations import Configuration, RunRecord, in_words
 from evaluation.analysis.results_table import Baselines, MetricKey, Result, ResultsTable
-from evaluation.kinds import BEFORE_SIZE
+from evaluation.kinds import SIZE_SEPARATOR
 from evaluation.registry import KINDS, metric_info
 from simulators.worlds import World
 
@@ -21,7 +21,7 @@ class Column(NamedTuple):
 
 def architecture(model_label: str) -> tuple[str, str]:
     """Returns the label without the name of its size, and that name if it has one."""
-    family, _, size = model_label.partition(BEFORE_SIZE)
+    family, _, size = model_label.partition(SIZE_SEPARATOR)
     return family, size
 
 

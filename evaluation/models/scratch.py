@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
-from evaluation.kinds import BEFORE_SIZE, ModelKind
+from evaluation.kinds import SIZE_SEPARATOR, ModelKind
 from simulators.kinds import Ability, UserError, advanced
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import World
@@ -90,4 +90,4 @@ class Scratch(ModelKind):
         name += f", {self.bins} bins" * bool(self.bins)
         name += f", window {self.window}" * bool(self.window)
         layers = f", {self.layers} layer{'s' * (self.layers != 1)}" * bool(self.layers)
-        return f"{name}{BEFORE_SIZE}{self.size}{layers}"
+        return f"{name}{SIZE_SEPARATOR}{self.size}{layers}"

@@ -83,7 +83,7 @@ class InductiveBias(FineTuning):
     splits: Several[SplitName] = advanced((), max_length=4, examples=["id, ood_2x"])
     """The splits to test. By default `id`, and `ood_2x` if the world has longer sequences."""
 
-    def doubt(self, metrics: Sequence[Metric]) -> str | None:
+    def failure_caveat(self, metrics: Sequence[Metric]) -> str | None:
         fit = next((metric.value or 0 for metric in metrics if metric.name == "label_fit"), 1)
         if fit >= _MIN_LABEL_FIT:
             return None
