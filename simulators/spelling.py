@@ -15,7 +15,7 @@ _DECIMAL_COMMA = re.compile(r"-?\d*,\d+([eE][-+]?\d+)?")
 _RANGE_SIGN = re.compile(r"(?<=\d)\s*(?:-|–|\.\.|to)\s*(?=\d)")
 
 
-def decoded(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """Returns a file's text, whether it is UTF-8, Windows-1252 or has a byte order mark."""
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 

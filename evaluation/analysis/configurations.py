@@ -236,7 +236,7 @@ def setting_title(name: str) -> str:
     return f"{part} {title}" if part.startswith("earlier ") or name == "run.id" else title
 
 
-def in_words(settings: Mapping[str, Json]) -> str:
+def describe_settings(settings: Mapping[str, Json]) -> str:
     """Returns settings as text for display.
 
     A tolerance is marked "launched with", because a table may show the run at another tolerance.

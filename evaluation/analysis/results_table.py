@@ -10,8 +10,8 @@ from evaluation.analysis.configurations import (
     Configuration,
     LeftOut,
     RunRecord,
+    describe_settings,
     distinguishing,
-    in_words,
 )
 from evaluation.analysis.pooling import Spread, pool, spread
 from evaluation.kinds import UNSEEN
@@ -131,7 +131,7 @@ class ResultsTable:
         return self._baselines_by_configuration.get(configuration)
 
     def describe(self, configuration: Configuration) -> str:
-        return in_words(self.settings[configuration])
+        return describe_settings(self.settings[configuration])
 
     def title(self, configuration: Configuration) -> str:
         run, settings = configuration.run, self.describe(configuration)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from evaluation.analysis.configurations import Configuration, differing, in_words
+from evaluation.analysis.configurations import Configuration, describe_settings, differing
 from evaluation.analysis.results_table import MetricKey, Result
 from evaluation.analysis.views import Section
 from evaluation.stored_specs import installed
@@ -71,7 +71,7 @@ def _separated(members: list[Configuration], parameter: str) -> dict[str, list[C
     finished = [member for member in members if member.is_finished]
     names |= scoring.intersection(differing(finished or members))
     for member in members:
-        legend = in_words({name: member.settings.get(name) for name in sorted(names)})
+        legend = describe_settings({name: member.settings.get(name) for name in sorted(names)})
         separated[legend].append(member)
     return separated
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from evaluation.analysis.configurations import Configuration, RunRecord, in_words
+from evaluation.analysis.configurations import Configuration, RunRecord, describe_settings
 from evaluation.analysis.results_table import Baselines, MetricKey, Result, ResultsTable
 from evaluation.kinds import SIZE_SEPARATOR
 from evaluation.registry import KINDS, metric_info
@@ -92,13 +92,17 @@ class WorldView:
     def column_of(self, configuration: Configuration) -> str:
         label = configuration.run.method_label
         names = self._method_settings[label]
-        settings_text = in_words({name: configuration.settings.get(name) for name in names})
+        settings_text = describe_settings(
+            {name: configuration.settings.get(name) for name in names}
+        )
         return f"{label} ({settings_text})" if settings_text else label
 
     def variant(self, configuration: Configuration) -> str:
         """Returns the settings that distinguish the configuration from others in its cell."""
         settings = self.table.settings[configuration].items()
-        return in_words({name: v for name, v in settings if not name.startswith("method.")})
+        return describe_settings(
+            {name: v for name, v in settings if not name.startswith("method.")}
+        )
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Configuration]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from evaluation.models.answer_formats import Answer, read_record
 from simulators import tables
 from simulators.kinds import UserError
-from simulators.spelling import decoded
+from simulators.spelling import decode_text
 from simulators.worlds import Json
 
 MAX_ANSWERS = 100_000
@@ -30,7 +30,7 @@ def read_answers(data: bytes) -> dict[str, Answer]:
             "into JSON with `inspect log dump`"
         )
     answers: dict[str, Answer] = {}
-    for count, (place, record) in enumerate(_records(decoded(data)), 1):
+    for count, (place, record) in enumerate(_records(decode_text(data)), 1):
         if count > MAX_ANSWERS:
             raise UserError(f"a file may hold {MAX_ANSWERS:,} answers at most")
         answer = read_record(record, place)

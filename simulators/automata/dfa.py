@@ -67,7 +67,7 @@ class Dfa:
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredAutomaton:
     """An automaton as its source gives it, which may be partial and nondeterministic."""
 
     starts: frozenset[str]
@@ -83,7 +83,7 @@ class Declared:
         accepting: Iterable[object],
         arcs: Iterable[tuple[object, object, object]],
         symbols: Iterable[object] = (),
-    ) -> "Declared":
+    ) -> "DeclaredAutomaton":
         """Builds an automaton from names of any type. Raises UserError if it has too many arcs."""
         listed = list(islice(arcs, MAX_ARCS + 1))
         if len(listed) > MAX_ARCS:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from simulators.automata.dfa import Declared
+from simulators.automata.dfa import DeclaredAutomaton
 from simulators.automata.dot_syntax import Attributes, Graph, Html, parse_dot
 from simulators.automata.labels import drawn_symbols
 from simulators.kinds import UserError
@@ -25,7 +25,7 @@ class _Arrow(NamedTuple):
     is_directed: bool
 
 
-def read_dot(text: str) -> Declared:
+def read_dot(text: str) -> DeclaredAutomaton:
     graph = parse_dot(text)
     if _INFINITE_WORDS.search(_displayed_text(graph.attributes.get("label", ""))):
         raise UserError("it is an automaton over infinite words, not a finite automaton")
@@ -47,7 +47,7 @@ def read_dot(text: str) -> Declared:
     if not accepting:
         raise UserError("it marks no accepting state; give those shape=doublecircle")
     arcs = ((move.source, symbol, move.target) for move in moves for symbol in symbols[move.label])
-    return Declared.of(starts, accepting, arcs)
+    return DeclaredAutomaton.of(starts, accepting, arcs)
 
 
 def _starts(graph: Graph, arrows: list[_Arrow], accepting: set[str]) -> tuple[set[str], set[str]]:

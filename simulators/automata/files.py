@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from simulators import tables
-from simulators.automata.dfa import Arc, Declared, Dfa
+from simulators.automata.dfa import Arc, DeclaredAutomaton, Dfa
 from simulators.automata.dot import read_dot
 from simulators.automata.jflap import read_jflap
 from simulators.automata.labels import as_symbol
 from simulators.kinds import UserError
-from simulators.spelling import decoded
+from simulators.spelling import decode_text
 
 MAX_FILE_BYTES = 2 * 2**20
 
@@ -25,7 +25,7 @@ def read_language(data: bytes) -> Dfa:
     """Returns the minimal DFA of the automaton in a file. Raises UserError."""
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-    declared = _parse_automaton(re.sub(r"\r\n?", "\n", decoded(data)))
+    declared = _parse_automaton(re.sub(r"\r\n?", "\n", decode_text(data)))
     if not declared.starts:
         raise UserError("it marks no start state")
     if not declared.accepting:
@@ -33,7 +33,7 @@ def read_language(data: bytes) -> Dfa:
     return declared.minimal()
 
 
-def _parse_automaton(text: str) -> Declared:
+def _parse_automaton(text: str) -> DeclaredAutomaton:
     opening = text.lstrip()[:1]
     if not opening:
         raise UserError("it is empty")
@@ -50,7 +50,7 @@ def _parse_automaton(text: str) -> Declared:
     return _read_att(text)
 
 
-def _read_att(text: str) -> Declared:
+def _read_att(text: str) -> DeclaredAutomaton:
     """Reads AT&T text, whose first line names the start state. Outputs and weights are ignored."""
     starts: list[int] = []
     accepting, arcs = [], []
@@ -81,10 +81,10 @@ def _read_att(text: str) -> Declared:
             arcs.append((int(fields[0]), as_symbol(fields[2]), int(fields[1])))
         else:
             accepting.append(int(fields[0]))
-    return Declared.of(starts, accepting, arcs)
+    return DeclaredAutomaton.of(starts, accepting, arcs)
 
 
-def _read_json(text: str) -> Declared:
+def _read_json(text: str) -> DeclaredAutomaton:
     try:
         values = json.loads(text, object_pairs_hook=_refuse_duplicate_keys)
     except json.JSONDecodeError as error:
@@ -101,7 +101,7 @@ def _read_json(text: str) -> Declared:
         return _names(fields[key], key) if key else []
 
     states, symbols = field("states"), list(map(as_symbol, field("input_symbols", "alphabet")))
-    declared = Declared.of(
+    declared = DeclaredAutomaton.of(
         field("initial_state", "initial_states"),
         field("final_states", "accepting_states"),
         _json_arcs(fields.get("transitions")),

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from simulators.automata.dfa import MAX_SYMBOL_LENGTH, Arc, Declared
+from simulators.automata.dfa import MAX_SYMBOL_LENGTH, Arc, DeclaredAutomaton
 from simulators.automata.labels import alternatives
 from simulators.kinds import UserError
 from simulators.xml_limits import refuse_costly_xml
@@ -14,7 +14,7 @@ from simulators.xml_limits import refuse_costly_xml
 _OTHER_MACHINES = {"pda": "a pushdown automaton", "turing": "a Turing machine"}
 
 
-def read_jflap(text: str) -> Declared:
+def read_jflap(text: str) -> DeclaredAutomaton:
     refuse_costly_xml(text)
     try:
         root = ElementTree.fromstring(text.lstrip(), forbid_dtd=True)
@@ -39,17 +39,17 @@ def _text(element: Element, path: str) -> str:
     return (element.findtext(path) or "").strip()
 
 
-def _version_7(root: Element) -> Declared:
+def _version_7(root: Element) -> DeclaredAutomaton:
     states = {state.get("id", "").strip(): state for state in root.iter("state")}
     moves = [(_text(t, "from"), _text(t, "read"), _text(t, "to")) for t in root.iter("transition")]
     starts, accepting = (
         [name for name, state in states.items() if state.find(mark) is not None]
         for mark in ("initial", "final")
     )
-    return Declared.of(starts, accepting, _arcs(moves, set(states), set()))
+    return DeclaredAutomaton.of(starts, accepting, _arcs(moves, set(states), set()))
 
 
-def _version_8(machine: Element) -> Declared:
+def _version_8(machine: Element) -> DeclaredAutomaton:
     def listed(part: str, path: str) -> set[str]:
         elements = machine.iterfind(f"structure[@type='{part}']/{path}")
         return {(element.text or "").strip() for element in elements}
@@ -61,7 +61,7 @@ def _version_8(machine: Element) -> Declared:
     ]
     arcs = _arcs(moves, listed("state_set", "state/id"), symbols)
     starts, accepting = listed("start_state", "state/id"), listed("final_states", "state/id")
-    return Declared.of(
+    return DeclaredAutomaton.of(
         starts, accepting, arcs, (s for label in symbols for s in alternatives(label))
     )
 

@@ -4,7 +4,14 @@ import re
 from random import Random
 from string import digits
 
-from simulators.automata.dfa import DEAD, MAX_STATES, Declared, Dfa, refuse_oversize, table_arcs
+from simulators.automata.dfa import (
+    DEAD,
+    MAX_STATES,
+    DeclaredAutomaton,
+    Dfa,
+    refuse_oversize,
+    table_arcs,
+)
 from simulators.automata.labels import as_symbol
 from simulators.kinds import UserError
 
@@ -25,13 +32,13 @@ _REGEX_PART = re.compile(r"\\.|\[[^\]]*\]|\{[\d,-]*\}|.", re.DOTALL)
 
 def tomita(name: str) -> Dfa:
     moves, accepting = _TOMITA[name]
-    return Declared.of([0], accepting, table_arcs("01", moves), "01").minimal()
+    return DeclaredAutomaton.of([0], accepting, table_arcs("01", moves), "01").minimal()
 
 
 def counter(modulus: int, remainder: int) -> Dfa:
     """Returns the DFA of binary strings whose count of 1s is `remainder` modulo `modulus`."""
     moves = [(count, (count + 1) % modulus) for count in range(modulus)]
-    return Declared.of([0], [remainder], table_arcs("01", moves)).minimal()
+    return DeclaredAutomaton.of([0], [remainder], table_arcs("01", moves)).minimal()
 
 
 def at_random(size: int, symbols: int, seed: int) -> Dfa:
@@ -52,7 +59,7 @@ def at_random(size: int, symbols: int, seed: int) -> Dfa:
         for state, row in enumerate(moves):
             row[below(symbols)] = (state + 1) % size
         accepting = [state for state in range(size) if random.random() < 0.5]
-        dfa = Declared.of([0], accepting, table_arcs(alphabet, moves), alphabet).minimal()
+        dfa = DeclaredAutomaton.of([0], accepting, table_arcs(alphabet, moves), alphabet).minimal()
         if accepting and len(dfa.moves) == size:
             return dfa
     raise UserError("found no minimal automaton of this size; try another seed")
@@ -74,7 +81,7 @@ def from_regex(typed: str) -> Dfa:
         nfa = NFA.from_regex(regex, input_symbols=literals)
     except (AutomatonException, RegexException, ValueError, IndexError) as error:
         raise UserError(f"it is no regular expression ({str(error).rstrip('.')[:100]})") from None
-    return Declared.of([nfa.initial_state], nfa.final_states, (
+    return DeclaredAutomaton.of([nfa.initial_state], nfa.final_states, (
         (source, symbol, target) for source, target, symbol in nfa.iter_transitions()
     ), nfa.input_symbols).minimal()  # fmt: skip
 

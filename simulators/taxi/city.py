@@ -38,7 +38,7 @@ def sector(start: Floats, end: Floats) -> Indices:
     return np.asarray(np.floor(bearing(start, end) + 0.5) % len(DIRECTIONS), int)
 
 
-def labelled(places: Floats, streets: Indices) -> Indices:
+def moves_by_bearing(places: Floats, streets: Indices) -> Indices:
     """Builds `City.moves` from streets, given as `[street, 2]` start and end nodes.
 
     Where streets from one node share a compass direction, the one nearest to that direction is

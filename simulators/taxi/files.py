@@ -10,9 +10,9 @@ import numpy as np
 
 from simulators import tables
 from simulators.kinds import UserError
-from simulators.spelling import decoded
+from simulators.spelling import decode_text
 from simulators.taxi import graphml
-from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, labelled, sector
+from simulators.taxi.city import DIRECTIONS, NOWHERE, City, Floats, moves_by_bearing, sector
 
 MAX_NODES = 20_000
 MAX_ROWS = 200_000
@@ -142,7 +142,7 @@ def _check_bearings(city: City) -> None:
 def _rows(
     data: bytes, columns: tables.Columns, *optional: str
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    rows = tables.rows(tables.split_lines(decoded(data)), columns, optional)
+    rows = tables.rows(tables.split_lines(decode_text(data)), columns, optional)
     for count, (line, row) in enumerate(rows, 1):
         if count > MAX_ROWS:
             raise UserError(f"it has more rows than the limit of {MAX_ROWS:,}")
@@ -243,7 +243,7 @@ def _by_bearing(
 ) -> City:
     """Builds a city whose streets get their compass directions from their bearings."""
     streets = np.unique(pairs, axis=0)
-    moves = labelled(places, streets)
+    moves = moves_by_bearing(places, streets)
     lost = len(streets) - int((moves != NOWHERE).sum())
     left_out = f"Left out: {lost:,} that share their direction with a straighter one." * bool(lost)
     return City(names, places, moves, CREDIT, f"{left_out} {note}".strip())

@@ -5,7 +5,7 @@ from functools import lru_cache
 import networkx
 import numpy as np
 
-from simulators.taxi.city import EARTH_MILES, City, labelled
+from simulators.taxi.city import EARTH_MILES, City, moves_by_bearing
 
 _BLOCK_MILES = 0.12, 0.26
 _JITTER_MILES = 0.014
@@ -25,7 +25,7 @@ def generated_city(size: int, seed: int) -> City:
     turned = (east + 1j * north) * np.exp(-1j * _TILT)
     places = np.degrees(np.c_[turned.imag, turned.real] / EARTH_MILES)
 
-    streets = set(map(tuple, _pairs(labelled(places, np.array(_grid(size)))).tolist()))
+    streets = set(map(tuple, _pairs(moves_by_bearing(places, np.array(_grid(size)))).tolist()))
     graph = networkx.DiGraph(sorted(streets))
     candidates = random.permutation(sorted({tuple(sorted(street)) for street in streets}))
     for first, second in candidates[: round(_GAPS * len(candidates))].tolist():
@@ -38,11 +38,11 @@ def generated_city(size: int, seed: int) -> City:
         if graph.out_degree(start) < _MOST_EXITS:
             graph.add_edge(start, start + size - 1)
 
-    graph = networkx.DiGraph(_pairs(labelled(places, np.array(graph.edges))).tolist())
+    graph = networkx.DiGraph(_pairs(moves_by_bearing(places, np.array(graph.edges))).tolist())
     kept = sorted(max(networkx.strongly_connected_components(graph), key=len))
     renumbered = np.searchsorted(kept, list(graph.subgraph(kept).edges))
     names = tuple(str(number + 1) for number in range(len(kept)))
-    return City(names, places[kept], labelled(places[kept], renumbered))
+    return City(names, places[kept], moves_by_bearing(places[kept], renumbered))
 
 
 def _grid(size: int) -> list[tuple[int, int]]:

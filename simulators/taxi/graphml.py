@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from simulators.kinds import UserError
-from simulators.spelling import decoded
+from simulators.spelling import decode_text
 from simulators.xml_limits import refuse_costly_xml
 
 _ADVICE = "CSV files go in `edges` and `nodes`"
@@ -25,7 +25,7 @@ def read_graph(
 
     `kept` maps the spellings of the attributes to read to their names, the preferred ones first.
     """
-    root = _parse(decoded(data))
+    root = _parse(decode_text(data))
     graph = root.find("{*}graph")
     if graph is None:
         raise UserError(f"it is not GraphML (it holds no graph). {_ADVICE}")

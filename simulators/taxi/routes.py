@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from simulators import tables
 from simulators.kinds import UserError
-from simulators.spelling import decoded
+from simulators.spelling import decode_text
 from simulators.taxi.city import City, miles
 from simulators.taxi.files import END, direction_of, node_name
 from simulators.worlds import CORRECT
@@ -126,7 +126,7 @@ def read_routes(data: bytes, city: City) -> list[Route]:
     """Reads one route per line. An unknown token makes its route invalid, but raises no error."""
     routes: list[Route] = []
     titles = 0
-    for number, line in _lines(decoded(data)):
+    for number, line in _lines(decode_text(data)):
         if len(line) > _MAX_LINE_LENGTH:
             raise UserError(f"line {number} is longer than {_MAX_LINE_LENGTH:,} characters")
         if not _FIELD.search(line):

@@ -8,7 +8,7 @@ from automata.fa.nfa import NFA
 
 from simulators.automata import languages
 from simulators.automata.description import describe
-from simulators.automata.dfa import Declared, table_arcs
+from simulators.automata.dfa import DeclaredAutomaton, table_arcs
 from simulators.automata.files import read_language
 from simulators.kinds import UserError
 
@@ -82,7 +82,7 @@ def test_the_subset_construction_agrees_with_automata_lib(seed):
         initial_state="p",
         final_states=accepting,
     )
-    dfa = Declared.of(["p"], accepting, arcs, "ab").minimal()
+    dfa = DeclaredAutomaton.of(["p"], accepting, arcs, "ab").minimal()
     for word in (word for length in range(6) for word in product((0, 1), repeat=length)):
         assert dfa.accepts(word) == nfa.accepts_input("".join("ab"[symbol] for symbol in word))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evaluation.protocols import Array, BeyondLimits, SequenceModel
-from simulators.automata.dfa import DEAD, Declared, Dfa
+from simulators.automata.dfa import DEAD, DeclaredAutomaton, Dfa
 from simulators.token_worlds import TokenSequence
 
 
@@ -145,5 +145,5 @@ def _as_dfa(hypothesis: Any, symbols: tuple[str, ...]) -> Dfa:
         for token, target in state.transitions.items()
     ]
     accepting = [state.state_id for state in hypothesis.states if state.is_accepting]
-    minimal = Declared.of([hypothesis.initial_state.state_id], accepting, arcs).minimal()
+    minimal = DeclaredAutomaton.of([hypothesis.initial_state.state_id], accepting, arcs).minimal()
     return Dfa(symbols, minimal.moves, minimal.accepting)
