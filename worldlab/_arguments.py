@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from app import problems, spec_files
+from evaluation.models.wrapped import Wrapped
 from evaluation.registry import BASES, KINDS, register
 from evaluation.specs import MAX_NESTING, TOO_DEEP, Name
 from simulators.kinds import Kind, UserError, is_plugin
@@ -72,7 +73,7 @@ def _as_kind(value: Any, group: str, place: str) -> Any:
             return value
         noun = group.removesuffix("s")
         raise UserError(f"{place}: give a {noun}'s name, spec or object, not {kind.__name__}")
-    if kind.key() == "wrapped":  # which is never registered
+    if isinstance(value, Wrapped):  # which is never registered
         return value
     registered = KINDS[group].get(kind.key())
     if registered is not kind:

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from app.spec_files import read_world
 from evaluation.analysis import report_card
+from evaluation.models.wrapped import Wrapped
 from evaluation.plugins.world_keys import world_key
 from evaluation.results import Figure
 from evaluation.specs import Lineage, RunSpec, WorldSpec
@@ -86,8 +87,10 @@ def world(spec: Choice | os.PathLike[str]) -> Any:
 def _run_spec(values: dict[str, Any]) -> RunSpec:
     with arguments.naming():
         spec = RunSpec.model_validate(arguments.plain(values))
-    kinds = {name: arguments.with_files(getattr(spec, name), name) for name in ("world", "model")}
-    return spec.model_copy(update=kinds)
+    model = arguments.with_files(spec.model.snapshot(), "model")
+    return spec.model_copy(
+        update={"model": model, "world": arguments.with_files(spec.world, "world")}
+    )
 
 
 def _earlier_runs(settings: Settings, spec: RunSpec) -> list[Run]:
@@ -162,7 +165,7 @@ class _InMemory:
 
     def save(self, name: str) -> str:
         *earlier, spec = self.family.specs
-        if spec.model.kind == "wrapped":  # whose own name is only that of its class
+        if isinstance(spec.model, Wrapped):  # whose own name is only that of its class
             spec = spec.model_copy(update={"model": spec.model.model_copy(update={"name": name})})
         with library_call() as settings, opened_lab(settings, create=True) as database:
             return saving.save(database, name, Lineage([*earlier, spec]), self.workspace)

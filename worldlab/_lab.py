@@ -16,9 +16,10 @@ from sqlalchemy.orm import Session
 from app import formats, spec_files
 from app.api.shapes import ItemShape, MetricShape
 from evaluation.memory_workspace import MemoryWorkspace
+from evaluation.models.wrapped import Wrapped
 from evaluation.results import Figure
 from evaluation.specs import RunSpec, StudySpec
-from evaluation.stored_specs import runnable_spec, stored_lineage
+from evaluation.stored_specs import stored_lineage
 from simulators.kinds import UserError
 from store import queries, uploads
 from store.database import OUTAGES, Database
@@ -66,6 +67,11 @@ def load_model(run_id: str) -> "nn.Module":
             runs = launching.ancestry(session, run_id) if isinstance(run_id, str) else []
         if not runs or runs[-1].status != SUCCEEDED:
             raise UserError(f"run_id: this lab has no run {run_id!r:.80} that has succeeded")
+        if runs[0].spec["model"]["kind"] == Wrapped.key():
+            raise UserError(
+                f"run_id: run {run_id} tested a wrapped module, which the lab cannot rebuild. "
+                f"Any weights that it trained are among the run's files."
+            )
         ancestors = subjects.with_files(settings, runs)
         specs = [spec for spec, _ in ancestors]
         if not any(spec.method.trains for spec in specs):
@@ -101,9 +107,12 @@ def _loaded(settings: Settings, spec: object) -> RunSpec | StudySpec:
         loaded = arguments.with_files(spec_files.validate(arguments.plain(spec)), "spec")
     named = set()
     for entry in loaded.all_runs() if isinstance(loaded, StudySpec) else [loaded]:
-        stored = entry.model_dump(mode="json", exclude={"label"})
-        runnable_spec(stored)  # what is executed is the stored spec, without the caller's objects
-        named |= set(uploads.named_in(stored))
+        if isinstance(entry.model, Wrapped):
+            raise UserError(
+                "model: a stored spec cannot hold a wrapped module. "
+                "Call worldlab.evaluate on it, and save the result."
+            )
+        named |= set(uploads.named_in(entry.model_dump(mode="json")))
     for upload_id in named & arguments.FILES.keys():
         uploads.save(settings, arguments.FILES[upload_id])
     return loaded

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -48,3 +49,13 @@ def test_an_installed_lab_works_in_a_folder_of_the_users_own_code(source, proces
     wait_for(lambda: stored(processes.database, run_id).status == "succeeded")
     for path in ("/", "/static/demo/main.js", "/static/vendor/plotly.js", "/launch"):
         assert httpx2.get(address + path).status_code == 200
+
+    if source == "wheel":  # it imports torch, which is too slow to do twice
+        research = tmp_path / "research"
+        research.mkdir()
+        for name in ("app", "evaluation", "simulators", "store", "workers"):
+            (research / f"{name}.py").write_text("IS_THE_USERS = True")
+        script = shutil.copy(ROOT / "tests/fixtures/library_script.py", research)
+        environment = os.environ | {"WORLDLAB_HOME": str(processes.database.settings.home)}
+        command = [tmp_path / "env/bin/python", script, address]
+        subprocess.run(command, check=True, cwd=research, env=environment, timeout=240)

@@ -11,6 +11,7 @@ from simulators.prefix_sets import PrefixSet
 from workers.models.scratch.networks import Mamba, Recurrent, SequenceNetwork
 from workers.models.scratch.position_model import PositionNetwork
 from workers.models.scratch.token_model import ScratchModel
+from workers.models.wrapped.model import WrappedModel
 
 _NEVER = -1e4
 """A logit whose probability is zero. Unlike minus infinity, it keeps losses finite."""
@@ -60,6 +61,8 @@ def as_module(model: object) -> nn.Module:
         return TokenModule(model.network).eval()
     if isinstance(model, PositionNetwork):
         return TrajectoryModule(model).eval()
+    if isinstance(model, WrappedModel) and model.network is not model.spec.module:
+        return model.network.eval()
     from workers.models.hf.adapted_model import AdaptedModel  # peft takes a second to import
     from workers.models.hf.base_model import BaseModel
 

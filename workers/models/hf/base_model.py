@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from evaluation.methods.lora_coverage import in_decoder
 from simulators.kinds import UserError
 from workers.models import devices
+from workers.models.guest import IS_GUEST
 from workers.models.hf import adapters
 from workers.models.hf.adapters import Adapter, Attachment
 from workers.models.hf.edits import DownProjections, Edit
@@ -144,7 +145,8 @@ def load_network(source: Source, options: LoadOptions, *, spread: bool = True) -
     is_bare = device.type == "cuda" and device.index is None
     several = spread and is_bare and torch.cuda.device_count() > 1
     loader: Any = transformers.AutoModelForCausalLM
-    transformers.logging.disable_progress_bar()
+    if not IS_GUEST.get():
+        transformers.logging.disable_progress_bar()
     with _loading(source):
         if options.random_seed is not None:
             config = transformers.AutoConfig.from_pretrained(source.folder, **_LOCAL)
