@@ -15,6 +15,8 @@ from simulators.kinds import Ability, UserError, bare_name
 from simulators.token_worlds import BUCKETS, TokenSequence, TokenWorld
 from simulators.worlds import World
 
+SKIPPED = "skipped: "
+"""Begins the note of a metric that the model's limits left unmeasured."""
 FIRST_TOKEN_NOTE = "the first token is not scored, as the model has no start token"
 
 
@@ -90,7 +92,7 @@ class Limits:
             ]
         names = dict.fromkeys(metric.name for metric in report.metrics if not metric.labels)
         metrics += [
-            Metric(name, split, None, None, None, 0, note=f"skipped: {self._too_long()}")
+            Metric(name, split, None, None, None, 0, note=SKIPPED + self._too_long())
             for split in diagnostic.tested_splits(self.whole_world)
             if split in self.skipped_splits
             for name in names
@@ -103,7 +105,7 @@ class Limits:
         names = diagnostic.metric_names(self.whole_world)[: diagnostic.leading]
         return Report(
             [
-                Metric(name, split, None, None, None, 0, note=f"skipped: {reason}")
+                Metric(name, split, None, None, None, 0, note=SKIPPED + reason)
                 for split in diagnostic.tested_splits(self.whole_world)
                 for name in names or [bare_name(diagnostic.kind)]
             ]

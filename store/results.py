@@ -263,7 +263,7 @@ def across_seeds(
         run_ids, keys = [run for *_, runs in groups for run in runs], groups[0][2].compared_keys
         for run_id, outcomes in queries.unit_results(session, run_ids, kind):
             for unit, outcome in outcomes.items():
-                units[run_id][unit] = {key: outcome[key] for key in keys}
+                units[run_id][unit] = {key: outcome[key] for key in keys if key in outcome}
         for config, world, diagnostic, runs in groups:
             metrics = diagnostic.across_seeds(world, [units[run] for run in runs])
             compared[config] += [(kind, metric) for metric in metrics]

@@ -74,7 +74,7 @@ def _first_release_obstacle(
         of_diagnostic = (Item.run_id == run.id) & (Item.diagnostic == diagnostic.key())
         if session.scalar(select(exists().where(of_diagnostic, is_empty))):
             return "some replies are empty, which is how Worldlab 0.1 stored an endpoint's errors"
-    writes_text = root.recorded or Ability.TEXT in root.offers
+    writes_text = root.recorded or Ability.TEXT in root.offers - root.lacks(type(world))
     if Ability.LEVER in world.offers and not writes_text:
         return (
             "its answers came from probabilities, whose ties Worldlab 0.1 always gave to one side"

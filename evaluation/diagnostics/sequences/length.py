@@ -74,7 +74,7 @@ class Length(SequenceDiagnostic):
     scores_first_token = True
     uses_seed = False
     references = (STATE_BLIND,)
-    compared_keys = ("wrong", "lengths")
+    compared_keys = ("wrong", "lengths", "given")
 
     n: int = Field(1000, ge=1, le=MAX_SEQUENCES)
     """The number of long random walks. Every run is tested on the same ones, and a smaller n
@@ -156,7 +156,7 @@ class Length(SequenceDiagnostic):
         lengths = np.concatenate([outcome["lengths"] for outcome in shared.in_order(seeds[0])])
         present = np.arange(longest) < lengths[:, None]
         # A model without a start token is not scored on the first token.
-        present[:, : shared.in_order(seeds[0])[0].get("given") or 0] = False
+        present[:, : shared.in_order(seeds[0])[0].get("given", 0)] = False
         return [
             metric
             for split, bucket in zip(source.test_splits(), _buckets(source), strict=True)
