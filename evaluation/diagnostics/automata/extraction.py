@@ -149,7 +149,7 @@ def _item(world: FiniteWorld, string: TokenSequence, model_accepts: bool) -> Ite
         f"and the model {_verb(model_accepts)} it.",
         verdict="extraction_error" if model_accepts == is_legal else "wrong_language",
         score=0.0,
-        data=shared.pictured(string),
+        data=shared.drawing_data(string),
     )
 
 

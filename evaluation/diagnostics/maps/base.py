@@ -108,7 +108,7 @@ def route_item(world: Taxi, name: str, route: Route, drive: Drive, **details: st
         output=" ".join(route.tokens),
         verdict=drive.verdict,
         score=float(valid),
-        data=shared.pictured(world.route_tokens(route))
+        data=shared.drawing_data(world.route_tokens(route))
         | {"outcome": explanations[drive.verdict]}
         | details,
     )

@@ -13,7 +13,7 @@ from evaluation.checks import CardTest
 from evaluation.diagnostics.probes import fitting, reporting, targets
 from evaluation.diagnostics.probes.reporting import BASE, MODEL, RANDOM, SHUFFLED, Scores
 from evaluation.diagnostics.probes.targets import ProbeData, ProbeSet, Target
-from evaluation.diagnostics.sequences.base import pictured
+from evaluation.diagnostics.sequences.base import drawing_data
 from evaluation.kinds import OVERLAP_MEASURES, Subject, require
 from evaluation.protocols import Array, OpenModel
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
@@ -207,5 +207,5 @@ def _items(
             else output,
             verdict=CORRECT if is_correct.all() else "misread",
             score=float(is_correct.mean()),
-            data=pictured(prefix) | {"prediction": {"labels": labels}},
+            data=drawing_data(prefix) | {"prediction": {"labels": labels}},
         )

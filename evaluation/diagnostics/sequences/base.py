@@ -79,7 +79,7 @@ def predictions(
         yield from model.predict(sequences[start : start + size])
 
 
-def truths(world: TokenWorld, sequence: TokenSequence) -> Array:
+def true_distributions(world: TokenWorld, sequence: TokenSequence) -> Array:
     """Returns the true distribution before each token of the sequence, as `[position, token]`."""
     return np.array(list(map(world.probabilities, world.path(sequence)[:-1])))
 
@@ -98,14 +98,14 @@ def percent(probability: float) -> str:
     return f"{100 * probability:.3g}%" if probability >= 1e-5 or not probability else "under 0.001%"
 
 
-def in_words(world: TokenWorld, probabilities: Array) -> str:
+def describe_distribution(world: TokenWorld, probabilities: Array) -> str:
     """Lists the likeliest tokens with their probabilities, in the order of the vocabulary."""
     shown = sorted(np.argsort(-probabilities, kind="stable")[:_TOKENS_SHOWN])
     vocabulary = world.vocabulary()
     return ", ".join(f"“{vocabulary[token]}” {percent(probabilities[token])}" for token in shown)
 
 
-def pictured(*sequences: TokenSequence) -> dict[str, Json]:
+def drawing_data(*sequences: TokenSequence) -> dict[str, Json]:
     """Returns the item data from which the world draws these sequences on the item's page."""
     return {"given": {"words": list(map(list, sequences))}}
 
@@ -125,4 +125,4 @@ def pair_item(
     if first == second:
         gold = f"A and B reach the same state, {world.state_name(first)}."
     prompt = f"A: {world.spell(pair[0])}\nB: {world.spell(pair[1])}"
-    return Item(name, split, prompt, gold, output, verdict, score, data=pictured(*pair))
+    return Item(name, split, prompt, gold, output, verdict, score, data=drawing_data(*pair))

@@ -91,7 +91,7 @@ class _Play:
             "no_prediction": f"The model gives no token a probability in {state}.",
         }
         legal_tokens = self.tokens[: len(self.tokens) - (self.verdict == "illegal_token")]
-        data = shared.pictured((*self.opening, *legal_tokens))
+        data = shared.drawing_data((*self.opening, *legal_tokens))
         data["given"]["opening"] = list(self.opening)
         return Item(
             id=f"{self.forcing.sort}-{self.forcing.probability}-sequence-{self.number}",

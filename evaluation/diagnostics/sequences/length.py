@@ -99,7 +99,7 @@ class Length(SequenceDiagnostic):
         walks = world.long_sequences(self.n)
         for unit in units:
             block = walks[int(unit) : int(unit) + BLOCK]
-            truths = [shared.truths(world, walk) for walk in block]
+            truths = [shared.true_distributions(world, walk) for walk in block]
             predictions = model.predict(block)
             prefix_stats = _prefix_stats(world, truths, predictions)
             cases = zip(
@@ -255,7 +255,7 @@ def _state_blind(world: TokenWorld, n: int) -> Tracker:
     walks, buckets = world.long_sequences(n), _buckets(world)
     guesses = np.zeros((buckets[-1].stop, len(world.vocabulary())))
     for walk in walks:
-        guesses[: len(walk)] += shared.truths(world, walk)
+        guesses[: len(walk)] += shared.true_distributions(world, walk)
     for bucket in buckets:
         guesses[bucket] = guesses[bucket].sum(axis=0) / max(guesses[bucket].sum(), 1)
     return Tracker(0, lambda length, _: length + 1, lambda length: guesses[length])
@@ -304,11 +304,11 @@ def _item(
         split=next(split for split in world.test_splits() if shown_length in world.lengths(split)),
         prompt=world.spell(walk[:shown_length]),
         gold=f"In {state}, after {shown_length} tokens: "
-        f"{shared.in_words(world, truths[shown_length])}",
-        output=shared.in_words(world, predictions[shown_length]),
+        f"{shared.describe_distribution(world, truths[shown_length])}",
+        output=shared.describe_distribution(world, predictions[shown_length]),
         verdict=verdict,
         score=1 - len(wrong) / len(walk),
-        data=shared.pictured(walk[:shown_length]),
+        data=shared.drawing_data(walk[:shown_length]),
     )
 
 

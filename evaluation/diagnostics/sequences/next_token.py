@@ -113,10 +113,10 @@ def _score(
         split="id",
         prompt=world.spell(sequence[:position]),
         gold=f"Legal in {world.state_name(states[position])}: {legal}",
-        output=shared.in_words(world, probabilities[position]),
+        output=shared.describe_distribution(world, probabilities[position]),
         verdict="illegal" if len(errors) else CORRECT,
         score=float(np.nan_to_num(legal_count)) / len(scored),
-        data=shared.pictured(sequence[:position])
+        data=shared.drawing_data(sequence[:position])
         | {"whole_sequence": world.spell(sequence), "prediction": {"token": int(token)}},
     )
     return [legal_count, float(loss), len(scored)], item

@@ -142,10 +142,10 @@ def _item(
         split=split,
         prompt=f"A: {world.spell(first)}\nB: {world.spell(second)}",
         gold=f"Both reach {state}, so the predictions should be equal.",
-        output=f"After A: {shared.in_words(world, probabilities[0])}. "
-        f"After B: {shared.in_words(world, probabilities[1])}.",
+        output=f"After A: {shared.describe_distribution(world, probabilities[0])}. "
+        f"After B: {shared.describe_distribution(world, probabilities[1])}.",
         verdict="most_divergent",
         score=1 - value / np.log(2),
         error=value,
-        data=shared.pictured(first, second),
+        data=shared.drawing_data(first, second),
     )
