@@ -265,7 +265,8 @@ class Lineage:
     @property
     def offers(self) -> frozenset[Ability]:
         """The abilities that the model has once the last run has finished."""
-        return self.root.offers.union(*(method.offers for method in self.methods))
+        own = self.root.offers - self.root.lacks(type(self.specs[-1].world))
+        return own.union(*(method.offers for method in self.methods))
 
     def _changes(self) -> list[RunSpec]:
         """Returns the runs that affect the result: all that trained, and the last with a method."""

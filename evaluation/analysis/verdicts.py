@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from evaluation.checks import CardTest
 from evaluation.kinds import ORACLE, Diagnostic
+from evaluation.model_limits import SKIPPED
 from evaluation.registry import metric_info
 from evaluation.results import Metric, MetricInfo
 from simulators.worlds import World
@@ -93,12 +94,15 @@ def judge(untested: Check, test: CardTest, evidence: Evidence) -> Check | None:
     if not results:
         return None
     check = min(results, key=lambda r: (_WORST_FIRST.index(r.verdict), r.progress or ()))
-    if check.verdict == "pass" and len(results) < len(splits):
+    notes = [result.metric.note or "" for result in results if result.metric]
+    tested = len(results) - sum(note.startswith(SKIPPED) for note in notes)
+    if check.verdict == "pass" and tested < len(splits):
         sentence = (
-            f"The model passes on {len(results)} of {len(splits)} splits, "
+            f"The model passes on {tested} of {len(splits)} splits, "
             "and was not tested on the others."
         )
-        return replace(untested, verdict="inconclusive", sentence=sentence, can_be_run=True)
+        can_be_run = len(results) < len(splits)
+        return replace(untested, verdict="inconclusive", sentence=sentence, can_be_run=can_be_run)
     if test.shifted and check.metric:
         title = evidence.world.split_title(check.metric.split).lower()
         check = replace(check, sentence=f"{check.sentence} This is the worst split: {title}.")
