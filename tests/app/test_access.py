@@ -178,7 +178,7 @@ def test_secrets_reach_no_error_or_log(sqlite_database, monkeypatch, caplog):
     def fail(*_):
         raise RuntimeError(secrets)
 
-    monkeypatch.setattr(runner, "conduct", fail)
+    monkeypatch.setattr("workers.subjects.run_experiment", fail)
     run_id, usual = launch(sqlite_database), logging.getLogRecordFactory()
     redact_logs(settings)
     try:

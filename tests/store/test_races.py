@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 from fastapi.testclient import TestClient
-from sqlalchemy import event, exists, func, select, text, update
+from sqlalchemy import Engine, event, exists, func, select, text, update
 from sqlalchemy.orm import aliased
 
 from app.web import create_app
@@ -93,7 +93,7 @@ def race(database, first, second):
 
     listeners = ("commit", hold), ("before_cursor_execute", watch)
     for listener in listeners:
-        event.listen(database.engine, *listener)
+        event.listen(Engine, *listener)
     with ThreadPoolExecutor(2) as pool:
         try:
             earlier = pool.submit(first)
@@ -105,7 +105,7 @@ def race(database, first, second):
         finally:
             released.set()
     for listener in listeners:
-        event.remove(database.engine, *listener)
+        event.remove(Engine, *listener)
     return earlier.result(), later.result()
 
 
