@@ -264,7 +264,7 @@ class _Trial:
     def compression(self) -> dict[str, Outcome]:
         outcome = 1.0, CORRECT, "Every suffix sampled after A is accepted after B too."
         if self.sampled:
-            outcome = 0.0, "splits_one_state", f"Yet {self._told_apart(self.sampled[0])}"
+            outcome = 0.0, "splits_one_state", f"Yet {self._describe_difference(self.sampled[0])}"
         return {"compression_precision": outcome}
 
     def distinction(self) -> dict[str, Outcome]:
@@ -284,7 +284,7 @@ class _Trial:
         return (
             score,
             "false_difference",
-            f"Yet {self._told_apart(false_positives[0])} It is {truth}.",
+            f"Yet {self._describe_difference(false_positives[0])} It is {truth}.",
         )
 
     def _recall(self) -> Outcome:
