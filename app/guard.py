@@ -21,7 +21,7 @@ from store.uploads import MAX_UPLOAD_BYTES
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 MAX_BODY_BYTES = 2**20
 COOKIE = "worldlab_token"
-OUTAGE = "The database does not answer. Nothing is lost; try again shortly."
+OUTAGE = "The database is not responding. Nothing is lost; try again shortly."
 
 # The routes under /s/ check their link themselves.
 _PUBLIC = re.compile(r"/healthz|/sign-in|/static/.*|/s/.*")
@@ -128,5 +128,5 @@ def _oversized(request: Request, limit: int) -> Response | None:
     if length.isdecimal() and int(length) > limit:
         body, file = MAX_BODY_BYTES >> 20, MAX_UPLOAD_BYTES >> 20
         advice = " `worldlab import FILE` takes more." * request.scope["path"].endswith("/bundles")
-        return _refusal(413, f"A request may hold {body} MB, and a file {file} MB.{advice}")
+        return _refusal(413, f"The limit is {body} MB for a request, {file} MB for a file.{advice}")
     return None

@@ -85,7 +85,7 @@ def workers() -> Iterator[None]:
     try:
         yield
     finally:
-        print("Stopping. A working run goes on at the next start.", flush=True)
+        print("Stopping. Any run in progress will resume at the next start.", flush=True)
         stopping.set()
         supervisor.join()
         for child in children:

@@ -1,4 +1,4 @@
-"""Specs as the command line takes them: a YAML or JSON file, or a bundled study's name."""
+"""Reads a spec for the command line, from a YAML or JSON file or a bundled study's name."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -97,7 +97,7 @@ def _parse(path: Path) -> Any:
     data = read_file(path, MAX_SPEC_BYTES)
     try:
         if path.suffix.lower() == ".json":
-            return json.loads(data, object_pairs_hook=_each_key_once)
+            return json.loads(data, object_pairs_hook=_refuse_duplicate_keys)
         return read_yaml(data)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -113,7 +113,7 @@ def _parse(path: Path) -> Any:
         raise UserError(f"{path}: {TOO_DEEP}") from None
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
         if key in values:

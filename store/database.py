@@ -40,7 +40,7 @@ class Database:
                 url = make_url(settings.database_url)
             except (ValueError, ArgumentError):  # the message may quote the password
                 raise UserError(
-                    "WORLDLAB_DATABASE_URL: it is no URL. Percent-encode any @ : / in its password."
+                    "WORLDLAB_DATABASE_URL: invalid URL. Percent-encode any @ : / in its password."
                 ) from None
         self.is_sqlite = url.drivername == "sqlite"
         if self.is_sqlite and url.database:

@@ -27,10 +27,12 @@ _FAILURES = ("error", "abort", "cancel", "timeout", "insufficient", "filter", "s
 
 
 class _NoCompletion(Exception):
-    """The server sent status 200, but the model did not answer. Holds the provider's message."""
+    """The server sent status 200, but the model did not answer. The message is the provider's."""
 
 
 class EndpointModel:
+    """Generates replies through an API. A retry reuses stored replies instead of paying again."""
+
     batch_sensitive = False
 
     def __init__(self, spec: Endpoint, server: EndpointSettings, workspace: Workspace) -> None:
@@ -115,21 +117,21 @@ class EndpointModel:
             max_retries=server.retries,
             timeout=server.timeout_seconds,
         ) as client:
-            going = {asyncio.create_task(work(client)) for _ in range(server.concurrency)}
+            running = {asyncio.create_task(work(client)) for _ in range(server.concurrency)}
             errors: list[BaseException] = []
             try:
-                # After an error nothing more is sent, but what is under way is paid for.
-                while going and not abandoned.is_set():
-                    ended, going = await asyncio.wait(going, timeout=_HEARTBEAT_SECONDS)
+                # After an error no new request is sent, but those in flight are awaited and kept.
+                while running and not abandoned.is_set():
+                    ended, running = await asyncio.wait(running, timeout=_HEARTBEAT_SECONDS)
                     errors += filter(None, (task.exception() for task in ended))
                     self._workspace.heartbeat()
             finally:
                 waiting.clear()
-                if going:
-                    await asyncio.wait(going, timeout=_SECONDS_TO_FINISH)
-                for task in going:
+                if running:
+                    await asyncio.wait(running, timeout=_SECONDS_TO_FINISH)
+                for task in running:
                     task.cancel()
-                await asyncio.gather(*going, return_exceptions=True)
+                await asyncio.gather(*running, return_exceptions=True)
             if errors:
                 raise errors[0]
 
@@ -152,7 +154,11 @@ class EndpointModel:
     async def _complete(
         self, client: openai.AsyncOpenAI, request: dict[str, Json]
     ) -> dict[str, Json]:
-        """The client retries failures with an error status, and this loop those with status 200."""
+        """Sends one request and returns the reply to store.
+
+        The client retries failures that have an error status, and this loop retries failures that
+        arrive with status 200.
+        """
         if self._requests_left <= 0:
             raise UserError(
                 f"This run needs more than its limit of {self._cap:,} requests (max_requests, of "
@@ -188,12 +194,12 @@ class EndpointModel:
 
 
 def _completion(response: Mapping[str, Json], token_limit: int | None) -> dict[str, Json]:
-    """What is stored of a response. Raises _NoCompletion if it reports a failure."""
+    """Returns the fields to store of a response. Raises _NoCompletion if it reports a failure."""
     if not response.get("choices") or response.get("error"):
         raise _NoCompletion(response.get("error") or f"no choices in {response}")
     choice, usage = response["choices"][0], response.get("usage") or {}
     message, reason = choice.get("message") or {}, str(choice.get("finish_reason") or "").lower()
-    if choice.get("error") or any(word in reason for word in _FAILURES):
+    if choice.get("error") or any(marker in reason for marker in _FAILURES):
         detail = choice.get("error") or choice.get("native_finish_reason")
         raise _NoCompletion(f"finish_reason {reason or 'null'}" + (f", {detail}" if detail else ""))
     text = message.get("content") or message.get("refusal") or choice.get("text") or ""
@@ -211,7 +217,10 @@ def _completion(response: Mapping[str, Json], token_limit: int | None) -> dict[s
 
 
 def _may_be_failure(stored: Mapping[str, Json]) -> bool:
-    """Version 0.1 stored a failure as an empty reply, and stored no `finish_reason`."""
+    """Returns whether a stored reply may really be a failure that Worldlab 0.1 recorded.
+
+    That release stored a failure as an empty reply, and stored no `finish_reason`.
+    """
     return "finish_reason" not in stored and not stored["cut_off"] and not stored["text"].strip()
 
 

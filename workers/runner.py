@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 def drain(
     database: Database, worker_id: str, shutdown: threading.Event, device: Device | None = None
 ) -> None:
-    """Claims until nothing is eligible, because each message can cost a second."""
+    """Executes runs until none is eligible, since waiting for each message can take a second."""
     while not shutdown.is_set():
         with database.write() as session:
             claim = lifecycle.claim(
@@ -43,6 +43,8 @@ def drain(
 def execute(
     database: Database, claim: Claim, shutdown: threading.Event, device: Device | None = None
 ) -> None:
+    """Executes one claimed attempt under a watchdog, and stores how it ended."""
+
     def finish() -> None:
         with database.write() as session:
             lifecycle.finish(session, claim, status, reason)
@@ -92,10 +94,10 @@ def _outcome(
 
 
 def explain(error: Exception, settings: Settings) -> str:
-    """What to tell the user. An error that is not theirs to mend is logged in full."""
-    said = redact(str(error), settings)  # before it is cut, which could halve a secret
+    """Returns the message to show for a failure. Unexpected errors are also logged in full."""
+    message = redact(str(error), settings)  # before it is cut, which could halve a secret
     if isinstance(error, UserError):
-        return said[:1000]
+        return message[:1000]
     if sentence := faults.explain(error):
         return sentence
     if not IS_GUEST.get():  # a guest's caller gets the error itself
@@ -104,7 +106,7 @@ def explain(error: Exception, settings: Settings) -> str:
         return OUT_OF_MEMORY
     place = f" at {line}" if (line := place_in_plugin(error)) else ""
     details = "" if IS_GUEST.get() else " (the worker's log has details)"
-    return f"{type(error).__name__}{place}: {said[:500]}{details}"
+    return f"{type(error).__name__}{place}: {message[:500]}{details}"
 
 
 def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Device | None) -> None:
@@ -116,10 +118,10 @@ def _attempt(database: Database, claim: Claim, watchdog: Watchdog, device: Devic
     workspace = StoredWorkspace(database, runs[-1], claim, watchdog)
     with workspace.buffering_writes():
         workspace.log(f"Attempt {claim.attempt} started")
-        _carry_out(database, runs, workspace, device)
+        _execute_last_run(database, runs, workspace, device)
 
 
-def _carry_out(
+def _execute_last_run(
     database: Database, runs: list[Run], workspace: StoredWorkspace, device: Device | None
 ) -> None:
     specs = [runnable_spec(run.spec) for run in runs]
@@ -150,6 +152,9 @@ def _carry_out(
 
 
 def _has_same_items(run: Run, spec: RunSpec) -> bool:
-    """Worldlab 0.1 hashed every parameter of a user's own world, so that key is accepted too."""
+    """Returns whether the world still generates the items that it did at the launch.
+
+    Worldlab 0.1 hashed every parameter of a user's custom world, so that key is accepted too.
+    """
     launched = {name: value for name, value in run.spec["world"].items() if name != "preset"}
     return run.world_key in (world_key(spec.world), digest(spec.world.version, launched))

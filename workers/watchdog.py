@@ -1,4 +1,4 @@
-"""A thread beside each attempt: it renews the lease, and ends a job that will not end itself."""
+"""Watches over an attempt: renews its lease, and kills a job that is stuck or will not stop."""
 
 import logging
 import os
@@ -29,15 +29,17 @@ _TICK_SECONDS = 0.25
 
 
 class Stop(Interrupted):
-    """Tells the job to unwind, and with which status its attempt ends."""
+    """Raised inside a job to stop it. It carries the status with which the attempt ends."""
 
     def __init__(self, status: str, reason: str | None = None) -> None:
         self.status, self.reason = status, reason
 
 
 class Watchdog:
+    """Runs two background threads for the duration of a `with` block around an attempt."""
+
     before_kill: ClassVar[Callable[[], None] | None] = None
-    """Called before the process is ended by force, where no Celery will start another."""
+    """Called before the process is killed. The command line uses it to print its last report."""
 
     def __init__(self, database: Database, claim: Claim, shutdown: threading.Event) -> None:
         self._database, self._claim, self._shutdown = database, claim, shutdown
@@ -45,7 +47,7 @@ class Watchdog:
         self._memory_limit = 1e9 * main_memory_gb(self._settings)
         self._last_heartbeat = time.monotonic()
         self.ignores_stalls = False
-        """Set during waits that show no progress yet have their own time-outs."""
+        """Turns the stall check off, for waits such as downloads that have separate time-outs."""
         self._stop: Stop | None = None
         self._over = threading.Event()
         # Two threads, so that a database that does not answer cannot hold up the watch.
@@ -64,6 +66,7 @@ class Watchdog:
             thread.join()
 
     def heartbeat(self) -> None:
+        """Records that the job is making progress, and raises Stop if it should stop."""
         self._last_heartbeat = time.monotonic()
         if self._stop:
             raise self._stop
@@ -103,7 +106,7 @@ class Watchdog:
                     self._end_process(self._stop)
 
     def _end_process(self, stop: Stop) -> None:
-        """A thread cannot be killed, so the process goes. Celery starts another in its place."""
+        """Records the outcome and exits, as a thread cannot be killed. Celery starts another."""
         try:
             logger.error("Ending run %s by force. %s", self._claim.run_id, stop.reason or "")
             with suppress(LeaseLost), self._database.write() as session:

@@ -1,4 +1,4 @@
-"""Runs and items, of any number. No page of rows holds the database for long."""
+"""Streams runs and items as files. Rows are read in pages, so no transaction lasts long."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ router = APIRouter()
 _RUNS_AT_ONCE, _ITEMS_AT_ONCE = 100, 500
 
 Page = Callable[[Session, int], Sequence[tuple[int, BaseModel]]]
-"""The numbered records that follow a number."""
+"""A function that returns the next page of (number, record) pairs after a given number."""
 
 
 def attachment(name: str) -> dict[str, str]:
@@ -34,12 +34,12 @@ def _as_csv(record: BaseModel) -> list[Any]:
 
 
 def _lines(lab: Lab, name: str, page: Page, columns: Sequence[str] = ()) -> StreamingResponse:
-    """As CSV if it is given columns, or else as JSON Lines."""
+    """Streams every page, as CSV if `columns` is given and otherwise as JSON Lines."""
 
     def blocks() -> Iterator[str]:
         after = 0
         if columns:
-            yield "\ufeff" + csv_lines([columns])  # the mark by which Excel knows UTF-8
+            yield "\ufeff" + csv_lines([columns])  # Excel needs this mark to read UTF-8
         while True:
             with lab.database.read() as session:
                 records = page(session, after)
@@ -59,7 +59,7 @@ def _lines(lab: Lab, name: str, page: Page, columns: Sequence[str] = ()) -> Stre
 def export_runs(
     lab: TheLab, status: str | None = None, study: str | None = None, archived: bool = False
 ) -> StreamingResponse:
-    """The oldest first, each with its metrics."""
+    """Exports runs with their metrics as JSON Lines, the oldest first."""
     conditions = queries.RunFilter(status, study, archived=archived).conditions()
 
     def page(session: Session, after: int) -> list[tuple[int, BaseModel]]:

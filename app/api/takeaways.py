@@ -63,7 +63,7 @@ def table(
     world = world or next(iter(queries.worlds(session, study)), "")
     selection = results.select_runs(session, queries.RunFilter(study=study, world=world))
     if not selection.runs:
-        raise HTTPException(404, "No run is of this study and world.")
+        raise HTTPException(404, "There are no runs in this study and world.")
     view = results.world_view(session, selection, metric, tolerance)
     session.close()
     grid = partial(tabular.world_grid, view)

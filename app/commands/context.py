@@ -1,4 +1,4 @@
-"""What commands share."""
+"""Error handling and set-up that all commands share."""
 
 import logging
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only the result, as 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Prints an error that the user can fix as one line, and exits with status 2."""
     from simulators.kinds import UserError
 
     try:
@@ -33,7 +34,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
-    """The database, and plain messages for what the user can mend."""
+    """Yields the lab's database with plugins loaded, and reports errors as `plain_errors` does."""
     from pydantic import ValidationError
 
     from evaluation.plugins.loading import load_plugins

@@ -27,7 +27,7 @@ def report(
 
     with opened_lab() as database:
         if not isinstance(loaded := spec_files.load(spec, database.settings), RunSpec):
-            raise UserError(f"{spec}: a report card is of one run, and this is a study")
+            raise UserError(f"{spec}: a report card needs one run, but this is a study")
         runs = launching.launch(database, reports.planned(database, loaded))
 
         def print_outcome() -> int:

@@ -51,7 +51,7 @@ function beginFromAddress() {
     begin(location.hash ? decode(location.hash) : PRESETS.Billiards());
   } catch {
     load(PRESETS.Billiards(), { remember: false });
-    showError("The address holds no whole scene; perhaps it was cut short. This is a preset instead.");
+    showError("The scene in this page's address is incomplete, perhaps because the link was cut short. A preset is shown instead.");
   }
 }
 

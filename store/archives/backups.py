@@ -254,7 +254,7 @@ def restore(database: Database, path: Path, *, allow_missing: bool = False) -> i
     except OSError as error:
         raise file_failure(path, error) from None
     except DAMAGE as error:
-        raise UserError(f"{path}: it is damaged, or no backup of a lab") from error
+        raise UserError(f"{path}: it is damaged, or is not a Worldlab backup") from error
     _warn_of(missing)
     return int(manifest["rows"]["runs"])
 

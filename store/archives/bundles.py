@@ -184,7 +184,7 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
                 storage.remove(f"runs/{run.id}")
         if isinstance(error, DAMAGE):
             raise UserError(
-                "file: it is damaged, or no bundle of a study. Nothing was imported"
+                "file: it is damaged, or is not a study's bundle. Nothing was imported"
             ) from error
         raise
 

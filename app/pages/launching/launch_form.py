@@ -1,4 +1,4 @@
-"""The launch form's state: from typed text to a spec, and back."""
+"""Converts the launch form's typed text to a spec, and a spec back to form values."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -35,29 +35,30 @@ def first_visit() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Choice:
-    """A kind in the form."""
+    """One kind as the form shows it, with its fields."""
 
     kind: type[Kind]
     prefix: str
     fields: list[Field]
     chosen: bool = True
     missing: str = ""
-    """What it needs and the other choices lack."""
+    """The abilities that the kind needs and the chosen world and models lack."""
 
 
 class Invalid(Exception):
-    def __init__(self, found: list[Problem]) -> None:
-        self.problems = found
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
 
 
 class LaunchForm:
-    """Values are named `world.KIND.x`, `model.KEY.KIND.x`, `method.KIND.x`, `diagnostic.KIND.x`.
+    """The state of the launch form.
 
-    A model's key only tells it from the others, so removing one renames no field.
+    Its values are named `world.KIND.x`, `model.KEY.KIND.x`, `method.KIND.x` and
+    `diagnostic.KIND.x`. KEY only tells models apart, so removing a model renames no field.
     """
 
     def __init__(self, values: dict[str, str], earlier: dict[str, frozenset[Ability]]) -> None:
-        """`earlier` gives what the model of each earlier run that is named offers."""
+        """`earlier` maps the id of each run that the form names to its model's abilities."""
         self.values = values
         self._refusals: list[Problem] = []
         """Why the choices, as they were sent, cannot be launched."""
@@ -130,7 +131,7 @@ class LaunchForm:
 
     @property
     def model_kinds(self) -> dict[str, str]:
-        """Titles of the model kinds that can work in the chosen world, and of those chosen."""
+        """The titles of the model kinds that work in the chosen world or are already chosen."""
         offered = combined_abilities(self.world.kind.offers)
         chosen = {model.kind for model in self.models.values()}
         kinds = KINDS["models"].items()
@@ -193,7 +194,7 @@ class LaunchForm:
             raise Invalid(problems.from_errors(error.errors())) from None
 
     def field_of(self, problem: Problem) -> str:
-        """The name of the field that a problem in the spec is about, as far as it can be told."""
+        """Returns the name of the form field, or else the group, that a problem is about."""
         group, *rest = problem.path.split(".")
         if group == "world":
             return ".".join([self.world.prefix, *rest[:1]])
@@ -209,9 +210,10 @@ class LaunchForm:
 
 
 def cloned(spec: RunSpec) -> dict[str, str]:
+    """Returns the form values that would launch this spec again."""
     values = {"world": spec.world.kind, "model.0": spec.model.kind, "seeds": str(spec.seed)}
     places: list[tuple[str, Kind]] = [("world", spec.world), ("model.0", spec.model)]
-    places += [("method", spec.method), *(("diagnostic", each) for each in spec.diagnostics)]
+    places += [("method", spec.method), *(("diagnostic", entry) for entry in spec.diagnostics)]
     for place, kind in places:
         values[f"{place}.{kind.kind}"] = "on"
         values |= {f"{place}.{kind.kind}.{n}": as_text(value) for n, value in kind.brief().items()}
