@@ -56,6 +56,6 @@ def finish(session: Session, prediction_id: str, status: str, result: JsonObject
     )
 
 
-def wanted_wakes(session: Session) -> int:
+def wakeups_needed(session: Session) -> int:
     """Returns how many wake-up messages to send: 1 if a prediction is waiting, and else 0."""
     return int(_next(session) is not None)

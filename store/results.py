@@ -24,7 +24,7 @@ from store.runs.recording import labels_key
 from store.scorers import stored_version
 from store.tables import SUCCEEDED, Metric, Run
 
-MOST_RUNS = 20_000
+MAX_TABLE_RUNS = 20_000
 """The most runs in one table. It keeps a list of ids within both databases' statement limits."""
 _NEWEST_RUNS_SEARCHED = 2000
 
@@ -54,9 +54,9 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
         conditions = [Run.configuration_key.in_(keys[:newest]), Run.archived.is_not(True)]
         conditions += [Run.study_id == where.study] * bool(where.study)
     query = select(*_RUN_COLUMNS, Run.diagnostics, Run.parent_id, Run.provenance)
-    rows = session.execute(query.where(*conditions).limit(MOST_RUNS + 1)).all()
-    if len(rows) > MOST_RUNS:
-        raise UserError(f"study: a table holds at most {MOST_RUNS:,} runs. Choose a study.")
+    rows = session.execute(query.where(*conditions).limit(MAX_TABLE_RUNS + 1)).all()
+    if len(rows) > MAX_TABLE_RUNS:
+        raise UserError(f"study: a table holds at most {MAX_TABLE_RUNS:,} runs. Choose a study.")
     ancestors = _ancestors(session, {row.parent_id for row in rows if row.parent_id})
     runs, chains = [], {}
     for row in rows:

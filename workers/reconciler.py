@@ -65,8 +65,8 @@ class Reconciler(threading.Thread):
                 lifecycle.requeue_expired(session)
             lifecycle.cancel_orphans(session)
             wanted = {
-                RUNS_QUEUE: roster.wanted_wakes(session),
-                INTERACTIVE_QUEUE: predictions.wanted_wakes(session),
+                RUNS_QUEUE: roster.wakeups_needed(session),
+                INTERACTIVE_QUEUE: predictions.wakeups_needed(session),
             }
         self._connected_since = since
         try:

@@ -75,8 +75,8 @@ class Card:
 
 def card_of(session: Session, run: Run) -> Card:
     """Reads a run's report card. A run that has not succeeded gets no verdicts."""
-    family = stored_lineage(launching.ancestry(session, run.id))
-    spec, metrics, has_succeeded = family.specs[-1], defaultdict(list), run.status == SUCCEEDED
+    lineage = stored_lineage(launching.ancestry(session, run.id))
+    spec, metrics, has_succeeded = lineage.specs[-1], defaultdict(list), run.status == SUCCEEDED
     for m in queries.metrics(session, [run])[run.id] if has_succeeded else []:
         metrics[m.diagnostic].append(
             _Metric(
@@ -93,8 +93,8 @@ def card_of(session: Session, run: Run) -> Card:
         )
     is_old = has_succeeded and scorers.PROVENANCE_KEY not in run.provenance
     with time_limit(0):  # a page only reads what is stored, and searches for no items
-        newer = first_release.refused_diagnostics(family) if is_old else ()
-        checks = report_card.checks(family, metrics, newer=newer)
+        newer = first_release.refused_diagnostics(lineage) if is_old else ()
+        checks = report_card.checks(lineage, metrics, newer=newer)
         headlines = report_card.headlines(spec, metrics, checks)
     failures = {}
     for check, diagnostic in product(checks, spec.diagnostics):

@@ -92,13 +92,15 @@ def launch_cell(
     """Runs the model of one run with the methods and settings of another."""
     with lab.database.read() as session:
         chains = [launching.ancestry(session, existing_run(session, i).id) for i in (row, column)]
-    family = launching.recombined(*chains)
+    lineage = launching.recombined(*chains)
 
     def queue(session: Session) -> Run:
         study_id = existing_study(session, study).id if study else None
-        return launching.launch_lineage(session, family, study_id)
+        return launching.launch_lineage(session, lineage, study_id)
 
-    run = launching.once(lab.database, queue, f"{row} {column} {study}", origin_of(request, key))
+    run = launching.queue_once(
+        lab.database, queue, f"{row} {column} {study}", origin_of(request, key)
+    )
     lab.reconciler.nudge()
     return see_other(f"/?study={run.study_id or ''}&world={run.world_key}")
 

@@ -36,10 +36,10 @@ def ask(
 ) -> dict[str, str]:
     lab.pool.run(SCENES, jobs.check_forecast, forecast)
     with lab.database.read() as session:
-        family = launching.unchecked_lineage(session, forecast.spec())
+        lineage = launching.unchecked_lineage(session, forecast.spec())
     with time_limit(0):  # the forecast brings its own scene, so no split needs items
-        family.check()
-    if family.root.recorded:
+        lineage.check()
+    if lineage.root.recorded:
         raise UserError("model: a file of outputs has no answers for a new scene")
     with lab.write() as session:
         if parent_id := forecast.model.parent_id():

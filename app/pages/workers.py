@@ -16,14 +16,14 @@ router = APIRouter()
 def workers(request: Request, session: Reader) -> Response:
     where = queries.RunFilter(status=QUEUED)
     waiting = [run for run, _ in queries.list_runs(session, where, descending=False)]
-    living = roster.live_workers(session, None)
+    alive = roster.live_workers(session, None)
     failures = {"the web server": FAILURES} | {
-        f"worker {worker.id}": worker.plugin_failures or {} for worker, _ in living
+        f"worker {worker.id}": worker.plugin_failures or {} for worker, _ in alive
     }
     return render(
         request,
         "workers.html",
-        workers=living,
+        workers=alive,
         failures=failures,
         waiting=waiting,
         total=queries.count_runs(session, where),

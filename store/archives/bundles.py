@@ -242,7 +242,7 @@ def _new_runs(
         if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
             raise ValueError("a run is repeated, or there are too many")
         families[record.id] = [*earlier, spec]
-        run = runs[record.id] = launching.described(
+        run = runs[record.id] = launching.new_run_row(
             Lineage(families[record.id]), study_id if record.member else None, record.label
         )
         for name, value in record.model_dump(

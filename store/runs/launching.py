@@ -68,17 +68,6 @@ def parents(session: Session, run_ids: Iterable[str]) -> dict[str, Parent]:
     return {run_id: parent(stored[run_id]) for run_id in named & stored.keys()}
 
 
-def lineage(session: Session, spec: RunSpec) -> Lineage:
-    """Returns the spec's checked lineage, and raises UserError if it cannot be launched.
-
-    The check is quick, because it does not try to generate test items.
-    """
-    family = unchecked_lineage(session, spec)
-    with time_limit(0):
-        family.check()
-    return family
-
-
 def unchecked_lineage(session: Session, spec: RunSpec) -> Lineage:
     return planning.lineage(spec, parents(session, planning.parent_ids(spec)))
 
@@ -96,7 +85,7 @@ def launch(
             return _launched_with(session, first)
         stored_parents = parents(session, planning.parent_ids(spec))
     plan = planner(database.settings, spec, stored_parents)
-    first = once(database, partial(_insert, plan=plan), request, origin)
+    first = queue_once(database, partial(_insert, plan=plan), request, origin)
     with database.read() as session:  # 2,000 rows are read back after the lock is released
         return _launched_with(session, first)
 
@@ -117,7 +106,9 @@ def _recheck_parents(session: Session, run_ids: Sequence[str]) -> None:
         planning.check_parent(run_id, statuses.get(run_id))
 
 
-def once(database: Database, queue: Callable[[Session], Run], request: str, origin: Origin) -> Run:
+def queue_once(
+    database: Database, queue: Callable[[Session], Run], request: str, origin: Origin
+) -> Run:
     """Calls `queue` in a transaction, unless this request was made before under the same key.
 
     `queue` must only look rows up and insert them. It returns the launch's first run.
@@ -160,19 +151,19 @@ def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineag
     """
     first, *later = (runnable_spec(run.spec) for run in methods_from)
     model = runnable_kind("models", model_from[0].spec["model"])
-    family = Lineage([first.model_copy(update={"model": model}), *later])
+    lineage = Lineage([first.model_copy(update={"model": model}), *later])
     with time_limit(0):
-        for length in range(len(family.specs)):
-            Lineage(family.specs[: length + 1]).check()
-    family.configuration_key()  # computed before the transaction, as a plugin's can be slow
-    return family
+        for length in range(len(lineage.specs)):
+            Lineage(lineage.specs[: length + 1]).check()
+    lineage.configuration_key()  # computed before the transaction, as a plugin's can be slow
+    return lineage
 
 
-def launch_lineage(session: Session, family: Lineage, study_id: str | None) -> Run:
+def launch_lineage(session: Session, lineage: Lineage, study_id: str | None) -> Run:
     """Queues the last run of a checked lineage, and those of its ancestors that the lab lacks."""
-    spec = family.specs[-1]
-    if len(family.specs) > 1:
-        earlier = Lineage(family.specs[:-1])
+    spec = lineage.specs[-1]
+    if len(lineage.specs) > 1:
+        earlier = Lineage(lineage.specs[:-1])
         alike = select(Run).filter_by(
             configuration_key=earlier.configuration_key(), seeds=earlier.seeds(), imported=False
         )
@@ -188,6 +179,6 @@ def launch_run(session: Session, spec: RunSpec, study_id: str | None = None) -> 
     return _insert(session, Plan([row], None))
 
 
-def described(family: Lineage, study_id: str | None, label: str | None) -> Run:
+def new_run_row(lineage: Lineage, study_id: str | None, label: str | None) -> Run:
     """Returns a new, unsaved `Run` row for the last spec of the lineage."""
-    return Run(**planning.row(family, study_id, label))
+    return Run(**planning.row(lineage, study_id, label))

@@ -23,7 +23,7 @@ PROVENANCE_KEY = "rescored_from"
 
 
 @dataclass(frozen=True)
-class Offer:
+class RescoreOffer:
     """The options for a run whose scorers have changed. Diagnostics are named by their titles."""
 
     rescorable: list[str]
@@ -36,16 +36,16 @@ class Offer:
 def obstacles(session: Session, run: Run) -> dict[str, str | None]:
     """Returns, for each kind of diagnostic, why its replies cannot be scored again, or None."""
     ancestry = launching.ancestry(session, run.id)
-    family = stored_lineage(ancestry)
+    lineage = stored_lineage(ancestry)
     return {
-        diagnostic.kind: _obstacle(session, run, family, diagnostic)
-        for diagnostic in family.specs[-1].diagnostics
+        diagnostic.kind: _obstacle(session, run, lineage, diagnostic)
+        for diagnostic in lineage.specs[-1].diagnostics
     }
 
 
-def _obstacle(session: Session, run: Run, family: Lineage, diagnostic: Diagnostic) -> str | None:
+def _obstacle(session: Session, run: Run, lineage: Lineage, diagnostic: Diagnostic) -> str | None:
     world, version = (
-        family.specs[-1].world,
+        lineage.specs[-1].world,
         scorers.stored_version(run.provenance, diagnostic.key()),
     )
     reads_differently = world.results_version() != world.scorer_version
@@ -54,21 +54,21 @@ def _obstacle(session: Session, run: Run, family: Lineage, diagnostic: Diagnosti
     if not diagnostic.stores_replies:
         return "it needs more of the model than the stored replies"
     # Zero-shot asks a model in the way that the method before it did.
-    methods = [method for method in family.methods if not isinstance(method, ZeroShot)]
+    methods = [method for method in lineage.methods if not isinstance(method, ZeroShot)]
     if methods and methods[-1].scaffolded:
         return f"{methods[-1].title} put each answer together in steps that were not all stored"
-    if missing := _missing_replies(session, run, family.specs[-1], diagnostic):
+    if missing := _missing_replies(session, run, lineage.specs[-1], diagnostic):
         return f"{missing:,} of its replies are not stored, as happens in a trimmed bundle"
     if scorers.PROVENANCE_KEY not in run.provenance:
-        return _first_release_obstacle(session, run, family, diagnostic)
+        return _first_release_obstacle(session, run, lineage, diagnostic)
     return None
 
 
 def _first_release_obstacle(
-    session: Session, run: Run, family: Lineage, diagnostic: Diagnostic
+    session: Session, run: Run, lineage: Lineage, diagnostic: Diagnostic
 ) -> str | None:
     """Returns why replies that Worldlab 0.1 stored may differ from today's, or None."""
-    root, world = family.root, family.specs[-1].world
+    root, world = lineage.root, lineage.specs[-1].world
     if root.endpoint_name():
         is_empty = (Item.output == "") & (Item.verdict != CUT_OFF)
         of_diagnostic = (Item.run_id == run.id) & (Item.diagnostic == diagnostic.key())
@@ -101,7 +101,7 @@ def _missing_replies(session: Session, run: Run, spec: RunSpec, diagnostic: Diag
     )
 
 
-def offer(session: Session, run: Run) -> Offer | None:
+def offer(session: Session, run: Run) -> RescoreOffer | None:
     """Returns None unless the run succeeded under a scorer that has changed since."""
     if not scorers.is_outdated(run):
         return None
@@ -120,7 +120,7 @@ def offer(session: Session, run: Run) -> Offer | None:
         if other.status in ACTIVE
         or rescorable.isdisjoint(scorers.changed_since(other.provenance, spec))
     )
-    return Offer(
+    return RescoreOffer(
         [title for title, reason in by_title.items() if not reason],
         {title: reason for title, reason in by_title.items() if reason},
         next(current, None),
@@ -135,17 +135,17 @@ def launch(database: Database, run_id: str, origin: Origin | None = None) -> Run
         if not ancestry or ancestry[-1].status != SUCCEEDED:
             raise WrongStatus("Only a run that has succeeded can be scored again.")
         original = ancestry[-1]
-        family = Lineage([runnable_spec(ancestor.spec) for ancestor in ancestry])
+        lineage = Lineage([runnable_spec(ancestor.spec) for ancestor in ancestry])
         reasons = obstacles(session, original)
         if all(reasons.values()):
             listed = "; ".join(
-                f"{d.title}: {reasons[d.kind]}" for d in family.specs[-1].diagnostics
+                f"{d.title}: {reasons[d.kind]}" for d in lineage.specs[-1].diagnostics
             )
             raise WrongStatus(
                 f"This run cannot be scored again ({listed}). Run it again instead: clone it, "
                 f"or use `worldlab rerun {original.id}`."
             )
-        run = launching.described(family, original.study_id, original.label)
+        run = launching.new_run_row(lineage, original.study_id, original.label)
         # The replies are still those of the original's model, and of its lab.
         run.imported, run.model_size = original.imported, original.model_size
         run.provenance = original.provenance | {PROVENANCE_KEY: original.id}
@@ -153,4 +153,4 @@ def launch(database: Database, run_id: str, origin: Origin | None = None) -> Run
         session.flush()
         return run
 
-    return launching.once(database, queue, f"rescore {run_id}", origin or Origin())
+    return launching.queue_once(database, queue, f"rescore {run_id}", origin or Origin())

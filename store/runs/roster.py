@@ -45,7 +45,7 @@ def _device(worker: Worker) -> Device:
     return Device(worker.device, worker.memory_gb)
 
 
-def wanted_wakes(session: Session) -> int:
+def wakeups_needed(session: Session) -> int:
     """Returns how many wake-up messages to send, which is how many runs could start now.
 
     A message may reach a worker that has too little memory. The next round then sends another.

@@ -22,13 +22,13 @@ _DESCRIPTION = "Saved from Python."
 
 
 class Transcript(MemoryWorkspace):
-    """A workspace that keeps all that the store would have been told."""
+    """A workspace that keeps a run's results in memory, so that they can be saved later."""
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
         self.unit_results: list[tuple[str, UnitResult]] = []
         self.stages: dict[str, tuple[int, int]] = {}
-        """The work done and the work in all, for each stage."""
+        """The units of work as (done, total), for each stage."""
         self.started_at = self.finished_at = time.time()
 
     def plan(self, stages: Mapping[str, tuple[int, int]]) -> None:
@@ -47,12 +47,12 @@ class Transcript(MemoryWorkspace):
         return sum(done for done, _ in stages), sum(total for _, total in stages)
 
 
-def save(database: Database, name: str, family: Lineage, transcript: Transcript) -> str:
-    """Stores the family's last run, whole or not at all, and returns its id.
+def save(database: Database, name: str, lineage: Lineage, transcript: Transcript) -> str:
+    """Stores the lineage's last run, completely or not at all, and returns its id.
 
     Runs that are saved under one name make one study.
     """
-    run = launching.described(family, None, None)
+    run = launching.new_run_row(lineage, None, None)
     run.status, run.attempt, run.provenance = SUCCEEDED, 1, run.provenance | transcript.facts
     run.model_size = run.provenance.get("parameters")
     run.done, run.total = transcript.totals()

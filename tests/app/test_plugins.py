@@ -245,7 +245,7 @@ def test_a_worker_without_the_plugin_leaves_its_runs_queued(games, database):
         with database.write() as session:
             roster.report(session, "plain", "runs", Device("cpu", 8), 60)
         with database.read() as session:
-            return roster.wanted_wakes(session)
+            return roster.wakeups_needed(session)
 
     load(games)
     waiting = launched(client, **RUN)["id"]

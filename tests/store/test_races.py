@@ -185,7 +185,7 @@ def test_an_import_during_a_launch_keeps_its_own_user(database):
         bundles.read(database, io.BytesIO(bundle), "importer")
         return launching.launch_run(session, RunSpec.model_validate(TRAINED))
 
-    launching.once(database, queue, "", Origin("launcher"))
+    launching.queue_once(database, queue, "", Origin("launcher"))
     with database.read() as session:
         users = session.scalars(select(Run.launched_by).order_by(Run.number)).all()
     assert users == [None, "importer", "launcher"]

@@ -24,7 +24,7 @@ def test_a_run_waits_for_a_worker_that_it_fits_and_says_why(client, sqlite_datab
         with database.write() as session:
             roster.report(session, name, "runs", device, 60)
             session.flush()
-            return roster.wanted_wakes(session)
+            return roster.wakeups_needed(session)
 
     assert why(big).startswith("No worker is running")
     report("small", SMALL)
