@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from app.commands import operations, results
+from app.commands import extending, operations, results
 from app.commands.context import AsJson, opened_lab, plain_errors
 
 cli = typer.Typer(
@@ -16,6 +16,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 cli.add_typer(results.commands)
+cli.add_typer(extending.commands)
 cli.add_typer(operations.commands)
 cli.add_typer(operations.token, name="token")
 

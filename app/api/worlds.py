@@ -12,24 +12,24 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ValidationError
 
-from app import problems, rates
+from app import problems, rates, split_lines
 from app.lab import TheLab
-from app.pool import jobs
-from app.pool.lanes import DOWNLOADS, SCENES
+from app.pool import jobs, split_jobs
+from app.pool.lanes import DOWNLOADS, SCENES, SPLITS
 from app.pool.processes import Busy
 from evaluation.kinds import ModelKind
-from evaluation.methods.training import MAX_SAMPLES
 from evaluation.registry import KINDS
 from evaluation.specs import WorldSpec
 from evaluation.studies import bundled
-from simulators.kinds import Ability, Kind, UserError, bare_name
+from simulators.kinds import Kind, UserError, bare_name
 from simulators.point_mass.scene import Scene
-from simulators.worlds import QuestionWorld, World
+from simulators.worlds import World
 
 router = APIRouter()
 
 # What the demo asks for as it plays. Such scenes never wait behind large ones.
 _SMALL_OBJECTS, _SMALL_STEPS = 16, 2000
+_MOST_LINES = 2_000_000  # as many sequences as `pretrain` can train on
 
 
 @cache
@@ -86,31 +86,32 @@ def download_split(
     split: str,
     lab: TheLab,
     world: Annotated[str, Query(description="A world's spec, as JSON.", max_length=4000)],
-    n: Annotated[int, Query(ge=1, le=MAX_SAMPLES)] = 200,
+    n: Annotated[int, Query(ge=1, le=_MOST_LINES)] = split_lines.DEFAULT_COUNT,
+    form: Annotated[
+        split_lines.Form | None, Query(description="By default questions, if the world poses any.")
+    ] = None,
 ) -> StreamingResponse:
-    """A split's first items as JSON Lines. All values are text, so every line has one schema."""
+    """A split's first questions or sequences as JSON Lines, as `worldlab data` prints them."""
     try:
         source = _Chosen(world=json.loads(world)).world
     except ValidationError as error:
         raise UserError(problems.describe(error.errors())) from None
     except (ValueError, RecursionError):
         raise UserError('world: must be JSON, such as {"kind": "point_mass"}') from None
-    if not isinstance(source, QuestionWorld):
-        raise UserError(f"world: only {Ability.QUESTIONS} has splits to download")
-    lines_from = partial(lab.pool.run, DOWNLOADS, jobs.split_lines, source, split, stop=n)
-    first = lines_from(0)  # while a refusal can still have its status
+    download = split_jobs.Download(source, split, n, form)
+    block_from = partial(lab.pool.run, SPLITS, split_jobs.next_block, lab.settings, download)
+    first = block_from(0)  # while a refusal can still have its status
 
     async def blocks() -> AsyncIterator[str]:
-        yield "".join(first)
-        sent = len(first)
-        while sent < n:
+        block = first
+        yield block.text
+        while not block.is_last:
             try:
-                lines = await run_in_threadpool(lines_from, sent)
+                block = await run_in_threadpool(block_from, block.stop)
             except Busy:  # a download that has begun waits, so that it is not cut short
                 await asyncio.sleep(1)
                 continue
-            sent += len(lines)
-            yield "".join(lines)
+            yield block.text
 
     filename = f"{bare_name(source.kind)}-{split}.jsonl"
     headers = {"Content-Disposition": f'attachment; filename="{filename}"'}

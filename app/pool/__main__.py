@@ -12,7 +12,7 @@ from typing import Any
 
 def initialise() -> None:
     """Runs once in each process, before its first job. All that a job may name is loaded here."""
-    from app.pool import jobs  # noqa: F401
+    from app.pool import jobs, split_jobs  # noqa: F401
     from evaluation.plugins.loading import load_plugins
     from store.settings import Settings
 

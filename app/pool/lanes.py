@@ -30,6 +30,8 @@ class Lane:
     wait_seconds: float = 30
     wants_spare: bool = False
     """Whether its jobs start a second process ahead, so that the next never waits for a start."""
+    keeps_process: bool = False
+    """Whether one process does all of its jobs, so that each can continue the last one's work."""
 
 
 SCENES = Lane("small scenes", processes=2, seconds=30, places=32, wants_spare=True)
@@ -37,13 +39,16 @@ PICTURES = Lane("pictures", processes=1, seconds=30, wait_seconds=5)
 PREVIEWS = Lane("previews", processes=1, seconds=30)
 LAUNCHES = Lane("launches", processes=2, seconds=120, places=32)
 DOWNLOADS = Lane("downloads and large scenes", processes=1, seconds=120)
+SPLITS = Lane("splits", processes=1, seconds=120, keeps_process=True)
 BUNDLES = Lane("bundles", processes=1, seconds=1800, places=4)
 
 MOST_JOBS = sum(
     lane.processes + lane.places
-    for lane in (SCENES, PICTURES, PREVIEWS, LAUNCHES, DOWNLOADS, BUNDLES)
+    for lane in (SCENES, PICTURES, PREVIEWS, LAUNCHES, DOWNLOADS, SPLITS, BUNDLES)
 )
 _MOST_IDLE = 3
+_LANE_PROCESS_MB = 1000
+"""Replacing the process that a lane keeps loses work, so it may grow larger than an idle one."""
 
 
 class Pool:
@@ -54,6 +59,8 @@ class Pool:
         self._queues = defaultdict[Lane, list[object]](list)
         """Each lane's jobs in the order of arrival. The first few are running."""
         self._idle: list[Process] = []
+        self._kept: dict[Lane, Process] = {}
+        """The processes of the lanes that keep one, between their jobs."""
         self._working: set[Process] = set()
         self._is_closed = False
 
@@ -97,9 +104,12 @@ class Pool:
         with self._changed:
             if self._is_closed:
                 raise Busy("The lab is stopping. Try again once it is back.")
+            if lane in self._kept and not self._kept[lane].is_worth_keeping(_LANE_PROCESS_MB):
+                self._kept.pop(lane).end()
             while self._idle and not self._idle[-1].is_worth_keeping():
                 self._idle.pop().end()
-            self._working.add(process := self._idle.pop() if self._idle else Process())
+            process = self._kept.pop(lane, None) or (self._idle.pop() if self._idle else Process())
+            self._working.add(process)
             if lane.wants_spare and not self._idle and len(self._working) < _MOST_IDLE:
                 self._idle.append(Process())
         try:
@@ -107,11 +117,19 @@ class Pool:
         finally:
             with self._changed:
                 self._working.remove(process)
-                has_room = not self._is_closed and len(self._idle) < _MOST_IDLE
-                if keeps := has_room and process.is_worth_keeping():
-                    self._idle.append(process)
-            if not keeps:
+                is_kept = not self._is_closed and self._keep(process, lane)
+            if not is_kept:
                 process.end()
+
+    def _keep(self, process: Process, lane: Lane) -> bool:
+        """Keeps a process that has finished a job for a later one, if it is fit and has a place."""
+        if lane.keeps_process and process.is_worth_keeping(_LANE_PROCESS_MB):
+            self._kept[lane] = process
+        elif len(self._idle) < _MOST_IDLE and process.is_worth_keeping():
+            self._idle.append(process)
+        else:
+            return False
+        return True
 
     def close(self) -> None:
         """Ends every process. The jobs that are running or waiting raise Busy."""
@@ -121,3 +139,5 @@ class Pool:
                 process.kill()
             while self._idle:
                 self._idle.pop().end()
+            while self._kept:
+                self._kept.popitem()[1].end()

@@ -89,9 +89,9 @@ class Process:
             return psutil.Process(self._child.pid).memory_info().rss / 1e6
         return 0
 
-    def is_worth_keeping(self) -> bool:
+    def is_worth_keeping(self, limit_mb: float | None = None) -> bool:
         """Python seldom hands memory back, so a process that has grown is replaced."""
-        return self._child.poll() is None and self._memory_mb() <= _KEPT_MEMORY_MB
+        return self._child.poll() is None and self._memory_mb() <= (limit_mb or _KEPT_MEMORY_MB)
 
     def kill(self) -> None:
         """May be called from any thread. A job that is under way raises Busy."""

@@ -39,7 +39,7 @@ def load_plugins(names: Iterable[str]) -> None:
                 importers[name]()
         except (Exception, SystemExit) as error:
             KINDS.update(before)
-            FAILURES[name] = f"{type(error).__name__}: {str(error)[:500]}{_importing_at(error)}"
+            FAILURES[name] = why_import_failed(error)
             logger.error("The plugin %s could not be imported", name, exc_info=error)
 
 
@@ -71,10 +71,11 @@ def import_plugin(name: str) -> None:
     spec.loader.exec_module(sys.modules[module_name])
 
 
-def _importing_at(error: BaseException) -> str:
-    """Names the statement of the innermost module whose import was under way."""
+def why_import_failed(error: BaseException) -> str:
+    """Returns the error, with the statement of the innermost module that was being imported."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {str(error)[:500]}{place}"
 
 
 def place_in_plugin(error: BaseException) -> str | None:

@@ -54,7 +54,7 @@ def test_an_unfit_automaton_is_refused_at_launch(client):
     assert refusal(file=broken) == "world.file: it marks no accepting state"
     assert refusal(file="/etc/hosts").startswith("world.file: no upload has this id")
     assert refusal(name="tomita_9").startswith("world.name: should be 'tomita_1'")
-    assert client.get('/api/v1/splits/id.jsonl?world="lattice"').status_code == 422
+    assert client.get('/api/v1/splits/id.jsonl?world="lattice"&form=questions').status_code == 422
 
 
 def test_a_sweep_shows_architecture_by_size_and_compares_its_seeds(client, sqlite_database):

@@ -17,7 +17,7 @@ from sqlalchemy import event, text
 
 from app.api import worlds as worlds_api
 from app.lab import Reader, TheLab
-from app.pool import jobs, processes, readers
+from app.pool import processes, readers, split_jobs
 from app.pool.lanes import SCENES, Lane, Pool
 from app.pool.processes import Busy, TooHard
 from app.web import create_app
@@ -243,7 +243,7 @@ def test_a_download_in_many_blocks_is_whole_even_if_its_lane_fills(client, monke
             raise Busy
         return run(*arguments, **options)
 
-    monkeypatch.setattr(jobs, "_BLOCK_SECONDS", 0)
+    monkeypatch.setattr(split_jobs, "_BLOCK_SECONDS", 0)
     monkeypatch.setattr(Pool, "run", busy_once)
     assert download().text == whole and len(whole.splitlines()) == 4 and len(calls) == 5
 

@@ -1,73 +1,26 @@
 import pytest
 from pydantic import ValidationError
 
-from evaluation.activations import HasActivations
 from evaluation.kinds import Diagnostic, Method, ModelKind
-from evaluation.lever.classical import Unfitted
 from evaluation.memory_workspace import MemoryWorkspace
-from evaluation.methods.lora import AdapterTraining
 from evaluation.models.scratch import Scratch
-from evaluation.protocols import (
-    Answerer,
-    OpenModel,
-    PositionModel,
-    ReadsTokensAsText,
-    SequenceModel,
-    TextModel,
-    Trainable,
-    TrainableModel,
-)
 from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.studies import bundled
-from simulators import extras
-from simulators.automata.finite import FiniteWorld
-from simulators.kinds import Ability, UserError
-from simulators.lever.world import Lever
+from simulators.kinds import UserError
 from simulators.orbits.world import Orbits
-from simulators.prefix_sets import HasTransferTasks
-from simulators.probe_targets import HasQuestionLabels
-from simulators.taxi.routes import RouteFile
+from simulators.point_mass.world import PointMass
 from simulators.taxi.world import Taxi
-from simulators.token_worlds import TokenWorld
-from simulators.trajectories import TrajectoryWorld
-from simulators.worlds import QuestionWorld, World
+from simulators.worlds import World
 from store.runs import launching
-from store.settings import EndpointSettings
+from store.settings import EndpointSettings, Settings
 from tests.fixtures.labs import SIMPLE, spec
+from workers.conformance import question_worlds
+from workers.conformance.kinds import findings
 from workers.endpoint import EndpointModel
 from workers.models.scratch.position_model import PositionNetwork
-from workers.models.scratch.token_model import ScratchModel
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
-PROTOCOLS = {
-    Ability.QUESTIONS: QuestionWorld,
-    Ability.AUTOMATON: TokenWorld,
-    Ability.PROBABILITIES: TokenWorld,
-    Ability.FINITE: FiniteWorld,
-    Ability.QUANTITIES: extras.HasQuantities,
-    Ability.TRAJECTORIES: TrajectoryWorld,
-    Ability.ORBITS: Orbits,
-    Ability.TRANSFER: HasTransferTasks,
-    Ability.LEVER: Lever,
-    Ability.FITTING: Unfitted,
-    Ability.STREETS: Taxi,
-    Ability.STATEMENTS: extras.HasStatements,
-    Ability.ROUTES: RouteFile,
-    Ability.NEXT_TOKEN: SequenceModel | ReadsTokensAsText,
-    Ability.PRETRAINING: Trainable,
-    Ability.HIDDEN_STATES: HasActivations,
-    Ability.PROBE_TARGETS: HasQuestionLabels,
-    Ability.NUMERIC: extras.NumericAnswers,
-    Ability.WORKING: extras.ShowsWorking,
-    Ability.SIMULATOR: extras.OffersSimulator,
-    Ability.MOTION: extras.HasMotion,
-    Ability.ANSWERS: Answerer | TextModel,
-    Ability.TEXT: TextModel,
-    Ability.TRAINING: TrainableModel,
-    Ability.ADAPTER: AdapterTraining,
-    Ability.INTERNALS: OpenModel,
-}
 TINY = {"kind": "hf", "name": "llama"}
 REQUIRED = {"hf": {"name": "llama"}, "run": {"id": "x"}, "outputs": {"file": "answers"}}
 REQUIRED |= {"endpoint": {"name": "x"}}
@@ -76,56 +29,31 @@ REQUIRED |= {"endpoint": {"name": "x"}}
 @pytest.mark.parametrize(
     ("group", "key"), [(group, key) for group in KINDS for key in KINDS[group]]
 )
-def test_every_kind_keeps_its_protocol(group, key, request, tmp_path):
+def test_every_kind_passes_the_checks_of_a_plugin(group, key, request, tmp_path, monkeypatch):
+    monkeypatch.setattr(question_worlds, "_TRAIN_QUESTIONS", 200)
+    monkeypatch.setattr(question_worlds, "_ID_QUESTIONS", 50)
+    monkeypatch.setattr(question_worlds, "_SHIFTED_QUESTIONS", 6)
+    monkeypatch.setattr(question_worlds, "_GRADED", 6)
     kind = KINDS[group][key].model_validate(REQUIRED.get(key, {}))
-    assert isinstance(kind, BASES[group]) and kind.title and type(kind).__doc__
+    assert isinstance(kind, BASES[group]) and type(kind).__doc__
     assert all(
         field.description for name, field in type(kind).model_fields.items() if name != "kind"
     )
-    assert (
-        kind
-        == kind.model_validate(kind.model_dump(mode="json"))
-        == kind.model_validate(kind.brief())
-    )
-    made = [kind]
+    examples, workspace = [], MemoryWorkspace(tmp_path)
     if key in ("hf", "run"):
-        made = [request.getfixturevalue("open_model")()]
-    elif key == "endpoint":
+        examples.append(request.getfixturevalue("open_model")())
+    if key == "run":
+        examples.append(PositionNetwork.open(Scratch(), Orbits(), 0, "cpu", print))
+    if key == "endpoint":
         server = EndpointSettings(url="http://127.0.0.1", model="x")
-        made = [EndpointModel(kind, server, MemoryWorkspace(tmp_path))]
-    elif key == "scratch":
-        made = [ScratchModel.open(kind, Taxi(), 0, "cpu", lambda: None)]
-    elif group == "models":
-        (tmp_path / "answers").write_text("id,output\na,b")
-        made = [kind.build(KINDS["worlds"]["point_mass"](), 0, MemoryWorkspace(tmp_path))]
-        if Ability.NEXT_TOKEN in kind.offers:
-            lattice = KINDS["worlds"]["lattice"]()
-            on_tokens = kind.model_copy(update={"name": "uniform"}) if key == "baseline" else kind
-            made.append(on_tokens.build(lattice, 0, MemoryWorkspace(tmp_path)))
-        if Ability.ROUTES in kind.offers:
-            (tmp_path / "answers").write_text("1 2 E end")
-            made.append(kind.build(Taxi(), 0, MemoryWorkspace(tmp_path)))
-    for ability in kind.offers:
-        if ability == Ability.COORDINATES and key not in ("oracle", "baseline"):
-            assert isinstance(
-                PositionNetwork.open(Scratch(), Orbits(), 0, "cpu", print), PositionModel
-            )
-        elif ability == Ability.COORDINATES:
-            assert isinstance(kind.build(Orbits(), 0, None), PositionModel)
-        else:
-            assert any(isinstance(each, PROTOCOLS[ability]) for each in made)
-    if isinstance(kind, TokenWorld):
-        words = kind.sequences("train", 300)
-        assert words[:3] == kind.sequences("train", 3) != kind.sequences("id", 3)
-        assert all(kind.allows(kind.start(), word) for word in words + kind.long_sequences(9))
-        for state in kind.path(words[0])[:-1]:
-            assert list(kind.probabilities(state).nonzero()[0]) == list(kind.legal(state))
-            assert kind.probabilities(state).sum() == pytest.approx(1)
-    for split in kind.test_splits() if isinstance(kind, QuestionWorld) else ():
-        questions = kind.questions(split, 6)
-        assert questions[:3] == kind.questions(split, 3) and len({q.id for q in questions}) == 6
-        for question in questions:
-            assert kind.grade(question, kind.write(kind.solve(question)), 0.01).verdict == "correct"
+        examples.append(EndpointModel(kind, server, workspace))
+    if key == "baseline":  # its default is no baseline of a token world
+        examples.append(kind.model_copy(update={"name": "uniform"}).build(Taxi(), 0, workspace))
+    if key == "outputs":
+        for world, text in ((PointMass(), "id,output\na,b"), (Taxi(), "1 2 E end")):
+            (tmp_path / "answers").write_text(text)
+            examples.append(kind.build(world, 0, workspace))
+    assert findings(kind, Settings(home=tmp_path, device="cpu"), examples) == []
 
 
 @pytest.mark.parametrize(

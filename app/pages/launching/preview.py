@@ -7,11 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from app import split_lines
 from app.pages.launching.launch_form import Invalid, LaunchForm
 from app.pages.rendering import as_html
 from evaluation.kinds import require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.methods.lora_coverage import describe_coverage
+from evaluation.methods.pretrain import Pretrain
 from evaluation.registry import metric_info
 from evaluation.specs import Grid, RunSpec, StudySpec
 from evaluation.statistics import wilson
@@ -47,7 +49,8 @@ def _values(
                 planning.lineage(run, parents).check()
             card = planning.report_spec(form.card_spec(), parents) if grid.size() == 1 else None
         notices = planning.notices(settings, spec)
-        shown = _sample(planning.opened(settings, grid.world))
+        world = planning.opened(settings, grid.world)
+        shown = _sample(world) | {"downloads": _downloads(world, grid)}
     except Invalid as error:
         return {"problems": error.problems}
     except UserError as error:
@@ -61,9 +64,6 @@ def _values(
         "card": card,
         "coverages": _coverages(grid, settings),
         "widths": _widths(grid),
-        "world": json.dumps(grid.world.brief()),
-        "splits": [*grid.world.test_splits(), "dev", "train"],
-        "n": grid.diagnostics[0].sample_size() or 200,
     }
 
 
@@ -87,6 +87,19 @@ def _sample(world: World) -> dict[str, Any]:
     except OutOfTime:
         return {"prompt": _SLOW_ITEM, "answer": ""}
     return {"prompt": question.prompt, "answer": source.write(source.solve(question))}
+
+
+def _downloads(world: World, grid: Grid) -> dict[str, list[dict[str, Any]]]:
+    """Returns, for each form of the world's data, every split with its size and its query."""
+    tested = grid.diagnostics[0].sample_size() or split_lines.DEFAULT_COUNT
+    links: dict[str, list[dict[str, Any]]] = {}
+    for form in split_lines.forms(world):
+        query = {"world": json.dumps(grid.world.brief())} | ({"form": form} if links else {})
+        sizes = dict.fromkeys(split_lines.splits(world, form), tested)
+        if form == "sequences":
+            sizes["train"] = Pretrain().samples
+        links[form] = [{"split": s, "n": n, "query": query | {"n": n}} for s, n in sizes.items()]
+    return links
 
 
 def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
