@@ -31,6 +31,7 @@ ON_TOKENS = {"world": TOMITA, "model": "oracle", "diagnostics": NEXT_TOKEN}
 
 def contents(client, database, run_id):
     run = client.get(f"/api/v1/runs/{run_id}").json()
+    del run["provenance"]["training_seconds"]
     kept = {name: run[name] for name in ("status", "spec", "metrics", "provenance", "files")}
     with database.read() as session:
         figures = {figure.name: figure.data for figure in queries.figures(session, run_id)}
@@ -228,7 +229,9 @@ def test_a_wrapped_module_is_pooled_only_with_the_same_weights(client, sqlite_da
 def test_the_examples_of_the_librarys_page_run(sqlite_database):
     names = {}
     for block in blocks(ROOT / "docs/library.md", "python"):
-        exec(block.replace('"steps": 100', '"steps": 2'), names)
+        smaller = block.replace('"steps": 100', '"steps": 2, "samples": 16, "dev_items": 4')
+        smaller = smaller.replace('["next_token", "length"]', str([NEXT_TOKEN, LENGTH]))
+        exec(smaller.replace('"tomita_3"', '"tomita_3", "length": 8'), names)
     assert list(names["losses"].value) == [names["loss"].value]
-    again = worldlab.evaluate(names["wrapped"], names["world"], "next_token").metric("loss")
+    again = worldlab.evaluate(names["wrapped"], names["world"], NEXT_TOKEN).metric("loss")
     assert again.value == pytest.approx(names["loss"].value, abs=1e-5)
