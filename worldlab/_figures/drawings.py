@@ -190,7 +190,7 @@ def levers(figure: Figure) -> Any:
 
 
 def _lever_traces(lever: dict[str, Any]) -> Iterator[Any]:
-    """The beam tilts by the true probability. What the model is not told is drawn pale."""
+    """The beam tilts by the true probability. What the model is not told is pale and dashed."""
     tilt, objects, latent = (2 * lever["true"] - 1) * _MOST_TILT, lever["objects"], lever["latent"]
 
     def tilted(*points: Point) -> list[Point]:
@@ -217,9 +217,10 @@ def _lever_traces(lever: dict[str, Any]) -> Iterator[Any]:
             below = (top for at, wide, top in stacked if abs(at - x) < (wide + size) / 2)
             bottom = max(below, default=0.1)
             stacked.append((x, size, bottom + size + 0.03))
-            centre, opacity = (x, bottom + size / 2), 0.45 if distance and side else 0.1
-            outline = tilted(*_square(centre, size))
-            yield _filled([outline], translucent(COLOURS[0], opacity), COLOURS[0])
+            centre, is_told = (x, bottom + size / 2), bool(distance and side)
+            colour = translucent(COLOURS[0], 0.45 if is_told else 0.1)
+            edge = {"color": COLOURS[0], "width": 1, "dash": "solid" if is_told else "dot"}
+            yield _filled([tilted(*_square(centre, size))], colour) | {"line": edge}
             yield _texts(tilted(centre), ["?" if mass is None else f"{mass:g}"])
 
 
