@@ -41,7 +41,7 @@ class Lab:
 
     def launch(self, spec: RunSpec | StudySpec, origin: Origin) -> list[Run]:
         release_connection()
-        planner = partial(self.pool.run, LAUNCHES, planning.plan)
+        planner = partial(self.pool.run, LAUNCHES, planning.plan)  # type: ignore[call-arg]
         runs = launching.launch(self.database, spec, origin, planner)
         self.reconciler.nudge()
         return runs

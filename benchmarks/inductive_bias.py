@@ -75,7 +75,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
                 untrained.with_trained(weights),
                 WORLD,
                 probe.task(number, 0),
-                PrefixSet.whole(points.words),
+                PrefixSet.whole(points.prefixes),
             )
             for number in range(PROBE.tasks)
         ]

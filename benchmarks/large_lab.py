@@ -121,7 +121,8 @@ def _copy_results(connection: Connection, name: str) -> None:
     if connection.dialect.name == "postgresql":  # which builds an index faster than it fills one
         schema = MetaData()
         schema.reflect(connection, only=[name])
-        keys = [key for key in schema.tables[name].constraints if key.name[:2] in ("pk", "uq")]
+        constraints = schema.tables[name].constraints
+        keys = [key for key in constraints if str(key.name).startswith(("pk", "uq"))]
         for key in keys:
             connection.execute(DropConstraint(key))
         connection.execute(text(f"TRUNCATE {name}"))

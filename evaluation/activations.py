@@ -45,7 +45,7 @@ class ActivationEdit:
             raise UserError("edit.site: logits can be read but not edited")
         if not set(self.values) <= set(range(layers)):
             raise UserError(f"edit.values: this model's layers are 0 to {layers - 1}")
-        if set(map(len, (self.lengths, *self.values.values()))) != {len(lengths)}:
+        if {len(self.lengths), *map(len, self.values.values())} != {len(lengths)}:
             raise UserError(f"edit: give one length and one row for each of {len(lengths)} inputs")
         if not all(1 <= at <= read[0] for at, read in zip(self.lengths, lengths, strict=True)):
             raise UserError("edit.lengths: every prefix that is read must hold the edited position")

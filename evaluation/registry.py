@@ -134,7 +134,7 @@ def _name_after_package(kind: type[Kind]) -> None:
     field.annotation, field.default = Literal[key], key
     kind.model_rebuild(force=True)
     # Kinds are the keys of caches, and a plugin's parameters may be lists.
-    kind.__hash__ = lambda self: hash(self.model_dump_json())  # type: ignore[method-assign]
+    kind.__hash__ = lambda self: hash(self.model_dump_json())  # type: ignore[method-assign, attr-defined]
 
 
 def source_file(kind: type[Kind]) -> Path | None:

@@ -80,7 +80,7 @@ class StandIn(Kind):
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UserError(f"kind: {self.kind} is not installed in this lab")
 
-    check = units = measure = summarise = refuse
+    check = units = measure = summarise = refuse  # type: ignore[pydantic-field]
 
 
 class _WorldStandIn(StandIn, World):
@@ -118,14 +118,15 @@ def _stand_in_class(group: str, key: str, description: str, world_key: str) -> A
         "title": recorded.title or title_from(key),
         "caveat": recorded.caveat,
     }
-    members |= {
+    by_group: dict[str, dict[str, Any]] = {
         "worlds": {"stored_key": world_key, "baselines": recorded.baselines}
         | {"informed_baselines": recorded.informed_baselines},
         "models": {},
         "methods": {"measures": recorded.metrics, "trains": recorded.trains},
         "diagnostics": {"measures": recorded.metrics, "references": recorded.references}
         | {"paired": recorded.paired, "card_tests": recorded.card_tests},
-    }[group]
+    }
+    members |= by_group[group]
     members["key"] = classmethod(lambda _: key)
     special = {"worlds": (_WorldStandIn,), "diagnostics": (_DiagnosticStandIn,)}
     bases = special.get(group, (StandIn, BASES[group]))
@@ -247,7 +248,9 @@ def plugin_provenance(specs: Sequence[RunSpec]) -> dict[str, Json]:
         return {}
     return {
         PLUGINS: " ".join(sorted({kind.kind for _, kind in used})),
-        _SOURCES: {kind.kind: hashed for _, kind in used if (hashed := _source_hash(type(kind)))},
+        _SOURCES: {
+            kind.kind: hashed for _, kind in used if (hashed := _source_hash(kind.__class__))
+        },
         _DESCRIPTIONS: {f"{group} {kind.kind}": _describe(kind) for group, kind in used},
     }
 

@@ -115,7 +115,7 @@ def list_runs(
     Scores are ranked only within a `score_group`, and runs without a score sort last.
     """
     column = _ORDER_COLUMNS[order]
-    ordering = [Run.score_group.asc()] if order == "score" else []
+    ordering: list[Any] = [Run.score_group.asc()] if order == "score" else []
     ordering.append(column.desc() if descending else column.asc())
     ordering += [Run.number.desc()] * (order != "launched")
     # The runs that are sorted and skipped are never read whole, nor joined to their metrics.

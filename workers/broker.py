@@ -30,7 +30,7 @@ WAKE_TASK = "worldlab.wake"
 _REDIS_IS_FULL = ("MISCONF", "'maxmemory'")
 
 # With this, a worker keeps reconnecting to a damaged embedded broker instead of exiting.
-Transport.connection_errors = (DatabaseError,)
+Transport.connection_errors = (DatabaseError,)  # type: ignore[assignment]
 
 
 class BrokerFull(UserError):

@@ -70,8 +70,8 @@ def compare(
 def _rows(group: Group, change: str) -> list[tuple[int, int]]:
     """Returns the numbers of the items to show side by side. 0 stands for no item."""
     if not group.is_paired:
-        numbers = ([item.number for item in side] for side in (group.first, group.second))
-        return list(zip_longest(*numbers, fillvalue=0))
+        left, right = ([item.number for item in side] for side in (group.first, group.second))
+        return list(zip_longest(left, right, fillvalue=0))
     return [
         (first.number, second.number)
         for first, second in zip(group.first, group.second, strict=True)

@@ -59,8 +59,8 @@ class Evidence:
 
     def find(self, name: str, split: str) -> Metric | None:
         """Returns the tested model's overall result for this metric and split."""
-        wanted = name, split, {}
-        return next((m for m in self.metrics if (m.name, m.split, m.labels) == wanted), None)
+        overall = (metric for metric in self.metrics if not metric.labels)
+        return next((m for m in overall if (m.name, m.split) == (name, split)), None)
 
     def headline(self) -> Metric | None:
         """Returns the first overall metric, in the order in which the diagnostic declares them."""

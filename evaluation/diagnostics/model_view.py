@@ -142,7 +142,7 @@ def _token_sequences(method: str, prefixes: Any, world: TokenWorld) -> list[Toke
     """Returns the prefixes as tuples of token indices, or raises UserError if one is invalid."""
     size, sequences = len(world.vocabulary()), []
     for prefix in _checked_list(method, prefixes, "prefixes"):
-        tokens = list(prefix) if hasattr(prefix, "__iter__") else [None]
+        tokens: list[Any] = list(prefix) if hasattr(prefix, "__iter__") else [None]
         if not all(isinstance(token, Integral) and 0 <= int(token) < size for token in tokens):
             raise UserError(
                 f"model.{method} takes a list of prefixes, each a list of token indices from 0 to "

@@ -86,4 +86,6 @@ def place_in_plugin(error: BaseException) -> str | None:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").partition(".")[0] in packages
     ]
-    return places[-1] if places else error.__cause__ and place_in_plugin(error.__cause__)
+    if places:
+        return places[-1]
+    return place_in_plugin(error.__cause__) if error.__cause__ else None

@@ -123,7 +123,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
         years = observations[:, 2] * max(self.intervals)
         # The star moves too, so the planet makes only the star's share of the relative motion.
         moved = (kepler.advance(position, velocity, mass, years) - position) * states[:, 5] / mass
-        return observations[:, :2] + np.column_stack([moved.real, moved.imag])
+        return np.asarray(observations[:, :2] + np.column_stack([moved.real, moved.imag]))
 
     def probe_groups(self) -> Mapping[str, tuple[str, ...]]:
         """Returns two groups, as a network may represent Newton's force or Kepler's ellipse."""

@@ -83,7 +83,8 @@ def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
             worker: needed_plugins(run) - set(worker.plugin_kinds.split()) for worker, _ in workers
         }
         if all(lacking.values()):
-            kinds = " and ".join(sorted(min(lacking.values(), key=len)))
+            fewest = min(lacking.values(), key=len)
+            kinds = " and ".join(sorted(fewest))
             return (
                 f"It needs a worker that has {kinds}. Install that plugin or add it to "
                 "`WORLDLAB_PLUGINS`, and start a worker."

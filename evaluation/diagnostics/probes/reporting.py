@@ -128,7 +128,8 @@ def _layer_curves(world: World, split: str, scores: Sequence[Scores]) -> Figure:
         "x_ticks": [(layer, str(layer)) for layer in range(1, depth + 1, depth // 10 + 1)],
         "series": series,
     }
-    return figure | ({"y_percent": True} if is_accuracy else {"y_title": "R²"})
+    axis: Figure = {"y_percent": True} if is_accuracy else {"y_title": "R²"}
+    return figure | axis
 
 
 def _heat_maps(split: str, groups: Sequence[Sequence[Scores]]) -> Figure:

@@ -39,7 +39,7 @@ class ScratchModel(ScratchNetwork):
         heartbeat: Callable[[], None],
     ) -> Self:
         devices.tune_cpu()
-        vocabulary = world.vocabulary()
+        vocabulary = tuple(world.vocabulary())
         network = networks.build(spec, len(vocabulary), seed).to(devices.choose_device(device))
         return cls(spec, network, heartbeat, vocabulary, world.given_tokens)
 

@@ -109,7 +109,7 @@ def _loss_figure(history: History, name: str) -> Figure:
     return {
         "title": f"{name.capitalize()}: loss on the target tokens",
         "x_title": "step",
-        "y_title": "cross-entropy",
+        "y_title": "loss",
         "series": [
             {"name": "train", "x": steps, "y": [sum(w) / len(w) for w in windows], "style": "line"},
             {

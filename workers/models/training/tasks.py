@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from evaluation.protocols import Array, Task
+from evaluation.training_sets import shuffled
 from simulators.kinds import UserError
 from simulators.prefix_sets import PrefixSet
-from workers.models.training.loop import shuffled
 
 Features = Callable[[PrefixSet], Iterator[tuple[list[int], Tensor]]]
 """Yields, for each forward pass, some prefixes' indices and their last hidden states.
