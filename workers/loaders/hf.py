@@ -62,8 +62,9 @@ def _load_native(spec: HuggingFace, source: sources.Source, request: LoadRequest
     from workers.models.wrapped.model import WrappedModel
 
     world, workspace = require(request.world, HasVocabulary), request.workspace
-    unload()
-    devices.release_memory()
+    if _loaded:
+        unload()
+        devices.release_memory()
     workspace.log(f"Loading {source.name} at revision {source.revision[:12]}")
     wrapping = wrap_checkpoint(source, spec, request.settings.device, world.vocabulary())
     try:

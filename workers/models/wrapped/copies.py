@@ -31,7 +31,8 @@ def untrained_module(wrapping: Wrapping, seed: int) -> nn.Module | None:
         raise UserError("untrained: it must return a fresh module, but this one shares weights")
     if _shapes(fresh) != _shapes(original):
         raise UserError("untrained: its module must have the same parameters as the wrapped one")
-    return fresh.to(device_of(original))
+    device = device_of(original)
+    return fresh if device_of(fresh) == device else fresh.to(device)
 
 
 def _shapes(module: nn.Module) -> dict[str, torch.Size]:
