@@ -76,14 +76,14 @@ def run(
 
         def report() -> int:
             with database.read() as session:
-                finished = shapes.runs(session, [each.id for each in runs])
+                finished = shapes.runs(session, [run.id for run in runs])
                 if not as_json:
                     foreground.print_results(finished)
                 elif isinstance(loaded, StudySpec):
                     typer.echo(shapes.study(session, runs[0].study_id).model_dump_json())
                 else:
                     typer.echo(finished[0].model_dump_json())
-            return int(any(each.status != SUCCEEDED for each in finished))
+            return int(any(run.status != SUCCEEDED for run in finished))
 
         foreground.execute(database, runs, report, quiet=as_json)
         raise typer.Exit(report())

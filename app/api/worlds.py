@@ -1,4 +1,4 @@
-"""What needs no run: the catalogue of kinds, the simulator and the items of a split."""
+"""API routes that need no run: the catalogue of kinds, the simulator and a split's items."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ from simulators.worlds import World
 
 router = APIRouter()
 
-# What the demo asks for as it plays. Such scenes never wait behind large ones.
+# The demo's scenes are within these limits. They have a separate lane from large scenes.
 _SMALL_OBJECTS, _SMALL_STEPS = 16, 2000
 _MOST_LINES = 2_000_000  # as many sequences as `pretrain` can train on
 
@@ -50,7 +50,7 @@ def _with_choices(kind: type[Kind]) -> dict[str, Any]:
 
 @router.get("/catalog")
 def catalog() -> dict[str, list[dict[str, Any]]]:
-    """Every kind with the JSON schema of its parameters, and the bundled studies' specs."""
+    """Lists every kind with its parameters' JSON schema, and the bundled studies' specs."""
     kinds = {
         group: [
             {
@@ -70,7 +70,10 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
 
 @router.post("/simulate")
 def simulate(scene: Scene, lab: TheLab, request: Request) -> Response:
-    """`frames`, steps + 1 of them, each with `position` and `velocity` per object; `contacts`."""
+    """Simulates a scene, and returns its `frames` and `contacts`.
+
+    There are `steps` + 1 frames, each with a `position` and a `velocity` for every object.
+    """
     lab.rates.count(rates.SIMULATIONS, request)
     is_small = len(scene.objects) <= _SMALL_OBJECTS and scene.steps <= _SMALL_STEPS
     body = lab.pool.run(SCENES if is_small else DOWNLOADS, jobs.simulation, scene)
@@ -100,7 +103,7 @@ def download_split(
         raise UserError('world: must be JSON, such as {"kind": "point_mass"}') from None
     download = split_jobs.Download(source, split, n, form)
     block_from = partial(lab.pool.run, SPLITS, split_jobs.next_block, lab.settings, download)
-    first = block_from(0)  # while a refusal can still have its status
+    first = block_from(0)  # before streaming starts, so that an error can set the status
 
     async def blocks() -> AsyncIterator[str]:
         block = first

@@ -1,4 +1,4 @@
-"""One process of the pool. It does one job at a time, and ends when the web process does."""
+"""The main program of a pool process. It runs one job at a time, and exits with its parent."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ from typing import Any
 
 
 def initialise() -> None:
-    """Runs once in each process, before its first job. All that a job may name is loaded here."""
+    """Imports the job functions and the plugins. It runs once, before the first job."""
     from app.pool import jobs, split_jobs  # noqa: F401
     from evaluation.plugins.loading import load_plugins
     from store.settings import Settings
@@ -20,13 +20,13 @@ def initialise() -> None:
 
 
 def _end_with_parent() -> None:
-    """Nothing is written to stdin. It closes when the parent ends, even if that is killed."""
+    """Exits when stdin closes, which happens when the parent ends, even if it is killed."""
     os.read(0, 1)
     os._exit(0)
 
 
 def _explained(error: Exception) -> Exception:
-    """A fault in a plugin's code is for its author to mend, so the request is told of it."""
+    """Turns an error in a plugin's code into a UserError, so that its author gets to see it."""
     from evaluation.plugins.loading import place_in_plugin
     from simulators.kinds import UserError
     from store.redaction import redact
@@ -34,12 +34,12 @@ def _explained(error: Exception) -> Exception:
 
     if isinstance(error, UserError | MemoryError) or not (place := place_in_plugin(error)):
         return error
-    said = redact(str(error), Settings())[:500]
-    return UserError(f"A plugin raised {type(error).__name__} at {place}: {said}")
+    message = redact(str(error), Settings())[:500]
+    return UserError(f"A plugin raised {type(error).__name__} at {place}: {message}")
 
 
 def _outcome(job: bytes) -> bytes:
-    """The job's result, or else its error with the traceback as text."""
+    """Runs a pickled job, and returns a pickle of (result, None) or (error, traceback text)."""
     try:
         work: Callable[[], Any] = pickle.loads(job)
         return pickle.dumps((work(), None))

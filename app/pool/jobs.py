@@ -20,10 +20,12 @@ Specs = Sequence[Mapping[str, Json]]
 
 
 def picture(settings: Settings, world: World) -> str:
+    """Returns the world's picture as JSON."""
     return json.dumps(planning.opened(settings, world).picture())
 
 
 def sketch(settings: Settings, world: World, given: Json, prediction: Json) -> str:
+    """Returns a drawing of one item and the model's prediction, as JSON."""
     try:
         return json.dumps(planning.opened(settings, world).sketch(given, prediction))
     except (LookupError, TypeError, ValueError):
@@ -31,17 +33,20 @@ def sketch(settings: Settings, world: World, given: Json, prediction: Json) -> s
 
 
 def launchable(cells: Mapping[Place, tuple[Specs, Specs]]) -> set[Place]:
-    """The table's cells in which the model of the first chain can take the second's methods."""
+    """Returns the empty table cells that could be filled by a launch.
+
+    Each cell has two chains of specs: the first gives the model, and the second the methods.
+    """
     places = set()
     for place, chains in cells.items():
-        with suppress(UserError, ValidationError):  # the latter, if a kind is not installed
+        with suppress(UserError, ValidationError):  # ValidationError: a kind is not installed
             launching.recombined(*([Run(spec=spec) for spec in chain] for chain in chains))
             places.add(place)
     return places
 
 
 def simulation(scene: Scene) -> bytes:
-    """The body of the API's answer."""
+    """Simulates the scene, and returns the JSON body of the API's response."""
     trajectory = engine.simulate(scene)
     states = zip(trajectory.positions, trajectory.velocities, strict=True)
     frames = ",".join(
@@ -51,4 +56,5 @@ def simulation(scene: Scene) -> bytes:
 
 
 def check_forecast(forecast: Forecast) -> None:
+    """Raises UserError if the forecast's questions cannot be built."""
     forecast.questions()

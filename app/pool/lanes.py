@@ -1,4 +1,4 @@
-"""The pool: a few processes, shared out so that one sort of work cannot starve another."""
+"""The process pool, divided into lanes so that one sort of job cannot starve another."""
 
 import pickle
 import threading
@@ -20,16 +20,18 @@ BUSY = "The lab is busy with other requests like this one. Try again in a few se
 
 @dataclass(frozen=True)
 class Lane:
+    """One sort of job, with its limits on concurrency, waiting and running time."""
+
     name: str
     processes: int
     """How many of its jobs run at once."""
     seconds: float
     """How long a job may take once it has begun."""
     places: int = 8
-    """How many more may wait. Each holds one of the server's threads meanwhile."""
+    """How many more jobs may wait. Each holds one of the server's threads while it does."""
     wait_seconds: float = 30
     wants_spare: bool = False
-    """Whether its jobs start a second process ahead, so that the next never waits for a start."""
+    """Whether to keep a spare process ready, so that the next job need not wait for one."""
     keeps_process: bool = False
     """Whether one process does all of its jobs, so that each can continue the last one's work."""
 
@@ -46,13 +48,13 @@ MOST_JOBS = sum(
     lane.processes + lane.places
     for lane in (SCENES, PICTURES, PREVIEWS, LAUNCHES, DOWNLOADS, SPLITS, BUNDLES)
 )
-_MOST_IDLE = 3
+_MAX_IDLE = 3
 _LANE_PROCESS_MB = 1000
 """Replacing the process that a lane keeps loses work, so it may grow larger than an idle one."""
 
 
 class Pool:
-    """A process starts only when a job finds none idle, and then serves every lane."""
+    """Runs jobs in subprocesses. One is started when none is idle, and can serve any lane."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -65,14 +67,14 @@ class Pool:
         self._is_closed = False
 
     def start_one(self) -> None:
-        """Starts a process ahead of the first job. It does not wait for it."""
+        """Starts a process in the background, ahead of the first job."""
         with self._changed:
             self._idle.append(Process())
 
     def run(self, lane: Lane, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls a module-level function in another process, and waits for its result or error.
 
-        Raises Busy if the lane is full, and TooHard if the job passes a limit.
+        Raises Busy if the lane is full, and TooHard if the job exceeds a limit.
         """
         release_connection()
         job = pickle.dumps(partial(function, *args, **kwargs))
@@ -110,7 +112,7 @@ class Pool:
                 self._idle.pop().end()
             process = self._kept.pop(lane, None) or (self._idle.pop() if self._idle else Process())
             self._working.add(process)
-            if lane.wants_spare and not self._idle and len(self._working) < _MOST_IDLE:
+            if lane.wants_spare and not self._idle and len(self._working) < _MAX_IDLE:
                 self._idle.append(Process())
         try:
             return process.run(job, lane.seconds)
@@ -125,7 +127,7 @@ class Pool:
         """Keeps a process that has finished a job for a later one, if it is fit and has a place."""
         if lane.keeps_process and process.is_worth_keeping(_LANE_PROCESS_MB):
             self._kept[lane] = process
-        elif len(self._idle) < _MOST_IDLE and process.is_worth_keeping():
+        elif len(self._idle) < _MAX_IDLE and process.is_worth_keeping():
             self._idle.append(process)
         else:
             return False

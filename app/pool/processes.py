@@ -1,8 +1,8 @@
-"""A process that does jobs under a deadline and a cap on memory.
+"""A subprocess that runs jobs under a time limit and a memory limit.
 
-`concurrent.futures` cannot end one job, and `multiprocessing` would import from the working
-directory, which may hold a user's own app.py. So each is a plain subprocess with its own channel.
-Only the lab's own code pickles what crosses that channel.
+`concurrent.futures` cannot stop a single job, and `multiprocessing` would import from the working
+directory, which may hold a user's app.py. So this is a plain subprocess with a pipe. Only the lab's
+code pickles what is sent through that pipe.
 """
 
 import os
@@ -25,11 +25,11 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class TooHard(UserError):
-    """The job passed a limit, and would do so again."""
+    """The job exceeded its time or memory limit, and would do so again."""
 
 
 class Busy(UserError):
-    """The same request may well succeed in a moment."""
+    """The lab cannot take the job now, but the same request may succeed in a moment."""
 
 
 class Process:
@@ -47,7 +47,7 @@ class Process:
         self._is_ready = False
 
     def run(self, job: bytes, seconds: float) -> Any:
-        """The result of a pickled call. If the call cannot finish, the process is ended."""
+        """Runs a pickled call and returns its result. If it cannot finish, kills the process."""
         try:
             self._wait_until_ready()
             self._channel.send_bytes(job)
@@ -65,7 +65,7 @@ class Process:
         return result
 
     def _wait_until_ready(self) -> None:
-        """Starting does not count against the job's time, and a slow start is not its fault."""
+        """Waits for the process to start, which does not count towards the job's time limit."""
         if not self._is_ready:
             if not self._channel.poll(_START_SECONDS):
                 raise Busy("The lab's machine is too busy to start on this request. Try again.")
@@ -90,14 +90,15 @@ class Process:
         return 0
 
     def is_worth_keeping(self, limit_mb: float | None = None) -> bool:
-        """Python seldom hands memory back, so a process that has grown is replaced."""
+        """Returns whether the process is alive and still small. Python seldom frees memory."""
         return self._child.poll() is None and self._memory_mb() <= (limit_mb or _KEPT_MEMORY_MB)
 
     def kill(self) -> None:
-        """May be called from any thread. A job that is under way raises Busy."""
+        """Kills the process from any thread. A job that is running raises Busy."""
         self._child.kill()
 
     def end(self) -> None:
+        """Kills the process, waits for it and closes its pipes."""
         with self._child, self._channel:
             self._child.kill()
 

@@ -1,4 +1,4 @@
-"""What the launch page shows of a spec before it is launched. The pool works it out."""
+"""Builds the launch page's preview of a spec. This runs in the process pool."""
 
 import json
 from collections.abc import Mapping
@@ -27,13 +27,13 @@ from store.runs.planning import Parent
 from store.settings import Settings
 from workers.models.hf import sources
 
-_MOST_COVERAGES = 6
+_MAX_COVERAGES = 6
 _SAMPLES_SHOWN = 6
 _SLOW_ITEM = "This world's items take long to find, so none is shown here."
 
 
 def preview_of(settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]) -> str:
-    """As HTML, because a list of 2,000 runs takes a while to render."""
+    """Returns the preview as HTML. It is rendered here because 2,000 runs take a while to list."""
     return as_html("parts/preview.html", _values(settings, typed, parents))
 
 
@@ -63,7 +63,7 @@ def _values(
         "runs": runs,
         "card": card,
         "coverages": _coverages(grid, settings),
-        "widths": _widths(grid),
+        "widths": _interval_widths(grid),
     }
 
 
@@ -74,8 +74,8 @@ def launch_form(typed: dict[str, str], parents: Mapping[str, Parent]) -> LaunchF
 
 def _sample(world: World) -> dict[str, Any]:
     if isinstance(world, TokenWorld) and not isinstance(world, QuestionWorld):
-        words = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
-        return {"picture": world.picture(), "samples": list(map(world.spell, words))}
+        sequences = islice(dict.fromkeys(world.sequences("train", 100)), _SAMPLES_SHOWN)
+        return {"picture": world.picture(), "samples": list(map(world.spell, sequences))}
     if isinstance(world, TrajectoryWorld) and not isinstance(world, QuestionWorld):
         starts = world.trajectories("train", _SAMPLES_SHOWN).observed[:, :_SAMPLES_SHOWN]
         samples = [" → ".join(" ".join(f"{x:.3g}" for x in row) for row in rows) for rows in starts]
@@ -108,8 +108,8 @@ def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
     return {"name": spec.name, "grid": spec.grid and spec.grid.brief()}
 
 
-def _widths(grid: Grid) -> list[str]:
-    """What each n can tell, before anything is spent on it."""
+def _interval_widths(grid: Grid) -> list[str]:
+    """Describes the interval width that each diagnostic's sample size will give."""
     return [
         f"{diagnostic.title}: with n = {size:,}, a score of 50% has the interval "
         + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
@@ -123,7 +123,7 @@ def _widths(grid: Grid) -> list[str]:
 
 
 def _coverages(grid: Grid, settings: Settings) -> list[str]:
-    """Named targets may miss most of a model, which users should see before they launch."""
+    """Describes how much of each model an adapter's `targets` reach, which may be very little."""
     pairs = [
         (checkpoint, method)
         for model in grid.models
@@ -132,7 +132,7 @@ def _coverages(grid: Grid, settings: Settings) -> list[str]:
         if isinstance(method, AdapterTraining) and method.targets
     ]
     folders, notes = tuple(settings.all_model_folders), []
-    for checkpoint, method in pairs[:_MOST_COVERAGES]:
+    for checkpoint, method in pairs[:_MAX_COVERAGES]:
         try:
             reach = describe_coverage(_layers(*checkpoint, folders), method.targets)
             notes.append(f"{method.title} adapts {reach} of {checkpoint.name}.")
