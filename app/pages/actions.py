@@ -92,7 +92,7 @@ def launch_cell(
     """Runs the model of one run with the methods and settings of another."""
     with lab.database.read() as session:
         chains = [launching.ancestry(session, existing_run(session, i).id) for i in (row, column)]
-    lineage = launching.recombined(*chains)
+    lineage = launching.recombine_lineage(*chains)
 
     def queue(session: Session) -> Run:
         study_id = existing_study(session, study).id if study else None

@@ -16,7 +16,7 @@ from app.pages.scope import SharedBy
 from app.pages.size_figure import size_figure
 from app.pool import jobs
 from app.pool.lanes import PICTURES
-from app.pool.processes import Busy, TooHard
+from app.pool.processes import Busy, OverLimit
 from app.pool.readers import release_connection
 from evaluation.analysis.views import WorldView
 from evaluation.registry import KINDS
@@ -123,7 +123,7 @@ def _launchable(lab: Lab, view: WorldView) -> set[tuple[str, str]]:
     release_connection()
     if len(empty) <= _FEW_EMPTY_CELLS:
         return jobs.launchable(empty)
-    with suppress(Busy, TooHard):
+    with suppress(Busy, OverLimit):
         return lab.pool.run(PICTURES, jobs.launchable, empty)
     return set()
 

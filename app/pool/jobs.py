@@ -40,7 +40,7 @@ def launchable(cells: Mapping[Place, tuple[Specs, Specs]]) -> set[Place]:
     places = set()
     for place, chains in cells.items():
         with suppress(UserError, ValidationError):  # ValidationError: a kind is not installed
-            launching.recombined(*([Run(spec=spec) for spec in chain] for chain in chains))
+            launching.recombine_lineage(*([Run(spec=spec) for spec in chain] for chain in chains))
             places.add(place)
     return places
 

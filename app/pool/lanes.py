@@ -74,7 +74,7 @@ class Pool:
     def run(self, lane: Lane, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls a module-level function in another process, and waits for its result or error.
 
-        Raises Busy if the lane is full, and TooHard if the job exceeds a limit.
+        Raises Busy if the lane is full, and OverLimit if the job exceeds a limit.
         """
         release_connection()
         job = pickle.dumps(partial(function, *args, **kwargs))

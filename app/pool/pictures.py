@@ -12,7 +12,7 @@ from typing import Any
 
 from app.pool import jobs
 from app.pool.lanes import PICTURES, Pool
-from app.pool.processes import TooHard
+from app.pool.processes import OverLimit
 from app.pool.readers import release_connection
 from simulators.kinds import UserError, digest
 from simulators.worlds import Json, World
@@ -65,7 +65,7 @@ class Pictures:
                 True,
             )
         except UserError as error:  # a full lane or a missing file may be temporary
-            should_cache = isinstance(error, TooHard)
+            should_cache = isinstance(error, OverLimit)
         finally:
             with self._lock:
                 self._drawing.pop(key).set_result(text)

@@ -24,7 +24,7 @@ _START_SECONDS, _WATCH_SECONDS = 60, 0.05
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-class TooHard(UserError):
+class OverLimit(UserError):
     """The job exceeded its time or memory limit, and would do so again."""
 
 
@@ -78,7 +78,7 @@ class Process:
             if self._memory_mb() > MAX_MEMORY_MB:
                 raise _too_large()
             if time.monotonic() > deadline:
-                raise TooHard(
+                raise OverLimit(
                     f"This took longer than the limit of {seconds:g} seconds for a request. "
                     "Make it smaller, or use the command line, which has no such limit."
                 )
@@ -103,8 +103,8 @@ class Process:
             self._child.kill()
 
 
-def _too_large() -> TooHard:
-    return TooHard(
+def _too_large() -> OverLimit:
+    return OverLimit(
         f"This needs more than the limit of {MAX_MEMORY_MB:,} MB of memory for a request. "
         "Make it smaller, or use the command line, which has no such limit."
     )

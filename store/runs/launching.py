@@ -69,7 +69,7 @@ def parents(session: Session, run_ids: Iterable[str]) -> dict[str, Parent]:
 
 
 def unchecked_lineage(session: Session, spec: RunSpec) -> Lineage:
-    return planning.lineage(spec, parents(session, planning.parent_ids(spec)))
+    return planning.lineage_of(spec, parents(session, planning.parent_ids(spec)))
 
 
 def launch(
@@ -144,7 +144,7 @@ def _launched_with(session: Session, first: Run) -> list[Run]:
     return list(session.scalars(later.order_by(Run.number))) or [first]  # if just deleted
 
 
-def recombined(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:
+def recombine_lineage(model_from: Sequence[Run], methods_from: Sequence[Run]) -> Lineage:
     """Returns a lineage that applies one ancestry's methods to another ancestry's root model.
 
     Whether a split has items does not depend on the model, so that is not checked again.

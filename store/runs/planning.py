@@ -61,7 +61,7 @@ def check_parent(run_id: str, status: str | None) -> None:
         raise UserError(f"model.id: that run's status is {status}; retry it first")
 
 
-def lineage(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
+def lineage_of(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
     """Returns the spec's lineage, without checking the spec itself.
 
     Raises UserError if the spec's parent is missing, has failed or was cancelled.
@@ -89,7 +89,7 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
     """Returns the rows to insert. Raises UserError, naming the field, if any run is invalid."""
     notices(settings, spec)
     if isinstance(spec, RunSpec):
-        family = lineage(spec, parents)
+        family = lineage_of(spec, parents)
         with time_limit(SEARCH_SECONDS):
             family.check()
         return Plan([row(family, None, None)], None)
@@ -104,7 +104,7 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
                     parent_id, earlier = labelled[label]
                     family = Lineage([*earlier.specs, with_parent(entry, parent_id)])
                 else:
-                    family = lineage(entry, parents)
+                    family = lineage_of(entry, parents)
                 family.check()
             except UserError as error:
                 raise UserError(f"{error} (run {entry.label or number} of the study)") from None
@@ -117,7 +117,7 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
 def report_spec(spec: RunSpec, parents: Mapping[str, Parent]) -> RunSpec:
     """Returns the spec with every report-card diagnostic that applies to it."""
     with time_limit(SEARCH_SECONDS):
-        return report_card.planned(lineage(spec, parents))
+        return report_card.planned(lineage_of(spec, parents))
 
 
 def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:

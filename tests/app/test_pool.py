@@ -19,7 +19,7 @@ from app.api import worlds as worlds_api
 from app.lab import Reader, TheLab
 from app.pool import processes, readers, split_jobs
 from app.pool.lanes import SCENES, Lane, Pool
-from app.pool.processes import Busy, TooHard
+from app.pool.processes import Busy, OverLimit
 from app.web import create_app
 from benchmarks import hard_requests, requests
 from benchmarks.hard_requests import CROWDED, scene
@@ -45,7 +45,7 @@ def test_a_job_runs_in_another_process_that_ends_at_its_deadline(real_pool, tmp_
     assert real_pool.run(LANE, os.getpid) == pid
     for module in ("app.pages.launching.preview", "app.pool.bundle_jobs", "app.offline"):
         real_pool.run(LANE, exec, f"import sys, {module}; assert 'torch' not in sys.modules", {})
-    with pytest.raises(TooHard, match=r"limit of 0\.1 seconds"):
+    with pytest.raises(OverLimit, match=r"limit of 0\.1 seconds"):
         real_pool.run(Lane("brief", processes=1, seconds=0.1), time.sleep, 60)
     assert not psutil.pid_exists(pid)
 
@@ -67,7 +67,7 @@ def test_the_pool_outlives_a_job_that_takes_too_much_memory_or_dies(
     real_pool, bare_processes, monkeypatch
 ):
     monkeypatch.setattr(processes, "MAX_MEMORY_MB", 60)
-    with pytest.raises(TooHard, match="limit of 60 MB"):
+    with pytest.raises(OverLimit, match="limit of 60 MB"):
         real_pool.run(LANE, exec, "import time; held = b'x' * 10**8; time.sleep(60)", {})
     with pytest.raises(Busy, match="ended"):
         real_pool.run(LANE, os._exit, 1)
@@ -254,7 +254,7 @@ def test_a_picture_is_drawn_once_and_a_passing_fault_is_not_remembered(client, m
         RunSpec.model_validate({"world": {"kind": "taxi", "size": size}, "model": "oracle"}).world
         for size in (4, 5)
     )
-    faults = [Busy(), None, TooHard()]
+    faults = [Busy(), None, OverLimit()]
 
     def run_or_fail(*arguments):
         if fault := faults.pop(0):

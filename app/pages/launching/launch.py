@@ -12,7 +12,7 @@ from app.pages.launching.launch_form import MAX_MODELS, Invalid, cloned, first_v
 from app.pages.launching.preview import launch_form, preview_of
 from app.pages.rendering import render, see_other
 from app.pool.lanes import PREVIEWS
-from app.pool.processes import Busy, TooHard
+from app.pool.processes import Busy, OverLimit
 from app.problems import Problem
 from evaluation.registry import KINDS
 from evaluation.stored_specs import runnable_spec
@@ -115,6 +115,6 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
 def preview(request: Request, lab: TheLab, values: Typed) -> Response:
     try:
         html = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, _parents(lab, values))
-    except (Busy, TooHard) as error:  # the page shows only what comes with a 200
+    except (Busy, OverLimit) as error:  # the page shows only what comes with a 200
         return render(request, "parts/preview.html", problems=[f"There is no preview. {error}"])
     return HTMLResponse(html)

@@ -46,7 +46,7 @@ def _values(
         first_seed = grid.model_copy(update={"seeds": (0,)}).runs()
         with time_limit(planning.SEARCH_SECONDS):
             for run in first_seed:
-                planning.lineage(run, parents).check()
+                planning.lineage_of(run, parents).check()
             card = planning.report_spec(form.card_spec(), parents) if grid.size() == 1 else None
         notices = planning.notices(settings, spec)
         world = planning.opened(settings, grid.world)
