@@ -12,7 +12,7 @@ from app.pool.processes import Busy
 from store.database import Database
 
 # Fewer than the engine's 15 connections, so that writers and live updates always find one.
-MOST_READERS = 8
+MAX_READERS = 8
 WAIT_SECONDS = 30
 
 _release: ContextVar[Callable[[], None] | None] = ContextVar("release", default=None)
@@ -32,7 +32,7 @@ class Readers:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._turns = asyncio.Semaphore(MOST_READERS)
+        self._turns = asyncio.Semaphore(MAX_READERS)
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:

@@ -231,19 +231,19 @@ def _new_runs(
 ) -> tuple[dict[str, Run], dict[str, str]]:
     """Returns the new rows by their ids in the bundle, and storage keys by their paths in it."""
     runs, paths, count = dict[str, Run](), dict[str, str](), 0
-    families: dict[str, list[RunSpec]] = {}
+    chains: dict[str, list[RunSpec]] = {}
     for record in _records(archive):
         count += 1
         if not isinstance(record, RunRecord):
             continue
         spec, earlier = imported_spec(record), list[RunSpec]()
         if parent_id := spec.model.parent_id():
-            earlier, spec = families[parent_id], planning.with_parent(spec, runs[parent_id].id)
+            earlier, spec = chains[parent_id], planning.with_parent(spec, runs[parent_id].id)
         if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
             raise ValueError("a run is repeated, or there are too many")
-        families[record.id] = [*earlier, spec]
+        chains[record.id] = [*earlier, spec]
         run = runs[record.id] = launching.new_run_row(
-            Lineage(families[record.id]), study_id if record.member else None, record.label
+            Lineage(chains[record.id]), study_id if record.member else None, record.label
         )
         for name, value in record.model_dump(
             exclude={"record", "id", "spec", "kept", "member"}

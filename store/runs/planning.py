@@ -89,10 +89,10 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
     """Returns the rows to insert. Raises UserError, naming the field, if any run is invalid."""
     notices(settings, spec)
     if isinstance(spec, RunSpec):
-        family = lineage_of(spec, parents)
+        lineage = lineage_of(spec, parents)
         with time_limit(SEARCH_SECONDS):
-            family.check()
-        return Plan([row(family, None, None)], None)
+            lineage.check()
+        return Plan([row(lineage, None, None)], None)
 
     study = {"id": new_id(), "name": spec.name, "description": spec.description}
     rows: list[dict[str, Any]] = []
@@ -102,15 +102,15 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
             try:
                 if (label := entry.model.parent_id()) and label in labelled:
                     parent_id, earlier = labelled[label]
-                    family = Lineage([*earlier.specs, with_parent(entry, parent_id)])
+                    lineage = Lineage([*earlier.specs, with_parent(entry, parent_id)])
                 else:
-                    family = lineage_of(entry, parents)
-                family.check()
+                    lineage = lineage_of(entry, parents)
+                lineage.check()
             except UserError as error:
                 raise UserError(f"{error} (run {entry.label or number} of the study)") from None
-            rows.append(row(family, study["id"], entry.label))
+            rows.append(row(lineage, study["id"], entry.label))
             if entry.label:
-                labelled[entry.label] = rows[-1]["id"], family
+                labelled[entry.label] = rows[-1]["id"], lineage
     return Plan(rows, study)
 
 
@@ -141,9 +141,9 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
     return list(dict.fromkeys(remarks))
 
 
-def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, Any]:
+def row(lineage: Lineage, study_id: str | None, label: str | None) -> dict[str, Any]:
     """Returns the column values of a new run for the last spec of the lineage."""
-    spec = family.specs[-1]
+    spec = lineage.specs[-1]
     return {
         "id": new_id(),
         "study_id": study_id,
@@ -152,12 +152,12 @@ def row(family: Lineage, study_id: str | None, label: str | None) -> dict[str, A
         "spec": spec.model_dump(mode="json", exclude={"label"}),
         "world_key": world_key(spec.world),
         "world_label": spec.world.label(),
-        "model_label": family.root.label(),
-        "model_caveat": family.root.caveat,
-        "method_label": family.column(),
-        "method_caveat": family.caveat(),
+        "model_label": lineage.root.label(),
+        "model_caveat": lineage.root.caveat,
+        "method_label": lineage.column(),
+        "method_caveat": lineage.caveat(),
         "diagnostics": f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",
-        "configuration_key": family.configuration_key(),
-        "seeds": family.seeds(),
-        "provenance": plugin_provenance(family.specs),
+        "configuration_key": lineage.configuration_key(),
+        "seeds": lineage.seeds(),
+        "provenance": plugin_provenance(lineage.specs),
     }

@@ -145,7 +145,7 @@ def test_120_reads_at_once_all_succeed(database):
 
 
 def test_a_read_that_gets_no_turn_is_told_to_come_back(sqlite_database, monkeypatch):
-    monkeypatch.setattr(readers, "MOST_READERS", 0)
+    monkeypatch.setattr(readers, "MAX_READERS", 0)
     monkeypatch.setattr(readers, "WAIT_SECONDS", 0.01)
     response = TestClient(create_app(sqlite_database), "http://localhost").get("/api/v1/runs")
     assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
