@@ -24,7 +24,7 @@ from tests.fixtures.models import metric, run_in_memory
 from workers.subjects import load_and_run, root_model
 
 LATTICE = Lattice(states=3, length=8)
-GUIDE = Path(__file__).parents[2] / "docs" / "custom-diagnostics.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "plugins.md"
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def card(kind, folder, model=None, world=LATTICE):
 
 def test_the_guides_example_runs(tmp_path):
     names = {"__name__": __name__}
-    exec(re.search(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1], names)
+    exec(re.search(r"## Diagnostics.*?```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1], names)
     results = run(names["LegalMass"], tmp_path, n=30)
     assert metric(results, "legal_mass").value == pytest.approx(1)
     assert 2 / 3 < metric(results, "legal_mass", control="uniform").value < 1

@@ -70,8 +70,8 @@ def _keys_in_another_process(name: str) -> dict[str, str]:
     return keys
 
 
-def _world_keys(name: str) -> dict[str, str]:
-    import_plugin(name)
+def world_keys() -> dict[str, str]:
+    """Returns the key of each registered plugin world, with its default parameters."""
     keys = {}
     for kind in plugin_kinds():
         with suppress(Exception):  # the world's own checks have reported this
@@ -82,5 +82,6 @@ def _world_keys(name: str) -> dict[str, str]:
 
 if __name__ == "__main__":
     with redirect_stdout(io.StringIO()):
-        world_keys = _world_keys(sys.argv[1])
-    print(f"\n{json.dumps(world_keys)}")
+        import_plugin(sys.argv[1])
+        keys_as_json = json.dumps(world_keys())
+    print(f"\n{keys_as_json}")
