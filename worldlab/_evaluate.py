@@ -21,8 +21,9 @@ from evaluation.results import Figure
 from evaluation.specs import Lineage, RunSpec, WorldSpec
 from evaluation.stored_specs import runnable_spec
 from simulators.kinds import UserError, is_plugin
+from store import saving
 from store.columns import clean
-from store.runs import launching, recording, saving
+from store.runs import launching, recording
 from store.settings import Settings
 from store.tables import SUCCEEDED, Run
 from workers import subjects

@@ -21,9 +21,9 @@ from evaluation.results import Figure
 from evaluation.specs import RunSpec, StudySpec
 from evaluation.stored_specs import stored_lineage
 from simulators.kinds import UserError
-from store import queries, uploads
+from store import queries, saving, uploads
 from store.database import OUTAGES, Database
-from store.runs import launching, lifecycle, planning, saving
+from store.runs import launching, lifecycle, planning
 from store.settings import Settings
 from store.tables import ACTIVE, SUCCEEDED, Run
 from workers import runner, subjects

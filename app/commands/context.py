@@ -35,34 +35,14 @@ def plain_errors() -> Iterator[None]:
 @contextmanager
 def opened_lab(*, migrated: bool = True) -> Iterator["Database"]:
     """Yields the lab's database with plugins loaded, and reports errors as `plain_errors` does."""
-    from pydantic import ValidationError
-
     from evaluation.plugins.loading import load_plugins
-    from simulators.kinds import UserError
-    from store.database import OUTAGES, Database
-    from store.faults import explain, file_failure, is_disk_full
-    from store.migrating import migrate
+    from store.opening import open_database, read_settings
     from store.redaction import redact_logs
-    from store.settings import Settings
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     with plain_errors():
-        try:
-            database = Database(Settings())
-            redact_logs(database.settings)
-            if migrated:
-                migrate(database)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise UserError(
-                f"WORLDLAB_{str(problem['loc'][0]).upper()}: {problem['msg']}"
-            ) from None
-        except OUTAGES as error:
-            reason = explain(error) or f"WORLDLAB_DATABASE_URL: cannot open it. {error.orig}"
-            raise UserError(reason) from None
-        except OSError as error:
-            if is_disk_full(error):
-                raise file_failure("WORLDLAB_HOME", error) from None
-            raise UserError(f"WORLDLAB_HOME: {error}") from None
-        load_plugins(database.settings.plugins)
+        settings = read_settings()
+        redact_logs(settings)
+        database = open_database(settings, migrated=migrated)
+        load_plugins(settings.plugins)
         yield database

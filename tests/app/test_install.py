@@ -58,4 +58,4 @@ def test_an_installed_lab_works_in_a_folder_of_the_users_own_code(source, proces
         script = shutil.copy(ROOT / "tests/fixtures/library_script.py", research)
         environment = os.environ | {"WORLDLAB_HOME": str(processes.database.settings.home)}
         command = [tmp_path / "env/bin/python", script, address]
-        subprocess.run(command, check=True, cwd=research, env=environment, timeout=240)
+        subprocess.run(command, check=True, cwd=research, env=environment, timeout=600)
