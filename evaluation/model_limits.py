@@ -18,6 +18,7 @@ from simulators.worlds import World
 SKIPPED = "skipped: "
 """Begins the note of a metric that the model's limits left unmeasured."""
 FIRST_TOKEN_NOTE = "the first token is not scored, as the model has no start token"
+_SURVEYED = 1000
 
 
 @runtime_checkable
@@ -55,16 +56,23 @@ class Limits:
         # The last token of a sequence is predicted but never read.
         needed = {s: world.lengths(s).stop - model.shortest_prefix for s in splits if s in BUCKETS}
         skipped = tuple(s for s in needed if model.context and needed[s] > model.context)
-        if "id" in skipped:
-            raise UserError(
-                f"context: the training sequences of {world.title} need {needed['id']:,} "
-                f"positions, but the model reads {model.context:,}. Choose a shorter world."
-            )
+        sample = world.longest_sample()
+        if model.context and "id" in skipped:
+            # A game may always end well before its training length.
+            longest = max(map(len, world.sequences("id", _SURVEYED))) - model.shortest_prefix
+            if longest > model.context:
+                raise UserError(
+                    f"context: the sequences of {world.title} need {longest:,} positions, but "
+                    f"the model reads {model.context:,}. Choose a shorter world."
+                )
+            sample = model.context + model.shortest_prefix
+            skipped = tuple(split for split in skipped if split != "id")
         given = max(world.given_tokens, model.shortest_prefix)
-        if given == world.given_tokens and not skipped:
+        if (given, sample) == (world.given_tokens, world.longest_sample()) and not skipped:
             return cls(model, world, world)
         kept = tuple(split for split in splits if split not in skipped)
-        return cls(model, world, _recast(world, _narrowed(type(world), given, kept)), skipped)
+        narrowed = _narrowed(type(world), given, kept, sample)
+        return cls(model, world, _recast(world, narrowed), skipped)
 
     def why_skipped(self, diagnostic: Diagnostic) -> str | None:
         """Returns why no part of the diagnostic can run, or None if some part can."""
@@ -121,7 +129,7 @@ class Limits:
 
 
 @lru_cache(maxsize=64)
-def _narrowed(whole: Any, given: int, splits: tuple[str, ...]) -> Any:
+def _narrowed(whole: Any, given: int, splits: tuple[str, ...], sample: int) -> Any:
     """Returns a subclass of a world, whose items are those of the world that a model can read.
 
     Being of another class, its instances share no cached result with the whole world.
@@ -132,6 +140,9 @@ def _narrowed(whole: Any, given: int, splits: tuple[str, ...]) -> Any:
 
         def test_splits(self) -> tuple[str, ...]:
             return splits
+
+        def longest_sample(self) -> int:
+            return sample
 
         def long_sequences(self, count: int) -> list[TokenSequence]:
             length = self.lengths(splits[-1]).stop

@@ -3,6 +3,7 @@
 import math
 import threading
 import traceback
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -148,6 +149,25 @@ def test_splits_beyond_the_context_are_skipped_and_the_others_are_unchanged():
         worldlab.evaluate(wrapped(network, context=7), WORLD, NEXT_TOKEN)
     with pytest.raises(ValueError, match="activations can be read"):
         worldlab.evaluate(wrapped(network), WORLD, PROBE)
+
+
+def test_a_context_need_only_hold_the_games_that_occur():
+    class Countdown(worldlab.TokenWorld):
+        kind: Literal["countdown"] = "countdown"
+
+        def vocabulary(self):
+            return "0", "1"
+
+        def start(self):
+            return 5
+
+        def step(self, state, token):
+            return state - token - 1 if token < state else None
+
+    diagnostics = [NEXT_TOKEN, *EVERY_DIAGNOSTIC[3:6]]
+    metrics = worldlab.evaluate(wrapped(gpt2(positions=8)), Countdown(), diagnostics).metrics
+    skipped = metrics[metrics.note.str.startswith("skipped", na=False)]
+    assert set(skipped.split) == {"ood_2x", "ood_4x"}
 
 
 @pytest.mark.parametrize("make", [gpt2, Lstm, Stepped, transformer_lens])
