@@ -50,6 +50,6 @@ by_hand = torch.nn.functional.cross_entropy(logits.mT, ids[:, 1:] - 1).item()
 loss = result.metric("loss", diagnostic="next_token")
 oracle = result.metric("loss", diagnostic="next_token", control="oracle")
 print(
-    f"Loss: {loss.value:.4f} in the lab, {by_hand:.4f} by hand; the oracle's is {oracle.value:.4f}"
+    f"Loss: {loss.value:.4f} in the lab, {by_hand:.4f} by hand; oracle: {oracle.value:.4f}"
 )
 print(result.metrics.to_string())

@@ -34,4 +34,36 @@ else:
     except ValueError:  # the lab has no such study yet
         worldlab.run(STUDY)
         table = worldlab.results(STUDY["name"])
-print(table.head(8).T.to_string())
+
+# Each row is pooled over seeds, and has the ends of its 95% interval.
+rows = table[(table.metric == "tv") & (table.role == "model") & (table.labels == {})]
+rows = rows.assign(
+    samples=rows.method.str.replace(r"\D", "", regex=True).astype(int),  # as in "Fit on 1,000"
+    above=rows.high - rows.value,
+    below=rows.value - rows.low,
+).sort_values(["samples", "model"])
+print(rows.pivot(index="samples", columns="model", values="value").round(3))
+
+figure = px.line(
+    rows,
+    x="samples",
+    y="value",
+    error_y="above",
+    error_y_minus="below",
+    color="model",
+    symbol="model",
+    log_x=True,
+    log_y=True,
+    labels={"samples": "Training samples", "value": "Total variation distance", "model": ""},
+    template="simple_white",
+    width=520,
+    height=360,
+)
+figure.update_xaxes(tickvals=rows.samples.unique())
+figure.update_yaxes(tickvals=[0.003, 0.01, 0.03, 0.1, 0.3])
+figure.update_layout(
+    font={"family": "serif", "size": 14},
+    legend={"orientation": "h", "y": 1, "yanchor": "bottom"},
+    margin={"l": 60, "r": 10, "t": 40, "b": 50},
+)
+figure.write_html("figure.html", config={"toImageButtonOptions": {"format": "svg"}})
