@@ -1,5 +1,7 @@
+import gc
 import os
 
+gc.set_threshold(10_000)  # as the `worldlab` command does
 os.environ["HF_HUB_OFFLINE"] = "1"  # before huggingface_hub reads it
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from more
 for variable in [name for name in os.environ if name.startswith("WORLDLAB_")]:
@@ -29,6 +31,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"No skips are allowed: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Loading a model collects garbage, which would otherwise scan all of torch every time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Defines the one Celery task, which executes waiting work in the worker's pool child."""
 
+import gc
 import json
 import os
 import signal
@@ -37,7 +38,8 @@ def _shut_down(*_: object) -> None:
     _shutdown.set()
 
 
-def _listen_for_shutdown(**_: object) -> None:
+def _prepare_child(**_: object) -> None:
+    gc.set_threshold(10_000)  # as in the command itself, so that torch is imported sooner
     signal.signal(SHUTDOWN_SIGNAL, _shut_down)
 
 
@@ -55,5 +57,5 @@ def _wake(queue: str) -> None:
         _shutdown.clear()  # a worker that is really stopping will send the signal again
 
 
-signals.worker_process_init.connect(_listen_for_shutdown)
+signals.worker_process_init.connect(_prepare_child)
 wake = shared_task(name=WAKE_TASK)(_wake)

@@ -1,5 +1,6 @@
 """The main program of a pool process. It runs one job at a time, and exits with its parent."""
 
+import gc
 import os
 import pickle
 import sys
@@ -54,6 +55,7 @@ def _outcome(job: bytes) -> bytes:
 
 def _serve(channel: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.set_threshold(10_000)  # as in the command itself, to start sooner
     initialise()
     try:
         channel.send_bytes(b"ready")

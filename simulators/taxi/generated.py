@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-import networkx
 import numpy as np
 
 from simulators.taxi.city import EARTH_MILES, City, moves_by_bearing
@@ -18,6 +17,8 @@ _MOST_EXITS = 4
 @lru_cache(maxsize=16)
 def generated_city(size: int, seed: int) -> City:
     """Returns a city of about `size` × `size` crossings, all reachable from each other."""
+    import networkx  # slow to import
+
     random = np.random.default_rng([size, seed])
     columns, rows = random.uniform(*_BLOCK_MILES, (2, size)).cumsum(axis=1)
     east, north = np.array(np.meshgrid(1.25 * columns, rows)).reshape(2, -1)

@@ -7,10 +7,13 @@ from functools import cache
 
 import psutil
 import pytest
+from sqlalchemy import update
 
 from benchmarks import faults, servers
 from benchmarks.servers import wait_for
 from store import queries
+from store.columns import Now
+from store.tables import Run
 from tests.fixtures.labs import launch, stored, stored_items, work
 from tests.fixtures.servers import started
 
@@ -51,9 +54,13 @@ def on_stacks(cases):
     return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"])
 
 
-@on_stacks(
-    [(s, f) for s in ("embedded", "postgres") for f in faults.FAULTS if ONLY_ON.get(f, s) == s]
-)
+# This fault leaves a worker that has yet to import torch, which can outlast a lease on a busy
+# machine. So it goes just before the fault that replaces the worker anyway.
+ORDER = [fault for fault in faults.FAULTS if fault != "kill_worker_but_not_its_child"]
+ORDER.insert(ORDER.index("cancel_loading"), "kill_worker_but_not_its_child")
+
+
+@on_stacks([(s, f) for s in ("embedded", "postgres") for f in ORDER if ONLY_ON.get(f, s) == s])
 def test_a_fault_in_training_changes_no_result(lab, fault):
     if fault == "fill_disk" and not hasattr(psutil, "RLIMIT_FSIZE"):
         pytest.skip("this system cannot limit the files of another process")
@@ -82,10 +89,13 @@ def test_a_killed_workers_run_keeps_its_items_and_computes_only_the_rest(with_mo
     database, slow = processes.database, with_models | {"batch_size": 1, "max_new_tokens": 100}
     processes.environment["WORLDLAB_LEASE_SECONDS"] = "3"
     processes.serve("serve")
-    worker = processes.start("worker")
     run_id = launch(database, model=slow, n=20)
+    # A short lease could lapse while torch is imported, so it is shortened only after the kill.
+    worker = processes.start("worker", lease_seconds=600)
     wait_for(lambda: stored(database, run_id).done >= 7)
     processes.kill(worker)
+    with database.write() as session:
+        session.execute(update(Run).values(lease_until=Now() + 1))
     wait_for(lambda: stored(database, run_id).status == "queued")
     saved = len(stored_items(database, run_id))
     assert stored(database, run_id).done == saved < 20 == stored(database, run_id).total

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from evaluation.activations import ActivationEdit
-from evaluation.protocols import Array
-from simulators.kinds import UserError
+from workers.models.inference.edits import edited
 from workers.models.inference.packing import PACKED_ATTENTION, Cache, Layout, Tree
 from workers.models.inference.padding import Tokens, pad
 
@@ -61,18 +60,6 @@ class EditHooks:
                 else:
                     hooks.enter_context(module.register_forward_hook(hook))
             yield
-
-
-def edited(hidden: Tensor, cells: Sequence[int], values: Array, replaces: bool) -> Tensor:
-    """Returns a copy of `hidden`, whose last axis holds features, with these cells changed.
-
-    Cells count over all its other axes together, and `values` is indexed by cell and feature.
-    """
-    if values.shape[1:] != hidden.shape[-1:]:
-        raise UserError(f"edit.values: each row needs {hidden.shape[-1]} features at this site")
-    flat, rows = hidden.flatten(0, -2).clone(), list(cells)
-    flat[rows] = flat.new_tensor(values) + (0 if replaces else flat[rows])
-    return flat.view(hidden.shape)
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from evaluation.activations import ActivationEdit, Site
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
-from workers.models.inference.forward import edited
+from workers.models.inference.edits import edited
 from workers.models.inference.padding import Tokens, pad
 
 _MAMBA = {"state_size": 16, "expand": 2, "conv_kernel": 4}
@@ -138,6 +137,8 @@ class Transformer(SequenceNetwork):
     """A GPT-2-style transformer, built from GPT-NeoX's layers, which offer rotary positions."""
 
     def __init__(self, spec: Scratch, tokens: int) -> None:
+        import transformers  # slow to import, and recurrent networks do without it
+
         super().__init__(spec, tokens)
         width, layers, heads = spec.shape()
         rotary = {
@@ -230,6 +231,8 @@ class Mamba(SequenceNetwork):
     """A Mamba or Mamba-2 state-space model."""
 
     def __init__(self, spec: Scratch, tokens: int) -> None:
+        import transformers  # slow to import
+
         super().__init__(spec, tokens)
         width, layers, heads = spec.shape()
         settings: dict[str, Any] = _MAMBA | _NO_SPECIAL_TOKENS
@@ -249,7 +252,7 @@ class Mamba(SequenceNetwork):
 
     def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
         blocks: list[Any] = list(self.body.layers)
-        if isinstance(self.body, transformers.MambaModel) and self.device.type == "cpu":
+        if self.body.config.model_type == "mamba" and self.device.type == "cpu":
             blocks = [partial(_mamba_block, block) for block in blocks]
         return _block_outputs(blocks, self.body.norm_f, embedded, edit)
 

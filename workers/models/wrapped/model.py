@@ -20,7 +20,7 @@ from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json
 from workers.models import devices
-from workers.models.inference.forward import edited
+from workers.models.inference.edits import edited
 from workers.models.inference.padding import pad
 from workers.models.scratch.base import TrainableNetwork
 from workers.models.wrapped import copies
