@@ -4,8 +4,9 @@ Such refreshes are rendered one at a time, and give way to the pages that people
 """
 
 import asyncio
+import threading
 import time
-from contextlib import suppress
+from contextvars import ContextVar
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -14,10 +15,38 @@ from app.live import Changes
 
 HEADER = "x-live-refresh"
 _FRESH_SECONDS = 1
-_MAX_DELAY_SECONDS = 0.25
-"""The longest that a slow page, or a stream of user requests, can delay the next refresh."""
+_MAX_DELAY_SECONDS = 0.1
+"""The longest that people's requests can delay the start of a refresh whose turn has come."""
+_MAX_TURN_SECONDS = 0.75
+"""The longest that one slow refresh can delay the next."""
+_PAUSE_PER_SECOND_OF_WORK = 3
+"""While people wait for pages, a refresh gets about a quarter of the time, so it never starves."""
 
 _Page = asyncio.Task[list[Message]]
+
+
+class _Pacer:
+    """Pauses one refresh while people wait for pages, for longer the more it has just worked."""
+
+    def __init__(self, no_visits: threading.Event) -> None:
+        self._no_visits, self._resumed = no_visits, time.monotonic()
+
+    def pause(self) -> None:
+        worked = time.monotonic() - self._resumed
+        self._no_visits.wait(min(worked * _PAUSE_PER_SECOND_OF_WORK, _MAX_TURN_SECONDS))
+        self._resumed = time.monotonic()
+
+
+_pacer: ContextVar[_Pacer | None] = ContextVar("pacer", default=None)
+
+
+def give_way(*_: object) -> None:
+    """Pauses the calling thread if it renders a refresh while a person waits for a page.
+
+    It is called before each SQL statement and before a template is rendered.
+    """
+    if pacer := _pacer.get():
+        pacer.pause()
 
 
 class SharedRefreshes:
@@ -34,7 +63,7 @@ class SharedRefreshes:
         self._begun: dict[object, _Page] = {}
         self._turn = asyncio.Lock()
         self._visits = 0
-        self._no_visits = asyncio.Event()
+        self._no_visits = threading.Event()
         self._no_visits.set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,11 +101,11 @@ class SharedRefreshes:
     async def _render_in_turn(self, key: object, scope: Scope) -> list[Message]:
         # Threads share one interpreter, so pages that are rendered at once all finish late.
         async with self._turn:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._no_visits.wait(), _MAX_DELAY_SECONDS)
+            if self._visits:
+                await asyncio.to_thread(self._no_visits.wait, _MAX_DELAY_SECONDS)
             self._fresh_pages()[key] = self._waiting.pop(key)
             rendering = asyncio.create_task(self._render(scope))
-            await asyncio.wait([rendering], timeout=_MAX_DELAY_SECONDS)
+            await asyncio.wait([rendering], timeout=_MAX_TURN_SECONDS)
         return await rendering
 
     async def _render(self, scope: Scope) -> list[Message]:
@@ -88,6 +117,7 @@ class SharedRefreshes:
         async def keep(message: Message) -> None:
             messages.append(message)
 
+        _pacer.set(_Pacer(self._no_visits))
         await self._app(scope, no_body, keep)
         return messages
 

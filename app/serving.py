@@ -60,6 +60,10 @@ def serve(database: Database, listener: socket.socket) -> None:
         app, log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
     )
     gc.freeze()  # otherwise each full collection scans every imported object and delays a page
+    gc.set_threshold(20_000)  # most of a page's objects are then freed before any collection
+    # A thread gives up the interpreter for each row that it fetches and each write to a socket.
+    # By default, a busy thread then keeps it waiting for 5 ms.
+    sys.setswitchinterval(0.001)
     Server(config).run([listener])
 
 

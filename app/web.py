@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from sqlalchemy import text
+from sqlalchemy import event, text
 from sqlalchemy.exc import NoResultFound
 from sqlalchemy.exc import TimeoutError as NoFreeConnection
 from starlette.exceptions import HTTPException
@@ -40,7 +40,7 @@ from app.pages.launching import launch
 from app.pages.rendering import render
 from app.pool.lanes import BUSY, MOST_JOBS, Pool
 from app.pool.processes import Busy
-from app.refreshes import SharedRefreshes
+from app.refreshes import SharedRefreshes, give_way
 from evaluation.protocols import StorageFailure
 from evaluation.specs import TOO_DEEP
 from simulators.kinds import UserError
@@ -81,6 +81,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
     )
     app.state.lab = lab
     app.add_middleware(SharedRefreshes, changes=lab.changes)
+    event.listen(database.engine, "before_cursor_execute", give_way)
     app.add_middleware(Guard, database=database, sign_in=lab.sign_in)
     refusals = HTTPException, RequestValidationError, UserError, NoResultFound
     for kind in (*refusals, NoFreeConnection, OSError, *OUTAGES):

@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from app import formats
 from app.guard import user_of
 from app.pool.readers import release_connection
+from app.refreshes import give_way
 from evaluation.studies.yaml_text import write_yaml
 from store.columns import clean
 from store.faults import BROKER_FULL
@@ -40,6 +41,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         return request.url.path + (query and f"?{query}")
 
     release_connection()
+    give_way()
     origin = request.app.state.lab.settings.public_url or str(request.base_url).rstrip("/")
     token = request.path_params.get("token")
     shared = {"path": request.url.path, "here": here, "status": status}

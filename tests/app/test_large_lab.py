@@ -106,6 +106,41 @@ def test_refreshes_wait_for_visits_and_are_never_older_than_a_change(monkeypatch
     asyncio.run(scenario())
 
 
+def test_a_refresh_under_way_pauses_for_a_visit_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(refreshes, "_PAUSE_PER_SECOND_OF_WORK", 1e9)
+
+    async def scenario(patience):
+        begun, may_go_on, may_finish = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        async def app(scope, receive, send):
+            if scope["path"] == "/visit":
+                await asyncio.to_thread(refreshes.give_way)  # which must not pause a visit
+                may_go_on.set()
+                await may_finish.wait()
+            else:
+                begun.set()
+                await may_go_on.wait()
+                await asyncio.to_thread(refreshes.give_way)
+
+        shared = refreshes.SharedRefreshes(app, SimpleNamespace(version=0))
+
+        def get(path, *headers):
+            scope = {"method": "GET", "path": path, "query_string": b"", "headers": list(headers)}
+            return asyncio.create_task(shared(scope, None, None))
+
+        refresh = get("/a", (b"x-live-refresh", b"1"))
+        await begun.wait()
+        visit = get("/visit")
+        was_finished, _ = await asyncio.wait([refresh], timeout=patience)
+        may_finish.set()
+        await asyncio.gather(visit, refresh)
+        return bool(was_finished)
+
+    for longest_pause, patience, finishes_first in ((30, 0.1, False), (0.01, 30, True)):
+        monkeypatch.setattr(refreshes, "_MAX_TURN_SECONDS", longest_pause)
+        assert asyncio.run(scenario(patience)) is finishes_first
+
+
 def test_worlds_are_listed_by_their_newest_run_that_is_not_archived(database):
     with database.read() as session:
         assert queries.worlds(session, None) == {}
