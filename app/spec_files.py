@@ -14,7 +14,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import ScannerError
 
 from app import problems
-from evaluation.specs import TOO_DEEP, RunSpec, StudySpec, WorldSpec
+from evaluation.specs import TOO_DEEP, Grid, RunSpec, StudySpec, WorldSpec
 from evaluation.studies import bundled
 from evaluation.studies.yaml_text import read_yaml
 from simulators.kinds import UserError
@@ -128,12 +128,17 @@ def with_uploads(value: T, folder: Path, save: Callable[[bytes], str]) -> T:
         return type(value)(with_uploads(entry, folder, save) for entry in value)
     if not isinstance(value, BaseModel):
         return value
-    changes = {}
-    for name, field in type(value).model_fields.items():
-        entry = getattr(value, name)
-        if field.json_schema_extra == {"upload": True} and entry and not uploads.is_id(entry):
-            data = read_file(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES)
-            changes[name] = save(data)
-        else:
-            changes[name] = with_uploads(entry, folder, save)
+
+    def stored(owner: BaseModel, name: str, entry: Any) -> Any:
+        is_file = type(owner).model_fields[name].json_schema_extra == {"upload": True}
+        if is_file and entry and not uploads.is_id(entry):
+            return save(read_file(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES))
+        return with_uploads(entry, folder, save)
+
+    changes = {name: stored(value, name, getattr(value, name)) for name in type(value).model_fields}
+    if isinstance(value, Grid):
+        sweep, changes["sweep"] = value.swept(), {}
+        for path, entries in value.sweep.items():
+            part, position, name = sweep.targets(path)[0]
+            changes["sweep"][path] = [stored(sweep.kinds[part][position], name, e) for e in entries]
     return value.model_copy(update=changes)

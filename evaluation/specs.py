@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
+from evaluation.grids.sweep import Sweep
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.plugins.world_keys import world_key
@@ -187,35 +188,49 @@ class StudyRun(RunSpec):
 
 
 class Grid(Parameters):
-    """Every combination of the models, methods and seeds."""
+    """Every combination of the models, methods, swept values and seeds."""
 
     world: WorldSpec
     models: tuple[ModelSpec, ...] = Field(min_length=1, max_length=100)
     methods: tuple[MethodSpec, ...] = Field((ZeroShot(),), min_length=1, max_length=100)
     diagnostics: Diagnostics = Field(default_factory=_choose_diagnostics)
     seeds: Several[Seed] = Field((0,), min_length=1, max_length=1000)
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({}, max_length=20)
+    """The values to try for each parameter, by a path such as `method.samples`."""
+
+    @model_validator(mode="after")
+    def _check_sweep(self) -> Self:
+        if self.sweep:
+            if (size := self.size()) > MAX_STUDY_RUNS:
+                raise ValueError(f"sweep: a study holds 1 to {MAX_STUDY_RUNS:,} runs, not {size:,}")
+            self._variants()
+        return self
+
+    def swept(self) -> Sweep:
+        kinds = {"model": self.models, "method": self.methods, "diagnostic": self.diagnostics}
+        return Sweep(self.sweep, {"world": (self.world,), **kinds})
+
+    def _variants(self) -> list[list[Any]]:
+        sweep = self.swept()
+        return [*map(sweep.variants, ("world", "model", "method")), sweep.diagnostic_sets()]
 
     def size(self) -> int:
-        return len(self.models) * len(self.methods) * len(self.seeds)
+        return self.swept().size() * len(self.seeds)
 
     def brief(self) -> dict[str, Any]:
         lists = ("models", "methods", "diagnostics")
         kinds = {name: [kind.brief() for kind in getattr(self, name)] for name in lists}
-        return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)}
+        sweep = self.model_dump(mode="json", include={"sweep"}, exclude_defaults=True)
+        return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)} | sweep
 
     def runs(self) -> list[StudyRun]:
         """Returns the runs ordered by seed, and within a seed with methods that train last."""
-        methods = sorted(dict.fromkeys(self.methods), key=lambda method: method.trains)
+        worlds, models, methods, diagnostic_sets = self._variants()
+        methods.sort(key=lambda method: method.trains)
         return [
-            StudyRun(
-                world=self.world,
-                model=model,
-                method=method,
-                diagnostics=self.diagnostics,
-                seed=seed,
-            )
-            for seed, method, model in product(
-                dict.fromkeys(self.seeds), methods, dict.fromkeys(self.models)
+            StudyRun(world=world, model=model, method=method, diagnostics=diagnostics, seed=seed)
+            for seed, world, method, model, diagnostics in product(
+                dict.fromkeys(self.seeds), worlds, methods, models, diagnostic_sets
             )
         ]
 

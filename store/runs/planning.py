@@ -49,7 +49,8 @@ def parent_ids(spec: RunSpec | StudySpec) -> set[str]:
     """Returns the ids of the earlier runs that the spec names. In a study, some may be labels."""
     runs = spec.runs if isinstance(spec, StudySpec) else (spec,)
     grids = (spec.grid, *spec.grids) if isinstance(spec, StudySpec) else ()
-    models = [run.model for run in runs] + [m for grid in grids if grid for m in grid.models]
+    models = [run.model for run in runs]
+    models += [model for grid in grids if grid for model in grid.swept().variants("model")]
     return {parent_id for model in models if (parent_id := model.parent_id())}
 
 

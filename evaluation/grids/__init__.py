@@ -1,0 +1,1 @@
+"""The sweeps of a grid, and the choice among swept values on `dev`."""
