@@ -1,23 +1,26 @@
 """Carries out one run on its loaded model: applies the method, then runs the diagnostics."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from evaluation import statistics
+from evaluation.analysis import training_curves
 from evaluation.asking import plain_answerer
 from evaluation.diagnostics.control_runs import control_reports
-from evaluation.kinds import SEEN_IN_TRAINING, UNSEEN, Diagnostic, Subject
+from evaluation.kinds import ORACLE, SEEN_IN_TRAINING, STEP, UNSEEN, Diagnostic, Subject
 from evaluation.model_limits import Limits
-from evaluation.protocols import BeyondLimits, Files, Workspace
-from evaluation.results import Report
+from evaluation.protocols import BeyondLimits, Files, Workspace, snapshot_name
+from evaluation.results import Metric, Report
 from evaluation.specs import RunSpec
 from evaluation.training_sets import TrainingSet, seen_in
+from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json, World
 
 # Live metrics are recomputed from all units, so they may take only this share of the time.
 _SUMMARY_SHARE = 0.05
+_CURVES = "curves over training"
 
 
 def restore(model: object, world: World, ancestors: Sequence[tuple[RunSpec, Files]]) -> Subject:
@@ -47,6 +50,7 @@ def run_experiment(
         diagnostic.kind: workspace.finished_units(diagnostic.kind)
         for diagnostic in spec.diagnostics
     }
+    evaluations = len(method.evaluation_steps()) * len(spec.diagnostics)
 
     def plan(subject: Subject, *, trained: bool) -> dict[str, list[str]]:
         units: dict[str, list[str]] = {
@@ -58,6 +62,7 @@ def run_experiment(
         workspace.plan(
             {stage: (steps * trained, steps) for stage, steps in method.training_stages().items()}
             | {kind: (len(done[kind]), len(units[kind])) for kind in units}
+            | ({_CURVES: (0, evaluations)} if evaluations else {})
         )
         return units
 
@@ -71,6 +76,7 @@ def run_experiment(
     )
     units = plan(subject, trained=True)  # again, because the method may have added controls
     training_sets = _training_sets([*(earlier for earlier, _ in ancestors), spec], workspace)
+    measured: dict[Diagnostic, Report] = {}
     for diagnostic in spec.diagnostics:
         try:
             if reason := skipped[diagnostic.kind]:
@@ -80,11 +86,75 @@ def run_experiment(
                 fitted, tested, subject, units[diagnostic.kind], done[diagnostic.kind], workspace
             )
             report = final_report(fitted, tested, done[diagnostic.kind], training_sets, workspace)
-            report = limits.annotated(diagnostic, report)
+            measured[diagnostic] = report = limits.annotated(diagnostic, report)
         except BeyondLimits as error:
             workspace.log(f"{diagnostic.title} is skipped: {error}")
             report = limits.unmeasured(diagnostic, str(error))
         workspace.report(diagnostic.kind, report)
+    if evaluations:
+        _evaluate_snapshots(spec, before, limits, measured, workspace)
+
+
+def _evaluate_snapshots(
+    spec: RunSpec,
+    before: Subject,
+    limits: Limits,
+    final_reports: Mapping[Diagnostic, Report],
+    workspace: Workspace,
+) -> None:
+    """Tests the weights that training stored at some steps, and adds the metrics to the reports.
+
+    This happens once training has ended, so no diagnostic can change it, not even by fine-tuning.
+    A step's metrics follow the final ones, because a run's score is its first metric.
+    """
+    steps, versions = spec.method.evaluation_steps(), spec.scorer_versions()
+    tested = spec.model_copy(update={"world": limits.world})
+    metrics = {diagnostic: list(report.metrics) for diagnostic, report in final_reports.items()}
+    for diagnostic, final in metrics.items():
+        if any(STEP in metric.labels for metric in final):
+            raise UserError(
+                f"method.evaluate_at: {diagnostic.title} uses the label `{STEP}` itself. "
+                "Rename that label, or leave evaluate_at out."
+            )
+    for position, step in enumerate(steps):
+        subject = None
+        for index, (diagnostic, report) in enumerate(final_reports.items()):
+            workspace.advance(_CURVES, position * len(spec.diagnostics) + index)
+            # The scorer is part of the name, so that a resumed run never mixes two scorers.
+            name = f"{diagnostic.kind} {versions[diagnostic.kind]} at step {step}"
+            fitted, is_done = limits.fitted(diagnostic), f"{name} is done"
+            units = workspace.finished_units(name)
+            if not workspace.finished_units(is_done):
+                workspace.log(f"{diagnostic.title}: testing the weights of step {step}")
+                subject = subject or replace(
+                    spec.method.subject_at(step, before, spec.world, spec.seed, workspace),
+                    heartbeat=workspace.heartbeat,
+                )
+                pending = [
+                    unit for unit in fitted.units(tested.world, subject) if unit not in units
+                ]
+                for unit_result in fitted.measure(tested.world, subject, pending, spec.seed):
+                    workspace.remember(name, unit_result.units)
+                    units |= unit_result.units
+                    workspace.heartbeat()
+                workspace.remember(is_done, {"done": True})
+            metrics[diagnostic] += _metrics_at(step, fitted, tested, units, workspace)
+            curve = training_curves.of_run(diagnostic, spec.world, metrics[diagnostic])
+            figures = report.figures | ({training_curves.FIGURE_NAME: curve} if curve else {})
+            workspace.report(diagnostic.kind, Report(list(metrics[diagnostic]), figures))
+    workspace.advance(_CURVES, len(steps) * len(spec.diagnostics))
+    for step in steps:
+        workspace.discard(snapshot_name(step))
+
+
+def _metrics_at(
+    step: int, diagnostic: Diagnostic, spec: RunSpec, units: dict[str, Json], workspace: Workspace
+) -> list[Metric]:
+    """Returns a step's metrics, without the baselines, which are the same at every step."""
+    baselines = {ORACLE, *spec.world.baselines, *diagnostic.references}
+    metrics = final_report(diagnostic, spec, units, [], workspace).metrics
+    kept = (metric for metric in metrics if metric.labels.get("control") not in baselines)
+    return statistics.labelled(kept, **{STEP: step})
 
 
 def _training_sets(lineage: Sequence[RunSpec], workspace: Workspace) -> list[TrainingSet]:

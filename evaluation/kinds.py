@@ -24,6 +24,8 @@ ORACLE = "oracle"
 SEEN_IN_TRAINING = "seen_in_training"
 UNSEEN = {"sequences": "unseen"}
 """The label of a metric over the test sequences that are not in the model's training set."""
+STEP = "step"
+"""The label of a metric that was measured on the weights after some step of the training."""
 ALL_SEEN = "every test sequence was seen in training"
 OVERLAP_MEASURES = {
     SEEN_IN_TRAINING: MetricInfo("Test sequences seen in training", proportion=True)
@@ -174,6 +176,16 @@ class Method(Kind):
     def controls(self, before: "Subject", world: World, files: Files) -> dict[str, Answerer]:
         """Returns the controls to test beside the prepared model, by name."""
         return {}
+
+    def evaluation_steps(self) -> tuple[int, ...]:
+        """Returns the steps whose weights `prepare` stores, for the diagnostics to test too."""
+        return ()
+
+    def subject_at(
+        self, step: int, before: "Subject", world: World, seed: int, files: Files
+    ) -> "Subject":
+        """Returns the model as it was after one of the `evaluation_steps`."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,10 @@ class ReadOut:
     loss_weight: float
 
 
+def snapshot_name(step: int) -> str:
+    return f"snapshot-of-step-{step}"
+
+
 @dataclass(frozen=True)
 class TrainingJob:
     """The data and hyperparameters of one training."""
@@ -158,6 +162,8 @@ class TrainingJob:
     """The standard deviation of the noise added to the coordinates that a model reads."""
     first_token_weight: float = 1
     """The weight in the loss of an answer's first token. Every other token has weight 1."""
+    snapshot_steps: tuple[int, ...] = ()
+    """The steps after which the weights are stored, each in the folder `snapshot_name(step)`."""
 
     @property
     def checkpoint(self) -> str:

@@ -12,9 +12,10 @@ from app.lab import Reader, existing_study
 from app.pages import sweeps
 from app.pages.rendering import render
 from app.pages.scope import SharedBy
-from evaluation.analysis import views
+from evaluation.analysis import training_curves, views
 from evaluation.analysis.configurations import setting_title
 from evaluation.analysis.sweeps import swept
+from evaluation.results import Figure
 from store import queries, results, shares
 from store.runs import roster
 from store.tables import ACTIVE
@@ -54,6 +55,7 @@ def overview(
         table=table,
         sections=sections,
         figures=[sweeps.figures(section, y, x) for section in sections],
+        curves=[_training_curves(session, section) for section in sections],
         featured=_featured(session, sections),
         metrics=metrics,
         axes=parameters | metrics,
@@ -61,6 +63,15 @@ def overview(
         link=not share and shares.find(session, study_id=study_id),
         no_worker=not roster.live_workers(session),
     )
+
+
+def _training_curves(session: Session, section: views.Section) -> list[Figure]:
+    if not (members := list(filter(training_curves.has_curves, section.configurations))):
+        return []
+    metrics = training_curves.headlines(members, section.offered)
+    table = results.load(session, members, metrics)
+    table.settings = section.table.settings  # so that a line has the name of its row
+    return training_curves.of_study(table, members, metrics)
 
 
 def _featured(session: Session, sections: Sequence[views.Section]) -> list[list[dict[str, Any]]]:

@@ -13,7 +13,8 @@ from app.api.takeaways import Tolerance
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
-from evaluation.kinds import UNSEEN
+from evaluation.analysis import training_curves
+from evaluation.kinds import STEP, UNSEEN
 from evaluation.results import Metric
 from evaluation.stored_specs import stored_spec, why_read_only
 from store import items as stored_items
@@ -65,8 +66,7 @@ def run_page(
         sees_study=not (share and share.run_id),
         scoring=scoring,
         tables=_pivot(results.of_run(session, run, tolerance)),
-        # Loss curves, whose names have no diagnostic before a slash, come first.
-        figures=sorted(queries.figures(session, run_id), key=lambda row: "/" in row.name),
+        figures=sorted(queries.figures(session, run_id), key=lambda row: _place(row.name)),
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),
@@ -84,6 +84,11 @@ def run_page(
     )
 
 
+def _place(figure_name: str) -> tuple[bool, bool]:
+    """Puts the loss curves, which belong to no diagnostic, first, and other curves beside them."""
+    return "/" in figure_name, not figure_name.endswith(f"/{training_curves.FIGURE_NAME}")
+
+
 def _label_title(name: str, value: str | float) -> str:
     if {name: value} == UNSEEN:
         return _UNSEEN_TITLE
@@ -97,7 +102,8 @@ def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
         table = tables[diagnostic]
         table["diagnostic"], table["splits"][metric.split] = diagnostic, None
         headline = table.setdefault("headline", metric.name)
-        is_main = not metric.labels or (metric.name == headline and "quantity" not in metric.labels)
+        is_detail = not metric.labels.keys().isdisjoint(("quantity", STEP))
+        is_main = not metric.labels or (metric.name == headline and not is_detail)
         title = tuple(_label_title(name, value) for name, value in metric.labels.items())
         table["main" if is_main else "more"].setdefault((metric.name, title), {})[metric.split] = (
             MetricShape.model_validate(vars(metric) | {"diagnostic": diagnostic})

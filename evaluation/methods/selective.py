@@ -99,21 +99,32 @@ class Selective(AdapterTraining):
         super().prepare(subject, world, seed, workspace)
         if workspace.kept(_THRESHOLD):
             return
-        source, threshold = require(world, QuestionWorld), -1.0
-        if self.cost:
-            dev = source.questions("dev", self.threshold_items)
-            model = require(self.restore(subject.model, workspace), TrainableModel)
-            replies = Calling(model, source, threshold).answer(dev)
-            outcomes = [
-                calling.outcome(source, question, reply, self.tolerance)["call"]
-                for question, reply in zip(dev, replies, strict=True)
-            ]
-            probabilities, _, without, with_call = np.array(outcomes).T
-            thresholds, rates, accuracies = calling.sweep(probabilities, without, with_call)
-            threshold = float(thresholds[np.argmax(accuracies - self.cost * rates)])
+        threshold = self._calibrated(self.restore(subject.model, workspace), world).threshold
         workspace.note({"call_threshold": max(0, threshold)})
         with workspace.keep(_THRESHOLD) as folder:
             (folder / "threshold.json").write_text(json.dumps(threshold))
+
+    def _calibrated(self, model: object, world: World) -> "Calling":
+        """Returns the model with the threshold that earns the most on `dev`."""
+        source = require(world, QuestionWorld)
+        always = Calling(require(model, TrainableModel), source, threshold=-1.0)
+        if not self.cost:
+            return always
+        dev = source.questions("dev", self.threshold_items)
+        outcomes = [
+            calling.outcome(source, question, reply, self.tolerance)["call"]
+            for question, reply in zip(dev, always.answer(dev), strict=True)
+        ]
+        probabilities, _, without, with_call = np.array(outcomes).T
+        thresholds, rates, accuracies = calling.sweep(probabilities, without, with_call)
+        best = thresholds[np.argmax(accuracies - self.cost * rates)]
+        return replace(always, threshold=float(best))
+
+    def snapshot_answerer(
+        self, subject: Subject, world: World, seed: int, files: Files
+    ) -> "Calling":
+        """Chooses a threshold for these weights, since the final one suits only the final model."""
+        return self._calibrated(subject.model, world)
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> "Calling":
         threshold = json.loads((kept_folder(files, _THRESHOLD) / "threshold.json").read_text())

@@ -2,20 +2,30 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from evaluation.asking import reader_of
 from evaluation.kinds import Method, Subject, kept_folder, require
-from evaluation.protocols import TRAINING, Files, Trainable, TrainingJob, Workspace
+from evaluation.protocols import (
+    TRAINING,
+    Answerer,
+    Files,
+    Trainable,
+    TrainingJob,
+    Workspace,
+    snapshot_name,
+)
 from evaluation.training_sets import TrainingSet
-from simulators.kinds import UserError, advanced
+from simulators.kinds import Several, UserError, advanced
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import SequenceWorld, World
 
 MAX_SAMPLES = 200_000
 MAX_TOKENS = 50_000_000
+MAX_EVALUATIONS = 50
 
 
 def load_trained(model: object, files: Files, name: str) -> Trainable:
@@ -44,6 +54,21 @@ class Training(Method):
     """Checkpoints to compare, evenly spaced; the last is at the end."""
     micro_batch_size: int | None = advanced(None, ge=1, le=1024)
     """Examples in memory at once; gradients accumulate. It is halved whenever memory runs out."""
+    evaluate_at: Several[int] = advanced((), max_length=MAX_EVALUATIONS)
+    """Steps whose weights the diagnostics also test, such as `1, 100, 1000`, to draw a curve."""
+
+    @field_validator("evaluate_at")
+    @classmethod
+    def _within_training(cls, steps: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
+        if steps and min(steps) < 1:
+            raise ValueError(
+                f"steps count from 1, so {min(steps)} is none. Write thousands without a comma"
+            )
+        if (last := info.data.get("steps")) and (late := [s for s in steps if s > last]):
+            raise ValueError(
+                f"step {late[0]} is past the end of the training, as `steps` is {last}"
+            )
+        return tuple(sorted(set(steps)))
 
     def sequence_world(self, world: World) -> SequenceWorld | None:
         """Returns the world if this method trains on its sequences, or None if on its questions."""
@@ -107,9 +132,10 @@ class Training(Method):
         if not workspace.kept(self.result_folder):
             sequence_world = self.sequence_world(world)
             model = reader_of(subject.model, sequence_world) if sequence_world else subject.model
-            self.train(
-                model, self.job(subject, world, seed, workspace), self.result_folder, workspace
+            job = replace(
+                self.job(subject, world, seed, workspace), snapshot_steps=self.evaluate_at
             )
+            self.train(model, job, self.result_folder, workspace)
 
     def train(self, model: object, job: TrainingJob, name: str, workspace: Workspace) -> None:
         """Trains the model, stores the result under `name`, and deletes the job's checkpoint."""
@@ -120,3 +146,20 @@ class Training(Method):
 
     def restore(self, model: object, files: Files) -> Trainable:
         return load_trained(model, files, self.result_folder)
+
+    def evaluation_steps(self) -> tuple[int, ...]:
+        return self.evaluate_at
+
+    def subject_at(
+        self, step: int, before: Subject, world: World, seed: int, files: Files
+    ) -> Subject:
+        model = load_trained(before.model, files, snapshot_name(step))
+        seen = before.items_seen + self.training_items_used()
+        subject = replace(before, model=model, items_seen=seen)
+        return replace(subject, answerer=self.snapshot_answerer(subject, world, seed, files))
+
+    def snapshot_answerer(
+        self, subject: Subject, world: World, seed: int, files: Files
+    ) -> Answerer | None:
+        """Returns how questions are put to a snapshot. By default, as to the final model."""
+        return self.answerer(subject, world, seed, files)

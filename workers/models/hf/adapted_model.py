@@ -210,7 +210,12 @@ class AdaptedModel:
         try:
             base.use(start, self.edit)
             score = partial(dev_loss, replace(self, adapter=start))
-            best = loop.train(AdapterLearner(base, job, examples), job, score, workspace)
+            learner = AdapterLearner(base, job, examples)
+
+            def save(folder: Path) -> None:
+                Adapter(start.config, learner.tensors()).save(folder)
+
+            best = loop.train(learner, job, score, save, workspace)
         finally:
             base.use(None)
         return replace(self, adapter=Adapter(start.config, best))

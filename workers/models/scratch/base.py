@@ -124,7 +124,8 @@ class TrainableNetwork(Generic[Spec, Network]):
             quiet = replace(model, heartbeat=lambda: None)
             learner = _Learner(quiet, job)
             model.network.train()  # for any dropout, and for cuDNN's recurrent layers
-            learner.load(loop.train(learner, job, partial(job.dev_loss, quiet), workspace))
+            dev_loss = partial(job.dev_loss, quiet)
+            learner.load(loop.train(learner, job, dev_loss, quiet.save_trained, workspace))
             model.network.eval()
         return models
 

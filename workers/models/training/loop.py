@@ -5,11 +5,19 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from evaluation.protocols import TRAINING, Interrupted, StorageFailure, TrainingJob, Workspace
+from evaluation.protocols import (
+    TRAINING,
+    Interrupted,
+    StorageFailure,
+    TrainingJob,
+    Workspace,
+    snapshot_name,
+)
 from evaluation.results import Figure
 from evaluation.training_sets import shuffled
 from simulators.kinds import UserError
@@ -23,9 +31,16 @@ _WARM_UP, _DECAY = 0.03, 0.6
 
 
 def train(
-    learner: Learner, job: TrainingJob, dev_loss: Callable[[], float], workspace: Workspace
+    learner: Learner,
+    job: TrainingJob,
+    dev_loss: Callable[[], float],
+    save_trained: Callable[[Path], None],
+    workspace: Workspace,
 ) -> dict[str, Tensor]:
-    """Trains or resumes a job, and returns the weights that had the lowest dev loss."""
+    """Trains or resumes a job, and returns the weights that had the lowest dev loss.
+
+    `save_trained` writes the current weights into a folder, from which `with_trained` loads them.
+    """
     optimiser = learner.optimiser
     parameters = [tensor for group in optimiser.param_groups for tensor in group["params"]]
     history = History()
@@ -69,6 +84,9 @@ def train(
         history.losses.append(loss)
         history.seconds += time.monotonic() - started
 
+        if step in job.snapshot_steps:
+            with workspace.keep(snapshot_name(step)) as folder:
+                save_trained(folder)
         if step in checks:
             history.dev_losses[step] = dev_loss()
             _refuse_divergence(history.dev_losses[step], step)
