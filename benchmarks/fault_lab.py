@@ -1,7 +1,7 @@
 """The lab into which `benchmarks.faults` injects faults, with its expected results."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from store.tables import ACTIVE, RUNNING, SUCCEEDED, Run
 from workers import runner
 
 LEASE = 3
-STEPS, _BLOCKS = 300, 24
+STEPS, BLOCKS = 300, 24
 _ONE_IN_PROCESS = threading.Lock()
 PARITY = b"0 0 0\n0 1 1\n1 1 0\n1 0 1\n0"
 
@@ -31,7 +31,10 @@ PARITY = b"0 0 0\n0 1 1\n1 1 0\n1 0 1\n0"
 class Lab:
     """A real web server and worker, and the outcome that each of their runs must have."""
 
-    def __init__(self, folder: Path, postgres: Server | None, redis: Server | None) -> None:
+    def __init__(
+        self, folder: Path, postgres: Server | None, redis: Server | None, sizes: Sequence[int]
+    ) -> None:
+        """`sizes` are the numbers of blocks of test items that runs may have. The last is used."""
         self.postgres, self.redis = postgres, redis
         settings = Settings(
             home=folder / "home",
@@ -44,18 +47,30 @@ class Lab:
         self.database = Database(settings)
         migrate(self.database)
         self.upload = uploads.save(settings, PARITY)
-        self.spec = {
+        self.spec: dict[str, Any] = {
             "world": {"kind": "automaton", "file": self.upload, "length": 12},
             "model": {"kind": "scratch", "architecture": "lstm", "size": "tiny"},
             "method": {"kind": "pretrain", "steps": STEPS, "batch_size": 8, "samples": 500},
-            "diagnostics": [{"kind": "next_token", "n": 50 * _BLOCKS}],
         }
-        [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
-        self.work_here()
-        self.expected = self.outcome(undisturbed.id)
+        self._outcomes: dict[int, object] = {}
+        for blocks in sizes:
+            self.resize(blocks)
+            [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
+            self.work_here()
+            self._outcomes[blocks] = self.outcome(undisturbed.id)
         self.processes = Processes(self.database)
         self.worker = self.processes.start("worker")
         self.web, self.address = self.processes.serve("serve")
+
+    def resize(self, blocks: int) -> None:
+        """Sets the number of blocks of test items for later runs, which must be among `sizes`."""
+        self._blocks = blocks
+        self.spec["diagnostics"] = [{"kind": "next_token", "n": 50 * blocks}]
+
+    @property
+    def expected(self) -> object:
+        """The outcome of an undisturbed run of the present size."""
+        return self._outcomes[self._blocks]
 
     def work_here(self, database: Database | None = None) -> None:
         """Runs the queued jobs in this process, as a second worker."""
@@ -106,7 +121,7 @@ class Lab:
 
         Shares from 0 to 1 cover the training, and those from 1 to 2 cover the tests.
         """
-        run_id, done = self.launch(), min(share, 1) * STEPS + max(share - 1, 0) * _BLOCKS
+        run_id, done = self.launch(), min(share, 1) * STEPS + max(share - 1, 0) * self._blocks
         self.until(run_id, lambda run: run.status == RUNNING and run.done >= int(done))
         return run_id
 

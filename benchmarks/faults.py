@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ import psutil
 from sqlalchemy import func, select
 
 from benchmarks import servers
-from benchmarks.fault_lab import LEASE, PARITY, STEPS, Lab
+from benchmarks.fault_lab import BLOCKS, LEASE, PARITY, STEPS, Lab
 from benchmarks.servers import Server, wait_for
 from evaluation.specs import RunSpec
 from store import uploads
@@ -263,9 +263,12 @@ def survive(lab: Lab, fault: str, share: float) -> Run:
 
 @contextmanager
 def opened(
-    folder: Path, postgres: Server | None = None, redis: Server | None = None
+    folder: Path,
+    postgres: Server | None = None,
+    redis: Server | None = None,
+    sizes: Sequence[int] = (BLOCKS,),
 ) -> Iterator[Lab]:
-    lab = Lab(folder, postgres, redis)
+    lab = Lab(folder, postgres, redis, sizes)
     try:
         yield lab
     finally:

@@ -10,12 +10,16 @@ import pytest
 from sqlalchemy import update
 
 from benchmarks import faults, servers
+from benchmarks.fault_lab import BLOCKS
 from benchmarks.servers import wait_for
 from store import queries
 from store.columns import Now
 from store.tables import Run
 from tests.fixtures.labs import launch, stored, stored_items, work
 from tests.fixtures.servers import started
+
+# A fault that strikes the training at once needs no long test after it.
+FEW_BLOCKS = 3
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +31,8 @@ def labs(tmp_path_factory):
         def lab_on(name):
             wanted = (servers.postgres, servers.redis_server) if name == "postgres" else ()
             own = [stack.enter_context(contextmanager(started)(server)) for server in wanted]
-            return stack.enter_context(faults.opened(tmp_path_factory.mktemp("faults"), *own))
+            folder = tmp_path_factory.mktemp("faults")
+            return stack.enter_context(faults.opened(folder, *own, sizes=(FEW_BLOCKS, BLOCKS)))
 
         yield lab_on
 
@@ -64,17 +69,21 @@ ORDER.insert(ORDER.index("cancel_loading"), "kill_worker_but_not_its_child")
 def test_a_fault_in_training_changes_no_result(lab, fault):
     if fault == "fill_disk" and not hasattr(psutil, "RLIMIT_FSIZE"):
         pytest.skip("this system cannot limit the files of another process")
+    # A worker learns of a cancel only when it renews its lease, so that run has to last longer.
+    lab.resize(BLOCKS if fault == "cancel_working" else FEW_BLOCKS)
     run = faults.survive(lab, fault, share=0.05)
     assert fault in EITHER or (run.attempt == 1) == (fault in UNNOTICED)
 
 
 @on_stacks([("postgres", "kill_pool_child"), ("postgres", "cancel_working")])
 def test_a_fault_among_the_items_changes_no_result(lab, fault):
+    lab.resize(BLOCKS)
     faults.survive(lab, fault, share=1.1)
 
 
 @on_stacks([("postgres", "cancel_waiting")])
 def test_the_faults_would_notice_a_result_that_differs(lab, fault, monkeypatch):
+    lab.resize(FEW_BLOCKS)
     monkeypatch.setitem(lab.spec, "seed", 1)
     with pytest.raises(AssertionError, match="results differ"):
         faults.survive(lab, fault, 0)
@@ -86,7 +95,7 @@ def log(database, run_id):
 
 
 def test_a_killed_workers_run_keeps_its_items_and_computes_only_the_rest(with_models, processes):
-    database, slow = processes.database, with_models | {"batch_size": 1, "max_new_tokens": 100}
+    database, slow = processes.database, with_models | {"batch_size": 1, "max_new_tokens": 60}
     processes.environment["WORLDLAB_LEASE_SECONDS"] = "3"
     processes.serve("serve")
     run_id = launch(database, model=slow, n=20)
