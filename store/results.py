@@ -49,7 +49,8 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
     conditions = where.conditions()
     if newest:
         recent = select(Run.configuration_key).where(*conditions).order_by(Run.number.desc())
-        keys = list(dict.fromkeys(session.scalars(recent.limit(_NEWEST_RUNS_SEARCHED))))
+        recent = recent.limit(_NEWEST_RUNS_SEARCHED)
+        keys = list(dict.fromkeys(session.connection().scalars(recent).all()))
         # The key implies the world. Dropping that condition lets the database use the key's index.
         conditions = [Run.configuration_key.in_(keys[:newest]), Run.archived.is_not(True)]
         conditions += [Run.study_id == where.study] * bool(where.study)

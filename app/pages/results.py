@@ -31,7 +31,7 @@ router = APIRouter()
 _MAX_CARD_COLUMNS = 4
 # These take a few milliseconds to check, which is not worth a wait for the pool.
 _FEW_EMPTY_CELLS = 30
-_MAX_CONFIGURATIONS = 40
+_MAX_CONFIGURATIONS = 24
 """The limit for the whole lab's table. A study's table shows all of its configurations."""
 _MAX_BREAKDOWNS = 200
 
