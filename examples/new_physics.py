@@ -1,7 +1,7 @@
 """A new physical system: does a network that predicts a pendulum know the pendulum's length?
 
-The network sees only the angle. The velocity and the length are in the state, so probes look for
-them in its activations.
+The network sees only the angle. The length is part of the state, so a probe looks for it in the
+network's activations, and in those of a network with random weights.
 """
 
 import numpy as np
@@ -38,4 +38,13 @@ if __name__ == "__main__":
         ["next_position", "probe"],
         method={"kind": "pretrain", "steps": 1500, "samples": 5000},
     )
-    print(result.metrics.to_string())
+    error = result.metric("position_error")
+    coasting = result.metric("position_error", control="coast")
+    print(f"Error in the next angle: {error.value:.4f}; coasting gives {coasting.value:.4f}")
+
+    # A high R² shows that the network has learned something only if the controls score lower.
+    print("R² of a linear probe for the length:")
+    for row in result.metrics.itertuples():
+        if row.labels.get("quantity") == "length":
+            source = row.labels.get("control", "the trained network")
+            print(f"  {source:24}{row.value:6.2f}  ({row.low:.2f} to {row.high:.2f})")

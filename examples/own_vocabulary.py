@@ -49,7 +49,7 @@ logits = gpt(ids[:, :-1]).logits[..., 1:]  # the lab renormalises over the world
 by_hand = torch.nn.functional.cross_entropy(logits.mT, ids[:, 1:] - 1).item()
 loss = result.metric("loss", diagnostic="next_token")
 oracle = result.metric("loss", diagnostic="next_token", control="oracle")
-print(
-    f"Loss: {loss.value:.4f} in the lab, {by_hand:.4f} by hand; oracle: {oracle.value:.4f}"
-)
-print(result.metrics.to_string())
+print(f"Loss: {loss.value:.4f} in the lab, {by_hand:.4f} by hand; oracle: {oracle.value:.4f}")
+for split in world.test_splits():  # prefixes of up to one, two and four times the training length
+    excess = result.metric("excess_cross_entropy", split=split)
+    print(f"Excess loss on {split}: {excess.value:.4f} ({excess.low:.4f} to {excess.high:.4f})")

@@ -9,6 +9,8 @@ Open `figure.html`; its camera button saves the figure as SVG.
 import os
 import sys
 
+import plotly.express as px
+
 import worldlab
 
 SEEDS = 10
