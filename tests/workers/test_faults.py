@@ -59,7 +59,7 @@ def on_stacks(cases):
     return pytest.mark.parametrize(("lab", "fault"), cases, indirect=["lab"])
 
 
-# This fault leaves a worker that has yet to import torch, which can outlast a lease on a busy
+# This fault may leave a worker that has yet to import torch, which can outlast a lease on a busy
 # machine. So it goes just before the fault that replaces the worker anyway.
 ORDER = [fault for fault in faults.FAULTS if fault != "kill_worker_but_not_its_child"]
 ORDER.insert(ORDER.index("cancel_loading"), "kill_worker_but_not_its_child")
