@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from app.commands import extending, operations, results
+from app.commands import clusters, extending, operations, results
 from app.commands.context import AsJson, opened_lab, plain_errors
 
 cli = typer.Typer(
@@ -16,6 +16,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 cli.add_typer(results.commands)
+cli.add_typer(clusters.commands)
 cli.add_typer(extending.commands)
 cli.add_typer(operations.commands)
 cli.add_typer(operations.token, name="token")
@@ -60,8 +61,12 @@ def worker(
 def run(
     spec: Annotated[str, typer.Argument(help="A YAML or JSON file, or a bundled study's name.")],
     as_json: AsJson = False,
+    shard: clusters.ShardOption = None,
+    out: clusters.OutOption = None,
 ) -> None:
-    """Execute a run or a study in this process, into the lab's store."""
+    """Execute a run or a study in this process, into the lab's store or as a shard's bundle."""
+    if shard is not None or out is not None:
+        raise typer.Exit(clusters.run_shard(spec, shard, out, as_json=as_json))
     from app import foreground, spec_files
     from app.api import shapes
     from evaluation.specs import StudySpec

@@ -31,7 +31,11 @@ _NETWORK_FILE_SYSTEMS = {
 class Database:
     """The lab's database, which hands out read-only sessions and write transactions."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, exclusive: bool = False) -> None:
+        """With `exclusive`, no other process can open the SQLite file until this one closes it.
+
+        Such a database needs no shared memory, so it may lie on a network file system.
+        """
         self.settings = settings
         settings.home.mkdir(parents=True, exist_ok=True)
         url = URL.create("sqlite", database=str(settings.home / "worldlab.db"))
@@ -43,9 +47,11 @@ class Database:
                     "WORLDLAB_DATABASE_URL: invalid URL. Percent-encode any @ : / in its password."
                 ) from None
         self.is_sqlite = url.drivername == "sqlite"
-        if self.is_sqlite and url.database:
+        if self.is_sqlite and url.database and not exclusive:
             _check_sqlite_file(Path(url.database).resolve(), settings)
-        self.engine = _sqlite(url) if self.is_sqlite else _postgres(url, settings.lease_seconds)
+        self.engine = (
+            _sqlite(url, exclusive) if self.is_sqlite else _postgres(url, settings.lease_seconds)
+        )
         event.listen(self.engine, "handle_error", _raise_known_fault)
         snapshot = {} if self.is_sqlite else {"isolation_level": "REPEATABLE READ"}
         self._reader = self.engine.execution_options(**snapshot)
@@ -114,8 +120,14 @@ def _file_system(path: Path) -> str:
     return ""
 
 
-def _sqlite(url: URL) -> Engine:
+def _sqlite(url: URL, exclusive: bool) -> Engine:
     engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "do_connect")
+    def choose_locking(_: object, __: object, arguments: list[str], options: Any) -> None:
+        if exclusive:  # this VFS keeps the write-ahead log's index in the process's own memory
+            arguments[0] = f"{Path(str(url.database)).as_uri()}?vfs=unix-excl"
+            options["uri"] = True
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -55,6 +55,8 @@ class Study(Base):
     served_at: Mapped[float] = mapped_column(default=Now())
     """When a worker last took one of its runs. The study that has waited longest goes next."""
     imported: Mapped[bool] = mapped_column(default=False, server_default=false())
+    shard_key: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """If it was merged from shards, the key that all of their bundles carry."""
 
 
 class Run(Base):
@@ -85,6 +87,9 @@ class Run(Base):
     archived: Mapped[bool] = mapped_column(default=False, server_default=false())
     imported: Mapped[bool] = mapped_column(default=False, server_default=false())
     """Whether its results came from another lab."""
+    shard: Mapped[int | None]
+    shard_position: Mapped[int | None]
+    """If it came from a shard, that shard's number, and the run's position in the whole study."""
     cpu_gb: Mapped[float | None]
     gpu_gb: Mapped[float | None]
     """The least memory that the run needs on each device, once a worker has estimated it."""

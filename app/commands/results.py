@@ -161,15 +161,12 @@ def export_study(
 
 @commands.command("import")
 def import_study(
-    file: Annotated[Path, typer.Argument(help="A file from `worldlab export`.")],
+    file: Annotated[
+        Path, typer.Argument(help="A file from `worldlab export`, or a folder of shards.")
+    ],
 ) -> None:
-    """Add the study of a bundle, whole or not at all, and print its new id."""
-    from store import faults
-    from store.archives import bundles
+    """Add the study of a bundle, or merge a study's shards, and print the study's id."""
+    from app.clusters import importing
 
     with opened_lab() as database:
-        try:
-            with file.open("rb") as opened:
-                typer.echo(bundles.read(database, opened))
-        except OSError as error:
-            raise faults.file_failure(file, error) from None
+        importing.import_path(database, file)

@@ -18,6 +18,10 @@ def upgrade() -> None:
         "workers", sa.Column("plugin_kinds", sa.Text(), nullable=False, server_default="")
     )
     op.add_column("workers", sa.Column("plugin_failures", sa.JSON(), nullable=True))
+    op.add_column("studies", sa.Column("shard_key", sa.Text(), nullable=True))
+    op.create_index("ix_studies_shard_key", "studies", ["shard_key"], unique=True)
+    op.add_column("runs", sa.Column("shard", sa.Integer(), nullable=True))
+    op.add_column("runs", sa.Column("shard_position", sa.Integer(), nullable=True))
     scores.refresh(op.get_bind())
     op.drop_index("ix_metrics_name_split_labels_key", "metrics")
     for column in ("world_key", "study_id", "status"):  # each begins one of the indexes below

@@ -3,11 +3,12 @@
 A bundle is a zip file of `MANIFEST`, `RECORDS` as JSON Lines, and the stored files that they name.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 FORMAT = 1
+MAX_SHARDS = 10_000
 MANIFEST, RECORDS = "worldlab-bundle.json", "records.jsonl"
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,199}$")]
@@ -20,12 +21,34 @@ class _Record(BaseModel):
     model_config = ConfigDict(from_attributes=True, allow_inf_nan=False)
 
 
+class Shard(_Record):
+    """Says which share of a study a bundle holds. Worldlab 0.1 ignores it."""
+
+    key: Name
+    """It is equal for all the shards of one study."""
+    number: int = Field(ge=1)
+    count: int = Field(le=MAX_SHARDS)
+    filled: int
+    """How many shards have runs. These are the first ones."""
+    positions: list[Count]
+    """The position in the whole study of each run of the bundle."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.number <= self.filled <= self.count:
+            raise ValueError("the shard's number is out of range")
+        if self.positions != sorted(set(self.positions)):
+            raise ValueError("the positions are out of order")
+        return self
+
+
 class Manifest(_Record):
     format: Literal[1]
     name: str = Field(min_length=1, max_length=80)
     description: str = Field(max_length=2000)
     records: int
     uploads: list[Name]
+    shard: Shard | None = None
 
 
 class RunRecord(_Record):

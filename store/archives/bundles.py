@@ -6,12 +6,14 @@ import tempfile
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session, undefer
 
+from evaluation.protocols import StorageFailure
 from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
 from evaluation.stored_specs import StandIn, imported_spec, stored_spec
 from simulators.kinds import UserError
@@ -19,13 +21,14 @@ from store import uploads
 from store.archives import bundle_format as shapes
 from store.archives.backup_format import DAMAGE, is_checkpoint
 from store.archives.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
+from store.archives.shards import Destination
 from store.database import Database
 from store.files import RunFiles
 from store.runs import launching, planning, scores
 from store.runs.lifecycle import WrongStatus
 from store.runs.recording import labels_key
 from store.storage import Storage
-from store.tables import ACTIVE, Figure, Item, LogLine, Metric, Run, Study, UnitResult, new_id
+from store.tables import ACTIVE, Figure, Item, LogLine, Metric, Run, Study, UnitResult
 
 MAX_RECORD_BYTES, MAX_RECORDS_BYTES, MAX_BYTES = 64 * 2**20, 2**30, 20 * 2**30
 MAX_RUNS, MAX_FILES = 5000, 50_000
@@ -49,6 +52,7 @@ def write(
     *,
     weights: bool = True,
     items: int | None = None,
+    shard: shapes.Shard | None = None,
 ) -> None:
     """Writes a study to `file` as a bundle, together with the runs that the study builds on.
 
@@ -65,7 +69,7 @@ def write(
         raise WrongStatus(f"{working} of the study's runs have not ended. Wait, or cancel them.")
     # Runs are read one at a time, so a deletion or a retry meanwhile could leave one incomplete.
     try:
-        _write_archive(database, study, runs, file, weights=weights, items=items)
+        _write_archive(database, study, runs, file, shard, weights=weights, items=items)
     except UserError:
         _refuse_if_changed(database, runs)
         raise
@@ -88,6 +92,7 @@ def _write_archive(
     study: Study,
     runs: Sequence[Run],
     file: IO[bytes],
+    shard: shapes.Shard | None,
     *,
     weights: bool,
     items: int | None,
@@ -126,6 +131,7 @@ def _write_archive(
             except FileNotFoundError:
                 raise UserError(f"The lab's storage has lost {key}.") from None
         facts = {"name": study.name, "description": study.description, "records": count}
+        facts |= {"shard": shard.model_dump()} if shard else {}
         archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": named} | facts))
 
 
@@ -149,13 +155,19 @@ def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.R
 
 
 def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
-    """Imports a bundle, completely or not at all, and returns the id of the new study."""
+    """Imports a bundle, completely or not at all, and returns the id of its study."""
+    return add(database, file, user).study_id
+
+
+def add(database: Database, file: IO[bytes], user: str | None = None) -> Destination:
+    """Imports a bundle as a new study, or a shard's bundle into the study of the other shards."""
     storage, runs = Storage(database.settings), dict[str, Run]()
     try:
-        with zipfile.ZipFile(file) as archive, tempfile.TemporaryFile() as parsed:
-            manifest, study_id = _manifest(archive), new_id()
+        with _opened(file) as archive, tempfile.TemporaryFile() as parsed:
+            manifest = _manifest(archive)
+            destination = Destination(database, manifest)
             # Everything is checked first, so that the database is locked only for the writing.
-            runs, paths = _new_runs(archive, manifest, study_id, user)
+            runs, paths = _new_runs(archive, manifest, destination, user)
             contents = (archive.read(f"{uploads.FOLDER}/{name}") for name in manifest.uploads)
             if list(map(uploads.id_of, contents)) != manifest.uploads:
                 raise ValueError("an upload is not what its id says")
@@ -167,26 +179,43 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
             ]
             parsed.seek(0)
             with database.write() as session:
-                facts = manifest.model_dump(include={"name", "description"})
-                session.add(Study(id=study_id, imported=True, **facts))
-                session.flush()
-                session.add_all(runs.values())
-                session.flush()
+                destination.insert(session, list(runs.values()))
                 for table, size in batches:
                     session.execute(insert(table.__table__), marshal.loads(parsed.read(size)))
                 scores.refresh(session.connection(), Run.id.in_([run.id for run in runs.values()]))
                 for name in manifest.uploads:
                     uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
-            return study_id
-    except BaseException as error:
+    except BaseException:
         for run in runs.values():
             if run.files:
                 storage.remove(f"runs/{run.id}")
-        if isinstance(error, DAMAGE):
-            raise UserError(
-                "file: it is damaged, or is not a study's bundle. Nothing was imported"
-            ) from error
         raise
+    for run_id in destination.replaced:
+        with suppress(StorageFailure):
+            storage.remove(f"runs/{run_id}")
+    return destination
+
+
+def manifest_of(file: IO[bytes]) -> Manifest:
+    with _opened(file) as archive:
+        return _manifest(archive)
+
+
+def outline(file: IO[bytes]) -> tuple[Manifest, list[RunRecord]]:
+    """Checks a bundle's size and checksums, and returns its manifest and its runs."""
+    with _opened(file) as archive:
+        return _manifest(archive), [r for r in _records(archive) if isinstance(r, RunRecord)]
+
+
+@contextmanager
+def _opened(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield archive
+    except DAMAGE as error:
+        raise UserError(
+            "file: it is damaged, or is not a study's bundle. Nothing was imported"
+        ) from error
 
 
 def _size_limit(path: str) -> int:
@@ -227,32 +256,37 @@ def _records(archive: zipfile.ZipFile) -> Iterator[RunRecord | shapes.Result]:
 
 
 def _new_runs(
-    archive: zipfile.ZipFile, manifest: Manifest, study_id: str, user: str | None
+    archive: zipfile.ZipFile, manifest: Manifest, destination: Destination, user: str | None
 ) -> tuple[dict[str, Run], dict[str, str]]:
     """Returns the new rows by their ids in the bundle, and storage keys by their paths in it."""
     runs, paths, count = dict[str, Run](), dict[str, str](), 0
     chains: dict[str, list[RunSpec]] = {}
+    lab_ids: dict[str, str] = {}
     for record in _records(archive):
         count += 1
         if not isinstance(record, RunRecord):
             continue
         spec, earlier = imported_spec(record), list[RunSpec]()
         if parent_id := spec.model.parent_id():
-            earlier, spec = chains[parent_id], planning.with_parent(spec, runs[parent_id].id)
-        if record.id in runs or len(runs) == MAX_RUNS or len(earlier) == MAX_CHAIN:
+            earlier, spec = chains[parent_id], planning.with_parent(spec, lab_ids[parent_id])
+        if record.id in chains or len(chains) == MAX_RUNS or len(earlier) == MAX_CHAIN:
             raise ValueError("a run is repeated, or there are too many")
         chains[record.id] = [*earlier, spec]
-        run = runs[record.id] = launching.new_run_row(
-            Lineage(chains[record.id]), study_id if record.member else None, record.label
-        )
+        study_id = destination.study_id if record.member else None
+        run = launching.new_run_row(Lineage(chains[record.id]), study_id, record.label)
         for name, value in record.model_dump(
             exclude={"record", "id", "spec", "kept", "member"}
         ).items():
             setattr(run, name, value)
         run.imported, run.launched_by, run.files = True, user, {name: name for name in record.kept}
+        lab_ids[record.id] = destination.place(run, len(lab_ids))
+        if lab_ids[record.id] != run.id:
+            continue
+        runs[record.id] = run
         for path in (f"{folder}/{name}" for folder, names in record.kept.items() for name in names):
             paths[archive.getinfo(f"runs/{record.id}/{path}").filename] = f"runs/{run.id}/{path}"
-    if not runs or count != manifest.records:
+    expected = len(manifest.shard.positions) if manifest.shard else len(chains)
+    if not chains or count != manifest.records or len(chains) != expected:
         raise ValueError("records are missing")
     return runs, paths
 
@@ -262,10 +296,13 @@ def _rows(
 ) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
     """Yields (table, rows) in batches, because all the results may not fit in memory."""
     waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
-    run_id, items = "", 0
+    run_id: str | None = ""
+    items = 0
     for record in _records(archive):
         if isinstance(record, RunRecord):
-            run_id, items = runs[record.id].id, 0
+            run_id, items = runs[record.id].id if record.id in runs else None, 0
+            continue
+        if run_id is None:  # the lab already has this run
             continue
         table, row = _TABLES[type(record)], record.model_dump(exclude={"record"})
         row["run_id"] = run_id
