@@ -49,6 +49,15 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """How to draw one reply at random."""
+
+    temperature: float
+    top_p: float
+    seed: int
+
+
+@dataclass(frozen=True)
 class Prompt:
     """A request for one reply from a text model."""
 
@@ -60,6 +69,8 @@ class Prompt:
     """A prefill: text that the reply is forced to begin with."""
     sample: int | None = None
     """A seed for an endpoint to sample with at temperature 1. Local models do not use it."""
+    sampling: Sampling | None = None
+    """How any model must sample the reply. A model that cannot do exactly this raises UserError."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +119,13 @@ class Answerer(Batched, Protocol):
 @runtime_checkable
 class TextModel(Batched, Protocol):
     def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
-        """Returns the greedily decoded replies, in the order of the prompts."""
+        """Returns the replies in order, decoded greedily unless a prompt asks for sampling."""
+
+
+@runtime_checkable
+class FormatsPrompts(Protocol):
+    def as_read(self, text: str) -> str:
+        """Returns exactly what the model reads when it is given this prompt."""
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ import asyncio
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from typing import Any
 
 import openai
 
 from evaluation.asking import STOP_STRINGS, before_stop
 from evaluation.models.endpoint import Endpoint
-from evaluation.protocols import Prompt, Reply, Workspace
+from evaluation.protocols import Prompt, Reply, Sampling, Workspace
 from simulators.kinds import UserError, digest
 from simulators.reading import without_reasoning
 from simulators.worlds import Json
@@ -83,18 +84,36 @@ class EndpointModel:
             if prompt.sample is None
             else {"temperature": 1, "seed": prompt.sample}
         )
+        if prompt.sampling:
+            request |= self._sampling_fields(prompt.sampling)
+        spec, question = self._spec, self._spec.templated(prompt.text)
+        shots = [(spec.templated(shot.prompt), shot.answer) for shot in prompt.shots]
         if self._server.api == "completions":
-            solved = "".join(f"{shot.prompt}\n{shot.answer}\n\n" for shot in prompt.shots)
-            request["prompt"] = solved + prompt.text + "\n" * bool(solved)
+            solved = "".join(f"{asked}\n{answer}\n\n" for asked, answer in shots)
+            request["prompt"] = spec.after_system_prompt(solved + question + "\n" * bool(solved))
             request["stop"] = list(STOP_STRINGS)
         else:
-            turns = [text for shot in prompt.shots for text in (shot.prompt, shot.answer)]
-            request["messages"] = [
+            turns = [text for shot in shots for text in shot]
+            system = [{"role": "system", "content": spec.system_prompt}] * bool(spec.system_prompt)
+            request["messages"] = system + [
                 {"role": ("user", "assistant")[place % 2], "content": text}
-                for place, text in enumerate([*turns, prompt.text])
+                for place, text in enumerate([*turns, question])
             ]
         request |= self._server.options
         return {name: value for name, value in request.items() if value is not None}
+
+    def _sampling_fields(self, sampling: Sampling) -> dict[str, Json]:
+        """Returns a request's fields for sampling, unless the lab's options would replace them."""
+        fields = asdict(sampling)
+        for name, value in fields.items():
+            option = self._server.options.get(name, value)
+            is_left_at_default = option is None and value == 1 and name != "seed"
+            if option != value and not is_left_at_default:
+                raise UserError(
+                    f"The lab's options for the endpoint {self._spec.name} override `{name}`, so "
+                    "it cannot sample as this run asks. Ask the operator to remove that option."
+                )
+        return fields
 
     async def _ask_all(
         self, requests: Mapping[str, dict[str, Json]], abandoned: threading.Event

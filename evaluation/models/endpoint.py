@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from evaluation.kinds import ModelKind
 from evaluation.models.hf import MAX_NEW_TOKENS
+from evaluation.models.prompted import PromptedModel
 from simulators.kinds import Ability, advanced
 
 
-class Endpoint(ModelKind):
+class Endpoint(PromptedModel):
     """A model on a server such as vLLM, Ollama or a hosted API, which the lab's settings name."""
 
     kind: Literal["endpoint"] = "endpoint"

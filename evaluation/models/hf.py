@@ -7,7 +7,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from evaluation.kinds import Checkpoint, ModelKind
+from evaluation.kinds import Checkpoint
+from evaluation.models.prompted import PROMPT_PARAMETERS, PromptedModel
 from evaluation.models.wrapped import has_tokens
 from simulators.kinds import Ability, UserError, advanced
 from simulators.worlds import World
@@ -32,7 +33,7 @@ _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _HUB_PAGE = re.compile(r"^(https?://)?(huggingface|hf)\.co/", re.IGNORECASE)
 
 
-class HuggingFace(ModelKind):
+class HuggingFace(PromptedModel):
     """A causal language model with safetensors weights, from the hub or a model folder."""
 
     kind: Literal["hf"] = "hf"
@@ -83,6 +84,9 @@ class HuggingFace(ModelKind):
     def _check(self) -> Self:
         if self.tokens == "native" and self.quantization != "none":
             raise ValueError("quantization: it applies only to a model that reads text")
+        for name in PROMPT_PARAMETERS if self.tokens == "native" else ():
+            if getattr(self, name):
+                raise ValueError(f"{name}: it applies only to a model that reads text")
         for name in ("vocabulary", "start_token") if self.tokens == "text" else ():
             if getattr(self, name) is not None:
                 raise ValueError(f"{name}: it applies only with tokens: native")

@@ -67,7 +67,11 @@ class AdaptedModel:
         heartbeat: Callable[[], None],
     ) -> Self:
         text = TextFormat(
-            base.tokenizer, base.end_tokens, chat=spec.chat_template, thinking=spec.thinking
+            base.tokenizer,
+            base.end_tokens,
+            chat=spec.chat_template,
+            thinking=spec.thinking,
+            prompts=spec,
         )
         return cls(base, spec, text, AdaptiveBatchSize(spec.batch_size, log), heartbeat)
 
@@ -81,7 +85,9 @@ class AdaptedModel:
 
     def provenance(self) -> dict[str, Json]:
         network = self.base.network
+        system = {"system_role": self.format.has_system_role} if self.spec.system_prompt else {}
         return {
+            **system,
             "model": self.base.source.name,
             "revision": self.base.source.revision,
             "parameters": self.base.size,

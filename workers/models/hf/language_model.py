@@ -10,6 +10,7 @@ from evaluation.protocols import (
     Example,
     Prompt,
     Reply,
+    Sampling,
     SequenceModel,
     TrainingJob,
     Workspace,
@@ -44,18 +45,26 @@ class LanguageModel(AdaptedModel):
         openings = self.format.encode_replies([prompt.opening for prompt in prompts])
         starts = [ids + opening for ids, opening in zip(encoded, openings, strict=True)]
         limits = [max(1, limit - len(o)) for limit, o in zip(limits, openings, strict=True)]
+        rows = self.decode(starts, limits, [prompt.sampling for prompt in prompts])
         return [
             Reply(self.format.decode(opening + row.reply), text, cut_off=not row.ended)
-            for text, opening, row in zip(
-                rendered, openings, self.decode(starts, limits), strict=True
-            )
+            for text, opening, row in zip(rendered, openings, rows, strict=True)
         ]
 
-    def decode(self, prompts: Sequence[Tokens], limits: Sequence[int]) -> list[Row]:
-        """Decodes each prompt greedily, up to its limit of new tokens."""
+    def as_read(self, text: str) -> str:
+        return self.format.render(text)
+
+    def decode(
+        self,
+        prompts: Sequence[Tokens],
+        limits: Sequence[int],
+        sampling: Sequence[Sampling | None] = (),
+    ) -> list[Row]:
+        """Decodes each prompt up to its limit of new tokens, greedily if it has no `sampling`."""
+        sampling = sampling or [None] * len(prompts)
 
         def work(batch: Sequence[int]) -> list[Row]:
-            rows = [Row(prompts[index], limits[index], self.format.has_ended) for index in batch]
+            rows = [Row(prompts[i], limits[i], self.format.has_ended, sampling[i]) for i in batch]
             if self.base.packed:
                 decode_packed(self.base.network, rows, self.drafter, self.heartbeat)
             else:
@@ -102,4 +111,5 @@ class LanguageModel(AdaptedModel):
         return [self.train_on(encode(job.examples), job, job.dev_loss, workspace) for job in jobs]
 
     def as_sequence_model(self, vocabulary: Sequence[str]) -> SequenceModel:
+        self.spec.refuse_prompt_for_tokens()
         return TokensAsTextModel(self, tuple(vocabulary))

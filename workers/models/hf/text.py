@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from jinja2 import TemplateError
+
 from evaluation.asking import STOP_STRINGS, before_stop
+from evaluation.models.prompted import PromptedModel
 from evaluation.protocols import Example
 from simulators.kinds import UserError
 from workers.models.hf.encodable import USE_NATIVE_TOKENS, encode
@@ -39,11 +42,19 @@ class TextFormat:
     """Formats prompts for one model, with or without its chat template, and decodes its replies."""
 
     def __init__(
-        self, tokenizer: Any, end_tokens: Sequence[int], *, chat: bool, thinking: bool
+        self,
+        tokenizer: Any,
+        end_tokens: Sequence[int],
+        *,
+        chat: bool,
+        thinking: bool,
+        prompts: PromptedModel | None = None,
     ) -> None:
         self.tokenizer = tokenizer
         self.chat = chat and bool(tokenizer.chat_template)
         self.thinking = thinking
+        self.prompts = prompts or PromptedModel(kind="")
+        self.has_system_role = bool(self.prompts.system_prompt) and self._shows_system_turn()
         ends = [self._end_of_turn(), tokenizer.eos_token_id, *end_tokens]
         self.end_tokens = [token for token in ends if token is not None]
         if not self.end_tokens:
@@ -51,6 +62,14 @@ class TextFormat:
                 "This model names no end token. Set eos_token in its tokenizer's files. "
                 + USE_NATIVE_TOKENS
             )
+
+    def _shows_system_turn(self) -> bool:
+        """Returns whether a chat template shows a system turn. Some refuse it, and some drop it."""
+        turns = [{"role": "system", "content": _MARK}, {"role": "user", "content": "?"}]
+        try:
+            return self.chat and _MARK in self._chat_text(turns)
+        except TemplateError:
+            return False
 
     def _end_of_turn(self) -> int | None:
         """Returns the token with which the template closes a reply, which may not be EOS."""
@@ -63,17 +82,27 @@ class TextFormat:
 
     def render(self, text: str, shots: Sequence[Example] = ()) -> str:
         """Returns the exact text that the model reads: any examples, then the prompt."""
+        prompts, text = self.prompts, self.prompts.templated(text)
+        shots = [Example(prompts.templated(shot.prompt), shot.answer) for shot in shots]
         if not self.chat:
             solved = "".join(f"Question: {s.prompt}\nAnswer: {s.answer}\n\n" for s in shots)
-            return f"{solved}Question: {text}\nAnswer:"
+            return prompts.after_system_prompt(f"{solved}Question: {text}\nAnswer:")
         turns = [
             {"role": role, "content": content}
             for shot in shots
             for role, content in (("user", shot.prompt), ("assistant", shot.answer))
         ]
+        turns.append({"role": "user", "content": text})
+        if prompts.system_prompt and self.has_system_role:
+            turns.insert(0, {"role": "system", "content": prompts.system_prompt})
+        else:
+            turns[0]["content"] = prompts.after_system_prompt(turns[0]["content"])
+        return self._chat_text(turns)
+
+    def _chat_text(self, turns: list[dict[str, str]]) -> str:
         template = self.tokenizer.get_chat_template()
         rendered: str = self.tokenizer.apply_chat_template(
-            [*turns, {"role": "user", "content": text}],
+            turns,
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=self.thinking,
@@ -94,7 +123,9 @@ class TextFormat:
         rendered = self.render(prompt)
         if characters == len(prompt):
             return len(self.encode_prompts([rendered])[0])
-        start = self.render(_MARK).index(_MARK)
+        # The question begins where the texts for two different questions first differ.
+        pairs = enumerate(zip(self.render("A"), self.render("B"), strict=False))
+        start = next((place for place, (a, b) in pairs if a != b), len(rendered))
         if not rendered.startswith(prompt[:characters], start) or not self.tokenizer.is_fast:
             raise UserError("This model's tokens cannot be traced to a position inside a prompt.")
         spans = self.tokenizer(

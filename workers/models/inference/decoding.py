@@ -1,4 +1,4 @@
-"""Greedy decoding: a fast path for plain attention, and transformers' `generate` otherwise."""
+"""Decoding: a fast path for plain attention, and transformers' `generate` otherwise."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
+from evaluation.protocols import Sampling
 from simulators.kinds import UserError
 from workers.models.inference.forward import Network, Reading, agree, read_padded, run_packed
 from workers.models.inference.packing import Cache, Extension, Tree
 from workers.models.inference.padding import Tokens, pad
+from workers.models.inference.sampling import draw_token
 from workers.models.inference.speculation import Drafter
 
 # Finished rows cost only attention, so the cache is copied without them now and then.
@@ -24,12 +26,17 @@ class Row:
     prompt: Tokens
     limit: int
     has_ended: Callable[[Tokens], bool]
+    sampling: Sampling | None = None
     reply: list[int] = field(default_factory=list)
     ended: bool = False
 
     @property
     def is_open(self) -> bool:
         return not self.ended and len(self.reply) < self.limit
+
+    def next_token(self, logits: Tensor, likeliest: int) -> int:
+        """Returns the token that follows the reply so far, given the logits at its end."""
+        return draw_token(logits, self.sampling, len(self.reply)) if self.sampling else likeliest
 
     def append(self, token: int) -> None:
         self.reply.append(token)
@@ -42,9 +49,9 @@ def decode_packed(
     """Fills in the rows' replies by speculative decoding, with shared prefixes computed once."""
     cache = Cache()
     tree = Tree([row.prompt for row in rows], cache)
-    first_tokens = _likeliest(run_packed(network, tree, [cells[-1] for cells in tree.cells]))
-    for row, token in zip(rows, first_tokens, strict=True):
-        row.append(token)
+    logits = run_packed(network, tree, [cells[-1] for cells in tree.cells])
+    for row, row_logits, token in zip(rows, logits, _likeliest(logits), strict=True):
+        row.append(row.next_token(row_logits, token))
         drafter.learn(row.reply)
 
     while still_open := [index for index, row in enumerate(rows) if row.is_open]:
@@ -59,13 +66,14 @@ def decode_packed(
             for row in rows
         ]
         step = Extension(feeds, [len(row.prompt) + len(row.reply) - 1 for row in rows], cache)
-        chosen = _likeliest(run_packed(network, step, range(len(step.tokens))))
+        logits = run_packed(network, step, range(len(step.tokens)))
+        likeliest = _likeliest(logits)
         for row, feed, cells in zip(rows, feeds, step.cells, strict=True):
             for fed, cell in zip(feed, cells, strict=True):
                 # A prediction is valid only if the model accepted every draft token before it.
                 if fed != row.reply[-1] or not row.is_open:
                     break
-                row.append(chosen[cell])
+                row.append(row.next_token(logits[cell], likeliest[cell]))
                 drafter.learn(row.reply)
 
 
@@ -94,8 +102,12 @@ def decode_padded(network: Network, rows: Sequence[Row], heartbeat: Callable[[],
                 row.append(token)
         return torch.tensor([not row.is_open for row in rows], device=ids.device)
 
-    def check(_: Tensor, logits: Tensor) -> Tensor:
+    def choose(_: Tensor, logits: Tensor) -> Tensor:
+        """Makes each sampled token the likeliest, so that greedy `generate` takes it."""
         _refuse_overflow(logits.amax(-1)[[row.is_open for row in rows]])
+        for row, row_logits in zip(rows, logits, strict=True):
+            if row.sampling and row.is_open:
+                row_logits[draw_token(row_logits, row.sampling, len(row.reply))] = torch.inf
         return logits
 
     ids, mask = pad([row.prompt for row in rows], filler=0, side="left")
@@ -103,7 +115,7 @@ def decode_padded(network: Network, rows: Sequence[Row], heartbeat: Callable[[],
         input_ids=ids.to(network.device),
         attention_mask=mask.to(network.device),
         generation_config=_greedy(max(row.limit for row in rows)),
-        logits_processor=[check],
+        logits_processor=[choose],
         stopping_criteria=[collect],
     )
 
