@@ -49,7 +49,7 @@ def _names(result: Result) -> tuple[str, str, str]:
         return "Yardstick", result.control, ""
     run, control = result.configuration.run, f" (control: {result.control})" * bool(result.control)
     imported = any(run.imported for run in result.configuration.runs)
-    notes = [*result.configuration.caveats, *["imported"] * imported]
+    notes = [*result.configuration.notes, *["imported"] * imported]
     return run.model_label, run.method_label + control, "; ".join(notes)
 
 

@@ -8,6 +8,7 @@ from evaluation import statistics
 from evaluation.analysis import training_curves
 from evaluation.asking import plain_answerer
 from evaluation.diagnostics.control_runs import control_reports
+from evaluation.grids.dev import measure_on_dev
 from evaluation.kinds import ORACLE, SEEN_IN_TRAINING, STEP, UNSEEN, Diagnostic, Subject
 from evaluation.model_limits import Limits
 from evaluation.protocols import BeyondLimits, Files, Workspace, snapshot_name
@@ -91,6 +92,8 @@ def run_experiment(
             workspace.log(f"{diagnostic.title} is skipped: {error}")
             report = limits.unmeasured(diagnostic, str(error))
         workspace.report(diagnostic.kind, report)
+    if spec.select and (first := spec.diagnostics[0]) in measured:
+        measure_on_dev(limits.fitted(first), tested.world, subject, spec.seed, workspace)
     if evaluations:
         _evaluate_snapshots(spec, before, limits, measured, workspace)
 

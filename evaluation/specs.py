@@ -19,7 +19,8 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
-from evaluation.grids.sweep import Sweep
+from evaluation.grids.dev import MeasurableOnDev, check_selectable
+from evaluation.grids.sweep import Candidates, Sweep
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.plugins.world_keys import world_key
@@ -150,8 +151,22 @@ class RunSpec(Parameters):
     diagnostics: Diagnostics = Field(default_factory=_choose_diagnostics)
     """By default the simplest one that can run, such as `accuracy` or `next_token`."""
     seed: Seed = 0
+    select: Candidates = Field({}, max_length=20, exclude_if=lambda select: not select)
+    """Set by a grid's `select`: the values among which this run's are one candidate."""
 
     _limits = model_validator(mode="before")(_within_limits)
+
+    @model_validator(mode="after")
+    def _check_select(self) -> Self:
+        for path, values in self.select.items():
+            part, _, name = path.partition(".")
+            kind = {"model": self.model, "method": self.method}.get(part)
+            if not (kind and values and name in dict(kind)):
+                raise ValueError(f"select: {path:.80} must be a model's or method's parameter")
+        return self
+
+    def __hash__(self) -> int:
+        return hash((self.world, self.model, self.method, self.diagnostics, self.seed))
 
     def scorer_versions(self) -> dict[str, str]:
         """Returns `W.D` for each diagnostic: the world's scorer version, then the diagnostic's."""
@@ -171,7 +186,7 @@ class RunSpec(Parameters):
             },
             "method": self.method.keyed_values(),
             "diagnostics": [diagnostic.keyed_values() for diagnostic in self.diagnostics],
-        }
+        } | self.model_dump(mode="json", include={"select"})
 
     def brief(self) -> dict[str, Any]:
         """Returns the shortest spec that gives this run."""
@@ -179,6 +194,7 @@ class RunSpec(Parameters):
         return kinds | {
             "diagnostics": [diagnostic.brief() for diagnostic in self.diagnostics],
             "seed": self.seed,
+            **self.model_dump(mode="json", include={"select"}),
         }
 
 
@@ -197,12 +213,15 @@ class Grid(Parameters):
     seeds: Several[Seed] = Field((0,), min_length=1, max_length=1000)
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({}, max_length=20)
     """The values to try for each parameter, by a path such as `method.samples`."""
+    select: Several[str] = Field((), max_length=20)
+    """Swept paths whose best value is chosen for each cell, by the first diagnostic on `dev`."""
 
     @model_validator(mode="after")
     def _check_sweep(self) -> Self:
-        if self.sweep:
+        if self.sweep or self.select:
             if (size := self.size()) > MAX_STUDY_RUNS:
                 raise ValueError(f"sweep: a study holds 1 to {MAX_STUDY_RUNS:,} runs, not {size:,}")
+            self.swept().check_selected(self.select)
             self._variants()
         return self
 
@@ -210,9 +229,10 @@ class Grid(Parameters):
         kinds = {"model": self.models, "method": self.methods, "diagnostic": self.diagnostics}
         return Sweep(self.sweep, {"world": (self.world,), **kinds})
 
-    def _variants(self) -> list[list[Any]]:
+    def _variants(self) -> list[Any]:
         sweep = self.swept()
-        return [*map(sweep.variants, ("world", "model", "method")), sweep.diagnostic_sets()]
+        kinds = (sweep.variants(part, self.select) for part in ("world", "model", "method"))
+        return [*kinds, sweep.diagnostic_sets()]
 
     def size(self) -> int:
         return self.swept().size() * len(self.seeds)
@@ -220,19 +240,23 @@ class Grid(Parameters):
     def brief(self) -> dict[str, Any]:
         lists = ("models", "methods", "diagnostics")
         kinds = {name: [kind.brief() for kind in getattr(self, name)] for name in lists}
-        sweep = self.model_dump(mode="json", include={"sweep"}, exclude_defaults=True)
+        sweep = self.model_dump(mode="json", include={"sweep", "select"}, exclude_defaults=True)
         return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)} | sweep
 
     def runs(self) -> list[StudyRun]:
         """Returns the runs ordered by seed, and within a seed with methods that train last."""
         worlds, models, methods, diagnostic_sets = self._variants()
-        methods.sort(key=lambda method: method.trains)
-        return [
-            StudyRun(world=world, model=model, method=method, diagnostics=diagnostics, seed=seed)
-            for seed, world, method, model, diagnostics in product(
-                dict.fromkeys(self.seeds), worlds, methods, models, diagnostic_sets
-            )
-        ]
+        by_cost = sorted(methods, key=lambda method: method.trains)
+        runs = []
+        for seed, world, method, model, (first, *others) in product(
+            dict.fromkeys(self.seeds), worlds, by_cost, models, diagnostic_sets
+        ):
+            if self.select and isinstance(first, MeasurableOnDev):
+                first = first.leaving_dev_items(world)
+            kinds = {"world": world, "model": model, "method": method}
+            select = models[model] | methods[method]
+            runs.append(StudyRun(**kinds, diagnostics=(first, *others), seed=seed, select=select))
+        return runs
 
 
 class StudySpec(Parameters):
@@ -349,6 +373,8 @@ class Lineage:
                         f"kind: {diagnostic.title} reads the model itself, which "
                         f"{last.method.title} does not change. Use another method"
                     )
+        if spec.select:
+            check_selectable(spec.diagnostics[0], spec.world, self.root)
         if isinstance(world := spec.world, TokenWorld):
             tested = {
                 split

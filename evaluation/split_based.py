@@ -1,7 +1,8 @@
 """The base class and helpers of diagnostics that test on a chosen set of splits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -44,6 +45,18 @@ def distinct_indices(world: QuestionWorld, split: str, draws: int) -> Iterator[i
     for index in range(draws):
         if (content := _content(world, split, index)) not in seen:
             seen.add(content)
+            yield index
+
+
+def dev_indices(world: QuestionWorld, tested: Sequence[str], draws: int) -> Iterator[int]:
+    """Yields the `distinct_indices` of `dev`, except those of questions in the tested splits."""
+    splits = () if world.repeats_are_trials else set(tested) - {"dev"}
+    tests = set()
+    for split, index in product(splits, range(draws)):
+        check_time()
+        tests.add(_content(world, split, index))
+    for index in distinct_indices(world, "dev", draws):
+        if _content(world, "dev", index) not in tests:
             yield index
 
 

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from evaluation.analysis import configurations, pooling, ranking, results_table, views
 from evaluation.analysis.configurations import Configuration, LeftOut, RunRecord
 from evaluation.analysis.results_table import MetricKey, ResultsTable
+from evaluation.analysis.selection import choose
 from evaluation.registry import metric_info
 from evaluation.results import Metric as Estimate
 from evaluation.stored_specs import recall_metrics
@@ -73,11 +74,12 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
         config.provenance = provenances[config.run.id]
         recall_metrics(list(config.run.scorer_versions), config.provenance)
         config.specs = [*(earlier.spec for earlier in chains[config.run.id]), specs[config.run.id]]
+    grouped, not_chosen = choose(grouped, provenances)
     names = select(Metric.diagnostic, Metric.name).where(Metric.run_id.in_(specs))
     names = names.group_by(Metric.diagnostic, Metric.name)
     stored = session.execute(names.order_by(func.min(Metric.number), Metric.diagnostic))
     offered = results_table.offered_metrics(grouped, map(MetricKey._make, stored))
-    return Selection(runs, grouped, left_out, offered)
+    return Selection(runs, grouped, not_chosen + left_out, offered)
 
 
 def _ancestors(session: Session, parent_ids: Collection[str]) -> dict[str, Any]:
@@ -287,7 +289,7 @@ def records(session: Session, study: str | None) -> list[dict[str, Json]]:
     table = load(session, selection.configurations, set(selection.offered.values()))
     return [
         table.record(row)
-        | {"caveat": "; ".join(row.configuration.caveats) * (row.role != "baseline")}
+        | {"caveat": "; ".join(row.configuration.notes) * (row.role != "baseline")}
         for row in table.rows()
     ]
 

@@ -65,6 +65,8 @@ class Configuration:
     """The stored specs of the runs that the first of `runs` builds on, and then its own spec."""
     provenance: Mapping[str, Json] = field(default_factory=dict)
     """The provenance of the first of `runs`, which describes any kinds from plugins."""
+    choice: str = ""
+    """How `select` chose it, or why it has not chosen."""
 
     @property
     def run(self) -> RunRecord:
@@ -88,6 +90,18 @@ class Configuration:
     @property
     def caveats(self) -> list[str]:
         return [text for text in (self.run.model_caveat, self.run.method_caveat) if text]
+
+    @property
+    def notes(self) -> list[str]:
+        """What an export must say beside its results."""
+        return self.caveats + [self.choice] * bool(self.choice)
+
+    @cached_property
+    def selected(self) -> dict[str, Json]:
+        """Its values of the parameters that `select` chooses, by names such as `method.steps`."""
+        spec = self.specs[-1] if self.specs else {}
+        paths = ((path, *path.split(".", 1)) for path in spec.get("select", ()))
+        return {path: spec[part][name] for path, part, name in paths}
 
     @cached_property
     def world(self) -> World | None:
@@ -219,7 +233,7 @@ def distinguishing(configurations: Sequence[Configuration]) -> dict[Configuratio
         shared = differing(members) if members[1:] else []
         twins = defaultdict(list)
         for member in members:
-            described[member] = {name: member.settings[name] for name in shared}
+            described[member] = {name: member.settings[name] for name in shared} | member.selected
             twins[repr(described[member])].append(member)
         # Members that still look the same differ only in settings that not all members have.
         for same in (same for same in twins.values() if same[1:]):

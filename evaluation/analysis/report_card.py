@@ -47,7 +47,7 @@ def planned(family: Lineage) -> RunSpec:
         for diagnostic in _all_diagnostics(named)
         if diagnostic in named or not _refusal(family, diagnostic)
     ]
-    return spec.model_copy(update={"diagnostics": tuple(chosen)}) if chosen else spec
+    return spec.model_copy(update={"diagnostics": tuple(chosen), "select": {}}) if chosen else spec
 
 
 def checks(
@@ -108,7 +108,8 @@ def _refusal(family: Lineage, diagnostic: Diagnostic) -> str | None:
     """Returns why the last run could not use this diagnostic, or None if it could."""
     *earlier, last = family.specs
     try:
-        Lineage([*earlier, last.model_copy(update={"diagnostics": (diagnostic,)})]).check()
+        alone = last.model_copy(update={"diagnostics": (diagnostic,), "select": {}})
+        Lineage([*earlier, alone]).check()
     except UserError as error:
         return str(error).partition(": ")[2]
     return None

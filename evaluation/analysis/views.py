@@ -35,6 +35,11 @@ def shown_with(metric: MetricKey, world: World | None) -> list[MetricKey]:
     return [metric, *(MetricKey(metric.diagnostic, name) for name in beside)]
 
 
+def _names_column(configuration: Configuration, setting: str) -> bool:
+    """A value that `select` chose may differ from row to row, so it stays in its cell."""
+    return setting.startswith("method.") and setting not in configuration.selected
+
+
 @dataclass
 class WorldView:
     """One metric in one world, with a row for each model and a column for each method."""
@@ -85,7 +90,7 @@ class WorldView:
         """For each method, the settings that vary for some model. Each value gets a column."""
         names: dict[str, dict[str, None]] = defaultdict(dict)
         for configuration, settings in self.table.settings.items():
-            varied = (name for name in settings if name.startswith("method."))
+            varied = (name for name in settings if _names_column(configuration, name))
             names[configuration.run.method_label] |= dict.fromkeys(varied)
         return names
 
@@ -93,7 +98,7 @@ class WorldView:
         label = configuration.run.method_label
         names = self._method_settings[label]
         settings_text = describe_settings(
-            {name: configuration.settings.get(name) for name in names}
+            {n: configuration.settings.get(n) for n in names if _names_column(configuration, n)}
         )
         return f"{label} ({settings_text})" if settings_text else label
 
@@ -101,7 +106,7 @@ class WorldView:
         """Returns the settings that distinguish the configuration from others in its cell."""
         settings = self.table.settings[configuration].items()
         return describe_settings(
-            {name: v for name, v in settings if not name.startswith("method.")}
+            {name: v for name, v in settings if not _names_column(configuration, name)}
         )
 
     @cached_property

@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from simulators.kinds import Kind, bare_name
+from simulators.kinds import Kind, bare_name, digest
 from simulators.spelling import as_key
 
 PARTS = ("world", "model", "method", "diagnostic")
+
+Candidates = dict[str, list[Any]]
+"""The values among which `select` chooses, by a path such as `method.learning_rate`."""
 
 
 class Target(NamedTuple):
@@ -83,14 +86,39 @@ class Sweep:
             for part in ("world", "model", "method")
         )
 
-    def variants(self, part: str) -> list[Any]:
-        """Returns the distinct worlds, models or methods, in the order of the values."""
-        variants = []
+    def check_selected(self, select: Sequence[str]) -> None:
+        swept = {target for path in self.values for target in self.targets(path)}
+        for path in select:
+            try:
+                targets = self.targets(path)
+            except ValueError as error:
+                raise ValueError(f"select: {str(error).removeprefix('sweep.')}") from None
+            if swept.isdisjoint(targets):
+                raise ValueError(f"select: {path} is not swept; list its values under sweep")
+            if targets[0].part not in ("model", "method") or targets[0].parameter == "id":
+                raise ValueError(
+                    f"select: {path} changes the test or the earlier run, so its values cannot be "
+                    "compared. Select a parameter of a model or a method"
+                )
+
+    def variants(self, part: str, select: Sequence[str] = ()) -> dict[Any, Candidates]:
+        """Returns the distinct worlds, models or methods, in the order of the values.
+
+        Each maps to the values among which `select` chooses for it.
+        """
+        selected = {target for path in select for target in self.targets(path)}
+        variants: dict[Any, Candidates] = {}
         for position, kind in enumerate(self.kinds[part]):
             paths = self.paths(part, position)
             combinations = self._combinations(list(paths.values()))
-            variants += [_changed(kind, paths, values) for values in combinations]
-        return list(dict.fromkeys(variants))
+            changed = [_changed(kind, paths, values) for values in combinations]
+            candidates = {
+                f"{part}.{name}": _distinct_values(changed, name)
+                for name in paths
+                if Target(part, position, name) in selected
+            }
+            variants |= dict.fromkeys(changed, candidates)
+        return variants
 
     def diagnostic_sets(self) -> list[tuple[Any, ...]]:
         """Returns the distinct lists of diagnostics. Those that share a path change together."""
@@ -111,6 +139,11 @@ class Sweep:
 
 def _is_named(kind: Kind, name: str) -> bool:
     return name in (kind.kind, bare_name(kind.kind))
+
+
+def _distinct_values(kinds: Sequence[Kind], name: str) -> list[Any]:
+    values = (kind.model_dump(mode="json", include={name})[name] for kind in kinds)
+    return list({digest(value): value for value in values}.values())
 
 
 def _changed(kind: Kind, paths: Mapping[str, str], values: Mapping[str, Any]) -> Kind:

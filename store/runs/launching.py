@@ -149,7 +149,8 @@ def recombine_lineage(model_from: Sequence[Run], methods_from: Sequence[Run]) ->
 
     Whether a split has items does not depend on the model, so that is not checked again.
     """
-    first, *later = (runnable_spec(run.spec) for run in methods_from)
+    # The new run is no candidate of `select`, because its rivals are not launched with it.
+    first, *later = (runnable_spec({**run.spec, "select": {}}) for run in methods_from)
     model = runnable_kind("models", model_from[0].spec["model"])
     lineage = Lineage([first.model_copy(update={"model": model}), *later])
     with time_limit(0):

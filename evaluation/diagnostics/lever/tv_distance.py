@@ -1,13 +1,14 @@
 """The total variation (TV) distance between a model's predictions for a lever and the truth."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from evaluation import statistics
 from evaluation.checks import CardTest
 from evaluation.diagnostics.lever.base import LeverDiagnostic
+from evaluation.grids.dev import MeasurableOnDev
 from evaluation.kinds import require
 from evaluation.protocols import Array
 from evaluation.results import Metric, MetricInfo, Series
@@ -15,9 +16,11 @@ from simulators.lever.world import Lever
 from simulators.worlds import CORRECT, World
 
 _SUCCESS_THRESHOLD = 0.1
+_TESTED_SHARE = 0.75
+"""With `select`, the share of a small lever's inputs that are tested. The rest are `dev`."""
 
 
-class TvDistance(LeverDiagnostic):
+class TvDistance(LeverDiagnostic, MeasurableOnDev):
     """Measures the mean distance between the predicted and the true probability of tipping left."""
 
     kind: Literal["tv_distance"] = "tv_distance"
@@ -40,7 +43,22 @@ class TvDistance(LeverDiagnostic):
     }
 
     def cases(self, world: Lever) -> Array:
-        return world.test_inputs()[: self.n, None]
+        inputs = world.test_inputs()
+        if not self._on_dev:
+            return inputs[: self.n, None]
+        tests = inputs[: self.n]
+        tested = set(map(tuple, tests.tolist()))
+        drawn = inputs if _lists_every_input(world) else world.samples("dev", len(tests))[0]
+        is_new = [tuple(row) not in tested for row in drawn.tolist()]
+        return np.asarray(drawn[is_new][: len(tests), None])
+
+    def leaving_dev_items(self, world: World) -> Self:
+        if self.n or not (isinstance(world, Lever) and _lists_every_input(world)):
+            return self
+        return self.model_copy(update={"n": max(1, int(_TESTED_SHARE * len(world.test_inputs())))})
+
+    def has_dev_items(self, world: World) -> bool:
+        return len(self.on_dev().cases(require(world, Lever))) > 0
 
     def totals(self, true: Array, predicted: Array) -> list[float]:
         """Returns sums over inputs: of 1, the distance, its square, and the missing answers."""
@@ -90,6 +108,10 @@ class TvDistance(LeverDiagnostic):
         x, y = counts[bound <= 1].tolist(), bound[bound <= 1].tolist()
         series: Series = {"name": "the naive learner's bound", "x": x, "y": y, "style": "reference"}
         return [series] if x else []
+
+
+def _lists_every_input(world: Lever) -> bool:
+    return len(world.test_inputs()) == world.layout.combinations(world.layout.visible)
 
 
 def _distances(true: Array, predicted: Array) -> Array:

@@ -9,7 +9,8 @@ from pydantic import Field
 from evaluation import statistics
 from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences.base import MAX_SEQUENCES
-from evaluation.kinds import ORACLE, Diagnostic, Subject, require
+from evaluation.grids.dev import MeasurableOnDev
+from evaluation.kinds import ORACLE, Subject, require
 from evaluation.protocols import Array, PositionModel
 from evaluation.results import Figure, Metric, MetricInfo, Report, Series, UnitResult
 from simulators.kinds import Ability
@@ -22,7 +23,7 @@ _ROUNDING = 1e-10
 """An error below this share of the world's extent is due to rounding, and counts as zero."""
 
 
-class NextPosition(Diagnostic):
+class NextPosition(MeasurableOnDev):
     """Measures how well the model predicts the next position on held-out trajectories."""
 
     kind: Literal["next_position"] = "next_position"
@@ -48,6 +49,9 @@ class NextPosition(Diagnostic):
     the first.
     """
 
+    def has_dev_items(self, world: World) -> bool:
+        return True
+
     def units(self, world: World, subject: Subject) -> list[str]:
         return [_ALL]
 
@@ -56,7 +60,7 @@ class NextPosition(Diagnostic):
     ) -> Iterator[UnitResult]:
         source, model = require(world, TrajectoryWorld), require(subject.model, PositionModel)
         for unit in units:
-            tests = source.trajectories("id", self.n)
+            tests = source.trajectories("dev" if self._on_dev else "id", self.n)
             columns = tests.stride * np.array(tests.times)
             true = tests.observed[:, columns, : source.observation_size()]
             predicted = model.next_positions(tests.prefixes_before(tests.every_time()))

@@ -10,18 +10,19 @@ from evaluation import statistics
 from evaluation.asking import grade_reply
 from evaluation.checks import CardTest
 from evaluation.diagnostics.questions import curves
+from evaluation.grids.dev import MeasurableOnDev
 from evaluation.kinds import ORACLE, Subject, require
 from evaluation.methods import calling
 from evaluation.protocols import Answerer, Reply
 from evaluation.results import Item, Labels, Metric, MetricInfo, Report, UnitResult
-from evaluation.split_based import SplitDiagnostic, distinct_indices
+from evaluation.split_based import SplitDiagnostic, dev_indices, distinct_indices
 from simulators.kinds import Ability, advanced, digest
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, World
 
 _RECHECK = "recheck"
 
 
-class Accuracy(SplitDiagnostic):
+class Accuracy(SplitDiagnostic, MeasurableOnDev):
     """Asks questions, and counts the answers that lie within the tolerance of the truth."""
 
     kind: Literal["accuracy"] = "accuracy"
@@ -66,9 +67,17 @@ class Accuracy(SplitDiagnostic):
     def metric_names(cls, world: World) -> list[str]:
         return ["accuracy", *world.measures]
 
+    def _dev_indices(self, world: QuestionWorld) -> Iterator[int]:
+        return dev_indices(world, self.tested_splits(world), self.n)
+
+    def has_dev_items(self, world: World) -> bool:
+        return next(self._dev_indices(require(world, QuestionWorld)), None) is not None
+
     def units(self, world: World, subject: Subject) -> list[str]:
         """Names each unit `control/split/index`. The control is empty for the run's own model."""
         source, tests = require(world, QuestionWorld), []
+        if self._on_dev:
+            return [f"/dev/{index}" for index in self._dev_indices(source)]
         for split in self.tested_splits(world):
             for index in distinct_indices(source, split, self.n):
                 subject.heartbeat()
@@ -125,7 +134,8 @@ class Accuracy(SplitDiagnostic):
         }
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
-        source, splits = require(world, QuestionWorld), self.tested_splits(world)
+        source = require(world, QuestionWorld)
+        splits = ("dev",) if self._on_dev else self.tested_splits(world)
         grouped: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
         for unit, outcome in units.items():
             if unit != _RECHECK:

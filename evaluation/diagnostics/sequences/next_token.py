@@ -12,6 +12,7 @@ from evaluation import statistics, ties
 from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
+from evaluation.grids.dev import MeasurableOnDev
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Trial, require
 from evaluation.protocols import Array, HasOtherTokens, SequenceModel
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
@@ -23,7 +24,7 @@ _NOT_FINITE = "the model's output is not finite"
 _REMOVED = "removed_probability"
 
 
-class NextToken(SequenceDiagnostic):
+class NextToken(SequenceDiagnostic, MeasurableOnDev):
     """Measures the loss, and how often the likeliest token is legal, on held-out sequences."""
 
     kind: Literal["next_token"] = "next_token"
@@ -51,7 +52,15 @@ class NextToken(SequenceDiagnostic):
     """
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
-        return require(world, TokenWorld).sequences("id", self.n)
+        source = require(world, TokenWorld)
+        tests = source.sequences("id", self.n)
+        if not self._on_dev:
+            return tests
+        tested = set(tests)
+        return [sequence for sequence in source.sequences("dev", self.n) if sequence not in tested]
+
+    def has_dev_items(self, world: World) -> bool:
+        return bool(self.on_dev().sampled_sequences(world))
 
     def trial(self, item: ItemFacts, seed: int) -> Trial:
         """Pairs items by their sequence alone, as the prefix shown depends on the model."""
