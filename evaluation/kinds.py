@@ -96,6 +96,9 @@ class ModelKind(Kind):
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
 
+    def check_diagnostic(self, world: World, diagnostic: "Diagnostic") -> None:
+        """Raises UserError if the diagnostic would ignore one of these parameters."""
+
     @classmethod
     def choices(cls, parameter: str, world: type[World]) -> dict[str, str]:
         """Returns the values that the world declares for a parameter, each with a description."""
@@ -296,6 +299,9 @@ class Diagnostic(Kind):
 
     def check(self, world: World) -> None:
         """Raises UserError if these parameters cannot work in the world."""
+
+    def check_method(self, method: Method) -> None:
+        """Raises UserError if it cannot test a model that was last changed by this method."""
 
     @abstractmethod
     def units(self, world: World, subject: Subject) -> list[str]:

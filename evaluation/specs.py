@@ -367,6 +367,7 @@ class Lineage:
             with checking(f"diagnostics.{index}", diagnostic):
                 diagnostic.check(spec.world)
                 last = next(reversed(self._changes()), None)
+                diagnostic.check_method(last.method if last else spec.method)
                 never_asks = diagnostic.needs and not diagnostic.needs & _ASKING
                 if last and not last.method.trains and never_asks:
                     raise UserError(
@@ -375,6 +376,8 @@ class Lineage:
                     )
         if spec.select:
             check_selectable(spec.diagnostics[0], spec.world, self.root)
+            with checking("model", self.root):
+                self.root.check_diagnostic(spec.world, diagnostic)
         if isinstance(world := spec.world, TokenWorld):
             tested = {
                 split

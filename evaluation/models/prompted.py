@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from evaluation.kinds import ModelKind
-from simulators.kinds import UserError
+from evaluation.kinds import Diagnostic, ModelKind
+from simulators.kinds import Ability, UserError, is_plugin
+from simulators.worlds import World
 
 PLACEHOLDER = "{question}"
 MAX_PROMPT_LENGTH = 10_000
@@ -69,6 +70,18 @@ class PromptedModel(ModelKind):
     def after_system_prompt(self, text: str) -> str:
         """Returns the text after the system prompt, for a model that has no system role."""
         return f"{self.system_prompt}\n\n{text}" if self.system_prompt else text
+
+    def check_diagnostic(self, world: World, diagnostic: Diagnostic) -> None:
+        """Refuses what is known at launch. A model refuses the rest when it is first asked."""
+        needs = diagnostic.needs
+        # A plugin may give the model texts of its own, and an endpoint writes its routes as text.
+        gives_texts = (
+            Ability.QUESTIONS in world.offers
+            or is_plugin(diagnostic.kind)
+            or (self.endpoint_name() and Ability.STREETS in world.offers)
+        )
+        if needs & {Ability.NEXT_TOKEN, Ability.LEARNING} or not gives_texts:
+            self.refuse_prompt(f"{diagnostic.title} gives the model tokens, not questions")
 
     def refuse_prompt(self, reason: str, path: str = "") -> None:
         """Raises UserError if a prompt is set. `reason` says why it could not be applied."""
