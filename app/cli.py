@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from app.commands import clusters, extending, operations, results
+from app.commands import clusters, extending, operations, results, studies
 from app.commands.context import AsJson, opened_lab, plain_errors
 
 cli = typer.Typer(
@@ -19,6 +19,7 @@ cli.add_typer(results.commands)
 cli.add_typer(clusters.commands)
 cli.add_typer(extending.commands)
 cli.add_typer(operations.commands)
+cli.add_typer(studies.study, name="study")
 cli.add_typer(operations.token, name="token")
 
 Host = Annotated[str, typer.Option(help="Any address but loopback turns sign-in on.")]

@@ -18,6 +18,7 @@ from starlette.exceptions import HTTPException
 from app import problems
 from app.api import exports, reports, takeaways
 from app.api import runs as runs_api
+from app.api import studies as studies_api
 from app.api import worlds as worlds_api
 from app.guard import OUTAGE, Guard, wants_page
 from app.lab import Lab, Reader
@@ -36,7 +37,7 @@ from app.pages import (
     study_list,
     workers,
 )
-from app.pages.launching import launch
+from app.pages.launching import launch, managing
 from app.pages.rendering import render
 from app.pool.lanes import BUSY, MOST_JOBS, Pool
 from app.pool.processes import Busy
@@ -87,7 +88,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
     for kind in (*refusals, NoFreeConnection, OSError, *OUTAGES):
         app.add_exception_handler(kind, _refuse)
 
-    for api in (exports, takeaways, downloads, reports, runs_api, worlds_api):
+    for api in (exports, takeaways, downloads, reports, runs_api, studies_api, worlds_api):
         app.include_router(api.router, prefix="/api/v1")
     for page in (
         results,
@@ -97,6 +98,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
         run,
         run_list,
         study_list,
+        managing,
         launch,
         demo,
         workers,

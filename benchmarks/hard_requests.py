@@ -130,6 +130,26 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
             Case("a grid of 2,000 runs", {"json": {"name": "Grid", "grid": grid}}),
             Case("a list of 2,000 runs", {"json": {"name": "List", "runs": listed}}),
         ],
+        "PATCH /api/v1/studies/{study_id}": [
+            Case("2,000 runs", {"json": {"description": "x" * 2000}}, large_study.path)
+        ],
+        "POST /api/v1/studies/{study_id}/runs": [
+            Case("a list of 2,000 runs", {"json": {"runs": listed}}, large_study.path)
+        ],
+        "POST /api/v1/studies/{study_id}/seeds": [
+            Case("too many", {"json": {"seeds": list(range(1000))}}, large_study.path, status=422)
+        ],
+        "POST /api/v1/studies/{study_id}/diagnostics": [
+            Case("4,000 runs", {"json": {"diagnostic": "force_law"}}, large_study.path)
+        ],
+        "POST /api/v1/studies/{study_id}/cancel": [large_study],
+        "POST /api/v1/studies/{study_id}/retry": [large_study],
+        "POST /api/v1/studies/{study_id}/archive": [
+            Case("", {"params": {"archived": "false"}}, large_study.path)
+        ],
+        "POST /studies/{study_id}/manage": [
+            Case("", {"data": {"action": "cancel"}}, large_study.path)
+        ],
         "POST /api/v1/reports": [Case("crowded point masses", {"json": crowded})],
         "POST /launch/preview": [
             Case("the largest DOT file", dot_form),

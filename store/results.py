@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, and_, func, null, or_, select
 from sqlalchemy.orm import Session
 
-from evaluation.analysis import configurations, pooling, ranking, results_table, views
+from evaluation.analysis import additions, configurations, pooling, ranking, results_table, views
 from evaluation.analysis.configurations import Configuration, LeftOut, RunRecord
 from evaluation.analysis.results_table import MetricKey, ResultsTable
 from evaluation.analysis.selection import choose
@@ -75,6 +75,9 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
         recall_metrics(list(config.run.scorer_versions), config.provenance)
         config.specs = [*(earlier.spec for earlier in chains[config.run.id]), specs[config.run.id]]
     grouped, not_chosen = choose(grouped, provenances)
+    by_id = {run.id: run for run in runs}
+    added = (r for r in rows if additions.PROVENANCE_KEY in r.provenance and r.parent_id in by_id)
+    grouped = additions.fold(grouped, {row.id: by_id[row.parent_id] for row in added})
     names = select(Metric.diagnostic, Metric.name).where(Metric.run_id.in_(specs))
     names = names.group_by(Metric.diagnostic, Metric.name)
     stored = session.execute(names.order_by(func.min(Metric.number), Metric.diagnostic))
@@ -133,8 +136,8 @@ def load(
     if not breakdowns:
         one_control = Metric.labels_key.like('{"control": "%"}') & ~Metric.labels_key.like('%", "%')
         wanted.append((Metric.labels_key == "") | one_control)
-    owners = {run.id: config for config in chosen for run in config.runs}
-    with_baselines = {run.id for config in sources for run in config.runs}
+    owners = {run.id: config for config in chosen for run in config.measuring_runs}
+    with_baselines = {run.id for config in sources for run in config.measuring_runs}
     run_tolerances = {(run, kind): c.tolerance(kind) for run, c in owners.items() for kind in kinds}
     counts_again = tolerance is not None and not set(run_tolerances.values()) <= {None, tolerance}
     rows = [
@@ -254,10 +257,10 @@ def across_seeds(
                 config,
                 config.world,
                 diagnostic,
-                [run.id for run in results_table.seeds_to_compare(config)],
+                [run.id for run in results_table.seeds_to_compare(config.source(kind))],
             )
             for config in chosen
-            if config.runs[1:] and config.world
+            if config.source(kind).runs[1:] and config.world
             if (diagnostic := config.diagnostic(kind)) and diagnostic.compared_keys
         ]
         if not groups:

@@ -135,7 +135,7 @@ def _seed_groups(session: Session, study_id: str) -> list[dict[str, Any]]:
     kinds = dict.fromkeys(kind for configuration in chosen for kind in configuration.diagnostics)
     return [
         {
-            "runs": [run.id for run in seeds_to_compare(configuration)],
+            "runs": [run.id for run in seeds_to_compare(configuration.source(kind))],
             "metrics": [vars(metric) | {"diagnostic": kind} for _, metric in metrics],
         }
         for kind in kinds

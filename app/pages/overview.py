@@ -78,7 +78,7 @@ def _featured(session: Session, sections: Sequence[views.Section]) -> list[list[
     """Returns, for each section, the figures that its diagnostics mark as featured."""
     wanted = [
         [
-            (configuration, (configuration.run.id, f"{kind}/{name}"))
+            (configuration, (configuration.source(kind).run.id, f"{kind}/{name}"))
             for configuration in section.configurations
             for kind in configuration.diagnostics
             if (diagnostic := configuration.diagnostic(kind))

@@ -68,6 +68,23 @@ class Configuration:
     choice: str = ""
     """How `select` chose it, or why it has not chosen."""
 
+    added: dict[str, "Configuration"] = field(default_factory=dict)
+    """For each diagnostic that was added to the study later, the finished runs that measured it."""
+
+    def source(self, kind: str) -> "Configuration":
+        """Returns the configuration whose runs measured this diagnostic."""
+        return self.added.get(kind, self)
+
+    @property
+    def measuring_runs(self) -> list[RunRecord]:
+        """`runs`, followed by the runs that added diagnostics to them."""
+        return [run for part in (self, *self.added.values()) for run in part.runs]
+
+    @property
+    def scorer_versions(self) -> dict[str, str]:
+        parts = (self, *self.added.values())
+        return {kind: v for part in parts for kind, v in part.run.scorer_versions.items()}
+
     @property
     def run(self) -> RunRecord:
         """The first of `runs`, which represents the configuration."""
@@ -112,7 +129,8 @@ class Configuration:
     @cached_property
     def diagnostics(self) -> dict[str, Mapping[str, Json]]:
         """The stored settings of each diagnostic, by its kind."""
-        return {values["kind"]: values for values in self.specs[-1]["diagnostics"]}
+        specs = (part.specs[-1] for part in (self, *self.added.values()))
+        return {values["kind"]: values for spec in specs for values in spec["diagnostics"]}
 
     def diagnostic(self, kind: str) -> Diagnostic | None:
         values = self.diagnostics.get(kind)
@@ -135,10 +153,8 @@ class Configuration:
 
     def baseline_names(self, kind: str) -> tuple[str, ...]:
         """Returns the diagnostic's controls whose results do not depend on the tested model."""
-        values = self.diagnostics.get(kind)
-        references = (
-            stored_kind("diagnostics", values, self.provenance).references if values else ()
-        )
+        values, provenance = self.diagnostics.get(kind), self.source(kind).provenance
+        references = stored_kind("diagnostics", values, provenance).references if values else ()
         return "oracle", *self.shown_world.baselines, *references
 
     @cached_property
@@ -157,7 +173,7 @@ class Configuration:
         settings["run.diagnostics"] = list(self.diagnostics)
         if self.is_finished:
             settings[RESOLVED_MODEL] = self.run.resolved_model
-            versions = self.run.scorer_versions.items()
+            versions = self.scorer_versions.items()
             settings |= {f"{kind}.scorer_version": version for kind, version in versions}
         return settings
 

@@ -58,7 +58,8 @@ def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
             results[leader], [results[other] for other in close], item_errors
         )
     rival = max(others, key=needed.__getitem__)
-    first, second, pair = title(leader), title(rival), (rival.run.id, leader.run.id)
+    first, second = title(leader), title(rival)
+    pair = tuple(member.source(view.metric.diagnostic).run.id for member in (rival, leader))
     if not needed[rival]:
         competing = " that competes" * (len(results) < len(view.in_order))
         sentence = f"{first} is significantly better than every other result{competing}."
@@ -78,7 +79,7 @@ def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
 def _why_not_comparable(view: WorldView, results: Sequence[Result]) -> str:
     """Returns why these results cannot be ranked, or an empty string if they can."""
     kind, configurations = view.metric.diagnostic, [result.configuration for result in results]
-    if len({member.run.scorer_versions.get(kind) for member in configurations}) > 1:
+    if len({member.scorer_versions.get(kind) for member in configurations}) > 1:
         return "the runs were scored by different versions of the scorer"
     tests = [_test_settings(result) for result in results]
     if any(test != tests[0] for test in tests):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -141,9 +141,9 @@ class ResultsTable:
         """Returns the runs whose scorer is older than another's for that world and diagnostic."""
         by_version: dict[tuple[str, str], dict[str, list[RunRecord]]] = defaultdict(dict)
         for configuration in (member for member in self.configurations if member.is_finished):
-            for kind, version in configuration.run.scorer_versions.items():
+            for kind, version in configuration.scorer_versions.items():
                 versions = by_version[configuration.run.world_key, kind]
-                versions.setdefault(version, []).extend(configuration.runs)
+                versions.setdefault(version, []).extend(configuration.source(kind).runs)
         older = {
             run.id: run
             for versions in by_version.values()
@@ -162,6 +162,7 @@ class ResultsTable:
         configuration, seeds = result.configuration, result.spread
         run, is_baseline = configuration.run, result.role == "baseline"
         baselines = self.baselines_of(configuration)
+        measured_by = configuration.source(result.diagnostic)
         return {
             "world": run.world_label,
             "model": "" if is_baseline else run.model_label,
@@ -181,10 +182,10 @@ class ResultsTable:
             "seed_min": seeds and seeds.minimum,
             "seed_max": seeds and seeds.maximum,
             "seed_sd": seeds and seeds.deviation,
-            "seeds": [member.seeds for member in configuration.runs if member.id in result.runs],
+            "seeds": [member.seeds for member in measured_by.runs if member.id in result.runs],
             "runs": list(result.runs),
             "baselines": baselines.name if baselines else "",
-            "scorer_version": run.scorer_versions.get(result.diagnostic),
+            "scorer_version": measured_by.run.scorer_versions.get(result.diagnostic),
             "resolved_model": "" if is_baseline else run.resolved_model,
         }
 
@@ -198,9 +199,10 @@ def baseline_sources(configurations: Iterable[Configuration]) -> list[list[Confi
     groups = defaultdict(list)
     for configuration in configurations:
         if configuration.is_finished:
-            seeds = sorted(run.seeds.split()[-1] for run in configuration.runs)
-            tests = configuration.diagnostics, configuration.run.scorer_versions
-            groups[configuration.run.world_key, repr(tests), *seeds].append(configuration)
+            parts = (configuration, *configuration.added.values())
+            seeds = [sorted(run.seeds.split()[-1] for run in part.runs) for part in parts]
+            tests = configuration.diagnostics, configuration.scorer_versions, seeds
+            groups[configuration.run.world_key, repr(tests)].append(configuration)
     return [sorted(members, key=lambda member: -member.run.number) for members in groups.values()]
 
 
@@ -248,7 +250,7 @@ def _pooled(
     compared: Sequence[tuple[str, Metric]],
 ) -> list[Result]:
     by_place: dict[tuple[Json, ...], dict[str, Metric]] = defaultdict(dict)
-    for run in configuration.runs:
+    for run in configuration.measuring_runs:
         for kind, metric in stored.get(run.id, ()):
             by_place[kind, metric.name, metric.split, *sorted(metric.labels.items())][run.id] = (
                 metric
@@ -271,9 +273,15 @@ def _pooled(
     rows = []
     for (kind, name, *_), by_run in by_place.items():
         seeds = list(by_run.values())
-        rows.append(result(kind, pool(seeds, metric_info(name, kind)), seeds, by_run))
-    runs = [run.id for run in seeds_to_compare(configuration)]
-    return rows + [result(kind, metric, (), runs) for kind, metric in compared]
+        pooled = pool(seeds, metric_info(name, kind))
+        if (tested := len(configuration.source(kind).runs)) < len(configuration.runs):
+            coverage = f"measured for {tested} of {len(configuration.runs)} seeds"
+            pooled = replace(pooled, note="; ".join(filter(None, (pooled.note, coverage))))
+        rows.append(result(kind, pooled, seeds, by_run))
+    for kind, metric in compared:
+        runs = [run.id for run in seeds_to_compare(configuration.source(kind))]
+        rows.append(result(kind, metric, (), runs))
+    return rows
 
 
 MOST_COMPARED_SEEDS = 10

@@ -85,12 +85,13 @@ def launch(
             return _launched_with(session, first)
         stored_parents = parents(session, planning.parent_ids(spec))
     plan = planner(database.settings, spec, stored_parents)
-    first = queue_once(database, partial(_insert, plan=plan), request, origin)
+    first = queue_once(database, partial(insert_plan, plan=plan), request, origin)
     with database.read() as session:  # 2,000 rows are read back after the lock is released
         return _launched_with(session, first)
 
 
-def _insert(session: Session, plan: Plan) -> Run:
+def insert_plan(session: Session, plan: Plan) -> Run:
+    """Inserts the plan's rows, and returns the first. The caller holds `lock_user_changes`."""
     _recheck_parents(session, plan.stored_parents())
     if plan.study:
         session.execute(insert(Study), [plan.study])
@@ -120,16 +121,21 @@ def queue_once(
             return first
         last = session.scalar(select(func.max(Run.number))) or 0
         first = queue(session)
-        if (session.scalar(select(func.count()).where(Run.status == QUEUED)) or 0) > MAX_QUEUED:
-            raise QueueFull(
-                f"At most {MAX_QUEUED:,} runs may wait at once. Launch this when more have ended."
-            )
+        check_queue_length(session)
         if origin.user:
             # An import is too slow to hold the lock, so imported runs may have appeared meanwhile.
             launched = update(Run).where(Run.number > last, ~Run.imported)
             session.execute(launched.values(launched_by=origin.user))
         first.launch_key = key
         return first
+
+
+def check_queue_length(session: Session) -> None:
+    """Raises QueueFull, which undoes the transaction, if it has queued too many runs."""
+    if (session.scalar(select(func.count()).where(Run.status == QUEUED)) or 0) > MAX_QUEUED:
+        raise QueueFull(
+            f"At most {MAX_QUEUED:,} runs may wait at once. Launch this when more have ended."
+        )
 
 
 def _launched_before(session: Session, key: str | None) -> Run | None:
@@ -177,7 +183,7 @@ def launch_lineage(session: Session, lineage: Lineage, study_id: str | None) -> 
 def launch_run(session: Session, spec: RunSpec, study_id: str | None = None) -> Run:
     """Queues a spec that was checked before the transaction began."""
     row = planning.row(unchecked_lineage(session, spec), study_id, None)
-    return _insert(session, Plan([row], None))
+    return insert_plan(session, Plan([row], None))
 
 
 def new_run_row(lineage: Lineage, study_id: str | None, label: str | None) -> Run:

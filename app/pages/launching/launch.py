@@ -1,5 +1,6 @@
 """The launch page, with its preview."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -7,7 +8,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 
 from app import problems
-from app.lab import Lab, TheLab, existing_run, origin_of
+from app.api import studies as studies_api
+from app.lab import Lab, TheLab, existing_run, existing_study, origin_of
+from app.pages.launching import managing
 from app.pages.launching.launch_form import MAX_MODELS, Invalid, cloned, first_visit
 from app.pages.launching.preview import launch_form, preview_of
 from app.pages.rendering import render, see_other
@@ -19,7 +22,7 @@ from evaluation.stored_specs import runnable_spec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import queries, uploads
-from store.runs import launching
+from store.runs import extending, launching
 from store.runs.planning import Parent
 from store.tables import ACTIVE, SUCCEEDED
 from workers.models.hf import sources
@@ -57,11 +60,13 @@ def _page(request: Request, lab: Lab, values: dict[str, str], errors: list[Probl
     form = launch_form(values, _parents(lab, values))
     with lab.database.read() as session:
         usable_runs = queries.usable_runs(session, [*ACTIVE, SUCCEEDED])
+        study = existing_study(session, values["study"]) if values.get("study") else None
     return render(
         request,
         "launch.html",
         status=422 if errors else 200,
         form=form,
+        study=study,
         worlds={key: kind.title for key, kind in KINDS["worlds"].items()},
         problems={form.field_of(problem): problem for problem in errors},
         references={
@@ -74,9 +79,22 @@ def _page(request: Request, lab: Lab, values: dict[str, str], errors: list[Probl
 
 
 @router.get("/launch")
-def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "") -> Response:
-    """Shows the form. `clone` fills it in from a run, and `after` also builds on that run."""
+def launch_page(
+    request: Request, lab: TheLab, clone: str = "", after: str = "", study: str = ""
+) -> Response:
+    """Shows the form. `clone` fills it in from a run, and `after` also builds on that run.
+
+    With `study`, the form adds its runs to that study, and starts from the study's first run.
+    """
     values = first_visit()
+    if study:
+        with lab.database.read() as session:
+            oldest = queries.list_runs(
+                session, queries.RunFilter(study=study), descending=False, limit=1
+            )
+        for first, _ in oldest:
+            with suppress(UserError):  # one of its kinds may not be installed
+                values = cloned(runnable_spec(first.spec))
     if clone or after:
         with lab.database.read() as session:
             run = existing_run(session, clone or after)
@@ -84,7 +102,7 @@ def launch_page(request: Request, lab: TheLab, clone: str = "", after: str = "")
     if after:
         values = {name: value for name, value in values.items() if not name.startswith("method")}
         values |= {"model.0": "run", "model.0.run.id": after}
-    return _page(request, lab, values, [])
+    return _page(request, lab, values | {"study": study}, [])
 
 
 @router.post("/launch")
@@ -100,6 +118,10 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
             if action == "report":
                 [run] = lab.launch(lab.report_spec(form.card_spec()), origin)
                 return see_other(f"/runs/{run.id}/report")
+            if study_id := values.get("study"):
+                change = extending.add_runs(studies_api.target(lab, study_id, request), form.spec())
+                lab.reconciler.nudge()
+                return managing.page(request, lab, study_id, {}, verb="Launched", change=change)
             first = lab.launch(form.spec(), origin)[0]
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:
