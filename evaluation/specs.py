@@ -374,10 +374,10 @@ class Lineage:
                         f"kind: {diagnostic.title} reads the model itself, which "
                         f"{last.method.title} does not change. Use another method"
                     )
-        if spec.select:
-            check_selectable(spec.diagnostics[0], spec.world, self.root)
             with checking("model", self.root):
                 self.root.check_diagnostic(spec.world, diagnostic)
+        if spec.select:
+            check_selectable(spec.diagnostics[0], spec.world, self.root)
         if isinstance(world := spec.world, TokenWorld):
             tested = {
                 split
