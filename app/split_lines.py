@@ -8,8 +8,8 @@ from typing import Literal
 
 from evaluation.kinds import require
 from evaluation.split_based import check_split
+from simulators.extras import HasVocabulary
 from simulators.kinds import UserError
-from simulators.lever.world import Lever
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import Json, QuestionWorld, SequenceWorld, World
@@ -59,7 +59,7 @@ def lines(world: World, split: str, count: int, form: Form | None = None) -> Ite
 
 
 def _questions(world: QuestionWorld, split: str, count: int) -> Iterator[Json]:
-    """All values are text, so that every line has the same schema."""
+    """Yields a record for each question. All values are text, so every line has one schema."""
     for index in range(count):
         question = world.question_at(split, index)
         gold = world.solve(question)
@@ -78,15 +78,14 @@ def _sequences(world: World, split: str, count: int) -> Iterator[Json]:
         for ids in _token_sequences(world, split, count):
             states = list(map(name_of, world.path(ids)[1:]))
             yield {"tokens": [vocabulary[token] for token in ids], "states": states, "ids": ids}
-    else:  # a lever's tokens describe one scene, and lead through no states
-        lever = require(world, Lever)
-        vocabulary = list(lever.vocabulary())
-        for ids in chain.from_iterable(lever.sequence_blocks(split, count)):
+    else:  # the tokens describe one scene, and lead through no states
+        vocabulary = list(require(world, HasVocabulary).vocabulary())
+        for ids in chain.from_iterable(require(world, SequenceWorld).sequence_blocks(split, count)):
             yield {"tokens": [vocabulary[token] for token in ids], "ids": ids}
 
 
 def _token_sequences(world: TokenWorld, split: str, count: int) -> Iterator[TokenSequence]:
-    """The longer splits test prefixes of one set of walks, so each cuts those at its end."""
+    """Returns a split's sequences. The longer splits cut the same walks to their own lengths."""
     if split in _SAMPLED_SPLITS:
         return chain.from_iterable(world.sequence_blocks(split, count))
     return (walk[: world.lengths(split).stop] for walk in islice(world.long_walks(), count))

@@ -13,7 +13,7 @@ from evaluation.specs import Lineage
 from simulators.deadlines import time_limit
 
 _TEXT_WIDTH, _INDENT = 100, 16
-_TONES = {"pass": "#1a8a4c", "fail": "#d23a46", "inconclusive": "#a86d00"}
+_VERDICT_COLOURS = {"pass": "#1a8a4c", "fail": "#d23a46", "inconclusive": "#a86d00"}
 
 # Styles are inline and inherit the text's colour, so that the card suits any notebook's theme.
 _TEMPLATE = """
@@ -79,8 +79,8 @@ _TEMPLATE = """
 """
 
 
-def title_of(family: Lineage) -> str:
-    return f"{family.root.label()} · {family.column()}"
+def title_of(lineage: Lineage) -> str:
+    return f"{lineage.root.label()} · {lineage.column()}"
 
 
 def _estimate(metric: Metric | None) -> str:
@@ -93,13 +93,14 @@ def _estimate(metric: Metric | None) -> str:
 class Card:
     """The verdicts that the dashboard's report card gives for the same metrics."""
 
-    def __init__(self, family: Lineage, metrics: report_card.MetricsByDiagnostic) -> None:
-        self._title, self._world = title_of(family), family.specs[-1].world
-        with time_limit(0):  # as on the dashboard, no items are searched for
-            self._checks = report_card.checks(family, metrics)
-            self._headlines = report_card.headlines(family.specs[-1], metrics, self._checks)
+    def __init__(self, lineage: Lineage, metrics: report_card.MetricsByDiagnostic) -> None:
+        self._title, self._world = title_of(lineage), lineage.specs[-1].world
+        # Checking whether a diagnostic applies may start a slow search for test items. Skip it.
+        with time_limit(0):
+            self._checks = report_card.checks(lineage, metrics)
+            self._headlines = report_card.headlines(lineage.specs[-1], metrics, self._checks)
         verdicts = [check.verdict for check in self._checks if check.verdict != "not_applicable"]
-        caveats = filter(None, (family.root.caveat, family.caveat()))
+        caveats = filter(None, (lineage.root.caveat, lineage.caveat()))
         self._summary = (
             f"The model passes {verdicts.count('pass')} of the {len(verdicts)} checks that apply. "
             "A pass is consistent with a world model, but does not prove one."
@@ -119,7 +120,7 @@ class Card:
             summary=self._summary,
             checks=self._checks,
             headlines=self._headlines,
-            tones=_TONES,
+            tones=_VERDICT_COLOURS,
             mark=PASS_MARK,
             formats=formats,
             estimate=_estimate,
@@ -145,5 +146,5 @@ class Card:
             yield from ("", "Other results")
         for headline in self._headlines:
             controls = {"oracle": headline.oracle, "baseline": headline.baseline}
-            beside = [f", {name} {formats.value(m)}" for name, m in controls.items() if m]
-            yield f"  {self._name_of(headline)} {_estimate(headline.metric)}{''.join(beside)}"
+            comparisons = [f", {name} {formats.value(m)}" for name, m in controls.items() if m]
+            yield f"  {self._name_of(headline)} {_estimate(headline.metric)}{''.join(comparisons)}"

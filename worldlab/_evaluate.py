@@ -58,8 +58,8 @@ def evaluate(
         opened = arguments.opened(settings, spec.world)
         if diagnostics is None:
             spec = report_card.planned(Lineage([*specs, spec]))
-        family = Lineage([*specs, spec])
-        family.check()
+        lineage = Lineage([*specs, spec])
+        lineage.check()
         with progress_bar() as show:
             workspace = _Workspace(settings, show)
             try:
@@ -72,7 +72,7 @@ def evaluate(
             provenance = earlier[0].provenance if earlier else None
             subjects.load_and_run(settings, spec, workspace, ancestors, provenance)
         workspace.finished_at = time.time()
-    return Result(family, _metrics(spec, workspace), _InMemory(family, workspace))
+    return Result(lineage, _metrics(spec, workspace), _InMemory(lineage, workspace))
 
 
 def world(spec: Choice | os.PathLike[str]) -> Any:
@@ -132,7 +132,9 @@ class _Workspace(saving.Transcript):
 
 def _metrics(spec: RunSpec, workspace: _Workspace) -> list[Estimate]:
     """Returns the values that the store would hold, in the order that the API gives them."""
-    kinds = dict.fromkeys([*(each.kind for each in spec.diagnostics), *workspace.reports])
+    kinds = dict.fromkeys(
+        [*(diagnostic.kind for diagnostic in spec.diagnostics), *workspace.reports]
+    )
     return [
         Estimate(
             **clean(vars(recording.finite_or_undefined(metric)) | {"errors": None}), diagnostic=kind
@@ -144,7 +146,7 @@ def _metrics(spec: RunSpec, workspace: _Workspace) -> list[Estimate]:
 
 @dataclass(frozen=True)
 class _InMemory:
-    family: Lineage
+    lineage: Lineage
     workspace: _Workspace
 
     def items(self) -> list[dict[str, Any]]:
@@ -165,7 +167,7 @@ class _InMemory:
         return figures
 
     def save(self, name: str) -> str:
-        *earlier, spec = self.family.specs
+        *earlier, spec = self.lineage.specs
         if isinstance(spec.model, Wrapped):  # whose own name is only that of its class
             spec = spec.model_copy(update={"model": spec.model.model_copy(update={"name": name})})
         with library_call() as settings, opened_lab(settings, create=True) as database:

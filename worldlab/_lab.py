@@ -51,7 +51,7 @@ def run(spec: Mapping[str, Any] | str | os.PathLike[str]) -> Any:
         with opened_lab(settings, create=True) as database:
             for notice in planning.notices(settings, loaded):
                 warnings.warn(notice, stacklevel=2)
-            run_ids = [each.id for each in launching.launch(database, loaded)]
+            run_ids = [launched.id for launched in launching.launch(database, loaded)]
             errors = _execute(database, run_ids)
             with database.read() as session:
                 ancestries = [launching.ancestry(session, run_id) for run_id in run_ids]
@@ -125,7 +125,7 @@ def _execute(database: Database, run_ids: Sequence[str]) -> dict[str, Exception]
         with _watched(database, run_ids) as started:
             for run_id in run_ids:
                 with database.read() as session:
-                    needed = [each.id for each in launching.ancestry(session, run_id)]
+                    needed = [ancestor.id for ancestor in launching.ancestry(session, run_id)]
                 for needed_id in needed:
                     started.append(needed_id)
                     while claim := _wait_for_claim(database, needed_id):

@@ -40,8 +40,8 @@ class Source(Protocol):
 class Result:
     """The metrics, items, figures and report card of one run."""
 
-    def __init__(self, family: Lineage, metrics: Sequence[Estimate], source: Source) -> None:
-        self._family, self._metrics, self._source = family, metrics, source
+    def __init__(self, lineage: Lineage, metrics: Sequence[Estimate], source: Source) -> None:
+        self._lineage, self._metrics, self._source = lineage, metrics, source
 
     def metric(
         self, name: str, *, split: str = "id", diagnostic: str | None = None, **labels: Any
@@ -87,7 +87,7 @@ class Result:
         by_diagnostic: dict[str, list[Metric]] = defaultdict(list)
         for metric in self._metrics:
             by_diagnostic[metric.diagnostic].append(metric)
-        return Card(self._family, by_diagnostic)
+        return Card(self._lineage, by_diagnostic)
 
     def save(self, name: str) -> str:
         """Adds the run to the lab, in a study of this name, and returns the run's id."""
@@ -95,7 +95,7 @@ class Result:
             return self._source.save(checked_name(name))
 
     def __repr__(self) -> str:
-        lines = [f"<Result of {title_of(self._family)} on {self._family.specs[-1].world.label()}"]
+        lines = [f"<Result of {title_of(self._lineage)} on {self._lineage.specs[-1].world.label()}"]
         overall = [metric for metric in self._metrics if not metric.labels]
         for diagnostic in dict.fromkeys(metric.diagnostic for metric in overall):
             metric = next(metric for metric in overall if metric.diagnostic == diagnostic)

@@ -14,15 +14,18 @@ from store.database import Database
 
 
 def import_path(database: Database, path: Path) -> None:
-    """Prints the study's id. A shard that cannot be imported does not hold up the others."""
+    """Imports a bundle or a folder of shards, and prints the study's id.
+
+    A shard that cannot be imported does not hold up the others.
+    """
     if not path.is_dir():
-        _report(database, [_add(database, path)])
+        _report(database, [_import_bundle(database, path)])
         return
     files, problems = _shard_files(path)
     imports = []
     for file in files:
         try:
-            imports.append(_add(database, file))
+            imports.append(_import_bundle(database, file))
         except UserError as error:
             problems.append(f"{file}: {str(error).removeprefix('file: ')}")
     if imports:
@@ -31,7 +34,7 @@ def import_path(database: Database, path: Path) -> None:
         raise UserError("\n".join(problems))
 
 
-def _add(database: Database, path: Path) -> shards.Destination:
+def _import_bundle(database: Database, path: Path) -> shards.Destination:
     try:
         with path.open("rb") as file:
             return bundles.add(database, file)
@@ -41,27 +44,27 @@ def _add(database: Database, path: Path) -> shards.Destination:
 
 def _shard_files(folder: Path) -> tuple[list[Path], list[str]]:
     """Returns the folder's bundles of shards, and a message for each that cannot be read."""
-    found: dict[Path, Shard] = {}
+    shard_by_path: dict[Path, Shard] = {}
     problems = []
     for path in sorted(folder.glob("shard-*.zip")):
         try:
             with path.open("rb") as file:
                 if not (shard := bundles.manifest_of(file).shard):
                     raise UserError("it is an ordinary bundle, so import it by itself")
-            found[path] = shard
+            shard_by_path[path] = shard
         except OSError as error:
             problems.append(str(faults.file_failure(path, error)))
         except UserError as error:
             problems.append(f"{path}: {str(error).removeprefix('file: ')}")
-    if not (found or problems):
+    if not (shard_by_path or problems):
         raise UserError(f"{folder}: no shard has ended here, as it has no file shard-*.zip")
-    if len(studies := {shard.key: path.name for path, shard in found.items()}) > 1:
+    if len(studies := {shard.key: path.name for path, shard in shard_by_path.items()}) > 1:
         first, second, *_ = studies.values()
         raise UserError(
             f"{folder}: {first} and {second} are shards of different studies, or of different "
             "versions of one. Give each its own folder. Nothing was imported"
         )
-    return list(found), problems
+    return list(shard_by_path), problems
 
 
 def _report(database: Database, imports: Sequence[shards.Destination]) -> None:
@@ -83,8 +86,8 @@ def _report(database: Database, imports: Sequence[shards.Destination]) -> None:
         lines.append(f"Missing shards, of {last.shard.count}: {_ranges(missing)}")
     if failed:
         lines.append(f"Shards with unsuccessful runs: {_ranges(failed)}")
-    complete = "Run those shards, and import again."
-    lines.append(complete if missing or failed else "Every shard is imported.")
+    advice = "Run those shards, and import again."
+    lines.append(advice if missing or failed else "Every shard is imported.")
     typer.echo("\n".join(lines), err=True)
 
 

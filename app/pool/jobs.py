@@ -15,7 +15,8 @@ from store.runs import launching, planning
 from store.settings import Settings
 from store.tables import Run
 
-Place = tuple[str, str]
+Cell = tuple[str, str]
+"""A cell of the table of results, as the names of its row and its column."""
 Specs = Sequence[Mapping[str, Json]]
 
 
@@ -32,17 +33,18 @@ def sketch(settings: Settings, world: World, given: Json, prediction: Json) -> s
         return "null"  # an item from another lab may hold what this world cannot draw
 
 
-def launchable(cells: Mapping[Place, tuple[Specs, Specs]]) -> set[Place]:
+def launchable(cells: Mapping[Cell, tuple[Specs, Specs]]) -> set[Cell]:
     """Returns the empty table cells that could be filled by a launch.
 
-    Each cell has two chains of specs: the first gives the model, and the second the methods.
+    A cell would combine its row's model with its column's methods. Each of the two is given by the
+    specs of an existing run and of the runs that it builds on.
     """
-    places = set()
-    for place, chains in cells.items():
+    possible = set()
+    for cell, chains in cells.items():
         with suppress(UserError, ValidationError):  # ValidationError: a kind is not installed
             launching.recombine_lineage(*([Run(spec=spec) for spec in chain] for chain in chains))
-            places.add(place)
-    return places
+            possible.add(cell)
+    return possible
 
 
 def simulation(scene: Scene) -> bytes:

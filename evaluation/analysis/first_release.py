@@ -12,9 +12,9 @@ _REFUSED = {
 }
 
 
-def refused_diagnostics(family: Lineage) -> tuple[str, ...]:
+def refused_diagnostics(lineage: Lineage) -> tuple[str, ...]:
     """Returns the diagnostics that apply to the last run today, but did not in Worldlab 0.1."""
-    world = family.specs[-1].world.kind
-    if (world, family.root.kind) == ("point_mass", "scratch"):
+    world = lineage.specs[-1].world.kind
+    if (world, lineage.root.kind) == ("point_mass", "scratch"):
         return ("probe",)
     return _REFUSED.get(world, ())

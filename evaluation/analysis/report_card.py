@@ -35,34 +35,34 @@ class Headline:
     """The best result of a trivial baseline, whose name is in the label `control`."""
 
 
-def planned(family: Lineage) -> RunSpec:
+def planned(lineage: Lineage) -> RunSpec:
     """Returns the last spec with every diagnostic that applies.
 
     The diagnostics that the spec names keep their settings.
     """
-    spec = family.specs[-1]
+    spec = lineage.specs[-1]
     named = spec.diagnostics if "diagnostics" in spec.model_fields_set else ()
     chosen = [
         diagnostic
         for diagnostic in _all_diagnostics(named)
-        if diagnostic in named or not _refusal(family, diagnostic)
+        if diagnostic in named or not _refusal(lineage, diagnostic)
     ]
     return spec.model_copy(update={"diagnostics": tuple(chosen), "select": {}}) if chosen else spec
 
 
 def checks(
-    family: Lineage, metrics: MetricsByDiagnostic, *, newer: Collection[str] = ()
+    lineage: Lineage, metrics: MetricsByDiagnostic, *, newer: Collection[str] = ()
 ) -> list[Check]:
     """Returns the verdicts on the last run of a lineage. `metrics` is empty until it succeeds.
 
     `newer` names the diagnostics that apply today, but did not when the run was made.
     """
-    world = family.specs[-1].world
-    diagnostics = [d for d in _all_diagnostics(family.specs[-1].diagnostics) if d.card_tests]
+    world = lineage.specs[-1].world
+    diagnostics = [d for d in _all_diagnostics(lineage.specs[-1].diagnostics) if d.card_tests]
     refusals = {
         diagnostic.kind: _NEWER_THAN_THE_RUN
         if diagnostic.kind in newer
-        else _refusal(family, diagnostic)
+        else _refusal(lineage, diagnostic)
         for diagnostic in diagnostics
     }
     tests = [
@@ -104,9 +104,9 @@ def _all_diagnostics(given: Iterable[Diagnostic]) -> list[Diagnostic]:
     return list((diagnostics | {diagnostic.kind: diagnostic for diagnostic in given}).values())
 
 
-def _refusal(family: Lineage, diagnostic: Diagnostic) -> str | None:
+def _refusal(lineage: Lineage, diagnostic: Diagnostic) -> str | None:
     """Returns why the last run could not use this diagnostic, or None if it could."""
-    *earlier, last = family.specs
+    *earlier, last = lineage.specs
     try:
         alone = last.model_copy(update={"diagnostics": (diagnostic,), "select": {}})
         Lineage([*earlier, alone]).check()

@@ -33,8 +33,10 @@ from store.tables import ACTIVE, Figure, Item, LogLine, Metric, Run, Study, Unit
 MAX_RECORD_BYTES, MAX_RECORDS_BYTES, MAX_BYTES = 64 * 2**20, 2**30, 20 * 2**30
 MAX_RUNS, MAX_FILES = 5000, 50_000
 
-# No real results shrink this much, but a file that is made to exhaust the disk does.
-_MAX_COMPRESSION, _SLACK = 200, 16 * 2**20
+# Real results never compress by this ratio, but a zip bomb does.
+_MAX_COMPRESSION = 200
+_MAX_EXCESS_BYTES = 16 * 2**20
+"""How far a bundle's files may exceed that ratio in total, as small files sometimes do."""
 _ROWS_AT_ONCE = 1000
 _TABLES: dict[Any, Any] = {
     shapes.MetricRecord: Metric,
@@ -65,8 +67,8 @@ def write(
         members = session.scalars(select(Run).filter_by(study_id=study_id)).all()
         earlier = [a for run in members for a in launching.ancestry(session, run.parent_id)]
         runs = sorted({*members, *earlier}, key=lambda run: run.number)
-    if working := sum(run.status in ACTIVE for run in runs):
-        raise WrongStatus(f"{working} of the study's runs have not ended. Wait, or cancel them.")
+    if active := sum(run.status in ACTIVE for run in runs):
+        raise WrongStatus(f"{active} of the study's runs have not ended. Wait, or cancel them.")
     # Runs are read one at a time, so a deletion or a retry meanwhile could leave one incomplete.
     try:
         _write_archive(database, study, runs, file, shard, weights=weights, items=items)
@@ -97,7 +99,7 @@ def _write_archive(
     weights: bool,
     items: int | None,
 ) -> None:
-    stored: dict[str, str] = {}
+    key_by_path: dict[str, str] = {}
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         count = 0
         with archive.open(RECORDS, "w", force_zip64=True) as lines:
@@ -113,7 +115,7 @@ def _write_archive(
                             "Export the study without weights."
                         )
                     record.kept[name] = list(keys)
-                    stored |= {
+                    key_by_path |= {
                         f"runs/{run.id}/{name}/{file_name}": key for file_name, key in keys.items()
                     }
                 with database.read() as session:
@@ -121,10 +123,10 @@ def _write_archive(
                 for entry in (record, *results):
                     lines.write(entry.model_dump_json().encode() + b"\n")
                     count += 1
-        named = sorted({u for run in runs for u in uploads.named_in(run.spec)})
-        stored |= {key: key for key in (f"{uploads.FOLDER}/{name}" for name in named)}
+        upload_ids = sorted({u for run in runs for u in uploads.named_in(run.spec)})
+        key_by_path |= {key: key for key in (f"{uploads.FOLDER}/{name}" for name in upload_ids)}
         storage = Storage(database.settings)
-        for path, key in stored.items():
+        for path, key in key_by_path.items():
             try:
                 with archive.open(path, "w", force_zip64=True) as copy:
                     storage.copy(key, copy)
@@ -132,7 +134,7 @@ def _write_archive(
                 raise UserError(f"The lab's storage has lost {key}.") from None
         facts = {"name": study.name, "description": study.description, "records": count}
         facts |= {"shard": shard.model_dump()} if shard else {}
-        archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": named} | facts))
+        archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": upload_ids} | facts))
 
 
 def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.Result]:
@@ -149,7 +151,7 @@ def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.R
                 if seen[row.diagnostic, row.split] > items:
                     continue
             record = shape.model_validate(row)
-            if items is not None and table is Metric:  # its errors are a value for every item
+            if items is not None and table is Metric:  # `errors` has a value for every item
                 record = record.model_copy(update={"errors": None})
             yield record
 
@@ -225,10 +227,11 @@ def _size_limit(path: str) -> int:
 
 def _manifest(archive: zipfile.ZipFile) -> Manifest:
     entries = archive.infolist()
+    excess = sum(max(0, e.file_size - _MAX_COMPRESSION * e.compress_size) for e in entries)
     if (
         len(entries) > MAX_FILES
         or sum(entry.file_size for entry in entries) > MAX_BYTES
-        or sum(max(0, e.file_size - _MAX_COMPRESSION * e.compress_size) for e in entries) > _SLACK
+        or excess > _MAX_EXCESS_BYTES
         or any(entry.file_size > _size_limit(entry.filename) for entry in entries)
     ):
         raise UserError(

@@ -16,7 +16,7 @@ def load(request: LoadRequest) -> object:
     from workers.models.wrapped.wrapping import Wrapping
 
     if not isinstance(spec, Wrapped):
-        # A plugin that draws its weights then gives the same ones to every attempt and seed.
+        # If a plugin initialises its weights at random, every attempt and seed gets the same ones.
         torch.manual_seed(0)
     wrapped: object = spec.load(world)
     if not isinstance(wrapped, Wrapped):
@@ -26,8 +26,8 @@ def load(request: LoadRequest) -> object:
         )
     wrapping = require(wrapped.held(), Wrapping)
     revision = wrapping.digest()
-    stated = spec.digest if isinstance(spec, Wrapped) else revision
-    if request.provenance.get("revision", stated) != revision:
+    digest_in_spec = spec.digest if isinstance(spec, Wrapped) else revision
+    if request.provenance.get("revision", digest_in_spec) != revision:
         raise UserError(
             f"The weights of {spec.label()} are not those with which this run, or the run that it "
             "builds on, began. Put the earlier weights back, or launch a new run."

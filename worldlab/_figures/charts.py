@@ -18,10 +18,10 @@ _MAP_HEIGHT, _ROW_HEIGHT, _CHARACTERS_PER_LINE = 220, 30, 80
 
 def series(figure: Figure) -> Any:
     plot, references = go.Figure(), 0
-    every = figure.get("series", [])
-    for index, each in enumerate(every):
-        plot.add_traces(list(_traces(each, index, references)))
-        references += each.get("style") == "reference"
+    curves = figure.get("series", [])
+    for index, curve in enumerate(curves):
+        plot.add_traces(list(_traces(curve, index, references)))
+        references += curve.get("style") == "reference"
     plot.update_xaxes(
         title=plain(figure.get("x_title")), type="log" if figure.get("x_log") else "-"
     )
@@ -33,8 +33,8 @@ def series(figure: Figure) -> Any:
     if figure.get("y_percent"):
         plot.update_yaxes(tickformat=".0%", range=[-0.03, 1.03])
     elif figure.get("y_log"):
-        plot.update_yaxes(range=_log_range(every))
-    if any(isinstance(x, str) for each in every for x in each["x"]):
+        plot.update_yaxes(range=_log_range(curves))
+    if any(isinstance(x, str) for curve in curves for x in curve["x"]):
         plot.update_layout(scattermode="group", scattergap=0.4)
     return plot.update_layout(legend_tracegroupgap=2, showlegend=True)
 
@@ -80,25 +80,28 @@ def _distances(ends: Sequence[float | None], values: Sequence[float | None]) -> 
     return [0 if end is None or value is None else abs(end - value) for end, value in pairs]
 
 
-def _log_range(every: Sequence[Series]) -> list[float] | None:
-    """An interval that nears zero would take up most of the axis, so it is cut below the values."""
-    values = [y for each in every for y in each["y"] if y and y > 0]
-    ends = [y for each in every for y in (*each.get("low", ()), *each.get("high", ())) if y]
+def _log_range(curves: Sequence[Series]) -> list[float] | None:
+    """Returns the range of a logarithmic y axis, as powers of ten.
+
+    An interval that nears zero would fill the axis, so it is cut at a third of the lowest value.
+    """
+    values = [y for curve in curves for y in curve["y"] if y and y > 0]
+    ends = [y for curve in curves for y in (*curve.get("low", ()), *curve.get("high", ())) if y]
     shown = [max(y, min(values) / 3) for y in (*values, *ends) if y > 0] if values else []
     return [math.log10(min(shown) / 1.2), math.log10(1.2 * max(shown))] if shown else None
 
 
 def heat_maps(figure: Figure) -> Any:
     maps = figure["maps"]
-    titles = [plain(each["name"]) or " " for each in maps]
+    titles = [plain(heat_map["name"]) or " " for heat_map in maps]
     plot = make_subplots(len(maps), 1, subplot_titles=titles, vertical_spacing=0.25 / len(maps))
-    for row, each in enumerate(maps, 1):
-        x, y = (list(map(plain, labels)) for labels in (each["x"], each["y"]))
+    for row, heat_map in enumerate(maps, 1):
+        x, y = (list(map(plain, labels)) for labels in (heat_map["x"], heat_map["y"]))
         hover = "%{y}, %{x}: %{z}<extra></extra>"
         plot.add_heatmap(
             x=x,
             y=y,
-            z=each["z"],
+            z=heat_map["z"],
             coloraxis="coloraxis",
             ygap=1,
             hovertemplate=hover,

@@ -39,7 +39,7 @@ def _filled(outlines: list[list[Point]], colour: str, edge: str = INK, width: fl
 
 
 def _texts(points: list[Point], texts: list[Any], colour: str = INK) -> Any:
-    text = [plain(str(each)) for each in texts]
+    text = [plain(str(label)) for label in texts]
     return scatter(
         points,
         mode="text",
@@ -161,18 +161,18 @@ def boards(figure: Figure) -> Any:
 
 
 def arrows(figure: Figure) -> Any:
-    plot, places = panels([each["name"] for each in figure["arrows"]], 3)
-    for number, (each, place) in enumerate(zip(figure["arrows"], places, strict=True)):
-        length = _ARROW_SHARE * max(math.hypot(*point) for point in each["path"])
+    plot, places = panels([orbit["name"] for orbit in figure["arrows"]], 3)
+    for number, (orbit, place) in enumerate(zip(figure["arrows"], places, strict=True)):
+        length = _ARROW_SHARE * max(math.hypot(*point) for point in orbit["path"])
         sun = {"color": "#e9a800", "size": 14}
         traces = [scatter([(0, 0)], mode="markers", marker=sun, showlegend=False, hoverinfo="skip")]
         for name, vectors, colour in (
-            ("true", each["true"], MUTED),
-            ("predicted", each["predicted"], COLOURS[1]),
+            ("true", orbit["true"], MUTED),
+            ("predicted", orbit["predicted"], COLOURS[1]),
         ):
             shafts = [
                 [(x, y), (x + length * dx, y + length * dy)]
-                for (x, y), (dx, dy) in zip(each["path"], vectors, strict=True)
+                for (x, y), (dx, dy) in zip(orbit["path"], vectors, strict=True)
                 if dx is not None and dy is not None
             ]
             heads = [arrowhead(tail, tip, length / 9) for tail, tip in shafts]
@@ -190,7 +190,7 @@ def levers(figure: Figure) -> Any:
 
 
 def _lever_traces(lever: dict[str, Any]) -> Iterator[Any]:
-    """The beam tilts by the true probability. What the model is not told is pale and dashed."""
+    """Draws a lever tilted by the true probability. Objects with hidden positions are dotted."""
     tilt, objects, latent = (2 * lever["true"] - 1) * _MOST_TILT, lever["objects"], lever["latent"]
 
     def tilted(*points: Point) -> list[Point]:

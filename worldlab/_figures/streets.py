@@ -1,4 +1,4 @@
-"""Street maps, with a panel for each sheet. True streets are quiet, and false ones loud."""
+"""Draws street maps, one in each panel. True streets are muted, and false ones stand out."""
 
 import math
 from collections.abc import Mapping, Sequence

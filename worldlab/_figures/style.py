@@ -21,7 +21,7 @@ _PANEL_HEIGHT = 380
 
 
 def plain(value: Any) -> Any:
-    """Plotly reads a subset of HTML in any label."""
+    """Escapes text, because Plotly reads a subset of HTML in any label."""
     return escape(value, quote=False) if isinstance(value, str) else value
 
 

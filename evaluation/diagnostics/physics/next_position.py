@@ -109,7 +109,11 @@ def _paths_figure(drawn: Array) -> Figure:
 
 
 def _totals(true: Array, predicted: Array) -> Array:
-    """Returns a row for each trajectory: its steps, its summed error, and the two sums of R²."""
+    """Reduces arrays of `[trajectory, time, dimension]` to a row for each trajectory.
+
+    A row holds the number of steps, the summed distance from the truth, and the residual and total
+    sums of squares from which R² is computed.
+    """
     distances = np.linalg.norm(predicted - true, axis=-1)
     size = true.shape[-1]
     squares = statistics.squared_errors(predicted.reshape(-1, size), true.reshape(-1, size))

@@ -54,9 +54,9 @@ class SequenceNetwork(nn.Module):
     def layers(self, inputs: Tensor) -> list[Tensor]:
         return self.layers_over(self.embed(inputs))
 
-    def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
-        """Returns the last layer's output at `cells`, which count positions over all rows."""
-        return self.layers_over(embedded)[-1].flatten(0, 1)[cells]
+    def last_layer_at(self, embedded: Tensor, indices: Tensor) -> Tensor:
+        """Returns the last layer's output at `indices` into the flattened `[row, position]`."""
+        return self.layers_over(embedded)[-1].flatten(0, 1)[indices]
 
     @abstractmethod
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
@@ -179,22 +179,22 @@ class Transformer(SequenceNetwork):
         blocks = [partial(layer, position_embeddings=rotary) for layer in self.body.layers]
         return _block_outputs(blocks, self.body.final_layer_norm, hidden, edit)
 
-    def last_layer_at(self, embedded: Tensor, cells: Tensor) -> Tensor:
-        """Computes the last layer only at the cells, if each row is read once.
+    def last_layer_at(self, embedded: Tensor, indices: Tensor) -> Tensor:
+        """Computes the last layer only at the indices, if each row has one of them.
 
         The last layer then has one query per row, so the key and value projections can be applied
         to that query and its result instead of to every position.
         """
         *earlier, last = cast(Any, self.body.layers)
         attention = last.attention
-        if len(cells) > len(embedded) or attention.rotary_ndims:
-            return super().last_layer_at(embedded, cells)
+        if len(indices) > len(embedded) or attention.rotary_ndims:
+            return super().last_layer_at(embedded, indices)
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
         hidden = self._with_positions(embedded, positions)
         rotary = self.body.rotary_emb(hidden, position_ids=positions)
         for layer in earlier:
             hidden = layer(hidden, position_embeddings=rotary)
-        rows, ends = torch.unravel_index(cells, embedded.shape[:2])
+        rows, ends = torch.unravel_index(indices, embedded.shape[:2])
         joined, by_head = attention.query_key_value, (-1, 3, attention.head_size)
         to_query, to_key, to_value = joined.weight.unflatten(0, by_head).unbind(1)
         # The keys' bias adds the same to every score, and so drops out.
@@ -275,8 +275,8 @@ def _block_outputs(
     for layer, block in enumerate(blocks):
         hidden = block(hidden) if layer < len(blocks) - 1 else final_norm(block(hidden))
         if edit and layer in edit.values:
-            cells = [row * hidden.shape[1] + at - 1 for row, at in enumerate(edit.lengths)]
-            hidden = edited(hidden, cells, edit.values[layer], edit.replaces)
+            indices = [row * hidden.shape[1] + at - 1 for row, at in enumerate(edit.lengths)]
+            hidden = edited(hidden, indices, edit.values[layer], edit.replaces)
         outputs.append(hidden)
     return outputs
 
@@ -290,6 +290,7 @@ def _mamba_block(block: Any, residual: Tensor) -> Tensor:
     inputs, gate = mixer.in_proj(hidden).chunk(2, dim=-1)
     inputs = nn.functional.silu(mixer.conv1d(inputs.mT)[..., : hidden.shape[1]].mT.contiguous())
     sizes = mixer.time_step_rank, mixer.ssm_state_size, mixer.ssm_state_size
+    # The Mamba paper calls these three Δ, B and C, and `decay` is its A.
     rates, writes, reads = mixer.x_proj(inputs).split(sizes, dim=-1)
     rates, decay = nn.functional.softplus(mixer.dt_proj(rates)), -mixer.A_log.exp().T.contiguous()
     state, outputs = hidden.new_zeros(()), []
