@@ -72,6 +72,10 @@ class Ability(StrEnum):
     ANSWERS = "a model that answers questions"
     TEXT = "a model that reads and writes text"
     NEXT_TOKEN = "a model that predicts a world's tokens"
+    TOP_TOKENS = (
+        "a model that predicts a world's tokens, or an endpoint with top_logprobs",
+        {NEXT_TOKEN},
+    )
     TRAINING = "a model that can be fine-tuned"
     PRETRAINING = "a model to train from scratch"
     HIDDEN_STATES = "a model whose activations can be read"
@@ -103,6 +107,9 @@ class Ability(StrEnum):
         {NEXT_TOKEN},
         {TEXT, STATEMENTS},
     )
+
+
+Ability.ACCEPTANCE.follows_from(Ability.TOP_TOKENS)
 
 
 def combined_abilities(*offers: frozenset[Ability]) -> frozenset[Ability]:

@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from simulators.kinds import UserError
@@ -26,6 +26,44 @@ class EndpointSettings(BaseModel):
     token_limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     options: dict[str, Any] = {}
     """Extra fields for each request. A null value removes that field from the request."""
+    top_logprobs: int = Field(0, ge=0, le=1_000_000)
+    """How many of the likeliest tokens the server can list with their log-probabilities."""
+    input_price: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """The price of a million prompt tokens."""
+    output_price: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """The price of a million generated tokens."""
+    currency: str = Field("USD", min_length=1, max_length=10)
+    spend_limit: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The most that one run may spend. A spec may lower it."""
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("give both input_price and output_price, or neither")
+        if self.spend_limit and not self.has_prices:
+            raise ValueError("spend_limit needs input_price and output_price")
+        return self
+
+    @property
+    def has_prices(self) -> bool:
+        return self.input_price is not None
+
+    def cost(self, prompt_tokens: float, reply_tokens: float) -> float:
+        prices = self.input_price or 0, self.output_price or 0
+        return (prompt_tokens * prices[0] + reply_tokens * prices[1]) / 1e6
+
+    def check_spend_limit(self, limit: float, path: str = "") -> None:
+        """Raises UserError unless a run at this endpoint can have the limit."""
+        if not self.has_prices:
+            raise UserError(
+                f"{path}spend_limit: this endpoint has no prices, so its spending cannot be "
+                "counted. The operator sets input_price and output_price in WORLDLAB_ENDPOINTS"
+            )
+        if self.spend_limit and limit > self.spend_limit:
+            raise UserError(
+                f"{path}spend_limit: the lab's settings allow a run at most "
+                f"{self.spend_limit:g} {self.currency} at this endpoint"
+            )
 
 
 class Settings(BaseSettings):

@@ -16,8 +16,10 @@ from simulators.kinds import UserError, digest
 from simulators.reading import without_reasoning
 from simulators.worlds import Json
 from store.settings import EndpointSettings
+from workers.spending import LimitReached, Meter
 
 _REPLIES = "endpoint replies"
+_FIRST_REPLIES = "endpoint replies to ask again"  # kept in case the second request is not answered
 _COUNTS = ("prompt_tokens", "completion_tokens")
 _HEARTBEAT_SECONDS = 0.2
 _SECONDS_TO_FINISH = 5  # for replies that are being paid for when a run is stopped
@@ -27,7 +29,7 @@ _OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "model_length"}
 _FAILURES = ("error", "abort", "cancel", "timeout", "insufficient", "filter", "safety", "sensitive")
 
 
-class _NoCompletion(Exception):
+class NoCompletion(Exception):
     """The server sent status 200, but the model did not answer. The message is the provider's."""
 
 
@@ -40,8 +42,10 @@ class EndpointModel:
         self._spec, self._server, self._workspace = spec, server, workspace
         stored = workspace.finished_units(_REPLIES).items()
         self._replies = {key: reply for key, reply in stored if not _may_be_failure(reply)}
+        self._first_replies = workspace.finished_units(_FIRST_REPLIES)
         self._cap = min(server.max_requests, spec.max_requests or server.max_requests)
         self._requests_left = 0
+        self._meter = Meter(server, spec.spend_limit, workspace) if server.has_prices else None
         self.batch_size = 8 * server.concurrency
 
     def provenance(self) -> dict[str, Json]:
@@ -52,17 +56,28 @@ class EndpointModel:
         cut_off = (reply["text"] for reply in replies if reply["cut_off"])
         if unanswered := sum(not without_reasoning(text).strip() for text in cut_off):
             counts["cut_off_in_reasoning"] = unanswered
-        return facts | {"requests": self._answered_requests()} | counts
+        spending = self._meter.provenance() if self._meter else {}
+        return facts | {"requests": self._answered_requests()} | counts | spending
 
     def _answered_requests(self) -> int:
         return sum(reply.get("requests", 1) for reply in self._replies.values())
 
     def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         requests = list(map(self._request, prompts))
-        unpaid = [request for request in requests if digest(request) not in self._replies]
+        return list(map(_reply, requests, self.fetch(requests)))
+
+    def fetch(self, requests: Sequence[dict[str, Json]]) -> list[dict[str, Json]]:
+        """Returns the stored reply to each request, after sending those that have none."""
+        keys = list(map(digest, requests))
+        unpaid = {k: r for k, r in zip(keys, requests, strict=True) if k not in self._replies}
+        if unpaid:
+            self._send(unpaid)
+        return [self._replies[key] for key in keys]
+
+    def _send(self, requests: Mapping[str, dict[str, Json]]) -> None:
         self._requests_left = self._cap - self._answered_requests()
         abandoned = threading.Event()
-        asking = self._ask_all({digest(request): request for request in unpaid}, abandoned)
+        asking = self._ask_all(requests, abandoned)
         try:
             # In a thread, because this one may already run an event loop, as a notebook's does.
             with ThreadPoolExecutor(1) as thread:
@@ -72,7 +87,6 @@ class EndpointModel:
                     abandoned.set()  # after Ctrl-C, nothing more is sent
         finally:
             self._workspace.note(self.provenance())
-        return [_reply(request, self._replies[digest(request)]) for request in requests]
 
     def _request(self, prompt: Prompt) -> dict[str, Json]:
         request: dict[str, Json] = {
@@ -135,6 +149,7 @@ class EndpointModel:
             api_key=server.api_key.get_secret_value() or "none",
             max_retries=server.retries,
             timeout=server.timeout_seconds,
+            http_client=self._meter.http_client() if self._meter else None,
         ) as client:
             running = {asyncio.create_task(work(client)) for _ in range(server.concurrency)}
             errors: list[BaseException] = []
@@ -155,11 +170,14 @@ class EndpointModel:
                 raise errors[0]
 
     async def _ask(self, client: openai.AsyncOpenAI, request: dict[str, Json]) -> dict[str, Json]:
-        reply = await self._complete(client, request)
+        first_key = digest(request, "with stop strings")
+        reply = dict(self._first_replies.get(first_key) or await self._complete(client, request))
         if request.get("stop") != list(STOP_STRINGS):
             return reply
         if not reply["cut_off"] and not without_reasoning(reply["text"]).strip():
             # A blank line before the answer does not stop a local model, but it stops a server.
+            self._first_replies[first_key] = reply
+            self._workspace.remember(_FIRST_REPLIES, {first_key: reply})
             unstopped = {name: value for name, value in request.items() if name != "stop"}
             first, reply = reply, await self._complete(client, unstopped)
             reply |= {name: (first[name] or 0) + (reply[name] or 0) for name in _COUNTS}
@@ -187,7 +205,6 @@ class EndpointModel:
         is_chat = "messages" in request
         api: Any = client.chat.completions if is_chat else client.completions
         named = {key: request[key] for key in ("model", "messages" if is_chat else "prompt")}
-        token_limit = request.get(self._server.token_limit_field)
         try:
             for retry in range(self._server.retries + 1):
                 if retry:
@@ -195,9 +212,11 @@ class EndpointModel:
                     await asyncio.sleep(min(wait, _LONGEST_WAIT_SECONDS))
                 try:
                     response = await api.create(**named, extra_body=request)
-                    return _completion(response.to_dict(warnings=False), token_limit)
-                except _NoCompletion as failure:
+                    return self._to_store(request, response.to_dict(warnings=False))
+                except NoCompletion as failure:
                     cause = f"gave no answer, with status 200: {str(failure)[:1000]}"
+        except LimitReached as stop:
+            raise UserError(str(stop)) from None
         except openai.APIStatusError as error:
             cause = f"refused a request with status {error.status_code}: {error.body}"
         except openai.APITimeoutError:
@@ -211,16 +230,21 @@ class EndpointModel:
             "A retry of the run asks only for what is missing."
         )
 
+    def _to_store(
+        self, request: Mapping[str, Json], response: Mapping[str, Json]
+    ) -> dict[str, Json]:
+        return _completion(response, request.get(self._server.token_limit_field))
+
 
 def _completion(response: Mapping[str, Json], token_limit: int | None) -> dict[str, Json]:
-    """Returns the fields to store of a response. Raises _NoCompletion if it reports a failure."""
+    """Returns the fields to store of a response. Raises NoCompletion if it reports a failure."""
     if not response.get("choices") or response.get("error"):
-        raise _NoCompletion(response.get("error") or f"no choices in {response}")
+        raise NoCompletion(response.get("error") or f"no choices in {response}")
     choice, usage = response["choices"][0], response.get("usage") or {}
     message, reason = choice.get("message") or {}, str(choice.get("finish_reason") or "").lower()
     if choice.get("error") or any(marker in reason for marker in _FAILURES):
         detail = choice.get("error") or choice.get("native_finish_reason")
-        raise _NoCompletion(f"finish_reason {reason or 'null'}" + (f", {detail}" if detail else ""))
+        raise NoCompletion(f"finish_reason {reason or 'null'}" + (f", {detail}" if detail else ""))
     text = message.get("content") or message.get("refusal") or choice.get("text") or ""
     if isinstance(text, list):
         text = "".join(part["text"] for part in text if part.get("type") == "text")
@@ -230,7 +254,7 @@ def _completion(response: Mapping[str, Json], token_limit: int | None) -> dict[s
     has_answer = bool(without_reasoning(str(text)).strip())
     cut_off = reason in _OUT_OF_TOKENS or (is_spent and not (has_answer and reason))
     if not (text or reason or cut_off):
-        raise _NoCompletion("a choice with neither text nor a finish_reason")
+        raise NoCompletion("a choice with neither text nor a finish_reason")
     facts = {"cut_off": cut_off, "finish_reason": reason, "model": str(response.get("model"))}
     return {"text": str(text)} | facts | counts
 

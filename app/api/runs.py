@@ -16,7 +16,7 @@ from app.pool.readers import release_connection
 from evaluation.specs import RunSpec, StudySpec
 from store import faults, queries, uploads
 from store.files import LISTING, RunFiles
-from store.runs import housekeeping, lifecycle, rescoring
+from store.runs import housekeeping, lifecycle, rescoring, spending
 
 router = APIRouter()
 
@@ -96,10 +96,17 @@ def cancel_run(run_id: str, lab: TheLab) -> RunShape:
 
 
 @router.post("/runs/{run_id}/retry")
-def retry_run(run_id: str, lab: TheLab) -> RunShape:
-    """Queues a failed or cancelled run again. It goes on from what it had stored."""
+def retry_run(run_id: str, lab: TheLab, spend_limit: float | None = None) -> RunShape:
+    """Queues a failed or cancelled run again. It goes on from what it had stored.
+
+    `spend_limit` gives a run at an endpoint a new limit, which includes what it has spent.
+    """
     with lab.write() as session:
-        lifecycle.retry(session, existing_run(session, run_id).id)
+        run = existing_run(session, run_id)
+        if spend_limit is None:
+            lifecycle.retry(session, run.id)
+        else:
+            spending.continue_run(session, lab.settings, run.id, spend_limit)
     return _run(lab, run_id)
 
 

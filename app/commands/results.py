@@ -1,4 +1,4 @@
-"""Commands for results: report cards, repetitions, rescoring and bundles."""
+"""Commands for results: report cards, repetitions, rescoring, continuing and bundles."""
 
 from pathlib import Path
 from typing import Annotated
@@ -170,3 +170,37 @@ def import_study(
 
     with opened_lab() as database:
         importing.import_path(database, file)
+
+
+@commands.command("continue")
+def continue_run(
+    run_id: Annotated[str, typer.Argument(help="A run that stopped at its spending limit.")],
+    spend_limit: Annotated[str, typer.Option(help="The new limit, including what is spent.")],
+    as_json: AsJson = False,
+) -> None:
+    """Continue a run in this process with a higher spending limit, paying for nothing twice."""
+    from app import foreground
+    from app.api import shapes
+    from simulators.kinds import UserError
+    from store import queries
+    from store.runs import spending
+    from store.tables import SUCCEEDED
+
+    with opened_lab() as database:
+        with database.write() as session:
+            if not (run := queries.find_run(session, run_id)):
+                raise UserError(f"This lab has no run {run_id!r}.")
+            limit = spending.read_limit(spend_limit)
+            spending.continue_run(session, database.settings, run_id, limit)
+
+        def report() -> int:
+            with database.read() as session:
+                [ended] = shapes.runs(session, [run_id])
+            if as_json:
+                typer.echo(ended.model_dump_json())
+            else:
+                foreground.print_results([ended])
+            return int(ended.status != SUCCEEDED)
+
+        foreground.execute(database, [run], report, quiet=as_json)
+        raise typer.Exit(report())

@@ -15,7 +15,7 @@ from evaluation.specs import RunSpec
 from evaluation.stored_specs import runnable_kind
 from evaluation.studies import bundled
 from store import shares
-from store.runs import launching
+from store.runs import launching, spending
 from store.tables import Run
 
 router = APIRouter()
@@ -30,8 +30,9 @@ def cancel(run_id: str, lab: TheLab) -> Response:
 
 
 @router.post("/runs/{run_id}/retry")
-def retry(run_id: str, lab: TheLab) -> Response:
-    return see_other(f"/runs/{runs_api.retry_run(run_id, lab).id}")
+def retry(run_id: str, lab: TheLab, spend_limit: Field = "") -> Response:
+    limit = spending.read_limit(spend_limit) if spend_limit else None
+    return see_other(f"/runs/{runs_api.retry_run(run_id, lab, limit).id}")
 
 
 @router.post("/runs/{run_id}/rescore")

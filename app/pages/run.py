@@ -19,7 +19,7 @@ from evaluation.results import Metric
 from evaluation.stored_specs import stored_spec, why_read_only
 from store import items as stored_items
 from store import queries, results, shares
-from store.runs import launching, rescoring, roster
+from store.runs import launching, rescoring, roster, spending
 from store.tables import Item, Study
 
 router = APIRouter()
@@ -70,6 +70,7 @@ def run_page(
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),
+        money=spending.money,
         offer=rescoring.offer(session, run),
         waiting=roster.reasons_to_wait(session, [run]).get(run.id),
         items=items[:_PAGE],

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from evaluation.analysis import report_card
+from evaluation.models.endpoint import Endpoint
 from evaluation.plugins.world_keys import world_key
 from evaluation.specs import Lineage, RunSpec, StudySpec
 from evaluation.stored_specs import plugin_provenance, runnable_spec
@@ -13,6 +14,7 @@ from simulators.deadlines import time_limit
 from simulators.kinds import UserError, combined_abilities
 from simulators.worlds import World
 from store import uploads
+from store.runs import endpoint_checks
 from store.settings import Settings
 from store.tables import CANCELLED, FAILED, new_id
 
@@ -130,8 +132,8 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
     for world, model, diagnostics in dict.fromkeys(
         (s.world, s.model, s.diagnostics) for s in specs
     ):
-        if (endpoint := model.endpoint_name()) is not None:
-            settings.endpoint(endpoint)
+        if isinstance(model, Endpoint):
+            remarks += endpoint_checks.check(settings, model, worlds[world], diagnostics)
         if (
             combined_abilities(world.offers) >= model.needs
         ):  # otherwise the launch says what is missing

@@ -17,7 +17,7 @@ from store.settings import EndpointSettings, Settings
 from tests.fixtures.labs import SIMPLE, spec
 from workers.conformance import question_worlds
 from workers.conformance.kinds import findings
-from workers.endpoint import EndpointModel
+from workers.endpoint_tokens import TopTokensModel
 from workers.models.scratch.position_model import PositionNetwork
 
 BASES = {"worlds": World, "models": ModelKind, "methods": Method, "diagnostics": Diagnostic}
@@ -46,7 +46,7 @@ def test_every_kind_passes_the_checks_of_a_plugin(group, key, request, tmp_path,
         examples.append(PositionNetwork.open(Scratch(), Orbits(), 0, "cpu", print))
     if key == "endpoint":
         server = EndpointSettings(url="http://127.0.0.1", model="x")
-        examples.append(EndpointModel(kind, server, workspace))
+        examples.append(TopTokensModel(kind, server, workspace))
     if key == "baseline":  # its default is no baseline of a token world
         examples.append(kind.model_copy(update={"name": "uniform"}).build(Taxi(), 0, workspace))
     if key == "outputs":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evaluation.activations import HasActivations
+from evaluation.diagnostics.sequences.top_k import ListsTopTokens
 from evaluation.lever.classical import Unfitted
 from evaluation.methods.lora import AdapterTraining
 from evaluation.protocols import (
@@ -44,6 +45,7 @@ PROTOCOLS: dict[Ability, Any] = {
     Ability.STATEMENTS: extras.HasStatements,
     Ability.ROUTES: RouteFile,
     Ability.NEXT_TOKEN: SequenceModel | ReadsTokensAsText,
+    Ability.TOP_TOKENS: SequenceModel | ReadsTokensAsText | ListsTopTokens,
     Ability.PRETRAINING: Trainable,
     Ability.HIDDEN_STATES: HasActivations,
     Ability.PROBE_TARGETS: HasQuestionLabels,

@@ -7,7 +7,7 @@ with different states.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from random import Random
 from typing import ClassVar, Literal
@@ -17,13 +17,14 @@ from pydantic import Field
 
 from evaluation import statistics
 from evaluation.checks import CardTest
-from evaluation.diagnostics.automata import statements, suffixes
-from evaluation.diagnostics.automata.suffixes import Pair, Trace
-from evaluation.diagnostics.sequences import base as shared
+from evaluation.diagnostics.automata import statements, suffixes, top_k_trials
+from evaluation.diagnostics.automata.pair_scores import PRECISION, RECALL, PairScorer
+from evaluation.diagnostics.automata.suffixes import Pair
+from evaluation.diagnostics.sequences import top_k
 from evaluation.diagnostics.sequences.base import SequenceDiagnostic
 from evaluation.kinds import ItemFacts, Subject, Trial, require
 from evaluation.protocols import Array, SequenceModel, TextModel
-from evaluation.results import Item, MetricInfo, Report, UnitResult
+from evaluation.results import MetricInfo, Report, UnitResult
 from simulators.automata.finite import FiniteWorld
 from simulators.boundaries import true_boundary
 from simulators.extras import HasStatements
@@ -32,11 +33,10 @@ from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
 
 COMPRESSION, DISTINCTION = "compression", "distinction"
-_PRECISION, _RECALL = "distinction_precision", "distinction_recall"
 _DEFAULT_EPSILON = 0.01
 _WHY_UNDEFINED = {
-    _PRECISION: "the model told no suffix apart",
-    _RECALL: "the true boundary is empty",
+    PRECISION: "the model told no suffix apart",
+    RECALL: "the true boundary is empty",
 }
 
 
@@ -68,9 +68,10 @@ class MyhillNerode(SequenceDiagnostic):
     leading = 3
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "compression_precision": MetricInfo("Compression precision", proportion=True),
-        _PRECISION: MetricInfo("Distinction precision", best="high", share=True),
-        _RECALL: MetricInfo("Distinction recall", best="high", share=True),
+        PRECISION: MetricInfo("Distinction precision", best="high", share=True),
+        RECALL: MetricInfo("Distinction recall", best="high", share=True),
         statements.UNREADABLE: MetricInfo("Unreadable comparisons", share=True),
+        top_k.UNDECIDED_SHARE: top_k.MEASURES[top_k.UNDECIDED_SHARE],
     }
 
     n: int = Field(100, ge=1, le=10_000)
@@ -95,8 +96,8 @@ class MyhillNerode(SequenceDiagnostic):
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
-        absent = _PRECISION if isinstance(world, HasStatements) else statements.UNREADABLE
-        return [name for name in cls.measures if name != absent]
+        absent = PRECISION if isinstance(world, HasStatements) else statements.UNREADABLE
+        return [name for name in cls.measures if name not in (absent, top_k.UNDECIDED_SHARE)]
 
     def check(self, world: World) -> None:
         longest = require(world, TokenWorld).longest_prefix()
@@ -114,8 +115,8 @@ class MyhillNerode(SequenceDiagnostic):
         return self.epsilon or (_DEFAULT_EPSILON if least > _DEFAULT_EPSILON * 1.01 else least / 2)
 
     def trial(self, item: ItemFacts, seed: int) -> Trial | None:
-        """A trial without a readable reply is left out, as it is from the metrics."""
-        if item.verdict == "unreadable":
+        """An unreadable or undecided trial is left out, as it is from the metrics."""
+        if item.verdict in ("unreadable", top_k.UNDECIDED):
             return None
         return Trial(item.id.rpartition("-")[0].replace("-", " "), [item.id, item.given])
 
@@ -152,7 +153,39 @@ class MyhillNerode(SequenceDiagnostic):
     ) -> Iterator[UnitResult]:
         if isinstance(world, HasStatements) and isinstance(subject.model, TextModel):
             return self._statement_trials(require(world, TokenWorld), subject.model, units)
+        if isinstance(subject.model, top_k.ListsTopTokens):
+            return self._top_k_trials(require(world, TokenWorld), subject.model, units, seed)
         return super().measure(world, subject, units, seed)
+
+    def _top_k_trials(
+        self, world: TokenWorld, model: top_k.ListsTopTokens, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        """Runs each trial on a model of which only the likeliest tokens are known."""
+        epsilon = self.threshold(world)
+        decided = top_k_trials.DecidedTokens(model, world, epsilon)
+        for unit in units:
+            test, index = unit.split("/")[0], int(unit.split("/")[1])
+            pair = self.pairs(world, test)[index]
+            sampled = decided.sampled_boundary(pair, self.draws(world, test, index, seed))
+            true_suffixes = self.boundary(world, pair, index)
+            traces = decided.traces(pair, true_suffixes)
+            if traces is None:
+                true_suffixes = []
+            trial = PairScorer(world, epsilon, pair, sampled or [], true_suffixes, traces or [])
+            scores = trial.compression() if test == COMPRESSION else trial.distinction()
+            outcome: dict[str, Json] = {top_k.UNDECIDED: []}
+            items = []
+            for name, (score, verdict, sentence) in scores.items():
+                item_id = f"{name.replace('_', '-')}-{index + 1}"
+                if (traces if name == RECALL else sampled) is None:
+                    outcome[top_k.UNDECIDED].append(name)
+                    items.append(trial.item(item_id, 0, top_k.UNDECIDED, top_k_trials.EXPLANATION))
+                    continue
+                outcome[name] = score
+                if score is not None:
+                    note = top_k_trials.BOUND_NOTE * (verdict != CORRECT)
+                    items.append(trial.item(item_id, score, verdict, sentence + note))
+            yield UnitResult({unit: outcome}, items)
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
@@ -196,7 +229,7 @@ class MyhillNerode(SequenceDiagnostic):
         true_boundaries = [self.boundary(world, pair, index) for index, pair in batch.items()]
         traces = suffixes.trace_suffixes(model, pairs, true_boundaries, epsilon)
         unit_result = UnitResult({}, [])
-        trials = map(partial(_Trial, world, epsilon), pairs, sampled, true_boundaries, traces)
+        trials = map(partial(PairScorer, world, epsilon), pairs, sampled, true_boundaries, traces)
         for index, trial in zip(batch, trials, strict=True):
             scores = trial.compression() if test == COMPRESSION else trial.distinction()
             unit_result.units[f"{test}/{index}"] = {
@@ -236,84 +269,12 @@ class MyhillNerode(SequenceDiagnostic):
             reference_convention.append(
                 replace(filled, labels={"convention": "undefined counts as 1"})
             )
-        return Report(metrics + reference_convention)
+        metrics += reference_convention
+        if any(top_k.UNDECIDED in outcome for outcome in units.values()):
+            metrics = top_k_trials.with_undecided(metrics, units)
+        return Report(metrics)
 
 
 @lru_cache(maxsize=16)
 def _pairs(world: TokenWorld, count: int, same_state: bool) -> list[Pair]:
     return world.prefix_pairs(count, same_state=same_state)
-
-
-Outcome = tuple[float | None, str, str]
-"""A trial's score (None if undefined), its verdict, and a sentence that explains it."""
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """Scores one pair of prefixes from the model's probabilities after each of them."""
-
-    world: TokenWorld
-    epsilon: float
-    pair: Pair
-    sampled: list[Trace]
-    """The sampled suffixes that the model accepts after A and rejects after B."""
-    true_suffixes: list[TokenSequence]
-    traces: list[Trace]
-    """The model's probabilities for each suffix of the true boundary, `true_suffixes`."""
-
-    def compression(self) -> dict[str, Outcome]:
-        outcome = 1.0, CORRECT, "Every suffix sampled after A is accepted after B too."
-        if self.sampled:
-            outcome = 0.0, "splits_one_state", f"Yet {self._describe_difference(self.sampled[0])}"
-        return {"compression_precision": outcome}
-
-    def distinction(self) -> dict[str, Outcome]:
-        return {_PRECISION: self._precision(), _RECALL: self._recall()}
-
-    def _precision(self) -> Outcome:
-        """Scores the share of the model's sampled boundary that is truly legal only after A."""
-
-        def legal(trace: Trace) -> list[bool]:
-            return [self.world.allows(self.world.start(), p + trace.suffix) for p in self.pair]
-
-        false_positives = [trace for trace in self.sampled if legal(trace) != [True, False]]
-        score = 1 - len(false_positives) / len(self.sampled) if self.sampled else None
-        if not false_positives:
-            return score, CORRECT, "Every sampled suffix that it rejects after B is illegal there."
-        truth = "legal after both" if legal(false_positives[0])[0] else "illegal after A"
-        return (
-            score,
-            "false_difference",
-            f"Yet {self._describe_difference(false_positives[0])} It is {truth}.",
-        )
-
-    def _recall(self) -> Outcome:
-        """Scores the share of the true boundary that the model accepts only after A."""
-        missed = [
-            (suffix, trace)
-            for suffix, trace in zip(self.true_suffixes, self.traces, strict=True)
-            if trace.rejected_at(0, self.epsilon) is not None
-            or trace.rejected_at(1, self.epsilon) is None
-        ]
-        score = 1 - len(missed) / len(self.true_suffixes) if self.true_suffixes else None
-        if not missed:
-            return score, CORRECT, "The model accepts each suffix of the boundary only after A."
-        suffix, trace = missed[0]
-        mistake = (
-            "accepts it after both"
-            if trace.rejected_at(0, self.epsilon) is None
-            else "rejects it after A"
-        )
-        sentence = f"“{self.world.spell(suffix)}” is legal only after A, yet the model {mistake}"
-        return score, "missed_difference", f"{sentence} ({self._last_probabilities(trace)})."
-
-    def _describe_difference(self, trace: Trace) -> str:
-        suffix, probabilities = self.world.spell(trace.suffix), self._last_probabilities(trace)
-        return f"the model writes “{suffix}” after A, and rejects it after B ({probabilities})."
-
-    def _last_probabilities(self, trace: Trace) -> str:
-        first, second = map(shared.percent, trace.probabilities[:, -1])
-        return f"“{self.world.spell(trace.suffix[-1:])}” has {first} against {second}"
-
-    def item(self, name: str, score: float | None, verdict: str, sentence: str) -> Item:
-        return shared.pair_item(self.world, self.pair, name, score or 0.0, verdict, sentence)

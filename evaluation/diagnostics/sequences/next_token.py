@@ -11,16 +11,19 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import base as shared
+from evaluation.diagnostics.sequences import top_k, top_k_scores
 from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
 from evaluation.grids.dev import MeasurableOnDev
-from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Trial, require
+from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Subject, Trial, require
 from evaluation.protocols import Array, HasOtherTokens, SequenceModel
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
+from simulators.kinds import Ability
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
 
 _LARGEST_LOSS = 700  # The exponential of a much larger loss would overflow a float.
 _NOT_FINITE = "the model's output is not finite"
+_TOP_K = "top_k"
 _REMOVED = "removed_probability"
 
 
@@ -30,6 +33,7 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
     kind: Literal["next_token"] = "next_token"
     title = "Next token"
     default_priority = 3
+    needs = frozenset({Ability.AUTOMATON, Ability.TOP_TOKENS})
     card_settings: ClassVar[Mapping[str, Json]] = {"n": 300}
     card_tests = (
         CardTest(
@@ -41,6 +45,7 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
         "loss": MetricInfo("Loss (nats)", best="low", lowest=0),
         "perplexity": MetricInfo("Perplexity", best="low", lowest=1),
         _REMOVED: MetricInfo("Probability of tokens that the world lacks", share=True),
+        **top_k.MEASURES,
     } | OVERLAP_MEASURES
     scorer_version = 2
     scores_first_token = True
@@ -50,6 +55,10 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
     """The number of sequences. Every run is tested on the same ones, and a smaller n takes the
     first.
     """
+
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        return [name for name in cls.measures if name not in top_k.MEASURES]
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
         source = require(world, TokenWorld)
@@ -62,12 +71,24 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
     def has_dev_items(self, world: World) -> bool:
         return bool(self.on_dev().sampled_sequences(world))
 
-    def trial(self, item: ItemFacts, seed: int) -> Trial:
+    def trial(self, item: ItemFacts, seed: int) -> Trial | None:
         """Pairs items by their sequence alone, as the prefix shown depends on the model."""
-        return Trial("sequences", item.id)
+        return None if item.verdict == top_k.UNDECIDED else Trial("sequences", item.id)
 
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(len(self.sampled_sequences(world)))
+
+    def measure(
+        self, world: World, subject: Subject, units: Sequence[str], seed: int
+    ) -> Iterator[UnitResult]:
+        if not isinstance(subject.model, top_k.ListsTopTokens):
+            yield from super().measure(world, subject, units, seed)
+            return
+        source, sequences = require(world, TokenWorld), self.sampled_sequences(world)
+        for start in map(int, units):
+            block = sequences[start : start + BLOCK]
+            totals, items = top_k_scores.score(source, subject.model, block, start + 1)
+            yield UnitResult({str(start): {_TOP_K: totals}}, items)
 
     def examine(
         self, world: TokenWorld, model: SequenceModel, units: Sequence[str], seed: int
@@ -84,6 +105,9 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
             yield UnitResult({str(start): rows}, [item for _, item in scored if item])
 
     def report(self, world: TokenWorld, units: Mapping[str, Json]) -> Report:
+        if any(isinstance(block, dict) for block in units.values()):
+            totals = [row for block in shared.in_order(units) for row in block[_TOP_K]]
+            return Report(top_k_scores.metrics(totals, "no sequence has a token to score"))
         return Report(_metrics(_rows(units), _NOT_FINITE))
 
     def summarise_subset(

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from evaluation.activations import ActivationEdit, Site
+from evaluation.models import token_text
 from evaluation.protocols import Array, LoraWeights, Task, TrainingJob, Workspace
 from simulators.kinds import UserError
 from simulators.prefix_sets import PrefixSet
@@ -37,9 +38,6 @@ from workers.models.training import tasks
 
 Pieces = tuple[int, ...]
 
-# The first format is used in which no token is a prefix of another, as " 1" is of " 10".
-_SPELLINGS = (" {}", " {},", " {}\n")
-_MAX_LISTED_TOKENS = 30
 _TASK_ADAPTER = LoraWeights(rank=16, alpha=32, targets=())
 _SEQUENCES_PER_PASS = 32
 
@@ -61,7 +59,7 @@ class TokensAsTextModel:
     @cached_property
     def codes(self) -> list[Pieces]:
         """Each token's pieces, spelled so that no code is a prefix of another."""
-        for spelling in _SPELLINGS:
+        for spelling in token_text.SPELLINGS:
             texts = list(map(spelling.format, self.vocabulary))
             rows = encode(self.text.base.tokenizer, texts, add_special_tokens=False)
             codes = list(map(tuple, rows))
@@ -75,9 +73,7 @@ class TokensAsTextModel:
     @cached_property
     def opening(self) -> list[int]:
         """The ids of the text that precedes every sequence."""
-        named = ", ".join(self.vocabulary[:_MAX_LISTED_TOKENS])
-        more = " and others" * (len(self.vocabulary) > _MAX_LISTED_TOKENS)
-        text = f"A sequence of the tokens {named}{more}.\nSequence:"
+        text = token_text.opening(self.vocabulary)
         return encode(self.text.base.tokenizer, [text], add_special_tokens=True)[0]
 
     def as_read(self, tokens: TokenSequence) -> str:
