@@ -64,8 +64,18 @@ def run(
     as_json: AsJson = False,
     shard: clusters.ShardOption = None,
     out: clusters.OutOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs and a rough time, and store nothing.")
+    ] = False,
 ) -> None:
     """Execute a run or a study in this process, into the lab's store or as a shard's bundle."""
+    if dry_run:
+        if shard is not None or out is not None:
+            raise typer.BadParameter("--dry-run lists the whole study; leave out --shard and --out")
+        from app.commands.dry_run import show
+
+        show(spec, as_json=as_json)
+        return
     if shard is not None or out is not None:
         raise typer.Exit(clusters.run_shard(spec, shard, out, as_json=as_json))
     from app import foreground, spec_files

@@ -7,6 +7,7 @@ from typing import Any
 from evaluation.analysis.pooling import Spread
 from evaluation.registry import metric_info
 from evaluation.results import MetricInfo
+from store.runs.estimating import Estimate
 from store.tables import RUNNING
 
 
@@ -72,6 +73,29 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def run_count(runs: int) -> str:
+    return "One run." if runs == 1 else f"A study of {runs} runs."
+
+
+def rough_time(estimate: Estimate) -> str:
+    """Describes an estimate of a launch's time with one digit, and says what it rests on."""
+    like, declared, unknown = estimate.from_like_runs, estimate.from_declared_work, estimate.unknown
+    if not like + declared:
+        return "The time is unknown until a like run has finished in this lab."
+    seconds = max(estimate.seconds, 1)
+    unit, length = ("s", 1) if seconds < 60 else ("min", 60) if seconds < 3600 else ("h", 3600)
+    sources = [
+        "like runs in this lab" + f" (for {like})" * bool(declared),
+        "declared work and model size on a CPU, which can be ten times off",
+    ]
+    return (
+        f"{'Roughly' if like else 'Very roughly'} {float(f'{seconds / length:.1g}'):,.0f} {unit} "
+        f"on one worker, from {' and '.join(sources[not like : 1 + bool(declared)])}."
+        + f" That leaves out {unknown} of them, whose time is unknown."
+        * bool(unknown)
+    )
 
 
 def size(parameters: float) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 
 from app import formats
 from evaluation.analysis.results_table import MetricKey, Result, ResultsTable
-from evaluation.analysis.views import WorldView
+from evaluation.analysis.sweeps import curves
+from evaluation.analysis.views import Section, WorldView
 
 _COLUMNS = (
     "model", "method", "metric", "split", "value", "low", "high", "n", "tolerance", "caveat",
@@ -53,19 +54,30 @@ def _names(result: Result) -> tuple[str, str, str]:
     return run.model_label, run.method_label + control, "; ".join(notes)
 
 
+def _csv_line(table: ResultsTable, result: Result) -> Iterator[Any]:
+    record = table.record(result)
+    record["model"], record["method"], record["caveat"] = _names(result)
+    for value in map(record.get, _COLUMNS):
+        if isinstance(value, dict | list):
+            yield json.dumps(value, ensure_ascii=False) if value else ""
+        else:
+            yield value
+
+
 def as_csv(table: ResultsTable, results: Iterable[Result]) -> str:
     """Returns CSV with one line for each result, at full precision."""
+    return csv_lines([_COLUMNS, *(list(_csv_line(table, result)) for result in results)])
 
-    def line(result: Result) -> Iterator[Any]:
-        record = table.record(result)
-        record["model"], record["method"], record["caveat"] = _names(result)
-        for value in map(record.get, _COLUMNS):
-            if isinstance(value, dict | list):
-                yield json.dumps(value, ensure_ascii=False) if value else ""
-            else:
-                yield value
 
-    return csv_lines([_COLUMNS, *(list(line(result)) for result in results)])
+def curves_as_csv(sections: Iterable[Section], metric: MetricKey, parameter: str) -> str:
+    """Returns the points of a study's curve, with their lines' names and parameter values."""
+    points = [
+        [*_csv_line(section.table, result), name, result.configuration.settings[parameter]]
+        for section in sections
+        for name, line in curves(section, metric, parameter).items()
+        for _, result in line
+    ]
+    return csv_lines([(*_COLUMNS, "line", parameter), *points])
 
 
 def _lines_of(view: WorldView) -> Iterator[list[Result | None]]:

@@ -20,7 +20,9 @@ from app.api.shapes import StudyShape
 from app.lab import Reader, TheLab, existing_study, origin_of
 from app.pool import bundle_jobs
 from app.pool.lanes import BUNDLES
+from evaluation.analysis import sweeps, views
 from evaluation.analysis.results_table import Result, ResultsTable
+from simulators.kinds import UserError
 from store import queries, results
 
 router = APIRouter()
@@ -72,11 +74,17 @@ def table(
 
 @router.get("/studies/{study_id}/table.{form}", response_class=Response)
 def study_table(
-    study_id: str, form: Form, session: Reader, metric: str = "", tolerance: Tolerance = None
+    study_id: str,
+    form: Form,
+    session: Reader,
+    metric: str = "",
+    tolerance: Tolerance = None,
+    against: str = "",
 ) -> Response:
     """Exports one row for each pooled result of the study, in all its worlds and diagnostics.
 
-    By default it has every metric, each at the tolerance that its run used.
+    By default it has every metric, each at the tolerance that its run used. With `against`, a
+    swept parameter such as `method.samples`, the CSV holds the points of one metric's curve.
     """
     study = existing_study(session, study_id)
     selection = results.select_runs(session, queries.RunFilter(study=study.id))
@@ -84,6 +92,19 @@ def study_table(
     wanted = {selection.offered[metric]} if metric else set(selection.offered.values())
     pooled = results.load(session, selection.configurations, wanted, tolerance)
     session.close()
+    if against:
+        sections = views.sections(pooled, selection.offered)
+        parameters = dict.fromkeys(name for section in sections for name in sweeps.swept(section))
+        if against not in parameters:
+            names = ", ".join(parameters) or "none"
+            raise UserError(
+                f"against: {against[:80]!r} is not swept here. Those that are: {names}."
+            )
+        if form != "csv" or not metric:
+            raise UserError("against: a curve is exported as CSV, and needs a metric.")
+        text = tabular.curves_as_csv(sections, selection.offered[metric], against)
+        headers = attachment(f"curve-{study.id}.csv")
+        return Response("\ufeff" + text, headers=headers, media_type="text/csv")
     grid = partial(tabular.long_grid, pooled, pooled.rows())
     return _table_file(f"study-{study.id}", form, pooled, pooled.rows(), grid, 5)
 

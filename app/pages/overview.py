@@ -56,6 +56,7 @@ def overview(
         sections=sections,
         figures=[sweeps.figures(section, y, x) for section in sections],
         curves=[_training_curves(session, section) for section in sections],
+        plotted=[sweeps.plotted_curves(section, y, x) for section in sections],
         featured=_featured(session, sections),
         metrics=metrics,
         axes=parameters | metrics,

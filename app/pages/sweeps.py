@@ -8,13 +8,13 @@ from app import formats
 from evaluation import statistics
 from evaluation.analysis.configurations import Configuration, setting_title
 from evaluation.analysis.results_table import MetricKey
-from evaluation.analysis.sweeps import Points, curves, lines, swept
+from evaluation.analysis.sweeps import Points, categories, curves, lines, swept
 from evaluation.analysis.views import Section
 from evaluation.results import Figure, Series
 
 _LOGARITHMIC_FROM = 20
 """An axis is logarithmic once its largest value is this many times its smallest."""
-_MAX_TICKS = 12
+_MAX_TICKS, _MAX_TICK_LENGTH = 12, 24
 
 
 def series_of(name: str, points: Points) -> Series:
@@ -39,7 +39,8 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
     if not (by_name := curves(section, metric, parameter)):
         return None
     series = [series_of(name, points) for name, points in by_name.items()]
-    for line in series:
+    texts = categories(section, parameter)
+    for line in () if texts else series:
         if len(line["x"]) > 2 and None not in line["low"]:
             line["style"] = "line"
     values = sorted({value for line in series for value in line["x"]})
@@ -62,9 +63,17 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
         floor = min(heights) / 1000
         for line in (line for line in series if "low" in line):
             line["low"] = [floor if low is not None and low <= 0 else low for low in line["low"]]
-    if not figure["x_log"] and len(values) <= _MAX_TICKS:
+    if texts:
+        figure["x_log"] = False
+        figure["x_ticks"] = [(at, _tick(text)) for at, text in enumerate(texts)]
+    elif not figure["x_log"] and len(values) <= _MAX_TICKS:
         figure["x_ticks"] = [(value, formats.number(value)) for value in values]
     return figure
+
+
+def _tick(text: str) -> str:
+    line = " ".join(text.split()) or "(empty)"
+    return line if len(line) <= _MAX_TICK_LENGTH else f"{line[: _MAX_TICK_LENGTH - 1]}…"
 
 
 def _pairs(
@@ -104,6 +113,8 @@ def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Fig
 def goals(section: Section, metric: MetricKey, parameter: str) -> Figure | None:
     """Tabulates the first parameter value at which the metric falls to each of its goals."""
     measure = formats.measure(metric)
+    if categories(section, parameter):
+        return None
     if not (measure.goals and (by_name := curves(section, metric, parameter))):
         return None
 
@@ -142,6 +153,17 @@ def correlations(section: Section) -> Figure | None:
     header = ["Metric", "Against", "Pearson's r", "Configurations"]
     title = "Signed correlations across configurations"
     return {"title": title, "rows": [header, *rows]} if rows else None
+
+
+def plotted_curves(section: Section, y: str, x: str) -> list[tuple[str, str]]:
+    """Returns the metric's name and the parameter of each curve that `figures` draws."""
+    parameters, offered = swept(section), section.offered
+    if y in offered and (x in parameters or x in offered):
+        pairs = [(y, x)] if x in parameters else []
+    else:
+        names = {metric: name for name, metric in offered.items()}
+        pairs = [(names[m], p) for p in parameters[:1] for m in section.leading[:2] if m in names]
+    return [(name, p) for name, p in pairs if curves(section, offered[name], p)]
 
 
 def figures(section: Section, y: str, x: str) -> list[Figure]:

@@ -78,10 +78,13 @@ class Scratch(ModelKind):
         preset = _SIZES[self.size]
         return preset._replace(layers=self.layers or preset.layers)
 
-    def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
+    def rough_size(self) -> int:
+        """Returns about how many parameters its layers have."""
         width, layers, _ = self.shape()
-        parameters = _SQUARES_PER_LAYER[self.architecture] * layers * width**2
-        size = parameters * (_BYTES_IN_TRAINING if trains else _BYTES_IN_TESTING)
+        return _SQUARES_PER_LAYER[self.architecture] * layers * width**2
+
+    def least_memory(self, checkpoint_parameters: int, *, trains: bool) -> tuple[float, float]:
+        size = self.rough_size() * (_BYTES_IN_TRAINING if trains else _BYTES_IN_TESTING)
         return size, size
 
     def label(self) -> str:

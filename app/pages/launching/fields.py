@@ -1,5 +1,6 @@
 """Builds form fields from a kind's parameters."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,10 +25,21 @@ class Field:
     required: bool
     reshapes: bool = False
     """Whether the rest of the form depends on its value."""
+    varied: str | None = None
+    """The text in its Vary control, or None if it has no such control."""
+    selects: bool = False
+    """Whether the best of the varied values is chosen on `dev`."""
 
     @property
     def is_changed(self) -> bool:
-        return self.value not in ("", self.default)
+        return self.value not in ("", self.default) or bool(self.varied_values)
+
+    @property
+    def varied_values(self) -> list[str]:
+        """Commas mean a range or thousands, so lines and semicolons separate numbers."""
+        separator = r"(?m)^--- *$" if self.widget == "textarea" else r"[;\n]"
+        entries = re.split(separator, (self.varied or "").replace("\r\n", "\n"))
+        return [entry.strip() for entry in entries if entry.strip()]
 
     def offering(self, choices: Mapping[str, str]) -> Self:
         """Returns the field as a drop-down list of `choices`, which maps values to help text."""
@@ -57,7 +69,9 @@ def _schema(kind: type[Kind]) -> dict[str, Any]:
 def typed_values(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> dict[str, str]:
     """Returns the kind's spec as typed into the form, with its values still as text."""
     typed = {name: form.get(f"{prefix}.{name}", "").strip() for name in _schema(kind)}
-    return {"kind": kind.key()} | {name: value for name, value in typed.items() if value}
+    # A browser sends each line break as CR LF, which would make a prompt differ from a file's.
+    given = {name: value.replace("\r\n", "\n") for name, value in typed.items() if value}
+    return {"kind": kind.key()} | given
 
 
 def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field]:
@@ -77,9 +91,18 @@ def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field
             advanced=schema.get("advanced", False),
             required="default" not in schema,
             reshapes=name == "preset",
+            varied=form.get(f"{prefix}.{name}:vary", "") if _can_vary(schema) else None,
+            selects=f"{prefix}.{name}:select" in form,
         )
         for name, schema in _schema(kind).items()
     ]
+
+
+def _can_vary(schema: Mapping[str, Any]) -> bool:
+    """Returns whether the parameter is a number, a range of numbers or a text of several lines."""
+    inner = [*schema.get("anyOf", ()), *schema.get("prefixItems", ())]
+    is_number = schema.get("type") in ("integer", "number")
+    return is_number or "multiline" in schema or any(map(_can_vary, inner))
 
 
 def _widget(schema: Mapping[str, Any]) -> str:
@@ -87,6 +110,8 @@ def _widget(schema: Mapping[str, Any]) -> str:
         return "upload"
     if "refers_to" in schema:
         return str(schema["refers_to"])
+    if schema.get("multiline"):
+        return "textarea"
     if "enum" in schema:
         return "select"
     return "checkbox" if schema.get("type") == "boolean" else "text"

@@ -18,11 +18,12 @@ from app.pool.lanes import PREVIEWS
 from app.pool.processes import Busy, OverLimit
 from app.problems import Problem
 from evaluation.registry import KINDS
+from evaluation.specs import StudySpec
 from evaluation.stored_specs import runnable_spec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import queries, uploads
-from store.runs import extending, launching
+from store.runs import estimating, extending, launching
 from store.runs.planning import Parent
 from store.tables import ACTIVE, SUCCEEDED
 from workers.models.hf import sources
@@ -122,7 +123,9 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
                 change = extending.add_runs(studies_api.target(lab, study_id, request), form.spec())
                 lab.reconciler.nudge()
                 return managing.page(request, lab, study_id, {}, verb="Launched", change=change)
-            first = lab.launch(form.spec(), origin)[0]
+            first = lab.launch(spec := form.spec(), origin)[0]
+            if isinstance(spec, StudySpec) and spec.grid and spec.grid.sweep:
+                return see_other(f"/studies/{first.study_id}")
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:
             errors = error.problems
@@ -135,8 +138,11 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
 
 @router.post("/launch/preview")
 def preview(request: Request, lab: TheLab, values: Typed) -> Response:
+    with lab.database.read() as session:
+        timings = estimating.timings(session)
     try:
-        html = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, _parents(lab, values))
+        parents = _parents(lab, values)
+        html = lab.pool.run(PREVIEWS, preview_of, lab.settings, values, parents, timings)
     except (Busy, OverLimit) as error:  # the page shows only what comes with a 200
         return render(request, "parts/preview.html", problems=[f"There is no preview. {error}"])
     return HTMLResponse(html)

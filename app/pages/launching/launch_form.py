@@ -1,5 +1,6 @@
 """Converts the launch form's typed text to a spec, and a spec back to form values."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -12,11 +13,15 @@ from evaluation.kinds import ModelKind
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
 from evaluation.specs import BY_KEY, Grid, RunSpec, StudySpec, default_diagnostics
-from simulators.kinds import Ability, Kind, combined_abilities
+from simulators.kinds import Ability, Kind, bare_name, combined_abilities
 from simulators.spelling import as_text
 from simulators.worlds import World
 
 MAX_MODELS = 100
+_ONE_VALUE = (
+    "this is one value, because commas and spaces mean a range or thousands here. "
+    "Put each value on its own line, or semicolons between them"
+)
 
 
 def first_visit() -> dict[str, str]:
@@ -145,13 +150,26 @@ class LaunchForm:
         }
         return {name: [c for c in choices if c.chosen] for name, choices in groups.items()}
 
+    def _varied(self) -> dict[str, Field]:
+        """Returns the fields whose Vary control holds values, by their paths in a sweep."""
+        varied = {}
+        for group, choices in ({"worlds": [self.world]} | self._chosen()).items():
+            for position, choice in enumerate(choices):
+                which = position if group == "models" else bare_name(choice.kind.key())
+                owner = group.removesuffix("s") + f".{which}" * (len(choices) > 1)
+                varied |= {f"{owner}.{f.parameter}": f for f in choice.fields if f.varied_values}
+        return varied
+
     def grid(self) -> Grid:
         """Returns exactly what was ticked and typed. Raises Invalid if that cannot be launched."""
         return self._grid(("methods", "diagnostics"))
 
     def _grid(self, required: tuple[str, ...]) -> Grid:
         def typed(choice: Choice) -> dict[str, str]:
-            return typed_values(choice.kind, choice.prefix, self.values)
+            first = {
+                f.parameter: v for f in choice.fields if f.required for v in f.varied_values[:1]
+            }
+            return first | typed_values(choice.kind, choice.prefix, self.values)
 
         chosen = self._chosen()
         for group in ("methods", "diagnostics") if self._shows_ticks else ():
@@ -163,6 +181,13 @@ class LaunchForm:
             n: list(map(typed, group)) for n, group in chosen.items() if group
         }
         values |= {"world": typed(self.world), "seeds": self.values.get("seeds", "").strip() or "0"}
+        varied = self._varied()
+        for path, field in varied.items():
+            first, *others = field.varied_values
+            if field.widget != "textarea" and not others and re.search(r"[,\s]", first):
+                raise Invalid([Problem(f"sweep.{path}", _ONE_VALUE)])
+        values["sweep"] = {path: field.varied_values for path, field in varied.items()}
+        values["select"] = [path for path, field in varied.items() if field.selects]
         try:
             return Grid.model_validate(values, context=BY_KEY)
         except ValidationError as error:
@@ -188,6 +213,10 @@ class LaunchForm:
         if grid.size() == 1 and not name:
             return grid.runs()[0]
         labels = ", ".join(method.label() for method in grid.methods)
+        if grid.sweep:  # a method's label may hold a value that is now varied
+            names = dict.fromkeys(field.parameter for field in self._varied().values())
+            swept = " and ".join(names).replace("_", " ")
+            labels = f"{', '.join(method.title for method in grid.methods)} by {swept}"
         try:
             return StudySpec(name=name or f"{grid.world.title}: {labels}"[:80], grid=grid)
         except ValidationError as error:
@@ -196,6 +225,8 @@ class LaunchForm:
     def field_of(self, problem: Problem) -> str:
         """Returns the name of the form field, or else the group, that a problem is about."""
         group, *rest = problem.path.split(".")
+        if group == "sweep" and (field := self._varied().get(".".join(rest))):
+            return f"{field.name}:vary"
         if group == "world":
             return ".".join([self.world.prefix, *rest[:1]])
         if not rest and group in ("models", "methods", "diagnostics"):

@@ -1,13 +1,13 @@
 """Builds the launch page's preview of a spec. This runs in the process pool."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from app import split_lines
+from app import formats, split_lines
 from app.pages.launching.launch_form import Invalid, LaunchForm
 from app.pages.rendering import as_html
 from evaluation.kinds import require
@@ -22,7 +22,8 @@ from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import QuestionWorld, World
-from store.runs import planning
+from store.runs import estimating, planning
+from store.runs.estimating import Timing
 from store.runs.planning import Parent
 from store.settings import Settings
 from workers.models.hf import sources
@@ -32,13 +33,21 @@ _SAMPLES_SHOWN = 6
 _SLOW_ITEM = "This world's items take long to find, so none is shown here."
 
 
-def preview_of(settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]) -> str:
+def preview_of(
+    settings: Settings,
+    typed: dict[str, str],
+    parents: Mapping[str, Parent],
+    timings: Sequence[Timing] = (),
+) -> str:
     """Returns the preview as HTML. It is rendered here because 2,000 runs take a while to list."""
-    return as_html("parts/preview.html", _values(settings, typed, parents))
+    return as_html("parts/preview.html", _values(settings, typed, parents, timings))
 
 
 def _values(
-    settings: Settings, typed: dict[str, str], parents: Mapping[str, Parent]
+    settings: Settings,
+    typed: dict[str, str],
+    parents: Mapping[str, Parent],
+    timings: Sequence[Timing],
 ) -> dict[str, Any]:
     form = launch_form(typed, parents)
     try:
@@ -49,8 +58,8 @@ def _values(
                 planning.lineage_of(run, parents).check()
             card = planning.report_spec(form.card_spec(), parents) if grid.size() == 1 else None
         notices = planning.notices(settings, spec)
-        world = planning.opened(settings, grid.world)
-        shown = _sample(world) | {"downloads": _downloads(world, grid)}
+        world = planning.opened(settings, first_seed[0].world)
+        shown = _sample(world) | {"downloads": _downloads(world, first_seed[0])}
     except Invalid as error:
         return {"problems": error.problems}
     except UserError as error:
@@ -61,9 +70,13 @@ def _values(
         "spec": _brief(spec),
         "size": len(runs := grid.runs()),
         "runs": runs,
+        "summary": formats.run_count(len(runs)),
+        "time": formats.rough_time(estimating.estimate(runs, parents, timings)),
+        "worlds_vary": len({run.world for run in runs}) > 1,
+        "diagnostics_vary": len({run.diagnostics for run in runs}) > 1,
         "card": card,
         "coverages": _coverages(grid, settings),
-        "widths": _interval_widths(grid),
+        "widths": _interval_widths(first_seed),
     }
 
 
@@ -89,12 +102,12 @@ def _sample(world: World) -> dict[str, Any]:
     return {"prompt": question.prompt, "answer": source.write(source.solve(question))}
 
 
-def _downloads(world: World, grid: Grid) -> dict[str, list[dict[str, Any]]]:
+def _downloads(world: World, run: RunSpec) -> dict[str, list[dict[str, Any]]]:
     """Returns, for each form of the world's data, every split with its size and its query."""
-    tested = grid.diagnostics[0].sample_size() or split_lines.DEFAULT_COUNT
+    tested = run.diagnostics[0].sample_size() or split_lines.DEFAULT_COUNT
     links: dict[str, list[dict[str, Any]]] = {}
     for form in split_lines.forms(world):
-        query = {"world": json.dumps(grid.world.brief())} | ({"form": form} if links else {})
+        query = {"world": json.dumps(run.world.brief())} | ({"form": form} if links else {})
         sizes = dict.fromkeys(split_lines.splits(world, form), tested)
         if form == "sequences":
             sizes["train"] = Pretrain().samples
@@ -108,16 +121,16 @@ def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
     return {"name": spec.name, "grid": spec.grid and spec.grid.brief()}
 
 
-def _interval_widths(grid: Grid) -> list[str]:
+def _interval_widths(runs: Sequence[RunSpec]) -> list[str]:
     """Describes the interval width that each diagnostic's sample size will give."""
     return [
         f"{diagnostic.title}: with n = {size:,}, a score of 50% has the interval "
         + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
             *wilson(0.5, size), *wilson(0.9, size)
         )
-        for diagnostic in grid.diagnostics
+        for diagnostic in dict.fromkeys(d for run in runs for d in run.diagnostics)
         if (size := diagnostic.sample_size())
-        for headline in diagnostic.metric_names(grid.world)[:1]
+        for headline in diagnostic.metric_names(runs[0].world)[:1]
         if metric_info(headline, diagnostic.kind).proportion
     ]
 

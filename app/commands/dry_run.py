@@ -1,0 +1,63 @@
+"""`worldlab run --dry-run`: says what a launch would run, and about how long it would take."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+import typer
+
+from app import formats, spec_files
+from app.commands.context import plain_errors
+from evaluation.plugins.loading import load_plugins
+from evaluation.specs import RunSpec, StudySpec
+from simulators.kinds import Kind
+from simulators.spelling import as_text
+from store import uploads
+from store.opening import open_database, read_settings
+from store.runs import estimating, launching, planning
+from store.runs.estimating import Timing
+from store.runs.planning import Parent
+from store.settings import Settings
+
+
+def show(name: str, *, as_json: bool) -> None:
+    """Checks the spec as a launch would. The files that it names go to a temporary folder."""
+    with plain_errors(), tempfile.TemporaryDirectory() as folder:
+        settings = read_settings()
+        load_plugins(settings.plugins)
+        temporary = settings.model_copy(update={"storage_url": str(Path(folder).resolve())})
+        spec = spec_files.load(name, temporary)
+        runs = list[RunSpec](spec.all_runs() if isinstance(spec, StudySpec) else [spec])
+        named = {key for run in runs for key in uploads.named_in(run.model_dump(mode="json"))}
+        for upload_id in named - {path.name for path in Path(folder).glob(f"{uploads.FOLDER}/*")}:
+            uploads.save(temporary, uploads.read(settings, upload_id))
+        parents, finished = _from_lab(settings, spec)
+        planning.plan(temporary, spec, parents)
+        estimate = estimating.estimate(runs, parents, finished)
+        for notice in planning.notices(temporary, spec):
+            typer.echo(notice, err=True)
+    if as_json:
+        typer.echo(json.dumps({"runs": [run.brief() for run in runs], "time": asdict(estimate)}))
+        return
+    for run in runs:
+        kinds = map(_described, (run.world, run.model, run.method, *run.diagnostics))
+        typer.echo(f"{' · '.join(kinds)} · seed {run.seed}")
+    typer.echo(f"{formats.run_count(len(runs))} {formats.rough_time(estimate)}")
+    typer.echo("Nothing was launched or stored.")
+
+
+def _from_lab(
+    settings: Settings, spec: RunSpec | StudySpec
+) -> tuple[Mapping[str, Parent], list[Timing]]:
+    """Reads the earlier runs that the spec names, and the lab's timings. It creates no lab."""
+    if not (settings.database_url or (settings.home / "worldlab.db").exists()):
+        return {}, []
+    with open_database(settings).read() as session:
+        return launching.parents(session, planning.parent_ids(spec)), estimating.timings(session)
+
+
+def _described(kind: Kind) -> str:
+    values = [f"{name} {as_text(value)}" for name, value in kind.brief().items() if name != "kind"]
+    return kind.kind + f" ({', '.join(values)})" * bool(values)
