@@ -6,13 +6,14 @@ estimate counts few-shot examples, prompts and samples as the real run would sen
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from evaluation.models.endpoint import Endpoint
-from evaluation.specs import Lineage
+from evaluation.specs import Lineage, RunSpec, StudyRun
 from simulators.deadlines import OutOfTime, time_limit
 from store.runs import planning
+from store.runs.planning import Parent
 from store.runs.spending import money
 from store.settings import EndpointSettings, Settings
 
@@ -24,11 +25,14 @@ logger = logging.getLogger(__name__)
 _SECONDS = 3
 
 
-def cost_notes(settings: Settings, runs: Sequence[Lineage]) -> list[str]:
+def cost_notes(
+    settings: Settings, runs: Sequence[RunSpec], parents: Mapping[str, Parent]
+) -> list[str]:
     """Returns an estimate, as a few sentences, for each priced endpoint that the runs use."""
+    priced = {name for name, server in settings.endpoints.items() if server.has_prices}
     by_endpoint: dict[str, dict[str, list[Lineage]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        if (name := run.root.endpoint_name()) and settings.endpoint(name).has_prices:
+    for run in _lineages(runs, parents):
+        if (name := run.root.endpoint_name()) and name in priced:
             by_endpoint[name][run.configuration_key()].append(run)
     if not by_endpoint:
         return []
@@ -51,6 +55,17 @@ def cost_notes(settings: Settings, runs: Sequence[Lineage]) -> list[str]:
         else:
             notes.append(_describe(name, server, usages))
     return notes
+
+
+def _lineages(runs: Sequence[RunSpec], parents: Mapping[str, Parent]) -> Iterator[Lineage]:
+    """Yields each run with its ancestors, which are stored or have a label among these runs."""
+    labelled: dict[str | None, Lineage] = {}
+    for run in runs:
+        earlier = labelled.get(run.model.parent_id())
+        lineage = Lineage([*earlier.specs, run]) if earlier else planning.lineage_of(run, parents)
+        if isinstance(run, StudyRun) and run.label:
+            labelled[run.label] = lineage
+        yield lineage
 
 
 def _describe(name: str, server: EndpointSettings, runs: Sequence[tuple[Lineage, "Usage"]]) -> str:

@@ -1,4 +1,4 @@
-"""`worldlab run --dry-run`: says what a launch would run, and about how long it would take."""
+"""`worldlab run --dry-run`: says what a launch would run, and about what it would take and cost."""
 
 import json
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from app import formats, spec_files
+from app import costs, formats, spec_files
 from app.commands.context import plain_errors
 from evaluation.plugins.loading import load_plugins
 from evaluation.specs import RunSpec, StudySpec
@@ -36,15 +36,19 @@ def show(name: str, *, as_json: bool) -> None:
         parents, finished = _from_lab(settings, spec)
         planning.plan(temporary, spec, parents)
         estimate = estimating.estimate(runs, parents, finished)
+        cost_notes = costs.cost_notes(temporary, runs, parents)
         for notice in planning.notices(temporary, spec):
             typer.echo(notice, err=True)
     if as_json:
-        typer.echo(json.dumps({"runs": [run.brief() for run in runs], "time": asdict(estimate)}))
+        shown = {"runs": [run.brief() for run in runs], "time": asdict(estimate)}
+        typer.echo(json.dumps(shown | ({"cost": cost_notes} if cost_notes else {})))
         return
     for run in runs:
         kinds = map(_described, (run.world, run.model, run.method, *run.diagnostics))
         typer.echo(f"{' · '.join(kinds)} · seed {run.seed}")
     typer.echo(f"{formats.run_count(len(runs))} {formats.rough_time(estimate)}")
+    for note in cost_notes:
+        typer.echo(note)
     typer.echo("Nothing was launched or stored.")
 
 

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from app.cli import cli
 from app.costs import cost_notes
+from app.pages.launching.preview import preview_of
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.endpoint import Endpoint
 from evaluation.protocols import Prompt
@@ -119,20 +120,36 @@ def test_a_limit_needs_prices_and_stays_within_the_operators(mock, client, sqlit
 def test_the_estimate_counts_what_a_run_sends_and_sends_nothing(mock, sqlite_database):
     settings, server = sqlite_database.settings, mock.settings(**PRICES)
     plain, few_shot = (
-        Lineage([RunSpec.model_validate(spec(MODEL | {"spend_limit": 50}, method, n=20))])
+        RunSpec.model_validate(spec(MODEL | {"spend_limit": 50}, method, n=20))
         for method in ("zero_shot", {"kind": "few_shot", "shots": 3})
     )
-    assert cost_notes(settings, [plain]) == []
+    assert cost_notes(settings, [plain], {}) == []
     settings.endpoints["mock"] = server
-    [note] = cost_notes(settings, [plain, plain, few_shot])
+    [note] = cost_notes(settings, [plain, plain, few_shot], {})
     assert "60 requests, and 300.00 USD in all" in note and "150.00 USD, so a run may stop" in note
-    short, long = (expected_usage(run, run.specs[0].world, server) for run in (plain, few_shot))
+    short, long = (expected_usage(Lineage([run]), run.world, server) for run in (plain, few_shot))
     assert long.prompt_tokens > 3.5 * short.prompt_tokens > 0 and not mock.requests
 
     model = MODEL | {"top_logprobs": 5}
     run = RunSpec(world={"kind": "lattice", "length": 6}, model=model, diagnostics="myhill_nerode")
     usage = expected_usage(Lineage([run]), run.world, server)
     assert usage.requests == usage.reply_tokens > 200
+
+
+def test_the_form_and_a_dry_run_show_the_estimate(mock, sqlite_database, tmp_path, monkeypatch):
+    sqlite_database.settings.endpoints["mock"] = mock.settings(**PRICES)
+    typed = {f"model.0.endpoint.{name}": str(MODEL[name]) for name in ("name", "max_new_tokens")}
+    typed |= {"world": "point_mass", "model.0": "endpoint", "diagnostic.accuracy.n": "8"}
+    typed |= {"diagnostic.accuracy": "on", "diagnostic.accuracy.splits": "id"}
+    assert "8 requests, and 40.00 USD in all" in preview_of(sqlite_database.settings, typed, {})
+
+    server = {"url": mock.settings().url, "model": "mock"} | PRICES
+    monkeypatch.setenv("WORLDLAB_HOME", str(sqlite_database.settings.home))
+    monkeypatch.setenv("WORLDLAB_ENDPOINTS", json.dumps({"mock": server}))
+    runs = [spec(MODEL, n=8, label="first"), spec({"kind": "run", "id": "first"}, n=2)]
+    (tmp_path / "study.json").write_text(json.dumps({"name": "Paid", "runs": runs}))
+    result = CliRunner().invoke(cli, ["run", str(tmp_path / "study.json"), "--dry-run"])
+    assert "10 requests, and 50.00 USD in all" in result.stdout and not mock.requests
 
 
 def test_small_amounts_keep_their_digits():

@@ -90,7 +90,7 @@ def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field
             options=schema.get("enum") or schema.get("examples", []),
             advanced=schema.get("advanced", False),
             required="default" not in schema,
-            reshapes=name == "preset",
+            reshapes=name in ("preset", "top_logprobs"),
             varied=form.get(f"{prefix}.{name}:vary", "") if _can_vary(schema) else None,
             selects=f"{prefix}.{name}:select" in form,
         )

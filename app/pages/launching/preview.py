@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from app import formats, split_lines
+from app import costs, formats, split_lines
 from app.pages.launching.launch_form import Invalid, LaunchForm
 from app.pages.rendering import as_html
 from evaluation.kinds import require
@@ -74,6 +74,7 @@ def _values(
         "time": formats.rough_time(estimating.estimate(runs, parents, timings)),
         "worlds_vary": len({run.world for run in runs}) > 1,
         "diagnostics_vary": len({run.diagnostics for run in runs}) > 1,
+        "costs": costs.cost_notes(settings, runs, parents),
         "card": card,
         "coverages": _coverages(grid, settings),
         "widths": _interval_widths(first_seed),
