@@ -55,7 +55,10 @@ def load_world(name: str, settings: Settings) -> World:
 
 
 def read_world(name: str, save: Callable[[bytes], str]) -> World:
-    """The file may hold a world alone, or a run's spec or a grid that has one."""
+    """Returns the world that a kind's name or a file gives.
+
+    The file may hold a world alone, or a run's spec or a grid that has one.
+    """
     path = Path(name)
     is_file = path.suffix.lower() in (".yaml", ".yml", ".json") or path.is_file()
     values = _parse(path) if is_file else name

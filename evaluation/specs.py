@@ -1,7 +1,6 @@
-"""Run specs and study specs as users write them, and the checks that a spec can be run."""
+"""Run specs and study specs as users write them, and the lineage of a run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, product
@@ -19,12 +18,13 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
-from evaluation.grids.dev import MeasurableOnDev, check_selectable
+from evaluation.grids.dev import MeasurableOnDev
 from evaluation.grids.sweep import Candidates, Sweep
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.plugins.world_keys import world_key
 from evaluation.registry import BASES, KINDS, find
+from evaluation.spec_checks import check_combination
 from simulators.kinds import (
     Ability,
     Kind,
@@ -36,12 +36,10 @@ from simulators.kinds import (
     is_plugin,
 )
 from simulators.spelling import as_key
-from simulators.token_worlds import TokenWorld
 from simulators.worlds import World
 
 MAX_STUDY_RUNS = 2000
 MAX_CHAIN = 20
-_ASKING = {Ability.ANSWERS, Ability.CHANCES}
 MAX_NESTING, MAX_VALUES = 20, 500_000
 TOO_DEEP = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
 
@@ -339,53 +337,12 @@ class Lineage:
         """Raises UserError, naming the field, unless the last spec can work."""
         if len(self.specs) > MAX_CHAIN:
             raise UserError(f"model.id: at most {MAX_CHAIN} runs can build on each other")
-        spec = self.specs[-1]
-        offered = combined_abilities(
-            spec.world.offers, self.root.offers, *(m.offers for m in self.methods[:-1])
-        ) - self.root.lacks(type(spec.world))
-
-        @contextmanager
-        def checking(path: str, kind: Kind) -> Iterator[None]:
-            if missing := sorted(kind.needs - offered):
-                raise UserError(
-                    f"{path}: {kind.title} needs {' and '.join(missing)}, "
-                    f"so it cannot run with {self.root.label()} on {spec.world.title}"
-                )
-            try:
-                yield
-            except UserError as error:
-                raise UserError(f"{path}.{error}") from None
-
-        with checking("model", self.root):
-            self.root.check(spec.world)
-        for earlier in self.methods[:-1]:
-            with checking("model", earlier):
-                pass
-        with checking("method", spec.method):
-            spec.method.check(spec.world, self.methods[:-1])
-        for index, diagnostic in enumerate(spec.diagnostics):
-            with checking(f"diagnostics.{index}", diagnostic):
-                diagnostic.check(spec.world)
-                last = next(reversed(self._changes()), None)
-                diagnostic.check_method(last.method if last else spec.method)
-                never_asks = diagnostic.needs and not diagnostic.needs & _ASKING
-                if last and not last.method.trains and never_asks:
-                    raise UserError(
-                        f"kind: {diagnostic.title} reads the model itself, which "
-                        f"{last.method.title} does not change. Use another method"
-                    )
-            with checking("model", self.root):
-                self.root.check_diagnostic(spec.world, diagnostic)
-        if spec.select:
-            check_selectable(spec.diagnostics[0], spec.world, self.root)
-        if isinstance(world := spec.world, TokenWorld):
-            tested = {
-                split
-                for diagnostic in spec.diagnostics
-                for split in diagnostic.tested_splits(world)
-            }
-            lengths = [world.lengths(s).stop for s in world.test_splits() if s in {"id", *tested}]
-            lengths += [world.longest_sample()]
-            lengths += [dict(diagnostic).get("max_length") or 0 for diagnostic in spec.diagnostics]
-            with checking("model", self.root):
-                self.root.check_length(max(lengths))
+        spec, changes = self.specs[-1], self._changes()
+        check_combination(
+            spec.world,
+            self.root,
+            self.methods,
+            spec.diagnostics,
+            deciding_method=changes[-1].method if changes else None,
+            selects=bool(spec.select),
+        )

@@ -159,7 +159,10 @@ def _validated(kind: Any, values: str) -> Any:
 
 
 def _stored_class(group: str, key: str) -> Any:
-    """A wrapped module is not registered, since nothing may launch it, but its runs are stored."""
+    """Returns the class that a stored spec names, or None if it is not installed.
+
+    A wrapped module is not registered, since nothing may launch it, but its runs are stored.
+    """
     return Wrapped if (group, key) == ("models", Wrapped.key()) else KINDS[group].get(key)
 
 

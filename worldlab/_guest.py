@@ -92,6 +92,6 @@ def _torch_generators_kept(torch: Any) -> Iterator[None]:
 
 
 def _unseed_torch() -> None:
-    """A caller that imports torch later expects a generator that no run has seeded."""
+    """Reseeds torch at random, so that a run's seed does not reach the caller's own code."""
     if torch := sys.modules.get("torch"):
         torch.seed()

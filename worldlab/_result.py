@@ -122,7 +122,7 @@ def _listed(values: Iterable[object]) -> str:
 def frame(
     rows: Iterable[Mapping[str, Any]], columns: Iterable[str], floats: Iterable[str]
 ) -> "pd.DataFrame":
-    """The `floats` are numeric columns even if every value is missing."""
+    """Returns a DataFrame whose `floats` columns are numeric even if every value is missing."""
     import pandas as pd
 
     return pd.DataFrame(list(rows), columns=list(columns)).astype(dict.fromkeys(floats, float))

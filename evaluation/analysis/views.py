@@ -36,7 +36,10 @@ def shown_with(metric: MetricKey, world: World | None) -> list[MetricKey]:
 
 
 def _names_column(configuration: Configuration, setting: str) -> bool:
-    """A value that `select` chose may differ from row to row, so it stays in its cell."""
+    """Returns whether a setting belongs in the title of its method's column.
+
+    A value that `select` chose may differ from row to row, so it stays in its cell.
+    """
     return setting.startswith("method.") and setting not in configuration.selected
 
 

@@ -100,7 +100,7 @@ def insert_plan(session: Session, plan: Plan) -> Run:
 
 
 def _recheck_parents(session: Session, run_ids: Sequence[str]) -> None:
-    """A parent may have failed or been deleted since the launch was planned."""
+    """Refuses the launch if a parent has failed or been deleted since it was planned."""
     query = select(Run.id, Run.status).where(Run.id.in_(run_ids))
     statuses = dict(session.execute(query).all()) if run_ids else {}
     for run_id in run_ids:

@@ -64,7 +64,7 @@ def _metrics(
 def _check_direction(
     diagnostic: Diagnostic, world: World, oracle: Metric, settings: Settings
 ) -> None:
-    """The oracle knows the truth, so the world's first baseline must not clearly beat it."""
+    """Raises UserError if the world's first baseline clearly beats the oracle."""
     if not (direction := diagnostic.better.get(oracle.name)) or not world.baselines:
         return
     name = next(iter(world.baselines))

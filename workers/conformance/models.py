@@ -16,7 +16,10 @@ _SEQUENCES = 10
 
 
 def check(kind: ModelKind, settings: Settings, examples: Sequence[object]) -> None:
-    """A model may be made for one world, so it tries worlds until each ability has shown."""
+    """Checks that a model kind has the abilities that it offers.
+
+    A model may suit only one world, so worlds are tried until every ability has been seen.
+    """
     models, failures = list(examples), dict[str, list[str]]()
     with ExitStack() as stack:
         for world in trial_worlds():

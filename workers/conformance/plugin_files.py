@@ -58,7 +58,10 @@ def check(name: str, settings: Settings, say: Callable[[str], None]) -> bool:
 
 
 def _keys_in_another_process(name: str) -> dict[str, str]:
-    """Python orders sets of texts by a hash that differs between processes."""
+    """Returns the plugin's keys as computed by a process with another hash seed.
+
+    They differ if the plugin depends on the order of a set of strings.
+    """
     hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     child = subprocess.run(
         [sys.executable, "-P", "-m", __name__, name],

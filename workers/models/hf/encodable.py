@@ -16,7 +16,10 @@ _AT_ONCE = 1000  # the tokenizer's own records are bulky
 
 
 def has_tokenizer(folder: Path) -> bool:
-    """Without its files, transformers may make an empty tokenizer rather than fail."""
+    """Returns whether a checkpoint has a tokenizer's files.
+
+    Without them, transformers may make an empty tokenizer rather than fail.
+    """
     return any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
 
 
@@ -50,7 +53,10 @@ def _decoded(tokenizer: Any, rows: list[list[int]]) -> list[str]:
 
 
 def _is_lost(tokenizer: Any, text: str, read: str) -> bool:
-    """Sound tokenizers may change spacing, letter case and the composition of characters."""
+    """Returns whether part of `text` is missing from `read`, its encoded and decoded form.
+
+    Changes of spacing, letter case and Unicode composition do not count.
+    """
     algorithm = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
     if unknown := tokenizer.unk_token or getattr(algorithm, "unk_token", None):
         is_added = unknown in (tokenizer.bos_token, tokenizer.eos_token)  # as in GPT-2 and OPT

@@ -18,7 +18,7 @@ from workers.models.wrapped.wrapping import Wrapping, checked
 def wrap_checkpoint(
     source: Source, spec: HuggingFace, device: str, tokens: Sequence[str]
 ) -> Wrapping:
-    """`tokens` are the names of the world's tokens."""
+    """Loads a checkpoint as a module that reads the world's `tokens` by their own ids."""
     devices.tune_cpu()
     if spec.vocabulary is None and not has_tokenizer(source.folder):
         raise UserError(

@@ -74,7 +74,10 @@ def _fold(states: Tensor, key_heads: int) -> Tensor:
 
 
 def _products_are_faster(queries: Tensor) -> bool:
-    """Plain matrix products beat the fused kernel on a CPU, but hold all scores in memory."""
+    """Returns whether to compute attention with plain matrix products.
+
+    They beat the fused kernel on a CPU, but hold all attention scores in memory.
+    """
     return queries.device.type == "cpu" and queries.shape[-2] <= _MAX_PLAIN_QUERIES
 
 

@@ -80,7 +80,10 @@ def checked(
 
 
 def uncompiled(module: nn.Module) -> nn.Module:
-    """A compiled module would ignore new hooks, and be compiled again for each shape."""
+    """Returns the module as it was before any `torch.compile`.
+
+    A compiled module would ignore new hooks, and be compiled again for each shape.
+    """
     return getattr(module, "_orig_mod", module)
 
 

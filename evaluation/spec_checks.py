@@ -1,0 +1,74 @@
+"""Checks at launch that a world, a model, its methods and the diagnostics can work together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from evaluation.grids.dev import check_selectable
+from evaluation.kinds import Diagnostic, Method, ModelKind
+from simulators.kinds import Ability, Kind, UserError, combined_abilities
+from simulators.token_worlds import TokenWorld
+from simulators.worlds import World
+
+_ASKING = {Ability.ANSWERS, Ability.CHANCES}
+
+
+def check_combination(
+    world: World,
+    model: ModelKind,
+    methods: Sequence[Method],
+    diagnostics: Sequence[Diagnostic],
+    *,
+    deciding_method: Method | None,
+    selects: bool,
+) -> None:
+    """Raises UserError, naming the field, unless a run of these kinds can work.
+
+    `methods` are those of the runs that this run builds on, followed by its own. `deciding_method`
+    is the last of them that is not `zero_shot`. `selects` says that the run is a candidate in a
+    choice on `dev`.
+    """
+    *earlier_methods, method = methods
+    offered = combined_abilities(
+        world.offers, model.offers, *(m.offers for m in earlier_methods)
+    ) - model.lacks(type(world))
+
+    @contextmanager
+    def checking(path: str, kind: Kind) -> Iterator[None]:
+        if missing := sorted(kind.needs - offered):
+            raise UserError(
+                f"{path}: {kind.title} needs {' and '.join(missing)}, "
+                f"so it cannot run with {model.label()} on {world.title}"
+            )
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{path}.{error}") from None
+
+    with checking("model", model):
+        model.check(world)
+    for earlier in earlier_methods:
+        with checking("model", earlier):
+            pass  # only its needs are checked, as it has already run
+    with checking("method", method):
+        method.check(world, earlier_methods)
+    for index, diagnostic in enumerate(diagnostics):
+        with checking(f"diagnostics.{index}", diagnostic):
+            diagnostic.check(world)
+            diagnostic.check_method(deciding_method or method)
+            never_asks = diagnostic.needs and not diagnostic.needs & _ASKING
+            if deciding_method and not deciding_method.trains and never_asks:
+                raise UserError(
+                    f"kind: {diagnostic.title} reads the model itself, which "
+                    f"{deciding_method.title} does not change. Use another method"
+                )
+        with checking("model", model):
+            model.check_diagnostic(world, diagnostic)
+    if selects:
+        check_selectable(diagnostics[0], world, model)
+    if isinstance(world, TokenWorld):
+        tested = {split for diagnostic in diagnostics for split in diagnostic.tested_splits(world)}
+        lengths = [world.lengths(s).stop for s in world.test_splits() if s in {"id", *tested}]
+        lengths += [world.longest_sample()]
+        lengths += [dict(diagnostic).get("max_length") or 0 for diagnostic in diagnostics]
+        with checking("model", model):
+            model.check_length(max(lengths))
