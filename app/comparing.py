@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session, aliased
 from evaluation.analysis import matching
 from evaluation.analysis.matching import Group, Scored
 from evaluation.kinds import Diagnostic, ItemFacts
+from evaluation.models.prompted import with_prompt_parameters
 from evaluation.stored_specs import stored_spec
 from simulators.spelling import as_text
 from store import queries, scorers
@@ -31,7 +32,7 @@ def _settings(session: Session, run: Run) -> dict[str, str]:
     *earlier, last = (ancestor.spec for ancestor in launching.ancestry(session, run.id))
     parts = {
         "world": last["world"],
-        "model": [*earlier, last][0]["model"],
+        "model": with_prompt_parameters([*earlier, last][0]["model"]),
         "method": last["method"],
     }
     parts |= {f"earlier method {n}": spec["method"] for n, spec in enumerate(earlier, 1)}

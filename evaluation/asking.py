@@ -1,15 +1,18 @@
 """Puts a world's questions to models, and grades their replies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
 
 from evaluation.kinds import require
 from evaluation.protocols import (
     Answerer,
     Example,
+    FormatsPrompts,
     Prompt,
     ReadsTokensAsText,
     Reply,
+    Sampling,
     SequenceModel,
     TextModel,
 )
@@ -19,6 +22,16 @@ from simulators.worlds import Grade, Json, Question, QuestionWorld, World
 
 STOP_STRINGS = ("\n\n", "\nQuestion:")
 """The reply of a model without a chat template is cut here, before it invents a next question."""
+
+
+Draws = Sequence[Sequence[Sampling | None]]
+"""How to draw each sample of each question. None asks for the greedy reply."""
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    def sample(self, questions: Sequence[Question], draws: Draws) -> list[list[Reply]]:
+        """Returns each question's replies, one for each of its draws."""
 
 
 class AsksTextModel:
@@ -34,6 +47,10 @@ class AsksTextModel:
     def batch_sensitive(self) -> bool:
         return self.model.batch_sensitive
 
+    def as_read(self, text: str) -> str:
+        """Returns a prompt as the model reads it, for an answer that does not come from a reply."""
+        return self.model.as_read(text) if isinstance(self.model, FormatsPrompts) else text
+
 
 @dataclass(frozen=True)
 class PromptedAnswerer(AsksTextModel):
@@ -46,12 +63,20 @@ class PromptedAnswerer(AsksTextModel):
     """Returns how many tokens to allow for working that comes before the answer."""
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        return self.model.generate(
-            [
-                Prompt(q.prompt, self.world.answer_length(q) + self.extra_tokens(q), self.shots)
-                for q in questions
-            ]
-        )
+        return self.model.generate(list(map(self._prompt, questions)))
+
+    def sample(self, questions: Sequence[Question], draws: Draws) -> list[list[Reply]]:
+        prompts = [
+            replace(prompt, sampling=sampling)
+            for prompt, samplings in zip(map(self._prompt, questions), draws, strict=True)
+            for sampling in samplings
+        ]
+        replies = iter(self.model.generate(prompts))
+        return [[next(replies) for _ in samplings] for samplings in draws]
+
+    def _prompt(self, question: Question) -> Prompt:
+        length = self.world.answer_length(question) + self.extra_tokens(question)
+        return Prompt(question.prompt, length, self.shots)
 
 
 @dataclass(frozen=True)

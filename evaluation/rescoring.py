@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from evaluation.asking import Draws
 from evaluation.kinds import Subject
 from evaluation.protocols import Reply
 from evaluation.results import Item
@@ -25,10 +26,23 @@ class StoredReplies:
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         return [self._reply(question) for question in questions]
 
-    def _reply(self, question: Question) -> Reply:
+    def sample(self, questions: Sequence[Question], draws: Draws) -> list[list[Reply]]:
+        return [
+            [
+                Reply(sample["output"], item.prompt, cut_off=sample["verdict"] == CUT_OFF)
+                for sample in item.data["samples"][: len(samplings)]
+            ]
+            for item, samplings in zip(map(self._item, questions), draws, strict=True)
+        ]
+
+    def _item(self, question: Question) -> Item:
         item = self.items.get(question.id)
         if item is None:
             raise UserError(f"The original has no reply to {question.id}. Run it again instead.")
+        return item
+
+    def _reply(self, question: Question) -> Reply:
+        item = self._item(question)
         data = {name: value for name, value in item.data.items() if name not in _SET_BY_SCORER}
         return Reply(item.output, item.prompt, cut_off=item.verdict == CUT_OFF, data=data)
 

@@ -50,6 +50,7 @@ _NAMES = {
     "pipeline": "hint samples shown",
     # Diagnostics
     "accuracy": "n splits tolerance recheck",
+    "sampling": "n splits samples temperature top_p tolerance vote_digits",
     "next_token": "n",
     "length": "n",
     "same_state": "n walks",

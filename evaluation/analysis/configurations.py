@@ -10,11 +10,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evaluation.kinds import Diagnostic
+from evaluation.models.prompted import PROMPT_PARAMETERS, with_prompt_parameters
 from evaluation.stored_specs import installed, stored_kind
+from simulators.kinds import digest
 from simulators.spelling import as_text
 from simulators.worlds import Json, World
 
 RESOLVED_MODEL = "model.resolved_as"
+_PROMPTS = tuple(f"model.{name}" for name in PROMPT_PARAMETERS)
+_PROMPT_END = 30  # the characters shown at each end of a long prompt
 _ACTIVE = ("queued", "running")
 
 
@@ -161,7 +165,8 @@ class Configuration:
     def settings(self) -> dict[str, Json]:
         """Every parameter, under names such as `method.steps` and `accuracy.tolerance`."""
         *earlier, last = self.specs
-        parts = {"world": last["world"], "model": self.specs[0]["model"], "method": last["method"]}
+        model = with_prompt_parameters(self.specs[0]["model"])
+        parts = {"world": last["world"], "model": model, "method": last["method"]}
         for position, spec in enumerate(earlier, 1):
             parts |= {f"earlier {part} {position}": spec[part] for part in ("method", "world")}
         settings = {
@@ -257,6 +262,12 @@ def distinguishing(configurations: Sequence[Configuration]) -> dict[Configuratio
             for member in same:
                 more = {name: member.settings[name] for name in names}
                 described[member] |= more or {"run.id": member.run.id}
+    # A difference in prompts would otherwise look like one between models or methods.
+    for name in _PROMPTS:
+        prompts = {c: c.settings[name] for c in configurations if name in c.settings}
+        if len(set(prompts.values())) > 1:
+            for member in filter(prompts.get, prompts):
+                described[member][name] = prompts[member]
     return described
 
 
@@ -273,9 +284,21 @@ def describe_settings(settings: Mapping[str, Json]) -> str:
     """
     return ", ".join(
         "launched with " * name.endswith(".tolerance")
-        + f"{setting_title(name)} {_shortened(as_text(value)) or '–'}"
+        + f"{setting_title(name)} {setting_text(name, value)}"
         for name, value in settings.items()
     )
+
+
+def setting_text(name: str, value: Json) -> str:
+    """Returns a value on one line. A shortened prompt ends in a hash, which keeps it distinct."""
+    if name not in _PROMPTS:
+        return _shortened(as_text(value)) or "–"
+    if not value:
+        return "none"
+    line = value.replace("\n", " ↵ ")
+    if len(line) <= 3 * _PROMPT_END:
+        return f"“{line}”"
+    return f"“{line[:_PROMPT_END]} … {line[-_PROMPT_END:]}” #{digest(value)[:6]}"
 
 
 def _shortened(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from evaluation import statistics
+from evaluation.diagnostics.questions.sample_scores import ATTEMPTS, pass_metric
 from evaluation.results import Metric, MetricInfo
 
 OVER_SEEDS = "interval over seeds"
@@ -82,7 +83,12 @@ def at_tolerance(metric: Metric, tolerance: float, kept: tuple[int, int] = (0, 0
 
     `kept` holds the number of stored items within the tolerance, and the number of stored items.
     """
-    if metric.errors is not None:
+    if metric.name in ATTEMPTS:
+        if metric.errors:
+            recounted = pass_metric(metric.name, metric.split, metric.errors, metric.n, tolerance)
+            return replace(recounted, labels=metric.labels)
+        kept = 0, 0  # an item's error is that of its majority vote, not those of all its samples
+    elif metric.errors is not None:
         kept = sum(is_within(error, tolerance) for error in metric.errors), len(metric.errors)
     if kept[1] != metric.n:
         note = "not stored for this tolerance"

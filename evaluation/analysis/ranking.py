@@ -11,6 +11,7 @@ from evaluation.analysis.configurations import Configuration
 from evaluation.analysis.pooling import OVER_SEEDS, is_within
 from evaluation.analysis.results_table import MetricKey, Result
 from evaluation.analysis.views import WorldView
+from evaluation.diagnostics.questions.sample_scores import ATTEMPTS
 from evaluation.models.controls import Oracle
 from evaluation.registry import metric_info
 from evaluation.statistics import EXACT
@@ -53,7 +54,13 @@ def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
     leader, *others = sorted(results, key=lambda member: sign * (results[member].value or 0))
     needed = {other: _items_to_separate(results[leader], results[other]) for other in others}
     close = [other for other in others if len(other.runs) == 1 and needed[other]]
-    if measure.by_tolerance and len(leader.runs) == 1 and close:
+    # A sampled item's error is that of its vote, which does not decide its mean or its pass@k.
+    if (
+        measure.by_tolerance
+        and view.metric.name not in ATTEMPTS
+        and len(leader.runs) == 1
+        and close
+    ):
         needed |= _items_for_paired_test(
             results[leader], [results[other] for other in close], item_errors
         )

@@ -115,5 +115,5 @@ class _Head(AsksTextModel):
             text = ""  # the head has no output for a number that training never asked for
             if known.keys() >= set(slots):
                 text = self.world.write(numeric.assemble(question, [known[s] for s in slots]))
-            replies.append(Reply(text, question.prompt))
+            replies.append(Reply(text, self.as_read(question.prompt)))
         return replies

@@ -101,6 +101,8 @@ class _Progress:
     track: Track | None
     transcript: list[str]
     cut_off: bool = False
+    last_prompt: str = ""
+    """Exactly what the model read for the latest step."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class Harness(AsksTextModel):
                 progress.transcript.append(f"{scale}{query(shown)} → {reply.text}")
                 results = _RESULT.findall(plain(final_text(reply)))
                 state = {name: float(sign + size) * length for name, sign, size in results}
+                progress.last_prompt = reply.prompt
                 progress.track = None
                 progress.cut_off = reply.cut_off
                 if len(state) == 2 and not reply.cut_off:
@@ -141,9 +144,12 @@ class Harness(AsksTextModel):
     def _reply(self, question: Question, item: Sequence[_Progress]) -> Reply:
         text = "\n\n".join("\n".join(progress.transcript) for progress in item)
         ends = [progress.track for progress in item if progress.track]
+        # The model never reads the question itself, so the item also shows one of its real prompts.
+        data = {"last_prompt": item[-1].last_prompt} if item else {}
+        reply = Reply(text, question.prompt, data=data)
         if any(progress.cut_off for progress in item):
-            return Reply(text, question.prompt, cut_off=True)
+            return replace(reply, cut_off=True)
         if not item or len(ends) < len(item):
-            return Reply(text, question.prompt, failure="unreadable" if item else "unanswered")
+            return replace(reply, failure="unreadable" if item else "unanswered")
         answer = self.world.write(require(self.world, HasMotion).state_answer(question, ends))
-        return Reply(f"{text}\n\n{answer}", question.prompt, answer=answer)
+        return replace(reply, text=f"{text}\n\n{answer}", answer=answer)

@@ -1,6 +1,7 @@
 """The system prompt and the prompt template, which local models and endpoints share."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -13,6 +14,13 @@ PLACEHOLDER = "{question}"
 MAX_PROMPT_LENGTH = 10_000
 PROMPT_PARAMETERS = ("system_prompt", "prompt_template")
 _SAVED_LINE_END = re.compile(r"\r\n?")
+
+
+def with_prompt_parameters(model: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns a stored model spec with the prompt parameters, which the first release lacked."""
+    if model["kind"] not in ("hf", "endpoint"):
+        return model
+    return {**model, **{name: model.get(name) for name in PROMPT_PARAMETERS}}
 
 
 def _text_field() -> Any:
