@@ -72,7 +72,8 @@ def for_seeds(
     for member in members:
         by_key[member.configuration_key].append(member)
     follows = {
-        key: all(_has_parents_seed(run) and run.parent_id in by_id for run in runs)
+        key: any(run.is_addition for run in runs)
+        or (all(map(_has_parents_seed, runs)) and any(run.parent_id in by_id for run in runs))
         for key, runs in by_key.items()
     }
     templates: dict[tuple[str, str | None], Member] = {}
@@ -82,8 +83,11 @@ def for_seeds(
             return member.configuration_key, family(by_id[str(member.parent_id)])[1]
         return member.configuration_key, member.parent_id
 
-    for member in members:
-        templates.setdefault(family(member), member)
+    repeatable: set[str | None] = set()
+    for member in members:  # a chain cannot be repeated from a run whose parent is archived
+        if not follows[member.configuration_key] or member.parent_id in repeatable:
+            repeatable.add(member.id)
+            templates.setdefault(family(member), member)
     if (count := len(templates) * len(seeds)) > MAX_STUDY_RUNS:
         raise UserError(f"seeds: they make {count:,} runs, and the limit is {MAX_STUDY_RUNS:,}")
     planned: dict[tuple[object, int], tuple[Row, Lineage]] = {}

@@ -141,6 +141,8 @@ def test_an_added_diagnostic_follows_new_seeds_and_says_what_it_covers(sqlite_da
     with sqlite_database.write() as session:  # without its original, a run still has a row
         session.execute(update(Run).filter_by(id=originals[0]).values(archived=True))
     assert {len(row["runs"]) for row in rows()} == {1, 2}
+    later = extending.add_seeds(target, MoreSeeds(seeds=[3])).runs
+    assert [stored(sqlite_database, run_id).seeds for run_id in later] == ["3", "3 → 3"]
 
 
 def test_each_run_that_cannot_take_a_diagnostic_is_named(sqlite_database):
