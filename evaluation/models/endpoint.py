@@ -21,9 +21,11 @@ class Endpoint(PromptedModel):
     name: str = Field(max_length=80, json_schema_extra={"refers_to": "endpoint"})
     """The name of an endpoint in WORLDLAB_ENDPOINTS."""
     max_new_tokens: int | None = advanced(None, ge=1, le=MAX_NEW_TOKENS)
-    """The most tokens in a reply. By default, ample for an answer without reasoning."""
+    """The most tokens in a reply. The default leaves room for an answer, but not for reasoning."""
     max_requests: int | None = advanced(None, ge=1, le=10_000_000)
-    """The run fails rather than send more requests. By default, and at most, the lab's limit."""
+    """The most requests that the run may send before it fails. The lab's own limit is the default,
+    and cannot be exceeded.
+    """
     spend_limit: float | None = Field(None, gt=0, le=1e9)
     """The most that each run may spend, if the lab knows the endpoint's prices. A run that stops
     there can be continued. By default, and at most, the lab's limit.
