@@ -92,7 +92,7 @@ def race(database, first, second):
             return session.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted"))
 
     listeners = ("commit", hold), ("before_cursor_execute", watch)
-    for listener in listeners:
+    for listener in listeners:  # on every engine, since a job of the pool opens its own
         event.listen(Engine, *listener)
     with ThreadPoolExecutor(2) as pool:
         try:
@@ -137,12 +137,17 @@ def starting_status(first, second):
 
 
 def test_each_pair_of_changes_happens_one_after_the_other(database):
-    client = TestClient(create_app(database), "http://localhost", follow_redirects=False)
+    # Each change has a web server of its own, because one server lets imports take turns anyway.
+    clients = [
+        TestClient(create_app(database), "http://localhost", follow_redirects=False)
+        for _ in range(2)
+    ]
     bundle = exported(database)
     for pair in product(CHANGES, repeat=2):
         first, second = pair
         [run] = new_study(database, starting_status(*pair))
-        earlier, later = race(database, *map(requests(client, run, bundle).get, pair))
+        changes = [requests(c, run, bundle)[name] for c, name in zip(clients, pair, strict=True)]
+        earlier, later = race(database, *changes)
         # The first change is made, but its run may be gone before its answer is read.
         assert earlier.status_code < 400 or (earlier.status_code, second) == (404, "delete"), pair
         if second in REFUSED_AFTER.get(first, ()):
