@@ -48,6 +48,11 @@ def of_run(diagnostic: Diagnostic, world: World, metrics: Sequence[Metric]) -> F
     return _figure(MetricKey(diagnostic.kind, name), series, caption)
 
 
+def has_log_axis(steps: Sequence[int]) -> bool:
+    """Returns whether curves through these steps, and the loss beside them, get a log axis."""
+    return bool(steps) and max(steps) >= _LOG_RATIO * min(steps)
+
+
 def has_curves(configuration: Configuration) -> bool:
     method = configuration.specs[-1]["method"]
     return configuration.is_finished and bool(method.get("evaluate_at"))
@@ -110,7 +115,9 @@ def _pooled_figure(
     counts = sorted({len(point.runs) for points in lines.values() for point in points})
     seeds = " to ".join(map(str, dict.fromkeys((counts[0], counts[-1]))))
     pooling = "One seed" if counts == [1] else f"Pooled over {seeds} seeds"
-    caption = f"{first.run.world_label}, {first.split_title(split)}. {pooling}, with 95% intervals."
+    caption = (
+        f"{first.run.world_label} · {first.split_title(split)}. {pooling}, with 95% intervals."
+    )
     return _figure(metric, series, caption)
 
 
@@ -157,7 +164,7 @@ def _figure(metric: MetricKey, series: list[Series], caption: str) -> Figure:
         "caption": caption,
         "x_title": "training step",
         "y_title": info.title,
-        "x_log": steps[-1] >= _LOG_RATIO * steps[0],
+        "x_log": has_log_axis(steps),
         "y_percent": info.percent,
         "series": series,
     }

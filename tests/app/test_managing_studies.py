@@ -111,6 +111,8 @@ def test_an_added_diagnostic_gives_the_table_of_a_study_that_always_had_it(clien
     table = client.get("/", params={"study": target.study_id, "metric": metric}).text
     assert f"/runs/{added[1]}?diagnostic={SAME_STATE['kind']}" in table
 
+    assert f'href="/runs/{originals[0]}"' in client.get(f"/runs/{added[0]}").text
+
     for weights in (True, False):
         bundle = io.BytesIO()
         bundles.write(sqlite_database, target.study_id, bundle, weights=weights)
@@ -211,7 +213,8 @@ def test_the_page_extends_and_archives_a_study(client, sqlite_database):
 
     assert "Launched 1 run." in press("seeds", seeds="0, 1, 2")
     assert "seeds.0: " in press("seeds", seeds="two")
-    assert 'name="diagnostic.n"' in client.get(page, params={"kind": "length"}).text
+    settings = client.get(page, params={"kind": "length"}).text
+    assert 'name="diagnostic.n"' in settings and ":vary" not in settings
     assert "diagnostic.n: " in press("diagnostic", kind="length", **{"diagnostic.n": "-1"})
     assert "Launched 3 runs." in press("diagnostic", kind="length", **{"diagnostic.n": "5"})
     form = {"world": "point_mass", "model.0": "oracle", "method.zero_shot": "on"}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -96,6 +97,8 @@ def page(
         for archived, status, count in session.execute(query.group_by(Run.archived, Run.status)):
             counts["archived" if archived else status] += count
     kind = KINDS["diagnostics"].get(values.get("kind", ""))
+    # A row holds one setting of a diagnostic, so its fields have no Vary control here.
+    plain = [replace(f, varied=None) for f in fields(kind, _DIAGNOSTIC, values)] if kind else []
     return render(
         request,
         "manage.html",
@@ -111,6 +114,6 @@ def page(
         archived=counts["archived"],
         diagnostics={key: entry.title for key, entry in KINDS["diagnostics"].items()},
         kind=kind,
-        choice=kind and {"prefix": _DIAGNOSTIC, "fields": fields(kind, _DIAGNOSTIC, values)},
+        choice={"prefix": _DIAGNOSTIC, "fields": plain},
         **outcome,
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from evaluation.analysis.training_curves import has_log_axis
 from evaluation.protocols import (
     TRAINING,
     Interrupted,
@@ -94,7 +95,10 @@ def train(
             if history.best_step == step:
                 history.best = learner.tensors()
         if step in checks or time.monotonic() - shown_at > _FIGURE_SECONDS:
-            workspace.show(f"loss {job.name}", _loss_figure(history, job.name))
+            figure = _loss_figure(history, job.name)
+            if has_log_axis(job.snapshot_steps):
+                figure["x_log"] = True
+            workspace.show(f"loss {job.name}", figure)
             shown_at = time.monotonic()
         if step < job.steps and time.monotonic() - saved_at >= workspace.checkpoint_seconds:
             save_checkpoint()
