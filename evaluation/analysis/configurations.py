@@ -175,6 +175,7 @@ class Configuration:
             for name, value in values.items()
             if name != "kind" or part not in self.diagnostics
         }
+        settings.pop("model.spend_limit", None)  # it changes no result
         settings["run.diagnostics"] = list(self.diagnostics)
         if self.is_finished:
             settings[RESOLVED_MODEL] = self.run.resolved_model
