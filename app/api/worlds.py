@@ -21,7 +21,7 @@ from evaluation.kinds import ModelKind
 from evaluation.registry import KINDS
 from evaluation.specs import WorldSpec
 from evaluation.studies import bundled
-from simulators.kinds import Kind, UserError, bare_name
+from simulators.kinds import Ability, Kind, UserError, bare_name
 from simulators.point_mass.scene import Scene
 from simulators.worlds import World
 
@@ -48,6 +48,14 @@ def _with_choices(kind: type[Kind]) -> dict[str, Any]:
     return schema
 
 
+def _offers(kind: type[Kind]) -> frozenset[Ability]:
+    """Returns the kind's abilities, with `top_tokens` wherever `next_token` implies it.
+
+    The diagnostic `next_token` needs it, and clients of Worldlab 0.1 match needs to offers by name.
+    """
+    return kind.offers | {Ability.TOP_TOKENS} if Ability.NEXT_TOKEN in kind.offers else kind.offers
+
+
 @router.get("/catalog")
 def catalog() -> dict[str, list[dict[str, Any]]]:
     """Lists every kind with its parameters' JSON schema, and the bundled studies' specs."""
@@ -56,7 +64,7 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
             {
                 "kind": key,
                 "title": kind.title,
-                "offers": sorted(ability.name.lower() for ability in kind.offers),
+                "offers": sorted(ability.name.lower() for ability in _offers(kind)),
                 "needs": sorted(ability.name.lower() for ability in kind.needs),
                 "schema": _with_choices(kind),
             }

@@ -103,6 +103,17 @@ def test_simulate_gives_every_frame(client):
     )
 
 
+def test_the_catalog_names_every_need_of_next_token_among_the_offers(client):
+    catalog = client.get("/api/v1/catalog").json()
+    worlds, models, diagnostics = (
+        {kind["kind"]: kind for kind in catalog[group]}
+        for group in ("worlds", "models", "diagnostics")
+    )
+    for model in ("scratch", "hf", "oracle", "baseline"):
+        offered = {*worlds["automaton"]["offers"], *models[model]["offers"]}
+        assert set(diagnostics["next_token"]["needs"]) <= offered
+
+
 def test_the_catalog_and_the_schema_describe_the_kinds(client):
     lora = next(
         kind for kind in client.get("/api/v1/catalog").json()["methods"] if kind["kind"] == "lora"
