@@ -238,7 +238,8 @@ class Grid(Parameters):
     def brief(self) -> dict[str, Any]:
         lists = ("models", "methods", "diagnostics")
         kinds = {name: [kind.brief() for kind in getattr(self, name)] for name in lists}
-        sweep = self.model_dump(mode="json", include={"sweep", "select"}, exclude_defaults=True)
+        swept = {"sweep": self.swept().brief(), "select": list(self.select)}
+        sweep = {name: values for name, values in swept.items() if values}
         return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)} | sweep
 
     def runs(self) -> list[StudyRun]:

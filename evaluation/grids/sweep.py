@@ -7,6 +7,7 @@ narrow it, and `KIND.PARAMETER` is short for `diagnostic.KIND.PARAMETER`.
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
@@ -128,6 +129,18 @@ class Sweep:
             for values in self._combinations(self._diagnostic_paths())
         ]
         return list(dict.fromkeys(sets))
+
+    def brief(self) -> dict[str, list[Any]]:
+        """Returns the values as a file would hold them: a typed "1,000" becomes a number."""
+
+        def plain(path: str, value: Any) -> Any:
+            part, position, name = self.targets(path)[0]
+            with suppress(ValueError):  # it may be valid only with another swept value
+                kind = _changed(self.kinds[part][position], {name: path}, {path: value})
+                return kind.model_dump(mode="json")[name]
+            return value
+
+        return {path: [plain(path, v) for v in values] for path, values in self.values.items()}
 
     def _diagnostic_paths(self) -> list[str]:
         return [path for path in self.values if self.targets(path)[0].part == "diagnostic"]

@@ -22,6 +22,7 @@ def test_a_sweep_gives_the_runs_of_the_listed_methods():
     swept = Grid(**LEVER, seeds=[0, 1], sweep={"method.samples": [10, "1,000", 10.0]})
     listed = LEVER | {"methods": [{"kind": "fit", "samples": n} for n in (10, 1000)]}
     assert swept.runs() == Grid(**listed, seeds=[0, 1]).runs()
+    assert swept.brief()["sweep"] == {"method.samples": [10, 1000, 10]}
     assert Grid.model_validate(swept.brief()).runs() == swept.runs()
 
 
