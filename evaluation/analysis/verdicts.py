@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from evaluation.checks import CardTest
+from evaluation.diagnostics.sequences.top_k import CASE_LABEL
 from evaluation.kinds import ORACLE, Diagnostic
 from evaluation.model_limits import SKIPPED
 from evaluation.registry import metric_info
@@ -137,6 +138,10 @@ def _on_split(untested: Check, test: CardTest, split: str, evidence: Evidence) -
     if test.optional and not (oracle_metric and control):
         return None
     check = replace(untested, diagnostic=evidence.diagnostic.kind, metric=metric)
+    is_bounded = any(m.name == metric.name and CASE_LABEL in m.labels for m in evidence.metrics)
+    if metric.value is None and is_bounded:  # the server hid the answer; the model did not fail
+        sentence = f"{info.title} is undefined here: {metric.note}."
+        return replace(check, verdict="inconclusive", sentence=sentence)
     if metric.value is None and oracle_metric:
         sentence = f"The oracle has a result here, but the model has none: {metric.note}."
         return replace(check, verdict="fail", sentence=sentence)

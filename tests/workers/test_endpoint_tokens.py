@@ -8,6 +8,7 @@ from evaluation.diagnostics.sequences.top_k import TokenBounds
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models import token_text
 from evaluation.models.endpoint import Endpoint
+from evaluation.models.trackers import Tracker
 from evaluation.specs import RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.kinds import UserError
@@ -99,10 +100,16 @@ def test_the_oracle_scores_perfectly_through_a_server(api, splits_space, mock, t
 
 
 def test_a_model_that_knows_only_the_last_move_is_caught(mock, tmp_path):
-    mock.reply = serving(lambda p: np.array([0.6, 0.4, 0] if p[-1:] == (1,) else [0, 0.4, 0.6]))
+    def after(last):
+        return np.array([0.6, 0.4, 0] if last == 1 else [0, 0.4, 0.6])
+
+    mock.reply = serving(lambda prefix: after(prefix[-1] if prefix else 0))
     result = measured(endpoint_model(mock, tmp_path), tmp_path)
     assert metric(result, "legal").value < 1 and metric(result, SHARES[0]).value < 1
     assert metric(result, "distinction_recall").value < 1
+    plain = measured(Tracker(0, lambda _, token: token, after), tmp_path)
+    for name in ("legal", *SHARES):
+        assert metric(result, name).value == pytest.approx(metric(plain, name).value)
 
 
 def test_a_served_model_agrees_with_the_same_model_run_locally(mock, open_model, tmp_path):
@@ -209,3 +216,14 @@ def test_a_queued_run_explains_the_cut_off_or_fails_plainly(mock, client, sqlite
     page = client.get(f"/runs/{run_id}").text
     assert stored(sqlite_database, run_id).status == "succeeded"
     assert "only its 5 likeliest" in page and "Left undecided by the top-k cut-off" in page
+
+
+def test_a_report_card_fails_no_check_that_the_cut_off_leaves_open(mock, client, sqlite_database):
+    sqlite_database.settings.endpoints["mock"] = mock.settings(top_logprobs=3)
+    mock.reply = serving(oracle, others=(0.3, 0.25, 0.2))
+    model = {"kind": "endpoint", "name": "mock", "top_logprobs": 3}
+    run_id = launch(sqlite_database, world=WORLD, model=model, diagnostics=[NEXT_TOKEN, TRIALS])
+    work(sqlite_database)
+    card = client.get(f"/api/v1/runs/{run_id}/report").json()
+    assert not {check["verdict"] for check in card["rungs"]} & {"pass", "fail"}
+    assert "the top-k cut-off leaves it open" in client.get(f"/runs/{run_id}").text

@@ -22,6 +22,8 @@ MEASURES = {
     UNDECIDED_SHARE: MetricInfo("Left undecided by the top-k cut-off", share=True),
     UNLISTED_SHARE: MetricInfo("True token below the top-k cut-off", share=True),
 }
+CASE_LABEL = "cut-off"
+"""The label of a figure's worst and best case."""
 TOLERANCE = 0.01
 """The most by which a figure's worst and best case may differ: a percentage point, or 0.01 nats."""
 _NEGLIGIBLE = 5e-5
@@ -73,8 +75,8 @@ def within_bounds(known: Metric, worst: Metric, best: Metric) -> list[Metric]:
     gap = np.inf if worst.value is None else abs(worst.value - best.value)
     if gap < _NEGLIGIBLE and known.value is not None:
         return [known]
-    cases = statistics.labelled([worst], **{"cut-off": "at worst"})
-    cases += statistics.labelled([best], **{"cut-off": "at best"})
+    cases = statistics.labelled([worst], **{CASE_LABEL: "at worst"})
+    cases += statistics.labelled([best], **{CASE_LABEL: "at best"})
     if gap > TOLERANCE + 1e-9 or known.value is None:
         note = "the top-k cut-off leaves it open, between its worst and best case"
         return [replace(known, value=None, low=None, high=None, n=best.n, note=note), *cases]
