@@ -12,13 +12,11 @@ from simulators.extras import HasVocabulary
 from simulators.kinds import UserError
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.trajectories import TrajectoryWorld
-from simulators.worlds import Json, QuestionWorld, SequenceWorld, World
+from simulators.worlds import SAMPLED_SPLITS, Json, QuestionWorld, SequenceWorld, World
 
 Form = Literal["questions", "sequences"]
 
 DEFAULT_COUNT = 200
-_SAMPLED_SPLITS = ("id", "dev", "train")
-_SURVEYED_WALKS = 200
 _CACHED_STATE_NAMES = 2**14
 
 
@@ -32,7 +30,8 @@ def splits(world: World, form: Form) -> list[str]:
     """Returns the splits that have data in this form."""
     if form == "questions":
         return [*world.test_splits(), "dev", "train"]
-    return ["id", *_longer_splits(world), "dev", "train"]
+    longer = world.longer_splits() if isinstance(world, TokenWorld) else []
+    return ["id", *longer, "dev", "train"]
 
 
 def lines(world: World, split: str, count: int, form: Form | None = None) -> Iterator[str]:
@@ -49,7 +48,7 @@ def lines(world: World, split: str, count: int, form: Form | None = None) -> Ite
         check_split(world, split, "split")
         records = _questions(require(world, QuestionWorld), split, count)
     else:
-        if split not in _SAMPLED_SPLITS and split not in (known := splits(world, "sequences")):
+        if split not in SAMPLED_SPLITS and split not in (known := splits(world, "sequences")):
             raise UserError(
                 f"split: this world has no sequences in {split!r:.50}; "
                 f"choose from {', '.join(known)}"
@@ -85,15 +84,6 @@ def _sequences(world: World, split: str, count: int) -> Iterator[Json]:
 
 
 def _token_sequences(world: TokenWorld, split: str, count: int) -> Iterator[TokenSequence]:
-    """Returns a split's sequences. The longer splits cut the same walks to their own lengths."""
-    if split in _SAMPLED_SPLITS:
+    if split in SAMPLED_SPLITS:
         return chain.from_iterable(world.sequence_blocks(split, count))
-    return (walk[: world.lengths(split).stop] for walk in islice(world.long_walks(), count))
-
-
-def _longer_splits(world: World) -> list[str]:
-    """Returns a token world's splits beyond `id`, without those that its games end before."""
-    if not isinstance(world, TokenWorld) or world.test_splits() == ("id",):
-        return []
-    longest = max(map(len, world.long_sequences(_SURVEYED_WALKS)))
-    return [split for split in world.test_splits()[1:] if longest > world.lengths(split).start]
+    return islice(world.cut_walks(split), count)

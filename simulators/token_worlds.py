@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simulators import token_tasks
-from simulators.kinds import Ability, UserError
+from simulators.kinds import Ability, UserError, is_plugin
 from simulators.prefix_sets import LabelledPrefixes, TransferTask
 from simulators.prefixes import Prefixes
 from simulators.states import State as State
 from simulators.states import TokenSequence as TokenSequence
 from simulators.states import in_fixed_order
-from simulators.worlds import SequenceWorld, first_in_blocks
+from simulators.worlds import SAMPLED_SPLITS, SequenceWorld, first_in_blocks, require_split
 
 TOKEN_BASELINES = {
     "uniform": "finds all tokens equally likely",
@@ -30,6 +30,7 @@ BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
 _DRAWS_PER_PREFIX = 3
 _PREFIX_SOURCES = 1000
 _SURVEYED_SEQUENCES = 100
+_SURVEYED_WALKS = 200
 _NUMBERED_SEQUENCES = 500
 _CACHED_CHOICES = 2**19  # tokens in total, so a large vocabulary caches fewer states
 
@@ -114,6 +115,24 @@ class TokenWorld(SequenceWorld):
 
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
         return first_in_blocks(self.play(split, self.training_length()), count)
+
+    def sequences(self, split: str, count: int) -> list[TokenSequence]:
+        """Returns the first sequences of `train`, `dev`, `id` or one of `longer_splits`."""
+        if split in SAMPLED_SPLITS or split.startswith("train/"):
+            return super().sequences(split, count)
+        require_split(split, "sequences", ("id", *self.longer_splits(), "dev", "train"))
+        return list(islice(self.cut_walks(split), count))
+
+    def longer_splits(self) -> list[str]:
+        """Returns the test splits beyond `id`, without those that the world's games end before."""
+        if self.test_splits() == ("id",):
+            return []
+        longest = max(map(len, self.long_sequences(_SURVEYED_WALKS)))
+        return [split for split in self.test_splits()[1:] if longest > self.lengths(split).start]
+
+    def cut_walks(self, split: str) -> Iterator[TokenSequence]:
+        """The longer splits test prefixes of one set of walks, so each cuts those at its end."""
+        return (walk[: self.lengths(split).stop] for walk in self.long_walks())
 
     def play(self, stream: str, length: int, *, avoid_end: bool = False) -> Iterator[TokenSequence]:
         """Yields random sequences endlessly. Each stops at `length`, or where nothing is legal.
@@ -271,4 +290,7 @@ class TokenWorld(SequenceWorld):
     def spell(self, sequence: TokenSequence) -> str:
         """Returns the sequence as text for display."""
         vocabulary = self.vocabulary()
-        return " ".join(vocabulary[token] for token in sequence) or "(empty)"
+        # Built-in worlds keep their text, by which the items of stored runs are paired.
+        needs_commas = is_plugin(self.kind) and any(" " in name for name in vocabulary)
+        separator = ", " if needs_commas else " "
+        return separator.join(vocabulary[token] for token in sequence) or "(empty)"

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simulators.kinds import Ability, UserError
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet, TransferTask
-from simulators.worlds import SEQUENCES_PER_BLOCK, SequenceWorld
+from simulators.worlds import SEQUENCES_PER_BLOCK, SequenceWorld, require_split
 
 Floats = NDArray[np.float64]
 
@@ -138,6 +138,7 @@ class TrajectoryWorld(SequenceWorld):
         A world with a closed form can override this, `trajectory_blocks` and `next_observations`,
         and then needs no `start`, `step` or `observe`.
         """
+        require_split(split, "trajectories")
         return _first_trajectories(self, split, count)
 
     def trajectory_blocks(self, split: str, count: int) -> Iterator[Trajectories]:

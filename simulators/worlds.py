@@ -23,6 +23,20 @@ T = TypeVar("T")
 CORRECT = "correct"
 _SAMPLED_GOLDS = 256
 SEQUENCES_PER_BLOCK = 1000
+SAMPLED_SPLITS = ("id", "dev", "train")
+"""The splits that every world has."""
+
+
+class UnknownSplit(UserError, ValueError):
+    """It is also a ValueError, because users of the library call a world's methods directly."""
+
+
+def require_split(split: str, content: str, known: Sequence[str] = SAMPLED_SPLITS) -> None:
+    """A split's name seeds its draws, so any other name would give in-distribution items."""
+    if split not in known and not str(split).startswith("train/"):  # see `training_split`
+        raise UnknownSplit(
+            f"split: this world has no {content} in {split!r:.50}; choose from {', '.join(known)}"
+        )
 
 
 class World(Kind):
@@ -147,6 +161,7 @@ class SequenceWorld(World):
 
     def sequences(self, split: str, count: int) -> list[Any]:
         """Returns the sequences of `sequence_blocks` as one list. Override that, not this."""
+        require_split(split, "sequences")
         return [sequence for block in self.sequence_blocks(split, count) for sequence in block]
 
 
@@ -287,6 +302,7 @@ class QuestionWorld(World):
         return {}
 
     def questions(self, split: str, count: int) -> list[Question]:
+        require_split(split, "questions", (*self.test_splits(), "dev", "train"))
         return [self.question_at(split, index) for index in range(count)]
 
 

@@ -70,7 +70,7 @@ def execute_as_guest(database: Database, claim: Claim) -> None:
         except Stop as stop:
             finish(stop.status, stop.reason)
         except BaseException as error:
-            if isinstance(error, Exception):
+            if _is_failure(error):
                 finish(FAILED, explain(error, database.settings))
             else:  # Ctrl-C
                 finish(CANCELLED)
@@ -88,12 +88,20 @@ def _outcome(
         raise
     except Stop as stop:
         return stop.status, stop.reason
-    except Exception as error:
+    except BaseException as error:
+        if not _is_failure(error):
+            raise
         return FAILED, explain(error, database.settings)
     return SUCCEEDED, None
 
 
-def explain(error: Exception, settings: Settings) -> str:
+def _is_failure(error: BaseException) -> bool:
+    """A plugin that calls `sys.exit` fails its run, and must not end the worker."""
+    is_plugin_exit = isinstance(error, SystemExit) and bool(place_in_plugin(error))
+    return isinstance(error, Exception) or is_plugin_exit
+
+
+def explain(error: BaseException, settings: Settings) -> str:
     """Returns the message to show for a failure. Unexpected errors are also logged in full."""
     message = redact(str(error), settings)  # before it is cut, which could halve a secret
     if isinstance(error, UserError):

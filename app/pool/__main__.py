@@ -26,7 +26,7 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def _explained(error: Exception) -> Exception:
+def _explained(error: BaseException) -> BaseException:
     """Turns an error in a plugin's code into a UserError, so that its author gets to see it."""
     from evaluation.plugins.loading import place_in_plugin
     from simulators.kinds import UserError
@@ -34,7 +34,8 @@ def _explained(error: Exception) -> Exception:
     from store.settings import Settings
 
     if isinstance(error, UserError | MemoryError) or not (place := place_in_plugin(error)):
-        return error
+        # The web server raises what this returns, and SystemExit would end it.
+        return RuntimeError(repr(error)) if isinstance(error, SystemExit) else error
     message = redact(str(error), Settings())[:500]
     return UserError(f"A plugin raised {type(error).__name__} at {place}: {message}")
 
@@ -44,7 +45,7 @@ def _outcome(job: bytes) -> bytes:
     try:
         work: Callable[[], Any] = pickle.loads(job)
         return pickle.dumps((work(), None))
-    except Exception as raised:
+    except (Exception, SystemExit) as raised:
         trace, error = traceback.format_exc(), _explained(raised)
         try:
             pickle.loads(outcome := pickle.dumps((error, trace)))

@@ -13,7 +13,14 @@ from simulators.orbits import kepler, outcomes, systems
 from simulators.orbits.systems import MOST_PLANETS, Systems
 from simulators.prefix_sets import LabelledPrefixes, TransferTask
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
-from simulators.worlds import SEQUENCES_PER_BLOCK, Grade, Json, Question, QuestionWorld
+from simulators.worlds import (
+    SEQUENCES_PER_BLOCK,
+    Grade,
+    Json,
+    Question,
+    QuestionWorld,
+    require_split,
+)
 
 Positive = Annotated[float, Field(ge=1e-3, le=1000)]
 
@@ -105,6 +112,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
             yield from zip(observed, systems.sequence_states(drawn, self.length), strict=True)
 
     def trajectories(self, split: str, count: int) -> Trajectories:
+        require_split(split, "trajectories")
         return self._trajectories(next(self._systems(split, count, block_size=count)))
 
     def _trajectories(self, drawn: Systems) -> Trajectories:

@@ -16,7 +16,7 @@ from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import four_digits
 from simulators.prefix_sets import TransferTask
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
-from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift
+from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift, require_split
 
 
 class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
@@ -134,6 +134,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
         return tracks.extent(self)
 
     def trajectories(self, split: str, count: int) -> Trajectories:
+        require_split(split, "trajectories")
         return next(tracks.blocks(self, split, count, size=count))
 
     def trajectory_blocks(self, split: str, count: int) -> Iterator[Trajectories]:

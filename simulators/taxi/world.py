@@ -19,7 +19,7 @@ from simulators.taxi.routes import Route, RouteFile, read_routes
 from simulators.taxi.sampling import END_TOKEN, FIRST_NODE
 from simulators.token_tasks import DEFAULT_TASKS, LEGAL_COUNT, Labeller
 from simulators.token_worlds import TOKEN_BASELINES, TokenSequence, TokenWorld
-from simulators.worlds import Json, first_in_blocks
+from simulators.worlds import Json, first_in_blocks, require_split
 
 Trip = tuple[int, int]
 """The current node and the destination, which together are the world's state."""
@@ -186,6 +186,7 @@ class Taxi(TokenWorld):
 
     def sequences(self, split: str, count: int) -> list[TokenSequence]:
         """Returns the split's first routes. Held-out ones are slow to find, so they are cached."""
+        require_split(split, "sequences")
         draw = sampling.routes if split == "train" else _cached_routes
         return draw(self.city, self.routes, split, count, self.training_length())
 

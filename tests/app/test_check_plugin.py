@@ -58,6 +58,11 @@ class Network(nn.Module):
     def forward(self, ids): return self.lstm(self.embed(ids))[0]
 """
 FLAWS = {
+    "a call of sys.exit": (
+        "game",
+        "def state_name(self, state): raise SystemExit(0)",
+        "SystemExit: 0 (plugin.py, line",
+    ),
     "a random step": (
         "game",
         "def step(self, state, token): return state - random.randint(1, 2) if state > 1 else None",

@@ -283,6 +283,26 @@ def test_the_pool_loads_plugins_and_names_their_faults(games, real_pool, monkeyp
         real_pool.run(LAUNCHES, world_key, nim(stones=0))
 
 
+def test_a_plugin_that_exits_ends_neither_a_worker_nor_the_pool(
+    games, client, sqlite_database, real_pool, monkeypatch
+):
+    from app.pool.lanes import LAUNCHES
+
+    monkeypatch.setenv("WORLDLAB_PLUGINS", str(games))
+    exits = GAMES.replace("assert not self.broken,", "self.broken and sys.exit(3),")
+    load(
+        games,
+        "import sys" + exits.replace("return self.stones", "return self.stones or sys.exit()"),
+    )
+    broken = launched(client, **RUN | {"model": {"kind": "guesser", "broken": True}})["id"]
+    sound = launched(client, **RUN)["id"]
+    work(sqlite_database)
+    assert "SystemExit at games.py, line" in text(client.get(f"/runs/{broken}"), "[role=alert]")
+    assert stored(sqlite_database, sound).status == "succeeded"
+    with pytest.raises(UserError, match=r"SystemExit at games\.py, line \d+, in start"):
+        real_pool.run(LAUNCHES, world_key, registry.find("worlds", "nim")(stones=0))
+
+
 def test_plugins_that_fail_are_reported_and_the_others_load(games, client, tmp_path, capsys):
     (tmp_path / "half.py").write_text(GAMES + "print('hello')\nraise SystemExit('stop')\n")
     (tmp_path / "random.py").write_text(GAMES)

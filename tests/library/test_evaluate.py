@@ -1,3 +1,4 @@
+import json
 import traceback
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import worldlab
+from app import split_lines
 from evaluation.analysis import report_card
 from evaluation.specs import Lineage, RunSpec
 from simulators.automata.world import Automaton
@@ -136,3 +138,38 @@ def test_the_card_keeps_users_text_as_text():
     html = card._repr_html_()
     assert "&lt;script&gt;" in html and "<script" not in html and "Predicts well" in html
     assert "<script>alert(1)</script>" in str(card) and "<div" not in str(card)
+
+
+@pytest.mark.parametrize("split", ["ood_2x", "ood_4x"])
+def test_a_worlds_longer_splits_are_those_of_the_download(split):
+    world = worldlab.world(TOMITA)
+    sequences = world.sequences(split, 5)
+    assert min(map(len, sequences)) > world.training_length()
+    lines = split_lines.lines(world, split, 5)
+    assert sequences == [tuple(json.loads(line)["ids"]) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("world", "content", "split"),
+    [
+        (TOMITA, "sequences", "test"),
+        ("nim", "sequences", "ood_2x"),
+        ("othello", "sequences", "ood_2x"),
+        ("taxi", "sequences", "test"),
+        ("lever", "sequences", "test"),
+        ("point_mass", "questions", "ood"),
+        ("point_mass", "trajectories", "ood_mag"),
+        ("orbits", "trajectories", "test"),
+    ],
+)
+def test_a_split_that_a_world_lacks_is_refused(world, content, split):
+    world = cell(NIM)["Nim"] if world == "nim" else world
+    with pytest.raises(
+        ValueError, match=f"^split: this world has no {content} in '{split}'; .*dev"
+    ):
+        getattr(worldlab.world(world), content)(split, 2)
+
+
+def test_tokens_whose_names_hold_spaces_are_shown_apart():
+    nim = cell(NIM.replace('"1", "2", "3"', '"take 1", "take 2", "take 3"'))["Nim"]
+    assert worldlab.world(nim).spell((1, 0)) == "take 2, take 1"

@@ -32,7 +32,7 @@ def findings(kind: Kind, settings: Settings, examples: Sequence[object] = ()) ->
             try:
                 if remark := check():
                     results.append(Finding(remark, is_fault=False))
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # a plugin's `sys.exit(0)` is no pass
                 results.append(Finding(explain(error)))
         if any(finding.is_fault for finding in results):
             break

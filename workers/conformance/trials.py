@@ -31,7 +31,7 @@ class Finding:
     is_fault: bool = True
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     """Returns a check's own message, or else the error with the plugin's line that raised it."""
     if isinstance(error, UserError):
         return str(error)

@@ -256,6 +256,8 @@ class Unmasked(nn.Module):
         (lambda: Altered(lambda logits: logits.mT), {}, r"module: .*not \[5, 5, 8\]"),
         (lambda: Altered(lambda logits: None), {}, "module: it must return logits"),
         (lambda: Altered(lambda logits: logits * math.nan), {}, "module: .*NaN"),
+        (lambda: Altered(lambda x: x.softmax(-1)), {}, "module: it returns probabilities"),
+        (lambda: Altered(lambda x: x.bfloat16().softmax(-1)), {}, "module: it returns probab"),
         (lambda: Altered(lambda x: x + torch.rand_like(x)), {}, "module: .*different logits"),
         (lambda: Altered(lambda x: x * x.shape[1]), {}, "module: .*length of the row"),
         (Unmasked, {}, "module: it is not causal"),
@@ -276,6 +278,13 @@ class Unmasked(nn.Module):
 def test_bad_arguments_are_refused_by_name(make, changes, message):
     with pytest.raises(ValueError, match=f"^{message}"):
         wrapped(make(), **changes)
+
+
+def test_log_probabilities_score_as_logits():
+    networks = Altered(lambda logits: logits), Altered(lambda logits: logits.log_softmax(-1))
+    networks[1].load_state_dict(networks[0].state_dict())
+    results = [worldlab.evaluate(wrapped(network), WORLD, NEXT_TOKEN) for network in networks]
+    assert results[1].metric("loss").value == pytest.approx(results[0].metric("loss").value)
 
 
 def test_faults_that_only_a_run_shows_are_refused_by_name():

@@ -58,6 +58,11 @@ class Trials:
         self._logits(torch.zeros_like(self.ids()))
         ids, others = self.ids(), self.ids(shift=1)
         logits = self._logits(ids)
+        if _are_probabilities(logits):
+            raise UserError(
+                "module: it returns probabilities, but must return logits or log probabilities. "
+                "Leave out its last softmax."
+            )
         if _differ(self._logits(ids), logits):
             raise UserError(
                 "module: it gave different logits for the same ids. In eval mode it must draw "
@@ -158,6 +163,12 @@ def _may_be_head(part: nn.Module) -> bool:
     has_weights = next(part.parameters(), None) is not None
     is_innermost = all(next(child.parameters(), None) is None for child in part.children())
     return isinstance(part, nn.Linear) or (has_weights and is_innermost)
+
+
+def _are_probabilities(outputs: Tensor) -> bool:
+    """A second softmax would flatten probabilities, and every score would be silently wrong."""
+    tolerance = max(1e-3, 2 * torch.finfo(outputs.dtype).eps)
+    return bool((outputs >= 0).all() and ((outputs.float().sum(-1) - 1).abs() < tolerance).all())
 
 
 def _differ(logits: Tensor, expected: Tensor, least_share: float = 1e-4) -> bool:
