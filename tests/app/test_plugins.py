@@ -154,6 +154,15 @@ def test_new_kinds_go_from_the_form_through_the_queue_to_the_card(games, sqlite_
     assert "Mass on the only move 50%" in text(client.get(f"/runs/{run_id}/report"))
 
 
+def test_a_plugins_metric_is_compared_in_its_own_unit(games, client, sqlite_database):
+    load(games, GAMES.replace('"accuracy": row[0]', '"accuracy": 30 * row[0]'))
+    ids = [launched(client, **RUN | {"model": model})["id"] for model in ("guesser", "oracle")]
+    work(sqlite_database)
+    rows = page(client.get("/compare", params={"run": ids})).select("#paired tbody tr")
+    [row] = [row for row in rows if "The last stone" in row.th.text]
+    assert row.select_one(".value").text == "+20" and "not in points" in row.text
+
+
 def test_runs_open_alike_without_their_plugin(games, client, sqlite_database):
     load(games)
     grid = {"world": "nim", "models": ["guesser", "oracle"], "diagnostics": DIAGNOSTICS}
