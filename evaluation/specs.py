@@ -303,8 +303,8 @@ class Lineage:
     @property
     def offers(self) -> frozenset[Ability]:
         """The abilities that the model has once the last run has finished."""
-        own = self.root.offers - self.root.lacks(type(self.specs[-1].world))
-        return own.union(*(method.offers for method in self.methods))
+        of_model = self.root.offers - self.root.lacks(type(self.specs[-1].world))
+        return of_model.union(*(method.offers for method in self.methods))
 
     def _changes(self) -> list[RunSpec]:
         """Returns the runs that affect the result: all that trained, and the last with a method."""
