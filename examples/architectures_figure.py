@@ -13,6 +13,7 @@ REFERENCES = {"oracle": "dash", "ngram": "dot", "last token alone": "dashdot"}
 
 table = worldlab.results("Architectures over training")
 table = table[(table.split == "id") & table["labels.sequences"].isna()]
+table = table[table["labels.layer"].isna()]  # the probe of the layer that was chosen on dev
 panels = [(world, metric) for world in WORLDS for metric in METRICS]
 figure = make_subplots(
     rows=len(panels),
@@ -37,6 +38,7 @@ for row, (world, metric) in enumerate(panels, 1):
     curves = results[(results.role == "model") & results["labels.step"].notna()]
     steps = sorted(set(curves["labels.step"]))
     figure.update_yaxes(title=f"{world}: {METRICS[metric]}", row=row, col=1)
+    figure.update_yaxes(range=[0.72, 1.25] if metric == "loss" else [0.35, 1.03], row=row)
     for column, size in enumerate(SIZES, 1):
         for name, colour in COLOURS.items():
             points = curves[curves.model.str.fullmatch(f"{name}.* · {size}")]

@@ -198,6 +198,20 @@ def test_what_an_import_refuses(shard, worldlab, sqlite_database):
         assert session.scalars(select(Study.name)).all() == ["S"]
 
 
+def test_weights_that_no_lab_would_import_stay_in_the_folder(shard, worldlab, monkeypatch):
+    monkeypatch.setattr(bundles, "MAX_BYTES", 30_000)
+    result = shard({"name": "S", "runs": [training(1)]}, "1/1")
+    assert result.exit_code == 0 and "leaves out the weights" in result.stderr
+    assert list(Path("results/work").glob("*/runs/*/weights*/*.safetensors"))
+    assert "Runs added: 1." in worldlab("import", "results").stderr
+
+
+def test_the_manual_shows_the_example_script():
+    root = Path(__file__).parents[2]
+    script = (root / "examples/job_array.sh").read_text()
+    assert script in (root / "docs/how-to/run-on-a-cluster.md").read_text()
+
+
 def test_shards_load_the_revision_that_was_downloaded(shard, worldlab, monkeypatch):
     asked = []
 
