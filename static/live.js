@@ -2,6 +2,8 @@
 import htmx from "./vendor/htmx.js";
 
 const PAUSE_MS = 600;
+const POLL_MS = 3000;
+const MAX_STREAMS = 3;
 
 /** Updates an element to match the one with the same id in `html`, keeping focus, scroll and open <details>. */
 export async function morph(id, html) {
@@ -39,14 +41,39 @@ export function keepLive() {
     busy = false;
   }
 
-  // Browsers allow six connections to a host, so a hidden tab gives its stream up.
-  function follow() {
-    stream?.close();
-    if (document.hidden) return;
-    stream = new EventSource(address);
-    stream.onmessage = refresh;
-    stream.onerror = refresh;
+  // Browsers allow six connections to a host, and six streams would leave none for loading pages.
+  // So a hidden tab gives its stream up, and only the pages shown last have one. The others poll.
+  const id = Math.random();
+  const pages = new BroadcastChannel("live");
+  const shownLater = new Set();
+  let timer;
+
+  function follow(isShown) {
+    const streams = isShown && shownLater.size < MAX_STREAMS;
+    const polls = isShown && !streams;
+    if (streams && !stream) {
+      stream = new EventSource(address);
+      stream.onmessage = refresh;
+      stream.onerror = refresh;
+    } else if (!streams) {
+      stream?.close();
+      stream = undefined;
+    }
+    if (polls) timer ??= setInterval(refresh, POLL_MS);
+    else timer = clearInterval(timer);
   }
-  document.addEventListener("visibilitychange", follow);
-  follow();
+
+  function announce(isShown) {
+    shownLater.clear();
+    pages.postMessage({ id, isShown });
+    follow(isShown);
+  }
+
+  pages.onmessage = ({ data }) => {
+    if (data.isShown) shownLater.add(data.id);
+    else shownLater.delete(data.id);
+    follow(!document.hidden);
+  };
+  document.addEventListener("visibilitychange", () => announce(!document.hidden));
+  announce(!document.hidden);
 }

@@ -212,6 +212,18 @@ def test_signing_in_deleting_a_run_and_being_revoked(processes, page):
     expect(page.locator("#token")).to_be_visible()
 
 
+def test_more_visible_pages_than_a_browser_has_connections_load_and_stay_live(
+    processes, sqlite_database, page
+):
+    _, address = processes.serve("serve")
+    windows = [page, *(page.context.new_page() for _ in range(6))]
+    for window in windows:
+        window.goto(f"{address}/runs", timeout=120_000)
+    run_id = launch(sqlite_database)
+    for window in (windows[0], windows[-1]):  # the first one polls, and the last one has a stream
+        expect(window.locator(f'a[href="/runs/{run_id}"]').first).to_be_visible()
+
+
 def test_a_downloaded_study_draws_offline_and_its_map_tells_its_routes(
     page, client, sqlite_database, tmp_path
 ):
