@@ -17,9 +17,8 @@ router = APIRouter()
 def card(request: Request, run_id: str, lab: TheLab, session: Reader, share: SharedBy) -> Response:
     run = visible_run(session, share, run_id)
     shown = reports.card_of(session, run)
-    sketches = {
-        name: lab.pictures.sketch(shown.world, item.data) for name, item in shown.failures.items()
-    }
+    failures = {name: item.data for name, item in shown.failures.items()}
+    sketches = lab.pictures.sketches(shown.world, failures)
     return render(
         request,
         "report.html",

@@ -1,13 +1,14 @@
 """Draws pictures of worlds and items in the pool, and caches them.
 
-If a picture cannot be drawn, the page is shown without it.
+If a picture cannot be drawn in time, the page is shown without it.
 """
 
 import json
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from app.pool import jobs
@@ -19,6 +20,8 @@ from simulators.worlds import Json, World
 from store.settings import Settings
 
 MAX_CACHED_BYTES, MAX_CACHED_PICTURES = 32 * 2**20, 1000
+WAIT_SECONDS = 5
+"""The longest that a page waits. A picture that takes longer is cached for the next visit."""
 _NONE = "null"
 
 
@@ -34,44 +37,55 @@ class Pictures:
         """Returns the world's picture, or None if it has none."""
         if type(world).picture is World.picture:
             return None
-        return self._drawn(jobs.picture, world)
+        return self._drawn(time.monotonic() + WAIT_SECONDS, jobs.picture, world)
 
     def sketch(self, world: World, item_data: Mapping[str, Json]) -> Json:
         """Returns a drawing of one item, or None if the world does not draw items."""
-        if type(world).sketch is World.sketch or "given" not in item_data:
-            return None
-        return self._drawn(jobs.sketch, world, item_data["given"], item_data.get("prediction"))
+        return self.sketches(world, {"item": item_data})["item"]
 
-    def _drawn(self, draw: Callable[..., str], world: World, *details: Any) -> Json:
+    def sketches(self, world: World, items: Mapping[str, Mapping[str, Json]]) -> dict[str, Json]:
+        """Returns the drawings of several items by name. They share one limit on waiting."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        return {
+            name: self._drawn(deadline, jobs.sketch, world, data["given"], data.get("prediction"))
+            if type(world).sketch is not World.sketch and "given" in data
+            else None
+            for name, data in items.items()
+        }
+
+    def _drawn(self, deadline: float, job: Callable[..., str], world: World, *details: Any) -> Json:
         release_connection()
         # An upload's id names its content, so the key covers the world's files.
-        key = digest(draw.__name__, world.model_dump(mode="json"), details)
+        key = digest(job.__name__, world.model_dump(mode="json"), details)
         with self._lock:
             if text := self._cached.get(key):
                 self._cached.move_to_end(key)
-            elif not (under_way := self._drawing.get(key)):
-                self._drawing[key] = Future()
+            elif not (drawing := self._drawing.get(key)):
+                # The thread may outlive the request. A full lane ends it at once.
+                thread = ThreadPoolExecutor(1, "picture")
+                drawing = self._drawing[key] = thread.submit(self._draw, key, job, world, *details)
+                thread.shutdown(wait=False)
         if text:
             return json.loads(text)
-        if under_way:
-            try:
-                return json.loads(under_way.result(PICTURES.wait_seconds))
-            except TimeoutError:
-                return None
+        assert drawing is not None
+        try:
+            return json.loads(drawing.result(deadline - time.monotonic()))
+        except TimeoutError:
+            return None
+
+    def _draw(self, key: str, job: Callable[..., str], world: World, *details: Any) -> str:
         text, should_cache = _NONE, False
         try:
-            text, should_cache = (
-                self._pool.run(PICTURES, draw, self._settings, world, *details),
-                True,
-            )
+            text = self._pool.run(PICTURES, job, self._settings, world, *details)
+            should_cache = True
         except UserError as error:  # a full lane or a missing file may be temporary
             should_cache = isinstance(error, OverLimit)
         finally:
             with self._lock:
-                self._drawing.pop(key).set_result(text)
+                del self._drawing[key]
                 if should_cache:
                     self._keep(key, text)
-        return json.loads(text)
+        return text
 
     def _keep(self, key: str, text: str) -> None:
         self._cached[key] = text

@@ -267,6 +267,26 @@ def test_a_picture_is_drawn_once_and_a_passing_fault_is_not_remembered(client, m
     assert pictures.of(other) is None and pictures.of(other) is None and not faults
 
 
+def test_a_page_goes_without_a_slow_picture_and_a_later_page_gets_it(client, monkeypatch):
+    pictures, may_finish, calls = client.app.state.lab.pictures, threading.Event(), []
+    world = RunSpec.model_validate({"world": "taxi", "model": "oracle"}).world
+    items = {name: {"given": name} for name in "ab"}
+
+    def run_slowly(*arguments):
+        calls.append(arguments)
+        assert may_finish.wait(60)
+        return '"drawn"'
+
+    monkeypatch.setattr(Pool, "run", run_slowly)
+    with monkeypatch.context() as impatient:
+        impatient.setattr("app.pool.pictures.WAIT_SECONDS", 0.01)
+        assert pictures.of(world) is None
+        assert pictures.sketches(world, items) == {"a": None, "b": None}
+    may_finish.set()
+    assert pictures.of(world) == "drawn"
+    assert pictures.sketches(world, items) == {"a": "drawn", "b": "drawn"} and len(calls) == 3
+
+
 def test_the_benchmark_has_a_hard_request_for_every_route_with_a_body(client):
     routes, cases = requests.routes(client.app), hard_requests.cases(b"")
     with_body = {route for route, takes_body in routes.items() if takes_body}
