@@ -34,6 +34,8 @@ from simulators.worlds import CORRECT, Json, World
 
 COMPRESSION, DISTINCTION = "compression", "distinction"
 _DEFAULT_EPSILON = 0.01
+_MAX_BATCH_TRIALS = 100
+"""Keeps memory flat for a baseline, whose batch size would admit every trial at once."""
 _WHY_UNDEFINED = {
     PRECISION: "the model told no suffix apart",
     RECALL: "the true boundary is empty",
@@ -204,7 +206,7 @@ class MyhillNerode(SequenceDiagnostic):
         self, world: TokenWorld, test: str, units: Sequence[str], size: int
     ) -> Iterator[dict[int, Pair]]:
         """Yields the pending trials of one test in batches, as prefix pairs by trial number."""
-        pairs, size = self.pairs(world, test), max(1, size)
+        pairs, size = self.pairs(world, test), max(1, min(size, _MAX_BATCH_TRIALS))
         pending = [int(unit.split("/")[1]) for unit in units if unit.startswith(test)]
         for start in range(0, len(pending), size):
             yield {index: pairs[index] for index in pending[start : start + size]}
