@@ -12,9 +12,9 @@ from app import costs, formats, spec_files
 from app.commands.context import plain_errors
 from evaluation.plugins.loading import load_plugins
 from evaluation.specs import RunSpec, StudySpec
-from simulators.kinds import Kind
+from simulators.kinds import Kind, UserError
 from simulators.spelling import as_text
-from store import uploads
+from store import migrating, uploads
 from store.opening import open_database, read_settings
 from store.runs import estimating, launching, planning
 from store.runs.estimating import Timing
@@ -55,11 +55,19 @@ def show(name: str, *, as_json: bool) -> None:
 def _from_lab(
     settings: Settings, spec: RunSpec | StudySpec
 ) -> tuple[Mapping[str, Parent], list[Timing]]:
-    """Reads the earlier runs that the spec names, and the lab's timings. It creates no lab."""
+    """Reads the earlier runs that the spec names, and the lab's timings. It changes no lab."""
     if not (settings.database_url or (settings.home / "worldlab.db").exists()):
         return {}, []
-    with open_database(settings).read() as session:
-        return launching.parents(session, planning.parent_ids(spec)), estimating.timings(session)
+    named = planning.parent_ids(spec)
+    with open_database(settings, migrated=False).read() as session:
+        if migrating.revision_of(session.connection()) == migrating.revisions()[0]:
+            return launching.parents(session, named), estimating.timings(session)
+    if named - ({run.label for run in spec.runs} if isinstance(spec, StudySpec) else set()):
+        raise UserError(
+            "model.id: the lab's database is from another release, and a dry run does not upgrade "
+            "it to read earlier runs. Use `worldlab migrate` first."
+        )
+    return {}, []
 
 
 def _described(kind: Kind) -> str:
