@@ -131,7 +131,8 @@ class Meter:
         raise LimitReached(
             f"This run stopped at its spending limit of {limit}. It has spent {spent}, and its "
             f"next request could cost {needed}. Continue it with a higher limit, on its page or "
-            "with the command “worldlab continue”. It pays for nothing twice."
+            "with the command “worldlab continue”. For a shard, raise the limit in the study's "
+            "file and start the shard again. It pays for nothing twice."
         )
 
     def _charge(self, cost: float, *, assumed: bool) -> None:

@@ -24,7 +24,7 @@ from store.archives import bundles
 from store.archives.bundle_format import RunRecord, Shard
 from store.database import Database
 from store.migrating import migrate
-from store.runs import launching, lifecycle, planning, sharding
+from store.runs import launching, lifecycle, planning, sharding, spending
 from store.runs.planning import Plan
 from store.settings import Settings
 from store.tables import ACTIVE, FAILED, QUEUED, RUNNING, SUCCEEDED, Run, Study
@@ -89,6 +89,7 @@ def run(
             migrate(database)
             study_id = _launch_once(database, study, positions)
             _requeue(database, retry=bundle.exists())
+            _follow_spend_limits(database, study.plan, positions)
             bundle.unlink(missing_ok=True)
             _pin_models(database, folder, say)
             if not _execute(database, shutdown, say):
@@ -160,6 +161,19 @@ def _requeue(database: Database, *, retry: bool) -> None:
         # This process has the shard's lock, so whoever holds a lease is dead.
         session.execute(update(Run).filter_by(status=RUNNING).values(lease_until=0))
         lifecycle.requeue_expired(session)
+
+
+def _follow_spend_limits(database: Database, plan: Plan, positions: Sequence[int]) -> None:
+    """Gives the unfinished runs the limits in the study's file, which may have been raised."""
+    limits: dict[str, float | None] = {}
+    with database.write() as session:
+        stored = session.execute(select(Run.id, Run.status).order_by(Run.number)).all()
+        for (run_id, status), position in zip(stored, positions, strict=True):
+            row = plan.runs[position]
+            limit = row["spec"]["model"].get("spend_limit") or limits.get(row["parent_id"])
+            limits[row["id"]] = limit
+            if limit and status != SUCCEEDED:
+                spending.store_limit(session, run_id, limit)
 
 
 def _pin_models(database: Database, folder: Folder, say: Say) -> None:

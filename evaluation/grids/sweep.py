@@ -65,6 +65,11 @@ class Sweep:
             names = " or ".join(dict.fromkeys(kind.kind for kind in named.values()))
             advice = "".join(f"; did you mean {n}?" for n in get_close_matches(parameter, known, 1))
             raise ValueError(f"sweep.{path:.80}: no such parameter of the {part} {names}{advice}")
+        if (part, parameter) == ("model", "spend_limit"):
+            raise ValueError(
+                f"sweep.{path}: a spending limit changes no result, so each value would pay for "
+                "the same run again. Give the model one limit"
+            )
         return [Target(part, position, parameter) for position in having]
 
     def paths(self, part: str, position: int) -> dict[str, str]:

@@ -19,6 +19,7 @@ def study_key(plan: Plan, count: int) -> str:
     def identity(row: dict[str, Any]) -> list[Any]:
         scorers = runnable_spec(row["spec"]).scorer_versions()
         model = row["spec"]["model"] | {"id": positions.get(row["parent_id"])}
+        model.pop("spend_limit", None)  # raising it continues the same study
         return [row["spec"] | {"model": model}, row["label"], row["world_key"], scorers]
 
     study = {name: value for name, value in (plan.study or {}).items() if name != "id"}

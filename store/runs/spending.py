@@ -54,7 +54,12 @@ def continue_run(session: Session, settings: Settings, run_id: str, limit: float
             "the run has already spent"
         )
     lifecycle.retry(session, run_id)
-    session.execute(delete(UnitResult).filter_by(run_id=run_id, diagnostic=RAISED_LIMIT))
-    session.add(UnitResult(run_id=run_id, diagnostic=RAISED_LIMIT, units={"limit": limit}))
+    store_limit(session, run_id, limit)
     run.provenance = run.provenance | {"spend_limit": limit, STOPPED: False}
     lifecycle.log(session, run_id, f"The spending limit is now {money(limit, server.currency)}")
+
+
+def store_limit(session: Session, run_id: str, limit: float) -> None:
+    """Stores a limit that takes the place of the one in the run's spec."""
+    session.execute(delete(UnitResult).filter_by(run_id=run_id, diagnostic=RAISED_LIMIT))
+    session.add(UnitResult(run_id=run_id, diagnostic=RAISED_LIMIT, units={"limit": limit}))
