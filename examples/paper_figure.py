@@ -22,7 +22,8 @@ STUDY = {
             {"kind": "classical", "name": name}
             for name in ("structure_mle", "logistic", "naive_mle")
         ],
-        "methods": [{"kind": "fit", "samples": samples} for samples in (10, 30, 100, 300, 1000)],
+        "methods": ["fit"],
+        "sweep": {"method.samples": [10, 30, 100, 300, 1000]},
         "diagnostics": ["tv_distance"],
         "seeds": list(range(SEEDS)),
     },
@@ -40,7 +41,7 @@ else:
 # Each row is pooled over seeds, and has the ends of its 95% interval.
 rows = table[(table.metric == "tv") & (table.role == "model") & (table.labels == {})]
 rows = rows.assign(
-    samples=rows.method.str.replace(r"\D", "", regex=True).astype(int),  # as in "Fit on 1,000"
+    samples=rows["method.samples"].astype(int),
     above=rows.high - rows.value,
     below=rows.value - rows.low,
 ).sort_values(["samples", "model"])

@@ -14,6 +14,7 @@ from evaluation.analysis import additions, configurations, pooling, ranking, res
 from evaluation.analysis.configurations import Configuration, LeftOut, RunRecord
 from evaluation.analysis.results_table import MetricKey, ResultsTable
 from evaluation.analysis.selection import choose
+from evaluation.analysis.sweeps import varied
 from evaluation.registry import metric_info
 from evaluation.results import Metric as Estimate
 from evaluation.stored_specs import recall_metrics
@@ -290,11 +291,14 @@ def records(session: Session, study: str | None) -> list[dict[str, Json]]:
             raise UserError(f"study: this lab has no study {study[:80]!r}. Its newest: {known}.")
     selection = select_runs(session, RunFilter(study=study_id))
     table = load(session, selection.configurations, set(selection.offered.values()))
-    return [
-        table.record(row)
-        | {"caveat": "; ".join(row.configuration.notes) * (row.role != "baseline")}
-        for row in table.rows()
-    ]
+    swept, rows = varied(selection.configurations), []
+    for row in table.rows():
+        record = table.record(row) | {"caveat": ""}
+        if row.role != "baseline":
+            record["caveat"] = "; ".join(row.configuration.notes)
+            record["settings"] = swept[row.configuration] | record["settings"]
+        rows.append(record)
+    return rows
 
 
 def check_offered(selection: Selection, metric: str) -> None:

@@ -30,6 +30,19 @@ def _plottable(configuration: Configuration) -> dict[str, Json]:
     }
 
 
+def varied(configurations: Sequence[Configuration]) -> dict[Configuration, dict[str, Json]]:
+    """Returns each configuration's values of the parameters that could be an axis and differ."""
+    plottable = {configuration: _plottable(configuration) for configuration in configurations}
+    values = defaultdict(set)
+    for parameters in plottable.values():
+        for name, value in parameters.items():
+            values[name].add(value)
+    return {
+        configuration: {name: value for name, value in parameters.items() if len(values[name]) > 1}
+        for configuration, parameters in plottable.items()
+    }
+
+
 def categories(section: Section, parameter: str) -> list[str]:
     """Returns a text parameter's values in launch order. A numeric parameter has none."""
     values = (configuration.settings.get(parameter) for configuration in section.configurations)
