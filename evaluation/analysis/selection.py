@@ -83,7 +83,7 @@ def choose(
 
 def _cell_key(configuration: Configuration) -> str:
     *earlier, last = configuration.specs
-    ignored = {*configuration.selected, "model.id"}
+    ignored = {*configuration.selected, "model.id", "model.spend_limit"}
     kinds = {
         part: {name: value for name, value in last[part].items() if f"{part}.{name}" not in ignored}
         for part in ("model", "method")
@@ -117,11 +117,14 @@ def _decide(candidates: Sequence[_Candidate]) -> dict[Configuration, str]:
     listed = math.prod(map(len, chosen.configurations[0].specs[-1]["select"].values()))
     among = f"{compared} of {listed}" if compared < listed else str(listed)
     tied = sum(candidate.rank()[:2] == chosen.rank()[:2] for candidate in scored)
+    # Replies to the items of dev are not stored, so they cannot be scored again.
+    is_stale = any(run.rescored_from for s in scored for c in s.configurations for run in c.runs)
     for configuration in chosen.configurations:
         configuration.choice = (
             f"{chosen.name} chosen by {metric} on dev ({chosen.mean:.4g}) among {among} "
             f"candidate{'s' * (listed > 1)}"
             + f", as the first of {tied} that tie" * (tied > 1)
+            + ", with scores on dev from before the replies were scored again" * is_stale
             + "; the others are left out" * (len(candidates) > 1)
         )
 
@@ -141,7 +144,12 @@ def _further_tests(
     configurations: Sequence[Configuration], reasons: Mapping[Configuration, str]
 ) -> dict[Configuration, str]:
     """Returns the configurations that only test a left-out candidate's model again."""
-    by_run = {run.id: reason for member, reason in reasons.items() for run in member.runs}
+    by_run = {
+        run_id: reason
+        for member, reason in reasons.items()
+        for run in member.runs
+        for run_id in filter(None, (run.id, run.rescored_from))
+    }
     return {
         member: by_run[parent]
         for member in configurations
