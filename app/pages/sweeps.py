@@ -1,6 +1,6 @@
 """Plots a study's metrics against a swept parameter or against each other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -155,6 +155,21 @@ def correlations(section: Section) -> Figure | None:
     return {"title": title, "rows": [header, *rows]} if rows else None
 
 
+def _default_axis(section: Section, parameters: Sequence[str]) -> list[str]:
+    """Returns the parameter against which a page opens, if there is one.
+
+    Models that are listed by hand often differ in a text setting that was not swept, and that
+    some of them ignore. Text is therefore an axis only if it varies along half of the lines.
+    """
+    for parameter in parameters:
+        if not categories(section, parameter):
+            return [parameter]
+        has_several = [len(line) > 1 for line in lines(section, parameter).values()]
+        if 2 * sum(has_several) >= len(has_several):
+            return [parameter]
+    return []
+
+
 def plotted_curves(section: Section, y: str, x: str) -> list[tuple[str, str]]:
     """Returns the metric's name and the parameter of each curve that `figures` draws."""
     parameters, offered = swept(section), section.offered
@@ -162,7 +177,8 @@ def plotted_curves(section: Section, y: str, x: str) -> list[tuple[str, str]]:
         pairs = [(y, x)] if x in parameters else []
     else:
         names = {metric: name for name, metric in offered.items()}
-        pairs = [(names[m], p) for p in parameters[:1] for m in section.leading[:2] if m in names]
+        axis = _default_axis(section, parameters)
+        pairs = [(names[m], p) for p in axis for m in section.leading[:2] if m in names]
     return [(name, p) for name, p in pairs if curves(section, offered[name], p)]
 
 
@@ -174,9 +190,10 @@ def figures(section: Section, y: str, x: str) -> list[Figure]:
     elif y in offered and x in offered:
         drawn = [against_metric(section, offered[y], offered[x])]
     else:
-        drawn = [against_parameter(section, m, p) for p in parameters[:1] for m in first_two]
-        if parameters and first_two[1:]:
+        axis = _default_axis(section, parameters)
+        drawn = [against_parameter(section, m, p) for p in axis for m in first_two]
+        if axis and first_two[1:]:
             drawn.append(against_metric(section, first_two[1], first_two[0]))
-        drawn += [goals(section, m, p) for p in parameters[:1] for m in first_two[:1]]
+        drawn += [goals(section, m, p) for p in axis for m in first_two[:1]]
         drawn.append(correlations(section))
     return list(filter(None, drawn))

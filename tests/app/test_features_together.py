@@ -11,6 +11,7 @@ from sqlalchemy import select
 from typer.testing import CliRunner
 
 import worldlab
+from app import examples
 from app.cli import cli
 from evaluation.diagnostics.questions.accuracy import Accuracy
 from evaluation.specs import Grid, StudySpec
@@ -103,7 +104,16 @@ def test_each_swept_run_keeps_its_curve_when_a_diagnostic_is_added(command, clie
     points = curve.text.splitlines()[1:]
     for line, size, value in zip(points, ("tiny", "small"), final, strict=True):
         assert line.endswith(size) and str(value) in line
-    assert "training step" in client.get(f"/studies/{study['id']}").text
+    page = client.get(f"/studies/{study['id']}").text
+    assert "training step" in page and "against size" in page
+
+
+def test_models_listed_by_hand_do_not_open_on_a_text_axis(client, sqlite_database):
+    with (examples.FOLDER / "rules-or-patterns-quick.zip").open("rb") as file:
+        study = client.post("/api/v1/bundles", files={"file": file}).json()["id"]
+    page = client.get(f"/studies/{study}").text
+    assert "against positions" not in page and "against size" not in page
+    assert "against positions" in client.get(f"/studies/{study}?y=legal&x=model.positions").text
 
 
 def test_a_spending_limit_cannot_be_swept():
