@@ -12,9 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/.product
 	@exec $(BIN)/worldlab up --port $(PORT)
 
-# Three processes keep two cores busy, because the fault tests often wait for leases.
+# With more processes than cores, a worker of the fault tests can lose its lease of three seconds.
 test: .venv/.tools
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

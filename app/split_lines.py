@@ -75,8 +75,8 @@ def _sequences(world: World, split: str, count: int) -> Iterator[Json]:
         vocabulary = list(world.vocabulary())
         name_of = lru_cache(_CACHED_STATE_NAMES)(world.full_state_name)
         for ids in _token_sequences(world, split, count):
-            states = list(map(name_of, world.path(ids)[1:]))
-            yield {"tokens": [vocabulary[token] for token in ids], "states": states, "ids": ids}
+            names = list(map(name_of, world.path(ids)[1:]))
+            yield {"tokens": [vocabulary[token] for token in ids], "states": names, "ids": ids}
     else:  # the tokens describe one scene, and lead through no states
         vocabulary = list(require(world, HasVocabulary).vocabulary())
         for ids in chain.from_iterable(require(world, SequenceWorld).sequence_blocks(split, count)):

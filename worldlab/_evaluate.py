@@ -48,7 +48,7 @@ def evaluate(
     report card are run. A `method` trains a copy of the model.
     """
     optional = {"diagnostics": diagnostics, "method": method}
-    values = {"model": model, "world": world, "seed": seed}
+    values: dict[str, Any] = {"model": model, "world": world, "seed": seed}
     values |= {name: value for name, value in optional.items() if value is not None}
     with library_call() as settings, as_guest():
         spec = _run_spec(values)

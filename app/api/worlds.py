@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from copy import deepcopy
-from functools import cache, partial
+from functools import cache
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -110,7 +110,10 @@ def download_split(
     except (ValueError, RecursionError):
         raise UserError('world: must be JSON, such as {"kind": "point_mass"}') from None
     download = split_jobs.Download(source, split, n, form)
-    block_from = partial(lab.pool.run, SPLITS, split_jobs.next_block, lab.settings, download)
+
+    def block_from(start: int) -> split_jobs.Block:
+        return lab.pool.run(SPLITS, split_jobs.next_block, lab.settings, download, start)
+
     first = block_from(0)  # before streaming starts, so that an error can set the status
 
     async def blocks() -> AsyncIterator[str]:

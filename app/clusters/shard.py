@@ -142,7 +142,7 @@ def _launch_once(database: Database, study: PlannedStudy, positions: Sequence[in
     """Queues the shard's runs unless an earlier process has, and returns the study's id."""
     with database.read() as session:
         if study_id := session.scalar(select(Study.id)):
-            return study_id
+            return str(study_id)
     for content in study.files:
         uploads.save(database.settings, content)
     share = Plan([study.plan.runs[position] for position in positions], study.plan.study)

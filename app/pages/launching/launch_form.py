@@ -152,7 +152,7 @@ class LaunchForm:
 
     def _varied(self) -> dict[str, Field]:
         """Returns the fields whose Vary control holds values, by their paths in a sweep."""
-        varied = {}
+        varied: dict[str, Any] = {}
         for group, choices in ({"worlds": [self.world]} | self._chosen()).items():
             for position, choice in enumerate(choices):
                 which = position if group == "models" else bare_name(choice.kind.key())

@@ -183,9 +183,10 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
         with ExitStack() as stack:
             if not torch.is_grad_enabled():
                 stack.enter_context(evaluating(self.network))
-            for index in edit.values if edit else ():
-                change = partial(_changed, edit, index)
-                stack.enter_context(self.spec.layers[index].hooked(self.network, len(ids), change))
+            if edit:
+                for index in edit.values:
+                    change, layer = partial(_changed, edit, index), self.spec.layers[index]
+                    stack.enter_context(layer.hooked(self.network, len(ids), change))
             for layer, kept in zip(layers, outputs, strict=True):
                 stack.enter_context(layer.hooked(self.network, len(ids), partial(keep, kept)))
             logits = logits_of(self.network, ids, len(self.spec.vocabulary))
