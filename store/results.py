@@ -293,7 +293,7 @@ def records(session: Session, study: str | None) -> list[dict[str, Json]]:
     table = load(session, selection.configurations, set(selection.offered.values()))
     swept, rows = varied(selection.configurations), []
     for row in table.rows():
-        record = table.record(row) | {"caveat": ""}
+        record: dict[str, Any] = table.record(row) | {"caveat": ""}
         if row.role != "baseline":
             record["caveat"] = "; ".join(row.configuration.notes)
             record["settings"] = swept[row.configuration] | record["settings"]

@@ -88,7 +88,8 @@ class PromptedModel(ModelKind):
             or is_plugin(diagnostic.kind)
             or (self.endpoint_name() and Ability.STREETS in world.offers)
         )
-        if needs & {Ability.NEXT_TOKEN, Ability.LEARNING} or not gives_texts:
+        reads_tokens = needs & {Ability.NEXT_TOKEN, Ability.TOP_TOKENS, Ability.LEARNING}
+        if reads_tokens or not gives_texts:
             self.refuse_prompt(f"{diagnostic.title} gives the model tokens, not questions")
 
     def refuse_prompt(self, reason: str, path: str = "") -> None:

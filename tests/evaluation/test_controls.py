@@ -15,7 +15,7 @@ from evaluation.registry import KINDS
 from evaluation.specs import Lineage, RunSpec
 from simulators.kinds import UserError
 from simulators.taxi.world import Taxi
-from tests.fixtures.models import metric, run_in_memory
+from tests.fixtures.models import Scripted, metric, run_in_memory
 from tests.frozen.cases import DIAGNOSTICS, WORLDS
 
 UNIFORM = {"kind": "baseline", "name": "uniform"}
@@ -30,7 +30,8 @@ def runnable(values):
 
 
 def test_every_world_and_diagnostic_has_small_settings():
-    assert set(DIAGNOSTICS) == set(KINDS["diagnostics"])
+    """`sampling` takes only language models, so its controls have a test of their own."""
+    assert {*DIAGNOSTICS, "sampling"} == set(KINDS["diagnostics"])
     assert {world["kind"] for world in WORLDS.values()} == set(KINDS["worlds"])
 
 
@@ -59,6 +60,19 @@ def test_a_control_equals_the_run_of_the_model_that_it_names(diagnostic, tmp_pat
                 assert replace(control, labels=labels) in runs[name], (world, control)
                 compared += 1
     assert compared
+
+
+def test_a_control_of_sampling_equals_the_accuracy_of_the_model_that_it_names(tmp_path):
+    values = {"world": WORLDS["point_mass"], "seed": 3}
+    items = {"n": 30, "splits": "id"}
+    sampled = values | {"model": {"kind": "hf", "name": "any"}}
+    sampled |= {"diagnostics": {"kind": "sampling"} | items}
+    run = run_in_memory(sampled, Scripted(lambda _: "no answer"), tmp_path)
+    for name, model in {"oracle": "oracle", "coast": {"kind": "baseline"}}.items():
+        alone = values | {"model": model, "diagnostics": {"kind": "accuracy"} | items}
+        expected = metric(run_in_memory(alone, None, tmp_path)).value
+        assert metric(run, "mean_accuracy", control=name).value == pytest.approx(expected)
+        assert expected > 0
 
 
 def test_the_lever_oracle_cannot_see_the_hidden_distance(tmp_path):
