@@ -11,16 +11,16 @@ from evaluation.kinds import Diagnostic, require
 from simulators.deadlines import OutOfTime, check_time
 from simulators.kinds import Several, UserError, digest
 from simulators.spelling import as_key
-from simulators.worlds import Question, QuestionWorld, World
+from simulators.worlds import Question, QuestionWorld, World, known_splits
 
 MAX_ITEMS = 10_000
 
-SplitName = Annotated[str, Field(max_length=40), AfterValidator(as_key)]
+SplitName = Annotated[str, Field(max_length=44), AfterValidator(as_key)]
 
 
 def check_split(world: World, split: str, field: str) -> None:
     """Raises UserError, naming `field`, if the world lacks the split or it has no questions."""
-    known = (*world.test_splits(), "dev", "train")
+    known = known_splits(world)
     if split not in known:
         raise UserError(f"{field}: no split {split!r} here; choose from {', '.join(known)}")
     try:
@@ -71,7 +71,9 @@ class SplitDiagnostic(Diagnostic):
     n: int = Field(50, ge=1, le=MAX_ITEMS)
     """Items in each split. Every run is tested on the same ones; a smaller n takes the first."""
     splits: Several[SplitName] = Field((), max_length=20, examples=["id, ood_mag"])
-    """Splits to test on. By default `id` and every OOD split; `dev` is for trying things out."""
+    """Splits to test on. By default `id` and every OOD split. For trying things out there are
+    `dev` and a `dev` version of each shift, such as `dev_ood_mag`.
+    """
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.splits)) or world.test_splits()

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import model_validator
 
 from simulators import answers
+from simulators.deadlines import check_time
 from simulators.kinds import Ability, Kind, UserError, bare_name, digest
 from simulators.published import Published
 from simulators.reading import Unreadable
@@ -22,6 +23,9 @@ Json = Any
 T = TypeVar("T")
 CORRECT = "correct"
 _SAMPLED_GOLDS = 256
+_AVOIDED_TESTS = 1000
+"""The `dev` version of a shift repeats none of this many of the shift's first questions."""
+_MAX_REDRAWS = 1000
 SEQUENCES_PER_BLOCK = 1000
 SAMPLED_SPLITS = ("id", "dev", "train")
 """The splits that every world has."""
@@ -100,6 +104,14 @@ class World(Kind):
 
         The splits `train` and `dev` always exist and are not listed.
         """
+
+    def dev_shifts(self) -> Mapping[str, str]:
+        """Maps the `dev` version of each shift, such as `dev_ood_mag`, to that shift.
+
+        Such a split is drawn like its shift but holds other items, so that ideas can be compared
+        out of distribution without the test items. It is tested only where a spec names it.
+        """
+        return {}
 
     def training_split(self, seed: int) -> str:
         """Returns the split from which a run with this seed takes its training items."""
@@ -245,7 +257,13 @@ class QuestionWorld(World):
     def test_splits(self) -> tuple[str, ...]:
         return ("id", *dict.fromkeys(self.shifts))
 
+    def dev_shifts(self) -> Mapping[str, str]:
+        # A `question_at` that knew nothing of these splits would draw them in distribution.
+        return dev_versions(self) if type(self).question_at is QuestionWorld.question_at else {}
+
     def split_title(self, split: str) -> str:
+        if tested := self.dev_shifts().get(split):
+            return f"{self.split_title(tested)} (dev)"
         shift = self.measured_shifts().get(split)
         return shift.title if shift else super().split_title(split)
 
@@ -302,14 +320,43 @@ class QuestionWorld(World):
         return {}
 
     def questions(self, split: str, count: int) -> list[Question]:
-        require_split(split, "questions", (*self.test_splits(), "dev", "train"))
+        require_split(split, "questions", known_splits(self))
         return [self.question_at(split, index) for index in range(count)]
+
+
+def known_splits(world: World) -> tuple[str, ...]:
+    return (*world.test_splits(), "dev", "train", *world.dev_shifts())
+
+
+def dev_versions(world: QuestionWorld) -> dict[str, str]:
+    """Returns `dev_shifts` for a world that can draw the `dev` version of every shift."""
+    tested = world.test_splits()
+    return {f"dev_{shift}": shift for shift in tested[1:] if f"dev_{shift}" not in tested}
 
 
 @lru_cache(maxsize=2**14)
 def _prompt_and_gold(world: QuestionWorld, split: str, index: int) -> tuple[str, answers.Gold]:
-    """Calls the subclass's `question` with this item's generator, and checks what it returns."""
     rng = np.random.default_rng([zlib.crc32(split.encode()), index])
+    if (shift := world.dev_shifts().get(split)) is None:
+        return _draw(world, rng, split)
+    for _ in range(_MAX_REDRAWS):
+        prompt, gold = _draw(world, rng, shift)
+        if world.repeats_are_trials or prompt not in _test_prompts(world, shift):
+            return prompt, gold
+    raise UserError(f"world: {shift} has so few questions that its tests leave none for {split}")
+
+
+@lru_cache(maxsize=64)
+def _test_prompts(world: QuestionWorld, split: str) -> frozenset[str]:
+    prompts = set()
+    for index in range(_AVOIDED_TESTS):
+        check_time()
+        prompts.add(_prompt_and_gold(world, split, index)[0])
+    return frozenset(prompts)
+
+
+def _draw(world: QuestionWorld, rng: np.random.Generator, split: str) -> tuple[str, answers.Gold]:
+    """Calls the subclass's `question`, and checks what it returns."""
     returned: Any = world.question(rng, split)
     try:
         if not isinstance(returned, tuple | list) or len(returned) != 2:

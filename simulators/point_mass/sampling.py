@@ -39,22 +39,24 @@ class _Outline:
 
 def draw(settings: PointMassSettings, split: str, random: Random) -> Given:
     """Draws an item of the split by rejection sampling. Raises UserError if none is found."""
-    outline = _draw_outline(settings, split, random)
+    # A scene's hash assigns it to training, dev or testing, so that these never overlap.
+    part = {"train": 0, "dev": 1}.get(split.partition("_")[0], 2)
+    shift = split.removeprefix("dev_")
+    outline = _draw_outline(settings, shift, random)
     for _ in range(_MAX_DRAWS):
         check_time()
         bodies = [_draw_body(settings, outline, random) for _ in outline.units]
-        if split == "ood_col" and not _may_collide(outline, *bodies):
+        if shift == "ood_col" and not _may_collide(outline, *bodies):
             continue
         numbers = _as_printed(settings, outline, bodies)
-        # A scene's hash assigns it to training, dev or testing, so that these never overlap.
-        if int(digest(numbers), 16) % 3 != {"train": 0, "dev": 1}.get(split, 2):
+        if int(digest(numbers), 16) % 3 != part:
             continue
         try:
             scene = Scene.model_validate(numbers)
         except ValidationError:  # the objects overlap
             continue
         trajectory = simulate(scene)
-        if bool(trajectory.collisions) != (split == "ood_col"):
+        if bool(trajectory.collisions) != (shift == "ood_col"):
             continue
         if not (outline.task == "T3" and trajectory.contacts):
             return _pose(outline, scene, trajectory, random)

@@ -16,7 +16,15 @@ from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import four_digits
 from simulators.prefix_sets import TransferTask
 from simulators.trajectories import Floats, Trajectories, TrajectoryWorld
-from simulators.worlds import Grade, Json, Question, QuestionWorld, Shift, require_split
+from simulators.worlds import (
+    Grade,
+    Json,
+    Question,
+    QuestionWorld,
+    Shift,
+    dev_versions,
+    require_split,
+)
 
 
 class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
@@ -54,6 +62,9 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
     def test_splits(self) -> tuple[str, ...]:
         return ("id", *(s for s in self.shifts if s != "ood_col" or self.tasks != ("T3",)))
+
+    def dev_shifts(self) -> Mapping[str, str]:
+        return dev_versions(self)
 
     def question_at(self, split: str, index: int) -> Question:
         return _question(self, split, index)

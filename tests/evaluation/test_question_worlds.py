@@ -11,6 +11,7 @@ from evaluation.protocols import Prompt
 from evaluation.specs import Lineage, RunSpec
 from simulators import answers
 from simulators.kinds import UserError
+from simulators.point_mass.world import PointMass
 from tests.fixtures.custom_worlds import Sums
 from tests.fixtures.models import Scripted, metric, run_in_memory
 
@@ -126,3 +127,35 @@ def test_a_bad_return_names_the_method(value, fault):
 def test_bad_shifts_are_refused(shifts):
     with pytest.raises(ValidationError, match=r"Fixed\.shifts must be a sequence of names"):
         returning(("Well?", 1), shifts=shifts)
+
+
+def test_the_dev_version_of_a_shift_is_shifted_and_avoids_the_test_items():
+    class Few(Sums):
+        def question(self, rng, split):
+            number = int(rng.integers(1000, 2000) if split == "larger" else rng.integers(1000))
+            return f"Repeat {number}.", number
+
+    world = Few()
+    dev = world.questions("dev_larger", 50)
+    assert all(world.solve(q) >= 1000 and q.prompt == f"Repeat {world.solve(q)}." for q in dev)
+    assert not {q.prompt for q in dev} & {q.prompt for q in world.questions("larger", 1000)}
+    assert world.test_splits() == ("id", "larger")
+    with pytest.raises(UserError, match="leave none for dev_larger"):
+        returning(("Well?", 1)).question_at("dev_larger", 0)
+    assert not returning(None, question_at=lambda *_: None).dev_shifts()
+
+
+def test_a_spec_can_test_the_dev_version_of_each_point_mass_shift(tmp_path):
+    world = PointMass(preset="simple", objects=1)
+    least = {"ood_mag": 20, "ood_hor": 10, "ood_obj": 3, "ood_col": 1}
+    for split, shift in world.dev_shifts().items():
+        dev = world.questions(split, 8)
+        assert min(world.shift_sizes(question)[shift] for question in dev) >= least.pop(shift)
+        assert not {q.id for q in dev} & {q.id for q in world.questions(shift, 8)}
+    assert not least
+    accuracy = {"kind": "accuracy", "n": 8, "splits": ["dev", "dev_ood_hor"]}
+    spec = {"world": world, "model": "oracle", "diagnostics": [accuracy]}
+    run = run_in_memory(spec, None, tmp_path)
+    assert metric(run, split="dev_ood_hor").value == 1
+    assert metric(run, split="dev_ood_hor", control="coast").value < 1
+    assert world.split_title("dev_ood_hor") == "Longer horizons (dev)"

@@ -34,14 +34,18 @@ def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dic
             "series": [_by_tolerance(split, outcomes) for split, outcomes in by_split.items()],
         }
     }
-    for split, shift in world.measured_shifts().items():
+    for split, outcomes in by_split.items():
+        axis = world.dev_shifts().get(split, split)
+        if not (shift := world.measured_shifts().get(axis)):
+            continue
+        unshifted = "id" if axis == split else "dev"
         series = [
-            _by_shift(name, split, by_split.get(name, ()), logarithmic=shift.logarithmic)
-            for name in ("id", split)
+            _by_shift(unshifted, axis, by_split.get(unshifted, ()), logarithmic=shift.logarithmic),
+            _by_shift(split, axis, outcomes, logarithmic=shift.logarithmic),
         ]
         if series[1]["x"]:
             by_name[f"shift {split}"] = {
-                "title": f"{shift.title}: error against {shift.axis}",
+                "title": f"{world.split_title(split)}: error against {shift.axis}",
                 "caption": "Median and quartiles of the readable answers. "
                 f"Errors below {_SMALLEST_ERROR:g} are drawn at that value.",
                 "x_title": shift.axis,
