@@ -22,7 +22,7 @@ from simulators.automata.lattice import Lattice
 from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenWorld
 from workers.models.scratch.token_model import ScratchModel
-from workers.models.training import tasks
+from workers.models.training import optimisers, tasks
 
 WORLD, MODEL = Lattice(states=5), Scratch()
 PROBE = InductiveBias(tasks=4, n=200, steps=20, splits=("id",))
@@ -46,7 +46,7 @@ def plain_learn(model: ScratchModel, world: TokenWorld, task: Task, asked: Prefi
         return lambda: head(network.layers(ids)[-1][cells])
 
     named = [*network.named_parameters(), *head.named_parameters()]
-    optimiser, logits = tasks.decayed_adamw(named), reader(task.training_data.prefixes)
+    optimiser, logits = optimisers.decayed_adamw(named), reader(task.training_data.prefixes)
     for group in optimiser.param_groups:
         group["lr"] = task.learning_rate
     for _ in range(task.steps):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -181,6 +181,8 @@ class TrainingJob:
     """The weight in the loss of an answer's first token. Every other token has weight 1."""
     snapshot_steps: tuple[int, ...] = ()
     """The steps after which the weights are stored, each in the folder `snapshot_name(step)`."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """The optimiser of a job that trains all weights."""
 
     @property
     def checkpoint(self) -> str:

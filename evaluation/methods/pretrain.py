@@ -25,7 +25,7 @@ class Pretrain(Training):
     steps: int = Field(1000, ge=1, le=10_000_000)
     """Optimiser steps."""
     learning_rate: float = advanced(2e-3, gt=0, le=1e6)
-    """Peak rate of AdamW, reached after 3% of the steps; it falls to zero over the last 60%."""
+    """Peak rate, reached after 3% of the steps; it falls to zero over the last 60%."""
     batch_size: int = advanced(32, ge=1, le=4096)
     """Sequences in a step."""
     samples: int = advanced(20_000, ge=1, le=10 * MAX_SAMPLES)
@@ -34,6 +34,9 @@ class Pretrain(Training):
     """Sequences of the `dev` split on which checkpoints are compared, by loss."""
     noise: float = advanced(0.0, ge=0, le=100)
     """For trajectories: the standard deviation of noise added to the input coordinates."""
+    optimiser: Literal["adamw", "muon"] = advanced("adamw")
+    """`muon` updates the hidden matrices with Muon and the other weights with AdamW, at one rate.
+    It usually reaches a loss in fewer steps."""
 
     def label(self) -> str:
         return super().label() + f" with noise {self.noise:g}" * bool(self.noise)
@@ -45,4 +48,4 @@ class Pretrain(Training):
 
     def job(self, subject: Subject, world: World, seed: int, workspace: Workspace) -> TrainingJob:
         sequences = self.fresh_sequences(subject, require(world, SequenceWorld), seed)
-        return replace(self.plain_job(*sequences, seed), noise=self.noise)
+        return replace(self.plain_job(*sequences, seed), noise=self.noise, optimiser=self.optimiser)

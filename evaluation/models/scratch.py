@@ -55,6 +55,9 @@ class Scratch(ModelKind):
     """For trajectories: bins per coordinate (Vafa et al. 2025 use 7,000). By default, none."""
     window: int | None = advanced(None, ge=1, le=8192)
     """For trajectories: how many of the latest positions the network sees. By default, all."""
+    precision: Literal["float32", "bfloat16"] = advanced("float32")
+    """The precision of training steps; weights and tests are always in float32. `bfloat16` is
+    faster. A device without native bfloat16 trains in float32, and the run records that."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

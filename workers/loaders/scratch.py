@@ -19,5 +19,8 @@ def load(request: LoadRequest) -> object:
         if isinstance(world, TrajectoryWorld)
         else ScratchModel.open(spec, require(world, HasVocabulary), *start)
     )
-    workspace.note(network.provenance())
+    provenance = network.provenance()
+    if provenance["precision"] != spec.precision:
+        workspace.log(f"This device has no native {spec.precision}, so training uses float32")
+    workspace.note(provenance)
     return network

@@ -23,13 +23,15 @@ from simulators.prefix_sets import PrefixSet
 from simulators.worlds import Json
 from workers.models import devices
 from workers.models.scratch.networks import SequenceNetwork
-from workers.models.training import loop, tasks
+from workers.models.training import loop, optimisers, tasks
 
 _WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
 # Tokens × width in one pass. On a CPU, larger passes outgrow the caches.
 _CPU_PASS, _GPU_PASS = 2**19, 2**24
 # Above this product of parameters and padding tokens, another pass is cheaper than the padding.
 _WORTH_A_PASS = 1.6e8
+# A head with fewer outputs costs too little to be worth rounding them to bfloat16.
+_LARGE_HEAD = 512
 
 Spec = TypeVar("Spec")
 Network = TypeVar("Network", bound=nn.Module)
@@ -56,6 +58,11 @@ class TrainableNetwork(Generic[Spec, Network]):
     def features_per_token(self) -> int:
         """The memory that one token takes in a forward pass, in features."""
         return self.width
+
+    @property
+    def precision(self) -> torch.dtype:
+        """The precision of the matrix products in training."""
+        return torch.float32
 
     @abstractmethod
     def size(self) -> int:
@@ -164,7 +171,25 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
 
     def provenance(self) -> dict[str, Json]:
         place = devices.provenance(self.network.device)
-        return {"parameters": self._size, **place, "precision": "float32"}
+        precision = str(self.precision).removeprefix("torch.")
+        return {"parameters": self._size, **place, "precision": precision}
+
+    @cached_property
+    def precision(self) -> torch.dtype:
+        """Is float32 on a device without native bfloat16, where emulating it would be slower."""
+        setting = "auto" if self.spec.precision == "bfloat16" else "float32"
+        return devices.choose_precision(setting, self.device)
+
+    @property
+    def _is_mixed(self) -> bool:
+        """Only training steps use bfloat16, so no test result depends on the rest of its batch."""
+        return self.precision == torch.bfloat16 and torch.is_grad_enabled()
+
+    def _head(self, hidden: Tensor) -> Tensor:
+        mixed = self._is_mixed and self.network.head.out_features >= _LARGE_HEAD
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            outputs: Tensor = self.network.head(hidden)
+        return outputs.float()
 
     @property
     def device(self) -> torch.device:
@@ -181,7 +206,11 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
         return self.spec.model_dump(mode="json")
 
     def _copy(self) -> Self:
-        return replace(self, network=copy.deepcopy(self.network))
+        network = copy.deepcopy(self.network)
+        for part in network.modules():
+            if isinstance(part, nn.RNNBase):  # cuDNN wants a layer's weights in one block again
+                part.flatten_parameters()
+        return replace(self, network=network)
 
     def _in_passes(
         self, prefixes: PrefixSet, edit: ActivationEdit | None = None
@@ -208,7 +237,7 @@ class ScratchNetwork(TrainableNetwork[Scratch, SequenceNetwork]):
 
     def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
         for indices, embedded, cells, _ in self._in_passes(prefixes):
-            yield indices, self.network.last_layer_at(embedded, cells)
+            yield indices, self.network.last_layer_at(embedded, cells, self._is_mixed)
 
     @torch.inference_mode()
     def activations(
@@ -254,7 +283,11 @@ def _load(network: nn.Module, tensors: dict[str, Tensor]) -> None:
 class _Learner:
     def __init__(self, model: TrainableNetwork[Any, Any], job: TrainingJob) -> None:
         self._model, self._job = model, job
-        self.optimiser = tasks.decayed_adamw(model.network.named_parameters())
+        self.optimiser = (
+            optimisers.Muon(model.network, model.precision)
+            if job.optimiser == "muon"
+            else optimisers.decayed_adamw(model.network.named_parameters())
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         return _tensors(self._model.network)

@@ -14,6 +14,7 @@ from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
 from workers.models.inference.edits import edited
 from workers.models.inference.padding import Tokens, pad
+from workers.models.scratch import cpu_blocks
 
 _MAMBA = {"state_size": 16, "expand": 2, "conv_kernel": 4}
 _NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
@@ -54,9 +55,14 @@ class SequenceNetwork(nn.Module):
     def layers(self, inputs: Tensor) -> list[Tensor]:
         return self.layers_over(self.embed(inputs))
 
-    def last_layer_at(self, embedded: Tensor, indices: Tensor) -> Tensor:
+    def last_layer(self, embedded: Tensor, mixed: bool = False) -> Tensor:
+        """Returns the last layer's output in float32. If `mixed`, it is computed in bfloat16."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            return self.layers_over(embedded)[-1].float()
+
+    def last_layer_at(self, embedded: Tensor, indices: Tensor, mixed: bool = False) -> Tensor:
         """Returns the last layer's output at `indices` into the flattened `[row, position]`."""
-        return self.layers_over(embedded)[-1].flatten(0, 1)[indices]
+        return self.last_layer(embedded, mixed).flatten(0, 1)[indices]
 
     @abstractmethod
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
@@ -172,28 +178,42 @@ class Transformer(SequenceNetwork):
             inputs = inputs + self.positions(positions)
         return inputs
 
-    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+    def _blocks(self, embedded: Tensor, mixed: bool = False) -> tuple[Tensor, list[Any]]:
+        """Returns the first block's input, and the blocks. `mixed` has an effect only on a CPU."""
         positions = torch.arange(embedded.shape[1], device=self.device)[None]
-        hidden = self._with_positions(embedded, positions)
+        hidden, layers = self._with_positions(embedded, positions), self.body.layers
         rotary = self.body.rotary_emb(hidden, position_ids=positions)
-        blocks = [partial(layer, position_embeddings=rotary) for layer in self.body.layers]
+        if mixed and self.device.type == "cpu":
+            return hidden.bfloat16(), [partial(cpu_blocks.block, layer, rotary) for layer in layers]
+        return hidden, [partial(layer, position_embeddings=rotary) for layer in layers]
+
+    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        hidden, blocks = self._blocks(embedded)
         return _block_outputs(blocks, self.body.final_layer_norm, hidden, edit)
 
-    def last_layer_at(self, embedded: Tensor, indices: Tensor) -> Tensor:
+    def last_layer(self, embedded: Tensor, mixed: bool = False) -> Tensor:
+        if not mixed or self.device.type != "cpu":
+            return super().last_layer(embedded, mixed)
+        hidden, blocks = self._blocks(embedded, mixed)
+        for block in blocks:
+            hidden = block(hidden)
+        return cast(Tensor, self.body.final_layer_norm(hidden.float()))
+
+    def last_layer_at(self, embedded: Tensor, indices: Tensor, mixed: bool = False) -> Tensor:
         """Computes the last layer only at the indices, if each row has one of them.
 
         The last layer then has one query per row, so the key and value projections can be applied
         to that query and its result instead of to every position.
         """
-        *earlier, last = cast(Any, self.body.layers)
+        last = cast(Any, self.body.layers[-1])
         attention = last.attention
         if len(indices) > len(embedded) or attention.rotary_ndims:
-            return super().last_layer_at(embedded, indices)
-        positions = torch.arange(embedded.shape[1], device=self.device)[None]
-        hidden = self._with_positions(embedded, positions)
-        rotary = self.body.rotary_emb(hidden, position_ids=positions)
-        for layer in earlier:
-            hidden = layer(hidden, position_embeddings=rotary)
+            return super().last_layer_at(embedded, indices, mixed)
+        hidden, blocks = self._blocks(embedded, mixed)
+        with torch.autocast(self.device.type, torch.bfloat16, mixed and not hidden.is_cpu):
+            for block in blocks[:-1]:
+                hidden = block(hidden)
+        hidden, positions = hidden.float(), torch.arange(embedded.shape[1], device=self.device)
         rows, ends = torch.unravel_index(indices, embedded.shape[:2])
         joined, by_head = attention.query_key_value, (-1, 3, attention.head_size)
         to_query, to_key, to_value = joined.weight.unflatten(0, by_head).unbind(1)
@@ -203,8 +223,8 @@ class Transformer(SequenceNetwork):
         query = torch.einsum("rw,hdw->rhd", last.input_layernorm(hidden), to_query) + query_bias
         scores = torch.einsum("rhd,hdw->rhw", query * attention.scaling, to_key) @ normed.mT
         is_future = (positions > ends[:, None])[:, None]
-        mixed = scores.masked_fill(is_future, -torch.inf).softmax(-1) @ normed
-        read = torch.einsum("rhw,hdw->rhd", mixed, to_value) + value_bias
+        attended = scores.masked_fill(is_future, -torch.inf).softmax(-1) @ normed
+        read = torch.einsum("rhw,hdw->rhd", attended, to_value) + value_bias
         hidden = hidden + attention.dense(read.flatten(1))
         hidden = hidden + last.mlp(last.post_attention_layernorm(hidden))
         return cast(Tensor, self.body.final_layer_norm(hidden))
@@ -252,7 +272,7 @@ class Mamba(SequenceNetwork):
 
     def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
         blocks: list[Any] = list(self.body.layers)
-        if self.body.config.model_type == "mamba" and self.device.type == "cpu":
+        if self.body.config.model_type == "mamba":
             blocks = [partial(_mamba_block, block) for block in blocks]
         return _block_outputs(blocks, self.body.norm_f, embedded, edit)
 
@@ -284,7 +304,8 @@ def _block_outputs(
 def _mamba_block(block: Any, residual: Tensor) -> Tensor:
     """Computes a Mamba block, with a backward pass whose time is linear in the length.
 
-    transformers' loop indexes arrays of all steps, which makes its backward pass quadratic.
+    transformers' loop indexes arrays of all steps, which makes its backward pass quadratic. On
+    CUDA it calls Triton instead, which needs a C compiler.
     """
     mixer, hidden = block.mixer, block.norm(residual)
     inputs, gate = mixer.in_proj(hidden).chunk(2, dim=-1)
@@ -294,10 +315,13 @@ def _mamba_block(block: Any, residual: Tensor) -> Tensor:
     rates, writes, reads = mixer.x_proj(inputs).split(sizes, dim=-1)
     rates, decay = nn.functional.softplus(mixer.dt_proj(rates)), -mixer.A_log.exp().T.contiguous()
     state, outputs = hidden.new_zeros(()), []
-    steps = (tensor[:, :, None].unbind(1) for tensor in (rates, rates * inputs, writes, reads))
-    for rate, given, write, read in zip(*steps, strict=True):
-        state = torch.addcmul(write.mT * given, (rate * decay).exp(), state)
-        outputs.append(read @ state)
+    # In mixed precision too the scan is in float32, as its rounding errors would add up.
+    parts = rates, rates * inputs, writes, reads
+    steps = (tensor.float()[:, :, None].unbind(1) for tensor in parts)
+    with torch.autocast(hidden.device.type, enabled=False):
+        for rate, given, write, read in zip(*steps, strict=True):
+            state = torch.addcmul(write.mT * given, (rate * decay).exp(), state)
+            outputs.append(read @ state)
     mixed = (torch.cat(outputs, dim=1) + inputs * mixer.D) * nn.functional.silu(gate)
     return cast(Tensor, residual + mixer.out_proj(mixed))
 

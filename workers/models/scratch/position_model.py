@@ -103,7 +103,7 @@ class PositionNetwork(ScratchNetwork):
         for indices, hidden in self.features(
             PrefixSet(sequences, [range(1, len(s)) for s in sequences])
         ):
-            outputs, expected = self.network.head(hidden), targets[indices]
+            outputs, expected = self._head(hidden), targets[indices]
             losses.append(
                 F.cross_entropy(outputs.view(-1, self.spec.bins), expected.ravel(), reduction="sum")
                 if self.spec.bins

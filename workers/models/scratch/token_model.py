@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -69,17 +71,16 @@ class ScratchModel(ScratchNetwork):
             side="right",
         )
         mask[:, :skipped] = 0
-        hidden = self.network.layers(ids.to(self.network.device))[-1]
-        logits: Tensor = self.network.head(hidden[mask.to(hidden.device) > 0])
-        return logits
+        embedded = self.network.embed(ids.to(self.device))
+        hidden = self.network.last_layer(embedded, self._is_mixed).flatten(0, 1)
+        return self._head(hidden.index_select(0, mask.ravel().nonzero()[:, 0].to(self.device)))
 
     def count_targets(self, sequences: Sequence[TokenSequence]) -> int:
         return sum(len(sequence) - self.given for sequence in sequences)
 
     def summed_loss(self, sequences: Sequence[TokenSequence], noise: float = 0) -> Tensor:
-        targets = torch.tensor(
-            [token for sequence in sequences for token in sequence[self.given :]]
-        )
+        tokens = chain.from_iterable(sequence[self.given :] for sequence in sequences)
+        targets = torch.from_numpy(np.fromiter(tokens, np.int64))
         return F.cross_entropy(
             self._logits(sequences, self.given), targets.to(self.network.device), reduction="sum"
         )

@@ -1,7 +1,7 @@
 """Fine-tunes a network on a new task through a new output head, and returns its predictions."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -13,25 +13,13 @@ from evaluation.protocols import Array, Task
 from evaluation.training_sets import shuffled
 from simulators.kinds import UserError
 from simulators.prefix_sets import PrefixSet
+from workers.models.training.optimisers import decayed_adamw
 
 Features = Callable[[PrefixSet], Iterator[tuple[list[int], Tensor]]]
 """Yields, for each forward pass, some prefixes' indices and their last hidden states.
 
 The indices count all prefixes of the set, and the hidden states are `[prefix, feature]`.
 """
-
-
-def decayed_adamw(named: Iterable[tuple[str, Tensor]]) -> torch.optim.AdamW:
-    """Returns AdamW with weight decay on the weight matrices only."""
-    groups: dict[float, list[Tensor]] = {0.1: [], 0.0: []}
-    for name, tensor in named:
-        is_matrix = tensor.ndim > 1 and not name.endswith("A_log")
-        groups[0.1 * is_matrix].append(tensor)
-    return torch.optim.AdamW(
-        [{"params": tensors, "weight_decay": decay} for decay, tensors in groups.items()],
-        betas=(0.9, 0.95),
-        fused=True,
-    )
 
 
 def fresh_head(task: Task, width: int) -> nn.Linear:
