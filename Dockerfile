@@ -1,8 +1,14 @@
 # One image for the web server and all workers. On Linux, torch's usual wheels bring CUDA along.
 FROM python:3.11-slim
 
+# Triton compiles a small C module when it first launches a kernel on a GPU.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -r /var/lib/apt/lists/*
+
+ARG EXTRAS=quantization,s3
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[quantization,s3]" \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[$EXTRAS]" \
     && rm -r /source \
     && useradd --create-home --uid 1000 worldlab \
     && install -d -o worldlab /data /cache

@@ -3,7 +3,7 @@ x-lab: &lab
   build: .
   init: true
   restart: unless-stopped
-  environment:
+  environment: &environment
     WORLDLAB_DATABASE_URL: postgresql://worldlab:${POSTGRES_PASSWORD:?set it in .env}@postgres/worldlab
     WORLDLAB_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
     WORLDLAB_REQUIRE_SIGN_IN: "true"
@@ -15,6 +15,8 @@ x-lab: &lab
     AWS_ENDPOINT_URL:
     HF_TOKEN:
     WORLDLAB_ENDPOINTS:
+    WORLDLAB_CONVERT_PICKLES:
+    WORLDLAB_CPU_KERNELS:
     WORLDLAB_LEASE_SECONDS:
     WORLDLAB_GRACE_SECONDS:
     WORLDLAB_STALL_SECONDS:
@@ -76,6 +78,10 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
+    environment:
+      <<: *environment  # the merge above is shallow, so this key would replace all the others
+      # With `auto`, a driver that is too old for torch would leave it on the CPU.
+      WORLDLAB_DEVICE: cuda
     deploy:
       resources:
         reservations:

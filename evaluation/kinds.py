@@ -278,6 +278,10 @@ class Diagnostic(Kind):
         size = getattr(self, "n", None)
         return size if isinstance(size, int) else None
 
+    def model_copies(self) -> int:
+        """Returns how many copies of the model's weights it holds in memory at once."""
+        return 1
+
     def item_id_prefix(self, metric: str) -> str:
         """Returns the id prefix of the items behind a metric, if several sorts are stored."""
         return ""

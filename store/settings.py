@@ -95,12 +95,16 @@ class Settings(BaseSettings):
     """Whether to ask for a token even when the lab listens only on localhost."""
     model_folders: Annotated[list[Path], NoDecode] = []
     """Folders of local models, separated like PATH. `models` in the home folder always counts."""
+    convert_pickles: bool = False
+    """Whether a model on the hub that has only pickled weights may be converted to safetensors."""
     plugins: Annotated[list[str], NoDecode] = []
     """Python files or module names that register kinds, separated like PATH."""
     endpoints: dict[str, EndpointSettings] = {}
     """OpenAI-compatible servers, by the name that run specs use."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `mps`, `cuda:N`, or `cuda` to spread a model over all visible GPUs."""
+    cpu_kernels: Literal["compiled", "onednn", "none"] = "compiled"
+    """The fastest kernels that a language model may use on a CPU. Each needs a trial to pass."""
     lease_seconds: float = Field(30, ge=1)
     """How long a silent worker keeps its run before the run is queued again."""
     grace_seconds: float = Field(15, gt=0)

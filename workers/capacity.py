@@ -10,9 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from evaluation.kinds import ModelKind
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
-from store.runs.lifecycle import Device
+from store.runs.lifecycle import WITHOUT_BFLOAT16, Device
 from store.settings import Settings
 from workers.models.hf import sources
 
@@ -35,14 +36,16 @@ def worker_device(settings: Settings) -> Device:
     A subprocess asks torch, because importing it here would hold main and GPU memory for good.
     """
     has_only_cpu = settings.device == "auto" and version("torch").endswith("+cpu")
-    name, gigabytes = "cpu", None
+    name, gigabytes, has_bfloat16 = "cpu", None, False
     if settings.device != "cpu" and not has_only_cpu:
         command = [sys.executable, "-P", "-c", _PROBE]
         probe = subprocess.run(command, input=settings.device, capture_output=True, text=True)
         if probe.returncode:
             reason = (probe.stderr.strip().splitlines() or ["torch crashed"])[-1]
             raise UserError(f"WORLDLAB_DEVICE: cannot use {settings.device}. {reason}")
-        name, gigabytes = json.loads(probe.stdout.splitlines()[-1])
+        name, gigabytes, has_bfloat16 = json.loads(probe.stdout.splitlines()[-1])
+    if name != "cpu" and not has_bfloat16:
+        name += WITHOUT_BFLOAT16
     return Device(name, gigabytes or main_memory_gb(settings))
 
 
@@ -51,9 +54,37 @@ def least_memory(settings: Settings, specs: Sequence[RunSpec]) -> tuple[float, f
 
     The estimate is based on the model's weights alone, and is zero if their size is unknown.
     """
-    model, parameters = specs[0].model, 0
+    copies = max((diagnostic.model_copies() for diagnostic in specs[-1].diagnostics), default=1)
+    return _weights_gb(settings, specs[0].model, trains=specs[-1].method.trains, copies=copies)
+
+
+def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: Device) -> None:
+    """Raises UserError if there is no room to load the model now.
+
+    The demo shares its GPU with a worker, whose run would fail if the demo took its memory.
+    """
+    needed, room = device.needed(*_weights_gb(settings, specs[0].model)), device.memory_gb
+    if needed and device.name.removesuffix(WITHOUT_BFLOAT16) not in ("cpu", "mps"):
+        from workers.models.devices import available_gpu_gb  # imports torch
+
+        room = available_gpu_gb(settings.device)
+    if needed > room:
+        raise UserError(
+            f"This model needs at least {needed:.3g} GB, and the demo's worker has {room:.3g} GB "
+            "for it. Choose a smaller model, or launch a run instead."
+        )
+
+
+def _weights_gb(
+    settings: Settings, model: ModelKind, *, trains: bool = False, copies: int = 1
+) -> tuple[float, float]:
+    parameters = 0
     if checkpoint := model.checkpoint():
         with suppress(UserError):  # the download will say what is wrong
             parameters = sources.parameter_count(*checkpoint, settings.all_model_folders)
-    on_cpu, on_gpu = model.least_memory(parameters, trains=specs[-1].method.trains)
+    sizes = model.least_memory(parameters, trains=trains)
+    copy_sizes = model.least_memory(parameters, trains=False)
+    on_cpu, on_gpu = (
+        max(size, copies * copy_size) for size, copy_size in zip(sizes, copy_sizes, strict=True)
+    )
     return _HEADROOM * on_cpu / 1e9, _HEADROOM * on_gpu / 1e9

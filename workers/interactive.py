@@ -1,5 +1,6 @@
 """Answers the demo page's requests on a separate worker, so that no run can delay them."""
 
+import os
 import tempfile
 import threading
 import time
@@ -13,8 +14,10 @@ from evaluation.protocols import Answerer, Interrupted
 from store import predictions
 from store.database import Database
 from store.runs import launching
+from store.runs.lifecycle import Device
 from store.tables import FAILED, SUCCEEDED, JsonObject, Prediction
-from workers import subjects
+from workers import capacity, subjects
+from workers.models.memory import gpu_is_broken, release_gpu_memory
 from workers.runner import explain
 
 _CHECK_SECONDS = 0.5
@@ -36,7 +39,7 @@ class _Workspace(MemoryWorkspace):
                     raise Interrupted
 
 
-def drain(database: Database, shutdown: threading.Event) -> None:
+def drain(database: Database, shutdown: threading.Event, device: Device | None = None) -> None:
     """Answers waiting prediction requests until none is left or the worker shuts down."""
     while not shutdown.is_set():
         with database.write() as session:
@@ -44,16 +47,21 @@ def drain(database: Database, shutdown: threading.Event) -> None:
         if prediction is None:
             return
         try:
-            status, result = SUCCEEDED, _predict(database, prediction, shutdown)
+            status, result = SUCCEEDED, _predict(database, prediction, shutdown, device)
         except Interrupted:
             status, result = FAILED, {"error": "The worker was stopped. Ask again."}
         except Exception as error:
             status, result = FAILED, {"error": explain(error, database.settings)}
         with database.write() as session:
             predictions.finish(session, prediction.id, status, result)
+        if gpu_is_broken():  # every later request would fail too, and Celery starts a new process
+            os._exit(1)
+        release_gpu_memory()
 
 
-def _predict(database: Database, prediction: Prediction, shutdown: threading.Event) -> JsonObject:
+def _predict(
+    database: Database, prediction: Prediction, shutdown: threading.Event, device: Device | None
+) -> JsonObject:
     forecast = Forecast.model_validate(prediction.request)
     spec = forecast.spec()
     with database.read() as session:
@@ -65,6 +73,8 @@ def _predict(database: Database, prediction: Prediction, shutdown: threading.Eve
     with tempfile.TemporaryDirectory() as folder:
         workspace = _Workspace(Path(folder), database, prediction.id, shutdown)
         specs = [*(earlier for earlier, _ in ancestors), spec]
+        if device:
+            capacity.refuse_unless_it_fits(database.settings, specs, device)
         provenance = runs[0].provenance if runs else None
         model = subjects.root_model(database.settings, specs, workspace, provenance)
         answerer = require(restore(model, world, ancestors).answerer, Answerer)

@@ -19,7 +19,7 @@ from store.settings import Settings
 from store.tables import CANCELLED, FAILED, QUEUED, SUCCEEDED, Run
 from workers import capacity, rescoring, subjects
 from workers.models.guest import IS_GUEST
-from workers.models.memory import is_out_of_memory
+from workers.models.memory import gpu_is_broken, is_out_of_memory, release_gpu_memory
 from workers.watchdog import OUT_OF_MEMORY, Stop, Watchdog
 from workers.workspace import StoredWorkspace, retry_during_outage
 
@@ -51,8 +51,11 @@ def execute(
 
     with Watchdog(database, claim, shutdown) as watchdog, suppress(LeaseLost, Stop):
         status, reason = _outcome(database, claim, watchdog, device)
+        if gpu_is_broken():  # every later run of this process would fail too
+            watchdog.end_process(Stop(status, reason))
         retry_during_outage(finish, watchdog.heartbeat)
         logger.info("Run %s: %s", claim.run_id, reason or status)
+    release_gpu_memory()
 
 
 def execute_as_guest(database: Database, claim: Claim) -> None:

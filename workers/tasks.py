@@ -47,10 +47,10 @@ def _wake(queue: str) -> None:
     # Service managers send SIGTERM to the child too, which would end it without a checkpoint.
     previous_handler = signal.signal(signal.SIGTERM, _shut_down)
     try:
+        worker_id, *device = json.loads(os.environ[WORKER_VARIABLE])
         if queue == INTERACTIVE_QUEUE:
-            interactive.drain(_database(), _shutdown)
+            interactive.drain(_database(), _shutdown, Device(*device))
         else:
-            worker_id, *device = json.loads(os.environ[WORKER_VARIABLE])
             runner.drain(_database(), worker_id, _shutdown, Device(*device))
     finally:
         signal.signal(signal.SIGTERM, previous_handler)

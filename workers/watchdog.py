@@ -35,6 +35,16 @@ class Stop(Interrupted):
         self.status, self.reason = status, reason
 
 
+def private_memory(process: psutil.Process) -> int:
+    """Returns the bytes that a process holds, without mapped files where the system tells.
+
+    A model's files are mapped while they are copied to a GPU. The system drops such pages whenever
+    it needs the room, so they cannot exhaust the memory.
+    """
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
 class Watchdog:
     """Runs two background threads for the duration of a `with` block around an attempt."""
 
@@ -89,8 +99,8 @@ class Watchdog:
             now = time.monotonic()
             if self._shutdown.is_set():
                 self._stop = self._stop or Stop(QUEUED, "its worker is shutting down")
-            if process.memory_info().rss > self._memory_limit:
-                self._end_process(Stop(FAILED, OUT_OF_MEMORY))
+            if private_memory(process) > self._memory_limit:
+                self.end_process(Stop(FAILED, OUT_OF_MEMORY))
             if (
                 not self.ignores_stalls
                 and now - self._last_heartbeat > self._settings.stall_seconds
@@ -99,13 +109,13 @@ class Watchdog:
                     f"It showed no progress for {self._settings.stall_seconds:g} seconds. "
                     "Retry it; if the work is only slow, raise WORLDLAB_STALL_SECONDS."
                 )
-                self._end_process(Stop(FAILED, reason))
+                self.end_process(Stop(FAILED, reason))
             if self._stop:
                 stopping_since = stopping_since or now
                 if now - stopping_since > self._settings.grace_seconds:
-                    self._end_process(self._stop)
+                    self.end_process(self._stop)
 
-    def _end_process(self, stop: Stop) -> None:
+    def end_process(self, stop: Stop) -> None:
         """Records the outcome and exits, as a thread cannot be killed. Celery starts another."""
         try:
             logger.error("Ending run %s by force. %s", self._claim.run_id, stop.reason or "")

@@ -78,7 +78,9 @@ class Folder:
     def pin(self, model: Checkpoint, settings: Settings) -> str:
         """Fetches a model at its pinned revision, pinning it if need be, and returns that."""
         wanted = self.pinned(model) or model.revision
-        source = sources.fetch(model.name, wanted, settings.all_model_folders)
+        source = sources.fetch(
+            model.name, wanted, settings.all_model_folders, convert_pickles=settings.convert_pickles
+        )
         values = {"name": model.name, "revision": source.revision}
         return str(_write_once(self._pin_file(model), values)["revision"])
 

@@ -47,6 +47,10 @@ class Claim:
     attempt: int
 
 
+WITHOUT_BFLOAT16 = " (no bfloat16)"
+"""Ends the name of a GPU on which `precision: auto` is float32, such as a T4."""
+
+
 @dataclass(frozen=True)
 class Device:
     """A worker's device and the memory that it has."""
@@ -55,8 +59,11 @@ class Device:
     memory_gb: float
 
     def needed(self, cpu_gb: Any, gpu_gb: Any) -> Any:
-        """Returns whichever of a run's two memory estimates applies to this device."""
-        return cpu_gb if self.name == "cpu" else gpu_gb
+        """Returns whichever of a run's two memory estimates applies to this device.
+
+        They differ only in that `precision: auto` counts as float32 in `cpu_gb`.
+        """
+        return cpu_gb if self.name == "cpu" or self.name.endswith(WITHOUT_BFLOAT16) else gpu_gb
 
     def fits(self, run: Any) -> ColumnElement[bool]:
         """Returns the SQL condition that the run is not known to need more memory than this."""

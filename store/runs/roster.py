@@ -97,9 +97,10 @@ def reasons_to_wait(session: Session, runs: Sequence[Any]) -> dict[str, str]:
         ]
         if not idle:
             return (
-                f"It needs at least {run.gpu_gb:.3g} GB on a GPU or {run.cpu_gb:.3g} GB on a CPU, "
-                "and no worker has that much. Start a larger one, or launch it with a lower "
-                "model.precision or with model.quantization."
+                f"It needs at least {run.gpu_gb:.3g} GB on a GPU or {run.cpu_gb:.3g} GB on a CPU "
+                "or a GPU without bfloat16, and no worker has that much. Start a larger one, or "
+                "launch it with a lower model.precision or with model.quantization. A probe needs "
+                "half as much without its random_weights."
             )
         return (
             "A worker is about to take it." if any(idle) else "Every worker that it fits is busy."

@@ -45,6 +45,8 @@ def test_the_file_is_valid_closed_and_has_no_default_password(configure):
         "migrate"
     ]
     assert [name for name, service in services.items() if "profiles" in service] == ["gpu-worker"]
+    shared = services["worker"]["environment"]
+    assert services["gpu-worker"]["environment"] == shared | {"WORLDLAB_DEVICE": "cuda"}
     assert "\nUSER worldlab\n" in (ROOT / "Dockerfile").read_text()
 
 

@@ -29,7 +29,8 @@ def load(request: LoadRequest) -> object:
     spec, workspace = require(request.model, HuggingFace), request.workspace
     workspace.begin(DOWNLOADING)
     revision = request.provenance.get("revision", spec.revision)
-    source = sources.fetch(spec.name, revision, request.settings.all_model_folders)
+    folders, convert = request.settings.all_model_folders, request.settings.convert_pickles
+    source = sources.fetch(spec.name, revision, folders, convert_pickles=convert)
     workspace.note({"revision": source.revision})
 
     workspace.begin("loading")  # torch is imported only now, so a wrong name fails at once

@@ -39,7 +39,9 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, setting)
         return dtype
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        # `torch.cuda.is_bf16_supported` asks only the current GPU, which may not be this one.
+        oldest = min(torch.cuda.get_device_properties(index).major for index in _gpus(device))
+        native = bool(torch.version.hip) or oldest >= 8
     elif device.type == "mps":
         native = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
@@ -48,18 +50,30 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def _gpus(device: torch.device) -> Sequence[int]:
+    """Returns the indices of a CUDA device's GPUs. A bare "cuda" stands for all visible ones."""
+    torch.cuda.init()  # raises with the reason if there is no GPU, or the driver is too old
+    return range(torch.cuda.device_count()) if device.index is None else [device.index]
+
+
+def available_gpu_gb(setting: str) -> float:
+    """Returns the CUDA memory that is free or that this process holds already."""
+    indices = _gpus(choose_device(setting))
+    return sum(torch.cuda.mem_get_info(i)[0] + torch.cuda.memory_reserved(i) for i in indices) / 1e9
+
+
 def describe(setting: str) -> str:
-    """Returns JSON with the device's name and its memory in GB, which is null for a CPU."""
+    """Returns JSON with the device's name, its GB (null for a CPU) and whether it has bfloat16."""
     device = choose_device(setting)
     torch.empty(1, device=device)  # raises if there is no such device
+    has_bfloat16 = choose_precision("auto", device) == torch.bfloat16
     if device.type == "mps":
-        return json.dumps(["mps", torch.mps.recommended_max_memory() / 1e9])
+        return json.dumps(["mps", torch.mps.recommended_max_memory() / 1e9, has_bfloat16])
     if device.type != "cuda":
-        return json.dumps(["cpu", None])
-    indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
-    cards = [torch.cuda.get_device_properties(index) for index in indices]
+        return json.dumps(["cpu", None, has_bfloat16])
+    cards = [torch.cuda.get_device_properties(index) for index in _gpus(device)]
     name = f"{len(cards)} × " * (len(cards) > 1) + cards[0].name
-    return json.dumps([name, sum(card.total_memory for card in cards) / 1e9])
+    return json.dumps([name, sum(card.total_memory for card in cards) / 1e9, has_bfloat16])
 
 
 def provenance(device: torch.device) -> dict[str, str | int]:

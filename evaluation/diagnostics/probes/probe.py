@@ -75,6 +75,9 @@ class Probe(SplitDiagnostic):
         if "train" in self.splits:
             raise UserError("splits: probes are fitted on train, so they cannot be tested on it")
 
+    def model_copies(self) -> int:
+        return 1 + self.random_weights
+
     def units(self, world: World, subject: Subject) -> list[str]:
         was_changed = isinstance(subject.model, OpenModel) and bool(subject.model.original())
         return [MODEL, _INPUTS, *[BASE] * was_changed, *[RANDOM] * self.random_weights]
