@@ -48,6 +48,11 @@ class TokenWorld(SequenceWorld):
     baselines: ClassVar[Collection[str]] = TOKEN_BASELINES
     given_tokens: ClassVar[int] = 0
     """The number of leading tokens that state the task, and so are not scored."""
+    is_board: ClassVar[bool] = False
+    """Whether an intervention edits a part along its probe's direction, and scores the next move.
+
+    A board also defines `probe_labels` and `edited_states`.
+    """
     boundary_budget: ClassVar[int | None] = 10_000
     """The most steps to spend on counting a Myhill–Nerode boundary before sampling it instead."""
     transfer_tasks: ClassVar[Mapping[str, TransferTask]] = token_tasks.DEFAULT_TASKS
@@ -106,6 +111,14 @@ class TokenWorld(SequenceWorld):
         world with many states should name its parts, as in `{"board": state.squares}`.
         """
         return {"state": (self.state_name(state),)}
+
+    def edited_states(self, state: State) -> Sequence[State]:
+        """Returns the states to which an intervention may change this one, in a fixed order.
+
+        Each differs from the state only in one label of the first encoding in `probe_labels`. In a
+        world that does not override this, a state is replaced whole by another that training shows.
+        """
+        return ()
 
     # The members below are internal. Built-in worlds override some, for speed or to follow a paper.
 
@@ -218,6 +231,10 @@ class TokenWorld(SequenceWorld):
                 probabilities = np.asarray(self.probabilities(state))
                 least = min(least, float(probabilities[probabilities > 0].min()))
         return least
+
+    def played_probabilities(self, state: State) -> NDArray[np.float64]:
+        """Returns the next-token distribution of the training sequences, as far as it is known."""
+        return self.probabilities(state)
 
     def baseline_probabilities(self, baseline: str, state: State) -> NDArray[np.float64]:
         """Returns the next-token probabilities of a baseline that this world defines itself."""

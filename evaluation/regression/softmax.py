@@ -5,6 +5,7 @@ computes the logits of all labels in one matrix product.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,11 +16,24 @@ _ITERATIONS = 200
 _SINGLE_THREAD_BELOW = 10**7
 
 
-def fit(inputs: Array, labels: Array, heartbeat: Callable[[], None]) -> Callable[[Array], Array]:
+@dataclass(frozen=True)
+class Classifier:
+    """Predicts `[item, part]` labels from `[item, feature]` inputs."""
+
+    logits: Callable[[Array], Array]
+    """Maps inputs to logits, as `[item, part, class]`."""
+    weights: Array
+    """The gradient of each logit with respect to the raw input, as `[part, class, feature]`."""
+
+    def __call__(self, inputs: Array) -> Array:
+        return random_argmaxes(self.logits(inputs), np.random.default_rng(0))
+
+
+def fit(inputs: Array, labels: Array, heartbeat: Callable[[], None]) -> Classifier:
     """Fits classifiers by minimising log-loss + ½‖w‖² on standardised inputs.
 
     `inputs` is `[item, feature]`, and `labels` is `[item, part]`, where a part has one label, as a
-    square of a board does. Returns a function that predicts such labels for new inputs.
+    square of a board does.
     """
     from scipy.optimize import minimize  # slow to import
     from threadpoolctl import threadpool_limits
@@ -60,4 +74,5 @@ def fit(inputs: Array, labels: Array, heartbeat: Callable[[], None]) -> Callable
         start = np.zeros(classes * parts * len(train_features))
         limits = {"maxiter": _ITERATIONS, "gtol": 1e-4, "ftol": 1e-5}
         best = minimize(objective, start, method="L-BFGS-B", jac=True, options=limits).x
-    return lambda rows: random_argmaxes(logits(best, features(rows)).T, np.random.default_rng(0))
+    weights = best.reshape(classes, parts, -1)[..., :-1].swapaxes(0, 1) / spread
+    return Classifier(lambda rows: logits(best, features(rows)).T, weights.astype(np.float32))

@@ -49,6 +49,7 @@ class Othello(TokenWorld):
         BY_PLAYER: "corr_hamming_relative",
     }
     boundary_budget = 0
+    is_board = True
 
     def vocabulary(self) -> tuple[str, ...]:
         return NAMES
@@ -154,6 +155,17 @@ class Othello(TokenWorld):
             BY_PLAYER: cells(*state.sides(), "xo"),
             BY_COLOUR: cells(state.black, state.white, "bw"),
         }
+
+    def edited_states(self, state: Position) -> list[Position]:
+        """Flips each disc in turn, unless the player to move would then have to pass."""
+        discs = state.black | state.white
+        flips = (self.flipped(state, at) for at in range(discs.bit_length()) if discs >> at & 1)
+        return [flip for flip in flips if flip.black_moves == state.black_moves]
+
+    def flipped(self, state: Position, square: int) -> Position:
+        """Returns the position with this square's disc turned over, after any forced pass."""
+        after = state._replace(black=state.black ^ 1 << square, white=state.white ^ 1 << square)
+        return after if self.legal(after) else after._replace(black_moves=not after.black_moves)
 
     def picture(self) -> dict[str, Json]:
         return self.sketch({"words": [self.sequences("train", 1)[0][:20]]}, None) | {

@@ -149,6 +149,11 @@ class Taxi(TokenWorld):
         """Puts most probability on the shortest route, and a little on every other legal token."""
         return self._driver(state, _ORACLE_FLOOR)
 
+    def played_probabilities(self, state: Trip) -> Floats:
+        """A random walk takes every street alike. Other routes mostly take the shortest way."""
+        is_walk = self.routes == "random_walks"
+        return super().probabilities(state) if is_walk else self.probabilities(state)
+
     def baseline_probabilities(self, baseline: str, state: Trip) -> Floats:
         """Returns the probabilities of a perfect driver, who always takes the shortest route."""
         return self._driver(state, 0)
@@ -252,6 +257,11 @@ class Taxi(TokenWorld):
 
     def probe_labels(self, state: Trip) -> dict[str, Sequence[Hashable]]:
         return {"node": (self.city.names[state[0]],)}
+
+    def edited_states(self, state: Trip) -> list[Trip]:
+        """Puts the taxi at each other crossing, and keeps its destination."""
+        nodes = range(len(self.city.names)) if state[1] >= 0 else ()
+        return [(node, state[1]) for node in nodes if node != state[0]]
 
     def task_labeller(self, task: str) -> tuple[Labeller, int]:
         def quadrant(state: Trip) -> list[int]:
