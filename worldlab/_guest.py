@@ -61,11 +61,13 @@ def as_guest() -> Iterator[None]:
         restore.callback(np.random.set_state, np.random.get_state(legacy=False))
         if torch := sys.modules.get("torch"):
             restore.enter_context(_torch_generators_kept(torch))
+            cuda = torch.backends.cuda
+            restore.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
             # The caller may be inside `no_grad`, in which nothing could be trained.
             restore.enter_context(torch.inference_mode(False))
             restore.enter_context(torch.enable_grad())
         else:
-            restore.callback(_unseed_torch)
+            restore.callback(_reset_torch)
         try:
             yield
         except KeyboardInterrupt:
@@ -91,7 +93,8 @@ def _torch_generators_kept(torch: Any) -> Iterator[None]:
             torch.mps.set_rng_state(mps_state)
 
 
-def _unseed_torch() -> None:
-    """Reseeds torch at random, so that a run's seed does not reach the caller's own code."""
+def _reset_torch() -> None:
+    """Puts torch back as a fresh import has it, so that a run's seed does not reach the caller."""
     if torch := sys.modules.get("torch"):
         torch.seed()
+        torch.backends.cuda.enable_cudnn_sdp(True)

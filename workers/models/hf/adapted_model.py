@@ -73,6 +73,8 @@ class AdaptedModel:
             thinking=spec.thinking,
             prompts=spec,
         )
+        for note in base.notes:
+            log(note)
         return cls(base, spec, text, AdaptiveBatchSize(spec.batch_size, log), heartbeat)
 
     @property

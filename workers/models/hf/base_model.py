@@ -21,7 +21,15 @@ from workers.models.hf.encodable import USE_NATIVE_TOKENS, has_tokenizer
 from workers.models.hf.linear import speed_up_base
 from workers.models.hf.sources import Source
 from workers.models.inference.decoding import ignores_left_padding
-from workers.models.inference.forward import Network, Reading, read_packed, read_padded, try_packing
+from workers.models.inference.forward import (
+    Network,
+    Reading,
+    attention_window,
+    read_packed,
+    read_padded,
+    try_packing,
+)
+from workers.models.inference.padding import Tokens
 
 # Trials use ordinary text, because rare tokens can make rounding errors huge.
 _SAMPLE = "A ball rolls down the hill, crosses the road and comes to rest under an old oak tree."
@@ -63,15 +71,34 @@ class BaseModel:
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else ends or []
         # A checkpoint's own settings, such as a repetition penalty, would alter greedy decoding.
         self.network.generation_config = transformers.GenerationConfig()
-        self.packed = options.fast and try_packing(self.network, sample)
+        self.notes: list[str] = []
+        """Sentences for a run's log, which say why a fast path is not taken."""
+        self.window = attention_window(self.network)
+        self.packed = options.fast and self._try_packing(sample)
         self.pads_left = self.packed or ignores_left_padding(self.network, sample)
         if options.fast:
             speed_up_base(self.network)
         self.attachment: Attachment | None = None
         self._adapter: Adapter | None = None
 
+    def _try_packing(self, sample: Tokens) -> bool:
+        if reason := try_packing(self.network, sample):
+            self.notes.append(f"This model takes the slower, padded path, because {reason}.")
+        elif self.window:
+            self.notes.append(
+                f"Sequences longer than the sliding window of {self.window:,} tokens take the "
+                "slower, padded path."
+            )
+        return not reason
+
+    def packs(self, longest: int) -> bool:
+        """Returns whether sequences of up to this many tokens take the packed path."""
+        return self.packed and (self.window is None or longest <= self.window)
+
     def use(self, adapter: Adapter | None, edit: Edit | None = None) -> None:
         """Makes the network compute with this adapter and this edit, or with none."""
+        # cuDNN's attention, which torch prefers on an H100, builds a plan for each new shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.down_projections.apply(edit)
         if adapter is self._adapter:
             return
@@ -85,7 +112,8 @@ class BaseModel:
 
     def read(self, reading: Reading) -> Tensor:
         """Returns the logits at the reading's positions, as `[read position, token]`."""
-        return (read_packed if self.packed else read_padded)(self.network, reading)
+        packs = self.packs(max(map(len, reading.sequences)))
+        return (read_packed if packs else read_padded)(self.network, reading)
 
 
 def _sample(tokenizer: Any) -> list[int]:

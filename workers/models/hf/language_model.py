@@ -65,7 +65,7 @@ class LanguageModel(AdaptedModel):
 
         def work(batch: Sequence[int]) -> list[Row]:
             rows = [Row(prompts[i], limits[i], self.format.has_ended, sampling[i]) for i in batch]
-            if self.base.packed:
+            if self.base.packs(max(len(row.prompt) + row.limit for row in rows)):
                 decode_packed(self.base.network, rows, self.drafter, self.heartbeat)
             else:
                 decode_padded(self.base.network, rows, self.heartbeat)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from operator import add
 from pathlib import Path
 from typing import Self
 
@@ -201,13 +202,19 @@ class _Cursor:
         self, model: TokensAsTextModel, rows: list[list[int]], edit: EditHooks | None = None
     ) -> None:
         self._model, self._base, self._rows, self._edit = model, model.text.base, rows, edit
-        self._cache = Cache()
+        self._cache, self._packed = Cache(), True
         reading = Reading(rows, [[len(row) - 1] for row in rows], edit=edit)
         with self._inference():
-            if self._base.packed:
+            if self._stays_packed(max(map(len, rows))):
                 self._score(read_packed(self._base.network, reading, self._cache))
             else:
                 self._score(self._base.read(reading))
+
+    def _stays_packed(self, longest: int) -> bool:
+        """Gives up the cache for good once a row outgrows the model's sliding window."""
+        if self._packed and not self._base.packs(longest):
+            self._cache, self._packed = Cache(), False
+        return self._packed
 
     def _inference(self) -> torch.inference_mode:
         """Checks the rows' lengths, attaches the adapter, and returns the inference context."""
@@ -238,7 +245,7 @@ class _Cursor:
         Anything that the cache holds beyond the end of a row is ignored.
         """
         starts = list(map(len, self._rows))
-        if self._base.packed:
+        if self._stays_packed(max(map(add, starts, map(len, feeds)))):
             step = Extension(feeds, starts, self._cache)
             cells = [cell for row_cells in step.cells for cell in row_cells[-last:]]
             logits = run_packed(self._base.network, step, cells)

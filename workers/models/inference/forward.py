@@ -3,7 +3,7 @@
 A cell is the index of a token in the flattened input of a forward pass.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from evaluation.activations import ActivationEdit
 from workers.models.inference.edits import edited
-from workers.models.inference.packing import PACKED_ATTENTION, Cache, Layout, Tree
+from workers.models.inference.packing import PACKED_ATTENTION, Cache, Indices, Layout, Tree
 from workers.models.inference.padding import Tokens, pad
+from workers.models.memory import is_out_of_memory
 
 Network = Any
 """A transformers causal language model."""
@@ -135,8 +136,10 @@ def _reading_only(
     applies.
     """
 
+    indices = Indices(cells)
+
     def select(hidden: Tensor) -> Tensor:
-        return hidden.flatten(0, -2).index_select(0, torch.tensor(cells, device=hidden.device))
+        return hidden.flatten(0, -2).index_select(0, indices.beside(hidden))
 
     def collect(hook: ActivationHook, _: object, inputs: Any, outputs: Any) -> None:
         values = inputs if hook.reads_input else outputs
@@ -152,31 +155,55 @@ def _reading_only(
         yield
 
 
-def try_packing(network: Network, sample: Tokens) -> bool:
-    """Switches on packed attention if a trial matches the plain path. Returns whether it did."""
+def attention_window(network: Network) -> int | None:
+    """Returns how many tokens a sliding-window layer sees, or None if no layer has a window."""
     config = network.config.get_text_config()
-    layer_types = getattr(config, "layer_types", None)
-    windowed = layer_types is None and getattr(config, "sliding_window", None)
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
-    if (
-        config._attn_implementation != "sdpa"
-        or not network._supports_attention_backend
-        or set(layer_types or ()) - {"full_attention"}
-        or windowed
-        or rope in ("dynamic", "longrope")  # these depend on the longest sequence of the batch
-    ):
-        return False
-    trial = Reading([sample[:9], [*sample[:4], *sample[9:12]]], [[8], [5, 6]])
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    return (getattr(config, "sliding_window", None) or None) if slides else None
+
+
+def try_packing(network: Network, sample: Tokens) -> str | None:
+    """Switches on packed attention if a trial matches the plain path, or else returns why not.
+
+    Packed attention has no window, so it is right only for sequences within `attention_window`.
+    """
+    config = network.config.get_text_config()
+    layer_types = set(getattr(config, "layer_types", None) or ())
+    rope = getattr(config, "rope_parameters", None) or {}
+    rope_types = {p.get("rope_type") for p in (rope, *rope.values()) if isinstance(p, dict)}
+    if others := layer_types - {"full_attention", "sliding_attention"}:
+        return f"it has layers of the type {', '.join(sorted(others))}"
+    if config._attn_implementation != "sdpa" or not network._supports_attention_backend:
+        return "transformers does not let its attention be replaced"
+    if rope_types & {"dynamic", "longrope"}:
+        return "its rotary embeddings depend on the longest sequence of a batch"
+    trial = trial_reading(sample)
     with torch.inference_mode():
         expected = read_padded(network, trial)
-        network.set_attn_implementation(PACKED_ATTENTION)
-        try:
-            works = agree(read_packed(network, trial), expected)
-        except (RuntimeError, TypeError, ValueError, IndexError):
-            works = False
-    if not works:
+    network.set_attn_implementation(PACKED_ATTENTION)
+    if failure := failure_of(lambda: read_packed(network, trial), expected):
         network.set_attn_implementation("sdpa")
-    return works
+    return failure
+
+
+def trial_reading(sample: Tokens) -> Reading:
+    """Returns two sequences that begin alike, made from a sample of at least 12 tokens."""
+    return Reading([sample[:9], [*sample[:4], *sample[9:12]]], [[8], [5, 6]])
+
+
+def failure_of(fast_path: Callable[[], Tensor], expected: Tensor) -> str | None:
+    """Returns how a trial of a fast path failed, or None if it gave the expected values.
+
+    A lack of memory or a fault of the device says nothing about the path, so it is raised.
+    """
+    try:
+        with torch.inference_mode():
+            return None if agree(fast_path(), expected) else "a trial gave other numbers"
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        if is_out_of_memory(error) or isinstance(error, torch.AcceleratorError):
+            raise
+        first_line = str(error).partition("\n")[0][:200]
+        return f"a trial raised {type(error).__name__}: {first_line}"
 
 
 def agree(logits: Tensor, expected: Tensor) -> bool:

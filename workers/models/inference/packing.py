@@ -55,14 +55,29 @@ AttentionInterface.register(PACKED_ATTENTION, _attention)
 AttentionMaskInterface.register(PACKED_ATTENTION, sdpa_mask)
 
 
-def _spread(states: Tensor, cells: Tensor) -> Tensor:
+class Indices:
+    """Indices that every layer uses. They are copied to a device once, as each copy stalls it."""
+
+    def __init__(self, values: Sequence[int] | Sequence[Sequence[int]]) -> None:
+        self._on_cpu = torch.tensor(values, dtype=torch.long)
+        self._copies: dict[torch.device, Tensor] = {}
+        self.shape = self._on_cpu.shape
+
+    def beside(self, states: Tensor) -> Tensor:
+        """Returns the indices on the device that holds these states."""
+        if states.device not in self._copies:
+            self._copies[states.device] = self._on_cpu.to(states.device)
+        return self._copies[states.device]
+
+
+def _spread(states: Tensor, cells: Indices) -> Tensor:
     """Gathers packed states into rows, as `[row, column, head, feature]`."""
-    return states.index_select(0, cells.flatten().to(states.device)).unflatten(0, cells.shape)
+    return states.index_select(0, cells.beside(states).flatten()).unflatten(0, cells.shape)
 
 
-def _padded(rows: Sequence[Sequence[int]]) -> Tensor:
+def _padded(rows: Sequence[Sequence[int]]) -> Indices:
     width = max(map(len, rows))
-    return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], dtype=torch.long)
+    return Indices([[*row, *[0] * (width - len(row))] for row in rows])
 
 
 def _fold(states: Tensor, key_heads: int) -> Tensor:
@@ -141,7 +156,7 @@ class _Queries:
             for row, tokens in enumerate(cells)
             for column, token in enumerate(tokens)
         }
-        self._results = torch.tensor([flat_index[token] for token in sorted(flat_index)])
+        self._results = Indices([flat_index[token] for token in sorted(flat_index)])
 
     def attend(
         self,
@@ -159,7 +174,7 @@ class _Queries:
         flat = (
             result.unflatten(2, (width, -1)).permute(1, 2, 0, 3, 4).reshape(rows * width, heads, -1)
         )
-        return flat.index_select(0, self._results.to(flat.device))
+        return flat.index_select(0, self._results.beside(flat))
 
     def _mask(self, group: int, like: Tensor) -> Tensor:
         if (group, like.device) not in self._masks:
@@ -183,8 +198,9 @@ class Cache:
         self.branches: dict[object, KeysAndValues] = {}
 
     def keep_rows(self, rows: Sequence[int]) -> None:
+        kept = Indices(rows)
         for layer, keys_and_values in self.branches.items():
-            self.branches[layer] = [states[:, list(rows)] for states in keys_and_values]
+            self.branches[layer] = [s.index_select(1, kept.beside(s)) for s in keys_and_values]
 
 
 class Tree:
@@ -213,18 +229,18 @@ class Tree:
             self.cells.append(path)
 
         columns = zip(*self.cells, strict=False)
-        self._trunk = sum(len(set(column)) == 1 for column in columns)
-        branches = [path[self._trunk :] for path in self.cells]
+        self.trunk_length = sum(len(set(column)) == 1 for column in columns)
+        branches = [path[self.trunk_length :] for path in self.cells]
         self._queries = _Queries(branches, [0] * len(branches), max(map(len, branches)))
         self._cache = cache
         if cache is not None:
-            cache.trunk_length = self._trunk
+            cache.trunk_length = self.trunk_length
 
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
         trunk_queries, *trunk = (
-            states[: self._trunk].transpose(0, 1) for states in (query, key, value)
+            states[: self.trunk_length].transpose(0, 1) for states in (query, key, value)
         )
         branches = [_spread(s, self._queries.cells).permute(2, 0, 1, 3) for s in (key, value)]
         if self._cache is not None:
@@ -232,9 +248,9 @@ class Tree:
             self._cache.trunks[layer] = [states.clone() for states in trunk]
             self._cache.branches[layer] = [_with_spare_capacity(states, 0) for states in branches]
         parts = []
-        if self._trunk:
+        if self.trunk_length:
             parts.append(_attend_causally(trunk_queries, trunk, scale, dropout).transpose(0, 1))
-        if len(self.tokens) > self._trunk:
+        if len(self.tokens) > self.trunk_length:
             parts.append(self._queries.attend(query, trunk, branches, scale, dropout))
         return torch.cat(parts)
 
@@ -249,9 +265,10 @@ class Extension:
         for row, start in zip(rows, starts, strict=True):
             self.cells.append(range(len(self.positions), len(self.positions) + len(row)))
             self.positions += range(start, start + len(row))
-        self._rows = torch.tensor([index for index, row in enumerate(rows) for _ in row])
-        self._columns = torch.tensor(self.positions) - cache.trunk_length
-        self._length = int(self._columns.max()) + 1
+        self.starts = starts
+        self._rows = Indices([index for index, row in enumerate(rows) for _ in row])
+        self._columns = Indices([position - cache.trunk_length for position in self.positions])
+        self._length = max(self.positions) - cache.trunk_length + 1
         capacity = next(iter(cache.branches.values()))[0].shape[2]
         if capacity < self._length:
             for layer, keys_and_values in cache.branches.items():
@@ -268,7 +285,7 @@ class Extension:
     ) -> Tensor:
         branches = self._cache.branches[layer]
         for states, new in zip(branches, (key, value), strict=True):
-            states[:, self._rows, self._columns] = new.transpose(0, 1)
+            states[:, self._rows.beside(new), self._columns.beside(new)] = new.transpose(0, 1)
         return self._queries.attend(query, self._cache.trunks[layer], branches, scale, dropout)
 
 
