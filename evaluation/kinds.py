@@ -104,6 +104,21 @@ class ModelKind(Kind):
         """Returns the values that the world declares for a parameter, each with a description."""
         return {}
 
+    def check_method(self, method: "Method") -> None:
+        """Raises UserError, naming the method's field, if the method cannot be applied to it."""
+
+    def needed(self) -> frozenset[Ability]:
+        """Returns what the model needs with these parameters. By default, what its kind needs."""
+        return self.needs
+
+    def offered(self) -> frozenset[Ability]:
+        """Returns what the model offers with these parameters, before `lacks` is subtracted."""
+        return self.offers
+
+    def memory_to_train_all(self, checkpoint_parameters: int) -> float:
+        """Returns the bytes beyond `least_memory` that a method needs to train all its weights."""
+        return 0
+
     def lacks(self, world: type[World]) -> frozenset[Ability]:
         """Returns the abilities of its kind that these parameters do not have in the world."""
         return frozenset()
@@ -150,6 +165,10 @@ class Method(Kind):
 
     def check(self, world: World, earlier: Sequence["Method"]) -> None:
         """Raises UserError if the method cannot work in the world after the earlier methods."""
+
+    def trains_all_weights(self) -> bool:
+        """Returns whether it trains every weight of a text model, and not an adapter."""
+        return False
 
     def training_stages(self) -> dict[str, int]:
         """Returns the number of steps of each training job, by the job's name."""

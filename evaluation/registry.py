@@ -30,6 +30,7 @@ from evaluation.lever.classical import Classical
 from evaluation.lever.fit import Fit
 from evaluation.lever.pipeline import Pipeline
 from evaluation.methods.few_shot import FewShot
+from evaluation.methods.finetune import Finetune
 from evaluation.methods.kernel_edit import KernelEdit
 from evaluation.methods.linear_head import LinearHead
 from evaluation.methods.lora import Lora
@@ -180,7 +181,7 @@ for _kind in (
     *get_args(AnyWorld),
     HuggingFace, Endpoint, Scratch, EarlierRun, Oracle, Baseline, Classical, LawModule, Outputs,
     ZeroShot, FewShot, Lora, Scratchpad, Stepwise, ProbeGuided, Selective, LinearHead, KernelEdit,
-    Pretrain, Fit, Pipeline,
+    Finetune, Pretrain, Fit, Pipeline,
     Accuracy, NextToken, Length, SameState, Probe, MyhillNerode, Extraction, Routes, Detours,
     StreetMap, NextPosition, InductiveBias, Transfer, ForceLaw, TvDistance, Structure,
     SampledAccuracy,

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from evaluation.grids.dev import check_selectable
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.methods import defaults
 from simulators.kinds import Ability, Kind, UserError, combined_abilities
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import World
@@ -29,12 +30,13 @@ def check_combination(
     """
     *earlier_methods, method = methods
     offered = combined_abilities(
-        world.offers, model.offers, *(m.offers for m in earlier_methods)
+        world.offers, model.offered(), *(m.offers for m in earlier_methods)
     ) - model.lacks(type(world))
 
     @contextmanager
     def checking(path: str, kind: Kind) -> Iterator[None]:
-        if missing := sorted(kind.needs - offered):
+        needed = kind.needed() if isinstance(kind, ModelKind) else kind.needs
+        if missing := sorted(needed - offered):
             raise UserError(
                 f"{path}: {kind.title} needs {' and '.join(missing)}, "
                 f"so it cannot run with {model.label()} on {world.title}"
@@ -46,10 +48,16 @@ def check_combination(
 
     with checking("model", model):
         model.check(world)
+        if defaults.is_untrained_reader(model, methods[0]):
+            raise UserError(
+                "reads: a network reads characters only if its method trains on text, as finetune "
+                "does. Leave this parameter out"
+            )
     for earlier in earlier_methods:
         with checking("model", earlier):
             pass  # only its needs are checked, as it has already run
     with checking("method", method):
+        model.check_method(method)
         method.check(world, earlier_methods)
     for index, diagnostic in enumerate(diagnostics):
         with checking(f"diagnostics.{index}", diagnostic):

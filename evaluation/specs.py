@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, product
+from itertools import chain, product, starmap
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -12,8 +12,10 @@ from pydantic import (
     BeforeValidator,
     Field,
     GetJsonSchemaHandler,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationInfo,
+    field_serializer,
     model_validator,
 )
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
@@ -21,6 +23,7 @@ from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 from evaluation.grids.dev import MeasurableOnDev
 from evaluation.grids.sweep import Candidates, Sweep
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.methods import defaults
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.plugins.world_keys import world_key
 from evaluation.registry import BASES, KINDS, find
@@ -111,14 +114,16 @@ def _choose_diagnostics(values: dict[str, Any]) -> tuple[Any, ...]:
     If none can, it returns the first that suits the world, so that the error can name it.
     """
     world, models = values["world"], values.get("models") or [values["model"]]
+    methods = values.get("methods") or [values.get("method") or ZeroShot()]
+    models = [defaults.resolved(world, *pair)[0] for pair in product(models, methods)]
     offered = combined_abilities(
-        world.offers, frozenset.intersection(*(model.offers for model in models))
+        world.offers, frozenset.intersection(*(model.offered() for model in models))
     )
-    defaults = default_diagnostics()
+    kinds = default_diagnostics()
     offered = offered.difference(*(model.lacks(type(world)) for model in models))
-    possible = (kind for kind in defaults if kind.needs <= offered)
-    suited = (kind for kind in defaults if kind.needs & world.offers)
-    return (next(chain(possible, suited, defaults)).model_validate({}),)
+    possible = (kind for kind in kinds if kind.needs <= offered)
+    suited = (kind for kind in kinds if kind.needs & world.offers)
+    return (next(chain(possible, suited, kinds)).model_validate({}),)
 
 
 if TYPE_CHECKING:
@@ -155,6 +160,17 @@ class RunSpec(Parameters):
     _limits = model_validator(mode="before")(_within_limits)
 
     @model_validator(mode="after")
+    def _resolve_defaults(self) -> Self:
+        model, method = defaults.resolved(self.world, self.model, self.method)
+        vars(self).update(model=model, method=method)  # a validator cannot return a copy
+        return self
+
+    def continuing(self, root: ModelKind) -> Self:
+        """Returns the spec with its method's defaults for a chain that began with `root`."""
+        method = defaults.resolved_method(root, self.method)
+        return self if method is self.method else self.model_copy(update={"method": method})
+
+    @model_validator(mode="after")
     def _check_select(self) -> Self:
         for path, values in self.select.items():
             part, _, name = path.partition(".")
@@ -188,8 +204,14 @@ class RunSpec(Parameters):
 
     def brief(self) -> dict[str, Any]:
         """Returns the shortest spec that gives this run."""
-        kinds = {name: getattr(self, name).brief() for name in ("world", "model", "method")}
-        return kinds | {
+        model, method = self.model, self.method
+        of_method = defaults.brief(method, defaults.of_method(model, method))
+        if model.parent_id() and method.trains_all_weights():
+            of_method |= defaults.written(method)  # its defaults depend on the earlier run's model
+        return {
+            "world": self.world.brief(),
+            "model": defaults.brief(model, defaults.of_model(self.world, model, method)),
+            "method": of_method,
             "diagnostics": [diagnostic.brief() for diagnostic in self.diagnostics],
             "seed": self.seed,
             **self.model_dump(mode="json", include={"select"}),
@@ -223,6 +245,24 @@ class Grid(Parameters):
             self._variants()
         return self
 
+    def _has_dependent_defaults(self) -> bool:
+        return any(starmap(defaults.may_apply, product(self.models, self.methods)))
+
+    def _written(self, kind: Kind) -> dict[str, Any]:
+        """Returns the values that must stay written, as leaving them out could mean others."""
+        return defaults.written(kind) if self._has_dependent_defaults() else {}
+
+    @field_serializer("models", "methods", mode="wrap")
+    def _keep_left_out(self, kinds: Sequence[Kind], dump: SerializerFunctionWrapHandler) -> Any:
+        """Leaves out again the parameters whose defaults differ from run to run."""
+        dumped = dump(kinds)
+        if not self._has_dependent_defaults():
+            return dumped
+        for kind, values in zip(kinds, dumped, strict=True):
+            for name in defaults.dependent_parameters(type(kind)) - kind.model_fields_set:
+                values.pop(name, None)
+        return dumped
+
     def swept(self) -> Sweep:
         kinds = {"model": self.models, "method": self.methods, "diagnostic": self.diagnostics}
         return Sweep(self.sweep, {"world": (self.world,), **kinds})
@@ -237,7 +277,10 @@ class Grid(Parameters):
 
     def brief(self) -> dict[str, Any]:
         lists = ("models", "methods", "diagnostics")
-        kinds = {name: [kind.brief() for kind in getattr(self, name)] for name in lists}
+        kinds = {
+            name: [kind.brief() | self._written(kind) for kind in getattr(self, name)]
+            for name in lists
+        }
         swept = {"sweep": self.swept().brief(), "select": list(self.select)}
         sweep = {name: values for name, values in swept.items() if values}
         return {"world": self.world.brief()} | kinds | {"seeds": list(self.seeds)} | sweep
@@ -245,17 +288,17 @@ class Grid(Parameters):
     def runs(self) -> list[StudyRun]:
         """Returns the runs ordered by seed, and within a seed with methods that train last."""
         worlds, models, methods, diagnostic_sets = self._variants()
-        by_cost = sorted(methods, key=lambda method: method.trains)
+        by_cost = sorted(methods, key=lambda variant: variant.kind.trains)
         runs = []
-        for seed, world, method, model, (first, *others) in product(
+        for seed, (world, _), method, model, (first, *others) in product(
             dict.fromkeys(self.seeds), worlds, by_cost, models, diagnostic_sets
         ):
             if self.select and isinstance(first, MeasurableOnDev):
                 first = first.leaving_dev_items(world)
-            kinds = {"world": world, "model": model, "method": method}
-            select = models[model] | methods[method]
+            kinds = {"world": world, "model": model.kind, "method": method.kind}
+            select = model.candidates | method.candidates
             runs.append(StudyRun(**kinds, diagnostics=(first, *others), seed=seed, select=select))
-        return runs
+        return list(dict.fromkeys(runs))
 
 
 class StudySpec(Parameters):
@@ -292,6 +335,10 @@ class Lineage:
 
     specs: Sequence[RunSpec]
 
+    def __post_init__(self) -> None:
+        later = [spec.continuing(self.root) for spec in self.specs[1:]]
+        object.__setattr__(self, "specs", [*self.specs[:1], *later])
+
     @property
     def root(self) -> ModelKind:
         return self.specs[0].model
@@ -303,7 +350,7 @@ class Lineage:
     @property
     def offers(self) -> frozenset[Ability]:
         """The abilities that the model has once the last run has finished."""
-        of_model = self.root.offers - self.root.lacks(type(self.specs[-1].world))
+        of_model = self.root.offered() - self.root.lacks(type(self.specs[-1].world))
         return of_model.union(*(method.offers for method in self.methods))
 
     def _changes(self) -> list[RunSpec]:

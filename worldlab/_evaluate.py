@@ -60,6 +60,7 @@ def evaluate(
             spec = report_card.planned(Lineage([*specs, spec]))
         lineage = Lineage([*specs, spec])
         lineage.check()
+        spec = lineage.specs[-1]  # with the defaults that an earlier run implies
         with progress_bar() as show:
             workspace = _Workspace(settings, show)
             try:

@@ -35,6 +35,7 @@ def show(name: str, *, as_json: bool) -> None:
             uploads.save(temporary, uploads.read(settings, upload_id))
         parents, finished = _from_lab(settings, spec)
         planning.plan(temporary, spec, parents)
+        runs = planning.resolved(runs, parents)
         estimate = estimating.estimate(runs, parents, finished)
         cost_notes = costs.cost_notes(temporary, runs, parents)
         for notice in planning.notices(temporary, spec):

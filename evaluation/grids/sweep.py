@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from evaluation.methods import defaults
 from simulators.kinds import Kind, bare_name, digest
 from simulators.spelling import as_key
 
@@ -30,6 +31,14 @@ class Target(NamedTuple):
     part: str
     position: int
     parameter: str
+
+
+class Variant(NamedTuple):
+    """A world, model or method with one combination of its swept values."""
+
+    kind: Any
+    candidates: Candidates
+    """The values among which `select` chooses for it."""
 
 
 @dataclass(frozen=True)
@@ -107,13 +116,10 @@ class Sweep:
                     "compared. Select a parameter of a model or a method"
                 )
 
-    def variants(self, part: str, select: Sequence[str] = ()) -> dict[Any, Candidates]:
-        """Returns the distinct worlds, models or methods, in the order of the values.
-
-        Each maps to the values among which `select` chooses for it.
-        """
+    def variants(self, part: str, select: Sequence[str] = ()) -> list[Variant]:
+        """Returns the distinct worlds, models or methods, in the order of the values."""
         selected = {target for path in select for target in self.targets(path)}
-        variants: dict[Any, Candidates] = {}
+        variants: dict[tuple[Kind, frozenset[str]], Variant] = {}
         for position, kind in enumerate(self.kinds[part]):
             paths = self.paths(part, position)
             combinations = self._combinations(list(paths.values()))
@@ -123,8 +129,11 @@ class Sweep:
                 for name in paths
                 if Target(part, position, name) in selected
             }
-            variants |= dict.fromkeys(changed, candidates)
-        return variants
+            # A parameter that is left out may get another value than the same one written out.
+            variants |= {
+                (k, frozenset(defaults.written(k))): Variant(k, candidates) for k in changed
+            }
+        return list(variants.values())
 
     def diagnostic_sets(self) -> list[tuple[Any, ...]]:
         """Returns the distinct lists of diagnostics. Those that share a path change together."""
@@ -169,6 +178,7 @@ def _changed(kind: Kind, paths: Mapping[str, str], values: Mapping[str, Any]) ->
     if not paths:
         return kind
     written = Kind.brief(kind)  # an override may spell out a default that a swept value replaces
+    written |= defaults.written(kind)
     changes = {name: values[path] for name, path in paths.items()}
     if "preset" in changes:  # a value that was written out must override every preset
         presets = getattr(kind, "presets", {})

@@ -1,4 +1,4 @@
-"""Fine-tuning with low-rank adapters (LoRA)."""
+"""Fine-tuning of text models, with low-rank adapters (LoRA) or with all weights."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,39 +19,31 @@ _QUESTIONS_AT_ONCE = 256
 LayerName = Annotated[str, Field(max_length=100, pattern=r"^[\w.]+$")]
 
 
-class AdapterTraining(Training):
-    """The base class of methods that train a LoRA adapter. They differ in their training data."""
+class TextTraining(Training):
+    """The base class of methods that train a text model. They differ in their training data."""
 
     needs = frozenset({Ability.QUESTIONS, Ability.TRAINING})
-    offers = frozenset({Ability.ADAPTER})
-    result_folder = ADAPTER
 
-    rank: int = advanced(16, ge=1, le=512)
-    """Rank of each adapted layer's update."""
-    alpha: float = advanced(32.0, gt=0, le=4096)
-    """The update is scaled by alpha / rank."""
-    targets: Several[LayerName] = advanced((), max_length=50)
-    """Layers or blocks to adapt, such as `q_proj, v_proj` or `layers.20`. By default, all."""
     gradient_checkpointing: bool = advanced(False)
     """Recompute activations, to train in much less memory."""
     max_length: int | None = advanced(None, ge=1, le=1_000_000)
     """Refuse to train if an example has more tokens. By default, the model's context length."""
+    optimiser: Literal["adamw", "muon"] = advanced("adamw")
+    """For a network from scratch: `muon` updates the hidden matrices with Muon, as in Pretrain."""
 
-    def weights(self) -> LoraWeights:
-        return LoraWeights(self.rank, self.alpha, self.targets)
+    def adapter(self) -> LoraWeights | None:
+        """Returns the shape of the adapter to train, or None if all weights are trained."""
+        return None
+
+    def trains_all_weights(self) -> bool:
+        return self.adapter() is None
+
+    @property
+    def result_folder(self) -> str:
+        return ADAPTER if self.adapter() else super().result_folder
 
     def sequence_world(self, world: World) -> SequenceWorld | None:
         return None if isinstance(world, QuestionWorld) else super().sequence_world(world)
-
-    def check(self, world: World, earlier: Sequence[Method]) -> None:
-        super().check(world, earlier)
-        for method in earlier:
-            if isinstance(method, AdapterTraining) and method.weights() != self.weights():
-                raise UserError(
-                    "rank: this run continues an earlier adapter, so it needs that adapter's "
-                    f"rank ({method.rank}), alpha ({method.alpha:g}) and "
-                    f"targets ({', '.join(method.targets) or 'none given'})"
-                )
 
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
@@ -67,9 +59,10 @@ class AdapterTraining(Training):
         )
         return replace(
             self.plain_job(examples, dev, seed),
-            weights=self.weights(),
+            weights=self.adapter(),
             gradient_checkpointing=self.gradient_checkpointing,
             max_length=self.max_length,
+            optimiser=self.optimiser,
         )
 
     def _fresh_examples(
@@ -96,6 +89,57 @@ class AdapterTraining(Training):
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Answerer | None:
         return plain_answerer(subject.model, world)
+
+
+class AdapterTraining(TextTraining):
+    """The base class of methods that can train a LoRA adapter."""
+
+    offers = frozenset({Ability.ADAPTER})
+
+    rank: int = advanced(16, ge=1, le=512)
+    """Rank of each adapted layer's update."""
+    alpha: float = advanced(32.0, gt=0, le=4096)
+    """The update is scaled by alpha / rank."""
+    targets: Several[LayerName] = advanced((), max_length=50)
+    """Layers or blocks to adapt, such as `q_proj, v_proj` or `layers.20`. By default, all."""
+
+    def adapter(self) -> LoraWeights | None:
+        return LoraWeights(self.rank, self.alpha, self.targets)
+
+    def check(self, world: World, earlier: Sequence[Method]) -> None:
+        super().check(world, earlier)
+        adapter, continued = self.adapter(), last_adapter(earlier)
+        for name in () if adapter else ("rank", "alpha", "targets"):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise UserError(f"{name}: it applies only with weights: lora")
+        if adapter and continued and adapter != continued:
+            raise UserError(
+                "rank: this run continues an earlier adapter, so it needs that adapter's "
+                f"rank ({continued.rank}), alpha ({continued.alpha:g}) and "
+                f"targets ({', '.join(continued.targets) or 'none given'})"
+            )
+
+
+def last_adapter(methods: Sequence[Method]) -> LoraWeights | None:
+    """Returns the adapter that these methods leave. Training all weights merges an earlier one."""
+    trainings = [method for method in methods if isinstance(method, TextTraining)]
+    return trainings[-1].adapter() if trainings else None
+
+
+class ChoosesWeights(AdapterTraining):
+    """The base class of methods that train either an adapter or all weights."""
+
+    weights: Literal["lora", "all"] = "lora"
+    """Train a LoRA adapter or all weights. A network from scratch always trains all."""
+
+    def adapter(self) -> LoraWeights | None:
+        return super().adapter() if self.weights == "lora" else None
+
+    def label(self) -> str:
+        return super().label() + self.weights_label()
+
+    def weights_label(self) -> str:
+        return " (all weights)" * (self.weights == "all")
 
 
 class Lora(AdapterTraining):

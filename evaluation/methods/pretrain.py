@@ -20,7 +20,6 @@ class Pretrain(Training):
     kind: Literal["pretrain"] = "pretrain"
     title = "Pretrain"
     needs = frozenset({Ability.SEQUENCES, Ability.PRETRAINING})
-    result_folder = "weights"
 
     steps: int = Field(1000, ge=1, le=10_000_000)
     """Optimiser steps."""

@@ -1,12 +1,13 @@
 """LoRA fine-tuning with an auxiliary loss from a linear probe."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
 from evaluation import features
 from evaluation.asking import PromptedAnswerer
-from evaluation.kinds import Subject, require
-from evaluation.methods.lora import ADAPTER, AdapterTraining
+from evaluation.kinds import Method, Subject, require
+from evaluation.methods.lora import ADAPTER, AdapterTraining, last_adapter
 from evaluation.methods.training import load_trained
 from evaluation.protocols import (
     TRAINING,
@@ -20,7 +21,7 @@ from evaluation.protocols import (
 from evaluation.regression import ridge
 from evaluation.statistics import standardiser
 from simulators.extras import HasQuantities
-from simulators.kinds import Ability, advanced
+from simulators.kinds import Ability, UserError, advanced
 from simulators.worlds import QuestionWorld, World
 
 _CONTROL = "control training"
@@ -40,6 +41,11 @@ class ProbeGuided(AdapterTraining):
     """Items of `train` on which the probe is fitted. A quarter as many of `dev` pick its layer."""
     control: bool = advanced(True)
     """Also continue plain LoRA on the same items for as many steps, and test it as a control."""
+
+    def check(self, world: World, earlier: Sequence[Method]) -> None:
+        super().check(world, earlier)
+        if any(method.trains_all_weights() for method in earlier) and not last_adapter(earlier):
+            raise UserError("kind: it continues an adapter, but that run trained all weights")
 
     def training_stages(self) -> dict[str, int]:
         return {TRAINING: self.steps} | ({_CONTROL: self.steps} if self.control else {})

@@ -1,23 +1,23 @@
-"""LoRA fine-tuning on worked solutions: unit conversions, acceleration and state updates."""
+"""Fine-tuning on worked solutions: unit conversions, acceleration and state updates."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 from evaluation.asking import PromptedAnswerer
 from evaluation.kinds import Subject, require
-from evaluation.methods.lora import AdapterTraining
+from evaluation.methods.lora import ChoosesWeights
 from evaluation.protocols import Example, Files, TextModel
 from simulators.extras import ShowsWorking
 from simulators.kinds import Ability
 from simulators.worlds import Question, QuestionWorld, World
 
 
-class Scratchpad(AdapterTraining):
-    """Trains a LoRA adapter to write out its working before the answer, with no simulator."""
+class Scratchpad(ChoosesWeights):
+    """Trains the model to write out its working before the answer, with no simulator."""
 
     kind: Literal["scratchpad"] = "scratchpad"
     title = "Scratchpad"
-    needs = AdapterTraining.needs | {Ability.WORKING}
+    needs = ChoosesWeights.needs | {Ability.WORKING}
 
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]

@@ -17,7 +17,7 @@ from evaluation.asking import (
 )
 from evaluation.kinds import Subject, kept_folder, require
 from evaluation.methods import calling
-from evaluation.methods.lora import AdapterTraining
+from evaluation.methods.lora import ChoosesWeights
 from evaluation.protocols import (
     Choice,
     Example,
@@ -36,14 +36,14 @@ CALL, END_OF_CALL = "<sim>", "</sim>"
 _THRESHOLD = "threshold"
 
 
-class Selective(AdapterTraining):
-    """Trains a LoRA adapter to call the simulator, at a cost, where the model would be wrong."""
+class Selective(ChoosesWeights):
+    """Trains the model to call the simulator, at a cost, where the model would be wrong."""
 
     kind: Literal["selective"] = "selective"
     title = "Selective <sim>"
     caveat = "may call the simulator"
     scaffolded = True
-    needs = AdapterTraining.needs | {Ability.SIMULATOR}
+    needs = ChoosesWeights.needs | {Ability.SIMULATOR}
 
     steps: int = Field(100, ge=1, le=1_000_000)
     """Optimiser steps."""
@@ -57,7 +57,7 @@ class Selective(AdapterTraining):
     """Weight in the loss of the token that decides between answering and calling."""
 
     def label(self) -> str:
-        return f"{self.title} at cost {self.cost:g}"
+        return f"{self.title} at cost {self.cost:g}{self.weights_label()}"
 
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]

@@ -9,7 +9,7 @@ from typing import Literal
 
 from evaluation.asking import AsksTextModel, final_text
 from evaluation.kinds import Subject, require
-from evaluation.methods.lora import AdapterTraining
+from evaluation.methods.lora import ChoosesWeights
 from evaluation.protocols import Example, Files, Prompt, Reply, TextModel
 from simulators.extras import HasMotion, Track
 from simulators.kinds import Ability
@@ -21,14 +21,14 @@ _REPLY_TOKENS = 80
 _RESULT = re.compile(r"\b([vx])=([-+])\([^()]*=(\d{1,6}(?:\.\d{1,9})?)\)")
 
 
-class Stepwise(AdapterTraining):
+class Stepwise(ChoosesWeights):
     """Asks the model for one object, axis and time step at a time, and feeds its answers back."""
 
     kind: Literal["stepwise"] = "stepwise"
     title = "Stepwise"
     caveat = "scaffolded: shows what structure buys"
     scaffolded = True
-    needs = AdapterTraining.needs | {Ability.MOTION}
+    needs = ChoosesWeights.needs | {Ability.MOTION}
 
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -37,8 +37,6 @@ class Training(Method):
     """Trains a model on one job, stores the result, and restores it for later runs."""
 
     trains = True
-    result_folder: ClassVar[str]
-    """The name of the stored folder that holds the trained weights."""
 
     steps: int = Field(600, ge=1, le=1_000_000)
     """Optimiser steps."""
@@ -69,6 +67,11 @@ class Training(Method):
                 f"step {late[0]} is past the end of the training, as `steps` is {last}"
             )
         return tuple(sorted(set(steps)))
+
+    @property
+    def result_folder(self) -> str:
+        """The name of the stored folder that holds the trained weights."""
+        return "weights"
 
     def sequence_world(self, world: World) -> SequenceWorld | None:
         """Returns the world if this method trains on its sequences, or None if on its questions."""

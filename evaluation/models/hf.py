@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from evaluation.kinds import Checkpoint
+from evaluation.kinds import Checkpoint, Method
 from evaluation.models.prompted import PROMPT_PARAMETERS, PromptedModel
 from evaluation.models.wrapped import has_tokens
 from simulators.kinds import Ability, UserError, advanced
@@ -111,6 +111,15 @@ class HuggingFace(PromptedModel):
     def check(self, world: World) -> None:
         if self.tokens == "native" and not has_tokens(world):
             raise UserError(f"tokens: {world.title} has no tokens, so the model must read text")
+
+    def check_method(self, method: Method) -> None:
+        if self.quantization != "none" and method.trains_all_weights():
+            raise UserError("kind: 4-bit weights cannot be trained. Train a LoRA adapter instead")
+        if Ability.TRAINING in method.needs and dict(method).get("optimiser") == "muon":
+            raise UserError("optimiser: muon applies only to a network from scratch")
+
+    def memory_to_train_all(self, checkpoint_parameters: int) -> float:
+        return _BYTES_TO_TRAIN_WHOLE * checkpoint_parameters
 
     def lacks(self, world: type[World]) -> frozenset[Ability]:
         return _OF_TEXT if self.tokens == "native" else frozenset({Ability.PRETRAINING})

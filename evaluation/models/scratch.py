@@ -1,11 +1,12 @@
-"""Small networks that start from random weights and read one world's sequences."""
+"""Small networks that start from random weights and read a world's sequences or its text."""
 
 from typing import Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
-from evaluation.kinds import SIZE_SEPARATOR, ModelKind
+from evaluation.kinds import SIZE_SEPARATOR, Method, ModelKind
 from simulators.kinds import Ability, UserError, advanced
+from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import World
 
@@ -27,11 +28,12 @@ _SQUARES_PER_LAYER = {"transformer": 12, "lstm": 8, "rnn": 2, "mamba": 6, "mamba
 """About how many parameters a layer has, in units of the width squared."""
 _BYTES_IN_TESTING = 8
 _BYTES_IN_TRAINING = 20  # the initial and trained weights, gradients and AdamW's two moments
+_OF_CHARACTERS = frozenset({Ability.ANSWERS, Ability.TEXT, Ability.TRAINING, Ability.HIDDEN_STATES})
 _TITLES = {"rnn": "RNN", "lstm": "LSTM", "mamba": "Mamba", "mamba2": "Mamba-2"}
 
 
 class Scratch(ModelKind):
-    """A network with random weights. The Pretrain method trains it on the world's sequences."""
+    """A network with random weights. Pretrain trains it on sequences, and Fine-tune on text."""
 
     kind: Literal["scratch"] = "scratch"
     title = "Network from scratch"
@@ -39,7 +41,6 @@ class Scratch(ModelKind):
     offers = frozenset(
         {Ability.NEXT_TOKEN, Ability.COORDINATES, Ability.PRETRAINING, Ability.HIDDEN_STATES}
     )
-    needs = frozenset({Ability.SEQUENCES})
 
     architecture: Literal["transformer", "rnn", "lstm", "mamba", "mamba2"] = "transformer"
     """The transformer has GPT-2's blocks without dropout, and the RNN has tanh units."""
@@ -58,6 +59,8 @@ class Scratch(ModelKind):
     precision: Literal["float32", "bfloat16"] = advanced("float32")
     """The precision of training steps; weights and tests are always in float32. `bfloat16` is
     faster. A device without native bfloat16 trains in float32, and the run records that."""
+    reads: Literal["sequences", "characters"] = advanced("sequences")
+    """Follows from the method: `characters` if it trains on the world's questions as text."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,11 +68,34 @@ class Scratch(ModelKind):
             raise ValueError("positions: only a transformer has them")
         return self
 
+    def needed(self) -> frozenset[Ability]:
+        return frozenset({Ability.QUESTIONS if self.reads == "characters" else Ability.SEQUENCES})
+
+    def offered(self) -> frozenset[Ability]:
+        return _OF_CHARACTERS if self.reads == "characters" else self.offers
+
+    def lacks(self, world: type[World]) -> frozenset[Ability]:
+        # Probes of a token world read its tokens, even if it also poses questions.
+        is_other_input = self.reads == "characters" and issubclass(world, TokenWorld)
+        return frozenset({Ability.HIDDEN_STATES} if is_other_input else ())
+
+    def check_method(self, method: Method) -> None:
+        if Ability.ADAPTER in method.offers and not method.trains_all_weights():
+            field, remedy = (
+                ("weights", "all") if "weights" in dict(method) else ("kind", "finetune")
+            )
+            raise UserError(
+                f"{field}: LoRA adapts a pretrained model. For a network from scratch, use {remedy}"
+            )
+        if dict(method).get("gradient_checkpointing"):
+            raise UserError("gradient_checkpointing: it applies only to a pretrained model")
+
     def check(self, world: World) -> None:
-        for name in () if isinstance(world, TrajectoryWorld) else ("bins", "window"):
+        reads_trajectories = isinstance(world, TrajectoryWorld) and self.reads == "sequences"
+        for name in () if reads_trajectories else ("bins", "window"):
             if getattr(self, name):
                 raise UserError(f"{name}: it applies only to trajectories")
-        if isinstance(world, TrajectoryWorld):
+        if reads_trajectories and isinstance(world, TrajectoryWorld):
             self.check_length(self.window or world.training_length())
 
     def check_length(self, tokens: int) -> None:
@@ -93,6 +119,7 @@ class Scratch(ModelKind):
     def label(self) -> str:
         positions = "no" if self.positions == "none" else self.positions
         name = _TITLES.get(self.architecture, f"Transformer, {positions} positions")
+        name += ", characters" * (self.reads == "characters")
         name += f", {self.bins} bins" * bool(self.bins)
         name += f", window {self.window}" * bool(self.window)
         layers = f", {self.layers} layer{'s' * (self.layers != 1)}" * bool(self.layers)

@@ -135,7 +135,7 @@ def _declared(run: RunSpec, root: ModelKind, size: float | None) -> float | None
 def _work(run: RunSpec, root: ModelKind, size: float | None) -> float:
     """Returns nominal seconds. A token takes 2 operations per parameter, and 6 in training."""
     world, method, tokens = run.world, run.method, _TOKENS_PER_QUESTION
-    asks_in_words = Ability.TEXT in root.offers and Ability.QUESTIONS in world.offers
+    asks_in_words = Ability.TEXT in root.offered() and Ability.QUESTIONS in world.offers
     if isinstance(world, SequenceWorld) and not asks_in_words and not world.names_file():
         tokens = world.training_length()
     # A model of unknown size is timed only through like runs, in proportion to its items.

@@ -52,7 +52,7 @@ def parent_ids(spec: RunSpec | StudySpec) -> set[str]:
     runs = spec.runs if isinstance(spec, StudySpec) else (spec,)
     grids = (spec.grid, *spec.grids) if isinstance(spec, StudySpec) else ()
     models = [run.model for run in runs]
-    models += [model for grid in grids if grid for model in grid.swept().variants("model")]
+    models += [model for grid in grids if grid for model, _ in grid.swept().variants("model")]
     return {parent_id for model in models if (parent_id := model.parent_id())}
 
 
@@ -74,6 +74,18 @@ def lineage_of(spec: RunSpec, parents: Mapping[str, Parent]) -> Lineage:
     parent = parents.get(parent_id)
     check_parent(parent_id, parent.status if parent else None)
     return Lineage([*parents[parent_id].lineage().specs, spec])
+
+
+def resolved(runs: Sequence[RunSpec], parents: Mapping[str, Parent]) -> list[RunSpec]:
+    """Returns checked runs as they are stored, with the defaults that earlier runs imply."""
+    roots = {run_id: parent.lineage().root for run_id, parent in parents.items()}
+    specs = []
+    for run in runs:
+        root = roots.get(run.model.parent_id() or "", run.model)
+        if label := getattr(run, "label", None):
+            roots[label] = root
+        specs.append(run.continuing(root))
+    return specs
 
 
 def with_parent(spec: RunSpec, parent_id: str) -> RunSpec:
@@ -135,7 +147,7 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
         if isinstance(model, Endpoint):
             remarks += endpoint_checks.check(settings, model, worlds[world], diagnostics)
         if (
-            combined_abilities(world.offers) >= model.needs
+            combined_abilities(world.offers) >= model.needed()
         ):  # otherwise the launch says what is missing
             try:
                 remarks += model.check_uploads(worlds[world], diagnostics, read) or []

@@ -50,7 +50,7 @@ def check(diagnostic: Diagnostic, settings: Settings) -> str | None:
 def _trials() -> Iterator[tuple[World, ModelKind]]:
     for world in trial_worlds():
         yield world, Oracle()
-        if Scratch.needs <= combined_abilities(world.offers):
+        if Scratch().needed() <= combined_abilities(world.offers):
             yield world, Scratch(size="tiny", positions="none")
 
 

@@ -25,7 +25,7 @@ def check(kind: ModelKind, settings: Settings, examples: Sequence[object]) -> No
         for world in trial_worlds():
             if models and not abilities.unmet(kind, models):
                 return
-            if not kind.needs <= combined_abilities(world.offers):
+            if not kind.needed() <= combined_abilities(world.offers):
                 continue
             try:
                 kind.check(world)

@@ -1,5 +1,6 @@
 """Hands a trained model to its owner as a plain torch module."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,11 @@ from torch import Tensor, nn
 
 from simulators.kinds import UserError
 from simulators.prefix_sets import PrefixSet
+from workers.models.scratch import characters
 from workers.models.scratch.networks import Mamba, Recurrent, SequenceNetwork
 from workers.models.scratch.position_model import PositionNetwork
+from workers.models.scratch.text_model import CharacterModel
+from workers.models.scratch.text_transformer import TextTransformer
 from workers.models.scratch.token_model import ScratchModel
 from workers.models.wrapped.model import WrappedModel
 
@@ -31,6 +35,8 @@ class TokenModule(nn.Module):
     def layers(self) -> list[nn.Module]:
         """The submodules whose outputs probes can read."""
         network: Any = self.network
+        if isinstance(network, TextTransformer):
+            return list(network.blocks)
         return list(network.cells if isinstance(network, Recurrent) else network.body.layers)
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -39,6 +45,20 @@ class TokenModule(nn.Module):
         else:
             hidden = self.network.layers(ids)[-1]
         return nn.functional.pad(self.network.head(hidden), (0, 1), value=_NEVER)
+
+
+class CharacterModule(TokenModule):
+    """A `TokenModule` over the character vocabulary. A reply is complete at `end_token`."""
+
+    end_token = characters.END
+
+    def encode(self, prompt: str) -> list[int]:
+        """Returns the ids after which the network predicts its reply to a prompt."""
+        return list(characters.encode_prompt(prompt))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Returns the text of a reply's ids, up to any end token."""
+        return characters.decode(bytes(map(int, ids)).partition(bytes([self.end_token]))[0])
 
 
 class TrajectoryModule(nn.Module):
@@ -59,6 +79,8 @@ class TrajectoryModule(nn.Module):
 def as_module(model: object) -> nn.Module:
     if isinstance(model, ScratchModel):
         return TokenModule(model.network).eval()
+    if isinstance(model, CharacterModel):
+        return CharacterModule(model.network).eval()
     if isinstance(model, PositionNetwork):
         return TrajectoryModule(model).eval()
     if isinstance(model, WrappedModel) and model.network is not model.spec.module:
@@ -66,7 +88,7 @@ def as_module(model: object) -> nn.Module:
     from workers.models.hf.adapted_model import AdaptedModel  # peft takes a second to import
     from workers.models.hf.base_model import BaseModel
 
-    if isinstance(model, AdaptedModel) and (model.adapter or model.edit):
+    if isinstance(model, AdaptedModel) and model.original():
         # The loaded network serves later runs, and its fast paths assume that no weight changes.
         base = BaseModel(model.base.source, replace(model.base.options, fast=False))
         base.use(model.adapter, model.edit)

@@ -1,7 +1,7 @@
 """Builds form fields from a kind's parameters."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
@@ -30,6 +30,9 @@ class Field:
     selects: bool = False
     """Whether the best of the varied values is chosen on `dev`."""
 
+    automatic: bool = False
+    """Whether its default depends on the other choices, so that a list needs an entry for it."""
+
     @property
     def is_changed(self) -> bool:
         return self.value not in ("", self.default) or bool(self.varied_values)
@@ -40,6 +43,11 @@ class Field:
         separator = r"(?m)^--- *$" if self.widget == "textarea" else r"[;\n]"
         entries = re.split(separator, (self.varied or "").replace("\r\n", "\n"))
         return [entry.strip() for entry in entries if entry.strip()]
+
+    def defaulting_to(self, values: Sequence[Any]) -> Self:
+        """Returns the field with its default in each of the form's runs. None keeps the kind's."""
+        texts = dict.fromkeys(self.default if v is None else as_text(v) for v in values)
+        return replace(self, default=" or ".join(texts) or self.default, automatic=True)
 
     def offering(self, choices: Mapping[str, str]) -> Self:
         """Returns the field as a drop-down list of `choices`, which maps values to help text."""
@@ -90,7 +98,7 @@ def fields(kind: type[Kind], prefix: str, form: Mapping[str, str]) -> list[Field
             options=schema.get("enum") or schema.get("examples", []),
             advanced=schema.get("advanced", False),
             required="default" not in schema,
-            reshapes=name in ("preset", "top_logprobs"),
+            reshapes=name in ("preset", "top_logprobs", "architecture", "weights"),
             varied=form.get(f"{prefix}.{name}:vary", "") if _can_vary(schema) else None,
             selects=f"{prefix}.{name}:select" in form,
         )

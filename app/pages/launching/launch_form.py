@@ -1,7 +1,9 @@
 """Converts the launch form's typed text to a spec, and a spec back to form values."""
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, cast
 
 from pydantic import ValidationError
@@ -9,10 +11,12 @@ from pydantic import ValidationError
 from app import problems
 from app.pages.launching.fields import Field, fields, typed_values
 from app.problems import Problem
-from evaluation.kinds import ModelKind
+from evaluation.kinds import Method, ModelKind
+from evaluation.methods import defaults
+from evaluation.methods.zero_shot import ZeroShot
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
-from evaluation.specs import BY_KEY, Grid, RunSpec, StudySpec, default_diagnostics
+from evaluation.specs import BY_KEY, Grid, Lineage, RunSpec, StudySpec, default_diagnostics
 from simulators.kinds import Ability, Kind, bare_name, combined_abilities
 from simulators.spelling import as_text
 from simulators.worlds import World
@@ -50,6 +54,23 @@ class Choice:
     """The abilities that the kind needs and the chosen world and models lack."""
 
 
+def _unchecked(method: type[Kind]) -> Method:
+    """Returns a method with its defaults, even if it has required parameters."""
+    return cast(Method, method.model_construct())
+
+
+def _showing(choice: Choice, by_run: Sequence[defaults.Defaults]) -> Choice:
+    """Returns the choice with the defaults that it has in each of the form's runs."""
+    dependent = defaults.dependent_parameters(choice.kind)
+    shown = [
+        field.defaulting_to([values.get(field.parameter) for values in by_run])
+        if field.parameter in dependent
+        else field
+        for field in choice.fields
+    ]
+    return replace(choice, fields=shown)
+
+
 class Invalid(Exception):
     def __init__(self, problems: list[Problem]) -> None:
         self.problems = problems
@@ -62,9 +83,9 @@ class LaunchForm:
     `diagnostic.KIND.x`. KEY only tells models apart, so removing a model renames no field.
     """
 
-    def __init__(self, values: dict[str, str], earlier: dict[str, frozenset[Ability]]) -> None:
-        """`earlier` maps the id of each run that the form names to its model's abilities."""
-        self.values = values
+    def __init__(self, values: dict[str, str], earlier: Mapping[str, Lineage]) -> None:
+        """`earlier` maps the id of each run that the form names to its lineage."""
+        self.values, self._earlier = values, earlier
         self._refusals: list[Problem] = []
         """Why the choices, as they were sent, cannot be launched."""
         self._shows_ticks = "ticks" in values
@@ -78,12 +99,17 @@ class LaunchForm:
         self.models = {key: self._select("models", key) for key in keys[:MAX_MODELS]}
         self.models = self.models or {"model.0": self._select("models", "model.0")}
         self.models = {key: self._in_world(model) for key, model in self.models.items()}
-        models = self.models.values()
-        offers = [earlier.get(values.get(f"{m.prefix}.id", ""), m.kind.offers) for m in models]
-        offered = combined_abilities(self.world.kind.offers, frozenset.intersection(*offers))
-        offered = offered.difference(*map(self._lacks, models))
-        self.methods = self._ticked("methods", "method", offered)
-        self.diagnostics = self._ticked("diagnostics", "diagnostic", offered)
+        methods = self._ticked("methods", "method", lambda kind: self._offered([_unchecked(kind)]))
+        self.methods = list(map(self._with_method_defaults, methods))
+        chosen = [_unchecked(method.kind) for method in methods if method.chosen]
+        offered = self._offered(chosen)
+        self.diagnostics = self._ticked("diagnostics", "diagnostic", lambda _: offered)
+        self.models = {k: self._with_model_defaults(m, chosen) for k, m in self.models.items()}
+
+    @property
+    def methods_reshape(self) -> bool:
+        """Whether the ticked methods decide a model's defaults, and so what can be tested."""
+        return any(defaults.dependent_parameters(model.kind) for model in self.models.values())
 
     def _select(self, group: str, name: str) -> Choice:
         kinds = KINDS[group]
@@ -99,12 +125,49 @@ class LaunchForm:
         offering = [f.offering(kind.choices(f.parameter, world)) for f in model.fields]
         return replace(model, fields=offering)
 
-    def _lacks(self, model: Choice) -> frozenset[Ability]:
+    def _as_shown(self, model: Choice) -> ModelKind:
+        """Returns the model with unchecked values. Only those that were typed count as written."""
         shown: dict[str, Any] = {f.parameter: f.value or f.default for f in model.fields}
-        unchecked = cast(type[ModelKind], model.kind).model_construct(**shown)
-        return unchecked.lacks(cast(type[World], self.world.kind))
+        typed = {field.parameter for field in model.fields if field.value}
+        return cast(type[ModelKind], model.kind).model_construct(typed, **shown)
 
-    def _ticked(self, group: str, name: str, offered: frozenset[Ability]) -> list[Choice]:
+    def _lineage(self, model: Choice) -> Lineage | None:
+        return self._earlier.get(self.values.get(f"{model.prefix}.id", ""))
+
+    def _with_method(self, model: Choice, method: Method) -> ModelKind:
+        return defaults.resolved(self._world_kind, self._as_shown(model), method)[0]
+
+    @property
+    def _world_kind(self) -> type[World]:
+        return cast(type[World], self.world.kind)
+
+    def _offered(self, methods: Sequence[Method]) -> frozenset[Ability]:
+        """Returns the abilities of the world and of every model with each of these methods."""
+        offers, lacks = [], []
+        for model, method in product(self.models.values(), methods or [ZeroShot()]):
+            kind, lineage = self._with_method(model, method), self._lineage(model)
+            offers.append(lineage.offers if lineage else kind.offered())
+            lacks.append(kind.lacks(self._world_kind))
+        offered = combined_abilities(self.world.kind.offers, frozenset.intersection(*offers))
+        return offered.difference(*lacks)
+
+    def _with_model_defaults(self, model: Choice, methods: Sequence[Method]) -> Choice:
+        shown = self._as_shown(model)
+        return _showing(model, [defaults.of_model(self._world_kind, shown, m) for m in methods])
+
+    def _with_method_defaults(self, choice: Choice) -> Choice:
+        method = _unchecked(choice.kind)
+        if weights := self.values.get(f"{choice.prefix}.weights"):
+            method = method.model_copy(update={"weights": weights})
+        roots = [
+            lineage.root if (lineage := self._lineage(model)) else self._with_method(model, method)
+            for model in self.models.values()
+        ]
+        return _showing(choice, [defaults.of_method(root, method) for root in roots])
+
+    def _ticked(
+        self, group: str, name: str, offered: Callable[[type[Kind]], frozenset[Ability]]
+    ) -> list[Choice]:
         """Lists the kinds that could work in the chosen world.
 
         While the form is being filled in, it unticks what cannot run and ticks a usual choice if
@@ -113,14 +176,14 @@ class LaunchForm:
         offers = [kind.offers for part in ("models", "methods") for kind in KINDS[part].values()]
         at_most = combined_abilities(self.world.kind.offers, *offers)
         kinds = {key: kind for key, kind in KINDS[group].items() if kind.needs <= at_most}
-        possible = [key for key, kind in kinds.items() if kind.needs <= offered]
+        possible = [key for key, kind in kinds.items() if kind.needs <= offered(kind)]
         ticked = [key for key in possible if f"{name}.{key}" in self.values]
         usual = [kind.key() for kind in default_diagnostics() if kind.key() in possible]
         is_launch = self._shows_ticks and self.values.get("action") in ("launch", "report")
         chosen = ticked if is_launch else ticked or (usual or possible)[:1]
         for key, kind in KINDS[group].items():
             if f"{name}.{key}" in self.values and key not in possible:
-                needs = " and ".join(sorted(kind.needs - offered))
+                needs = " and ".join(sorted(kind.needs - offered(kind)))
                 message = f"{kind.title} was ticked, but it needs {needs}, which these choices lack"
                 self._refusals.append(Problem(group, message))
         return [
@@ -129,7 +192,7 @@ class LaunchForm:
                 f"{name}.{key}",
                 fields(kind, f"{name}.{key}", self.values),
                 chosen=key in chosen,
-                missing=" and ".join(sorted(kind.needs - offered)),
+                missing=" and ".join(sorted(kind.needs - offered(kind))),
             )
             for key, kind in kinds.items()
         ]
@@ -245,7 +308,9 @@ def cloned(spec: RunSpec) -> dict[str, str]:
     values = {"world": spec.world.kind, "model.0": spec.model.kind, "seeds": str(spec.seed)}
     places: list[tuple[str, Kind]] = [("world", spec.world), ("model.0", spec.model)]
     places += [("method", spec.method), *(("diagnostic", entry) for entry in spec.diagnostics)]
-    for place, kind in places:
+    brief = spec.brief()
+    briefs = [brief["world"], brief["model"], brief["method"], *brief["diagnostics"]]
+    for (place, kind), written in zip(places, briefs, strict=True):
         values[f"{place}.{kind.kind}"] = "on"
-        values |= {f"{place}.{kind.kind}.{n}": as_text(value) for n, value in kind.brief().items()}
+        values |= {f"{place}.{kind.kind}.{n}": as_text(value) for n, value in written.items()}
     return values

@@ -68,7 +68,7 @@ def _values(
         "problems": [],
         "notices": notices,
         "spec": _brief(spec),
-        "size": len(runs := grid.runs()),
+        "size": len(runs := planning.resolved(grid.runs(), parents)),
         "runs": runs,
         "summary": formats.run_count(len(runs)),
         "time": formats.rough_time(estimating.estimate(runs, parents, timings)),
@@ -82,8 +82,7 @@ def _values(
 
 
 def launch_form(typed: dict[str, str], parents: Mapping[str, Parent]) -> LaunchForm:
-    offers = {run_id: parent.lineage().offers for run_id, parent in parents.items()}
-    return LaunchForm(typed, offers)
+    return LaunchForm(typed, {run_id: parent.lineage() for run_id, parent in parents.items()})
 
 
 def _sample(world: World) -> dict[str, Any]:

@@ -1,0 +1,192 @@
+"""The transformer that reads characters.
+
+Every use of it goes through `read`, which continues rows from a cache. Training and decoding can
+so compute the text with which all prompts of a batch begin only once.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from evaluation.activations import ActivationEdit
+from evaluation.models.scratch import Scratch
+from simulators.kinds import UserError
+from workers.models.inference.padding import Tokens
+from workers.models.scratch.networks import SequenceNetwork, _block_outputs
+
+_ROTARY_BASE = 10_000.0
+_INITIAL_STD = 0.02
+_SPARE_POSITIONS = 64
+
+State = dict[str, Tensor]
+"""What one block keeps of the positions that it has read. Each tensor's first axis is the row."""
+
+
+@dataclass
+class Cache:
+    """What the network keeps of the rows that it has read, which all have the same length."""
+
+    ids: Tensor
+    states: list[State] = field(default_factory=list)
+
+    def of_rows(self, rows: Tensor) -> Self:
+        """Returns a cache of these rows. Rows may repeat."""
+        states = [{name: kept[rows] for name, kept in state.items()} for state in self.states]
+        return type(self)(self.ids[rows], states)
+
+    def repeated(self, count: int) -> Self:
+        """Returns a cache in which its only row occurs `count` times, without copying it."""
+        states = [
+            {name: kept.expand(count, *kept.shape[1:]) for name, kept in state.items()}
+            for state in self.states
+        ]
+        return type(self)(self.ids.expand(count, -1), states)
+
+
+class Block(nn.Module):
+    """Causal attention and then an MLP, each after a layer norm, as in GPT-2."""
+
+    def __init__(self, spec: Scratch) -> None:
+        super().__init__()
+        width, _, self.heads = spec.shape()
+        self.is_rotary = spec.positions == "rotary"
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.output = nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(
+        self, hidden: Tensor, state: State | None = None, start: int = 0, skipped: int = 0
+    ) -> Tensor:
+        """Reads `[row, position, feature]` inputs that follow `start` positions in `state`.
+
+        It adds them to `state`, and returns the outputs of all but the first `skipped`.
+        """
+        stop, normed = start + hidden.shape[1], self.attention_norm(hidden)
+        keys, values = map(self._by_head, self.key_value(normed).chunk(2, dim=-1))
+        keys = self._rotated(keys, start)
+        if state is not None:
+            keys = _appended(state, "keys", keys, start)
+            values = _appended(state, "values", values, start)
+        hidden, first = hidden[:, skipped:], start + skipped
+        if first == stop:
+            return hidden
+        queries = self._rotated(self._by_head(self.query(normed[:, skipped:])), first)
+        visible = None
+        if 0 < first < stop - 1:
+            positions = torch.arange(stop, device=hidden.device)
+            visible = positions <= positions[first:, None]
+        read = _attend(queries, keys, values, visible, is_causal=not first)
+        hidden = hidden + self.output(read.transpose(1, 2).flatten(2))
+        return cast(Tensor, hidden + self.down(F.gelu(self.up(self.mlp_norm(hidden)))))
+
+    def _by_head(self, features: Tensor) -> Tensor:
+        return features.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def _rotated(self, features: Tensor, start: int) -> Tensor:
+        """Applies any rotary positions (Su et al., 2021) to `[row, head, position, feature]`."""
+        if not self.is_rotary:
+            return features
+        _, _, count, size = features.shape
+        numbers = partial(torch.arange, device=features.device, dtype=torch.float32)
+        angles = numbers(start, start + count)[:, None] * _ROTARY_BASE ** -(
+            numbers(0, size, 2) / size
+        )
+        cos, sin = angles.cos().to(features.dtype), angles.sin().to(features.dtype)
+        first, second = features.chunk(2, dim=-1)
+        return torch.cat((first * cos - second * sin, second * cos + first * sin), dim=-1)
+
+
+def _attend(
+    queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None, *, is_causal: bool
+) -> Tensor:
+    """On a CPU, attention stays in float32, as its backward pass is slower in bfloat16."""
+    if queries.is_cpu:
+        queries, keys, values = queries.float(), keys.float(), values.float()
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=is_causal)
+
+
+def _appended(state: State, name: str, new: Tensor, start: int) -> Tensor:
+    """Stores `[row, head, position, feature]` after `start` positions, and returns all of them."""
+    stop = start + new.shape[2]
+    if not start:
+        state[name] = new
+    elif torch.is_grad_enabled():
+        state[name] = torch.cat((state[name][:, :, :start], new), dim=2)
+    else:  # decoding writes into spare room, because copying at every step would dominate its time
+        if state[name].shape[2] < stop or not state[name].stride(0):
+            room = stop + _SPARE_POSITIONS - start
+            state[name] = F.pad(state[name][:, :, :start], (0, 0, 0, room))
+        state[name][:, :, start:stop] = new
+    return state[name][:, :, :stop]
+
+
+class TextTransformer(SequenceNetwork):
+    """A decoder-only transformer whose cache holds rows of equal length."""
+
+    def __init__(self, spec: Scratch, tokens: int) -> None:
+        super().__init__(spec, tokens)
+        width, layers, _ = spec.shape()
+        self.embedding = nn.Embedding(tokens + 1, width)
+        self.positions = nn.Embedding(spec.context, width) if spec.positions == "learned" else None
+        self.blocks = nn.ModuleList(Block(spec) for _ in range(layers))
+        self.final_norm = nn.LayerNorm(width)
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=_INITIAL_STD)
+            if isinstance(module, nn.Linear):
+                nn.init.zeros_(module.bias)
+
+    def embed(self, inputs: Tensor, start: int = 0) -> Tensor:
+        """Embeds whole rows of ids from `start` on. No embedding may depend on a later id."""
+        embedded: Tensor = self.embedding(inputs[:, start:])
+        if self.positions is None:
+            return embedded
+        if (needed := inputs.shape[1]) > self.positions.num_embeddings:
+            raise UserError(
+                f"model.context: a text needs {needed:,} or more positions, but only "
+                f"{self.positions.num_embeddings:,} are learned. Launch it with more."
+            )
+        return embedded + self.positions.weight[start:needed]
+
+    def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        return _block_outputs(list(self.blocks), self.final_norm, embedded, edit)
+
+    def read(self, ids: Tensor, cache: Cache | None, skipped: int = 0) -> tuple[Tensor, Cache]:
+        """Continues the cache's rows with `[row, position]` ids, and may modify the cache.
+
+        Returns the last layer's outputs at all new positions but the first `skipped`.
+        """
+        cache = cache or Cache(ids[:, :0], [{} for _ in self.blocks])
+        start, cache.ids = cache.ids.shape[1], torch.cat((cache.ids, ids), dim=1)
+        hidden = self.embed(cache.ids, start)
+        for layer, (block, state) in enumerate(zip(self.blocks, cache.states, strict=True), 1):
+            hidden = block(hidden, state, start, skipped if layer == len(self.blocks) else 0)
+        return self.final_norm(hidden), cache
+
+    def read_from(self, ids: Tensor, first: int) -> tuple[Tensor, Cache]:
+        """Reads new rows, and returns the last layer's outputs from the position `first` on.
+
+        The positions before `first` at which all rows have been equal are computed only once.
+        """
+        is_shared = (ids[:, :first] == ids[:1, :first]).all(dim=0)
+        shared = int(is_shared.long().cumprod(0).sum()) if len(ids) > 1 else 0
+        cache = self.read(ids[:1, :shared], None, shared)[1].repeated(len(ids)) if shared else None
+        return self.read(ids[:, shared:], cache, first - shared)
+
+    def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
+        """The rows must have the same length."""
+        ids = torch.tensor(list(map(list, rows)), device=self.device)
+        outputs, cache = self.read_from(ids, ids.shape[1] - 1)
+        return outputs[:, 0], cache
+
+    def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
+        if not torch.equal(rows, torch.arange(len(memory.ids), device=rows.device)):
+            memory = memory.of_rows(rows)
+        outputs, cache = self.read(ids[:, None], memory)
+        return outputs[:, 0], cache
