@@ -1,5 +1,6 @@
 """The one interface through which a model's activations are read and edited."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, Self, runtime_checkable
@@ -14,29 +15,42 @@ Site = Literal["residual", "neurons", "state", "logits"]
 
 - `residual`: the output of each block.
 - `neurons`: the input of each MLP's down projection, in a language model.
-- `state`: what each layer of an RNN or LSTM carries to the next position: h, followed by any c.
+- `state`: what each recurrent layer carries to the next position: h, followed by any c, or Mamba's
+  state-space state, followed by the inputs that its convolution still needs.
 - `logits`: the prediction, as a single layer. It can be read but not edited.
 """
 
 
 @dataclass(frozen=True)
 class ActivationEdit:
-    """Changes the activation at one position of each sequence, in the chosen layers."""
+    """Changes the activation at some positions of each sequence, in the chosen layers."""
 
     lengths: Sequence[int]
-    """For each sequence, the length of the prefix whose last position is edited."""
+    """For each edited position, the length of the prefix that ends there."""
     values: Mapping[int, NDArray[Any]]
-    """For each edited layer, counted from 0, an array indexed by sequence and feature."""
+    """For each edited layer, counted from 0, an array indexed by edited position and feature."""
     site: Site = "residual"
     replaces: bool = False
     """Whether the values take the activation's place, instead of being added to it."""
+    sequences: Sequence[int] | None = None
+    """The sequence that holds each edited position. By default each sequence has one, in order."""
+
+    @property
+    def rows(self) -> Sequence[int]:
+        """The index of the sequence that holds each edited position."""
+        return range(len(self.lengths)) if self.sequences is None else self.sequences
 
     def of_sequences(self, indices: Sequence[int]) -> Self:
         """Returns the same edit for a batch that holds only the sequences at these indices."""
+        by_row = defaultdict(list)
+        for place, row in enumerate(self.rows):
+            by_row[row].append(place)
+        kept = [place for index in indices for place in by_row[index]]
         return replace(
             self,
-            lengths=[self.lengths[index] for index in indices],
-            values={layer: rows[list(indices)] for layer, rows in self.values.items()},
+            lengths=[self.lengths[place] for place in kept],
+            values={layer: vectors[kept] for layer, vectors in self.values.items()},
+            sequences=[row for row, index in enumerate(indices) for _ in by_row[index]],
         )
 
     def check(self, lengths: Sequence[Sequence[int]], layers: int) -> None:
@@ -45,9 +59,11 @@ class ActivationEdit:
             raise UserError("edit.site: logits can be read but not edited")
         if not set(self.values) <= set(range(layers)):
             raise UserError(f"edit.values: this model's layers are 0 to {layers - 1}")
-        if {len(self.lengths), *map(len, self.values.values())} != {len(lengths)}:
+        sizes = {len(self.lengths), len(self.rows), *map(len, self.values.values())}
+        if len(sizes) > 1 or set(self.rows) != set(range(len(lengths))):
             raise UserError(f"edit: give one length and one row for each of {len(lengths)} inputs")
-        if not all(1 <= at <= read[0] for at, read in zip(self.lengths, lengths, strict=True)):
+        places = zip(self.rows, self.lengths, strict=True)
+        if not all(1 <= at <= lengths[row][0] for row, at in places):
             raise UserError("edit.lengths: every prefix that is read must hold the edited position")
 
 

@@ -133,6 +133,20 @@ def test_a_scratch_network_s_first_layer_is_the_output_of_its_first_block(archit
     np.testing.assert_allclose(read[0, 0], outputs[0][0, -1].detach(), atol=1e-5)
 
 
+@pytest.mark.parametrize("architecture", ["mamba", "mamba2"])
+def test_mamba_given_another_prefix_s_state_goes_on_from_that_prefix(architecture):
+    """The edited position itself is not read, because its token still bypasses the state."""
+    model, donors = scratch(architecture=architecture), [(1, 1, 1), (0,), (1, 0, 0, 0)]
+    states = model.activations(PrefixSet.whole(donors), "state")
+    edit = ActivationEdit(EDITED, dict(enumerate(states)), "state", replaces=True)
+    [logits] = model.activations(PrefixSet(SEQUENCES, [[3], [4], [5]]), "logits", edit)
+    spliced = [donors[row] + SEQUENCES[row][EDITED[row] : row + 3] for row in range(3)]
+    np.testing.assert_allclose(
+        logits, model.activations(PrefixSet.whole(spliced), "logits")[0], atol=1e-4
+    )
+    assert_a_zero_edit_changes_nothing(model, edit)
+
+
 @pytest.mark.parametrize("architecture", ["rnn", "lstm"])
 def test_a_recurrent_network_given_another_prefix_s_state_goes_on_from_that_prefix(architecture):
     model, donors = scratch(architecture=architecture), [(1, 1, 1), (0,), (1, 0, 0, 0)]
@@ -160,7 +174,7 @@ def test_a_network_that_reads_positions_is_edited_at_the_same_place_as_it_is_rea
     ("architecture", "edit", "message"),
     [
         ("lstm", random_edit([0], 64), "Use the site state"),
-        ("mamba", random_edit([0], 64, site="state"), "no site state"),
+        ("transformer", random_edit([0], 64, site="state"), "no site state"),
         ("rnn", random_edit([2], 64), "layers are 0 to 1"),
         ("rnn", random_edit([0], 3), "needs 64 features"),
         ("rnn", random_edit([0], 64, site="logits"), "read but not edited"),

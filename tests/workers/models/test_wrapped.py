@@ -209,6 +209,53 @@ def test_layers_are_read_and_edited_where_a_plain_hook_finds_them(make):
             model.activations(*delayed)
 
 
+class Stacked(nn.Module):
+    """Its layer holds a batch-first LSTM of two layers, which starts from a learned state."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(5, 6), nn.Linear(4, 5)
+        self.blocks = nn.ModuleList([nn.LSTM(6, 7, 2, batch_first=True, proj_size=4)])
+        self.first = nn.ParameterList([torch.randn(2, 1, 4), torch.randn(2, 1, 7)])
+
+    def forward(self, ids):
+        first = tuple(part.repeat(1, len(ids), 1) for part in self.first)
+        return self.head(self.blocks[0](self.embedding(ids), hx=first)[0])
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("make", [Lstm, Stepped, Stacked])
+def test_a_recurrent_module_given_another_prefix_s_state_goes_on_from_that_prefix(make):
+    network, donors = make(), [(1, 1, 1), (0,)]
+    model, sequences = opened(network, layers=network.blocks), [(0, 1, 1, 0), (1, 0, 0)]
+    states = model.activations(PrefixSet.whole(donors), "state")
+    edit = ActivationEdit([2, 1], dict(enumerate(states)), "state", replaces=True)
+    prefixes = PrefixSet(sequences, [[2, 4], [1, 3]])
+    spliced = PrefixSet.whole([donors[0], (1, 1, 1, 1, 0), donors[1], (0, 0, 0)])
+    for site in ("logits", "residual", "state"):
+        np.testing.assert_allclose(
+            model.activations(prefixes, site, edit), model.activations(spliced, site), atol=1e-5
+        )
+
+
+def test_a_cell_that_hides_its_state_is_not_edited():
+    class Cell(nn.Module):
+        def forward(self, inputs, _):
+            self.total = inputs + self.total
+            return self.total.tanh()
+
+    class Hiding(Stepped):
+        def forward(self, ids):
+            self.blocks[0].total = 0
+            steps = [self.blocks[0](inputs, None) for inputs in self.embedding(ids).unbind(1)]
+            return self.head(torch.stack(steps, dim=1))
+
+    network = Hiding()
+    network.blocks[0] = Cell()
+    with pytest.raises(BeyondLimits, match="carries was not found"):
+        opened(network, layers=network.blocks).activations(PrefixSet.whole([(0, 1)]), "state")
+
+
 def test_a_cursor_agrees_with_whole_sequences():
     model = opened(gpt2())
     cursor = model.follow([(), (1, 1)])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from evaluation.activations import ActivationEdit
 from evaluation.protocols import Array
 from simulators.kinds import UserError
 
@@ -18,3 +19,16 @@ def edited(hidden: Tensor, cells: Sequence[int], values: Array, replaces: bool) 
     flat, rows = hidden.flatten(0, -2).clone(), list(cells)
     flat[rows] = flat.new_tensor(values) + (0 if replaces else flat[rows])
     return flat.view(hidden.shape)
+
+
+def edited_span(hidden: Tensor, edit: ActivationEdit | None, layer: int, first: int = 0) -> Tensor:
+    """Applies one layer's edit to `[row, position, feature]` values that begin at position `first`.
+
+    It returns `hidden` itself if no edited position lies there.
+    """
+    if not edit or layer not in edit.values:
+        return hidden
+    positions = hidden.shape[1]
+    places = [place for place, at in enumerate(edit.lengths) if first < at <= first + positions]
+    cells = [edit.rows[place] * positions + edit.lengths[place] - 1 - first for place in places]
+    return edited(hidden, cells, edit.values[layer][places], edit.replaces) if places else hidden

@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from evaluation.activations import ActivationEdit, Site
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
-from workers.models.inference.edits import edited
+from workers.models.inference.edits import edited_span
 from workers.models.inference.padding import Tokens, pad
-from workers.models.scratch import cpu_blocks
+from workers.models.scratch import cpu_blocks, mamba_state
 
 _MAMBA = {"state_size": 16, "expand": 2, "conv_kernel": 4}
 _NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
@@ -111,9 +111,9 @@ class Recurrent(SequenceNetwork):
             for length, inputs in enumerate(layers[-1][..., :width].split(1, dim=1), 1):
                 carried = cell(inputs, carried)[1]
                 state = torch.cat(carried, dim=-1) if is_lstm else carried
-                if edit and layer in edit.values and length in edit.lengths:
-                    rows = [row for row, at in enumerate(edit.lengths) if at == length]
-                    state = edited(state, rows, edit.values[layer][rows], edit.replaces)
+                if edit and length in edit.lengths:
+                    state = edited_span(state.transpose(0, 1), edit, layer, length - 1)
+                    state = state.transpose(0, 1)
                     parts = tuple(part.contiguous() for part in state.split(width, dim=-1))
                     carried = parts if is_lstm else state
                 states.append(state[0])
@@ -250,6 +250,8 @@ class Transformer(SequenceNetwork):
 class Mamba(SequenceNetwork):
     """A Mamba or Mamba-2 state-space model."""
 
+    sites = ("residual", "state")
+
     def __init__(self, spec: Scratch, tokens: int) -> None:
         import transformers  # slow to import
 
@@ -271,10 +273,20 @@ class Mamba(SequenceNetwork):
         return cast(Tensor, self.body.get_input_embeddings()(inputs))
 
     def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
-        blocks: list[Any] = list(self.body.layers)
+        if edit and edit.site == "state":
+            blocks: list[Any] = mamba_state.stepped_blocks(self.body.layers, edit)
+            return _block_outputs(blocks, self.body.norm_f, embedded, None)
+        blocks = list(self.body.layers)
         if self.body.config.model_type == "mamba":
             blocks = [partial(_mamba_block, block) for block in blocks]
         return _block_outputs(blocks, self.body.norm_f, embedded, edit)
+
+    def states_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
+        of_state, of_outputs = (edit, None) if edit and edit.site == "state" else (None, edit)
+        states: list[Tensor] = []
+        blocks = mamba_state.stepped_blocks(self.body.layers, of_state, states)
+        _block_outputs(blocks, self.body.norm_f, embedded, of_outputs)
+        return states
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         ids, mask = (part.to(self.device) for part in pad(rows, filler=0, side="left"))
@@ -294,9 +306,7 @@ def _block_outputs(
     outputs = []
     for layer, block in enumerate(blocks):
         hidden = block(hidden) if layer < len(blocks) - 1 else final_norm(block(hidden))
-        if edit and layer in edit.values:
-            indices = [row * hidden.shape[1] + at - 1 for row, at in enumerate(edit.lengths)]
-            hidden = edited(hidden, indices, edit.values[layer], edit.replaces)
+        hidden = edited_span(hidden, edit, layer)
         outputs.append(hidden)
     return outputs
 

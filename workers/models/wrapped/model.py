@@ -20,10 +20,10 @@ from simulators.prefix_sets import PrefixSet
 from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json
 from workers.models import devices
-from workers.models.inference.edits import edited
+from workers.models.inference.edits import edited_span
 from workers.models.inference.padding import pad
 from workers.models.scratch.base import TrainableNetwork
-from workers.models.wrapped import copies
+from workers.models.wrapped import copies, recurrence
 from workers.models.wrapped.calls import (
     Layer,
     device_of,
@@ -37,6 +37,8 @@ _DEFAULT_WIDTH = 256
 _LOGITS_PER_FEATURE = 16  # a pass holds each feature many times over, and each logit once
 _MAX_NAMED = 10
 _MAX_RECORDED = 200
+
+Hookable = Layer | recurrence.Carrier
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,10 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
         return None if fresh is None else replace(self, network=fresh)
 
     def _in_passes(
-        self, prefixes: PrefixSet, layers: Sequence[Layer] = (), edit: ActivationEdit | None = None
+        self,
+        prefixes: PrefixSet,
+        layers: Sequence[Hookable] = (),
+        edit: ActivationEdit | None = None,
     ) -> Iterator[_Pass]:
         """Yields the forward passes over the prefixes, in eval mode unless a copy is training."""
         lengths, starts = prefixes.lengths, [0, *accumulate(map(len, prefixes.lengths))]
@@ -172,27 +177,30 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
             )
 
     def _read(
-        self, ids: Tensor, cells: Tensor, layers: Sequence[Layer], edit: ActivationEdit | None
+        self, ids: Tensor, cells: Tensor, layers: Sequence[Hookable], edit: ActivationEdit | None
     ) -> tuple[Tensor, list[Tensor]]:
         """Returns logits and activations at `cells`, which count positions over all rows."""
-        outputs: list[list[Tensor]] = [[] for _ in layers]
+        outputs: dict[Hookable, list[Tensor]] = {layer: [] for layer in layers}
+        edited = {self._layers_at(edit.site)[index]: index for index in edit.values} if edit else {}
 
-        def keep(kept: list[Tensor], values: Tensor, _: int) -> None:
-            kept.append(values.clone())  # the module may go on to change it in place
+        def visit(layer: Hookable, values: Tensor, first: int) -> Tensor | None:
+            changed = values
+            if edit and layer in edited:  # whose vectors are padded to the widest layer
+                vectors = {0: edit.values[edited[layer]][:, : layer.width]}
+                changed = edited_span(values, replace(edit, values=vectors), 0, first)
+            if layer in outputs:
+                outputs[layer].append(changed.clone())  # the module may change it in place
+            return None if changed is values else changed
 
         with ExitStack() as stack:
             if not torch.is_grad_enabled():
                 stack.enter_context(evaluating(self.network))
-            if edit:
-                for index in edit.values:
-                    change, layer = partial(_changed, edit, index), self.spec.layers[index]
-                    stack.enter_context(layer.hooked(self.network, len(ids), change))
-            for layer, kept in zip(layers, outputs, strict=True):
-                stack.enter_context(layer.hooked(self.network, len(ids), partial(keep, kept)))
+            for layer in dict.fromkeys((*edited, *outputs)):
+                stack.enter_context(layer.hooked(self.network, len(ids), partial(visit, layer)))
             logits = logits_of(self.network, ids, len(self.spec.vocabulary))
         logits, *read = (
             values.flatten(0, 1)[cells].float()
-            for values in (logits, *(torch.cat(kept, dim=1) for kept in outputs))
+            for values in (logits, *(torch.cat(outputs[layer], dim=1) for layer in layers))
         )
         if not torch.is_grad_enabled():  # training has a message of its own for divergence
             refuse_unless_finite(logits)
@@ -203,7 +211,7 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
         self,
         prefixes: PrefixSet,
         take: Callable[[_Pass], Tensor],
-        layers: Sequence[Layer] = (),
+        layers: Sequence[Hookable] = (),
         edit: ActivationEdit | None = None,
     ) -> Array:
         """Returns what `take` gives for each pass, whose first axis is put in the set's order."""
@@ -256,15 +264,15 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
         self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
     ) -> Array:
         """Returns `[layer, prefix, feature]` activations, padding narrower layers with zeros."""
-        layers = self.spec.layers
-        if missing := {site, edit.site if edit else site} - {"residual", "logits"}:
-            raise UserError(f"A wrapped module has no site {min(missing)}. Use the site residual.")
-        if not layers and (edit or site != "logits"):
+        if "neurons" in (site, edit and edit.site):
+            raise UserError("A wrapped module has no site neurons. Use the site residual.")
+        if not self.spec.layers and (edit or site != "logits"):
             raise BeyondLimits("the model was wrapped without layers")
         if edit:
             self._check_edit(edit, prefixes)
         if site == "logits":
             return self._gathered(prefixes, self._world_logits, (), edit)[None]
+        layers = self._layers_at(site)
         width = max(layer.width for layer in layers)
 
         def stacked(done: _Pass) -> Tensor:
@@ -273,16 +281,23 @@ class WrappedModel(TrainableNetwork[Wrapping, nn.Module]):
 
         return self._gathered(prefixes, stacked, layers, edit).swapaxes(0, 1)
 
+    def _layers_at(self, site: Site) -> Sequence[Hookable]:
+        return self._carriers if site == "state" else self.spec.layers
+
+    @cached_property
+    def _carriers(self) -> list[Hookable]:
+        return recurrence.carriers(self.spec.trials(self.network), self.spec.layers)
+
     def _check_edit(self, edit: ActivationEdit, prefixes: PrefixSet) -> None:
         edit.check(prefixes.lengths, len(self.spec.layers))
-        if all(read[-1] == at for at, read in zip(edit.lengths, prefixes.lengths, strict=True)):
+        places = zip(edit.rows, edit.lengths, strict=True)
+        if edit.site == "state" or all(prefixes.lengths[row][-1] == at for row, at in places):
             return
-        for layer in (self.spec.layers[index] for index in edit.values):
-            parts = self.network.get_submodule(layer.name).modules()
-            if not layer.axes or any(isinstance(p, nn.RNNBase | nn.RNNCellBase) for p in parts):
+        for index in edit.values:
+            if recurrence.is_recurrent(self.network, self.spec.layers[index]):
                 raise BeyondLimits(
-                    f"the layer {layer.name} is recurrent, and an edit of its output does not "
-                    "reach the state that it carries, so only a delay of 0 can be read"
+                    f"the layer {self._carriers[index].name} is recurrent, and an edit of its "
+                    "output does not reach the state that it carries. Use the site state"
                 )
 
     def features(self, prefixes: PrefixSet) -> Iterator[tuple[list[int], Tensor]]:
@@ -315,14 +330,6 @@ def _before_tokens(sequences: Sequence[TokenSequence], shortest: int) -> PrefixS
     """Returns every prefix of at least this length that a token follows."""
     kept = [sequence for sequence in sequences if len(sequence) > shortest]
     return PrefixSet(kept, [range(shortest, len(sequence)) for sequence in kept])
-
-
-def _changed(edit: ActivationEdit, layer: int, values: Tensor, first: int) -> Tensor | None:
-    """Applies the edit to `[row, position, feature]` values that begin at position `first`."""
-    _, positions, width = values.shape
-    rows = [row for row, at in enumerate(edit.lengths) if first < at <= first + positions]
-    cells = [row * positions + edit.lengths[row] - 1 - first for row in rows]
-    return edited(values, cells, edit.values[layer][rows, :width], edit.replaces) if rows else None
 
 
 class _Cursor:
