@@ -1,9 +1,12 @@
 """A pretrained network in memory, which successive runs share by attaching their adapters."""
 
+import logging
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,7 +37,14 @@ from workers.models.inference.padding import Tokens
 # Trials use ordinary text, because rare tokens can make rounding errors huge.
 _SAMPLE = "A ball rolls down the hill, crosses the road and comes to rest under an old oak tree."
 _SHORTEST_SAMPLE = 12
+_CPU = torch.device("cpu")
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
+
+# When it is imported, bitsandbytes may warn that it could not get an optional kernel from the hub,
+# and advise `trust_remote_code`. Worldlab never uses that kernel, and has no such setting.
+logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(
+    lambda record: "gemm_4bit_forward" not in str(record.msg)
+)
 
 
 @dataclass(frozen=True)
@@ -178,7 +188,14 @@ def load_network(source: Source, options: LoadOptions, *, spread: bool = True) -
     with _loading(source):
         if options.random_seed is not None:
             config = transformers.AutoConfig.from_pretrained(source.folder, **_LOCAL)
-            return _untrained(config, options.random_seed, dtype, device)
+            if not several and options.quantization == "none":
+                return _untrained(config, options.random_seed, dtype, device)
+            # Only loading from files quantises weights and spreads them, as the trained ones were.
+            with tempfile.TemporaryDirectory() as folder:
+                _untrained(config, options.random_seed, dtype, _CPU).save_pretrained(folder)
+                devices.release_memory()
+                saved = replace(source, folder=Path(folder))
+                return load_network(saved, replace(options, random_seed=None), spread=spread)
         network, report = loader.from_pretrained(
             source.folder,
             use_safetensors=True,
