@@ -1,10 +1,12 @@
 """Faults that show on a GPU, reproduced without one."""
 
+import logging
 import mmap
 import os
 import subprocess
 import sys
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -80,6 +82,18 @@ def test_only_tensors_are_converted(content, tmp_path):
     with pytest.raises(ValueError, match=r"pytorch_model\.bin is"):
         pickles.convert([tmp_path / "pytorch_model.bin"], tmp_path)
     assert not Path("touched").exists()
+
+
+def test_the_untrained_control_is_quantised_like_the_model(model_folder):
+    source = sources.fetch("qwen", None, [model_folder])
+    trained, control, again = (
+        load_network(source, LoadOptions("cpu", "float32", "4bit", random_seed=seed)).state_dict()
+        for seed in (None, 1, 1)
+    )
+    assert {n: t.dtype for n, t in control.items()} == {n: t.dtype for n, t in trained.items()}
+    name = "model.layers.0.mlp.up_proj.weight"
+    assert control[name].dtype == torch.uint8
+    assert torch.equal(control[name], again[name]) and not torch.equal(control[name], trained[name])
 
 
 def test_the_estimate_counts_the_untrained_control(with_models, tmp_path):
@@ -192,3 +206,13 @@ def test_the_watchdog_does_not_count_mapped_files(tmp_path):
             assert not any(shard[:: mmap.PAGESIZE])
             assert process.memory_info().rss - resident > size / 2
             assert watchdog.private_memory(process) - before < size / 2
+
+
+def test_bitsandbytes_does_not_advise_remote_code(caplog):
+    message = "Failed to load CPU gemm_4bit_forward from kernels-community: %s."
+    package = Path(find_spec("bitsandbytes").origin).parent
+    assert message in (package / "backends" / "cpu" / "ops.py").read_text()
+    logger = logging.getLogger("bitsandbytes.backends.cpu.ops")
+    logger.warning(message, "set trust_remote_code=True")
+    logger.warning("Another warning")
+    assert caplog.messages == ["Another warning"]
