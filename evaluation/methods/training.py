@@ -77,8 +77,12 @@ class Training(Method):
         """Returns the world if this method trains on its sequences, or None if on its questions."""
         return world if isinstance(world, SequenceWorld) else None
 
+    def streams(self, world: SequenceWorld) -> bool:
+        """Returns whether the sequences are generated during training, so that any number fits."""
+        return False
+
     def check(self, world: World, earlier: Sequence[Method]) -> None:
-        if sequence_world := self.sequence_world(world):
+        if (sequence_world := self.sequence_world(world)) and not self.streams(sequence_world):
             max_sequences = MAX_TOKENS // sequence_world.training_length()
             if self.training_items_used() > max_sequences:
                 raise UserError(

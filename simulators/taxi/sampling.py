@@ -40,7 +40,8 @@ def in_split(city: City, split: str, origins: Indices, destinations: Indices) ->
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ mixed >> shift) * factor
     rank = np.minimum(mixed / 2.0**64 // held_out_share(city), 2)
-    wanted = True if split == ANYWHERE else rank == ("id", "dev", "train").index(split)
+    whole = split.partition("/")[0]  # a part of `train` has the pairs of `train`
+    wanted = True if split == ANYWHERE else rank == ("id", "dev", "train").index(whole)
     return np.asarray(wanted & (origins != destinations))
 
 
@@ -53,6 +54,8 @@ def route_stream(city: City, kind: str, split: str, length: int) -> Iterator[Tok
     is_held_out = split in ("id", "dev")
     seen: set[TokenSequence] = set()
     count = empty_blocks = 0
+    # A part of `train` has too few blocks to go through all reweightings, so each starts elsewhere.
+    first_traffic = zlib.crc32(split.encode()) if "/" in split else 0
     for block in endless():
         if empty_blocks == _MAX_EMPTY_BLOCKS:
             break
@@ -61,7 +64,8 @@ def route_stream(city: City, kind: str, split: str, length: int) -> Iterator[Tok
         if kind == "random_walks":
             drawn = _walks(city, split, size, length - OVERHEAD, random)
         else:
-            lengths = _noisy(city, block % _REWEIGHTINGS) if kind == "noisy" else city.link_miles
+            traffic = (first_traffic + block) % _REWEIGHTINGS
+            lengths = _noisy(city, traffic) if kind == "noisy" else city.link_miles
             drawn = _shortest(city, split, size, length - OVERHEAD, lengths, random)
         before = count
         for route in drawn:
@@ -93,7 +97,7 @@ def _shortest(
     city: City, split: str, size: int, most: int, lengths: Floats, random: np.random.Generator
 ) -> list[TokenSequence]:
     origins, destinations = random.integers(len(city.names), size=(2, size))
-    if split == "train":
+    if split.startswith("train"):
         destinations = random.permutation(
             np.repeat(destinations[::_ORIGINS_PER_SEARCH], _ORIGINS_PER_SEARCH)
         )

@@ -192,7 +192,7 @@ class Taxi(TokenWorld):
     def sequences(self, split: str, count: int) -> list[TokenSequence]:
         """Returns the split's first routes. Held-out ones are slow to find, so they are cached."""
         require_split(split, "sequences")
-        draw = sampling.routes if split == "train" else _cached_routes
+        draw = sampling.routes if split.startswith("train") else _cached_routes
         return draw(self.city, self.routes, split, count, self.training_length())
 
     def trips(self, split: str, count: int) -> list[Trip]:

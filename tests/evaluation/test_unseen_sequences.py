@@ -35,14 +35,14 @@ def test_the_unseen_figures_are_those_of_the_unseen_sequences(tmp_path):
 
 def test_only_the_sequences_that_a_chain_of_runs_drew_count_as_seen(tmp_path, monkeypatch):
 
-    drawn, shuffled = [], loop.shuffled
+    drawn, batches = [], loop.batches
 
-    def recording(size, seed):
-        for index in shuffled(size, seed):
-            drawn.append(index)
-            yield index
+    def recording(*arguments):
+        for rows in batches(*arguments):
+            drawn.extend(rows)
+            yield rows
 
-    monkeypatch.setattr(loop, "shuffled", recording)
+    monkeypatch.setattr(loop, "batches", recording)
     values = {"world": WORLD, "model": {"kind": "scratch", "size": "tiny"}, "method": PRETRAIN}
     first = RunSpec.model_validate(values | {"diagnostics": {"kind": "next_token", "n": 2}})
     network = ScratchModel.open(first.model, WORLD, 0, "cpu", lambda: None)

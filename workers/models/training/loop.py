@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -20,7 +20,7 @@ from evaluation.protocols import (
     snapshot_name,
 )
 from evaluation.results import Figure
-from evaluation.training_sets import shuffled
+from evaluation.training_sets import batches
 from simulators.kinds import UserError
 from workers.models.devices import AdaptiveBatchSize, chunks
 from workers.models.training import checkpoints
@@ -42,12 +42,32 @@ def train(
 
     `save_trained` writes the current weights into a folder, from which `with_trained` loads them.
     """
-    optimiser = learner.optimiser
-    parameters = [tensor for group in optimiser.param_groups for tensor in group["params"]]
     history = History()
     if folder := workspace.kept(job.checkpoint):
         history = checkpoints.restore(folder, learner)
         workspace.log(f"Resuming after step {len(history.losses)}")
+    drawn = len(history.losses) * job.batch_size
+    with closing(batches(job.examples, job.batch_size, job.seed, drawn, workspace.log)) as order:
+        _take_steps(learner, job, history, order, dev_loss, save_trained, workspace)
+    workspace.log(f"Keeping the checkpoint of step {history.best_step}, the best on dev")
+    if job.name == TRAINING:
+        seconds = round(history.seconds, 1)
+        workspace.note({"chosen_step": history.best_step, "training_seconds": seconds})
+    return history.best
+
+
+def _take_steps(
+    learner: Learner,
+    job: TrainingJob,
+    history: History,
+    order: Iterator[list[int]],
+    dev_loss: Callable[[], float],
+    save_trained: Callable[[Path], None],
+    workspace: Workspace,
+) -> None:
+    """Takes the steps that `history` lacks, and records them in it."""
+    optimiser = learner.optimiser
+    parameters = [tensor for group in optimiser.param_groups for tensor in group["params"]]
 
     def save_checkpoint() -> None:
         try:
@@ -63,8 +83,6 @@ def train(
     checks = {
         math.ceil(job.steps * (index + 1) / job.dev_checks) for index in range(job.dev_checks)
     }
-    order = shuffled(len(job.examples), job.seed)
-    order = islice(order, len(history.losses) * job.batch_size, None)
     micro_batch = AdaptiveBatchSize(job.micro_batch_size or job.batch_size, workspace.log)
     saved_at = shown_at = time.monotonic()
     for step in range(len(history.losses) + 1, job.steps + 1):
@@ -74,7 +92,7 @@ def train(
             save_checkpoint()
             raise
         started = time.monotonic()
-        rows = list(islice(order, job.batch_size))
+        rows = next(order)
         torch.manual_seed(job.seed * 1_000_003 + step)
         loss = micro_batch.attempt(partial(gradients, rows), len(rows))
         norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0).item()
@@ -103,12 +121,6 @@ def train(
         if step < job.steps and time.monotonic() - saved_at >= workspace.checkpoint_seconds:
             save_checkpoint()
             saved_at = time.monotonic()
-
-    workspace.log(f"Keeping the checkpoint of step {history.best_step}, the best on dev")
-    if job.name == TRAINING:
-        seconds = round(history.seconds, 1)
-        workspace.note({"chosen_step": history.best_step, "training_seconds": seconds})
-    return history.best
 
 
 def _schedule(step: int, steps: int) -> float:

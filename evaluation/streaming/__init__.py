@@ -1,0 +1,1 @@
+"""Training data that is never held in memory as a whole."""
