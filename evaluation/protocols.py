@@ -218,8 +218,13 @@ class OpenModel(TrainableModel, HasActivations, Protocol):
     def original(self) -> Self | None:
         """Returns the model without any adapter or edit, or None if this model has neither."""
 
-    def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
-        """Returns a copy in which these columns of each layer's down projection are scaled."""
+    def with_scaled_neurons(
+        self, neurons: Sequence[Sequence[int]], scale: float, max_change: float | None = None
+    ) -> Self:
+        """Returns a copy in which these columns of each layer's down projection are scaled.
+
+        No weight changes by more than `max_change`.
+        """
 
     def save_edit(self, folder: Path) -> Array:
         """Saves the edit, and returns its differences from the base weights."""

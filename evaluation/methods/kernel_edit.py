@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -37,6 +38,10 @@ class KernelEdit(Method):
         (0.5, 0.8, 1.25, 2.0), min_length=1, max_length=50
     )
     """Scale factors to try. The one with the lowest loss on the answers of `dev` is kept."""
+    max_change: float | None = advanced(None, gt=0, le=1e6)
+    """The most by which any weight may change. Larger changes are clipped, in the control too.
+    PhiLLM's largest was 0.0027. By default there is no bound.
+    """
     samples: int = advanced(300, ge=10, le=20_000)
     """Items of `train` on which neurons are correlated with the derived quantities."""
     dev_items: int = advanced(32, ge=1, le=2000)
@@ -57,7 +62,8 @@ class KernelEdit(Method):
             raise UserError(f"method.columns: this model's layers have only {width} neurons")
         chosen = best_trackers(neurons, features.derived_quantities(facts), self.columns)
         dev = solved_examples(source, source.questions("dev", self.dev_items))
-        losses = {s: model.with_scaled_neurons(chosen, s).loss(dev) for s in self.scales}
+        edited = partial(model.with_scaled_neurons, max_change=self.max_change)
+        losses = {scale: edited(chosen, scale).loss(dev) for scale in self.scales}
         workspace.log(f"Dev loss: {model.loss(dev):.4f} unedited; by scale {json.dumps(losses)}")
         scale = min(losses, key=lambda scale: np.nan_to_num(losses[scale], nan=np.inf))
         workspace.note({"edit_scale": scale})
@@ -67,9 +73,9 @@ class KernelEdit(Method):
             random.choice(width, self.columns, replace=False).tolist() for _ in range(layers)
         ]
         with workspace.keep(_RANDOM_EDIT) as folder:
-            model.with_scaled_neurons(random_columns, scale).save_edit(folder)
+            edited(random_columns, scale).save_edit(folder)
         with workspace.keep(_EDIT) as folder:
-            change = model.with_scaled_neurons(chosen, scale).save_edit(folder)
+            change = edited(chosen, scale).save_edit(folder)
             sizes = {
                 "entries_changed": np.count_nonzero(change),
                 "max_change": np.abs(change).max(),

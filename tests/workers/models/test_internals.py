@@ -102,6 +102,21 @@ def test_kernel_edit_reports_its_size_and_tests_its_controls(open_model, tmp_pat
     assert metric(run, control="random columns").n == 4 and torch.equal(logits(model), before)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_max_change_bounds_a_kernel_edit_and_its_control(open_model, tmp_path, precision):
+    model = open_model(max_new_tokens=1, precision=precision)
+    method = {"kind": "kernel_edit", "columns": 3, "samples": 12, "dev_items": 2, "scales": "4"}
+    run = run_in_memory(spec(method=method | {"max_change": 0.0027}, n=1), model, tmp_path)
+    assert 0.002 < metric(run, "max_change", "weights").value <= 0.0027
+    for name in ("edit", "control-edit"):
+        stored = load_file(run.kept(name) / "edit.safetensors")
+        deltas = [tensor for key, tensor in stored.items() if key.endswith("delta")]
+        assert 0.002 < max(delta.abs().max().item() for delta in deltas) <= 0.0027
+    columns = [[0, 1], [2, 3]]
+    free, loose = (model.with_scaled_neurons(columns, 4, bound) for bound in (None, 100))
+    assert torch.equal(logits(free), logits(loose))
+
+
 def test_the_control_of_probe_guided_is_plain_lora_continued(open_model, tmp_path):
     model, first = open_model(max_new_tokens=4), spec(method={"kind": "lora"} | QUICK)
     ancestors = [(RunSpec.model_validate(first), run_in_memory(first, model, tmp_path))]

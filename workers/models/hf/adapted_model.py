@@ -243,8 +243,10 @@ class AdaptedModel:
         base = BaseModel(self.base.source, replace(self.base.options, random_seed=seed))
         return replace(self, base=base, adapter=None, edit=None)
 
-    def with_scaled_neurons(self, neurons: Sequence[Sequence[int]], scale: float) -> Self:
-        return replace(self, edit=self.base.down_projections.scaled(neurons, scale))
+    def with_scaled_neurons(
+        self, neurons: Sequence[Sequence[int]], scale: float, max_change: float | None = None
+    ) -> Self:
+        return replace(self, edit=self.base.down_projections.scaled(neurons, scale, max_change))
 
     def save_edit(self, folder: Path) -> Array:
         if self.edit is None:

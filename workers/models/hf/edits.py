@@ -58,13 +58,21 @@ class DownProjections:
             )
         return list(self._layers)
 
-    def scaled(self, neurons: Sequence[Sequence[int]], scale: float) -> Edit:
-        """Returns the edit that multiplies these neurons' columns in each layer by `scale`."""
+    def scaled(
+        self, neurons: Sequence[Sequence[int]], scale: float, max_change: float | None = None
+    ) -> Edit:
+        """Returns the edit that multiplies these neurons' columns in each layer by `scale`.
+
+        A weight that would move by more than `max_change` stops at that distance.
+        """
         edit = Edit({}, {})
         for name, chosen in zip(self.names(), neurons, strict=True):
             before = self._by_column(name, self._originals[name])[:, list(chosen)].cpu()
             edit.columns[name] = torch.tensor(chosen)
-            edit.deltas[name] = (before * scale).float() - before.float()
+            after = before * scale
+            if max_change is not None:
+                after = _within(before, after, max_change)
+            edit.deltas[name] = after.float() - before.float()
         return edit
 
     def apply(self, edit: Edit | None) -> None:
@@ -86,3 +94,12 @@ class DownProjections:
 
     def _by_column(self, name: str, weight: Tensor) -> Tensor:
         return weight.T if isinstance(self._layers[name], Conv1D) else weight
+
+
+def _within(before: Tensor, after: Tensor, max_change: float) -> Tensor:
+    """Returns the values nearest to `after` that the weights' type can hold within the bound."""
+    bound = max_change * (1 - 1e-6)  # leaves room for rounding the change to float32
+    start = before.double()
+    clipped = (start + (after.double() - start).clamp(-bound, bound)).to(before.dtype)
+    rounded_past = (clipped.double() - start).abs() > bound
+    return torch.where(rounded_past, torch.nextafter(clipped, before), clipped)
