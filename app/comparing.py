@@ -11,6 +11,7 @@ from evaluation.analysis import matching
 from evaluation.analysis.matching import Group, Scored
 from evaluation.kinds import Diagnostic, ItemFacts
 from evaluation.models.prompted import with_prompt_parameters
+from evaluation.results import SCENE
 from evaluation.stored_specs import stored_spec
 from simulators.spelling import as_text
 from store import queries, scorers
@@ -18,6 +19,8 @@ from store.runs import launching
 from store.tables import Item, Metric, Run
 
 ABSENT = "–"
+_NO_SHARED_ITEMS = "The runs are of different worlds, so they share no items."
+_SHARED_SCENES = "The runs are of different worlds that share scenes. Items are paired by scene."
 
 
 def flattened(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
@@ -75,9 +78,9 @@ def comparable_groups(session: Session, a: Run, b: Run) -> tuple[list[Group], li
     """Returns the groups of items that can be compared, and notes on what is left out and why."""
     specs = [stored_spec(run) for run in (a, b)]
     same_world = a.world_key == b.world_key
-    notes = [] if same_world else ["The runs are of different worlds, so they share no items."]
     if specs[0].world.kind != specs[1].world.kind:
-        return [], notes
+        return [], [_NO_SHARED_ITEMS]
+    notes = []
     groups: list[Group] = []
     second_diagnostics = {diagnostic.kind: diagnostic for diagnostic in specs[1].diagnostics}
     for diagnostic in specs[0].diagnostics:
@@ -96,6 +99,8 @@ def comparable_groups(session: Session, a: Run, b: Run) -> tuple[list[Group], li
                 f"{diagnostic.title} pairs only the {kept} items that were kept. "
                 "Raise its `items` to pair more."
             )
+    if not same_world:
+        notes.insert(0, _SHARED_SCENES if any(g.is_paired for g in groups) else _NO_SHARED_ITEMS)
     if a.imported or b.imported:
         notes.append("An imported run may hold only some of the items that it was tested on.")
     return groups, notes
@@ -111,20 +116,17 @@ def _why_not_comparable(a: Run, b: Run, first: Diagnostic, second: Diagnostic) -
     versions = [scorers.stored_version(run.provenance, first.key()) for run in (a, b)]
     if versions[0] != versions[1]:
         return f"A was scored by scorer version {versions[0]}, and B by {versions[1]}"
-    if first.scorer() != second.scorer():
-        return "its settings differ between the runs"
-    if not first.paired:
-        return "its items are examples that depend on the model, not a fixed sample of tests"
-    return None
+    return matching.why_not_comparable(first, second)
 
 
 def _scored(session: Session, run: Run, diagnostic: Diagnostic, seed: int) -> list[Scored]:
     """Returns the run's scored trials. Prompts and replies can be large, so they are not read."""
-    columns = Item.number, Item.score, Item.id, Item.split, Item.verdict, Item.data["given"]
-    query = select(*columns).filter_by(run_id=run.id, diagnostic=diagnostic.key(), labels_key="")
+    columns = Item.id, Item.split, Item.verdict, Item.data["given"]
+    query = select(Item.number, Item.score, Item.data[SCENE].as_string(), *columns)
+    query = query.filter_by(run_id=run.id, diagnostic=diagnostic.key(), labels_key="")
     return [
-        Scored(number, trial, score or 0)
-        for number, score, *facts in session.execute(query.order_by(Item.number))
+        Scored(number, trial, score or 0, facts[0], scene)
+        for number, score, scene, *facts in session.execute(query.order_by(Item.number))
         if (trial := diagnostic.trial(ItemFacts(*facts), seed))
     ]
 

@@ -16,6 +16,9 @@ from evaluation.protocols import (
     SequenceModel,
     TextModel,
 )
+from evaluation.results import SCENE, TASK
+from simulators.extras import HasTasks, SharesScenes
+from simulators.kinds import UserError
 from simulators.reading import without_reasoning
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import Grade, Json, Question, QuestionWorld, World
@@ -119,6 +122,24 @@ def reader_of(model: object, world: World) -> object:
 def solved_examples(world: QuestionWorld, questions: Sequence[Question]) -> list[Example]:
     """Returns each question's prompt with its correct answer."""
     return [Example(q.prompt, world.write(world.solve(q))) for q in questions]
+
+
+def task_of(world: QuestionWorld, question: Question) -> str | None:
+    """Returns the name of the question's task, or None if the world gives it none."""
+    task: object = world.task_of(question) if isinstance(world, HasTasks) else None
+    if task is None or (isinstance(task, str) and 0 < len(task) <= 40 and task.isprintable()):
+        return task
+    raise UserError(
+        f"{type(world).__name__}.task_of returned {task!r:.80}, but must return None or a name "
+        "of 1 to 40 characters on one line."
+    )
+
+
+def question_data(world: QuestionWorld, question: Question) -> dict[str, Json]:
+    """Returns what an item stores about its question: its facts, its scene's key and its task."""
+    scene = world.scene_key(question) if isinstance(world, SharesScenes) else None
+    keys = {SCENE: scene, TASK: task_of(world, question)}
+    return {"given": question.given} | {name: key for name, key in keys.items() if key}
 
 
 def before_stop(text: str) -> str:

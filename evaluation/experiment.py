@@ -31,6 +31,8 @@ def restore(model: object, world: World, ancestors: Sequence[tuple[RunSpec, File
         method = spec.method
         seen = subject.items_seen + method.training_items_used()
         subject = replace(subject, model=method.restore(subject.model, files), items_seen=seen)
+        if method.trains:
+            subject = replace(subject, trained_in=(*subject.trained_in, spec.world))
         subject = replace(subject, answerer=method.answerer(subject, world, spec.seed, files))
     return subject
 

@@ -10,10 +10,10 @@ from evaluation.protocols import Answerer
 from evaluation.specs import ModelSpec, RunSpec
 from simulators.kinds import Parameters, UserError
 from simulators.point_mass.scene import Scene
-from simulators.point_mass.tasks import Given
+from simulators.point_mass.tasks import Given, Law
 from simulators.point_mass.units import UNITS, Printed
 from simulators.point_mass.world import PointMass, pose
-from simulators.worlds import Json, Question
+from simulators.worlds import Json, Question, World
 
 MAX_OBJECTS, MAX_STEPS = 8, 30
 
@@ -38,7 +38,7 @@ class Forecast(Parameters):
     def spec(self) -> RunSpec:
         return RunSpec(world=PointMass(), model=self.model)
 
-    def questions(self) -> list[Question]:
+    def questions(self, law: Law = "stated") -> list[Question]:
         """Returns a question for each horizon, whose answer follows from the rounded numbers."""
         units = {quantity: choices[0] for quantity, choices in UNITS.items()}
         scene = self.scene.model_dump()
@@ -54,13 +54,22 @@ class Forecast(Parameters):
             ) from None
         object_units = (units,) * len(self.scene.objects)
         return [
-            pose(Given(task="T1", scene=s, units=object_units, asks="state"), "demo")
+            pose(Given(task="T1", scene=s, units=object_units, asks="state", law=law), "demo")
             for s in scenes
         ]
 
-    def ask(self, answerer: Answerer) -> list[Json]:
-        """Returns the prompt, output, correct answer and grade for each horizon."""
-        world, questions = PointMass(), self.questions()
+    def ask(self, answerer: Answerer, tested_in: World | None = None) -> list[Json]:
+        """Returns the prompt, output, correct answer and grade for each horizon.
+
+        The prompts state or hide the law as they did in the world where the model was tested.
+        """
+        law = tested_in.law if isinstance(tested_in, PointMass) else "stated"
+        if law == "altered":
+            raise UserError(
+                "The demo's scenes move by a = F/m, but this run's `law` is altered. "
+                "Choose a run whose law is stated or hidden."
+            )
+        world, questions = PointMass(), self.questions(law)
         return [
             {"prompt": reply.prompt, "output": reply.text, "gold": world.solve(question)}
             | vars(grade_reply(world, question, reply, Accuracy().tolerance))

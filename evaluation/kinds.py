@@ -222,6 +222,8 @@ class Subject:
     """Call this inside long loops that do not call the model."""
     is_control: bool = False
     """Whether this is the oracle or a baseline, measured beside the run's model."""
+    trained_in: tuple[World, ...] = ()
+    """The world of each run that has trained the model."""
 
 
 @dataclass(frozen=True)

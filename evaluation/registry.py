@@ -19,6 +19,7 @@ from evaluation.diagnostics.physics.force_law import ForceLaw
 from evaluation.diagnostics.physics.next_position import NextPosition
 from evaluation.diagnostics.probes.probe import Probe
 from evaluation.diagnostics.questions.accuracy import Accuracy
+from evaluation.diagnostics.questions.arithmetic import Arithmetic
 from evaluation.diagnostics.questions.sampling import SampledAccuracy
 from evaluation.diagnostics.sequences.length import Length
 from evaluation.diagnostics.sequences.next_token import NextToken
@@ -184,6 +185,6 @@ for _kind in (
     Finetune, Pretrain, Fit, Pipeline,
     Accuracy, NextToken, Length, SameState, Probe, MyhillNerode, Extraction, Routes, Detours,
     StreetMap, NextPosition, InductiveBias, Transfer, ForceLaw, TvDistance, Structure,
-    SampledAccuracy,
+    SampledAccuracy, Arithmetic,
 ):  # fmt: skip
     register(_kind)

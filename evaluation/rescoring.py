@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from evaluation.asking import Draws
 from evaluation.kinds import Subject
 from evaluation.protocols import Reply
-from evaluation.results import Item
+from evaluation.results import SCENE, TASK, Item
 from simulators.kinds import UserError
 from simulators.worlds import Question
 
 CUT_OFF = "cut_off"
-_SET_BY_SCORER = ("given", "prediction")
+_SET_BY_SCORER = ("given", "prediction", SCENE, TASK)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,11 @@ from simulators.worlds import Json
 
 Labels = dict[str, str | int | float]
 
+TASK = "task"
+"""The label of a metric over the items of one task, and the entry of their data that names it."""
+SCENE = "scene"
+"""The entry of an item's data by which runs of worlds that share their scenes are paired."""
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -47,6 +52,8 @@ class MetricInfo:
     """Whether the metric compares several runs, so that no single run has it."""
     lowest: float | None = None
     """The lowest possible value, such as 0 for an error. Pooled intervals are clipped to it."""
+    verdict: str = ""
+    """The verdict of the items that it counts. A run's page links its values to those items."""
 
     @property
     def percent(self) -> bool:

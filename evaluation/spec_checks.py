@@ -41,6 +41,9 @@ def check_combination(
                 f"{path}: {kind.title} needs {' and '.join(missing)}, "
                 f"so it cannot run with {model.label()} on {world.title}"
             )
+        for ability, reason in world.withheld().items():
+            if ability in kind.needs:
+                raise UserError(f"{path}: {kind.title} cannot run here, because {reason}")
         try:
             yield
         except UserError as error:

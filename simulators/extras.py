@@ -1,6 +1,6 @@
-"""Optional protocols that a world can implement. Each one corresponds to an `Ability`."""
+"""Optional protocols that a world can implement. Most correspond to an `Ability`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -62,6 +62,40 @@ class OffersSimulator(Protocol):
 
     def run_call(self, arguments: str) -> Json:
         """Runs the simulation from the arguments alone, without the question. Raises UserError."""
+
+
+@runtime_checkable
+class HasArithmetic(Protocol):
+    """A world that can ask for a question's calculation without its subject matter."""
+
+    def as_arithmetic(self, question: Question) -> Question | None:
+        """Returns the question as bare arithmetic, or None if it has no such form."""
+
+
+@runtime_checkable
+class MixesWordings(Protocol):
+    def trains_on_arithmetic(self) -> bool:
+        """Returns whether some items of `train` are worded as `as_arithmetic` words them."""
+
+
+@runtime_checkable
+class HasTasks(Protocol):
+    def task_of(self, question: Question) -> str | None:
+        """Returns the name of the question's task, by which `accuracy` is also reported."""
+
+
+@runtime_checkable
+class SharesScenes(Protocol):
+    """A world in which some parameters change a question's wording or law, but not its scene."""
+
+    def scene_key(self, question: Question) -> str:
+        """Returns a hash of the scene, by which runs with different such parameters are paired."""
+
+
+@runtime_checkable
+class AltersLaw(Protocol):
+    def usual_law(self) -> Callable[[Question], Json] | None:
+        """Returns what answers by the real world's law, if the prompts state another one."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Ability(StrEnum):
     WORKING = "a world with worked solutions"
     SIMULATOR = "a world with a simulator to call"
     MOTION = "a world of bodies under constant forces"
+    ARITHMETIC = "a world that can ask its questions as bare arithmetic"
     TRAJECTORIES = "a world of trajectories"
     SEQUENCES = (
         "a world that is an automaton, a lever, or has trajectories",

@@ -87,6 +87,10 @@ class World(Kind):
         """
         return self.scorer_version + self.reader_changes * self.names_file()
 
+    def withheld(self) -> Mapping[Ability, str]:
+        """Returns the abilities in `offers` that these parameters rule out, each with a reason."""
+        return {}
+
     def names_file(self) -> bool:
         """Returns whether any parameter refers to an uploaded file."""
         return any(
@@ -230,6 +234,12 @@ class QuestionWorld(World):
     """The SI unit of a numeric gold, such as `m/s`. Replies in other units are converted to it."""
     repeats_are_trials: ClassVar[bool] = False
     """Whether a repeated question has a new random outcome, and so counts as a separate trial."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        if hasattr(cls, "as_arithmetic"):
+            cls.offers = cls.offers | {Ability.ARITHMETIC}
 
     def question(self, rng: np.random.Generator, split: str) -> tuple[str, Any]:
         """Returns a prompt and its gold: a number, a list of numbers or a string.

@@ -78,4 +78,4 @@ def _predict(
         provenance = runs[0].provenance if runs else None
         model = subjects.root_model(database.settings, specs, workspace, provenance)
         answerer = require(restore(model, world, ancestors).answerer, Answerer)
-        return {"steps": forecast.ask(answerer)}
+        return {"steps": forecast.ask(answerer, world)}

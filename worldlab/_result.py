@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any, Protocol
 
 from app import formats
 from app.api.shapes import ItemShape, MetricShape
-from evaluation.results import Figure, Metric
+from evaluation.analysis import matching
+from evaluation.kinds import Diagnostic, ItemFacts
+from evaluation.plugins.world_keys import world_key
+from evaluation.results import SCENE, Figure, Metric
 from evaluation.specs import Lineage
 from simulators.kinds import bare_name
 from worldlab._arguments import checked_name
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_LISTED = 40
+_COMPARED = ("diagnostic", "items", "paired", "n", "value", "low", "high", "p", "better", "worse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +94,38 @@ class Result:
             by_diagnostic[metric.diagnostic].append(metric)
         return Card(self._lineage, by_diagnostic)
 
+    def compare(self, other: "Result") -> "pd.DataFrame":
+        """Returns the other run's mean score minus this one's, as the comparison page does.
+
+        There is a row for each diagnostic and group of items, such as a split, that can be
+        compared. Items are paired where both runs had the same tests, or the same scenes.
+        """
+        if not isinstance(other, Result):
+            raise InputError(f"other: must be the result of a run, not {type(other).__name__}.")
+        first, second = self._lineage.specs[-1], other._lineage.specs[-1]
+        if first.world.kind != second.world.kind:
+            raise InputError(f"other: it is of {second.world.title}, not of {first.world.title}.")
+        with library_call():
+            same_world, rows = world_key(first.world) == world_key(second.world), []
+            for one, twin in product(first.diagnostics, second.diagnostics):
+                if one.kind == twin.kind and not matching.why_not_comparable(one, twin):
+                    sides = self._scored(one), other._scored(twin)
+                    rows += map(_compared, matching.groups(one.kind, *sides, same_world=same_world))
+        if not rows:
+            raise InputError("other: the runs have no split of a diagnostic with equal settings.")
+        return frame(rows, _COMPARED, ("value", "low", "high", "p"))
+
+    def _scored(self, diagnostic: Diagnostic) -> list[matching.Scored]:
+        scored, seed = [], self._lineage.specs[-1].seed
+        for number, item in enumerate(self._source.items()):
+            if item["diagnostic"] == diagnostic.key() and not item["labels"]:
+                data = item["data"]
+                facts = ItemFacts(item["id"], item["split"], item["verdict"], data.get("given"))
+                if trial := diagnostic.trial(facts, seed):
+                    score = item["score"] or 0
+                    scored.append(matching.Scored(number, trial, score, facts.id, data.get(SCENE)))
+        return scored
+
     def save(self, name: str) -> str:
         """Adds the run to the lab, in a study of this name, and returns the run's id."""
         with library_call():
@@ -102,6 +139,12 @@ class Result:
             detail = "; ".join(filter(None, (formats.interval(metric), f"n = {metric.n:,}")))
             lines.append(f"  {diagnostic}: {metric.name} {formats.value(metric)} ({detail})")
         return "\n".join(lines) + ">"
+
+
+def _compared(group: matching.Group) -> dict[str, Any]:
+    """An unpaired row has the smaller sample's size as its `n`."""
+    row = {"diagnostic": group.diagnostic, "items": group.sort, "paired": group.is_paired}
+    return row | {"n": min(len(group.first), len(group.second))} | vars(group.difference)
 
 
 def _narrowed(

@@ -3,14 +3,14 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from evaluation.analysis import pairing
 from evaluation.analysis.pairing import Difference, UnpairedDifference
-from evaluation.kinds import Trial
+from evaluation.kinds import Diagnostic, Trial
 
 _MIN_SHARED_FRACTION = 0.5
 """The share of the smaller run's items that must be in both runs for a paired test.
@@ -26,6 +26,9 @@ class Scored:
     number: int
     trial: Trial
     score: float
+    id: str = ""
+    scene: str | None = None
+    """The key of its scene, if its world shares scenes between values of some parameters."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,32 @@ class Group:
 
 
 def groups(
-    diagnostic: str, first: Iterable[Scored], second: Iterable[Scored], *, same_world: bool
+    diagnostic: str, first: Sequence[Scored], second: Sequence[Scored], *, same_world: bool
 ) -> list[Group]:
     """Returns a group for each type of trial that both runs have, paired where that is valid."""
+    by_scene = not same_world and any(item.scene for item in (*first, *second))
+    if by_scene:
+        first, second = _as_scenes(first), _as_scenes(second)
     first_sorts, second_sorts = _by_sort(first), _by_sort(second)
     return [
-        _group(diagnostic, sort, items, second_sorts[sort], same_world)
+        _group(diagnostic, sort, items, second_sorts[sort], same_world or by_scene)
         for sort, items in first_sorts.items()
         if sort in second_sorts
     ]
+
+
+def why_not_comparable(first: Diagnostic, second: Diagnostic) -> str | None:
+    """Returns why the items of two runs of one kind of diagnostic cannot be compared, if so."""
+    if first.scorer() != second.scorer():
+        return "its settings differ between the runs"
+    if not first.paired:
+        return "its items are examples that depend on the model, not a fixed sample of tests"
+    return None
+
+
+def _as_scenes(items: Iterable[Scored]) -> list[Scored]:
+    """Makes each item's scene its test. An item from before scene keys has its key as its id."""
+    return [replace(item, trial=Trial(item.trial.sort, item.scene or item.id)) for item in items]
 
 
 def _by_sort(items: Iterable[Scored]) -> dict[str, list[Scored]]:
@@ -76,10 +96,10 @@ def _by_content(items: Sequence[Scored]) -> dict[tuple[str, int], Scored]:
 
 
 def _group(
-    diagnostic: str, sort: str, first: list[Scored], second: list[Scored], same_world: bool
+    diagnostic: str, sort: str, first: list[Scored], second: list[Scored], may_pair: bool
 ) -> Group:
     first_keyed, second_keyed = _by_content(first), _by_content(second)
-    shared = [key for key in first_keyed if key in second_keyed] if same_world else []
+    shared = [key for key in first_keyed if key in second_keyed] if may_pair else []
     if len(shared) < _MIN_SHARED_FRACTION * min(len(first), len(second)):
         return Group(diagnostic, sort, first, second, is_paired=False)
     return Group(

@@ -8,7 +8,7 @@ from evaluation.asking import plain_answerer
 from evaluation.kinds import ORACLE, UNSEEN, Diagnostic, PlainModelKind, Subject
 from evaluation.models.controls import Baseline, Oracle
 from evaluation.protocols import Array, Workspace
-from evaluation.results import Report
+from evaluation.results import TASK, Report
 from simulators.worlds import Json, World
 
 _CACHE_SIZE = 256
@@ -59,7 +59,7 @@ def _measure_control(
     unseen: Array | None,
     workspace: Workspace,
 ) -> Report:
-    """Runs the diagnostic on one control, and keeps its unlabelled metrics and control figures."""
+    """Runs the diagnostic on one control, and keeps its figures, overall and task metrics."""
     subject = Subject(
         model, plain_answerer(model, world), heartbeat=workspace.heartbeat, is_control=True
     )
@@ -68,7 +68,7 @@ def _measure_control(
         workspace.heartbeat()
         units |= unit_result.units
     report = diagnostic.summarise(world, units)
-    metrics = [metric for metric in report.metrics if not metric.labels]
+    metrics = [metric for metric in report.metrics if metric.labels.keys() <= {TASK}]
     if unseen is not None:
         metrics += statistics.labelled(diagnostic.summarise_subset(world, units, unseen), **UNSEEN)
     figures = {name: f for name, f in report.figures.items() if name in diagnostic.control_figures}

@@ -38,6 +38,10 @@ class Outputs(PlainModelKind):
     def label(self) -> str:
         return f"Outputs: {self.name or self.file[:8]}"
 
+    def check_diagnostic(self, world: World, diagnostic: Diagnostic) -> None:
+        if Ability.ARITHMETIC in diagnostic.needs:
+            raise UserError("kind: a file of outputs has no answers to the arithmetic wording")
+
     def check_uploads(
         self, world: World, diagnostics: Sequence[Diagnostic], read: Callable[[str], bytes]
     ) -> list[str]:

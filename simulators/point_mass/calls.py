@@ -43,8 +43,8 @@ def arguments(given: Given) -> str:
     return "\n".join([header, *tasks.state_lines(scene.objects, given, tuple(UNITS))])
 
 
-def run(text: str) -> Json:
-    """Simulates the scene in a call's arguments and returns the answer. Raises UserError."""
+def run(text: str, law: tasks.Law = "stated") -> Json:
+    """Simulates a call's scene under the law, and returns the answer. Raises UserError."""
     first, *lines = [line.strip() for line in text.strip().splitlines()] or [""]
     header = _HEADER.fullmatch(first)
     if not header or not lines:
@@ -64,7 +64,7 @@ def run(text: str) -> Json:
         problem = error.errors()[0]
         raise UserError(f"{'.'.join(map(str, problem['loc']))} {problem['msg']}".strip()) from None
     task: tasks.Task = "T1" if header["asks"] == "state" else "T2"
-    return tasks.solve(Given(task=task, scene=scene, units=(), asks=header["asks"]))
+    return tasks.solve(Given(task=task, scene=scene, units=(), asks=header["asks"], law=law))
 
 
 def _read_body(line: str, number: int, radius: str) -> dict[str, Any]:

@@ -33,12 +33,13 @@ class Trajectory:
         return self.collisions + self.wall_hits
 
 
-def simulate(scene: Scene) -> Trajectory:
+def simulate(scene: Scene, mass_power: int = 1) -> Trajectory:
+    """Simulates a = F / m^`mass_power`. Collisions depend on the mass itself at any power."""
     shape = (scene.steps + 1, len(scene.objects), scene.dimensions)
     positions, velocities = np.empty(shape), np.empty(shape)
     # Division by zero marks contacts that never happen; overflow is refused below.
     with np.errstate(all="ignore"):
-        system = _System(scene)
+        system = _System(scene, mass_power)
         for frame in range(scene.steps + 1):
             if frame:
                 system.step()
@@ -49,13 +50,14 @@ def simulate(scene: Scene) -> Trajectory:
 
 
 class _System:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, mass_power: int) -> None:
         bodies = scene.objects
         self.dt = scene.dt
         self.mass = np.array([body.mass for body in bodies])
         self.position = np.array([body.position for body in bodies])
         self.velocity = np.array([body.velocity for body in bodies])
-        self.kick = np.array([body.force for body in bodies]) / self.mass[:, None] * scene.dt
+        forces = np.array([body.force for body in bodies])
+        self.kick = forces / self.mass[:, None] ** mass_power * scene.dt
         self.collisions = self.wall_hits = 0
 
         radius = np.array([body.radius for body in bodies])

@@ -32,7 +32,9 @@ def grade(given: Given, text: str, tolerance: float) -> Grade:
     first, *others = (body.id for body in given.scene.objects)
     asked = ("force", given.asks) if given.task == "T3" else (given.asks, "" if others else first)
     try:
-        prediction = read_answer(text, gold, *asked)
+        prediction = (
+            _read_arithmetic(text, gold) if given.arithmetic else read_answer(text, gold, *asked)
+        )
     except Unreadable as reason:
         return Grade(reason.verdict)
     error = relative_error(prediction, gold)
@@ -59,31 +61,44 @@ def read_answer(text: str, gold: Json, quantity: str = "force", subject: str = "
     """
     if "objects" in gold:
         answer = final_json(text, ["objects", *STATE], list(_STATE_UNITS.values()))
-        return {"objects": _read_objects(answer, gold["objects"])}
+        return _read_state(answer, gold, list(_STATE_UNITS.values()))
     si_unit, names = _SCALARS[quantity]
     asked = Asked(len(gold["value"]), si_unit, _NAMES - names, subject, frozenset(names))
     return {"value": final_numbers(text, asked)}
 
 
-def _read_objects(answer: Any, expected: list[Json]) -> list[Json]:
-    bodies = answer.get("objects", [answer]) if isinstance(answer, dict) else answer
+def _read_arithmetic(text: str, gold: Json) -> Json:
+    if "value" in gold:
+        return {"value": final_numbers(text, Asked(len(gold["value"]), "", frozenset("hn")))}
+    return _read_state(final_json(text, tasks.state_keys(gold)), gold, ["", ""])
+
+
+def _read_state(answer: Any, gold: Json, si_units: list[str]) -> Json:
+    listed, *names = tasks.state_keys(gold)
+    expected = gold[listed]
+    bodies = answer.get(listed, [answer]) if isinstance(answer, dict) else answer
     if not isinstance(bodies, list) or not all(isinstance(body, dict) for body in bodies):
         raise WrongShape
     by_id = {str(body.get("id", f"o{index}")): body for index, body in enumerate(bodies)}
     if len(bodies) != len(expected) or by_id.keys() != {body["id"] for body in expected}:
         raise WrongShape
-    return [
+    states = [
         {"id": body["id"]}
         | {
             name: as_vector(by_id[body["id"]].get(name), len(body[name]), si_unit)
-            for name, si_unit in _STATE_UNITS.items()
+            for name, si_unit in zip(names, si_units, strict=True)
         }
         for body in expected
     ]
+    return {listed: states}
 
 
 def _mistakes(given: Given, gold: Json) -> Iterator[tuple[str, Json]]:
     """Yields the answers that common mistakes would give, in the order in which to try them."""
+    if given.arithmetic:  # these are mistakes of physics
+        return
+    if given.law == "altered":
+        yield "newton_law", tasks.by_newton(given)
     if given.task != "T3":
         yield "copied_input", tasks.guess("copy", given)
     if any(IN_SI[unit] != 1 for units in given.units for unit in units.values()):

@@ -6,20 +6,23 @@ from itertools import product
 import numpy as np
 
 from simulators.extras import Quantities, Track
+from simulators.kinds import UserError
 from simulators.point_mass import tasks
-from simulators.point_mass.engine import simulate
 from simulators.point_mass.tasks import STATE, Given
 from simulators.worlds import Json
 
 _MOST_OBJECTS, _MOST_AXES = 8, 2
+NEWTON_ONLY = "it is built on a = F/m, and this world's `law` is altered"
 
 
 def quantities(given: Given) -> Quantities | None:
     """Returns the probe targets along the first axis, for the first object or as totals."""
     if given.task == "T3":  # it prints the final state, and hides the force
         return None
+    if given.arithmetic:  # a probe that was fitted on two wordings would be tested on one
+        return None
     scene = given.scene
-    end, first = simulate(scene), scene.objects[0]
+    end, first = tasks.trajectory(given), scene.objects[0]
     masses = np.array([body.mass for body in scene.objects])
     inputs = np.zeros((_MOST_OBJECTS, 4, _MOST_AXES))
     for index, body in enumerate(scene.objects):
@@ -33,7 +36,7 @@ def quantities(given: Given) -> Quantities | None:
             "force": first.force[0],
         },
         derived={
-            "acceleration": first.force[0] / first.mass,
+            "acceleration": first.force[0] / given.inertia(first),
             "final position": float(end.positions[-1, 0, 0]),
             "final velocity": float(end.velocities[-1, 0, 0]),
             "momentum": float(masses @ end.velocities[-1, :, 0]),
@@ -58,6 +61,8 @@ def assemble(given: Given, numbers: Sequence[float]) -> Json:
 
 
 def tracks(given: Given) -> list[Track]:
+    if given.law == "altered":
+        raise UserError(f"world: a track cannot describe this motion, because {NEWTON_ONLY}")
     scene = given.scene
     return [
         Track(body.mass, force, position, velocity, scene.dt, scene.steps)
@@ -81,5 +86,5 @@ def shifts(given: Given) -> dict[str, float]:
         "ood_mag": float(np.abs(vectors).max()),
         "ood_hor": scene.steps,
         "ood_obj": len(scene.objects),
-        "ood_col": simulate(scene).collisions,
+        "ood_col": tasks.trajectory(given).collisions,
     }

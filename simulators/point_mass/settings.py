@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from simulators.kinds import Parameters, Several, Span, advanced
-from simulators.point_mass.tasks import Task
+from simulators.point_mass.tasks import Law, Task
 
 # Order and repetition in a list of choices must not change the world's identity.
 _AS_SET = AfterValidator(lambda values: tuple(sorted(set(values))))
@@ -31,6 +31,14 @@ class PointMassSettings(Parameters):
     """`simple` can be learned in minutes on two CPU cores; `full` has all three tasks."""
     objects: Span[ObjectCount] = (1, 2)
     """Fewest and most objects in a scene."""
+    law: Law = "stated"
+    """The prompt gives the update rule (`stated`), omits the force law (`hidden`), or states
+    a = F/m², by which the gold is then computed (`altered`). The three share their scenes.
+    """
+    arithmetic_share: float = advanced(0.0, ge=0, le=1)
+    """Share of the `train` items that are worded as bare arithmetic, so that a trained model knows
+    both wordings of the diagnostic `arithmetic`. It changes no other split.
+    """
     tasks: Annotated[Several[Task], _AS_SET] = advanced(("T1", "T2", "T3"), min_length=1)
     """T1 asks for the state, T2 for momentum or energy, T3 for a force."""
     dimensions: Annotated[Several[Dimension], _AS_SET] = advanced((1, 2), min_length=1)

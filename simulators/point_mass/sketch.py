@@ -1,14 +1,12 @@
 """Builds the figure of an item: the true trajectory, and each object's predicted position."""
 
 from simulators.point_mass import tasks
-from simulators.point_mass.engine import simulate
 from simulators.point_mass.tasks import Given
 from simulators.worlds import Json
 
 
 def sketch(given: Given, prediction: Json) -> dict[str, Json]:
-    scene = tasks.scene_with_forces(given)
-    positions = simulate(scene).positions
+    scene, positions = given.scene, tasks.trajectory(given).positions
     on_line = scene.dimensions == 1
     times = [step * scene.dt for step in range(scene.steps + 1)]
 

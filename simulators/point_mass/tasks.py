@@ -7,9 +7,10 @@ led from one state to another.
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from simulators.kinds import Parameters
-from simulators.point_mass.engine import Array, simulate
+from simulators.point_mass.engine import Array, Trajectory, simulate
 from simulators.point_mass.scene import Body, Scene
 from simulators.point_mass.units import Printed
 from simulators.worlds import Json
@@ -17,6 +18,17 @@ from simulators.worlds import Json
 Task = Literal["T1", "T2", "T3"]
 TASK_SHARES: dict[Task, float] = {"T1": 0.64, "T2": 0.18, "T3": 0.18}
 STATE = ("position", "velocity")
+
+Law = Literal["stated", "hidden", "altered"]
+MASS_POWERS: dict[Law, int] = {"stated": 1, "hidden": 1, "altered": 2}
+"""The acceleration is the force divided by this power of the mass."""
+_RULES: dict[Law, str] = {
+    "stated": "x += v*dt, then v += F/m*dt",
+    "hidden": "positions update first, then velocities",
+    # The sides of this rule have different dimensions, so it must name its units.
+    "altered": "x += v*dt, then v += F/(m*m)*dt, all in SI units",
+}
+_PHYSICS_KEYS, _ARITHMETIC_KEYS = ("objects", *STATE), ("rows", "q", "r")
 
 
 class Given(Parameters):
@@ -31,6 +43,14 @@ class Given(Parameters):
     """`state` in T1, `momentum` or `kinetic energy` in T2, an object's id in T3."""
     after: tuple[Body, ...] = ()
     """T3 only: the objects after the last step."""
+    # Stored items are paired by these facts, so the later fields are left out at their defaults.
+    law: Law = Field("stated", exclude_if=lambda law: law == "stated")
+    arithmetic: bool = Field(False, exclude_if=lambda arithmetic: not arithmetic)
+    """Whether the prompt words the calculation as bare arithmetic."""
+
+    def inertia(self, body: Body) -> float:
+        """Returns the number by which the law divides the body's force."""
+        return body.mass ** MASS_POWERS[self.law]
 
 
 def prompt(given: Given) -> str:
@@ -39,7 +59,7 @@ def prompt(given: Given) -> str:
     place = "along a line" if scene.dimensions == 1 else "in a plane"
     lines = [
         f"Balls of radius {scene.objects[0].radius:g} m move by explicit Euler steps "
-        "(x += v*dt, then v += F/m*dt) and bounce elastically.",
+        f"({_RULES[given.law]}) and bounce elastically.",
         _request(given),
         f"They move {place}.",
     ]
@@ -84,16 +104,23 @@ def state_lines(bodies: tuple[Body, ...], given: Given, quantities: tuple[str, .
 
 def solve(given: Given) -> Json:
     if given.task != "T3":
-        trajectory = simulate(given.scene)
-        return answer_from_state(given, trajectory.positions[-1], trajectory.velocities[-1])
+        motion = trajectory(given)
+        return answer_from_state(given, motion.positions[-1], motion.velocities[-1])
     return {"value": inferred_forces(given)[given.asks]}
+
+
+def trajectory(given: Given) -> Trajectory:
+    """Returns the item's true motion, under its own law."""
+    return simulate(scene_with_forces(given), MASS_POWERS[given.law])
 
 
 def inferred_forces(given: Given) -> dict[str, list[float]]:
     """Returns the force on each object in T3, computed from its change of velocity."""
     duration = given.scene.steps * given.scene.dt
     return {
-        before.id: (before.mass * np.subtract(after.velocity, before.velocity) / duration).tolist()
+        before.id: (
+            given.inertia(before) * np.subtract(after.velocity, before.velocity) / duration
+        ).tolist()
         for before, after in zip(given.scene.objects, given.after, strict=True)
     }
 
@@ -111,7 +138,13 @@ def as_array(answer: Json) -> Array:
     """Returns an answer as an array. A state is `[object, position or velocity, axis]`."""
     if "value" in answer:
         return np.array(answer["value"])
-    return np.array([[body[name] for name in STATE] for body in answer["objects"]])
+    bodies, *names = state_keys(answer)
+    return np.array([[body[name] for name in names] for body in answer[bodies]])
+
+
+def state_keys(answer: Json) -> tuple[str, str, str]:
+    """Returns the keys under which a state lists its objects, their positions and velocities."""
+    return _ARITHMETIC_KEYS if _ARITHMETIC_KEYS[0] in answer else _PHYSICS_KEYS
 
 
 def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json:
@@ -119,7 +152,8 @@ def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json
     bodies = given.scene.objects
     if given.task == "T1":
         states = zip(bodies, positions.tolist(), velocities.tolist(), strict=True)
-        return {"objects": [{"id": b.id, "position": x, "velocity": v} for b, x, v in states]}
+        listed, position, velocity = _ARITHMETIC_KEYS if given.arithmetic else _PHYSICS_KEYS
+        return {listed: [{"id": b.id, position: x, velocity: v} for b, x, v in states]}
     masses = np.array([body.mass for body in bodies])
     if given.asks == "momentum":
         return {"value": (masses @ velocities).tolist()}
@@ -138,3 +172,8 @@ def guess(baseline: str, given: Given) -> Json:
         scene.without_forces() if baseline == "coast" else scene.model_copy(update={"steps": 0})
     )
     return solve(given.model_copy(update={"scene": simpler}))
+
+
+def by_newton(given: Given) -> Json:
+    """Returns the answer by a = F/m, whichever law the prompt states."""
+    return solve(given.model_copy(update={"law": "stated"}))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simulators.point_mass.settings import PointMassSettings
+from simulators.point_mass.tasks import MASS_POWERS
 from simulators.trajectories import Floats, Trajectories
 from simulators.worlds import SEQUENCES_PER_BLOCK
 
@@ -15,7 +16,9 @@ TIMES = 24
 def extent(settings: PointMassSettings) -> float:
     """Returns the largest coordinate that a body with the middle mass can reach."""
     seconds = TIMES * max(settings.dt)
-    pushed = settings.force / float(np.mean(settings.mass)) * seconds**2 / 2
+    # For a uniform mass, the mean of 1/m² is one over the product of its ends.
+    inertia = np.prod(settings.mass) if settings.law == "altered" else np.mean(settings.mass)
+    pushed = settings.force / float(inertia) * seconds**2 / 2
     return settings.position + settings.velocity * seconds + pushed
 
 
@@ -41,7 +44,8 @@ def _trajectories(settings: PointMassSettings, draws: Floats) -> Trajectories:
             strict=True,
         )
     )
-    acceleration = force / np.interp(draws[..., 2:3], (0, 1), settings.mass)
+    mass = np.interp(draws[..., 2:3], (0, 1), settings.mass)
+    acceleration = force / mass ** MASS_POWERS[settings.law]
     steps = np.arange(TIMES)[:, None]
     position = start + velocity * dt * steps + acceleration * dt**2 * steps * (steps - 1) / 2
     ones = np.ones((TIMES, 1))

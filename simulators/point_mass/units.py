@@ -17,6 +17,7 @@ UNITS = {
     "force": ("N", "kN"),
 }
 """The units of each quantity, with the SI unit first."""
+_CONVERSIONS = {"g": "/1000", "cm": "/100", "cm/s": "/100", "km/h": "/3.6", "kN": "*1000"}
 
 
 def four_digits(value: float) -> str:
@@ -39,6 +40,13 @@ class Printed:
         """Returns the printed digits in SI units, so that the gold follows from the prompt."""
         return tuple(float(f"{float(number) * IN_SI[self.unit]:.15g}") for number in self.numbers)
 
+    def as_arithmetic(self) -> str:
+        """Returns the digits with the conversion to SI in place of the unit, as in `412.0/100`."""
+        return self._digits() + ("" if IN_SI[self.unit] == 1 else _CONVERSIONS[self.unit])
+
     def __str__(self) -> str:
+        return f"{self._digits()} {self.unit}"
+
+    def _digits(self) -> str:
         numbers = ", ".join(self.numbers)
-        return f"({numbers}) {self.unit}" if len(self.numbers) > 1 else f"{numbers} {self.unit}"
+        return f"({numbers})" if len(self.numbers) > 1 else numbers

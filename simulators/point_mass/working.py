@@ -3,7 +3,6 @@
 import numpy as np
 
 from simulators.point_mass import tasks
-from simulators.point_mass.engine import simulate
 from simulators.point_mass.scene import Body
 from simulators.point_mass.tasks import Given
 from simulators.point_mass.units import IN_SI, Printed
@@ -23,8 +22,9 @@ def work(given: Given) -> tuple[str, Json]:
     if given.task == "T3":
         return _infer_force(given), tasks.solve(given)
     scene = given.scene
-    truth = simulate(scene)
-    kicks = np.array([np.divide(b.force, b.mass) * scene.dt for b in scene.objects]).round(2)
+    truth = tasks.trajectory(given)
+    accelerations = np.array([np.divide(b.force, given.inertia(b)) for b in scene.objects])
+    kicks = (accelerations * scene.dt).round(2)
     positions, velocities = truth.positions.round(2), truth.velocities.round(2)
     if not truth.contacts and scene.steps <= _MOST_ROUNDED_STEPS:
         for step in range(scene.steps):
@@ -34,18 +34,25 @@ def work(given: Given) -> tuple[str, Json]:
     for index, body in enumerate(scene.objects):
         for axis in range(scene.dimensions):
             name = body.id if scene.dimensions == 1 else f"{body.id} axis {axis + 1}"
-            force = body.force[axis]
-            division = f"a={force:+.1f}/{body.mass:.2f}={force / body.mass:+.1f}"
-            lines.append(" ".join([name, *_conversions(body, given.units[index], axis), division]))
+            divisor = f"{body.mass:.2f}{_power(given)}"
+            division = f"a={body.force[axis]:+.1f}/{divisor}={accelerations[index, axis]:+.1f}"
+            lines.append(" ".join([name, *_conversions(given, index, axis), division]))
             states = zip(positions[:, index, axis], velocities[:, index, axis], strict=True)
             lines += [f"{step} {x + 0:+.2f} {v + 0:+.2f}" for step, (x, v) in enumerate(states)]
     return "\n".join(lines), tasks.answer_from_state(given, positions[-1], velocities[-1])
 
 
-def _conversions(body: Body, units: dict[str, str], axis: int) -> list[str]:
+def _power(given: Given) -> str:
+    """Returns the text that raises the mass to the law's power."""
+    return "" if (power := tasks.MASS_POWERS[given.law]) == 1 else f"^{power}"
+
+
+def _conversions(given: Given, index: int, axis: int) -> list[str]:
+    body, units = given.scene.objects[index], given.units[index]
+    as_prompted = Printed.as_arithmetic if given.arithmetic else str
     values = {name: np.resize(getattr(body, name), axis + 1)[axis] for name in units}
     return [
-        f"{Printed.from_si([values[name]], unit)}={values[name]:+.2f}"
+        f"{as_prompted(Printed.from_si([values[name]], unit))}={values[name]:+.2f}"
         for name, unit in units.items()
         if IN_SI[unit] != 1
     ]
@@ -59,6 +66,6 @@ def _infer_force(given: Given) -> str:
     time = given.scene.steps * given.scene.dt
     return "\n".join(
         f"dv={end:+.2f}{-start:+.2f}={end - start:+.2f} a=dv/{time:g}={(end - start) / time:+.2f} "
-        f"F={before.mass:g}*a"
+        f"F={before.mass:g}{_power(given)}*a"
         for start, end in zip(before.velocity, after.velocity, strict=True)
     )

@@ -1,14 +1,23 @@
 """The point-mass world, which gives both text questions and trajectories."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from random import Random
 from typing import ClassVar, Literal
 
 from simulators.extras import Quantities, Track
 from simulators.kinds import Ability, digest
-from simulators.point_mass import calls, grading, measuring, sampling, tasks, tracks, working
+from simulators.point_mass import (
+    arithmetic,
+    calls,
+    grading,
+    measuring,
+    sampling,
+    tasks,
+    tracks,
+    working,
+)
 from simulators.point_mass.published import PHILLM
 from simulators.point_mass.settings import PointMassSettings
 from simulators.point_mass.sketch import sketch
@@ -66,8 +75,30 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     def dev_shifts(self) -> Mapping[str, str]:
         return dev_versions(self)
 
+    def withheld(self) -> Mapping[Ability, str]:
+        return {Ability.MOTION: measuring.NEWTON_ONLY} if self.law == "altered" else {}
+
     def question_at(self, split: str, index: int) -> Question:
         return _question(self, split, index)
+
+    def task_of(self, question: Question) -> str | None:
+        return question.given["task"] if self.tasks[1:] else None
+
+    def scene_key(self, question: Question) -> str:
+        """Returns the id that the item has under `stated`, so that older runs are paired too."""
+        return _reworded(question, law="stated", arithmetic=False).id
+
+    def as_arithmetic(self, question: Question) -> Question | None:
+        is_possible = arithmetic.is_possible(_given(question))
+        return _reworded(question, arithmetic=True) if is_possible else None
+
+    def trains_on_arithmetic(self) -> bool:
+        return self.arithmetic_share > 0
+
+    def usual_law(self) -> Callable[[Question], Json] | None:
+        if self.law != "altered":
+            return None
+        return lambda question: tasks.by_newton(_given(question))
 
     def solve(self, question: Question) -> Json:
         return tasks.solve(_given(question))
@@ -81,12 +112,13 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
         if "value" in answer:
             return f'{{"value":{vector(answer["value"])}}}'
+        listed, position, velocity = tasks.state_keys(answer)
         bodies = ",".join(
-            f'{{"id":{json.dumps(body["id"])},"position":{vector(body["position"])},'
-            f'"velocity":{vector(body["velocity"])}}}'
-            for body in answer["objects"]
+            f'{{"id":{json.dumps(body["id"])},"{position}":{vector(body[position])},'
+            f'"{velocity}":{vector(body[velocity])}}}'
+            for body in answer[listed]
         )
-        return f'{{"objects":[{bodies}]}}'
+        return f'{{"{listed}":[{bodies}]}}'
 
     def grade(self, question: Question, text: str, tolerance: float) -> Grade:
         return grading.grade(_given(question), text, tolerance)
@@ -133,10 +165,10 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
     def call_arguments(self, question: Question) -> str | None:
         given = _given(question)
-        return None if given.task == "T3" else calls.arguments(given)
+        return None if given.task == "T3" or given.arithmetic else calls.arguments(given)
 
     def run_call(self, arguments: str) -> Json:
-        return calls.run(arguments)
+        return calls.run(arguments, self.law)
 
     def training_length(self) -> int:
         return tracks.TIMES
@@ -161,7 +193,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
 def pose(given: Given, split: str) -> Question:
     """Returns the question that states these facts."""
-    prompt = tasks.prompt(given)
+    prompt = arithmetic.prompt(given) if given.arithmetic else tasks.prompt(given)
     return Question(f"{given.task}_{digest(prompt)}", split, prompt, given.model_dump(mode="json"))
 
 
@@ -169,6 +201,19 @@ def _given(question: Question) -> Given:
     return Given.model_validate(question.given)
 
 
+def _reworded(question: Question, **changes: Json) -> Question:
+    given = _given(question)
+    changed = given.model_copy(update=changes)
+    return question if changed == given else pose(changed, question.split)
+
+
 @lru_cache(maxsize=8192)
 def _question(world: PointMass, split: str, index: int) -> Question:
-    return pose(sampling.draw(world, split, Random(f"{world.item_seed()}/{split}/{index}")), split)
+    # Neither the law nor the wording takes part in the draw, so all of them share their scenes.
+    seed = world.model_copy(update={"law": "stated", "arithmetic_share": 0.0}).item_seed()
+    random = Random(f"{seed}/{split}/{index}")
+    given = sampling.draw(world, split, random).model_copy(update={"law": world.law})
+    question = pose(given, split)
+    if split == "train" and random.random() < world.arithmetic_share:
+        return world.as_arithmetic(question) or question
+    return question

@@ -93,7 +93,8 @@ def _missing_replies(session: Session, run: Run, spec: RunSpec, diagnostic: Diag
     headline = select(Metric).filter_by(
         run_id=run.id, diagnostic=diagnostic.key(), name=next(iter(diagnostic.measures))
     )
-    computed = diagnostic.control_models(spec.world)  # their replies are never stored
+    # The replies of these controls are never stored.
+    computed = (*diagnostic.control_models(spec.world), *diagnostic.references)
     return sum(
         max(0, metric.n - stored.get((metric.labels_key, metric.split), 0))
         for metric in session.scalars(headline)

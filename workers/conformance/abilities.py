@@ -53,6 +53,7 @@ PROTOCOLS: dict[Ability, Any] = {
     Ability.WORKING: extras.ShowsWorking,
     Ability.SIMULATOR: extras.OffersSimulator,
     Ability.MOTION: extras.HasMotion,
+    Ability.ARITHMETIC: extras.HasArithmetic,
     Ability.ANSWERS: Answerer | TextModel,
     Ability.TEXT: TextModel,
     Ability.TRAINING: TrainableModel,

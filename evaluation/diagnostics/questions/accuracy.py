@@ -7,19 +7,21 @@ from itertools import groupby, islice
 from typing import ClassVar, Literal
 
 from evaluation import statistics
-from evaluation.asking import grade_reply
+from evaluation.asking import RuleAnswerer, grade_reply, question_data, task_of
 from evaluation.checks import CardTest
 from evaluation.diagnostics.questions import curves
 from evaluation.grids.dev import MeasurableOnDev
 from evaluation.kinds import ORACLE, Subject, require
 from evaluation.methods import calling
 from evaluation.protocols import Answerer, Reply
-from evaluation.results import Item, Labels, Metric, MetricInfo, Report, UnitResult
+from evaluation.results import TASK, Item, Labels, Metric, MetricInfo, Report, UnitResult
 from evaluation.split_based import SplitDiagnostic, dev_indices, distinct_indices
+from simulators.extras import AltersLaw
 from simulators.kinds import Ability, advanced, digest
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, World
 
 _RECHECK = "recheck"
+_USUAL_LAW = "usual_law"
 
 
 class Accuracy(SplitDiagnostic, MeasurableOnDev):
@@ -44,6 +46,7 @@ class Accuracy(SplitDiagnostic, MeasurableOnDev):
     needs = frozenset({Ability.QUESTIONS, Ability.ANSWERS})
     uses_seed = False
     stores_replies = True
+    references = (_USUAL_LAW,)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "accuracy": MetricInfo("Accuracy", best="high", proportion=True, by_tolerance=True),
         "position_mae": MetricInfo("Position MAE", lowest=0),
@@ -112,6 +115,7 @@ class Accuracy(SplitDiagnostic, MeasurableOnDev):
             unit_result.units[unit] = (
                 _outcome(grade)
                 | {"text": digest(reply.text), "shifts": world.shift_sizes(question)}
+                | {TASK: task_of(world, question)}
                 | calling.outcome(world, question, reply, self.tolerance)
             )
             unit_result.items.append(_item(world, question, reply, grade, _labels(control)))
@@ -140,10 +144,12 @@ class Accuracy(SplitDiagnostic, MeasurableOnDev):
         for unit, outcome in units.items():
             if unit != _RECHECK:
                 control, split, _ = unit.split("/")
+                if TASK not in outcome:  # an earlier release stored it, before an interruption
+                    outcome = outcome | {TASK: task_of(source, _question(source, unit))}
                 grouped[control][split].append(outcome)
         by_split = {split: grouped[""][split] for split in splits if split in grouped[""]}
         metrics = [
-            replace(metric, labels=_labels(control))
+            replace(metric, labels=_labels(control) | metric.labels)
             for control in sorted(grouped)
             for split in splits
             if split in grouped[control]
@@ -160,16 +166,29 @@ class Accuracy(SplitDiagnostic, MeasurableOnDev):
     def control_models(self, world: World) -> tuple[str, ...]:
         return (ORACLE, *world.baselines)
 
+    def reference_models(self, world: World) -> dict[str, object]:
+        """Returns the habit that an altered law tests for, which is at times within tolerance."""
+        rule = world.usual_law() if isinstance(world, AltersLaw) else None
+        return {_USUAL_LAW: RuleAnswerer(require(world, QuestionWorld), rule)} if rule else {}
+
 
 def _metrics(
     world: QuestionWorld, split: str, outcomes: Sequence[Json], tolerance: float
 ) -> list[Metric]:
-    """Returns the accuracy on one split, and the mean of each of the world's error measures."""
-    hits = curves.hits(outcomes, tolerance)
-    accuracy = statistics.proportion("accuracy", split, hits, len(outcomes))
-    if world.has_tolerance():  # the errors let a table recompute accuracy at any tolerance
-        accuracy = replace(accuracy, errors=tuple(outcome["error"] for outcome in outcomes))
-    return [accuracy] + [
+    """Returns the accuracy on one split, the world's mean errors, and each task's accuracy."""
+
+    def accuracy(counted: Sequence[Json], labels: Labels) -> Metric:
+        hits = curves.hits(counted, tolerance)
+        metric = statistics.proportion("accuracy", split, hits, len(counted), labels)
+        if world.has_tolerance():  # the errors let a table recompute accuracy at any tolerance
+            return replace(metric, errors=tuple(outcome["error"] for outcome in counted))
+        return metric
+
+    by_task = [
+        accuracy([outcome for outcome in outcomes if outcome[TASK] == task], {TASK: task})
+        for task in sorted({outcome[TASK] for outcome in outcomes} - {None})
+    ]
+    means = [
         statistics.mean(
             name,
             split,
@@ -178,6 +197,7 @@ def _metrics(
         )
         for name in world.measures
     ]
+    return [accuracy(outcomes, {}), *means, *by_task]
 
 
 def _labels(control: str) -> Labels:
@@ -206,5 +226,5 @@ def _item(
         score=float(grade.verdict == CORRECT),
         error=grade.error,
         labels=labels,
-        data={"given": question.given, "prediction": grade.prediction, **reply.data},
+        data=question_data(world, question) | {"prediction": grade.prediction, **reply.data},
     )

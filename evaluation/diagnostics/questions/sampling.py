@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evaluation import statistics
-from evaluation.asking import Sampler, grade_reply
+from evaluation.asking import Sampler, grade_reply, question_data
 from evaluation.diagnostics.questions import curves
 from evaluation.diagnostics.questions.sample_scores import (
     ATTEMPTS,
@@ -146,8 +146,8 @@ class SampledAccuracy(SplitDiagnostic):
             score=sum(grade.verdict == CORRECT for grade in grades) / len(grades),
             error=grades[winner].error,
             labels=labels,
-            data={"given": question.given, "prediction": grades[winner].prediction}
-            | {"samples": samples},
+            data=question_data(world, question)
+            | {"prediction": grades[winner].prediction, "samples": samples},
         )
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
