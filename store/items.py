@@ -1,12 +1,14 @@
 """Reads a run's items and their verdicts, at the run's original tolerance or at another."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import SQLColumnExpression, case, func, select
+from sqlalchemy import ColumnElement, SQLColumnExpression, case, func, select
 from sqlalchemy.orm import Session
 
+from evaluation.results import TASK
 from simulators.worlds import CORRECT
 from store.tables import Item, Run
 
@@ -43,19 +45,42 @@ class Scoring:
         return case((unchanged, Item.verdict), (within, CORRECT), else_=OUTSIDE_TOLERANCE)
 
 
-def counts(session: Session, scoring: Scoring) -> Sequence[Any]:
+def _of_task(task: str) -> list[ColumnElement[bool]]:
+    return [Item.data[TASK].as_string() == task] if task else []
+
+
+def errors(
+    session: Session, run_ids: Collection[str], diagnostic: str, split: str, task: str = ""
+) -> dict[str, dict[str, float | None]]:
+    """Returns each item's error by run id and item id, leaving out the items of controls."""
+    query = select(Item.run_id, Item.id, Item.error)
+    query = query.where(Item.run_id.in_(run_ids), *_of_task(task))
+    by_run: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for run_id, name, error in session.execute(
+        query.filter_by(diagnostic=diagnostic, split=split, labels_key="")
+    ):
+        by_run[run_id][name] = error
+    return by_run
+
+
+def counts(session: Session, scoring: Scoring, task: str = "") -> Sequence[Any]:
     """Counts items by diagnostic, labels, split and verdict, in the order of first occurrence."""
     judged: Any = select(
         Item.diagnostic, Item.labels_key, Item.split, scoring.verdict.label("verdict"), Item.number
     )
-    items = judged.where(Item.run_id == scoring.run_id).subquery()
+    items = judged.where(Item.run_id == scoring.run_id, *_of_task(task)).subquery()
     *groups, number = items.c
     query = select(*groups, func.count().label("items")).group_by(*groups)
     return session.execute(query.order_by(func.min(number))).all()
 
 
 def with_verdicts(
-    session: Session, scoring: Scoring, where: Mapping[str, Any], after: int = 0, limit: int = 1
+    session: Session,
+    scoring: Scoring,
+    where: Mapping[str, Any],
+    after: int = 0,
+    limit: int = 1,
+    task: str = "",
 ) -> list[tuple[Item, str]]:
     """Returns a page of items with their verdicts.
 
@@ -67,5 +92,5 @@ def with_verdicts(
         if value is not None
     ]
     query = select(Item, scoring.verdict).where(Item.run_id == scoring.run_id, *conditions)
-    query = query.where(Item.number > after).order_by(Item.number).limit(limit)
+    query = query.where(Item.number > after, *_of_task(task)).order_by(Item.number).limit(limit)
     return [(item, verdict) for item, verdict in session.execute(query)]

@@ -221,19 +221,6 @@ def worst_item(
     )
 
 
-def errors(
-    session: Session, run_ids: Collection[str], diagnostic: str, split: str
-) -> dict[str, dict[str, float | None]]:
-    """Returns each item's error by run id and item id, leaving out the items of controls."""
-    query = select(Item.run_id, Item.id, Item.error).where(Item.run_id.in_(run_ids))
-    by_run: dict[str, dict[str, float | None]] = defaultdict(dict)
-    for run_id, name, error in session.execute(
-        query.filter_by(diagnostic=diagnostic, split=split, labels_key="")
-    ):
-        by_run[run_id][name] = error
-    return by_run
-
-
 def usable_runs(
     session: Session, statuses: Collection[str], world: str = "", limit: int = 200
 ) -> dict[str, str]:

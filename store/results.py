@@ -16,11 +16,12 @@ from evaluation.analysis.results_table import MetricKey, ResultsTable
 from evaluation.analysis.selection import choose
 from evaluation.analysis.sweeps import varied
 from evaluation.registry import metric_info
+from evaluation.results import TASK
 from evaluation.results import Metric as Estimate
 from evaluation.stored_specs import recall_metrics
 from simulators.kinds import UserError
 from simulators.worlds import Json
-from store import queries
+from store import items, queries
 from store.queries import RunFilter
 from store.runs.recording import labels_key
 from store.scorers import stored_version
@@ -128,7 +129,7 @@ def load(
     is_baseline = or_(
         False,
         *(
-            and_(Metric.diagnostic == kind, Metric.labels_key.in_(_keys(set.intersection(*names))))
+            and_(Metric.diagnostic == kind, _is_control(set.intersection(*names)))
             for kind, names in baselines.items()
         ),
     )
@@ -167,8 +168,13 @@ def load(
     return results_table.build(chosen, stored, tolerance, between_seeds)
 
 
-def _keys(controls: Collection[str]) -> list[str]:
-    return [labels_key({"control": name}) for name in sorted(controls)]
+def _is_control(controls: Collection[str]) -> ColumnElement[bool]:
+    """Matches the overall metrics of these controls, and their metrics by task."""
+    keys = [labels_key({"control": name}) for name in sorted(controls)]
+    starts = [f'{key[:-1]}, "{TASK}": ' for key in keys]
+    # LIKE would ignore the case of a control's name in SQLite.
+    by_task = (func.substr(Metric.labels_key, 1, len(start)) == start for start in starts)
+    return or_(Metric.labels_key.in_(keys), *by_task)
 
 
 class _MetricRow(NamedTuple):
@@ -308,12 +314,16 @@ def check_offered(selection: Selection, metric: str) -> None:
 
 
 def world_view(
-    session: Session, selection: Selection, metric: str = "", tolerance: float | None = None
+    session: Session,
+    selection: Selection,
+    metric: str = "",
+    tolerance: float | None = None,
+    task: str = "",
 ) -> views.WorldView:
     """Returns the view of one metric for one world's runs.
 
     By default, the newest run decides both the metric and the tolerance. Every run is then counted
-    at that tolerance.
+    at that tolerance. If the metric was stored for `task`, the view shows only that task.
     """
     check_offered(selection, metric)
     first_kind = next(iter(selection.configurations[-1].diagnostics))
@@ -336,8 +346,11 @@ def world_view(
         for run in config.runs
         if run.status == SUCCEEDED
     ]
-    return views.WorldView(table, offered, metric, tolerance)
+    tasks = views.tasks_of(table, key)
+    if task := task if task in tasks else "":
+        views.keep_task(table, task)
+    return views.WorldView(table, offered, metric, tolerance, tasks, task)
 
 
 def rank(session: Session, view: views.WorldView) -> ranking.Ranking:
-    return ranking.rank(view, partial(queries.errors, session))
+    return ranking.rank(view, partial(items.errors, session, task=view.task))

@@ -57,17 +57,21 @@ def table(
     world: str = "",
     metric: str = "",
     tolerance: Tolerance = None,
+    task: str = "",
 ) -> Response:
     """Exports the results page's table, given the same parameters as that page.
 
-    A metric that the runs lack is refused.
+    A metric or a task that the runs lack is refused.
     """
     world = world or next(iter(queries.worlds(session, study)), "")
     selection = results.select_runs(session, queries.RunFilter(study=study, world=world))
     if not selection.runs:
         raise HTTPException(404, "There are no runs in this study and world.")
-    view = results.world_view(session, selection, metric, tolerance)
+    view = results.world_view(session, selection, metric, tolerance, task)
     session.close()
+    if task != view.task:
+        names = ", ".join(view.tasks) or "none"
+        raise UserError(f"task: {view.chosen} is not stored for {task[:80]!r}. Its tasks: {names}.")
     grid = partial(tabular.world_grid, view)
     return _table_file(view.chosen, form, view.table, tabular.results_of(view), grid, 2)
 

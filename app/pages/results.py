@@ -54,6 +54,7 @@ def results(
     metric: str = "",
     tolerance: str = "",
     layout: str = "",
+    task: str = "",
 ) -> Response:
     if share and share.run_id:
         return see_other(f"/s/{share.token}/runs/{share.run_id}")
@@ -76,7 +77,8 @@ def results(
         limit, problem = None, tolerance.strip() and problems.describe(error.errors())
     # The form sends the last world's metric along with a new world, so this is no error.
     missing_metric = "" if metric in selection.offered else metric[:80]
-    view = stored_results.world_view(session, selection, "" if missing_metric else metric, limit)
+    metric = "" if missing_metric else metric
+    view = stored_results.world_view(session, selection, metric, limit, task)
     layouts = {"grid": "Size × method", "list": "One row each"}
     usual = "grid" if len(view.columns) <= _MAX_CARD_COLUMNS else "list"
     if view.sizes:
@@ -91,6 +93,7 @@ def results(
         table=view.table,
         metrics={name: formats.measure(key).title for name, key in view.offered.items()},
         missing_metric=missing_metric,
+        missing_task="" if view.task else task[:80],
         older=max(0, in_world - len(selection.runs)),
         elsewhere=in_all - in_world,
         max_configurations=len(selection.configurations),

@@ -15,7 +15,7 @@ from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.analysis import training_curves
 from evaluation.kinds import STEP, UNSEEN
-from evaluation.results import Metric
+from evaluation.results import TASK, Metric
 from evaluation.stored_specs import stored_spec, why_read_only
 from store import items as stored_items
 from store import queries, results, shares
@@ -38,13 +38,17 @@ def run_page(
     split: str = "",
     verdict: str = "",
     labels: str = "",
+    task: str = "",
     after: Position = 0,
     tolerance: Tolerance = None,
 ) -> Response:
     run = visible_run(session, share, run_id)
     spec = stored_spec(run)
     scoring = stored_items.Scoring.of(run, tolerance)
-    counts = stored_items.counts(session, scoring)
+    metrics = results.of_run(session, run, tolerance)
+    tasks = sorted({str(metric.labels[TASK]) for _, metric in metrics if TASK in metric.labels})
+    task = task if task in tasks else ""
+    counts = stored_items.counts(session, scoring, task)
     if diagnostic in run.diagnostics.split() and all(diagnostic != c.diagnostic for c in counts):
         diagnostic = split = ""  # a table links to every diagnostic's items, but some keep none
     splits: Counter[str] = Counter()
@@ -55,7 +59,7 @@ def run_page(
             verdicts[row.verdict] += row.items * (split in ("", row.split))
     where = {"split": split or None, "verdict": verdict or None, "labels_key": labels}
     where["diagnostic"] = diagnostic or None
-    items = stored_items.with_verdicts(session, scoring, where, after, _PAGE + 1)
+    items = stored_items.with_verdicts(session, scoring, where, after, _PAGE + 1, task)
     return render(
         request,
         "run.html",
@@ -65,7 +69,8 @@ def run_page(
         study=run.study_id and session.get(Study, run.study_id),
         sees_study=not (share and share.run_id),
         scoring=scoring,
-        tables=_pivot(results.of_run(session, run, tolerance)),
+        tables=_pivot(metrics),
+        tasks=tasks,
         figures=sorted(queries.figures(session, run_id), key=lambda row: _place(row.name)),
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
@@ -76,7 +81,7 @@ def run_page(
         items=items[:_PAGE],
         next_after=items[_PAGE - 1][0].number if items[_PAGE:] else None,
         chosen={"diagnostic": diagnostic, "split": split, "verdict": verdict, "labels": labels}
-        | {"after": after},
+        | {"task": task, "after": after},
         titles={entry.kind: entry.title for entry in spec.diagnostics},
         diagnostics=list(dict.fromkeys(row.diagnostic for row in counts)),
         splits=splits,
@@ -104,6 +109,7 @@ def _pivot(metrics: Sequence[tuple[str, Metric]]) -> list[dict[str, Any]]:
         table["diagnostic"], table["splits"][metric.split] = diagnostic, None
         headline = table.setdefault("headline", metric.name)
         is_detail = not metric.labels.keys().isdisjoint(("quantity", STEP))
+        is_detail |= metric.labels.keys() >= {TASK, "control"}
         is_main = not metric.labels or (metric.name == headline and not is_detail)
         title = tuple(_label_title(name, value) for name, value in metric.labels.items())
         table["main" if is_main else "more"].setdefault((metric.name, title), {})[metric.split] = (

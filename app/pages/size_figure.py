@@ -38,7 +38,8 @@ def size_figure(view: WorldView) -> Figure | None:
     measure = formats.measure(view.metric)
     return {
         "title": f"{measure.title} against model size",
-        "caption": f"{view.lines[0].title}, with 95% intervals.",
+        "caption": f"{view.lines[0].title}{f', task {view.task}' * bool(view.task)}, "
+        "with 95% intervals.",
         "x_title": "parameters",
         "x_log": True,
         "x_ticks": [(size, formats.size(size)) for size in apart],

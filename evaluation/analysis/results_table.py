@@ -58,7 +58,10 @@ class Result:
     @property
     def breakdown(self) -> str:
         """The labels other than `control`, such as `quantity mass`. Empty for an overall result."""
-        return ", ".join(f"{k} {v}" for k, v in self.labels.items() if k != "control")
+        return self.breakdown_without()
+
+    def breakdown_without(self, *names: str) -> str:
+        return ", ".join(f"{k} {v}" for k, v in self.labels.items() if k not in ("control", *names))
 
     @property
     def spread(self) -> Spread | None:

@@ -10,6 +10,7 @@ from evaluation.analysis.configurations import Configuration, RunRecord, describ
 from evaluation.analysis.results_table import Baselines, MetricKey, Result, ResultsTable
 from evaluation.kinds import SIZE_SEPARATOR
 from evaluation.registry import KINDS, metric_info
+from evaluation.results import TASK
 from simulators.worlds import World
 
 
@@ -52,6 +53,10 @@ class WorldView:
     chosen: str
     """The key in `offered` of the metric that is shown."""
     tolerance: float | None
+    tasks: Sequence[str] = ()
+    """The tasks by which some result of the metric is stored."""
+    task: str = ""
+    """The one of `tasks` that the table shows, or empty for all items."""
 
     @property
     def metric(self) -> MetricKey:
@@ -78,7 +83,7 @@ class WorldView:
         """The metrics and splits that each cell shows, with the headline first."""
         title = self.table.configurations[0].split_title
         first, *others = (Column(title(split), self.metric, split) for split in self.splits)
-        beside = shown_with(self.metric, self.world)[1:]
+        beside = [] if self.task else shown_with(self.metric, self.world)[1:]
         return [
             first,
             *(Column(metric_info(m.name, m.diagnostic).title, m, first.split) for m in beside),
@@ -181,6 +186,26 @@ class WorldView:
                 briefest = sorted(rows.items(), key=lambda row: row[0][0].count(","))
                 listed.append((configuration, dict(briefest)))
         return listed
+
+
+def tasks_of(table: ResultsTable, metric: MetricKey) -> list[str]:
+    """Returns the tasks for which the table has a result of the metric."""
+    parts = (*table.results.values(), *table.baselines)
+    results = (r for part in parts for place, r in part.by_place.items() if place[:2] == metric)
+    return sorted({str(result.labels[TASK]) for result in results if TASK in result.labels})
+
+
+def keep_task(table: ResultsTable, task: str) -> None:
+    """Keeps only the results of one task, which then stand in the places of the overall results.
+
+    They keep their labels, so an export still names the task.
+    """
+    for part in (*table.results.values(), *table.baselines):
+        part.by_place = {
+            (*place[:4], result.breakdown_without(TASK)): result
+            for place, result in part.by_place.items()
+            if str(result.labels.get(TASK, "")) == task
+        }
 
 
 def leading_metrics(
