@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 _AGAINST_PEERS = ("inference", "lora")
+_FROM_SCRATCH = ("pretraining", "training_data")
 _STANDALONE = (
     "coverage",
     "diagnostics",
@@ -19,7 +20,7 @@ _STANDALONE = (
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("name", choices=[*_AGAINST_PEERS, *_STANDALONE])
+parser.add_argument("name", choices=[*_AGAINST_PEERS, *_FROM_SCRATCH, *_STANDALONE])
 parser.add_argument("--rounds", type=int, help="By default 3, or 100 faults.")
 parser.add_argument(
     "--folder", type=Path, help="For dashboard: keeps the filled labs here, and uses them again."
@@ -31,5 +32,6 @@ with tempfile.TemporaryDirectory() as scratch:
     if name in _AGAINST_PEERS:
         report = import_module("benchmarks.against_peers").compare(name, rounds or 3, Path(scratch))
     else:
-        report = import_module(f"benchmarks.{name}").compare(rounds, folder or Path(scratch))
+        package = "benchmarks.scratch" if name in _FROM_SCRATCH else "benchmarks"
+        report = import_module(f"{package}.{name}").compare(rounds, folder or Path(scratch))
 print(json.dumps(report))

@@ -98,7 +98,7 @@ def _take_steps(
         norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0).item()
         _refuse_divergence(loss + norm, step)
         for group in optimiser.param_groups:
-            group["lr"] = job.learning_rate * _schedule(step, job.steps)
+            group["lr"] = job.learning_rate * schedule(step, job.steps)
         optimiser.step()
         history.losses.append(loss)
         history.seconds += time.monotonic() - started
@@ -123,7 +123,7 @@ def _take_steps(
             saved_at = time.monotonic()
 
 
-def _schedule(step: int, steps: int) -> float:
+def schedule(step: int, steps: int) -> float:
     """Returns the learning rate's multiplier: a linear warm-up, a plateau, then a linear decay."""
     return min(1.0, step / (_WARM_UP * steps), (steps - step + 1) / (_DECAY * steps))
 
