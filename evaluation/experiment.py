@@ -209,7 +209,7 @@ def final_report(
     report = diagnostic.summarise(world, units)
     metrics = list(report.metrics)
     if training_sets and (sequences := diagnostic.sampled_sequences(world)):
-        seen = seen_in(training_sets, sequences)
+        seen = seen_in(training_sets, sequences, workspace.heartbeat)
         unseen = ~seen
         metrics.append(statistics.proportion(SEEN_IN_TRAINING, "id", int(seen.sum()), len(seen)))
         metrics += statistics.labelled(diagnostic.summarise_subset(world, units, unseen), **UNSEEN)
