@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from evaluation.diagnostics.automata.extraction import Extraction
 from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
+from evaluation.diagnostics.beliefs.belief import Belief
 from evaluation.diagnostics.detours import Detours
 from evaluation.diagnostics.lever.structure import Structure
 from evaluation.diagnostics.lever.tv_distance import TvDistance
@@ -51,6 +52,7 @@ from evaluation.models.scratch import Scratch
 from evaluation.results import MetricInfo
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
+from simulators.hidden_markov.world import HiddenMarkov
 from simulators.kinds import Kind, bare_name, is_plugin, title_from
 from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
@@ -179,12 +181,13 @@ def plugin_kinds() -> list[type[Kind]]:
 AnyWorld = PointMass | Weights | Automaton | Lattice | Taxi | Othello | Seating | Orbits | Lever
 
 for _kind in (
-    *get_args(AnyWorld),
+    *get_args(AnyWorld), HiddenMarkov,
     HuggingFace, Endpoint, Scratch, EarlierRun, Oracle, Baseline, Classical, LawModule, Outputs,
     ZeroShot, FewShot, Lora, Scratchpad, Stepwise, ProbeGuided, Selective, LinearHead, KernelEdit,
     Finetune, Pretrain, Fit, Pipeline,
     Accuracy, NextToken, Length, SameState, Probe, MyhillNerode, Extraction, Routes, Detours,
     StreetMap, NextPosition, InductiveBias, Transfer, ForceLaw, TvDistance, Structure,
     SampledAccuracy, Arithmetic,
+    Belief,
 ):  # fmt: skip
     register(_kind)

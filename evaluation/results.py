@@ -152,6 +152,16 @@ class Arrows(TypedDict):
     predicted: list[tuple[float, float]]
 
 
+class Cloud(TypedDict):
+    """Coloured points in the plane, with `x` to the right and `y` upwards, from −500 to 500."""
+
+    name: str
+    corners: list[dict[str, Json]]
+    """The corners of a polygon to draw around the points, each with `label`, `x` and `y`."""
+    groups: list[dict[str, Json]]
+    """Each has a `colour`, as red, green and blue from 0 to 255, and the lists `x` and `y`."""
+
+
 class Figure(TypedDict, total=False):
     """The data of one figure, which the web layer draws. It holds only the keys that it needs."""
 
@@ -169,6 +179,7 @@ class Figure(TypedDict, total=False):
     atlas: Atlas
     boards: list[Board]
     arrows: list[Arrows]
+    clouds: list[Cloud]
     levers: list[dict[str, Json]]
     """Each lever has `objects`, the relative likelihood of each `latent` distance, and a `true` and
     a `predicted` probability.

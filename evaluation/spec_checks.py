@@ -37,10 +37,12 @@ def check_combination(
     def checking(path: str, kind: Kind) -> Iterator[None]:
         needed = kind.needed() if isinstance(kind, ModelKind) else kind.needs
         if missing := sorted(needed - offered):
-            raise UserError(
+            refusal = (
                 f"{path}: {kind.title} needs {' and '.join(missing)}, "
                 f"so it cannot run with {model.label()} on {world.title}"
             )
+            reasons = filter(None, map(world.why_lacking.get, missing))
+            raise UserError(". ".join([refusal, *dict.fromkeys(reasons)]))
         for ability, reason in world.withheld().items():
             if ability in kind.needs:
                 raise UserError(f"{path}: {kind.title} cannot run here, because {reason}")

@@ -49,6 +49,8 @@ class Ability(StrEnum):
 
     QUESTIONS = "a world that poses questions"
     AUTOMATON = "a world that is an automaton"
+    TOKENS = "a world of tokens"
+    BELIEFS = "a world with beliefs about a hidden state"
     PROBABILITIES = "a world whose next-token probabilities are known"
     FINITE = "a world whose states can be listed"
     QUANTITIES = "a world with quantities behind its questions"
@@ -63,8 +65,8 @@ class Ability(StrEnum):
     ARITHMETIC = "a world that can ask its questions as bare arithmetic"
     TRAJECTORIES = "a world of trajectories"
     SEQUENCES = (
-        "a world that is an automaton, a lever, or has trajectories",
-        {AUTOMATON},
+        "a world that is an automaton, a hidden process or a lever, or has trajectories",
+        {TOKENS},
         {TRAJECTORIES},
         {LEVER},
     )
@@ -110,6 +112,7 @@ class Ability(StrEnum):
     )
 
 
+Ability.TOKENS.follows_from(Ability.AUTOMATON)
 Ability.ACCEPTANCE.follows_from(Ability.TOP_TOKENS)
 
 

@@ -44,7 +44,7 @@ class TokenWorld(SequenceWorld):
     reached by playing and never listed, so there may be any number of them.
     """
 
-    offers = frozenset({Ability.AUTOMATON, Ability.PROBABILITIES, Ability.TRANSFER})
+    offers = frozenset({Ability.TOKENS, Ability.AUTOMATON, Ability.PROBABILITIES, Ability.TRANSFER})
     baselines: ClassVar[Collection[str]] = TOKEN_BASELINES
     given_tokens: ClassVar[int] = 0
     """The number of leading tokens that state the task, and so are not scored."""

@@ -53,6 +53,9 @@ class World(Kind):
     reader_changes: ClassVar[int] = 0
     """Raise this whenever an uploaded file would be parsed into a different world than before."""
 
+    why_lacking: ClassVar[Mapping[Ability, str]] = {}
+    """For an ability that a user might expect, the sentence that says why the world lacks it."""
+
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Named sets of parameter values."""
 

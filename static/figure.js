@@ -2,6 +2,7 @@
 import { drawArrows } from "./arrows.js";
 import { drawAtlas, saveAtlas } from "./atlas/atlas.js";
 import { drawBoard } from "./board.js";
+import { drawCloud } from "./cloud.js";
 import { drawGraph } from "./graph.js";
 import { drawLever } from "./lever.js";
 import { download, merged, saveDrawing } from "./saving.js";
@@ -12,7 +13,7 @@ const MAX_LEGEND_ABOVE = 7;
 const COLOURS = 8;
 const SYMBOLS = ["circle", "diamond-open", "square", "triangle-up-open"];
 const MAP_HEIGHT = 220;
-const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, levers: drawLever };
+const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, clouds: drawCloud, levers: drawLever };
 let loading = window.Plotly; // already set in a page that was saved for offline use
 
 function loadPlotly() {

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from worldlab._evaluate import evaluate as evaluate
     from worldlab._evaluate import world as world
+    from worldlab._exports import BeliefWorld as BeliefWorld
     from worldlab._exports import Diagnostic as Diagnostic
     from worldlab._exports import Item as Item
     from worldlab._exports import Model as Model
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from worldlab._wrap import wrap as wrap
 
 _MODULES = {
+    "BeliefWorld": "_exports",
     "Diagnostic": "_exports",
     "Item": "_exports",
     "Model": "_exports",

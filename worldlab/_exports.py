@@ -3,11 +3,13 @@
 from evaluation.diagnostics.custom import Diagnostic, Item
 from evaluation.models.wrapped import Model
 from evaluation.registry import register
+from simulators.hidden_markov.beliefs import BeliefWorld
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
 from simulators.worlds import QuestionWorld
 
 __all__ = [
+    "BeliefWorld",
     "Diagnostic",
     "Item",
     "Model",

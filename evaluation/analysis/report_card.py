@@ -121,7 +121,7 @@ def _decide(
     refusals: Mapping[str, str | None],
 ) -> Check:
     """Returns the verdict of the first test that has results, or says why none has."""
-    pending, reasons = list[Diagnostic](), list[str]()
+    pending, reasons, pertinent = list[Diagnostic](), list[str](), list[str]()
     for test, evidence in tests:
         diagnostic = evidence.diagnostic
         is_reported = test.metric in diagnostic.metric_names(evidence.world)
@@ -131,6 +131,10 @@ def _decide(
             continue
         if reason := refusals[diagnostic.kind]:
             reasons.append(reason)
+            # A world that says why it lacks an ability needs no word about other types of world.
+            explained = evidence.world.why_lacking.keys()
+            if explained and diagnostic.needs & {*explained, *evidence.world.offers}:
+                pertinent.append(reason)
         elif is_reported:
             pending.append(diagnostic)
     if pending:
@@ -140,5 +144,6 @@ def _decide(
         return replace(untested, sentence=f"{_NEWER_THAN_THE_RUN}.", can_be_run=True)
     if reasons:
         # A reason about the model says more than one about another type of world.
-        return replace(untested, sentence=f"{min(reasons, key=lambda text: 'a world' in text)}.")
+        reason = min(pertinent or reasons, key=lambda text: "a world" in text)
+        return replace(untested, sentence=f"{reason}.")
     return untested

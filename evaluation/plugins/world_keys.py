@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from simulators.hidden_markov.beliefs import BeliefWorld
 from simulators.kinds import digest, is_plugin
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.trajectories import TrajectoryWorld
@@ -61,3 +62,5 @@ def _with_truth(world: TokenWorld, sequences: list[TokenSequence]) -> Iterator[J
     for state in numbers:
         legal = list(world.legal(state))
         yield legal, world.probabilities(state)[legal] if legal else []
+    if isinstance(world, BeliefWorld):
+        yield world.checked_beliefs(list(numbers))

@@ -30,8 +30,8 @@ def runnable(values):
 
 
 def test_every_world_and_diagnostic_has_small_settings():
-    """The controls of `sampling` and `arithmetic` have tests of their own."""
-    assert {*DIAGNOSTICS, "sampling", "arithmetic"} == set(KINDS["diagnostics"])
+    """The controls of `sampling`, `arithmetic` and `belief` have tests of their own."""
+    assert {*DIAGNOSTICS, "sampling", "arithmetic", "belief"} == set(KINDS["diagnostics"])
     assert {world["kind"] for world in WORLDS.values()} == set(KINDS["worlds"])
 
 

@@ -26,6 +26,7 @@ WORLDS = {
     "seating": {"kind": "seating"},
     "orbits": {"kind": "orbits", "preset": "inner", "length": 32},
     "lever": {"kind": "lever"},
+    "hmm": {"kind": "hmm", "name": "rrxor"},
 }
 BASELINES = {"point_mass": "coast", "point_mass_full": "copy", "weights": "chance"}
 BASELINES |= {"orbits": "mean", "lever": "uniform", "othello": "uniform"}

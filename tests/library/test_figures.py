@@ -21,6 +21,13 @@ SHAPES = {
     "atlas": ATLAS,
     "boards": [{"name": TAG, "cells": "." * 9 + "b" + "." * 54, "last": 0, "marked": [3]}],
     "arrows": [{"name": TAG, "path": [[3, 0]], "true": [[-1, 0]], "predicted": [[0, 1]]}],
+    "clouds": [
+        {
+            "name": TAG,
+            "corners": [{"label": TAG, "x": 0, "y": 400}],
+            "groups": [{"colour": [255, 0, 24], "x": [1, 2], "y": [3, 4]}],
+        }
+    ],
     "levers": [LEVER],
 }
 
@@ -53,6 +60,7 @@ def test_the_drawings_put_things_where_the_data_says():
         [(3, 0), (1, 0)],
         [(3, 0), (3, 2)],
     ]
+    assert points(drawn("clouds")[1]) == [(1, 3), (2, 4)]
     start, onward, *_, end = points(drawn("atlas")[2])
     assert (start, end) == ((0, 0), (100, 0)) and onward[1] > 3 * onward[0]  # it leaves northwards
     left, right = points(next(trace for trace in drawn("levers") if trace.line.width == 4))

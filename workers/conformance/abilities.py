@@ -19,6 +19,7 @@ from evaluation.protocols import (
 )
 from simulators import extras
 from simulators.automata.finite import FiniteWorld
+from simulators.hidden_markov.beliefs import BeliefWorld
 from simulators.kinds import Ability, Kind, UserError
 from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
@@ -33,6 +34,8 @@ from simulators.worlds import QuestionWorld
 PROTOCOLS: dict[Ability, Any] = {
     Ability.QUESTIONS: QuestionWorld,
     Ability.AUTOMATON: TokenWorld,
+    Ability.TOKENS: TokenWorld,
+    Ability.BELIEFS: BeliefWorld,
     Ability.PROBABILITIES: TokenWorld,
     Ability.FINITE: FiniteWorld,
     Ability.QUANTITIES: extras.HasQuantities,

@@ -9,6 +9,7 @@ from random import Random
 import numpy as np
 
 from evaluation.diagnostics.sequences.next_token import NextToken
+from simulators.hidden_markov.beliefs import BeliefWorld
 from simulators.kinds import UserError
 from simulators.token_worlds import State, TokenWorld
 from workers.conformance.trials import Check, oracle_score
@@ -154,6 +155,8 @@ def _check_legal(world: TokenWorld, moves: Moves) -> None:
 
 
 def _check_labels(world: TokenWorld, moves: Moves) -> None:
+    if isinstance(world, BeliefWorld):
+        world.checked_beliefs(list(moves))
     shapes = set()
     for state in moves:
         if not isinstance(name := world.state_name(state), str) or _ADDRESS.search(name):

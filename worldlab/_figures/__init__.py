@@ -49,6 +49,7 @@ def to_plotly(figure: Figure) -> Any:
         "graphs": drawings.graphs,
         "boards": drawings.boards,
         "arrows": drawings.arrows,
+        "clouds": drawings.clouds,
         "levers": drawings.levers,
         "rows": charts.table,
         "maps": charts.heat_maps,

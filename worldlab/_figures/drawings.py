@@ -1,4 +1,4 @@
-"""Graphs, boards, arrows and levers, each in a panel of its own."""
+"""Graphs, boards, arrows, clouds and levers, each in a panel of its own."""
 
 import math
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ from worldlab._figures.style import (
 
 _NODE_RADIUS, _LOOP_REACH, _BEND = 0.16, 0.48, 0.24
 _SIDE = 8
+_CLOUD_FRAME, _DENSE_CLOUD = 510, 1500
 _ARROW_SHARE = 2 / 3
 """The length of a vector of size one, as a share of the path's greatest radius."""
 _BEAM_REACH, _MOST_TILT, _BAR_LENGTH = 7.6, math.radians(7), 8
@@ -180,6 +181,26 @@ def arrows(figure: Figure) -> Any:
             traces.append(strokes([*shafts, *heads], colour, 1.2, **legend))
         _add(plot, place, traces)
     return plot.update_layout(showlegend=True)
+
+
+def clouds(figure: Figure) -> Any:
+    plot, places = panels([cloud["name"] for cloud in figure["clouds"]])
+    for cloud, place in zip(figure["clouds"], places, strict=True):
+        corners: list[Point] = [(corner["x"], corner["y"]) for corner in cloud["corners"]]
+        points, colours = [], []
+        for group in cloud["groups"]:
+            points += list(zip(group["x"], group["y"], strict=True))
+            colours += ["rgb({:d},{:d},{:d})".format(*group["colour"])] * len(group["x"])
+        marker = {"color": colours, "size": 2.5 if len(points) > _DENSE_CLOUD else 5}
+        labels = [corner["label"] for corner in cloud["corners"]]
+        traces = [
+            strokes([corners + corners[:1]], LINE, 1),
+            scatter(points, mode="markers", marker=marker, hoverinfo="skip"),
+            _texts([(1.15 * x, 1.15 * y) for x, y in corners], labels),
+        ]
+        _add(plot, place, traces)
+    frame = {"range": [-_CLOUD_FRAME, _CLOUD_FRAME], "constrain": "domain"}
+    return plot.update_xaxes(**frame).update_yaxes(**frame)
 
 
 def levers(figure: Figure) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from evaluation.asking import sequence_model
 from evaluation.kinds import ORACLE, Diagnostic, Subject, require
 from evaluation.protocols import Array, SequenceModel
-from evaluation.results import Item, Report, UnitResult
+from evaluation.results import Item, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json, World
@@ -16,6 +16,8 @@ from simulators.worlds import Json, World
 MAX_SEQUENCES = 10_000
 BLOCK = 50
 """The number of sequences in one unit of work."""
+EXCESS = "excess_cross_entropy"
+EXCESS_INFO = MetricInfo("Excess cross-entropy (nats)", best="low", lowest=0)
 
 _SMALLEST_PROBABILITY = 1e-30
 _TOKENS_SHOWN = 8

@@ -61,9 +61,9 @@ class Length(SequenceDiagnostic):
             shifted=True,
         ),
     )
-    needs = SequenceDiagnostic.needs | {Ability.PROBABILITIES}
+    needs = frozenset({Ability.TOKENS, Ability.PROBABILITIES, Ability.NEXT_TOKEN})
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "excess_cross_entropy": MetricInfo("Excess cross-entropy (nats)", best="low", lowest=0),
+        shared.EXCESS: shared.EXCESS_INFO,
         "termination_accuracy": MetricInfo("Termination accuracy", best="high", share=True),
         "termination_error": MetricInfo("Error of p(end)", lowest=0),
         "termination_excess": MetricInfo("Excess from termination (nats)", lowest=0),

@@ -12,7 +12,7 @@ from evaluation import statistics, ties
 from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences import top_k, top_k_scores
-from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
+from evaluation.diagnostics.sequences.base import BLOCK, EXCESS, MAX_SEQUENCES, SequenceDiagnostic
 from evaluation.grids.dev import MeasurableOnDev
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Subject, Trial, require
 from evaluation.protocols import Array, HasOtherTokens, SequenceModel
@@ -33,7 +33,7 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
     kind: Literal["next_token"] = "next_token"
     title = "Next token"
     default_priority = 3
-    needs = frozenset({Ability.AUTOMATON, Ability.TOP_TOKENS})
+    needs = frozenset({Ability.TOKENS, Ability.TOP_TOKENS})
     card_settings: ClassVar[Mapping[str, Json]] = {"n": 300}
     card_tests = (
         CardTest(
@@ -44,6 +44,7 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
         "legal": MetricInfo("Legal predictions", best="high", share=True),
         "loss": MetricInfo("Loss (nats)", best="low", lowest=0),
         "perplexity": MetricInfo("Perplexity", best="low", lowest=1),
+        EXCESS: shared.EXCESS_INFO,
         _REMOVED: MetricInfo("Probability of tokens that the world lacks", share=True),
         **top_k.MEASURES,
     } | OVERLAP_MEASURES
@@ -58,7 +59,9 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
 
     @classmethod
     def metric_names(cls, world: World) -> list[str]:
-        return [name for name in cls.measures if name not in top_k.MEASURES]
+        """Where the state is hidden, most tokens are legal, so the excess is the headline."""
+        names = [name for name in cls.measures if name not in (EXCESS, *top_k.MEASURES)]
+        return [EXCESS, *names] if Ability.BELIEFS in world.offers else names
 
     def sampled_sequences(self, world: World) -> Sequence[TokenSequence]:
         source = require(world, TokenWorld)
@@ -108,13 +111,13 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
         if any(isinstance(block, dict) for block in units.values()):
             totals = [row for block in shared.in_order(units) for row in block[_TOP_K]]
             return Report(top_k_scores.metrics(totals, "no sequence has a token to score"))
-        return Report(_metrics(_rows(units), _NOT_FINITE))
+        return Report(_metrics(world, _rows(units), _NOT_FINITE))
 
     def summarise_subset(
         self, world: World, units: Mapping[str, Json], keep: Array
     ) -> list[Metric]:
         reason = _NOT_FINITE if keep.any() else ALL_SEEN
-        return _metrics(_rows(units)[keep], reason)
+        return _metrics(world, _rows(units)[keep], reason)
 
 
 def _score(
@@ -122,12 +125,17 @@ def _score(
 ) -> tuple[list[float], Item | None]:
     """Scores one sequence, and returns its row of totals and an item that shows its first error.
 
-    The row has the number of legal predictions, the summed loss and the number of scored tokens. If
-    several tokens tie as likeliest, the prediction counts as the share of them that is legal.
+    The row has the number of legal predictions, the summed loss and the number of scored tokens,
+    and in a world of beliefs the summed excess cross-entropy. If several tokens tie as likeliest,
+    the prediction counts as the share of them that is legal.
     """
     states, scored = world.path(sequence), range(world.given_tokens, len(sequence))
+    excess = []
+    if Ability.BELIEFS in world.offers:
+        true = np.array(list(map(world.probabilities, states[:-1])))
+        excess.append(float(shared.divergence(true, probabilities)[scored.start :].sum()))
     if not scored:
-        return [0, 0, 0], None
+        return [0, 0, 0, *excess], None
     illegal = ties.argmax_weights(probabilities[scored.start :])
     for row, position in enumerate(scored):
         illegal[row, list(world.legal(states[position]))] = 0
@@ -152,7 +160,7 @@ def _score(
         data=shared.drawing_data(sequence[:position])
         | {"whole_sequence": world.spell(sequence), "prediction": {"token": int(token)}},
     )
-    return [legal_count, float(loss), len(scored)], item
+    return [legal_count, float(loss), len(scored), *excess], item
 
 
 def _rows(units: Mapping[str, Json]) -> Array:
@@ -160,7 +168,7 @@ def _rows(units: Mapping[str, Json]) -> Array:
     return np.concatenate([np.array(block, float) for block in shared.in_order(units)])
 
 
-def _metrics(rows: Array, if_undefined: str) -> list[Metric]:
+def _metrics(world: World, rows: Array, if_undefined: str) -> list[Metric]:
     if len(rows) and not rows[:, 2].any():
         if_undefined = "no sequence has a token to score"
     rows = rows[rows[:, 2] > 0]
@@ -175,8 +183,12 @@ def _metrics(rows: Array, if_undefined: str) -> list[Metric]:
         loss,
         replace(loss, name="perplexity", value=value, low=low, high=high),
     ]
-    if rows.shape[1] > 3:
-        removed = rows[:, [3, 2]]
+    has_excess = Ability.BELIEFS in world.offers
+    if has_excess:
+        excess = statistics.of_totals(EXCESS, "id", rows[:, [3, 2]], if_undefined=if_undefined)
+        metrics.insert(0, excess)
+    if rows.shape[1] > 3 + has_excess:
+        removed = rows[:, [-1, 2]]
         metrics.append(
             statistics.of_totals(_REMOVED, "id", removed, if_undefined=if_undefined, share=True)
         )

@@ -9,7 +9,9 @@ from evaluation import statistics
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences import top_k
 from evaluation.diagnostics.sequences.top_k import ListsTopTokens, TokenBounds
+from evaluation.protocols import Array
 from evaluation.results import Item, Metric
+from simulators.kinds import Ability
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT
 
@@ -73,6 +75,10 @@ def _score_sequence(
         "best_loss": float(best_loss),
     }
 
+    if Ability.BELIEFS in world.offers:
+        true = np.array([world.probabilities(states[at]) for at in positions])
+        totals |= _excess_totals(true, [bounds[sequence[:at]] for at in positions])
+
     position = (errors or undecided or [positions[-1]])[0]
     shown, legal = bounds[sequence[:position]], world.legal(states[position])
     data = shared.drawing_data(sequence[:position]) | {"whole_sequence": world.spell(sequence)}
@@ -91,6 +97,35 @@ def _score_sequence(
         data=data,
     )
     return totals, item
+
+
+def _excess_totals(true: Array, bounds: Sequence[TokenBounds]) -> Totals:
+    """Sums the divergence from the true `[position, token]` distributions, and its two bounds."""
+    cases = np.array([[known.listed_shares(), *known.normalised()] for known in bounds])
+    listed, worst, best = shared.divergence(true[:, None], cases).sum(axis=0).tolist()
+    is_unlisted = (true > 0) & (cases[:, 0] == 0)
+    totals = {"excess": listed, "worst_excess": worst, "best_excess": best}
+    return totals | {"unlisted_legal": int(is_unlisted.sum())}
+
+
+def _excess_metrics(rows: Sequence[Totals], if_undefined: str) -> list[Metric]:
+    """Returns the excess cross-entropy, which needs the probability of every legal token."""
+    if not (rows and "excess" in rows[0]):
+        return []
+    known, worst, best = (
+        statistics.of_totals(
+            shared.EXCESS,
+            "id",
+            np.array([[row[name], row["tokens"]] for row in rows]),
+            if_undefined=if_undefined,
+        )
+        for name in ("excess", "worst_excess", "best_excess")
+    )
+    if unlisted := sum(row["unlisted_legal"] for row in rows):
+        note = f"a legal token lies below the top k {unlisted:,.0f} times"
+        worst = Metric(shared.EXCESS, "id", None, None, None, len(rows), note=note)
+        return [worst, *top_k.within_bounds(worst, worst, best)[2:]]
+    return top_k.within_bounds(known, worst, best)
 
 
 def _describe(world: TokenWorld, bounds: TokenBounds) -> str:
@@ -130,6 +165,7 @@ def metrics(rows: Sequence[Totals], if_undefined: str) -> list[Metric]:
     )
     note_of_loss = losses[0].note if value is None else None
     return [
+        *_excess_metrics(rows, if_undefined),
         *top_k.within_bounds(
             ratio("legal", legal, tokens - undecided),
             ratio("legal", legal),

@@ -1,0 +1,1 @@
+"""The diagnostic of worlds whose state is hidden."""

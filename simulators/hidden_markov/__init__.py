@@ -1,0 +1,1 @@
+"""Worlds in which a prefix fixes only a belief about the state."""
