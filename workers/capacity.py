@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 
-from evaluation.kinds import ModelKind
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from store.runs.lifecycle import WITHOUT_BFLOAT16, Device
@@ -55,7 +54,7 @@ def least_memory(settings: Settings, specs: Sequence[RunSpec]) -> tuple[float, f
     The estimate is based on the model's weights alone, and is zero if their size is unknown.
     """
     copies = max((diagnostic.model_copies() for diagnostic in specs[-1].diagnostics), default=1)
-    return _weights_gb(settings, specs[0].model, trains=specs[-1].method.trains, copies=copies)
+    return _weights_gb(settings, specs, trains=specs[-1].method.trains, copies=copies)
 
 
 def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: Device) -> None:
@@ -63,7 +62,7 @@ def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: 
 
     The demo shares its GPU with a worker, whose run would fail if the demo took its memory.
     """
-    needed, room = device.needed(*_weights_gb(settings, specs[0].model)), device.memory_gb
+    needed, room = device.needed(*_weights_gb(settings, specs)), device.memory_gb
     if needed and device.name.removesuffix(WITHOUT_BFLOAT16) not in ("cpu", "mps"):
         from workers.models.devices import available_gpu_gb  # imports torch
 
@@ -76,14 +75,18 @@ def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: 
 
 
 def _weights_gb(
-    settings: Settings, model: ModelKind, *, trains: bool = False, copies: int = 1
+    settings: Settings, specs: Sequence[RunSpec], *, trains: bool = False, copies: int = 1
 ) -> tuple[float, float]:
-    parameters = 0
+    model, parameters = specs[0].model, 0
     if checkpoint := model.checkpoint():
         with suppress(UserError):  # the download will say what is wrong
             parameters = sources.parameter_count(*checkpoint, settings.all_model_folders)
     sizes = model.least_memory(parameters, trains=trains)
     copy_sizes = model.least_memory(parameters, trains=False)
+    if parameters and any(spec.method.trains_all_weights() for spec in specs):
+        copies += 1  # the pretrained weights stay loaded beside the trained ones
+    if trains and specs[-1].method.trains_all_weights():
+        sizes = sizes[0] + (more := model.memory_to_train_all(parameters)), sizes[1] + more
     on_cpu, on_gpu = (
         max(size, copies * copy_size) for size, copy_size in zip(sizes, copy_sizes, strict=True)
     )

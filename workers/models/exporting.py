@@ -90,7 +90,9 @@ def as_module(model: object) -> nn.Module:
 
     if isinstance(model, AdaptedModel) and model.original():
         # The loaded network serves later runs, and its fast paths assume that no weight changes.
-        base = BaseModel(model.base.source, replace(model.base.options, fast=False))
+        base = BaseModel(
+            model.base.source, replace(model.base.options, fast=False), model.base.trained_weights
+        )
         base.use(model.adapter, model.edit)
         module: nn.Module = base.attachment.peft_model if base.attachment else base.network
         return module.eval()

@@ -99,6 +99,19 @@ def test_the_loss_with_a_shared_prefix_is_the_plain_loss_on_the_answers(settings
     )
 
 
+def test_training_in_bfloat16_follows_the_gradient_of_float32():
+    network, ids = (
+        opened(positions="rotary").network,
+        torch.tensor([[*b"Add: 1+2"], [*b"Add: 3+4"]]),
+    )
+
+    def gradient(mixed):
+        loss = network.head(network.read_from(ids, 6, mixed)[0]).logsumexp(-1).sum()
+        return torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(network.parameters()))])
+
+    assert 0 < (gradient(True) - gradient(False)).norm() < 0.05 * gradient(False).norm()
+
+
 def test_activations_openings_and_the_exported_module_agree():
     model, prefixes = opened(positions="rotary"), PrefixSet.whole(TEXTS)
     [logits], module = model.activations(prefixes, "logits"), as_module(model)

@@ -8,10 +8,9 @@ from typing import Self, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evaluation.activations import ActivationEdit, Site
-from evaluation.kinds import require
 from evaluation.methods.lora_coverage import describe_coverage
 from evaluation.models.hf import HuggingFace
 from evaluation.protocols import (
@@ -26,7 +25,8 @@ from simulators.prefix_sets import PrefixSet
 from simulators.worlds import Json
 from workers.models import devices
 from workers.models.devices import AdaptiveBatchSize
-from workers.models.hf.adapter_learner import AdapterLearner, refuse_cut_answers
+from workers.models.hf import full_weights
+from workers.models.hf.adapter_learner import AdapterLearner, FullLearner, refuse_cut_answers
 from workers.models.hf.adapters import Adapter, fresh_adapter
 from workers.models.hf.base_model import BaseModel
 from workers.models.hf.edits import Edit
@@ -57,6 +57,8 @@ class AdaptedModel:
     heartbeat: Callable[[], None]
     adapter: Adapter | None = None
     edit: Edit | None = None
+    pretrained: BaseModel | None = None
+    """The network as it was loaded, if `base` is a copy whose weights were all trained."""
 
     @classmethod
     def open(
@@ -206,10 +208,12 @@ class AdaptedModel:
         dev_loss: Callable[[Self], float],
         workspace: Workspace,
     ) -> Self:
-        """Returns this model with a LoRA adapter trained on the examples."""
-        base, weights = self.base, require(job.weights, LoraWeights)
+        """Returns this model with a LoRA adapter or all weights trained on the examples."""
+        base, weights = self.base, job.weights
         refuse_cut_answers(examples, job.max_length, "Raise method.max_length.")
         refuse_cut_answers(examples, base.context_length, "Use a model with a longer context.")
+        if weights is None:
+            return self._with_weights(self._train_all(examples, job, dev_loss, workspace))
         start = self.trainable_adapter(weights)
         coverage = describe_coverage(base.linear_layers, weights.targets)
         workspace.log(f"Training on {len(examples):,} examples; LoRA adapts {coverage}")
@@ -228,20 +232,51 @@ class AdaptedModel:
             base.use(None)
         return replace(self, adapter=Adapter(start.config, best))
 
+    def _train_all(
+        self,
+        examples: Sequence[Encoded],
+        job: TrainingJob,
+        dev_loss: Callable[[Self], float],
+        workspace: Workspace,
+    ) -> dict[str, Tensor]:
+        """Trains a private copy of the network, and returns its best weights."""
+        workspace.log(f"Training all weights on {len(examples):,} examples")
+        copy = full_weights.trainable_copy(self.base, self.adapter, self.edit)
+        learner = FullLearner(copy, job, examples)
+        score = partial(dev_loss, replace(self, base=copy, adapter=None, edit=None))
+
+        def save(folder: Path) -> None:
+            full_weights.save(learner.tensors(), folder)
+
+        return loop.train(learner, job, score, save, workspace)
+
+    def _with_weights(self, weights: dict[str, Tensor]) -> Self:
+        """Returns the model with these weights, which include any earlier adapter and edit."""
+        base, pretrained = full_weights.copy_with(self.base, weights), self.pretrained or self.base
+        return replace(self, base=base, adapter=None, edit=None, pretrained=pretrained)
+
     def save_trained(self, folder: Path) -> None:
-        if self.adapter is None:
-            raise ValueError("this model has no adapter")
-        self.adapter.save(folder)
+        if self.adapter:
+            self.adapter.save(folder)
+        elif self.base.trained_weights:
+            full_weights.save(self.base.trained_weights, folder)
+        else:
+            raise ValueError("this model has no trained weights")
 
     def with_trained(self, folder: Path) -> Self:
+        if weights := full_weights.load(folder):
+            return self._with_weights(weights)
         return replace(self, adapter=Adapter.load(folder))
 
     def original(self) -> Self | None:
-        return replace(self, adapter=None, edit=None) if self.adapter or self.edit else None
+        if not (self.adapter or self.edit or self.pretrained):
+            return None
+        base = self.pretrained or self.base
+        return replace(self, base=base, adapter=None, edit=None, pretrained=None)
 
     def with_random_weights(self, seed: int) -> Self:
         base = BaseModel(self.base.source, replace(self.base.options, random_seed=seed))
-        return replace(self, base=base, adapter=None, edit=None)
+        return replace(self, base=base, adapter=None, edit=None, pretrained=None)
 
     def with_scaled_neurons(
         self, neurons: Sequence[Sequence[int]], scale: float, max_change: float | None = None

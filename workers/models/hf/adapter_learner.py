@@ -1,4 +1,4 @@
-"""Connects a LoRA adapter to the training loop."""
+"""Connects a LoRA adapter, or all weights of a pretrained network, to the training loop."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from evaluation.kinds import require
 from evaluation.protocols import TrainingJob
 from simulators.kinds import UserError
 from workers.models.devices import chunks
+from workers.models.hf import full_weights
 from workers.models.hf.adapters import Attachment
 from workers.models.hf.base_model import BaseModel
 from workers.models.hf.objective import guided_losses, summed_loss
@@ -25,22 +26,21 @@ def refuse_cut_answers(examples: Sequence[Encoded], limit: int | None, remedy: s
         )
 
 
-class AdapterLearner:
-    """Trains the adapter that is attached to the network."""
+class FullLearner:
+    """Trains every weight that needs a gradient, which in a trainable copy is all of them."""
 
     def __init__(self, base: BaseModel, job: TrainingJob, examples: Sequence[Encoded]) -> None:
         self._base, self._job, self._examples = base, job, examples
-        self._attachment = require(base.attachment, Attachment)
         parameters = [tensor for tensor in base.network.parameters() if tensor.requires_grad]
         self.optimiser = torch.optim.AdamW(
             parameters, betas=(0.9, 0.98), weight_decay=0, fused=True
         )
 
     def tensors(self) -> dict[str, Tensor]:
-        return self._attachment.tensors()
+        return full_weights.tensors(self._base)
 
     def load(self, tensors: dict[str, Tensor]) -> None:
-        self._attachment.load(tensors)
+        self._base.load_weights(tensors)
 
     def gradients(self, rows: Sequence[int], size: int) -> float:
         base, read_out = self._base, self._job.read_out
@@ -57,6 +57,16 @@ class AdapterLearner:
                     (loss / tokens).backward()
                 total += loss.item() / tokens
         return total
+
+
+class AdapterLearner(FullLearner):
+    """Trains the adapter that is attached to the network."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return require(self._base.attachment, Attachment).tensors()
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        require(self._base.attachment, Attachment).load(tensors)
 
 
 @contextmanager

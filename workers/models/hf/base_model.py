@@ -54,6 +54,8 @@ class LoadOptions:
     quantization: str = "none"
     fast: bool = True
     """False uses only transformers' and peft's code, against which the fast paths are tested."""
+    frozen: bool = True
+    """False leaves out the fast paths that assume that no weight changes."""
     random_seed: int | None = None
     """If set, the weights are initialised at random from this seed instead of being loaded."""
 
@@ -61,7 +63,9 @@ class LoadOptions:
 class BaseModel:
     """A loaded network and tokenizer, with the fast paths that trials show it supports."""
 
-    def __init__(self, source: Source, options: LoadOptions) -> None:
+    def __init__(
+        self, source: Source, options: LoadOptions, trained_weights: dict[str, Tensor] | None = None
+    ) -> None:
         devices.tune_cpu()
         self.source, self.options = source, options
         self.tokenizer = load_tokenizer(source)
@@ -73,6 +77,10 @@ class BaseModel:
             del self.network
             devices.release_memory()
             self.network = load_network(source, replace(options, precision="float32"))
+        self.trained_weights = trained_weights
+        """The weights that it has in place of the checkpoint's, if all of them were trained."""
+        if trained_weights is not None:
+            self.load_weights(trained_weights)
         self.size = self.network.num_parameters()
         self.linear_layers = adapters.linear_layers(self.network)
         self.blocks = decoder_blocks(self.network, config.num_hidden_layers)
@@ -86,7 +94,7 @@ class BaseModel:
         self.window = attention_window(self.network)
         self.packed = options.fast and self._try_packing(sample)
         self.pads_left = self.packed or ignores_left_padding(self.network, sample)
-        if options.fast:
+        if options.fast and options.frozen:
             speed_up_base(self.network)
         self.attachment: Attachment | None = None
         self._adapter: Adapter | None = None
@@ -119,6 +127,22 @@ class BaseModel:
             self.attachment = Attachment(self.network, adapter, fused=self.options.fast)
             self._adapter = adapter
         self.network.eval()
+
+    @torch.no_grad()
+    def load_weights(self, tensors: dict[str, Tensor]) -> None:
+        """Overwrites all weights. Never call it on a network that other runs share."""
+        weights = dict(self.network.named_parameters())
+        if {n: t.shape for n, t in tensors.items()} != {n: w.shape for n, w in weights.items()}:
+            raise UserError(f"The trained weights do not fit {self.source.name}. Train them again.")
+        for name, weight in weights.items():
+            weight.copy_(tensors[name])
+
+    def merge(self, adapter: Adapter | None, edit: Edit | None) -> None:
+        """Writes an adapter and an edit into the weights of a network that no other run shares."""
+        self.down_projections.apply(edit)
+        if adapter:
+            Attachment(self.network, adapter, fused=False).peft_model.merge_and_unload()
+        self.down_projections = DownProjections(self.network, self.linear_layers)
 
     def read(self, reading: Reading) -> Tensor:
         """Returns the logits at the reading's positions, as `[read position, token]`."""

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 # Plain attention keeps a square of weights for each head, so longer rows use the fused kernel.
-_MAX_PLAIN_POSITIONS = 512
+MAX_PLAIN_POSITIONS = 512
 
 
 def block(layer: Any, rotary: tuple[Tensor, Tensor], hidden: Tensor) -> Tensor:
@@ -20,23 +20,23 @@ def block(layer: Any, rotary: tuple[Tensor, Tensor], hidden: Tensor) -> Tensor:
     attention, mlp = layer.attention, layer.mlp
     rows, positions, width = hidden.shape
     hidden = hidden.reshape(-1, width)
-    joined = _normed_linear(layer.input_layernorm, attention.query_key_value, hidden)
+    joined = normed_linear(layer.input_layernorm, attention.query_key_value, hidden)
     joined = joined.view(rows, positions, -1, 3, attention.head_size).permute(3, 0, 2, 1, 4)
     query, key, value = joined.reshape(3, -1, positions, attention.head_size).unbind()
     if attention.rotary_ndims:
         query, key = _rotated(query, *rotary), _rotated(key, *rotary)
     read = _attend(query, key, value, attention.scaling)
     read = read.view(rows, -1, positions, attention.head_size).transpose(1, 2).reshape(-1, width)
-    hidden = _linear(attention.dense, read).add_(hidden)
-    inner = F.gelu(_normed_linear(layer.post_attention_layernorm, mlp.dense_h_to_4h, hidden))
-    return _linear(mlp.dense_4h_to_h, inner).add_(hidden).view(rows, positions, width)
+    hidden = cast_linear(attention.dense, read).add_(hidden)
+    inner = F.gelu(normed_linear(layer.post_attention_layernorm, mlp.dense_h_to_4h, hidden))
+    return cast_linear(mlp.dense_4h_to_h, inner).add_(hidden).view(rows, positions, width)
 
 
-def _linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
+def cast_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
     return F.linear(inputs, linear.weight.to(inputs.dtype), linear.bias.to(inputs.dtype))
 
 
-def _normed_linear(norm: nn.LayerNorm, linear: nn.Linear, inputs: Tensor) -> Tensor:
+def normed_linear(norm: nn.LayerNorm, linear: nn.Linear, inputs: Tensor) -> Tensor:
     """Moves the norm's scale and shift into the linear layer's weights.
 
     Their gradients then come from the weights' gradient, instead of from a slow and imprecise sum
@@ -55,8 +55,9 @@ def _rotated(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Computes causal attention on `[row and head, position, feature]`."""
-    if query.shape[1] <= _MAX_PLAIN_POSITIONS:
-        return _plain_attention(query, key, value, scale)
+    if query.shape[1] <= MAX_PLAIN_POSITIONS:
+        future = query.new_full((query.shape[1],) * 2, -torch.inf).triu_(1)
+        return plain_attention(query, key, value, future, scale)
     wide = (part[None].float() for part in (query, key, value))
     read = F.scaled_dot_product_attention(*wide, is_causal=True, scale=scale)
     return read[0].to(query.dtype).contiguous()
@@ -64,9 +65,10 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
 
 class _PlainAttention(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        future = query.new_full((query.shape[1],) * 2, -torch.inf).triu_(1)
-        scores = torch.baddbmm(future, query, key.mT, alpha=scale)
+    def forward(
+        context: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float
+    ) -> Tensor:
+        scores = torch.baddbmm(mask, query, key.mT, alpha=scale)
         # The bfloat16 softmax handles a row's last entries one by one, unlike that of float32.
         weights = scores.float().softmax(-1).to(query.dtype)
         context.save_for_backward(query, key, value, weights)
@@ -79,7 +81,7 @@ class _PlainAttention(torch.autograd.Function):
         of_weights = torch.bmm(gradient * context.scale, value.mT)
         of_scores = torch.ops.aten._softmax_backward_data(of_weights, weights, -1, weights.dtype)
         of_query, of_key = torch.bmm(of_scores, key), torch.bmm(of_scores.mT, query)
-        return of_query, of_key, torch.bmm(weights.mT, gradient), None
+        return of_query, of_key, torch.bmm(weights.mT, gradient), None, None
 
 
-_plain_attention: Callable[..., Tensor] = _PlainAttention.apply
+plain_attention: Callable[..., Tensor] = _PlainAttention.apply

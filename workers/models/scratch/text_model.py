@@ -162,13 +162,12 @@ class CharacterModel(ScratchNetwork):
         is_answer = is_answer.bool() & (torch.arange(ids.shape[1]) >= starts[:, None])
         ids, first = ids.to(self.device), int(starts.min())
         if isinstance(self.network, TextTransformer):
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self._is_mixed):
-                hidden, _ = self.network.read_from(ids[:, :-1], first - 1)
+            hidden, _ = self.network.read_from(ids[:, :-1], first - 1, self._is_mixed)
         else:
             embedded = self.network.embed(ids[:, :-1])
             hidden = self.network.last_layer(embedded, self._is_mixed)[:, first - 1 :]
         is_answer = is_answer[:, first:].to(self.device)
-        logits = self._head(hidden[is_answer].float())
+        logits = self._head(hidden[is_answer])
         return F.cross_entropy(logits, ids[:, first:][is_answer], reduction="none")
 
     def count_targets(self, sequences: Sequence[Encoded]) -> int:

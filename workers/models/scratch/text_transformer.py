@@ -16,6 +16,8 @@ from evaluation.activations import ActivationEdit
 from evaluation.models.scratch import Scratch
 from simulators.kinds import UserError
 from workers.models.inference.padding import Tokens
+from workers.models.scratch import cpu_blocks
+from workers.models.scratch.cpu_blocks import cast_linear
 from workers.models.scratch.networks import SequenceNetwork, _block_outputs
 
 _ROTARY_BASE = 10_000.0
@@ -55,8 +57,7 @@ class Block(nn.Module):
         width, _, self.heads = spec.shape()
         self.is_rotary = spec.positions == "rotary"
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
-        self.output = nn.Linear(width, width)
+        self.query_key_value, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(
@@ -66,23 +67,21 @@ class Block(nn.Module):
 
         It adds them to `state`, and returns the outputs of all but the first `skipped`.
         """
-        stop, normed = start + hidden.shape[1], self.attention_norm(hidden)
-        keys, values = map(self._by_head, self.key_value(normed).chunk(2, dim=-1))
+        stop, first = start + hidden.shape[1], start + skipped
+        projected = _after_norm(self.attention_norm, self.query_key_value, hidden)
+        queries, keys, values = map(self._by_head, projected.chunk(3, dim=-1))
         keys = self._rotated(keys, start)
         if state is not None:
             keys = _appended(state, "keys", keys, start)
             values = _appended(state, "values", values, start)
-        hidden, first = hidden[:, skipped:], start + skipped
+        hidden = hidden[:, skipped:]
         if first == stop:
             return hidden
-        queries = self._rotated(self._by_head(self.query(normed[:, skipped:])), first)
-        visible = None
-        if 0 < first < stop - 1:
-            positions = torch.arange(stop, device=hidden.device)
-            visible = positions <= positions[first:, None]
-        read = _attend(queries, keys, values, visible, is_causal=not first)
-        hidden = hidden + self.output(read.transpose(1, 2).flatten(2))
-        return cast(Tensor, hidden + self.down(F.gelu(self.up(self.mlp_norm(hidden)))))
+        positions = torch.arange(stop, device=hidden.device)
+        visible = positions <= positions[first:, None]
+        read = _attend(self._rotated(queries[:, :, skipped:], first), keys, values, visible)
+        hidden = hidden + cast_linear(self.output, read.transpose(1, 2).flatten(2))
+        return hidden + cast_linear(self.down, F.gelu(_after_norm(self.mlp_norm, self.up, hidden)))
 
     def _by_head(self, features: Tensor) -> Tensor:
         return features.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -101,14 +100,22 @@ class Block(nn.Module):
         return torch.cat((first * cos - second * sin, second * cos + first * sin), dim=-1)
 
 
-def _attend(
-    queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None, *, is_causal: bool
-) -> Tensor:
-    """On a CPU, attention stays in float32, as its backward pass is slower in bfloat16."""
-    if queries.is_cpu:
-        queries, keys, values = queries.float(), keys.float(), values.float()
-    with torch.autocast("cpu", enabled=False):
-        return F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=is_causal)
+def _after_norm(norm: nn.LayerNorm, linear: nn.Linear, hidden: Tensor) -> Tensor:
+    if hidden.dtype == linear.weight.dtype:
+        return cast(Tensor, linear(norm(hidden)))
+    return cpu_blocks.normed_linear(norm, linear, hidden)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
+    """Computes attention on `[row, head, position, feature]`. `visible` is `[query, key]`."""
+    if not queries.is_cpu or queries.dtype == torch.float32:
+        return F.scaled_dot_product_attention(queries, keys, values, visible)
+    # On a CPU the fused kernel's backward pass is several times slower in bfloat16.
+    if visible.numel() > cpu_blocks.MAX_PLAIN_POSITIONS**2:
+        return _attend(queries.float(), keys.float(), values.float(), visible).to(queries.dtype)
+    mask = queries.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+    parts = (part.flatten(0, 1) for part in (queries, keys, values))
+    return cpu_blocks.plain_attention(*parts, mask, queries.shape[-1] ** -0.5).view(queries.shape)
 
 
 def _appended(state: State, name: str, new: Tensor, start: int) -> Tensor:
@@ -157,27 +164,34 @@ class TextTransformer(SequenceNetwork):
     def layers_over(self, embedded: Tensor, edit: ActivationEdit | None = None) -> list[Tensor]:
         return _block_outputs(list(self.blocks), self.final_norm, embedded, edit)
 
-    def read(self, ids: Tensor, cache: Cache | None, skipped: int = 0) -> tuple[Tensor, Cache]:
+    def read(
+        self, ids: Tensor, cache: Cache | None, skipped: int = 0, mixed: bool = False
+    ) -> tuple[Tensor, Cache]:
         """Continues the cache's rows with `[row, position]` ids, and may modify the cache.
 
-        Returns the last layer's outputs at all new positions but the first `skipped`.
+        Returns the last layer's outputs at all new positions but the first `skipped`. If `mixed`,
+        the blocks compute in bfloat16.
         """
         cache = cache or Cache(ids[:, :0], [{} for _ in self.blocks])
         start, cache.ids = cache.ids.shape[1], torch.cat((cache.ids, ids), dim=1)
-        hidden = self.embed(cache.ids, start)
+        hidden = self.embed(cache.ids, start).to(torch.bfloat16 if mixed else torch.float32)
         for layer, (block, state) in enumerate(zip(self.blocks, cache.states, strict=True), 1):
             hidden = block(hidden, state, start, skipped if layer == len(self.blocks) else 0)
-        return self.final_norm(hidden), cache
+        return self.final_norm(hidden.float()), cache
 
-    def read_from(self, ids: Tensor, first: int) -> tuple[Tensor, Cache]:
+    def read_from(self, ids: Tensor, first: int, mixed: bool = False) -> tuple[Tensor, Cache]:
         """Reads new rows, and returns the last layer's outputs from the position `first` on.
 
         The positions before `first` at which all rows have been equal are computed only once.
         """
         is_shared = (ids[:, :first] == ids[:1, :first]).all(dim=0)
         shared = int(is_shared.long().cumprod(0).sum()) if len(ids) > 1 else 0
-        cache = self.read(ids[:1, :shared], None, shared)[1].repeated(len(ids)) if shared else None
-        return self.read(ids[:, shared:], cache, first - shared)
+        cache = (
+            self.read(ids[:1, :shared], None, shared, mixed)[1].repeated(len(ids))
+            if shared
+            else None
+        )
+        return self.read(ids[:, shared:], cache, first - shared, mixed)
 
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         """The rows must have the same length."""
