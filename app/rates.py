@@ -19,6 +19,7 @@ class Rate:
 
 
 SIGN_INS, SIMULATIONS = Rate("attempts to sign in", 20), Rate("simulations", 3000)
+EXPLORER_STEPS = Rate("requests of the explorer", 1200)
 
 
 class Rates:

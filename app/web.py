@@ -29,6 +29,7 @@ from app.pages import (
     compare,
     demo,
     downloads,
+    explorer,
     overview,
     results,
     run,
@@ -96,6 +97,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
         card,
         compare,
         run,
+        explorer,
         run_list,
         study_list,
         managing,
@@ -106,7 +108,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
         actions,
     ):
         app.include_router(page.router, include_in_schema=False)
-    for page in (results, overview, card, run):
+    for page in (results, overview, card, run, explorer):
         app.include_router(page.router, prefix="/s/{token}", include_in_schema=False)
 
     app.add_api_route("/s/{token}", results.results, include_in_schema=False)

@@ -17,6 +17,7 @@ _STANDALONE = (
     "faults",
     "dashboard",
     "requests",
+    "explorer",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -110,6 +110,10 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
     of_study = {"params": {"study": "{study_id}", "tolerance": "0.1"}}
     of_large_study = {"params": {"study": "{large_study_id}"}}
     large_study = Case("2,000 runs", path={"study_id": "{large_study_id}"})
+    # At the start, each of the city's nodes can be played.
+    explored = Case(
+        "the largest city", path={"run_id": "{explored_id}", "token": "{explored_token}"}
+    )
     return {
         "POST /api/v1/uploads": [
             Case("32 MB", _upload("empty.jsonl", empty_lines)),
@@ -169,6 +173,8 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
         "POST /demo/predictions": [
             Case("", {"json": forecast, "params": {"tab": "a"}}, status=422)
         ],
+        "GET /runs/{run_id}/explorer": [explored],
+        "GET /s/{token}/runs/{run_id}/explorer": [explored],
         "GET /demo/predictions/{prediction_id}": [Case(status=404)],
         "GET /api/v1/splits/{split}.jsonl": [Case("", {"params": split}, read_seconds=3)],
         "GET /": [

@@ -69,6 +69,11 @@ def _fill(database: Database) -> dict[str, str]:
     largest = {"kind": "accuracy", "n": MAX_ITEMS, "splits": "id"}
     first, second = study(world=world, models=["oracle", "baseline"], diagnostics=largest)
     [small] = study(world="weights", models=["oracle"])
+    [explored] = study(
+        world=hard_requests.LARGEST_CITY | {"routes": "random_walks"},
+        models=["oracle"],
+        diagnostics={"kind": "next_token", "n": 2},
+    )
     runner.drain(database, "benchmark", threading.Event())
     _give_weights(database, small.id)
     models = [{"kind": "hf", "name": f"lab/model-{n}"} for n in range(100)]
@@ -77,10 +82,12 @@ def _fill(database: Database) -> dict[str, str]:
     in_city = RunSpec.model_validate({"world": hard_requests.LARGEST_CITY, "model": "oracle"})
     with database.write() as session:
         token = shares.create(session, study_id=first.study_id).token
+        explored_token = shares.create(session, run_id=explored.id).token
     return {
         "run_id": first.id, "other_run_id": second.id, "small_id": small.id,
         "study_id": first.study_id, "large_study_id": many[0].study_id,
         "small_study_id": small.study_id,
+        "explored_id": explored.id, "explored_token": explored_token,
         "city_key": launching.launch(database, in_city)[0].world_key,
         "token": token, "subjects": "studies", "key": first.study_id, "number": "1",
         "form": "csv", "split": "train", "name": "adapter", "prediction_id": "none",

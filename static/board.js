@@ -1,5 +1,5 @@
 // Draws an Othello board as SVG. The data's shape is defined in evaluation/results.py.
-import { element, panel } from "./svg.js";
+import { announcePick, element, panel } from "./svg.js";
 
 const SIDE = 8;
 const CELL = 30;
@@ -7,7 +7,7 @@ const MARGIN = 18;
 
 const centre = (square) => ({ cx: ((square % SIDE) + 0.5) * CELL, cy: (Math.floor(square / SIDE) + 0.5) * CELL });
 
-export function drawBoard({ name, cells, legal = [], marked = [], last }) {
+export function drawBoard({ name, cells, legal = [], marked = [], last, picks = [] }) {
   const size = SIDE * CELL;
   const svg = element("svg", { class: "board", viewBox: [-MARGIN, -MARGIN, size + MARGIN + 2, size + MARGIN + 2].join(" "), width: size + MARGIN });
   svg.append(element("rect", { class: "felt", width: size, height: size, rx: 5 }));
@@ -23,6 +23,12 @@ export function drawBoard({ name, cells, legal = [], marked = [], last }) {
   if (Number.isInteger(last)) svg.append(element("circle", { class: "last", ...centre(last), r: 3.5 }));
   for (const { cx, cy } of marked.map(centre)) {
     svg.append(element("rect", { class: "frame", x: cx - CELL / 2 + 1.5, y: cy - CELL / 2 + 1.5, width: CELL - 3, height: CELL - 3, rx: 4 }));
+  }
+  for (const pick of picks) {
+    const { cx, cy } = centre(pick.place);
+    const square = svg.appendChild(element("rect", { class: "pick", "data-square": pick.place, x: cx - CELL / 2, y: cy - CELL / 2, width: CELL, height: CELL }));
+    square.append(element("title", {}, pick.title));
+    square.addEventListener("click", () => announcePick(square, pick));
   }
   return panel(name, svg);
 }

@@ -4,6 +4,7 @@ import { element, panel } from "./svg.js";
 const UNIT = 130;
 const RADIUS = 21;
 const BEND = 0.24;
+const RINGS = { probe: RADIUS + 5, set: RADIUS + 10 };
 const LOOP = 62;
 const CHARACTER = 7.5;
 
@@ -44,7 +45,7 @@ function crossesNode(from, to, centres) {
   });
 }
 
-export function drawGraph({ name, nodes, edges }) {
+export function drawGraph({ name, nodes, edges, marks = [] }) {
   const centres = nodes.map(({ x, y }) => [x * UNIT, y * UNIT]);
   const pairs = new Set(edges.map(({ source, target }) => `${source} ${target}`));
   const taken = nodes.map(() => []);
@@ -65,8 +66,9 @@ export function drawGraph({ name, nodes, edges }) {
     arrows.push({ path: `M${at}L${tip}`, tip, behind: at, at, label: "" });
   }
 
+  const margin = RADIUS + 13;
   const extents = [
-    ...centres.map(([x, y]) => [x, y, RADIUS + 4, RADIUS + 4]),
+    ...centres.map(([x, y]) => [x, y, margin, margin]),
     ...arrows.map(({ at, label }) => [...at, 6 + (CHARACTER * label.length) / 2, 12]),
   ];
   const [left, top] = [0, 1].map((axis) => Math.min(...extents.map((box) => box[axis] - box[axis + 2])));
@@ -81,6 +83,7 @@ export function drawGraph({ name, nodes, edges }) {
     const { label, double, marked } = nodes[index];
     const rings = (double ? [RADIUS, RADIUS - 4] : [RADIUS]).map((r) => element("circle", { cx: x, cy: y, r }));
     svg.appendChild(element("g", { class: `node ${marked ? "marked" : ""}` })).append(...rings, element("text", { x, y }, label));
+    for (const { role } of marks.filter((mark) => mark.name === label)) svg.append(element("circle", { class: `mark ${role}`, cx: x, cy: y, r: RINGS[role] }));
   }
   return panel(name, svg);
 }

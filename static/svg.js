@@ -6,6 +6,9 @@ export function element(name, attributes, text) {
   return node;
 }
 
+/** Tells the explorer that a place in a drawing was clicked. */
+export const announcePick = (node, pick) => node.dispatchEvent(new CustomEvent("pick", { bubbles: true, detail: pick }));
+
 /** Wraps one of a figure's drawings in a panel, with its name above it. */
 export function panel(name, svg) {
   const node = Object.assign(document.createElement("div"), { className: "graph" });

@@ -1,9 +1,10 @@
-"""Answers the demo page's requests on a separate worker, so that no run can delay them."""
+"""Answers the demo and the explorer on a separate worker, so that no run can delay them."""
 
 import os
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from evaluation.experiment import restore
@@ -15,12 +16,15 @@ from store import predictions
 from store.database import Database
 from store.runs import launching
 from store.runs.lifecycle import Device
-from store.tables import FAILED, SUCCEEDED, JsonObject, Prediction
+from store.tables import FAILED, RUNNING, SUCCEEDED, JsonObject, Prediction
 from workers import capacity, subjects
+from workers.exploring import KEPT_SECONDS, LoadedRuns
 from workers.models.memory import gpu_is_broken, release_gpu_memory
 from workers.runner import explain
 
 _CHECK_SECONDS = 0.5
+_QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.015, 0.08
+_QUICK_FOR_SECONDS = 60
 
 
 class _Workspace(MemoryWorkspace):
@@ -39,24 +43,59 @@ class _Workspace(MemoryWorkspace):
                     raise Interrupted
 
 
-def drain(database: Database, shutdown: threading.Event, device: Device | None = None) -> None:
+def serve(database: Database, shutdown: threading.Event, device: Device | None = None) -> None:
+    """Answers waiting requests, and looks for more for as long as it keeps a model loaded.
+
+    The embedded broker takes up to a second to wake a worker, which is too slow for a click.
+    """
+    loaded = LoadedRuns(database, shutdown, device)
+    drain(database, shutdown, device, loaded)
+    while loaded and (idle := loaded.idle_seconds()) < KEPT_SECONDS and not shutdown.is_set():
+        time.sleep(_QUICK_POLL_SECONDS if idle < _QUICK_FOR_SECONDS else _SLOW_POLL_SECONDS)
+        with database.read() as session:
+            is_waiting = predictions.is_waiting(session)
+        if is_waiting:
+            drain(database, shutdown, device, loaded)
+    del loaded
+    release_gpu_memory()
+
+
+def drain(
+    database: Database,
+    shutdown: threading.Event,
+    device: Device | None = None,
+    loaded: LoadedRuns | None = None,
+) -> None:
     """Answers waiting prediction requests until none is left or the worker shuts down."""
+    loaded = LoadedRuns(database, shutdown, device) if loaded is None else loaded
+
+    def store(key: str, status: str, result: JsonObject) -> None:
+        with database.write() as session:
+            predictions.finish(session, key, status, result)
+
     while not shutdown.is_set():
         with database.write() as session:
             prediction = predictions.claim(session)
         if prediction is None:
             return
+        is_step, start = "step" in prediction.request, time.monotonic()
         try:
-            status, result = SUCCEEDED, _predict(database, prediction, shutdown, device)
+            if is_step:
+                result = loaded.answer(prediction.request, partial(store, prediction.id, RUNNING))
+            else:
+                loaded.make_room()
+                result = _predict(database, prediction, shutdown, device)
+            status = SUCCEEDED
         except Interrupted:
             status, result = FAILED, {"error": "The worker was stopped. Ask again."}
         except Exception as error:
             status, result = FAILED, {"error": explain(error, database.settings)}
-        with database.write() as session:
-            predictions.finish(session, prediction.id, status, result)
+        store(prediction.id, status, result)
         if gpu_is_broken():  # every later request would fail too, and Celery starts a new process
             os._exit(1)
-        release_gpu_memory()
+        # Releasing memory takes longer than a small model's step, and would delay the next click.
+        if not is_step or time.monotonic() - start > _CHECK_SECONDS:
+            release_gpu_memory()
 
 
 def _predict(

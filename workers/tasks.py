@@ -49,7 +49,7 @@ def _wake(queue: str) -> None:
     try:
         worker_id, *device = json.loads(os.environ[WORKER_VARIABLE])
         if queue == INTERACTIVE_QUEUE:
-            interactive.drain(_database(), _shutdown, Device(*device))
+            interactive.serve(_database(), _shutdown, Device(*device))
         else:
             runner.drain(_database(), worker_id, _shutdown, Device(*device))
     finally:

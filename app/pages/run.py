@@ -11,6 +11,7 @@ from app.api.runs import Position
 from app.api.shapes import MetricShape, downloads
 from app.api.takeaways import Tolerance
 from app.lab import Reader, TheLab
+from app.pages.explorer import can_explore
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
 from evaluation.analysis import training_curves
@@ -65,6 +66,7 @@ def run_page(
         "run.html",
         run=run,
         spec=spec,
+        can_explore=can_explore(run),
         read_only=why_read_only(launching.ancestry(session, run.id)),
         study=run.study_id and session.get(Study, run.study_id),
         sees_study=not (share and share.run_id),

@@ -6,10 +6,13 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from evaluation.exploring.truth import true_view
 from evaluation.forecast import Forecast
+from evaluation.kinds import require
 from simulators.kinds import UserError
 from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json, World
 from store.runs import launching, planning
 from store.settings import Settings
@@ -18,6 +21,9 @@ from store.tables import Run
 Cell = tuple[str, str]
 """A cell of the table of results, as the names of its row and its column."""
 Specs = Sequence[Mapping[str, Json]]
+
+_explored: dict[tuple[type, str], TokenWorld] = {}
+"""The world that was explored last, as a large map would take seconds to open at every click."""
 
 
 def picture(settings: Settings, world: World) -> str:
@@ -31,6 +37,16 @@ def sketch(settings: Settings, world: World, given: Json, prediction: Json) -> s
         return json.dumps(planning.opened(settings, world).sketch(given, prediction))
     except (LookupError, TypeError, ValueError):
         return "null"  # an item from another lab may hold what this world cannot draw
+
+
+def explorer_view(settings: Settings, world: World, text: str, at: int | None) -> dict[str, Json]:
+    """Returns the truth at one step of the explorer."""
+    # An upload's id names its content, so a world with the same parameters is the same world.
+    key = type(world), world.model_dump_json()
+    if key not in _explored:
+        _explored.clear()
+        _explored[key] = require(planning.opened(settings, world), TokenWorld)
+    return true_view(_explored[key], text, at)
 
 
 def launchable(cells: Mapping[Cell, tuple[Specs, Specs]]) -> set[Cell]:

@@ -38,6 +38,7 @@ class Lane:
 
 SCENES = Lane("small scenes", processes=2, seconds=30, places=32, wants_spare=True)
 PICTURES = Lane("pictures", processes=1, seconds=30, wait_seconds=5)
+EXPLORER = Lane("steps of the explorer", processes=2, seconds=30, places=16)
 PREVIEWS = Lane("previews", processes=1, seconds=30)
 LAUNCHES = Lane("launches", processes=2, seconds=120, places=32)
 DOWNLOADS = Lane("downloads and large scenes", processes=1, seconds=120)
@@ -46,7 +47,7 @@ BUNDLES = Lane("bundles", processes=1, seconds=1800, places=4)
 
 MOST_JOBS = sum(
     lane.processes + lane.places
-    for lane in (SCENES, PICTURES, PREVIEWS, LAUNCHES, DOWNLOADS, SPLITS, BUNDLES)
+    for lane in (SCENES, PICTURES, EXPLORER, PREVIEWS, LAUNCHES, DOWNLOADS, SPLITS, BUNDLES)
 )
 _MAX_IDLE = 3
 _LANE_PROCESS_MB = 1000

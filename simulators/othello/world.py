@@ -167,6 +167,9 @@ class Othello(TokenWorld):
         after = state._replace(black=state.black ^ 1 << square, white=state.white ^ 1 << square)
         return after if self.legal(after) else after._replace(black_moves=not after.black_moves)
 
+    def place_of(self, state: Position, token: int) -> int:
+        return SQUARES[token]
+
     def picture(self) -> dict[str, Json]:
         return self.sketch({"words": [self.sequences("train", 1)[0][:20]]}, None) | {
             "title": "A game after 20 moves"

@@ -276,6 +276,12 @@ class Taxi(TokenWorld):
         """Returns the prefix lengths at the origin and after each direction."""
         return [1, *range(3, len(sequence))]
 
+    def place_of(self, state: Trip, token: int) -> int:
+        """Returns the node that a legal token names or drives to."""
+        if token >= FIRST_NODE:
+            return token - FIRST_NODE
+        return state[0] if token == END_TOKEN else int(self.city.exits[state[0]][DIRECTIONS[token]])
+
     def picture(self) -> dict[str, Json]:
         city = self.city
         size = f"{len(city.names):,} crossings and {len(city.streets):,} one-way streets."

@@ -2,11 +2,13 @@
 // true map lacks, shows the route that needed it. The data's shape is defined in evaluation/results.py.
 import { token } from "../palette.js";
 import { download, saveDrawing } from "../saving.js";
+import { announcePick } from "../svg.js";
 import { boundsOf, layOut, nearest } from "./geometry.js";
 import { asSvg, paint, prepare } from "./painting.js";
 import { Viewport } from "./viewport.js";
 
 const PICKING_PIXELS = 10;
+const PLAYING_PIXELS = 22;
 const SAVED_RATIO = 3;
 const SLOW_MS = 30;
 const REST_MS = 90;
@@ -29,8 +31,8 @@ class AtlasView {
     this.canvas = make("canvas", { tabIndex: 0, ariaLabel: "Map. Arrow keys pan it, and plus and minus zoom." });
     this.view = new Viewport(this.canvas, {
       changed: () => this.#follow(),
-      hovered: (point) => this.#hover(this.#streetAt(point)),
-      clicked: (point) => this.#choose(this.#streetAt(point)),
+      hovered: (point) => this.#hover(this.#streetAt(point), this.#pickAt(point)),
+      clicked: (point) => (this.#pickAt(point) ? announcePick(this.canvas, this.#pickAt(point)) : this.#choose(this.#streetAt(point))),
     });
     this.canvas.addEventListener("pointerleave", () => this.#hover(-1));
     const button = (text, title, onclick) => make("button", { type: "button", title, ariaLabel: title, onclick }, text);
@@ -54,7 +56,13 @@ class AtlasView {
     const [[left, right], [top, bottom]] = boundsOf(this.layout.points);
     this.view.limits = [Math.min(width / (right - left), height / (bottom - top)) / 3, 600 / this.layout.block];
     const driven = this.scene.sheet.drives?.flatMap(({ path, goal }) => (goal === null ? path : [...path, goal])) ?? [];
-    if (!this.view.moved) this.#fit(driven.length && this.layout.points.length > 150 ? this.scene.line(driven) : this.layout.points);
+    if (this.view.moved) return;
+    const isLarge = this.layout.points.length > 150;
+    if (!atlas.picks) return this.#fit(driven.length && isLarge ? this.scene.line(driven) : this.layout.points);
+    // In the explorer a large map follows the taxi, so that its streets are wide enough to click.
+    const [drive] = this.scene.sheet.drives;
+    if (isLarge && drive && drive.goal !== null) this.#fit([...this.scene.line(drive.path.slice(-6)), ...this.scene.picks.flat()]);
+    else this.#fit(this.layout.points);
   }
 
   #open(sheet, chosen = -1) {
@@ -74,10 +82,13 @@ class AtlasView {
 
   #streetAt = (point) => nearest(this.scene.curves, point, PICKING_PIXELS / this.view.scale);
 
-  #hover(index) {
+  #pickAt = (point) => this.atlas.picks?.[nearest(this.scene.picks, point, PLAYING_PIXELS / this.view.scale)];
+
+  #hover(index, pick) {
+    this.canvas.style.cursor = index < 0 && !pick ? "" : "pointer";
+    this.canvas.title = pick?.title ?? "";
     if (index === this.#marks.hovered) return;
     this.#marks.hovered = index;
-    this.canvas.style.cursor = index < 0 ? "" : "pointer";
     this.#redraw();
   }
 

@@ -17,7 +17,14 @@ export function prepare(atlas, sheet, layout) {
   // Each curve's colour runs from its start to its end, in a few pieces.
   const shades = Array.from({ length: SHADES }, (_, shade) => pathOf(curves.map((curve) => curve.slice((shade * (curve.length - 1)) / SHADES, ((shade + 1) * (curve.length - 1)) / SHADES + 1))));
   const oneWay = atlas.streets.filter(([start, end]) => !pairs.has(`${end},${start}`)).map(line);
-  return { ...layout, atlas, sheet, line, curves, shades, oneWay, used: streets(true), unused: streets(false), allFalse: pathOf(curves) };
+  return { ...layout, picks: pickLines(atlas, sheet, layout), atlas, sheet, line, curves, shades, oneWay, used: streets(true), unused: streets(false), allFalse: pathOf(curves) };
+}
+
+/** Returns a line for each place that the explorer can play: a street from the taxi, or else a node. */
+function pickLines({ picks = [] }, { drives }, { points }) {
+  const here = drives?.[0] && drives[0].goal !== null ? points[drives[0].path.at(-1)] : undefined;
+  // A street starts a little way out, so that a click on the taxi itself is nearest to ending the route.
+  return picks.map(({ place }) => [points[place].map((end, axis) => (here ? 0.75 * here[axis] + 0.25 * end : end)), points[place]]);
 }
 
 /** Returns the points of a route, following the curves of any false streets that it takes. */
@@ -90,6 +97,7 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
   }
   if (block > 24) fill(arrows(scene.curves, 4 + 2.2 * weight), last, falseOpacity);
 
+  if (block > 16) stroke(pathOf(scene.picks), token("accent"), 12, 0.3);
   for (const [index, route] of (scene.sheet.drives ?? []).entries()) drive(route, token(`series-${index}`), index ? 2.5 : 4.5);
   if (chosen >= 0) drive(scene.sheet.routes[scene.sheet.false[chosen].route], token("map-route"), 3);
   for (const curve of [scene.curves[chosen], scene.curves[hovered]].filter(Boolean)) {
@@ -99,6 +107,13 @@ export function paint(context, view, scene, { chosen, hovered }, ratio) {
   }
 
   onScreen();
+  for (const { name, role } of scene.atlas.marks ?? []) {
+    const point = scene.points[scene.atlas.names.indexOf(name)];
+    Object.assign(context, { globalAlpha: 1, lineWidth: 2.4, lineCap: "butt", strokeStyle: token(role === "probe" ? "series-2" : "series-3") });
+    context.setLineDash(role === "probe" ? [5, 4] : []);
+    if (point) context.stroke(disc(point, role === "probe" ? 13 : 18));
+    context.setLineDash([]);
+  }
   Object.assign(context, { globalAlpha: 1, fillStyle: token("muted"), font: "11px Inter, system-ui, sans-serif", textAlign: "left" });
   if (block > (scene.points.length < 150 ? ARROWS_FROM : NAMES_FROM)) {
     for (const [node, [x, y]] of scene.points.map(view.toScreen).entries()) {

@@ -20,7 +20,7 @@ from workers import runner
 PUBLIC = {"GET /healthz", "GET /sign-in", "POST /sign-in"}
 PUBLIC |= {"GET /static/vendor/plotly.js", "GET /static/x"}
 SHARED = {"", "/", "/events", "/runs/{run_id}", "/runs/{run_id}/items/{number}"}
-SHARED |= {"/studies/{study_id}", "/runs/{run_id}/report"}
+SHARED |= {"/studies/{study_id}", "/runs/{run_id}/report", "/runs/{run_id}/explorer"}
 PAGE = {"Accept": "text/html"}
 
 

@@ -1,0 +1,1 @@
+"""What the explorer shows at each step of a sequence that the user builds."""

@@ -1,0 +1,284 @@
+"""The explorer, with the web server and the interactive worker in this process."""
+
+import json
+import socket
+import threading
+from contextlib import contextmanager
+from random import Random
+
+import numpy as np
+import pytest
+import uvicorn
+from bs4 import BeautifulSoup
+from playwright.sync_api import expect
+from sqlalchemy import update
+
+from app.web import create_app
+from evaluation.exploring.predictions import Explorer
+from evaluation.exploring.steps import MAX_TOKENS, Step, read_sequence, written
+from evaluation.exploring.truth import token_table, true_view
+from evaluation.models.scratch import Scratch
+from evaluation.models.trackers import oracle
+from evaluation.specs import RunSpec
+from simulators.automata.lattice import Lattice
+from simulators.othello.world import Othello
+from simulators.seating import Seating
+from simulators.taxi.world import Taxi
+from simulators.token_worlds import TokenWorld
+from store import predictions, shares
+from store.runs import launching, roster
+from store.runs.lifecycle import Device
+from store.tables import INTERACTIVE_QUEUE, RUNNING, Prediction, Run
+from tests.app.test_browser import browser, page  # noqa: F401
+from tests.fixtures.labs import launch, work
+from workers import interactive
+from workers.models.scratch.token_model import ScratchModel
+
+LINE = {"kind": "lattice", "states": 3, "length": 10}
+LSTM = {"kind": "scratch", "architecture": "lstm", "size": "tiny"}
+BRIEFLY = {"kind": "pretrain", "steps": 80, "samples": 500, "dev_items": 8, "learning_rate": 0.02}
+
+
+class Words(TokenWorld):
+    """Any token may follow any other, and the names are awkward."""
+
+    kind: str = "words"
+
+    def vocabulary(self):
+        return ["a", "A", "a b", '"', "x,y", "<b>", ";", " ", "ab", "\n", "é&+%"]
+
+    def start(self):
+        return 0
+
+    def step(self, state, token):
+        return token
+
+
+@pytest.fixture(autouse=True)
+def _quick_fits(monkeypatch):
+    monkeypatch.setattr("evaluation.exploring.predictions._SAMPLES", 40)
+    monkeypatch.setattr("evaluation.exploring.predictions._DEV_ITEMS", 10)
+    monkeypatch.setattr("app.pages.explorer.WAIT_SECONDS", 0.02)
+
+
+def finished(database, world=LINE, model="oracle", method="zero_shot"):
+    diagnostics = [{"kind": "next_token", "n": 2}]
+    spec = RunSpec(world=world, model=model, method=method, diagnostics=diagnostics)
+    run_id = launching.launch(database, spec)[0].id
+    work(database)
+    return run_id
+
+
+def enlist_worker(database):
+    with database.write() as session:
+        roster.report(session, "test", INTERACTIVE_QUEUE, Device("cpu", 8), 600)
+
+
+def shown(client, path, **place):
+    return BeautifulSoup(client.get(path, params=place).raise_for_status().text, "html.parser")
+
+
+def answered(client, database, path, **place):
+    assert shown(client, path, **place).div["aria-busy"] == "true"
+    interactive.drain(database, threading.Event())
+    return shown(client, path, waiting=True, **place)
+
+
+def rows(view):
+    return [row.get_text(" ", strip=True) for row in view.select("#explorer-next tbody tr")]
+
+
+def test_any_sequence_survives_its_url():
+    world, random = Words(), Random(0)
+    for length in [*range(1, 4)] * 100:
+        tokens = tuple(random.choices(range(len(world.vocabulary())), k=length))
+        text = " ".join(written(world.vocabulary()[token]) for token in tokens)
+        assert read_sequence(world, text) == (tokens, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "length", "problem"),
+    [
+        (" r,  STAY, R ", 3, ""),
+        ("R\nR\tL", 3, ""),
+        ("RRL", 3, ""),
+        ("R up L", 1, "Token 2, “up”, is not a token of this world."),
+        ("R L L R", 2, "Token 3, “L”, is illegal in the state 1."),
+        ("stay " * (MAX_TOKENS + 1), MAX_TOKENS, "Token 501 is past the limit of 500 tokens."),
+    ],
+    ids=range(6),
+)
+def test_a_typed_sequence_is_read_as_far_as_it_can_be_played(text, length, problem):
+    tokens, reason = read_sequence(Lattice(states=3), text)
+    assert (len(tokens), reason.removesuffix(" The sequence stops before it.")) == (length, problem)
+
+
+def test_the_prompt_of_an_item_can_be_pasted():
+    for world in (Seating(), Othello(), Taxi()):
+        [tokens] = world.sequences("train", 1)
+        assert read_sequence(world, world.spell(tokens)) == (tokens, "")
+
+
+def test_a_large_vocabulary_lists_likely_illegal_tokens_and_sums_the_rest():
+    world, model = Othello(), np.full(60, 0.5 / 59)
+    model[0] = 0.5
+    table = token_table(world, {"true": world.probabilities(world.start()), "model": model})
+    listed = [(row["name"], row["is_legal"]) for row in table["rows"]]
+    assert listed == [("d3", True), ("c4", True), ("f5", True), ("e6", True), ("a1", False)]
+    values = {"true": 0, "model": pytest.approx(55 * 0.5 / 59)}
+    assert table["others"] == [{"count": 55, "is_legal": False, "values": values}]
+
+
+def test_a_click_plays_the_square_or_the_street_that_the_picture_shows():
+    picks = true_view(Othello(), "", None)["figure"]["picks"]
+    assert {p["value"]: p["place"] for p in picks} == {"d3": 19, "c4": 26, "f5": 37, "e6": 44}
+    world = Taxi()
+    text = world.spell(world.sequences("train", 1)[0][:2])
+    for pick in true_view(world, text, None)["figure"]["picks"]:
+        [sheet] = true_view(world, f"{text} {pick['value']}", None)["figure"]["atlas"]["sheets"]
+        assert sheet["drives"][0]["path"][-1] == pick["place"]
+
+
+def test_a_flipped_disc_changes_the_legal_moves_that_the_model_is_held_to():
+    world = Othello()
+    model = ScratchModel.open(Scratch(size="tiny"), world, 0, "cpu", lambda: None)
+    tokens, _ = read_sequence(world, "d3")
+    large = Explorer(world, model, is_large=True)
+    assert large.answer(Step(tokens))["offers_probe"]
+    answer = large.answer(Step(tokens, "e4", 1))
+    # Black holds d3, d4 and d5, and now white holds e4 and e5.
+    legal = {row["name"] for row in answer["table"]["rows"] if row["values"]["edited_true"]}
+    assert legal == {"c2", "c3", "c4", "c5", "c6"}
+    assert answer["edited"]["figure"]["boards"][0]["marked"] == [28]
+    [expected] = model.predict([(*tokens, 0)])
+    for row in answer["table"]["rows"]:
+        assert row["values"]["model"] == pytest.approx(expected[1, row["token"]], abs=1e-6)
+    assert "“a1” is not among the edits" in large.answer(Step(tokens, "a1", 1))["no_edit"]
+
+
+def test_a_belief_is_read_but_cannot_be_set():
+    world = RunSpec(world={"kind": "hmm", "name": "mess3"}, model="oracle").world
+    model = ScratchModel.open(Scratch(size="tiny"), world, 0, "cpu", lambda: None)
+    answer = Explorer(world, model).answer(Step((0, 0, 1)))
+    _, true, read = zip(*answer["probe"]["beliefs"], strict=True)
+    assert true == pytest.approx((0.539637, 0.423036, 0.037327), abs=1e-6)
+    assert sum(read) == pytest.approx(1, abs=1e-3) and "only a belief" in answer["no_edit"]
+    assert "no activations" in Explorer(world, oracle(world)).answer(Step(()))["no_probe"]
+
+
+def test_the_truth_is_shown_whatever_keeps_the_model_from_answering(client, sqlite_database):
+    run_id = finished(sqlite_database, model=LSTM, method=BRIEFLY | {"steps": 1})
+    path, truth = f"/runs/{run_id}/explorer", ["L 50.0%", "stay 50.0%", "R illegal"]
+    view = shown(client, path, tokens="R R")
+    assert rows(view) == truth and "worldlab worker --interactive" in view.text
+
+    enlist_worker(sqlite_database)
+    for changes, reason in [
+        ({"files": {"weights": "lost"}}, "missing from the storage"),
+        ({"files": {}, "imported": True}, "imported without its weights. Clone it"),
+    ]:
+        with sqlite_database.write() as session:
+            session.execute(update(Run).values(changes))
+        shown(client, path, tokens="R R")
+        interactive.drain(sqlite_database, threading.Event())
+        view = shown(client, path, tokens="R R", waiting=True)
+        assert rows(view) == truth and reason in view.select_one("#explorer-missing").text
+
+    view = shown(client, path, tokens="R <b>x</b>", edit="<b>")
+    assert "“<b>x</b>”" in view.select_one("#explorer-problem").text and not view.b
+    assert client.get(path, params={"tokens": "R" * 16_001}).status_code == 422
+    other = launch(sqlite_database)
+    work(sqlite_database)
+    assert client.get(f"/runs/{other}/explorer").status_code == 404
+    assert not shown(client, f"/runs/{other}").select("lab-explorer")
+
+
+def test_a_request_that_a_dead_worker_took_is_asked_again(client, sqlite_database):
+    path = f"/runs/{finished(sqlite_database)}/explorer"
+    enlist_worker(sqlite_database)
+    shown(client, path)
+    with sqlite_database.write() as session:
+        session.execute(update(Prediction).values(status=RUNNING))
+    view = answered(client, sqlite_database, path)
+    assert rows(view) == ["L illegal 0%", "stay 50.0% 50.0%", "R 50.0% 50.0%"]
+
+
+def test_a_share_link_explores_its_run_alone_and_cannot_fill_the_queue(client, sqlite_database):
+    run_id, other = finished(sqlite_database), finished(sqlite_database)
+    enlist_worker(sqlite_database)
+    with sqlite_database.write() as session:
+        base = f"/s/{shares.create(session, run_id=run_id).token}"
+    path = shown(client, f"{base}/runs/{run_id}").select_one("lab-explorer")["data-source"]
+    view = answered(client, sqlite_database, path, tokens="R R", at=1)
+    assert json.loads(view.div["data-view"])["at"] == 1 and rows(view)[0] == "L 33.3% 33.3%"
+    assert client.get(f"{base}/runs/{other}/explorer").status_code == 404
+
+    for number in range(predictions.MAX_WAITING_FOR_GUESTS):
+        predictions.ask_by_key(sqlite_database, str(number), {}, predictions.MAX_WAITING)
+    assert "10 predictions are waiting" in shown(client, path).text
+    assert shown(client, f"/runs/{run_id}/explorer").div["aria-busy"] == "true"
+    with sqlite_database.write() as session:
+        shares.revoke(session, run_id=run_id)
+    assert client.get(path, params={"tokens": "R"}).status_code == 404
+
+
+@contextmanager
+def serving(database):
+    """Runs the web server and the interactive worker as threads, and yields the address."""
+    stop, listener = threading.Event(), socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(create_app(database), lifespan="off", log_config=None))
+
+    def answer():
+        while not stop.wait(0.05):
+            interactive.serve(database, stop)
+
+    threads = [
+        threading.Thread(target=answer),
+        threading.Thread(target=server.run, args=[[listener]]),
+    ]
+    enlist_worker(database)
+    for thread in threads:
+        thread.start()
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        stop.set()
+        server.should_exit = server.force_exit = True
+        for thread in threads:
+            thread.join()
+
+
+def test_an_edit_of_an_lstm_lasts_and_lives_in_the_url(sqlite_database, page):  # noqa: F811
+    run_id = finished(sqlite_database, model=LSTM, method=BRIEFLY)
+    page.route("**/plotly.js", lambda route: None)  # the run's charts are slow, and not the subject
+    page.route("**/events?*", lambda route: None)
+
+    def percent(token, column):
+        cell = page.locator(f"#explorer-row-{token} .{column}")
+        return float(cell.inner_text().strip("<%"))
+
+    with serving(sqlite_database) as address:
+        page.goto(f"{address}/runs/{run_id}", wait_until="domcontentloaded")
+        page.get_by_role("button", name="Open the explorer").press("Enter")
+        page.locator("#explorer-play-1").press("Enter")
+        expect(page.locator("#explorer-probe .name")).to_have_text("1")
+        page.select_option("#explorer-target", "3")
+        page.locator("#explorer-set").press("Enter")
+        page.locator("#explorer-play-1").dblclick()
+        expect(page.locator("#explorer-effects .badge")).to_have_text(["the edited state"] * 3)
+        assert page.url.endswith("?tokens=stay+stay+stay&edit=3&edit_at=1#explorer")
+        expect(page.locator("#explorer-truth .name")).to_have_text("1")
+        expect(page.locator("#explorer-probe .name")).to_have_text("3")
+        assert percent(0, "model") < 10 < 35 < percent(0, "edited_model")
+        assert percent(2, "edited_model") < 10 < 35 < percent(2, "model")
+
+        page.go_back(wait_until="commit")
+        expect(page.locator("#explorer-effects .badge")).to_have_count(2)
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.reload(wait_until="domcontentloaded")
+        expect(page.locator("#explorer-effects .badge")).to_have_count(2)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        page.locator("#explorer-step-2").press("ArrowLeft")
+        expect(page.locator("#explorer-step-1")).to_be_focused()
+        assert "&at=1&" in page.url
+        page.close()

@@ -1,0 +1,112 @@
+"""Keeps the models that the explorer asks about loaded, and answers its steps."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from evaluation.asking import sequence_model
+from evaluation.experiment import restore
+from evaluation.exploring.predictions import Explorer
+from evaluation.exploring.steps import Step
+from evaluation.kinds import ModelKind, require
+from evaluation.memory_workspace import MemoryWorkspace
+from evaluation.model_limits import Limits
+from evaluation.protocols import Interrupted
+from simulators.kinds import UserError
+from simulators.token_worlds import TokenWorld
+from store import uploads
+from store.database import Database
+from store.runs import launching
+from store.runs.lifecycle import Device
+from store.settings import Settings
+from store.tables import JsonObject, Run
+from workers import capacity, subjects
+
+KEPT_SECONDS = 600
+_MAX_KEPT = 4
+_LARGE_PARAMETERS = 10**7
+
+
+class _Workspace(MemoryWorkspace):
+    """A model keeps this workspace's heartbeat, so it must outlive the request that loaded it."""
+
+    def __init__(self, root: Path, settings: Settings, shutdown: threading.Event) -> None:
+        super().__init__(root)
+        self._settings, self._shutdown = settings, shutdown
+
+    def upload(self, upload_id: str) -> bytes:
+        return uploads.read(self._settings, upload_id)
+
+    def heartbeat(self) -> None:
+        if self._shutdown.is_set():
+            raise Interrupted
+
+
+@dataclass
+class _Loaded:
+    explorer: Explorer
+    kind: ModelKind
+
+
+class LoadedRuns:
+    """The models of the runs that were explored last: a few small ones, and at most one large."""
+
+    def __init__(
+        self, database: Database, shutdown: threading.Event, device: Device | None
+    ) -> None:
+        self._database, self._shutdown, self._device = database, shutdown, device
+        self._loaded: dict[tuple[str, float | None], _Loaded] = {}
+        """The least recently used comes first. A retried run has another key."""
+        self._used_at = time.monotonic()
+
+    def __bool__(self) -> bool:
+        return bool(self._loaded)
+
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._used_at
+
+    def make_room(self) -> None:
+        """Drops any large model, so that it never shares the memory with the next one."""
+        small = [item for item in self._loaded.items() if not item[1].explorer.is_large]
+        self._loaded = dict(small[1 - _MAX_KEPT :])
+
+    def answer(self, request: JsonObject, show_early: Callable[[JsonObject], None]) -> JsonObject:
+        with self._database.read() as session:
+            runs = launching.ancestry(session, request["run"])
+        if not runs:
+            raise UserError("This run has just been deleted.")
+        key = runs[-1].id, runs[-1].finished_at
+        if key not in self._loaded:
+            self.make_room()
+        loaded = self._loaded[key] = self._loaded.pop(key, None) or self._load(runs)
+        step = Step(**request["step"] | {"tokens": tuple(request["step"]["tokens"])})
+        try:
+            loaded.kind.check_length(len(step.tokens) + 1)
+        except UserError:
+            raise UserError("The sequence is longer than the model's context. Go back.") from None
+        try:
+            return loaded.explorer.answer(step, show_early)
+        finally:
+            self._used_at = time.monotonic()
+
+    def _load(self, runs: list[Run]) -> _Loaded:
+        settings = self._database.settings
+        ancestors = subjects.with_files(settings, runs)
+        specs = [spec for spec, _ in ancestors]
+        if self._device:
+            capacity.refuse_unless_it_fits(settings, specs, self._device)
+        with tempfile.TemporaryDirectory() as folder:
+            workspace = _Workspace(Path(folder), settings, self._shutdown)
+            world = require(specs[-1].world.opened(workspace.upload), TokenWorld)
+            root = subjects.root_model(settings, specs, workspace, runs[0].provenance)
+            model = restore(root, world, ancestors).model
+        explorer = Explorer(
+            require(Limits.of(model, world).world, TokenWorld),
+            sequence_model(model, world),
+            is_large=workspace.facts.get("parameters", 0) > _LARGE_PARAMETERS,
+            heartbeat=workspace.heartbeat,
+        )
+        return _Loaded(explorer, specs[0].model)
