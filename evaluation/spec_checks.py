@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from evaluation.grids.dev import check_selectable
 from evaluation.kinds import Diagnostic, Method, ModelKind
 from evaluation.methods import defaults
+from evaluation.methods.lora import TextTraining
+from evaluation.methods.training import MAX_SAMPLES
+from evaluation.models.scratch import Scratch
 from simulators.kinds import Ability, Kind, UserError, combined_abilities
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import World
@@ -63,6 +66,9 @@ def check_combination(
             pass  # only its needs are checked, as it has already run
     with checking("method", method):
         model.check_method(method)
+        is_streamed = isinstance(method, TextTraining) and method.streams_text()
+        if is_streamed and not isinstance(model, Scratch):
+            raise UserError(f"samples: only a network from scratch can take over {MAX_SAMPLES:,}")
         method.check(world, earlier_methods)
     for index, diagnostic in enumerate(diagnostics):
         with checking(f"diagnostics.{index}", diagnostic):

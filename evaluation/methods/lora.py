@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from evaluation.asking import plain_answerer, solved_examples
 from evaluation.kinds import Method, Subject, require
-from evaluation.methods.training import Training
+from evaluation.methods.training import MAX_SAMPLES, Training
 from evaluation.protocols import Answerer, Example, Files, LoraWeights, TrainingJob, Workspace
+from evaluation.streaming.examples import StreamedExamples
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.worlds import Question, QuestionWorld, SequenceWorld, World
 
 ADAPTER = "adapter"
 _QUESTIONS_AT_ONCE = 256
+_EXAMPLES_PER_PART = 512
 
 LayerName = Annotated[str, Field(max_length=100, pattern=r"^[\w.]+$")]
 
@@ -24,6 +28,9 @@ class TextTraining(Training):
 
     needs = frozenset({Ability.QUESTIONS, Ability.TRAINING})
 
+    samples: int | None = advanced(None, ge=1, le=100_000_000)
+    """Distinct training items. By default, enough that none repeats (at most 200,000). A network
+    from scratch can take more, which are then generated during training."""
     gradient_checkpointing: bool = advanced(False)
     """Recompute activations, to train in much less memory."""
     max_length: int | None = advanced(None, ge=1, le=1_000_000)
@@ -41,6 +48,10 @@ class TextTraining(Training):
     @property
     def result_folder(self) -> str:
         return ADAPTER if self.adapter() else super().result_folder
+
+    def streams_text(self) -> bool:
+        """Returns whether its examples are too many to be generated before the first step."""
+        return self.training_items_used() > MAX_SAMPLES
 
     def sequence_world(self, world: World) -> SequenceWorld | None:
         return None if isinstance(world, QuestionWorld) else super().sequence_world(world)
@@ -67,8 +78,24 @@ class TextTraining(Training):
 
     def _fresh_examples(
         self, subject: Subject, world: QuestionWorld, seed: int, workspace: Workspace
-    ) -> tuple[list[Example], list[Example]]:
-        examples, split = list[Example](), world.training_split(seed)
+    ) -> tuple[Sequence[Example], list[Example]]:
+        split = world.training_split(seed)
+        if self.streams_text():
+            # Other processes generate these examples, and have no model.
+            without_model = Subject(None, None, items_seen=subject.items_seen)
+            make = partial(self._part_of_examples, without_model, world, split)
+            examples: Sequence[Example] = StreamedExamples(
+                make, self.training_items_used(), _EXAMPLES_PER_PART
+            )
+        else:
+            examples = self._all_examples(subject, world, split, workspace)
+        dev = self.training_examples(subject, world, world.questions("dev", self.dev_items))
+        return examples, self._not_empty(dev)
+
+    def _all_examples(
+        self, subject: Subject, world: QuestionWorld, split: str, workspace: Workspace
+    ) -> list[Example]:
+        examples = list[Example]()
         unused_indices = range(subject.items_seen, subject.items_seen + self.training_items_used())
         for start in range(0, len(unused_indices), _QUESTIONS_AT_ONCE):
             workspace.heartbeat()
@@ -79,13 +106,27 @@ class TextTraining(Training):
             examples += self.training_examples(subject, world, questions)
             if not self.samples and len(examples) >= len(unused_indices):
                 break
-        dev = self.training_examples(subject, world, world.questions("dev", self.dev_items))
-        if not (examples and dev):
+        return self._not_empty(examples)
+
+    def _part_of_examples(
+        self, subject: Subject, world: QuestionWorld, split: str, part: int, size: int
+    ) -> list[Example]:
+        """Returns examples of one part's items. They repeat if the items give too few."""
+        examples, first = list[Example](), part * _EXAMPLES_PER_PART
+        for index in range(first, first + _EXAMPLES_PER_PART):
+            question = world.question_at(split, subject.items_seen + index)
+            examples += self.training_examples(subject, world, [question])
+            if len(examples) >= size:
+                break
+        return list(islice(cycle(self._not_empty(examples)), size))
+
+    def _not_empty(self, examples: list[Example]) -> list[Example]:
+        if not examples:
             raise UserError(
                 f"method: {self.title} found nothing to train on in this world's items. "
                 "It needs questions about the final state, or more samples and dev_items."
             )
-        return examples, dev
+        return examples
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> Answerer | None:
         return plain_answerer(subject.model, world)

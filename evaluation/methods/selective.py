@@ -15,9 +15,10 @@ from evaluation.asking import (
     grade_reply,
     solved_examples,
 )
-from evaluation.kinds import Subject, kept_folder, require
+from evaluation.kinds import Method, Subject, kept_folder, require
 from evaluation.methods import calling
 from evaluation.methods.lora import ChoosesWeights
+from evaluation.methods.training import MAX_SAMPLES
 from evaluation.protocols import (
     Choice,
     Example,
@@ -58,6 +59,14 @@ class Selective(ChoosesWeights):
 
     def label(self) -> str:
         return f"{self.title} at cost {self.cost:g}{self.weights_label()}"
+
+    def check(self, world: World, earlier: Sequence[Method]) -> None:
+        super().check(world, earlier)
+        if self.streams_text():
+            raise UserError(
+                f"samples: the model answers every item before the training, so {MAX_SAMPLES:,} is "
+                "the most"
+            )
 
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]

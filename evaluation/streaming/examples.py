@@ -7,6 +7,7 @@ import weakref
 from array import array
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from itertools import count, islice, tee
 from typing import Any, NamedTuple
 
@@ -52,6 +53,12 @@ class StreamedExamples(Sequence[Any]):
         for number in range(-(-self._size // self._part_size)):
             yield from self._make(*self._part(number))
 
+    def mapped(self, convert: Callable[[Any], Any]) -> "StreamedExamples":
+        """Returns these examples converted, which also happens ahead of their use."""
+        return StreamedExamples(
+            partial(_converted, convert, self._make), self._size, self._part_size
+        )
+
     def _part(self, number: int) -> Part:
         return number, min(self._part_size, self._size - number * self._part_size)
 
@@ -93,6 +100,10 @@ class StreamedExamples(Sequence[Any]):
                 if skipped < size:
                     yield _Window(epoch, parts, skipped)
                 skipped = max(0, skipped - size)
+
+
+def _converted(convert: Callable[[Any], Any], make: Make, number: int, size: int) -> list[Any]:
+    return list(map(convert, make(number, size)))
 
 
 class SpooledExamples(Sequence[Any]):

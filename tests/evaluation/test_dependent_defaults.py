@@ -102,6 +102,8 @@ def test_the_form_shows_the_defaults_that_will_apply():
         ([run(method="finetune", world="lattice")], "needs a model that can be fine-tuned"),
         ([run({"kind": "scratch", "reads": "characters"})], "model.reads: a network reads"),
         ([run({"kind": "scratch", "bins": 9}, "finetune")], "model.bins: it applies only"),
+        ([run(HF, {"kind": "lora", "samples": 200_001})], "method.samples: only a network from"),
+        ([run(method={"kind": "selective", "samples": 200_001})], "method.samples: the model"),
         ([run(diagnostics="accuracy")], "Accuracy needs a model that answers"),
         ([run(method="finetune", diagnostics="next_position")], "a model that reads coordinates"),
         ([run(method="finetune", world="seating", diagnostics="probe")], "Probe needs"),

@@ -8,10 +8,14 @@ import torch
 from evaluation.activations import ActivationEdit
 from evaluation.asking import solved_examples
 from evaluation.experiment import restore, run_experiment
+from evaluation.kinds import Subject
 from evaluation.memory_workspace import MemoryWorkspace
+from evaluation.methods import lora
+from evaluation.methods.stepwise import Stepwise
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Example, Prompt, Sampling
 from evaluation.specs import Lineage, RunSpec
+from evaluation.streaming import processes
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
 from simulators.prefix_sets import PrefixSet
@@ -183,3 +187,15 @@ def test_point_mass_methods_and_probes_continue_from_each_other(tmp_path):
         losses.append(trained.loss(examples))
     # The last run changes no weight, so it ends where the second run left the network.
     assert losses[2] == pytest.approx(losses[1], rel=1e-4) != losses[0]
+
+
+def test_many_samples_are_generated_during_the_training(monkeypatch, tmp_path):
+    monkeypatch.setattr(processes, "spare_cores", lambda: 0)
+    monkeypatch.setattr(lora, "_EXAMPLES_PER_PART", 8)
+    world, model, workspace = PointMass(preset="simple"), opened(), MemoryWorkspace(tmp_path)
+    method = Stepwise(weights="all", samples=300_000, steps=4, batch_size=2, dev_items=2)
+    job = method.job(Subject(model, None, items_seen=5), world, 0, workspace)
+    questions = [world.question_at("train", 5 + 8 + index) for index in range(8)]
+    assert job.examples[8:16] == method.training_examples(None, world, questions)[:8]
+    [trained] = model.train([job], workspace)
+    assert job.dev_loss(trained) < job.dev_loss(model)

@@ -6,7 +6,11 @@ keeps the output layer small. Stored networks depend on these ids, so they must 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from evaluation.protocols import Example
+from simulators.kinds import UserError
 
 _CHARACTERS = "".join(map(chr, range(32, 127))) + "\n"
 _FIRST_HEX_DIGIT = len(_CHARACTERS)
@@ -43,6 +47,39 @@ def decode(ids: Sequence[int]) -> str:
 def encode_prompt(text: str) -> bytes:
     """Returns the ids that a network reads before it replies to a prompt."""
     return bytes([START]) + encode(text) + bytes([REPLY])
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """The ids of a prompt followed by those of its answer, which alone has a loss."""
+
+    ids: bytes
+    prompt_length: int
+    first_weight: float = 1
+    """The weight in the loss of the answer's first token."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+def encode_example(example: Example, first_weight: float = 1) -> Encoded:
+    prompt = encode_prompt(example.prompt)
+    answer = encode(example.answer) + bytes([END] * example.ends)
+    return Encoded(prompt + answer, len(prompt), first_weight)
+
+
+def encode_for_training(
+    example: Example, first_weight: float, limits: Mapping[str, int | None]
+) -> Encoded:
+    """Raises UserError if the example is longer than a limit, which is given by its field."""
+    encoded = encode_example(example, first_weight)
+    for name, limit in limits.items():
+        if limit and len(encoded) > limit:
+            raise UserError(
+                f"{name}: it is {limit:,}, but a training example has {len(encoded):,} tokens. "
+                "Launch it with more."
+            )
+    return encoded
 
 
 def shared_length(rows: Sequence[bytes]) -> int:

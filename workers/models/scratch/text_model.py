@@ -14,6 +14,7 @@ from torch import Tensor
 from evaluation.activations import ActivationEdit, Site
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Array, Example, Prompt, Reply, Sampling, TrainingJob, Workspace
+from evaluation.streaming.examples import StreamedExamples
 from simulators.kinds import UserError
 from simulators.prefix_sets import PrefixSet
 from simulators.worlds import Json
@@ -22,7 +23,7 @@ from workers.models.inference.padding import pad
 from workers.models.inference.sampling import draw_token
 from workers.models.scratch import characters, networks
 from workers.models.scratch.base import ScratchNetwork
-from workers.models.scratch.characters import END, REPLY, START
+from workers.models.scratch.characters import END, REPLY, START, Encoded, encode_example
 from workers.models.scratch.networks import SequenceNetwork
 from workers.models.scratch.text_transformer import TextTransformer
 
@@ -32,25 +33,6 @@ _CHARACTERS_PER_TOKEN = 2
 _CPU_CACHE, _GPU_CACHE = 2**24, 2**29
 # Dropping the rows that have ended copies the cache, so it waits until this share have ended.
 _ENDED_SHARE = 0.2
-
-
-@dataclass(frozen=True, slots=True)
-class Encoded:
-    """The ids of a prompt followed by those of its answer, which alone has a loss."""
-
-    ids: bytes
-    prompt_length: int
-    first_weight: float = 1
-    """The weight in the loss of the answer's first token."""
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-
-def encode_example(example: Example, first_weight: float = 1) -> Encoded:
-    prompt = characters.encode_prompt(example.prompt)
-    answer = characters.encode(example.answer) + bytes([END] * example.ends)
-    return Encoded(prompt + answer, len(prompt), first_weight)
 
 
 def _encode_opening(prompt: Prompt) -> Encoded:
@@ -186,18 +168,14 @@ class CharacterModel(ScratchNetwork):
         return super().train(list(map(self._encoded, jobs)), workspace)
 
     def _encoded(self, job: TrainingJob) -> TrainingJob:
-        examples = [encode_example(example, job.first_token_weight) for example in job.examples]
-        longest = max(map(len, examples))
-        for name, limit in (
-            ("method.max_length", job.max_length),
-            ("model.context", self._context),
-        ):
-            if limit and longest > limit:
-                raise UserError(
-                    f"{name}: it is {limit:,}, but the longest training example has {longest:,} "
-                    "tokens. Launch it with more."
-                )
-        return replace(job, examples=examples)
+        encode = partial(
+            characters.encode_for_training,
+            first_weight=job.first_token_weight,
+            limits={"method.max_length": job.max_length, "model.context": self._context},
+        )
+        if isinstance(job.examples, StreamedExamples):
+            return replace(job, examples=job.examples.mapped(encode))
+        return replace(job, examples=list(map(encode, job.examples)))
 
     @torch.inference_mode()
     def opening_probabilities(self, prompts: Sequence[Prompt]) -> list[float]:
