@@ -111,3 +111,7 @@ def print_results(runs: Sequence[RunShape]) -> None:
                 table.add_row(*map(Text, cells), str(metric.n))
         if table.rows:
             console.print(table)
+        # A metric without an interval already has its note in that column.
+        noted = (m for m in run.metrics if m.note and m.low is not None and not m.labels)
+        for name, note in dict.fromkeys((metric.name, metric.note) for metric in noted):
+            console.print(f" {name}: {note}")

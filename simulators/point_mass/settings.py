@@ -35,7 +35,7 @@ class PointMassSettings(Parameters):
     """The prompt gives the update rule (`stated`), omits the force law (`hidden`), or states
     a = F/m², by which the gold is then computed (`altered`). The three share their scenes.
     """
-    arithmetic_share: float = advanced(0.0, ge=0, le=1)
+    arithmetic_share: float = advanced(0.0, ge=0, lt=1)
     """Share of the `train` items that are worded as bare arithmetic, so that a trained model knows
     both wordings of the diagnostic `arithmetic`. It changes no other split.
     """
