@@ -144,4 +144,5 @@ def with_uploads(value: T, folder: Path, save: Callable[[bytes], str]) -> T:
         for path, entries in value.sweep.items():
             part, position, name = sweep.targets(path)[0]
             changes["sweep"][path] = [stored(sweep.kinds[part][position], name, e) for e in entries]
-    return value.model_copy(update=changes)
+    # A parameter that the spec left out must stay so, as its default may depend on the others.
+    return value.model_copy(update={n: v for n, v in changes.items() if v != getattr(value, n)})

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from app.pages.launching.launch_form import LaunchForm, cloned
+from app.spec_files import with_uploads
 from evaluation.specs import Grid, Lineage, RunSpec
 from evaluation.stored_specs import runnable_spec
 from simulators.kinds import UserError
@@ -59,6 +62,7 @@ def test_written_values_survive_even_where_they_equal_the_usual_default():
         for steps in (600, usual.method.steps)
         for positions in ("learned", usual.model.positions)
     }
+    assert with_uploads(grid, Path(), str).runs() == runs
     for values in (grid.brief(), grid.model_dump(mode="json")):
         assert Grid.model_validate(values).runs() == runs
     for spec in (usual, run(model, method)):
@@ -68,7 +72,7 @@ def test_written_values_survive_even_where_they_equal_the_usual_default():
 
 
 def test_a_later_run_gets_the_defaults_of_its_first_model():
-    later = run(EARLIER, "stepwise")
+    later = with_uploads(run(EARLIER, "stepwise"), Path(), str)
     lineage = Lineage([run(method="finetune"), later])
     lineage.check()
     assert lineage.specs[1].method == run(method="stepwise").method
