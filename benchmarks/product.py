@@ -136,14 +136,15 @@ def _peak_rate(run: Run) -> float:
     """Returns the operations per second of our fastest matrix product, at the model's shape."""
     import torch
 
-    from workers.models.hf.linear import Repacked
+    from workers.models.kernels.products import OneDnnProducts
 
     dtype = getattr(torch, run.provenance["precision"])
     inputs, weight = torch.randn(4096, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)
-    product, times = Repacked(), []
+    products, times = OneDnnProducts(), []
+    packed = products.pack(weight)
     for _ in range(100):
         start = time.perf_counter()
-        product(inputs, weight, None)
+        products.linear(inputs, packed, None)
         times.append(time.perf_counter() - start)
     return 2 * inputs.numel() * len(weight) / sorted(times)[len(times) // 2]
 

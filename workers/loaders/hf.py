@@ -41,7 +41,8 @@ def load(request: LoadRequest) -> object:
 
     if spec.tokens == "native":
         return _load_native(spec, source, request)
-    options = LoadOptions(request.settings.device, spec.precision, spec.quantization)
+    settings = request.settings
+    options = LoadOptions(settings.device, spec.precision, spec.quantization, settings.cpu_kernels)
     if not _loaded or (_loaded[0].source, _loaded[0].options) != (source, options):
         _loaded.clear()
         devices.release_memory()

@@ -101,6 +101,7 @@ class AdaptedModel:
             "chat_template": self.format.chat,
             "thinking": self.format.thinking,
             "decoding": "greedy, packed" if self.base.packed else "greedy, padded",
+            "cpu_kernels": self.base.cpu_kernels,
         }
 
     def _limit(self, prompt: Prompt, length: int) -> int:

@@ -21,7 +21,7 @@ from workers.models.hf import adapters
 from workers.models.hf.adapters import Adapter, Attachment
 from workers.models.hf.edits import DownProjections, Edit
 from workers.models.hf.encodable import USE_NATIVE_TOKENS, has_tokenizer
-from workers.models.hf.linear import speed_up_base
+from workers.models.hf.fused import speed_up
 from workers.models.hf.sources import Source
 from workers.models.inference.decoding import ignores_left_padding
 from workers.models.inference.forward import (
@@ -30,6 +30,7 @@ from workers.models.inference.forward import (
     attention_window,
     read_packed,
     read_padded,
+    trial_reading,
     try_packing,
 )
 from workers.models.inference.padding import Tokens
@@ -52,6 +53,7 @@ class LoadOptions:
     device: str = "auto"
     precision: str = "auto"
     quantization: str = "none"
+    cpu_kernels: str = "compiled"
     fast: bool = True
     """False uses only transformers' and peft's code, against which the fast paths are tested."""
     frozen: bool = True
@@ -94,8 +96,12 @@ class BaseModel:
         self.window = attention_window(self.network)
         self.packed = options.fast and self._try_packing(sample)
         self.pads_left = self.packed or ignores_left_padding(self.network, sample)
-        if options.fast and options.frozen:
-            speed_up_base(self.network)
+        self.cpu_kernels = speed_up(
+            self.network,
+            options.cpu_kernels if options.fast and options.frozen else "none",
+            lambda: self.read(trial_reading(sample)),
+            self.notes.append,
+        )
         self.attachment: Attachment | None = None
         self._adapter: Adapter | None = None
 

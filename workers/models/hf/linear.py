@@ -4,68 +4,52 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import psutil
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
 from workers.models.devices import page_out
 from workers.models.inference.forward import Network
+from workers.models.kernels.products import Products
 
 _ADAPTER = "default"
-_TYPICAL_ROWS = 512
-# Repacking keeps two more copies of the weights, so only small models get it.
-_MAX_SHARE_OF_MEMORY = 0.1
 
 
-class Repacked:
-    """Multiplies by a copy of the weight in the CPU kernel's preferred layout.
+class _Repacked:
+    """Multiplies by a copy of a weight in the layout that the products prefer.
 
-    torch otherwise reorders the weight in every call. The copy is made on first use, and again
-    whenever the weight, or the adapter that is merged into it, is replaced.
+    The copy is made on first use, and again whenever the weight changes or the adapter that is
+    merged into it is replaced.
     """
 
-    def __init__(self, *, transposed: bool = False) -> None:
-        self._transposed = transposed
-        self._made_from: tuple[object, object] = (None, None)
-        self._copy: Tensor | None = None
+    def __init__(self, products: Products, *, transposed: bool = False) -> None:
+        self.products, self._transposed = products, transposed
+        self.forget()
+
+    def __deepcopy__(self, _: object) -> "_Repacked":
+        return _Repacked(self.products, transposed=self._transposed)
+
+    def forget(self) -> None:
+        self._weight = self._folded = self._version = self._copy = None
 
     def __call__(
-        self, inputs: Tensor, weight: Tensor, bias: Tensor | None, folded: Any = None
+        self, inputs: Tensor, weight: Any, bias: Tensor | None, folded: Any = None
     ) -> Tensor:
-        kernels = torch.ops.mkldnn
-        if self._made_from[0] is not weight or self._made_from[1] is not folded:
-            self._made_from, self._copy = (None, None), None
+        version = None if weight.is_inference() else weight._version
+        if self._weight is not weight or self._folded is not folded or self._version != version:
+            self.forget()
             with torch.inference_mode(False), torch.no_grad():
                 matrix = weight if folded is None else _with_update(folded, weight)
-                matrix = matrix.T.contiguous() if self._transposed else matrix
-                self._copy = kernels._reorder_linear_weight(matrix, _TYPICAL_ROWS)
-            self._made_from = weight, folded
+                self._copy = self.products.pack(matrix.T if self._transposed else matrix)
+            self._weight, self._folded, self._version = weight, folded, version
             page_out(weight)
-        product: Tensor = kernels._linear_pointwise(inputs, self._copy, bias, "none", [], "")
-        return product
+        return self.products.linear(inputs, self._copy, bias)
 
 
-def speed_up_base(network: Network) -> None:
-    """Makes a small model's linear layers use repacked weights, if it runs on a suitable CPU."""
-    weights = sum(tensor.nbytes for tensor in network.parameters())
-    if (
-        network.device.type != "cpu"
-        or not torch.backends.mkldnn.is_available()
-        or weights > _MAX_SHARE_OF_MEMORY * psutil.virtual_memory().total
-        or not _kernel_supports(network.dtype)
-    ):
-        return
-    for layer in network.modules():
-        if type(layer) is nn.Linear:
-            products = Repacked(), Repacked(transposed=True)
-            vars(layer).update(products=products, forward=partial(_forward, layer, None))
-
-
-def _kernel_supports(dtype: torch.dtype) -> bool:
-    if dtype == torch.bfloat16:
-        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return dtype == torch.float32
+def speed_up_linear(layer: nn.Linear, products: Products) -> dict[str, Any]:
+    """Returns the attributes that make a layer use these products while it is frozen."""
+    repacked = _Repacked(products), _Repacked(products, transposed=True)
+    return {"repacked": repacked, "forward": partial(_forward, layer, None)}
 
 
 def speed_up_adapter(network: Network) -> None:
@@ -75,17 +59,18 @@ def speed_up_adapter(network: Network) -> None:
             vars(layer)["forward"] = partial(_forward, layer.base_layer, layer)
 
 
-_PLAIN_PRODUCTS = (nn.functional.linear, lambda gradient, weight, _: gradient @ weight)
-
-
 def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
     down = up = scale = None
-    products = vars(base).get("products")
-    if products and not torch.is_grad_enabled():
+    weight, repacked = base.weight, vars(base).get("repacked")
+    if weight.requires_grad or inputs.dtype != weight.dtype:  # full fine-tuning, or autocast
+        for copy in repacked or ():
+            copy.forget()
+        return type(adapted or base).forward(adapted or base, inputs)
+    if repacked and not torch.is_grad_enabled():
         # The update is merged into the copy, so it costs nothing per token. Training unmerges it.
-        return products[0](inputs, base.weight, base.bias, adapted)
+        return repacked[0](inputs, weight, base.bias, adapted)
     if adapted is not None:
-        down, up = (m[_ADAPTER].weight.to(inputs.dtype) for m in (adapted.lora_A, adapted.lora_B))
+        down, up = (matrix[_ADAPTER].weight for matrix in (adapted.lora_A, adapted.lora_B))
         scale = adapted.scaling[_ADAPTER]
     outputs: Tensor = _adapted_linear(inputs.flatten(0, -2), base, down, up, scale)
     return outputs.unflatten(0, inputs.shape[:-1])
@@ -100,6 +85,9 @@ def _with_update(adapted: Any, weight: Tensor) -> Tensor:
     )
 
 
+_PLAIN = (nn.functional.linear, lambda gradient, weight, _: gradient @ weight)
+
+
 class _Linear(torch.autograd.Function):
     """A linear layer that fuses the LoRA update into one multiplication and addition.
 
@@ -110,27 +98,29 @@ class _Linear(torch.autograd.Function):
     def forward(
         context: Any, inputs: Tensor, base: nn.Linear, down: Tensor | None, up: Tensor, scale: float
     ) -> Tensor:
-        forward, context.backward_product = getattr(base, "products", _PLAIN_PRODUCTS)
+        forward, context.backward_product = vars(base).get("repacked", _PLAIN)
         context.weight, context.scale = base.weight, scale
+        context.matmul = matmul = getattr(forward, "products", Products()).matmul
         outputs: Tensor = forward(inputs, base.weight, base.bias)
         if down is None:
             return outputs
-        low_rank = (inputs @ down.T).mul_(scale)
+        low_rank = matmul(inputs, down.to(inputs.dtype).T, scale)
         context.save_for_backward(inputs, down, up, low_rank)
-        return outputs.addmm_(low_rank, up.T)
+        return matmul(low_rank, up.to(inputs.dtype).T, add_to=outputs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        input_gradient = None
+        input_gradient, matmul = None, context.matmul
         if context.needs_input_grad[0]:
             input_gradient = context.backward_product(gradient, context.weight, None)
         if not (saved := context.saved_tensors):
             return input_gradient, None, None, None, None
         inputs, down, up, low_rank = saved
-        low_rank_gradient = (gradient @ up).mul_(context.scale)
+        low_rank_gradient = matmul(gradient, up.to(inputs.dtype), context.scale)
         if input_gradient is not None:
-            input_gradient.addmm_(low_rank_gradient, down)
-        return input_gradient, None, low_rank_gradient.T @ inputs, (low_rank.T @ gradient).T, None
+            matmul(low_rank_gradient, down.to(inputs.dtype), add_to=input_gradient)
+        down_gradient = matmul(low_rank_gradient.T, inputs)
+        return input_gradient, None, down_gradient, matmul(low_rank.T, gradient).T, None
 
 
 _adapted_linear: Callable[..., Tensor] = _Linear.apply

@@ -17,6 +17,7 @@ from workers.models.inference.speculation import Drafter
 
 # Finished rows cost only attention, so the cache is copied without them now and then.
 _COMPACT_BELOW = 0.75
+_BLOCK = 512
 
 
 @dataclass
@@ -78,9 +79,16 @@ def decode_packed(
 
 
 def _likeliest(logits: Tensor) -> list[int]:
-    largest, tokens = logits.max(-1)  # three times as fast as argmax on a CPU
+    """Returns each row's first largest entry. It finds the block first, as argmax is slow."""
+    size = logits.shape[-1]
+    whole = size - size % _BLOCK
+    maxima = logits[:, :whole].unflatten(1, (whole // _BLOCK, _BLOCK)).amax(-1)
+    if whole < size:
+        maxima = torch.cat((maxima, logits[:, whole:].amax(-1, keepdim=True)), dim=1)
+    largest, blocks = maxima.max(-1, keepdim=True)
     _refuse_overflow(largest)
-    return tokens.tolist()
+    tokens = (blocks * _BLOCK + torch.arange(_BLOCK, device=logits.device)).clamp_(max=size - 1)
+    return tokens.gather(1, logits.gather(1, tokens).argmax(-1, keepdim=True)).flatten().tolist()
 
 
 def _refuse_overflow(largest_logits: Tensor) -> None:

@@ -9,6 +9,7 @@ is the index of a token in the packed row.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -19,9 +20,11 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from workers.models.inference.padding import Tokens
+from workers.models.kernels import attention as compiled
+from workers.models.kernels.library import Kernels
 
 PACKED_ATTENTION = "worldlab_packed"
-_CACHE_GROWTH = 16
+_CACHE_GROWTH = 8
 _MAX_PLAIN_QUERIES = 1024
 
 KeysAndValues = Sequence[Tensor]
@@ -196,6 +199,8 @@ class Cache:
         self.trunk_length = 0
         self.trunks: dict[object, KeysAndValues] = {}
         self.branches: dict[object, KeysAndValues] = {}
+        self.kernels: dict[object, Kernels] = {}
+        """The layers whose entries are in the compiled kernels' order, which only they can read."""
 
     def keep_rows(self, rows: Sequence[int]) -> None:
         kept = Indices(rows)
@@ -230,15 +235,40 @@ class Tree:
 
         columns = zip(*self.cells, strict=False)
         self.trunk_length = sum(len(set(column)) == 1 for column in columns)
-        branches = [path[self.trunk_length :] for path in self.cells]
-        self._queries = _Queries(branches, [0] * len(branches), max(map(len, branches)))
+        self._branches = [path[self.trunk_length :] for path in self.cells]
         self._cache = cache
         if cache is not None:
             cache.trunk_length = self.trunk_length
 
+    @cached_property
+    def _queries(self) -> _Queries:
+        return _Queries(self._branches, [0] * len(self.cells), max(map(len, self._branches)))
+
+    @cached_property
+    def _compiled_rows(self) -> tuple[compiled.Rows, compiled.Rows]:
+        trunk = compiled.Rows([range(self.trunk_length)], [0])
+        return trunk, compiled.Rows(self._branches, [0] * len(self.cells))
+
+    def _attend_compiled(
+        self, kernels: Kernels, layer: object, states: Sequence[Tensor], scale: float
+    ) -> Tensor:
+        (trunk_row, rows), (query, key, _) = self._compiled_rows, states
+        spare = 0 if self._cache is None else _CACHE_GROWTH
+        trunk = compiled.empty_store(key, 1, self.trunk_length)
+        branches = compiled.empty_store(key, len(self.cells), rows.length + spare)
+        outputs = query.new_empty(query.shape)
+        trunk_row.attend(kernels, states, trunk, None, scale, outputs)
+        rows.attend(kernels, states, branches, (trunk, self.trunk_length), scale, outputs)
+        if self._cache is not None:
+            self._cache.trunks[layer], self._cache.branches[layer] = trunk, branches
+            self._cache.kernels[layer] = kernels
+        return outputs
+
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
+        if kernels := _kernels_for(layer, query, key, value, dropout):
+            return self._attend_compiled(kernels, layer, (query, key, value), scale)
         trunk_queries, *trunk = (
             states[: self.trunk_length].transpose(0, 1) for states in (query, key, value)
         )
@@ -246,7 +276,7 @@ class Tree:
         if self._cache is not None:
             # Copies, because a view would keep the keys of the whole batch alive.
             self._cache.trunks[layer] = [states.clone() for states in trunk]
-            self._cache.branches[layer] = [_with_spare_capacity(states, 0) for states in branches]
+            self._cache.branches[layer] = [_with_capacity(s, s.shape[2]) for s in branches]
         parts = []
         if self.trunk_length:
             parts.append(_attend_causally(trunk_queries, trunk, scale, dropout).transpose(0, 1))
@@ -265,29 +295,56 @@ class Extension:
         for row, start in zip(rows, starts, strict=True):
             self.cells.append(range(len(self.positions), len(self.positions) + len(row)))
             self.positions += range(start, start + len(row))
-        self.starts = starts
-        self._rows = Indices([index for index, row in enumerate(rows) for _ in row])
-        self._columns = Indices([position - cache.trunk_length for position in self.positions])
-        self._length = max(self.positions) - cache.trunk_length + 1
-        capacity = next(iter(cache.branches.values()))[0].shape[2]
-        if capacity < self._length:
-            for layer, keys_and_values in cache.branches.items():
-                cache.branches[layer] = [
-                    _with_spare_capacity(states, self._length) for states in keys_and_values
-                ]
-            capacity = self._length + _CACHE_GROWTH
-        # Attending to the unused entries too is cheaper than the copy that a slice would need.
-        self._queries = _Queries(self.cells, [at - cache.trunk_length for at in starts], capacity)
-        self._cache = cache
+        self.starts, self._cache = starts, cache
+        self._branch_starts = [start - cache.trunk_length for start in starts]
+        length = max(self.positions) - cache.trunk_length + 1
+        for layer, keys_and_values in cache.branches.items():
+            if keys_and_values[0].shape[2] < length:
+                cache.branches[layer] = [_with_capacity(s, length) for s in keys_and_values]
+        self._queries: dict[int, _Queries] = {}
+
+    @cached_property
+    def _places(self) -> Indices:
+        """Each token's row, and its position in the row's branch."""
+        rows = [row for row, cells in enumerate(self.cells) for _ in cells]
+        return Indices([rows, [position - self._cache.trunk_length for position in self.positions]])
+
+    @cached_property
+    def _compiled_rows(self) -> compiled.Rows:
+        return compiled.Rows(self.cells, self._branch_starts)
 
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
-        branches = self._cache.branches[layer]
+        trunk, branches = self._cache.trunks[layer], self._cache.branches[layer]
+        if kernels := self._cache.kernels.get(layer):
+            outputs, shared = query.new_empty(query.shape), (trunk, self._cache.trunk_length)
+            self._compiled_rows.attend(
+                kernels, (query, key, value), branches, shared, scale, outputs
+            )
+            return outputs
+        rows, columns = self._places.beside(key)
         for states, new in zip(branches, (key, value), strict=True):
-            states[:, self._rows.beside(new), self._columns.beside(new)] = new.transpose(0, 1)
-        return self._queries.attend(query, self._cache.trunks[layer], branches, scale, dropout)
+            states[:, rows, columns] = new.transpose(0, 1)
+        # Attending to the unused entries too is cheaper than the copy that a slice would need.
+        if (capacity := branches[0].shape[2]) not in self._queries:
+            self._queries[capacity] = _Queries(self.cells, self._branch_starts, capacity)
+        return self._queries[capacity].attend(query, trunk, branches, scale, dropout)
 
 
-def _with_spare_capacity(states: Tensor, length: int) -> Tensor:
-    return F.pad(states, (0, 0, 0, max(0, length - states.shape[2]) + _CACHE_GROWTH)).contiguous()
+def _kernels_for(
+    layer: object, query: Tensor, key: Tensor, value: Tensor, dropout: float
+) -> Kernels | None:
+    """Returns the layer's compiled kernels, if they can compute this attention."""
+    kernels: Kernels | None = getattr(layer, "kernels", None)
+    if kernels is None or dropout or torch.is_grad_enabled():
+        return None
+    return kernels if compiled.can_attend(kernels, query, key, value) else None
+
+
+def _with_capacity(states: Tensor, length: int) -> Tensor:
+    """Returns a copy of the branches' keys or values with room for more than `length` positions."""
+    capacity = length + _CACHE_GROWTH
+    return F.pad(
+        states, (0, 0, 0, capacity + -capacity % compiled.PAGE - states.shape[2])
+    ).contiguous()

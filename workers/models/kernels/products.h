@@ -1,0 +1,91 @@
+/* Matrix products. The right-hand matrix is packed as [panel][word][column of the panel]. */
+
+/* A block of the left matrix and one of a panel stay in the second-level cache together. */
+#define BLOCK_TILES 24
+#define BLOCK_WORDS 768
+
+long panel_width(void) { return PANEL; }
+
+/* Packs `matrix`, which is [depth][columns] with any strides, and pads it with zeros. */
+void pack(long threads, const real *matrix, long depth_stride, long column_stride, long depth,
+          long columns, real *packed) {
+    long words = CEIL(depth, PAIR);
+#pragma omp parallel for num_threads(threads) if (depth * columns > 1 << 16)
+    for (long first = 0; first < columns; first += PANEL) {
+        long width = MIN(PANEL, columns - first);
+        for (long w = 0; w < words; w++) {
+            real *restrict to = packed + (first * words + w * PANEL) * PAIR;
+            const real *restrict from = matrix + w * PAIR * depth_stride + first * column_stride;
+            long height = MIN(PAIR, depth - w * PAIR);
+            if (height < PAIR || width < PANEL) {
+                memset(to, 0, PANEL * sizeof(word));
+                for (long c = 0; c < width; c++)
+                    for (long p = 0; p < height; p++)
+                        to[c * PAIR + p] = from[p * depth_stride + c * column_stride];
+            } else if (column_stride == 1) { /* apart, so that the compiler vectorises it */
+                for (long c = 0; c < PANEL; c++)
+                    UNROLL for (long p = 0; p < PAIR; p++) to[c * PAIR + p] = from[p * depth_stride + c];
+            } else {
+                for (long c = 0; c < PANEL; c++)
+                    UNROLL for (long p = 0; p < PAIR; p++)
+                        to[c * PAIR + p] = from[p * depth_stride + c * column_stride];
+            }
+        }
+    }
+}
+
+typedef struct {
+    const real *left, *addend;
+    const vec *packed;
+    real *out;
+    long depth, columns, addend_stride;
+    float scale;
+} Product;
+
+/* Computes the rows from `top` to `bottom` of one panel's columns. */
+static void multiply_panel(const Product *p, long panel, long top, long bottom) {
+    _Alignas(64) float sums[BLOCK_TILES * ROWS][PANEL];
+    long words = p->depth / PAIR, first = panel * PANEL, tiles = CEIL(bottom - top, ROWS);
+    long width = MIN(PANEL, p->columns - first), vectors = CEIL(width, LANES);
+    for (long w = 0; w < words; w += BLOCK_WORDS) {
+        Tile t = {.left_stride = p->depth, .right = p->packed + (panel * words + w) * VECTORS,
+                  .word_stride = VECTORS, .vector_stride = 1, .words = MIN(BLOCK_WORDS, words - w),
+                  .sums_stride = PANEL, .adds = w > 0};
+        /* The tiles fetch the next weights between them, so that decoding never waits for memory. */
+        t.ahead = (const char *)(t.right + t.words * VECTORS);
+        t.ahead_stride = MIN(64, CEIL(PANEL * 4, tiles));
+        for (long row = top; row < bottom; row += ROWS, t.ahead += t.words * t.ahead_stride) {
+            t.left = p->left + row * p->depth + w * PAIR;
+            t.sums = sums[row - top];
+            tile(&t, MIN(ROWS, bottom - row), vectors);
+            if (w + t.words < words) continue;
+            for (long i = row; i < MIN(row + ROWS, bottom); i++)
+                for (long c = 0; c < width; c += LANES) {
+                    vec y = *(vec *)&sums[i - top][c] * p->scale;
+                    if (p->addend) y += load_some(p->addend + i * p->addend_stride + first + c, width - c);
+                    store_some(p->out + i * p->columns + first + c, y, width - c);
+                }
+        }
+    }
+}
+
+/* out = scale * left @ packed + addend. The addend may be NULL, a bias with stride 0, or `out`. */
+void multiply(long threads, const real *left, const vec *packed, const real *addend,
+              long addend_stride, real *out, long rows, long depth, long columns, double scale) {
+    Product product = {left, addend, packed, out, depth, columns, addend_stride, scale};
+    long tiles = CEIL(rows, ROWS), blocks = CEIL(tiles, BLOCK_TILES), panels = CEIL(columns, PANEL);
+#pragma omp parallel num_threads(threads) if (rows * depth * columns > 1 << 16)
+    {
+        /* Tiles are counted by block of rows, then by panel, and each thread takes an equal run. */
+        long team = omp_get_num_threads(), thread = omp_get_thread_num(), counted = 0;
+        long begin = tiles * panels * thread / team, end = tiles * panels * (thread + 1) / team;
+        for (long block = 0; block < blocks; block++) {
+            long first = tiles * block / blocks, height = tiles * (block + 1) / blocks - first;
+            for (long panel = 0; panel < panels; panel++, counted += height) {
+                long from = begin > counted ? begin - counted : 0, to = MIN(height, end - counted);
+                if (from < to)
+                    multiply_panel(&product, panel, (first + from) * ROWS, MIN(rows, (first + to) * ROWS));
+            }
+        }
+    }
+}
