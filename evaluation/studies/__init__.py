@@ -13,6 +13,7 @@ _NAMES = (
     "implicit-maps-quick", "implicit-maps",
     "inductive-bias-quick", "inductive-bias",
     "leverworlds-classical", "leverworlds", "leverworlds-opt",
+    "belief-states",
 )  # fmt: skip
 
 

@@ -1,0 +1,28 @@
+name: Belief states
+description: >-
+  A transformer and an LSTM learn two hidden Markov processes, and an affine map reads the Bayesian
+  belief from their activations. Allow five minutes on one core.
+grids:
+  - &transformer
+    world: {kind: hmm, name: mess3}
+    models:
+      - {kind: scratch, size: tiny, layers: 4, precision: bfloat16}
+    methods:
+      - &muon
+        kind: pretrain
+        optimiser: muon
+        learning_rate: 0.006
+        steps: 800
+        batch_size: 128
+        samples: 100000
+        dev_items: 2000
+    diagnostics: [belief, {kind: next_token, n: 2000}]
+  - <<: *transformer
+    world: {kind: hmm, name: rrxor}
+    methods: [{<<: *muon, steps: 2400}]
+  - &lstm
+    <<: *transformer
+    models:
+      - {kind: scratch, size: tiny, architecture: lstm, precision: bfloat16}
+    methods: [{<<: *muon, optimiser: adamw, learning_rate: 0.01, steps: 2000}]
+  - {<<: *lstm, world: {kind: hmm, name: rrxor}}
