@@ -120,6 +120,13 @@ class AdaptedModel:
         """Raises UserError if a sequence is longer than the model's context."""
         self._limit(Prompt("", 0), max(map(len, encoded), default=0))
 
+    def check_examples(self, encoded: Sequence[Encoded]) -> None:
+        """Raises UserError unless every example fits the context.
+
+        On a GPU, a position beyond the context would cause an assert that disables the device.
+        """
+        self.check_lengths([example.prompt + example.answer[:-1] for example in encoded])
+
     def _in_batches(
         self, work: Callable[[Sequence[int]], Sequence[T]], lengths: Sequence[int], extra: int = 0
     ) -> list[T]:
@@ -152,6 +159,7 @@ class AdaptedModel:
 
     def loss_on(self, encoded: Sequence[Encoded]) -> float:
         """Returns the mean cross-entropy per answer token."""
+        self.check_examples(encoded)
 
         def work(batch: Sequence[int]) -> list[float]:
             part = [encoded[index] for index in batch[:_LOSS_BATCH]]
@@ -276,6 +284,7 @@ class AdaptedModel:
         return replace(self, base=base, adapter=None, edit=None, pretrained=None)
 
     def with_random_weights(self, seed: int) -> Self:
+        devices.release_memory()  # what training left behind
         base = BaseModel(self.base.source, replace(self.base.options, random_seed=seed))
         return replace(self, base=base, adapter=None, edit=None, pretrained=None)
 

@@ -187,8 +187,14 @@ class _Queries:
         return self._masks[group, like.device]
 
 
+class RecurrentRows(Protocol):
+    """What a recurrent layer needs to continue each row of a cache."""
+
+    def keep_rows(self, rows: Sequence[int], indices: Indices) -> None: ...
+
+
 class Cache:
-    """The keys and values of each attention layer.
+    """The keys and values of each attention layer, and the state of each recurrent one.
 
     The trunk's are `[head, position, feature]`, and the branches' are `[head, row, position,
     feature]`, with positions counted after the trunk. A rejected draft needs no undoing: its
@@ -201,11 +207,14 @@ class Cache:
         self.branches: dict[object, KeysAndValues] = {}
         self.kernels: dict[object, Kernels] = {}
         """The layers whose entries are in the compiled kernels' order, which only they can read."""
+        self.recurrent: dict[object, RecurrentRows] = {}
 
     def keep_rows(self, rows: Sequence[int]) -> None:
         kept = Indices(rows)
         for layer, keys_and_values in self.branches.items():
             self.branches[layer] = [s.index_select(1, kept.beside(s)) for s in keys_and_values]
+        for state in self.recurrent.values():
+            state.keep_rows(rows, kept)
 
 
 class Tree:
@@ -236,7 +245,7 @@ class Tree:
         columns = zip(*self.cells, strict=False)
         self.trunk_length = sum(len(set(column)) == 1 for column in columns)
         self._branches = [path[self.trunk_length :] for path in self.cells]
-        self._cache = cache
+        self.cache = cache
         if cache is not None:
             cache.trunk_length = self.trunk_length
 
@@ -253,15 +262,15 @@ class Tree:
         self, kernels: Kernels, layer: object, states: Sequence[Tensor], scale: float
     ) -> Tensor:
         (trunk_row, rows), (query, key, _) = self._compiled_rows, states
-        spare = 0 if self._cache is None else _CACHE_GROWTH
+        spare = 0 if self.cache is None else _CACHE_GROWTH
         trunk = compiled.empty_store(key, 1, self.trunk_length)
         branches = compiled.empty_store(key, len(self.cells), rows.length + spare)
         outputs = query.new_empty(query.shape)
         trunk_row.attend(kernels, states, trunk, None, scale, outputs)
         rows.attend(kernels, states, branches, (trunk, self.trunk_length), scale, outputs)
-        if self._cache is not None:
-            self._cache.trunks[layer], self._cache.branches[layer] = trunk, branches
-            self._cache.kernels[layer] = kernels
+        if self.cache is not None:
+            self.cache.trunks[layer], self.cache.branches[layer] = trunk, branches
+            self.cache.kernels[layer] = kernels
         return outputs
 
     def attend(
@@ -273,10 +282,10 @@ class Tree:
             states[: self.trunk_length].transpose(0, 1) for states in (query, key, value)
         )
         branches = [_spread(s, self._queries.cells).permute(2, 0, 1, 3) for s in (key, value)]
-        if self._cache is not None:
+        if self.cache is not None:
             # Copies, because a view would keep the keys of the whole batch alive.
-            self._cache.trunks[layer] = [states.clone() for states in trunk]
-            self._cache.branches[layer] = [_with_capacity(s, s.shape[2]) for s in branches]
+            self.cache.trunks[layer] = [states.clone() for states in trunk]
+            self.cache.branches[layer] = [_with_capacity(s, s.shape[2]) for s in branches]
         parts = []
         if self.trunk_length:
             parts.append(_attend_causally(trunk_queries, trunk, scale, dropout).transpose(0, 1))
@@ -295,7 +304,7 @@ class Extension:
         for row, start in zip(rows, starts, strict=True):
             self.cells.append(range(len(self.positions), len(self.positions) + len(row)))
             self.positions += range(start, start + len(row))
-        self.starts, self._cache = starts, cache
+        self.starts, self.cache = starts, cache
         self._branch_starts = [start - cache.trunk_length for start in starts]
         length = max(self.positions) - cache.trunk_length + 1
         for layer, keys_and_values in cache.branches.items():
@@ -307,7 +316,7 @@ class Extension:
     def _places(self) -> Indices:
         """Each token's row, and its position in the row's branch."""
         rows = [row for row, cells in enumerate(self.cells) for _ in cells]
-        return Indices([rows, [position - self._cache.trunk_length for position in self.positions]])
+        return Indices([rows, [position - self.cache.trunk_length for position in self.positions]])
 
     @cached_property
     def _compiled_rows(self) -> compiled.Rows:
@@ -316,9 +325,9 @@ class Extension:
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
-        trunk, branches = self._cache.trunks[layer], self._cache.branches[layer]
-        if kernels := self._cache.kernels.get(layer):
-            outputs, shared = query.new_empty(query.shape), (trunk, self._cache.trunk_length)
+        trunk, branches = self.cache.trunks[layer], self.cache.branches[layer]
+        if kernels := self.cache.kernels.get(layer):
+            outputs, shared = query.new_empty(query.shape), (trunk, self.cache.trunk_length)
             self._compiled_rows.attend(
                 kernels, (query, key, value), branches, shared, scale, outputs
             )
