@@ -1,7 +1,7 @@
 """The one interface through which a model's activations are read and edited."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
@@ -53,6 +53,20 @@ class ActivationEdit:
             sequences=[row for row, index in enumerate(indices) for _ in by_row[index]],
         )
 
+    def in_tokens(self, tokens_in_prefix: Callable[[int, int], int]) -> Self:
+        """Converts lengths in characters, by a function of a sequence's index and such a length.
+
+        If several edited characters lie in one token, the last of them gives that token's values.
+        """
+        places = enumerate(zip(self.rows, self.lengths, strict=True))
+        kept = {(row, tokens_in_prefix(row, at)): place for place, (row, at) in places}
+        return replace(
+            self,
+            lengths=[length for _, length in kept],
+            values={layer: vectors[list(kept.values())] for layer, vectors in self.values.items()},
+            sequences=[row for row, _ in kept],
+        )
+
     def check(self, lengths: Sequence[Sequence[int]], layers: int) -> None:
         """Raises UserError unless the edit fits the model's layers and the prefixes to be read."""
         if self.site == "logits":
@@ -81,3 +95,14 @@ class HasActivations(Protocol):
 
     def with_random_weights(self, seed: int) -> Self | None:
         """Returns the same architecture untrained, or None if no such copy can be made."""
+
+
+@runtime_checkable
+class ScoresEditedReplies(HasActivations, Protocol):
+    def reply_log_probabilities(
+        self, prompts: Sequence[str], replies: Sequence[str], edit: ActivationEdit | None = None
+    ) -> NDArray[Any]:
+        """Returns the log probability that each prompt's reply begins with the given text.
+
+        The edit changes the prompts, and its lengths count their characters.
+        """

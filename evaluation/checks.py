@@ -1,10 +1,16 @@
-"""The six checks of a report card, and how a diagnostic declares that it serves one."""
+"""The seven checks of a report card, and how a diagnostic declares that it serves one."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 CheckName = Literal[
-    "predicts", "generalises", "readable", "compresses", "distinguishes", "learns_by_state"
+    "predicts",
+    "generalises",
+    "readable",
+    "compresses",
+    "distinguishes",
+    "learns_by_state",
+    "uses_state",
 ]
 
 CHECK_TITLES: dict[CheckName, str] = {
@@ -14,6 +20,7 @@ CHECK_TITLES: dict[CheckName, str] = {
     "compresses": "Treats equal states alike",
     "distinguishes": "Tells different states apart",
     "learns_by_state": "Learns new tasks by state",
+    "uses_state": "Uses its state",
 }
 
 

@@ -12,6 +12,7 @@ from evaluation.diagnostics.automata.extraction import Extraction
 from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
 from evaluation.diagnostics.beliefs.belief import Belief
 from evaluation.diagnostics.detours import Detours
+from evaluation.diagnostics.interventions.intervention import Intervention
 from evaluation.diagnostics.lever.structure import Structure
 from evaluation.diagnostics.lever.tv_distance import TvDistance
 from evaluation.diagnostics.maps.routes import Routes
@@ -188,6 +189,6 @@ for _kind in (
     Accuracy, NextToken, Length, SameState, Probe, MyhillNerode, Extraction, Routes, Detours,
     StreetMap, NextPosition, InductiveBias, Transfer, ForceLaw, TvDistance, Structure,
     SampledAccuracy, Arithmetic,
-    Belief,
+    Belief, Intervention,
 ):  # fmt: skip
     register(_kind)

@@ -63,6 +63,7 @@ class Ability(StrEnum):
     SIMULATOR = "a world with a simulator to call"
     MOTION = "a world of bodies under constant forces"
     ARITHMETIC = "a world that can ask its questions as bare arithmetic"
+    CONTRASTS = "a world whose prompts can be changed in one number"
     TRAJECTORIES = "a world of trajectories"
     SEQUENCES = (
         "a world that is an automaton, a hidden process or a lever, or has trajectories",
@@ -96,6 +97,11 @@ class Ability(StrEnum):
         {AUTOMATON},
         {LEVER},
         {TRAJECTORIES, COORDINATES},
+    )
+    EDITABLE_STATE = (
+        "a world that is an automaton, or a text model in a world with numbers to change",
+        {AUTOMATON},
+        {CONTRASTS, TEXT},
     )
     FITTING = "a classical learner"
     CHANCES = (

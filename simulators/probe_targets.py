@@ -1,6 +1,7 @@
-"""Optional protocols by which a world declares further targets and inputs for probes."""
+"""Optional protocols by which a world declares targets and inputs for probes and patches."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from random import Random
 from typing import Protocol, runtime_checkable
 
 from simulators.token_worlds import TokenSequence
@@ -33,3 +34,9 @@ class HasProbeGroups(Protocol):
 
     def probe_groups(self) -> Mapping[str, Sequence[str]]:
         """Returns, for each metric, the names of the quantities that are pooled into its R²."""
+
+
+@runtime_checkable
+class HasContrasts(Protocol):
+    def with_one_change(self, question: Question, random: Random) -> Question | None:
+        """Returns the question with one stated number drawn again, or None if that draw fails."""

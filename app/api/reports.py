@@ -30,7 +30,7 @@ router = APIRouter()
 
 
 class RungShape(BaseModel):
-    """One of the six checks of a report card."""
+    """One of the seven checks of a report card."""
 
     name: str
     title: str

@@ -17,7 +17,7 @@ def report(
     spec: Annotated[str, typer.Argument(help="A YAML or JSON file with a world and a model.")],
     as_json: AsJson = False,
 ) -> None:
-    """Run every diagnostic that applies, and print a verdict on each of six checks."""
+    """Run every diagnostic that applies, and print a verdict on each of seven checks."""
     from app import foreground, formats, spec_files
     from app.api import reports
     from evaluation.specs import RunSpec

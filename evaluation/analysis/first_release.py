@@ -2,6 +2,7 @@
 
 from evaluation.specs import Lineage
 
+_LACKED = ("intervention",)
 # For each world, the report card's diagnostics that Worldlab 0.1 refused to run there.
 _REFUSED = {
     "automaton": ("detours",),
@@ -13,8 +14,8 @@ _REFUSED = {
 
 
 def refused_diagnostics(lineage: Lineage) -> tuple[str, ...]:
-    """Returns the diagnostics that apply to the last run today, but did not in Worldlab 0.1."""
+    """Returns the diagnostics that Worldlab 0.1 lacked, or refused for the last run."""
     world = lineage.specs[-1].world.kind
     if (world, lineage.root.kind) == ("point_mass", "scratch"):
-        return ("probe",)
-    return _REFUSED.get(world, ())
+        return ("probe", *_LACKED)
+    return (*_REFUSED.get(world, ()), *_LACKED)

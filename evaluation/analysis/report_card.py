@@ -1,4 +1,4 @@
-"""The report card: a verdict on each of six checks of one model in one world.
+"""The report card: a verdict on each of seven checks of one model in one world.
 
 Each diagnostic declares the checks that it can decide, so nothing here names a diagnostic.
 """
@@ -20,7 +20,7 @@ from simulators.kinds import UserError
 
 MetricsByDiagnostic = Mapping[str, Sequence[Metric]]
 
-_NEWER_THAN_THE_RUN = "No test of this could run here when this run was made"
+_NEWER_THAN_THE_RUN = "This check was not run, because no test of it applied when the run was made"
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,13 @@ def checks(
 ) -> list[Check]:
     """Returns the verdicts on the last run of a lineage. `metrics` is empty until it succeeds.
 
-    `newer` names the diagnostics that apply today, but did not when the run was made.
+    `newer` names the diagnostics that could not run when the run was made.
     """
     world = lineage.specs[-1].world
     diagnostics = [d for d in _all_diagnostics(lineage.specs[-1].diagnostics) if d.card_tests]
     refusals = {
-        diagnostic.kind: _NEWER_THAN_THE_RUN
-        if diagnostic.kind in newer
-        else _refusal(lineage, diagnostic)
+        diagnostic.kind: _refusal(lineage, diagnostic)
+        or (_NEWER_THAN_THE_RUN if diagnostic.kind in newer else None)
         for diagnostic in diagnostics
     }
     tests = [

@@ -25,7 +25,7 @@ class BeliefWorld(TokenWorld):
 
     offers = frozenset({Ability.TOKENS, Ability.PROBABILITIES, Ability.BELIEFS})
     why_lacking: ClassVar[Mapping[Ability, str]] = dict.fromkeys(
-        (Ability.AUTOMATON, Ability.PROBE_TARGETS, Ability.LEARNING),
+        (Ability.AUTOMATON, Ability.PROBE_TARGETS, Ability.LEARNING, Ability.EDITABLE_STATE),
         "In this world a prefix fixes only a belief about the hidden state, not one true state",
     )
 

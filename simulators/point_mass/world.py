@@ -11,6 +11,7 @@ from simulators.kinds import Ability, digest
 from simulators.point_mass import (
     arithmetic,
     calls,
+    contrasts,
     grading,
     measuring,
     sampling,
@@ -45,6 +46,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     scorer_version = 2
     offers = QuestionWorld.offers | {
         Ability.QUANTITIES, Ability.NUMERIC, Ability.WORKING, Ability.SIMULATOR, Ability.MOTION,
+        Ability.CONTRASTS,
         *TrajectoryWorld.offers,
     }  # fmt: skip
     baselines: ClassVar[Collection[str]] = {
@@ -136,6 +138,10 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
     def quantities(self, question: Question) -> Quantities | None:
         return measuring.quantities(_given(question))
+
+    def with_one_change(self, question: Question, random: Random) -> Question | None:
+        changed = contrasts.with_one_change(self, _given(question), random)
+        return pose(changed, question.split) if changed else None
 
     def slots(self, question: Question) -> list[str]:
         return measuring.slots(_given(question))

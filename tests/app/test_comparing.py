@@ -107,7 +107,7 @@ def test_the_commands_report_and_rerun(sqlite_database, tmp_path):
     card = json.loads(command("report", "spec.yaml", "--json")[1])
     assert [rung["verdict"] for rung in card["rungs"]].count("fail") == 2 and len(
         card["rungs"]
-    ) == 6
+    ) == 7
     code, said = command("rerun", run_id := card["run"]["id"])
     assert code == 0 and "no differences" in said
     with sqlite_database.write() as session:

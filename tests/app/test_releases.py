@@ -41,6 +41,9 @@ def check(database, release, study=None):
         for path in ("", "/report", *["/items/1"] * bool(run["items"])):
             assert client.get(f"/runs/{run['id']}{path}").status_code == 200
     trained = next(run for run in runs if "weights" in run["files"])
+    if release.name == "0.1.0":
+        card = page(client.get(f"/runs/{trained['id']}/report"))
+        assert card.select_one("#uses_state .badge").text == "not run"
     spec = trained["spec"] | {"model": {"kind": "run", "id": trained["id"]}, "method": "zero_shot"}
     again = client.post("/api/v1/runs", json=spec).json()["id"]
     work(database)
@@ -88,5 +91,5 @@ def test_an_empty_lab_loads_the_examples_once(client):
     assert any("atlas" in f["data-figure"] for shown in pages for f in shown.select("lab-figure"))
     for shown in pages:
         card = page(client.get(shown.select_one("a[href$='/report']")["href"]))
-        assert len(card.select(".card-check")) == 6
+        assert len(card.select(".card-check")) == 7
         assert page(client.get(shown.select_one(".group a")["href"])).select(".value")

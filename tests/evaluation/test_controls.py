@@ -30,8 +30,9 @@ def runnable(values):
 
 
 def test_every_world_and_diagnostic_has_small_settings():
-    """The controls of `sampling`, `arithmetic` and `belief` have tests of their own."""
-    assert {*DIAGNOSTICS, "sampling", "arithmetic", "belief"} == set(KINDS["diagnostics"])
+    """Some diagnostics take no oracle as their model, so their controls have their own tests."""
+    tested_elsewhere = {"sampling", "arithmetic", "belief", "intervention"}
+    assert {*DIAGNOSTICS, *tested_elsewhere} == set(KINDS["diagnostics"])
     assert {world["kind"] for world in WORLDS.values()} == set(KINDS["worlds"])
 
 

@@ -37,15 +37,15 @@ def verdicts(checks):
 @pytest.mark.parametrize(
     ("world", "more", "expected"),
     [
-        (TOMITA_3, {"diagnostics": AUTOMATON}, "pp-ppp"),
-        (Lattice(states=2, length=12), {"diagnostics": AUTOMATON, "seed": 3}, "pp-ppp"),
+        (TOMITA_3, {"diagnostics": AUTOMATON}, "pp-ppp-"),
+        (Lattice(states=2, length=12), {"diagnostics": AUTOMATON, "seed": 3}, "pp-ppp-"),
         (
             {"kind": "taxi", "size": 6},
             {"diagnostics": [{"kind": "map", "n": 5}, AUTOMATON[-1]]},
-            "pp-ppp",
+            "pp-ppp-",
         ),
-        ("lever", {}, "p---p-"),
-        ("weights", {"diagnostics": {"kind": "accuracy", "n": 30}}, "p-----"),
+        ("lever", {}, "p---p--"),
+        ("weights", {"diagnostics": {"kind": "accuracy", "n": 30}}, "p------"),
     ],
     ids=str,
 )
@@ -59,7 +59,7 @@ def test_the_oracle_passes_all_that_apply(world, more, expected, tmp_path):
 def test_a_model_that_says_the_same_everywhere_passes_nothing(probabilities, tmp_path):
     model = Tracker(0, lambda *_: 0, lambda _: np.array(probabilities))
     checks = card(tmp_path, TOMITA_3, model, diagnostics=AUTOMATON)
-    assert verdicts(checks) == "ff-fff"
+    assert verdicts(checks) == "ff-fff-"
     for name in ("compresses", "learns_by_state"):
         assert (
             checks[name].metric.value == 1 and "says the same everywhere" in checks[name].sentence

@@ -75,3 +75,17 @@ def test_the_two_codings_differ_by_whose_turn_it_is():
     labels = WORLD.probe_labels(WORLD.step(WORLD.start(), NAMES.index("d3")))
     assert labels[BY_COLOUR][16:40] == "...b.......bb......bw..."
     assert labels[BY_PLAYER][16:40] == "...o.......oo......ox..."
+
+
+def test_the_published_interventions_are_reproduced(shared_data):
+    """Li et al. give 2.12 squares, and their file gives 2.118."""
+    lines = (shared_data / "othello" / "interventions.jsonl").read_text().splitlines()
+    changed = []
+    for case in map(json.loads, lines):
+        path = WORLD.path(tuple(map(SQUARES.index, case["moves"])))
+        assert len(path) == len(case["moves"]) + 1
+        assert WORLD.probe_labels(path[-1])[BY_COLOUR][case["square"]] == case["colour"][0]
+        flipped = WORLD.flipped(path[-1], case["square"])
+        assert (flipped in WORLD.edited_states(path[-1])) == (flipped[2] == path[-1].black_moves)
+        changed.append(len({*WORLD.legal(path[-1])} ^ {*WORLD.legal(flipped)}))
+    assert (len(changed), round(np.mean(changed), 3)) == (1001, 2.118)

@@ -24,7 +24,7 @@ from simulators.kinds import Ability, Kind, UserError
 from simulators.lever.world import Lever
 from simulators.orbits.world import Orbits
 from simulators.prefix_sets import HasTransferTasks
-from simulators.probe_targets import HasQuestionLabels
+from simulators.probe_targets import HasContrasts, HasQuestionLabels
 from simulators.taxi.routes import RouteFile
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
@@ -57,6 +57,7 @@ PROTOCOLS: dict[Ability, Any] = {
     Ability.SIMULATOR: extras.OffersSimulator,
     Ability.MOTION: extras.HasMotion,
     Ability.ARITHMETIC: extras.HasArithmetic,
+    Ability.CONTRASTS: HasContrasts,
     Ability.ANSWERS: Answerer | TextModel,
     Ability.TEXT: TextModel,
     Ability.TRAINING: TrainableModel,

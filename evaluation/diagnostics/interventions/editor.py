@@ -79,6 +79,14 @@ class StateProbes:
         )
         return int(np.argmax([(probe(layer) == labels).sum() for probe, layer in pairs]))
 
+    def read(
+        self, prefixes: PrefixSet, edit: ActivationEdit | None = None
+    ) -> list[dict[str, list[str]]]:
+        """Returns the labels that the best probe reads after each prefix, by encoding."""
+        layer = self.model.activations(prefixes, self.site, edit)[self.best_layer]
+        names, predicted = self.class_names, self.by_layer[self.best_layer](layer)
+        return [{self.target.name: [names[label] for label in row]} for row in predicted]
+
     def direction(self, layer: int, old: Label, new: Label) -> Array:
         """Returns the unit vector along which a part's probe turns from one label to the other."""
         weights = self.by_layer[layer].weights[new[0]]
@@ -138,17 +146,16 @@ class StateEditor:
     def read(
         self, prefixes: PrefixSet, edit: ActivationEdit | None = None
     ) -> list[dict[str, list[str]]]:
-        """Returns the labels that the probe reads after each prefix, by the encoding's name."""
-        probes, names = self.probes, self.probes.class_names
-        layer = self.model.activations(prefixes, probes.site, edit)[probes.best_layer]
-        predicted = probes.by_layer[probes.best_layer](layer)
-        return [{probes.target.name: [names[label] for label in row]} for row in predicted]
+        return self.probes.read(prefixes, edit)
+
+    def knows(self, state: State) -> bool:
+        """Returns whether training shows the state, or each of its parts, often enough."""
+        return all(label in self.means for label in _labels(self.world, state))
 
     def targets(self, state: State) -> list[State]:
         """Returns the states to which this one can be changed, in a fixed order."""
         if not _edits_parts(self.world):
-            is_known = (0, state) in self.means
-            return [other for _, other in self.means if other != state] if is_known else []
+            return [other for _, other in self.means if other != state] if self.knows(state) else []
         declared = self.world.edited_states(state)
         return [t for t in declared if all(label in self.means for label in self.change(state, t))]
 

@@ -10,7 +10,7 @@ import numpy as np
 from evaluation.activations import HasActivations
 from evaluation.diagnostics.interventions import trials
 from evaluation.diagnostics.interventions.editor import StateEditor
-from simulators.kinds import UserError
+from evaluation.protocols import BeyondLimits
 from simulators.token_worlds import TokenWorld
 
 SCALES = (1.0, 0.5, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
@@ -26,9 +26,9 @@ def layer_ranges(depth: int) -> list[tuple[int, ...]]:
 
 
 def check_layers(layers: Sequence[int], depth: int) -> None:
-    """Raises UserError unless the model has these layers, which are counted from 0."""
+    """Raises BeyondLimits unless the model has these layers, which are counted from 0."""
     if max(layers, default=0) >= depth:
-        raise UserError(f"layers: this model's layers are 1 to {depth}, not {max(layers) + 1}")
+        raise BeyondLimits(f"layers names layer {max(layers) + 1}, but this model has {depth}")
 
 
 def tuned_editor(
@@ -51,8 +51,9 @@ def tuned_editor(
     scales = [scale] if scale else SCALES
     ranges = [tuple(layers)] if layers else layer_ranges(editor.depth)
     editor = replace(editor, scale=scales[0], layers=ranges[0])
-    dev = trials.draw(editor, "dev", dev_items, trials.headline_delays(world))
-    if not dev:
+    if len(scales) == len(ranges) == 1:
+        return editor
+    if not (dev := trials.draw(editor, "dev", dev_items, trials.headline_delays(world))):
         return editor
     truths = trials.Truths.of(world, dev)
     unit_edit = trials.edit_for(replace(editor, scale=1), dev)

@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from math import exp
 from typing import Self
+
+import numpy as np
 
 from evaluation.activations import ActivationEdit, Site
 from evaluation.protocols import (
@@ -79,18 +83,37 @@ class LanguageModel(AdaptedModel):
 
     def opening_probabilities(self, prompts: Sequence[Prompt]) -> list[float]:
         rendered = [self.format.render(prompt.text, prompt.shots) for prompt in prompts]
-        openings = self.format.encode_replies([prompt.opening for prompt in prompts])
+        return list(map(exp, self._log_probabilities(rendered, [p.opening for p in prompts])))
+
+    def reply_log_probabilities(
+        self, prompts: Sequence[str], replies: Sequence[str], edit: ActivationEdit | None = None
+    ) -> Array:
+        edit = self._in_tokens(edit, PrefixSet.whole(prompts))
+        return np.array(
+            self._log_probabilities(list(map(self.format.render, prompts)), replies, edit)
+        )
+
+    def _log_probabilities(
+        self, rendered: Sequence[str], replies: Sequence[str], edit: ActivationEdit | None = None
+    ) -> list[float]:
+        openings = self.format.encode_replies(replies)
         encoded = list(map(Encoded, self.format.encode_prompts(rendered), openings))
 
         def work(batch: Sequence[int]) -> list[float]:
             reading, targets = answer_reading([encoded[index] for index in batch])
-            log_probabilities = (
-                self.base.read(reading).float().log_softmax(-1)[range(len(targets)), targets]
-            )
+            logits = self.base.read(replace(reading, edit=self.edit_hooks(edit, batch)))
+            log_probabilities = logits.float().log_softmax(-1)[range(len(targets)), targets]
             parts = log_probabilities.split([len(openings[index]) for index in batch])
-            return [part.sum().exp().item() for part in parts]
+            return [part.sum().item() for part in parts]
 
         return self._in_batches(work, [len(example) for example in encoded])
+
+    def _in_tokens(self, edit: ActivationEdit | None, prefixes: PrefixSet) -> ActivationEdit | None:
+        if not edit:
+            return None
+        self.check_edit(edit, prefixes)
+        prompts, count = prefixes.sequences, cache(self.format.tokens_in_prefix)
+        return edit.in_tokens(lambda row, length: count(prompts[row], length))
 
     def activations(
         self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
@@ -101,9 +124,7 @@ class LanguageModel(AdaptedModel):
             [len(ids) if length == len(prompt) else count(prompt, length) for length in read]
             for prompt, ids, read in zip(prompts, encoded, prefixes.lengths, strict=True)
         ]
-        if edit:
-            self.check_edit(edit, prefixes)
-            edit = replace(edit, lengths=list(map(count, prompts, edit.lengths)))
+        edit = self._in_tokens(edit, prefixes)
         return self.activations_of_ids(PrefixSet(encoded, lengths), site, edit)
 
     def train(self, jobs: Sequence[TrainingJob], workspace: Workspace) -> list[Self]:

@@ -130,7 +130,8 @@ class TokensAsTextModel:
         ids = self._ids(prefixes)
         if edit:
             self.text.check_edit(edit, prefixes)
-            ends = self._ids(PrefixSet(prefixes.sequences, [[at] for at in edit.lengths])).lengths
+            edited = [prefixes.sequences[row] for row in edit.rows]
+            ends = self._ids(PrefixSet(edited, [[at] for at in edit.lengths])).lengths
             edit = replace(edit, lengths=[end for [end] in ends])
         if site != "logits":
             return self.text.activations_of_ids(ids, site, edit)

@@ -41,11 +41,13 @@ class EditHooks:
 
     @property
     def positions(self) -> list[int]:
-        return [length - 1 for length in self.edit.lengths]
+        """The first edited position of each sequence."""
+        places = sorted(zip(self.edit.rows, self.edit.lengths, strict=True), reverse=True)
+        return [length - 1 for _, length in sorted(dict(places).items())]
 
     @contextmanager
     def attached(self, cells: Sequence[int]) -> Iterator[None]:
-        """Applies the edit inside the block. `cells` gives each sequence's edited position."""
+        """Applies the edit inside the block. `cells` gives each edited position."""
 
         def change(layer: int, _: object, *arguments: Any) -> Any:
             given = arguments[-1]  # the module's inputs in a pre-hook, or else its output
@@ -123,7 +125,8 @@ def _editing(
     """Returns a context that applies the edit, if any. `cells` is `[sequence, position]`."""
     if edit is None:
         return nullcontext()
-    return edit.attached([row[at] for row, at in zip(cells, edit.positions, strict=True)])
+    places = zip(edit.edit.rows, edit.edit.lengths, strict=True)
+    return edit.attached([cells[row][length - 1] for row, length in places])
 
 
 @contextmanager

@@ -42,6 +42,10 @@ def _encode_opening(prompt: Prompt) -> Encoded:
     return Encoded(shots + asked.ids, len(shots) + asked.prompt_length)
 
 
+def _tokens_in(prompt: str, length: int) -> int:
+    return len(characters.encode(prompt[:length])) + (length == len(prompt))
+
+
 @dataclass
 class _Row:
     """One reply while it is decoded."""
@@ -111,20 +115,33 @@ class CharacterModel(ScratchNetwork):
         self, prefixes: PrefixSet, site: Site = "residual", edit: ActivationEdit | None = None
     ) -> Array:
         """A whole prompt is read at the token after it, from which the reply is predicted."""
-
-        def tokens_in(prompt: str, length: int) -> int:
-            return len(characters.encode(prompt[:length])) + (length == len(prompt))
-
         prompts = prefixes.sequences
         lengths = [
-            [tokens_in(prompt, length) for length in read]
+            [_tokens_in(prompt, length) for length in read]
             for prompt, read in zip(prompts, prefixes.lengths, strict=True)
         ]
-        if edit:
-            edit.check(prefixes.lengths, self.spec.shape().layers)
-            edit = replace(edit, lengths=list(map(tokens_in, prompts, edit.lengths)))
         encoded = [characters.encode(prompt) + bytes([REPLY]) for prompt in prompts]
+        edit = self._in_tokens(edit, prefixes)
         return super().activations(PrefixSet(encoded, lengths), site, edit)
+
+    def _in_tokens(self, edit: ActivationEdit | None, prefixes: PrefixSet) -> ActivationEdit | None:
+        if not edit:
+            return None
+        edit.check(prefixes.lengths, self.spec.shape().layers)
+        return edit.in_tokens(lambda row, length: _tokens_in(prefixes.sequences[row], length))
+
+    def reply_log_probabilities(
+        self, prompts: Sequence[str], replies: Sequence[str], edit: ActivationEdit | None = None
+    ) -> Array:
+        starts = [characters.encode(prompt) + bytes([REPLY]) for prompt in prompts]
+        answers = list(map(characters.encode, replies))
+        rows = list(map(bytes.__add__, starts, answers))
+        lengths = [range(len(start), len(row)) for start, row in zip(starts, rows, strict=True)]
+        edit = self._in_tokens(edit, PrefixSet.whole(prompts))
+        [logits] = super().activations(PrefixSet(rows, lengths), "logits", edit)
+        targets = torch.tensor(list(b"".join(answers)))
+        losses = F.cross_entropy(torch.from_numpy(logits), targets, reduction="none")
+        return -torch.stack([part.sum() for part in losses.split(list(map(len, answers)))]).numpy()
 
     def passes(
         self, sequences: Sequence[Encoded | bytes], max_rows: int = 2**31
