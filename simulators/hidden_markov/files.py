@@ -59,6 +59,8 @@ def _tables(data: bytes) -> list[Table]:
     except (ValueError, RecursionError) as error:
         if text.startswith("{"):  # after a bracket, it may be an array that Python printed
             raise UserError(f"it is not valid JSON: {error}") from None
+    if re.search(r'"\s*:\s*\[', text) and not text.startswith("["):
+        raise UserError("something stands before its JSON. Remove all before the first {")
     return text_matrices.read(decode_text(data))
 
 
@@ -96,6 +98,9 @@ def _read_numpy(data: bytes) -> Any:
 
 def _nested(name: str, value: Any) -> list[Table]:
     """Returns the matrices and any prior within lists and mappings. Other entries are ignored."""
+    if PRIOR.fullmatch(name) and value is not None:
+        is_nested = isinstance(value, list) and value and isinstance(value[0], list)
+        return [Table(name, value if is_nested else [value])]
     if isinstance(value, dict):
         return [table for key, member in value.items() for table in _nested(key.strip(), member)]
     if not (isinstance(value, list) and value):
@@ -104,8 +109,6 @@ def _nested(name: str, value: Any) -> list[Table]:
         if isinstance(value[0], dict):
             return [table for member in value for table in _nested("", member)]
         # Names of states or tokens may stand beside the matrices. Other numbers may be a prior.
-        if PRIOR.fullmatch(name):
-            return [Table(name, [value])]
         is_numeric = all(type(member) in (int, float) and 0 <= member <= 1 for member in value)
         if name and is_numeric and not _LISTS_OF_NAMES.search(name):
             raise UserError(
@@ -169,7 +172,7 @@ def _likely_cause(matrices: Probabilities) -> str:
 
 def _probabilities(row: Any, size: int, place: str) -> list[float]:
     if not isinstance(row, list) or len(row) != size:
-        raise UserError(f"{place} must have {size} numbers, one for each state")
+        raise UserError(f"{place} must be a list of {size} numbers, one for each state")
     numbers = []
     for column, cell in enumerate(row, 1):
         number: Any = as_number(cell) if isinstance(cell, str) else cell

@@ -16,6 +16,7 @@ PRIOR = re.compile(
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(%|/ ?\d+)?", re.IGNORECASE)
 _BRACKETS = re.compile(r"\b(np\.)?(array|tensor)\(|[\[\]()]")
 _LABEL = re.compile(r"\s*+([^\W\d][\w ]*+)[:=]\s*+(?=[\d.])")
+_COMMENT = re.compile(r"#(?![A-Z/0]{3,5}[!?]|N/A)")  # but not a spreadsheet's #REF! or #N/A
 _PADDING = ' \t\n,;"'
 _LONGEST_NUMBER, _LONGEST_LINE, _MAX_LINES = 60, 10_000, 20_000
 
@@ -42,12 +43,15 @@ def as_number(text: str) -> float | None:
 def read(text: str) -> list[Table]:
     """Returns the matrices, each named by the title above it, and any prior. Raises UserError."""
     blocks, priors, texts = [Table("")], list[Table](), list[list[str]]()
-    for number, cells in _lines(text):
+    lines, announced = _lines(text), 0
+    width = next((len(cells) for _, cells in lines if not _is_text(cells)), 0)
+    for number, cells in lines:
         if not any(cells):
             blocks.append(Table(""))
-        elif _is_text(cells):
+        elif _is_text(cells) and not _is_damaged_row(cells, width):
             blocks.append(Table(""))
             texts.append(cells)
+            announced = number if _announces_prior(cells) else announced
         elif PRIOR.fullmatch(title := _title(texts, len(cells))) or _names_prior(cells[0]):
             priors.append(Table("initial", [cells[as_number(cells[0]) is None :]], [number]))
             blocks.append(Table(""))
@@ -56,6 +60,8 @@ def read(text: str) -> list[Table]:
             blocks[-1].name, texts = blocks[-1].name or title, []
             blocks[-1].rows.append(cells)
             blocks[-1].lines.append(number)
+    if announced and not priors:
+        raise UserError(f"line {announced} must give one row, with a probability for each state")
     blocks = [_without_labels(part) for block in blocks if block.rows for part in _split(block)]
     return [*_squares([block for block in blocks if block.rows]), *priors]
 
@@ -76,11 +82,23 @@ def _names_prior(label: str) -> bool:
     return bool(PRIOR.fullmatch(label := label.strip(" :="))) and label.lower() != "start"
 
 
+def _announces_prior(cells: list[str]) -> bool:
+    """Returns whether a line of text is the title of a prior, or names a first state."""
+    if len(cells) == 2 and PRIOR.fullmatch(cells[0].strip(":=")):
+        return as_number(cells[1]) is not None or cells[0] != "start"
+    return bool(PRIOR.fullmatch(" ".join(cells).strip(" :=")))
+
+
 def _is_text(cells: list[str]) -> bool:
     """Returns whether a line is a title or a header. A row has two numbers or more."""
     numbers = [as_number(cell) is not None for cell in cells if cell]
-    is_damaged_row = len(numbers) > 1 and numbers[0] and "." in cells[0].replace(",", ".")
-    return not is_damaged_row and (sum(numbers) < 2 or sum(numbers) < len(numbers) / 2)
+    return sum(numbers) < 2 or sum(numbers) < len(numbers) / 2
+
+
+def _is_damaged_row(cells: list[str], width: int) -> bool:
+    """A row that has lost some numbers is kept, so that the message can name its cell."""
+    has_fraction = any(0 < (as_number(cell) or 0) < 1 for cell in cells)
+    return has_fraction and (len(cells) == width or as_number(cells[0]) is not None)
 
 
 def _lines(text: str) -> list[tuple[int, list[str]]]:
@@ -99,7 +117,7 @@ def _lines(text: str) -> list[tuple[int, list[str]]]:
 
 def _cells(line: str) -> list[str]:
     """Splits a line by the separator that it uses. A line that is only a comment is one cell."""
-    line, _, comment = line.partition("#")
+    line, comment, *_ = *_COMMENT.split(line, maxsplit=1), ""
     if not line.strip(_PADDING):
         return [comment.strip(_PADDING)]
     line = _BRACKETS.sub(" ", line).rstrip(" \t\n,;")
