@@ -74,7 +74,7 @@ def _start_and_memory(samples: int, folder: Path) -> dict[str, float]:
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
-    worlds = [kind() for kind in KINDS["world"].values() if issubclass(kind, SequenceWorld)]
+    worlds = [kind() for kind in KINDS["worlds"].values() if issubclass(kind, SequenceWorld)]
     cases = [*_PAPERS, *((world, None) for world in worlds if world not in dict(_PAPERS))]
     speeds = {world.label(): _speed(world, network) for world, network in cases}
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as process:
