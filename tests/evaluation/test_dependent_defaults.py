@@ -80,6 +80,11 @@ def test_a_later_run_gets_the_defaults_of_its_first_model():
     assert Lineage([run(HF, "finetune"), later]).specs[1].method == run(HF, "stepwise").method
 
 
+def test_a_refreshed_form_leaves_every_method_unticked_if_the_user_did():
+    form = LaunchForm({"world": "point_mass", "model.0": "scratch", "ticks": "on"}, {})
+    assert form.methods_reshape and not any(method.chosen for method in form.methods)
+
+
 def test_the_form_shows_the_defaults_that_will_apply():
     def shown(**values):
         form = LaunchForm({"world": "point_mass", "model.0": "scratch"} | values, {})

@@ -109,7 +109,8 @@ class LaunchForm:
     @property
     def methods_reshape(self) -> bool:
         """Whether the ticked methods decide a model's defaults, and so what can be tested."""
-        return any(defaults.dependent_parameters(model.kind) for model in self.models.values())
+        models, has_text = self.models.values(), Ability.QUESTIONS in self.world.kind.offers
+        return has_text and any(defaults.dependent_parameters(model.kind) for model in models)
 
     def _select(self, group: str, name: str) -> Choice:
         kinds = KINDS[group]
@@ -180,7 +181,10 @@ class LaunchForm:
         ticked = [key for key in possible if f"{name}.{key}" in self.values]
         usual = [kind.key() for kind in default_diagnostics() if kind.key() in possible]
         is_launch = self._shows_ticks and self.values.get("action") in ("launch", "report")
-        chosen = ticked if is_launch else ticked or (usual or possible)[:1]
+        # Unticking a method may itself refresh the form, which must not tick it again.
+        is_emptied = group == "methods" and self._shows_ticks and self.methods_reshape
+        is_emptied = is_emptied and not any(f"{name}.{key}" in self.values for key in kinds)
+        chosen = ticked if is_launch or is_emptied else ticked or (usual or possible)[:1]
         for key, kind in KINDS[group].items():
             if f"{name}.{key}" in self.values and key not in possible:
                 needs = " and ".join(sorted(kind.needs - offered(kind)))
