@@ -16,6 +16,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from evaluation.protocols import Example, Prompt
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from store import predictions
@@ -132,6 +133,17 @@ def test_every_allocator_halves_the_batch(message):
         return size
 
     assert devices.AdaptiveBatchSize(8, lambda _: None).attempt(allocate, 8) == 2
+
+
+def test_nothing_beyond_the_context_reaches_the_network(open_model):
+    model, text = open_model("gpt2"), "1" * 1100
+    for call in (
+        lambda: model.loss([Example(text, "answer")]),
+        lambda: model.opening_probabilities([Prompt(text, 4, opening="<sim>")]),
+        lambda: model.generate([Prompt("Hi", 4, opening=text)]),
+    ):
+        with pytest.raises(UserError, match="context length of gpt2 is 1,024"):
+            call()
 
 
 class ProcessEnded(BaseException):

@@ -33,7 +33,7 @@ def alone(model, folder, text, tokens):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_batches_decode_token_for_token_like_one_prompt_alone(name, open_model, model_folder):
     model = open_model(name)
-    assert model.base.packed == (name not in ("qwen", "mamba"))
+    assert model.base.packed
     prompts, expected = zip(*(alone(model, model_folder / name, t, 12) for t in TEXTS), strict=True)
     assert len(set(map(tuple, expected))) > 1
     # The later rounds also verify drafts, which the earlier ones taught the drafter.

@@ -33,6 +33,7 @@ from workers.models.inference.forward import (
     trial_reading,
     try_packing,
 )
+from workers.models.inference.hybrids import recurrent_mixers
 from workers.models.inference.padding import Tokens
 
 # Trials use ordinary text, because rare tokens can make rounding errors huge.
@@ -92,7 +93,7 @@ class BaseModel:
         # A checkpoint's own settings, such as a repetition penalty, would alter greedy decoding.
         self.network.generation_config = transformers.GenerationConfig()
         self.notes: list[str] = []
-        """Sentences for a run's log, which say why a fast path is not taken."""
+        """Sentences for a run's log, which say which path the model takes and why."""
         self.window = attention_window(self.network)
         self.packed = options.fast and self._try_packing(sample)
         self.pads_left = self.packed or ignores_left_padding(self.network, sample)
@@ -108,6 +109,11 @@ class BaseModel:
     def _try_packing(self, sample: Tokens) -> bool:
         if reason := try_packing(self.network, sample):
             self.notes.append(f"This model takes the slower, padded path, because {reason}.")
+        elif recurrent_mixers(self.network):
+            self.notes.append(
+                "This model takes the packed path, because its recurrent layers passed a trial. "
+                "A shared prefix is computed once, and its state is copied."
+            )
         elif self.window:
             self.notes.append(
                 f"Sequences longer than the sliding window of {self.window:,} tokens take the "

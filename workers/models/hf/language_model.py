@@ -48,6 +48,7 @@ class LanguageModel(AdaptedModel):
         ]
         openings = self.format.encode_replies([prompt.opening for prompt in prompts])
         starts = [ids + opening for ids, opening in zip(encoded, openings, strict=True)]
+        self.check_lengths(starts)
         limits = [max(1, limit - len(o)) for limit, o in zip(limits, openings, strict=True)]
         rows = self.decode(starts, limits, [prompt.sampling for prompt in prompts])
         return [
@@ -98,6 +99,7 @@ class LanguageModel(AdaptedModel):
     ) -> list[float]:
         openings = self.format.encode_replies(replies)
         encoded = list(map(Encoded, self.format.encode_prompts(rendered), openings))
+        self.check_examples(encoded)
 
         def work(batch: Sequence[int]) -> list[float]:
             reading, targets = answer_reading([encoded[index] for index in batch])

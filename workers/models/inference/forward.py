@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from evaluation.activations import ActivationEdit
 from workers.models.inference.edits import edited
+from workers.models.inference.hybrids import RECURRENT_LAYER, accept_layouts, recurrent_mixers
 from workers.models.inference.packing import PACKED_ATTENTION, Cache, Indices, Layout, Tree
 from workers.models.inference.padding import Tokens, pad
 from workers.models.memory import is_out_of_memory
@@ -171,20 +172,29 @@ def try_packing(network: Network, sample: Tokens) -> str | None:
     Packed attention has no window, so it is right only for sequences within `attention_window`.
     """
     config = network.config.get_text_config()
-    layer_types = set(getattr(config, "layer_types", None) or ())
+    layer_types = list(getattr(config, "layer_types", None) or ())
     rope = getattr(config, "rope_parameters", None) or {}
     rope_types = {p.get("rope_type") for p in (rope, *rope.values()) if isinstance(p, dict)}
-    if others := layer_types - {"full_attention", "sliding_attention"}:
+    if others := set(layer_types) - {"full_attention", "sliding_attention", RECURRENT_LAYER}:
         return f"it has layers of the type {', '.join(sorted(others))}"
-    if config._attn_implementation != "sdpa" or not network._supports_attention_backend:
+    mixers = recurrent_mixers(network)
+    if layer_types.count(RECURRENT_LAYER) != len(mixers):
+        return "its recurrent layers are not those of Qwen3.5 or Mamba"
+    attends = set(layer_types) != {RECURRENT_LAYER}
+    # Qwen3.5 does not declare it, but its attention can be replaced like any other.
+    is_replaceable = network._supports_attention_backend or mixers
+    if attends and not (is_replaceable and config._attn_implementation == "sdpa"):
         return "transformers does not let its attention be replaced"
     if rope_types & {"dynamic", "longrope"}:
         return "its rotary embeddings depend on the longest sequence of a batch"
     trial = trial_reading(sample)
     with torch.inference_mode():
         expected = read_padded(network, trial)
-    network.set_attn_implementation(PACKED_ATTENTION)
-    if failure := failure_of(lambda: read_packed(network, trial), expected):
+    accept_layouts(network)
+    if attends:
+        network.set_attn_implementation(PACKED_ATTENTION)
+    failure = failure_of(lambda: read_packed(network, trial), expected)
+    if failure and attends:
         network.set_attn_implementation("sdpa")
     return failure
 
