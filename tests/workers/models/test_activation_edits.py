@@ -64,7 +64,7 @@ def assert_a_zero_edit_changes_nothing(model, edit, prefixes=PREFIXES):
 )
 def test_a_language_model_s_edit_is_that_of_a_plain_hook(name, fast, site, replaces, open_model):
     text, plain = open_model(name, fast=fast), open_model(name, fast=False).base
-    assert text.base.packed == (fast and name == "llama")
+    assert text.base.packed == fast
     model = text.as_sequence_model(("0", "1", "end of it"))
     edit = random_edit([0], 32 if site == "residual" else 128, site=site, replaces=replaces)
     modules = plain.blocks if site == "residual" else [b.mlp.down_proj for b in plain.blocks]
