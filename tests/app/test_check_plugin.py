@@ -242,4 +242,4 @@ def test_every_plugin_in_the_manual_passes(tmp_path, one_process):
     torch.save(network.state_dict(), tmp_path / "checkpoints" / "epoch-10.pt")
     result = check(tmp_path, "\n".join(blocks(ROOT / "docs" / "plugins.md", "python")))
     assert result.exit_code == 0 and "Note" not in result.stdout, result.stdout
-    assert len(result.stdout.splitlines()) == len(plugin_kinds()) == 5
+    assert len(result.stdout.splitlines()) == len(plugin_kinds()) == 6

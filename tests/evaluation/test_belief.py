@@ -18,6 +18,7 @@ from evaluation.specs import Lineage, RunSpec
 from simulators.hidden_markov.world import HiddenMarkov
 from simulators.kinds import UserError
 from store.settings import Settings
+from tests.fixtures.labs import work
 from tests.fixtures.models import run_in_memory
 from tests.simulators.test_hidden_markov import sparse_world
 from workers.conformance.kinds import findings
@@ -217,6 +218,23 @@ def test_the_report_card_reads_the_belief_and_says_why_other_checks_do_not_apply
         assert checks["readable"].verdict == verdict
     for name in ("compresses", "distinguishes", "learns_by_state"):
         assert checks[name].verdict == "not_applicable" and "only a belief" in checks[name].sentence
+
+
+def test_an_uploaded_file_is_checked_at_launch_and_then_run(client, sqlite_database):
+    def launch(content):
+        upload = client.post("/api/v1/uploads", files={"file": content}).json()
+        values = {"world": {"kind": "hmm", "file": upload["id"]}, "model": "oracle"}
+        diagnostics = [{"kind": kind, "n": 5} for kind in ("next_token", "length")]
+        return client.post("/api/v1/runs", json=values | {"diagnostics": diagnostics}).json()
+
+    assert launch(b"0.5 0\n0 0\n0 0.5\n0.9 0")["detail"].startswith(
+        "world.file: row 2 (lines 2, 4)"
+    )
+    run_id = launch(b"0.5 0\n0 0\n0 0.5\n1 0")["id"]
+    work(sqlite_database)
+    first = client.get(f"/api/v1/runs/{run_id}").json()["metrics"][0]
+    assert (first["name"], first["value"]) == ("excess_cross_entropy", 0)
+    assert "The belief is (S1" in client.get(f"/runs/{run_id}/items/1").text
 
 
 def test_networks_of_every_back_end_are_read(open_model, tmp_path):
