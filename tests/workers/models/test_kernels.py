@@ -10,7 +10,7 @@ import transformers
 
 from evaluation.protocols import LoraWeights
 from tests.workers.models.test_training import EXAMPLES
-from workers.models.hf import fused, random_models
+from workers.models.hf import fused, objective, random_models
 from workers.models.hf.adapters import fresh_adapter
 from workers.models.hf.objective import summed_loss
 from workers.models.inference import decoding
@@ -67,15 +67,17 @@ def assert_rounds_to(values, exact, roundings=1):
     [(1, 1, 1), (5, 7, 19), (13, 64, 130), (299, 33, 64), (8, 1601, 40)],
 )
 def test_products_of_any_shape_are_right_on_any_number_of_threads(rows, depth, columns, kernels):
-    left, weight, bias, addend = (
+    left, weight, bias, low_rank, up = (
         torch.randn(shape, dtype=kernels.dtype)
-        for shape in ((rows, depth), (columns, depth), (columns,), (rows, columns))
+        for shape in ((rows, depth), (columns, depth), (columns,), (rows, 3), (columns, 3))
     )
     products, exact = CompiledProducts(kernels), left.double() @ weight.double().T
     outputs = products.linear(left, products.pack(weight), bias)
     assert_rounds_to(outputs, exact + bias)
     by_columns = left.T.contiguous().T, weight.T.contiguous()
-    assert_rounds_to(products.matmul(*by_columns, 0.5, addend.clone()), exact / 2 + addend)
+    assert_rounds_to(products.matmul(*by_columns, 0.5), exact / 2)
+    updated = products.linear(left, products.pack(weight), None, (low_rank, up.T))
+    assert_rounds_to(updated, exact + low_rank.double() @ up.double().T)
     torch.set_num_threads(1)
     assert torch.equal(products.linear(left[-1:], products.pack(weight), bias), outputs[-1:])
     with pytest.raises(ValueError, match="cannot multiply"):
@@ -114,13 +116,14 @@ class Layer:
 @pytest.mark.parametrize(
     ("trunk", "heads", "key_heads", "features"), [(0, 2, 2, 16), (16, 7, 1, 80), (71, 6, 2, 32)]
 )
-def test_attention_to_a_tree_and_its_extensions_is_right(
+def test_attention_to_a_tree_and_its_extensions_and_gradients_is_right(
     trunk, heads, key_heads, features, kernels
 ):
     random = np.random.default_rng(trunk)
     sequences = [[9] * trunk + random.integers(2, size=n).tolist() for n in (1, 35, 4, 4, 20, 70)]
     sequences += [sequences[1][:-3], [9] * max(1, trunk)]
     sides = [(Layer(kernels), Cache(), kernels.dtype), (Layer(), Cache(), torch.float64)]
+    parts = [heads, key_heads, key_heads]
 
     def check(make_layout):
         layouts = [make_layout(cache) for _, cache, _ in sides]
@@ -129,15 +132,26 @@ def test_attention_to_a_tree_and_its_extensions_is_right(
         joint = joint.to(kernels.dtype)
         with torch.inference_mode():
             fast, exact = (
-                layout.attend(
-                    layer, *joint.to(dtype).split([heads, key_heads, key_heads], 1), 0.2, 0
-                )
+                layout.attend(layer, *joint.to(dtype).split(parts, 1), 0.2, 0)
                 for layout, (layer, _, dtype) in zip(layouts, sides, strict=True)
             )
         assert_rounds_to(fast, exact, roundings=2)
 
     check(lambda cache: Tree(sequences, cache))
     assert sides[0][1].kernels and not sides[1][1].kernels
+    for batch in ([*sequences, [9] * trunk + [1] * 150], [[9] * (trunk + 140)]):
+        tree, gradients = Tree(batch), []
+        joint, given = (
+            torch.randn(len(tree.tokens), count, features).to(kernels.dtype)
+            for count in (heads + 2 * key_heads, heads)
+        )
+        for layer, _, dtype in sides:
+            states = joint.to(dtype, copy=True).requires_grad_().split(parts, 1)
+            outputs = tree.attend(layer, *states, 0.2, 0)
+            gradients.append(torch.autograd.grad(outputs, states, given.to(dtype)))
+        for fast, exact in zip(*gradients, strict=True):
+            assert_rounds_to(fast, exact, roundings=2)
+
     lengths = np.array(list(map(len, sequences)))
     for _ in range(3):
         kept = random.integers(len(lengths), size=6)
@@ -233,3 +247,12 @@ def test_the_likeliest_token_is_the_first_of_the_largest(size):
     logits = torch.randint(300, (40, size), generator=torch.manual_seed(0)).float()
     logits[0, -1] = 1000
     assert decoding._likeliest(logits) == logits.argmax(-1).tolist()
+
+
+def test_the_cross_entropy_in_parts_is_that_of_torch(monkeypatch):
+    monkeypatch.setitem(objective._LOGITS_AT_ONCE, "cpu", 100)
+    logits, targets = torch.randn(7, 30, requires_grad=True), torch.randint(30, (7,))
+    parts = objective._cross_entropy(logits, targets)
+    whole = F.cross_entropy(logits, targets, reduction="none")
+    gradients = [torch.autograd.grad(loss, logits, torch.arange(7.0)) for loss in (parts, whole)]
+    torch.testing.assert_close((parts, gradients[0]), (whole, gradients[1]))

@@ -16,7 +16,7 @@ _ADAPTER = "default"
 
 
 class _Repacked:
-    """Multiplies by a copy of a weight in the layout that the products prefer.
+    """Keeps a copy of a weight in the layout that the products prefer.
 
     The copy is made on first use, and again whenever the weight changes or the adapter that is
     merged into it is replaced.
@@ -32,9 +32,7 @@ class _Repacked:
     def forget(self) -> None:
         self._weight = self._folded = self._version = self._copy = None
 
-    def __call__(
-        self, inputs: Tensor, weight: Any, bias: Tensor | None, folded: Any = None
-    ) -> Tensor:
+    def of(self, weight: Any, folded: Any = None) -> Any:
         version = None if weight.is_inference() else weight._version
         if self._weight is not weight or self._folded is not folded or self._version != version:
             self.forget()
@@ -43,7 +41,7 @@ class _Repacked:
                 self._copy = self.products.pack(matrix.T if self._transposed else matrix)
             self._weight, self._folded, self._version = weight, folded, version
             page_out(weight)
-        return self.products.linear(inputs, self._copy, bias)
+        return self._copy
 
 
 def speed_up_linear(layer: nn.Linear, products: Products) -> dict[str, Any]:
@@ -68,7 +66,7 @@ def _forward(base: nn.Linear, adapted: Any, inputs: Tensor) -> Tensor:
         return type(adapted or base).forward(adapted or base, inputs)
     if repacked and not torch.is_grad_enabled():
         # The update is merged into the copy, so it costs nothing per token. Training unmerges it.
-        return repacked[0](inputs, weight, base.bias, adapted)
+        return repacked[0].products.linear(inputs, repacked[0].of(weight, adapted), base.bias)
     if adapted is not None:
         down, up = (matrix[_ADAPTER].weight for matrix in (adapted.lora_A, adapted.lora_B))
         scale = adapted.scaling[_ADAPTER]
@@ -85,11 +83,15 @@ def _with_update(adapted: Any, weight: Tensor) -> Tensor:
     )
 
 
-_PLAIN = (nn.functional.linear, lambda gradient, weight, _: gradient @ weight)
+def _products(base: nn.Linear, weight: Tensor, *, transposed: bool) -> tuple[Products, Any]:
+    """Returns the layer's products, and the weight as they take it."""
+    if repacked := vars(base).get("repacked"):
+        return repacked[transposed].products, repacked[transposed].of(weight)
+    return Products(), weight.T if transposed else weight
 
 
 class _Linear(torch.autograd.Function):
-    """A linear layer that fuses the LoRA update into one multiplication and addition.
+    """A linear layer that adds the LoRA update as it multiplies.
 
     peft makes several passes over the output instead.
     """
@@ -98,29 +100,30 @@ class _Linear(torch.autograd.Function):
     def forward(
         context: Any, inputs: Tensor, base: nn.Linear, down: Tensor | None, up: Tensor, scale: float
     ) -> Tensor:
-        forward, context.backward_product = vars(base).get("repacked", _PLAIN)
-        context.weight, context.scale = base.weight, scale
-        context.matmul = matmul = getattr(forward, "products", Products()).matmul
-        outputs: Tensor = forward(inputs, base.weight, base.bias)
+        context.base, context.weight, context.scale = base, base.weight, scale
+        products, weight = _products(base, base.weight, transposed=False)
+        context.products = products
         if down is None:
-            return outputs
-        low_rank = matmul(inputs, down.to(inputs.dtype).T, scale)
+            return products.linear(inputs, weight, base.bias)
+        down, up = down.to(inputs.dtype), up.to(inputs.dtype)
+        low_rank = products.matmul(inputs, down.T, scale)
         context.save_for_backward(inputs, down, up, low_rank)
-        return matmul(low_rank, up.to(inputs.dtype).T, add_to=outputs)
+        return products.linear(inputs, weight, base.bias, (low_rank, up.T))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        input_gradient, matmul = None, context.matmul
+        products, gradient = context.products, gradient.contiguous()
+        input_gradient = down_gradient = up_gradient = update = None
+        if saved := context.saved_tensors:
+            inputs, down, up, low_rank = saved
+            low_rank_gradient = products.matmul(gradient, up, context.scale)
+            down_gradient = products.matmul(low_rank_gradient.T, inputs)
+            up_gradient = products.matmul(low_rank.T, gradient).T
+            update = low_rank_gradient, down
         if context.needs_input_grad[0]:
-            input_gradient = context.backward_product(gradient, context.weight, None)
-        if not (saved := context.saved_tensors):
-            return input_gradient, None, None, None, None
-        inputs, down, up, low_rank = saved
-        low_rank_gradient = matmul(gradient, up.to(inputs.dtype), context.scale)
-        if input_gradient is not None:
-            matmul(low_rank_gradient, down.to(inputs.dtype), add_to=input_gradient)
-        down_gradient = matmul(low_rank_gradient.T, inputs)
-        return input_gradient, None, down_gradient, matmul(low_rank.T, gradient).T, None
+            _, weight = _products(context.base, context.weight, transposed=True)
+            input_gradient = products.linear(gradient, weight, None, update)
+        return input_gradient, None, down_gradient, up_gradient, None
 
 
 _adapted_linear: Callable[..., Tensor] = _Linear.apply

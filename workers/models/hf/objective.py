@@ -1,8 +1,9 @@
 """The training loss: cross-entropy on the answer's tokens, and on nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,8 @@ from evaluation.protocols import ReadOut
 from workers.models.hf.base_model import BaseModel
 from workers.models.hf.text import Encoded
 from workers.models.inference.forward import ActivationHook, Reading
+
+_LOGITS_AT_ONCE = {"cpu": 1 << 19}  # which fit its cache
 
 
 def answer_reading(batch: Sequence[Encoded]) -> tuple[Reading, list[int]]:
@@ -29,6 +32,34 @@ def _first_readings(batch: Sequence[Encoded]) -> list[int]:
     return [0, *accumulate(len(example.answer) for example in batch[:-1])]
 
 
+class _CrossEntropy(torch.autograd.Function):
+    """Each row's cross-entropy in float32, a few rows at a time.
+
+    torch would hold several float32 copies of all the logits.
+    """
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, targets: Tensor) -> Tensor:
+        context.save_for_backward(logits, targets)
+        context.rows = max(1, _LOGITS_AT_ONCE.get(logits.device.type, 1 << 26) // logits.shape[1])
+        parts = zip(logits.split(context.rows), targets.split(context.rows), strict=True)
+        return torch.cat([F.cross_entropy(x.float(), y, reduction="none") for x, y in parts])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        logits, targets = context.saved_tensors
+        result = torch.empty_like(logits)
+        for start in range(0, len(logits), context.rows):
+            rows = slice(start, start + context.rows)
+            errors = logits[rows].softmax(-1, dtype=torch.float32)
+            errors.scatter_add_(1, targets[rows, None], errors.new_full((len(errors), 1), -1))
+            result[rows] = errors.mul_(gradient[rows, None])
+        return result, None
+
+
+_cross_entropy: Callable[[Tensor, Tensor], Tensor] = _CrossEntropy.apply
+
+
 def summed_loss(
     base: BaseModel,
     batch: Sequence[Encoded],
@@ -37,8 +68,8 @@ def summed_loss(
 ) -> Tensor:
     """Returns the cross-entropy summed over answer tokens, with each first token reweighted."""
     reading, targets = answer_reading(batch)
-    logits = base.read(replace(reading, hooks=hooks)).float()
-    losses = F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
+    logits = base.read(replace(reading, hooks=hooks))
+    losses = _cross_entropy(logits, torch.tensor(targets, device=logits.device))
     return losses.sum() + (first_weight - 1) * losses[_first_readings(batch)].sum()
 
 

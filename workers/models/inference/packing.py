@@ -198,7 +198,7 @@ class Cache:
 
     The trunk's are `[head, position, feature]`, and the branches' are `[head, row, position,
     feature]`, with positions counted after the trunk. A rejected draft needs no undoing: its
-    entries are masked until they are overwritten.
+    entries are masked until they are overwritten. No gradient passes through a cache.
     """
 
     def __init__(self) -> None:
@@ -254,30 +254,20 @@ class Tree:
         return _Queries(self._branches, [0] * len(self.cells), max(map(len, self._branches)))
 
     @cached_property
-    def _compiled_rows(self) -> tuple[compiled.Rows, compiled.Rows]:
-        trunk = compiled.Rows([range(self.trunk_length)], [0])
-        return trunk, compiled.Rows(self._branches, [0] * len(self.cells))
-
-    def _attend_compiled(
-        self, kernels: Kernels, layer: object, states: Sequence[Tensor], scale: float
-    ) -> Tensor:
-        (trunk_row, rows), (query, key, _) = self._compiled_rows, states
-        spare = 0 if self.cache is None else _CACHE_GROWTH
-        trunk = compiled.empty_store(key, 1, self.trunk_length)
-        branches = compiled.empty_store(key, len(self.cells), rows.length + spare)
-        outputs = query.new_empty(query.shape)
-        trunk_row.attend(kernels, states, trunk, None, scale, outputs)
-        rows.attend(kernels, states, branches, (trunk, self.trunk_length), scale, outputs)
-        if self.cache is not None:
-            self.cache.trunks[layer], self.cache.branches[layer] = trunk, branches
-            self.cache.kernels[layer] = kernels
-        return outputs
+    def _compiled(self) -> compiled.TreeRows:
+        return compiled.TreeRows(self.trunk_length, self._branches)
 
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
-        if kernels := _kernels_for(layer, query, key, value, dropout):
-            return self._attend_compiled(kernels, layer, (query, key, value), scale)
+        kernels: Kernels | None = getattr(layer, "kernels", None)
+        if kernels and not dropout and compiled.can_attend(kernels, query, key, value):
+            states, cache = (query, key, value), self.cache
+            if cache is None:
+                return compiled.differentiable_attention(kernels, self._compiled, scale, *states)
+            outputs, *stores = self._compiled.attend(kernels, states, scale, _CACHE_GROWTH)
+            cache.kernels[layer], (cache.trunks[layer], cache.branches[layer]) = kernels, stores
+            return outputs
         trunk_queries, *trunk = (
             states[: self.trunk_length].transpose(0, 1) for states in (query, key, value)
         )
@@ -319,18 +309,17 @@ class Extension:
         return Indices([rows, [position - self.cache.trunk_length for position in self.positions]])
 
     @cached_property
-    def _compiled_rows(self) -> compiled.Rows:
-        return compiled.Rows(self.cells, self._branch_starts)
+    def _compiled(self) -> compiled.Rows:
+        return compiled.Rows(self.cells, self._branch_starts, self.cache.trunk_length)
 
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
     ) -> Tensor:
         trunk, branches = self.cache.trunks[layer], self.cache.branches[layer]
         if kernels := self.cache.kernels.get(layer):
-            outputs, shared = query.new_empty(query.shape), (trunk, self.cache.trunk_length)
-            self._compiled_rows.attend(
-                kernels, (query, key, value), branches, shared, scale, outputs
-            )
+            outputs = query.new_empty(query.shape)
+            self._compiled.write(kernels, key, value, branches)
+            self._compiled.attend(kernels, query, trunk, branches, scale, outputs)
             return outputs
         rows, columns = self._places.beside(key)
         for states, new in zip(branches, (key, value), strict=True):
@@ -341,19 +330,7 @@ class Extension:
         return self._queries[capacity].attend(query, trunk, branches, scale, dropout)
 
 
-def _kernels_for(
-    layer: object, query: Tensor, key: Tensor, value: Tensor, dropout: float
-) -> Kernels | None:
-    """Returns the layer's compiled kernels, if they can compute this attention."""
-    kernels: Kernels | None = getattr(layer, "kernels", None)
-    if kernels is None or dropout or torch.is_grad_enabled():
-        return None
-    return kernels if compiled.can_attend(kernels, query, key, value) else None
-
-
 def _with_capacity(states: Tensor, length: int) -> Tensor:
     """Returns a copy of the branches' keys or values with room for more than `length` positions."""
-    capacity = length + _CACHE_GROWTH
-    return F.pad(
-        states, (0, 0, 0, capacity + -capacity % compiled.PAGE - states.shape[2])
-    ).contiguous()
+    added = compiled.whole_pages(length + _CACHE_GROWTH) - states.shape[2]
+    return F.pad(states, (0, 0, 0, added)).contiguous()

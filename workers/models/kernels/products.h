@@ -35,10 +35,10 @@ void pack(long threads, const real *matrix, long depth_stride, long column_strid
 }
 
 typedef struct {
-    const real *left, *addend;
-    const vec *packed;
+    const real *left, *second_left, *bias;
+    const vec *packed, *second_packed;
     real *out;
-    long depth, columns, addend_stride;
+    long depth, second_depth, columns;
     float scale;
 } Product;
 
@@ -59,20 +59,30 @@ static void multiply_panel(const Product *p, long panel, long top, long bottom) 
             t.sums = sums[row - top];
             tile(&t, MIN(ROWS, bottom - row), vectors);
             if (w + t.words < words) continue;
+            if (p->second_depth) {
+                long more = p->second_depth / PAIR;
+                Tile second = {p->second_left + row * p->second_depth, p->second_depth,
+                               p->second_packed + panel * more * VECTORS, VECTORS, 1, more, t.sums,
+                               PANEL, 1, t.ahead, 0};
+                tile(&second, MIN(ROWS, bottom - row), vectors);
+            }
             for (long i = row; i < MIN(row + ROWS, bottom); i++)
                 for (long c = 0; c < width; c += LANES) {
                     vec y = *(vec *)&sums[i - top][c] * p->scale;
-                    if (p->addend) y += load_some(p->addend + i * p->addend_stride + first + c, width - c);
+                    if (p->bias) y += load_some(p->bias + first + c, width - c);
                     store_some(p->out + i * p->columns + first + c, y, width - c);
                 }
         }
     }
 }
 
-/* out = scale * left @ packed + addend. The addend may be NULL, a bias with stride 0, or `out`. */
-void multiply(long threads, const real *left, const vec *packed, const real *addend,
-              long addend_stride, real *out, long rows, long depth, long columns, double scale) {
-    Product product = {left, addend, packed, out, depth, columns, addend_stride, scale};
+/* out = scale * (left @ packed + second_left @ second_packed) + bias. The second product, which is
+ * LoRA's update, may have a depth of 0, and the bias may be NULL.
+ */
+void multiply(long threads, const real *left, const vec *packed, long depth, const real *second_left,
+              const vec *second_packed, long second_depth, const real *bias, real *out, long rows,
+              long columns, double scale) {
+    Product product = {left, second_left, bias, packed, second_packed, out, depth, second_depth, columns, scale};
     long tiles = CEIL(rows, ROWS), blocks = CEIL(tiles, BLOCK_TILES), panels = CEIL(columns, PANEL);
 #pragma omp parallel num_threads(threads) if (rows * depth * columns > 1 << 16)
     {

@@ -14,6 +14,9 @@ from workers.models.kernels.library import Kernels
 
 _TYPICAL_ROWS = 512
 
+Update = tuple[Tensor, Tensor]
+"""Two matrices whose product is added to a linear layer's outputs, as in LoRA."""
+
 
 class Products:
     """torch's own products, which work on any device."""
@@ -22,15 +25,17 @@ class Products:
         """Returns the weight in the form that `linear` takes."""
         return weight
 
-    def linear(self, inputs: Tensor, packed: Any, bias: Tensor | None) -> Tensor:
+    def linear(
+        self, inputs: Tensor, packed: Any, bias: Tensor | None, update: Update | None = None
+    ) -> Tensor:
+        outputs = self._linear(inputs, packed, bias)
+        return outputs if update is None else outputs.addmm_(*update)
+
+    def _linear(self, inputs: Tensor, packed: Any, bias: Tensor | None) -> Tensor:
         return F.linear(inputs, packed, bias)
 
-    def matmul(
-        self, left: Tensor, right: Tensor, scale: float = 1, add_to: Tensor | None = None
-    ) -> Tensor:
-        """Returns `scale * left @ right` of two matrices, added in place to any `add_to`."""
-        if add_to is not None:
-            return add_to.addmm_(left, right, alpha=scale)
+    def matmul(self, left: Tensor, right: Tensor, scale: float = 1) -> Tensor:
+        """Returns `scale * left @ right` of two matrices."""
         return left @ right if scale == 1 else (left @ right).mul_(scale)
 
 
@@ -40,7 +45,7 @@ class OneDnnProducts(Products):
     def pack(self, weight: Tensor) -> Any:
         return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
 
-    def linear(self, inputs: Tensor, packed: Any, bias: Tensor | None) -> Tensor:
+    def _linear(self, inputs: Tensor, packed: Any, bias: Tensor | None) -> Tensor:
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
         return outputs
 
@@ -70,33 +75,30 @@ class CompiledProducts(Products):
         )
         return _Panels(numbers, outputs, inputs)
 
-    def linear(self, inputs: Tensor, packed: Any, bias: Tensor | None) -> Tensor:
+    def linear(
+        self, inputs: Tensor, packed: Any, bias: Tensor | None, update: Update | None = None,
+        scale: float = 1,
+    ) -> Tensor:  # fmt: skip
         outputs = inputs.new_empty((*inputs.shape[:-1], packed.outputs))
-        return self._multiply(inputs, packed, 1, bias, outputs)
-
-    def matmul(
-        self, left: Tensor, right: Tensor, scale: float = 1, add_to: Tensor | None = None
-    ) -> Tensor:
-        outputs = left.new_empty(len(left), right.shape[1]) if add_to is None else add_to
-        return self._multiply(left, self.pack(right.T), scale, add_to, outputs)
-
-    def _multiply(
-        self, left: Tensor, right: _Panels, scale: float, addend: Tensor | None, outputs: Tensor
-    ) -> Tensor:
-        rows, is_bias = left.shape[:-1], addend is not outputs
-        if (
-            left.shape[-1] != right.inputs
-            or outputs.shape != (*rows, right.outputs)
-            or not self._kernels.accepts(left, outputs)
-            or not outputs.is_contiguous()
-        ):
-            raise ValueError(f"cannot multiply {left.dtype} {left.shape} by {right.inputs} rows")
-        if is_bias and addend is not None:
-            addend = addend.to(outputs).expand(right.outputs).contiguous()
-        if right.inputs % self._pair:
-            left = F.pad(left, (0, 1))
+        first = self._factors(inputs, packed, outputs)
+        second = update and self._factors(update[0], self.pack(update[1].T), outputs)
+        if bias is not None:
+            bias = bias.to(outputs).expand(packed.outputs).contiguous()
         self._kernels.call(
-            "multiply", left.contiguous(), right.numbers, addend, 0 if is_bias else right.outputs,
-            outputs, rows.numel(), left.shape[-1], right.outputs, float(scale),
+            "multiply", *first, *(second or (None, None, 0)), bias, outputs,
+            inputs.shape[:-1].numel(), packed.outputs, float(scale),
         )  # fmt: skip
         return outputs
+
+    def matmul(self, left: Tensor, right: Tensor, scale: float = 1) -> Tensor:
+        return self.linear(left, self.pack(right.T), None, scale=scale)
+
+    def _factors(self, left: Tensor, right: _Panels, outputs: Tensor) -> tuple[Tensor, Tensor, int]:
+        """Returns a product's two matrices and its depth, as the kernel takes them."""
+        *rows, depth = left.shape
+        fits = depth == right.inputs and outputs.shape == (*rows, right.outputs)
+        if not fits or not self._kernels.accepts(left):
+            raise ValueError(f"cannot multiply {left.dtype} {left.shape} by {right.inputs} rows")
+        if depth % self._pair:
+            left, depth = F.pad(left, (0, 1)), depth + 1
+        return left.contiguous(), right.numbers, depth
