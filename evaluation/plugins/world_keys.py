@@ -61,6 +61,6 @@ def _with_truth(world: TokenWorld, sequences: list[TokenSequence]) -> Iterator[J
         yield sequence, [numbers.setdefault(state, len(numbers)) for state in world.path(sequence)]
     for state in numbers:
         legal = list(world.legal(state))
-        yield legal, world.probabilities(state)[legal] if legal else []
+        yield legal, np.asarray(world.probabilities(state))[legal] if legal else []
     if isinstance(world, BeliefWorld):
         yield world.checked_beliefs(list(numbers))
