@@ -2,7 +2,8 @@
 import { morph } from "./live.js";
 
 const PARAMETERS = ["tokens", "at", "edit", "edit_at", "probe"];
-const PAUSE_MS = 100;
+const FIRST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = 1000;
 const element = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -38,6 +39,11 @@ class LabExplorer extends HTMLElement {
   #turn = Promise.resolve();
   #asked = 0;
   #shown = "";
+  /** While the explorer is open, the link in the run's Share dialog leads to its place. */
+  #sharing = new MutationObserver(() => {
+    const [link, place] = [element("share-link"), placeInUrl()];
+    if (link) link.value = link.defaultValue + (place.size ? `${location.pathname.slice(1)}?${place}#explorer` : "");
+  });
 
   constructor() {
     super();
@@ -65,11 +71,13 @@ class LabExplorer extends HTMLElement {
 
   connectedCallback() {
     addEventListener("popstate", this.#follow);
+    if (element("share")) this.#sharing.observe(element("share"), { attributeFilter: ["open"], childList: true, subtree: true });
     if (placeInUrl().size) this.#inTurn(() => this.#show().then(() => location.hash === "#explorer" && this.scrollIntoView()));
   }
 
   disconnectedCallback() {
     removeEventListener("popstate", this.#follow);
+    this.#sharing.disconnect();
   }
 
   #follow = () => this.#inTurn(() => `${placeInUrl()}` !== this.#shown && this.#show());
@@ -98,13 +106,19 @@ class LabExplorer extends HTMLElement {
   async #show() {
     const [asked, place] = [++this.#asked, placeInUrl()];
     this.#shown = `${place}`;
+    const hadFocus = this.contains(document.activeElement);
     this.toggleAttribute("open", place.size > 0);
     element("explorer-error").hidden = true;
     if (!place.size) return;
     await this.#load(asked, place);
+    // The control that was used may be gone, as a square's row is once the square has been played.
+    if (hadFocus && (document.activeElement === document.body || !document.activeElement.checkVisibility())) {
+      const next = this.querySelector("[data-action=play]:not([aria-disabled=true])") ?? this.querySelector(".steps [aria-current]");
+      next.focus({ preventScroll: true });
+    }
     const poll = async () => {
-      while (asked === this.#asked && element("explorer-view").ariaBusy === "true") {
-        await pause(PAUSE_MS);
+      for (let ms = FIRST_PAUSE_MS; asked === this.#asked && element("explorer-view").ariaBusy === "true"; ms *= 1.4) {
+        await pause(Math.min(ms, LONGEST_PAUSE_MS));
         if (asked === this.#asked) await this.#load(asked, `${place}&waiting=true`);
       }
     };
@@ -123,11 +137,7 @@ class LabExplorer extends HTMLElement {
     field.value = typed ?? field.defaultValue;
     strip.scrollLeft = step.offsetLeft - strip.clientWidth / 2;
     element("explorer-said").textContent = element("explorer-view").dataset.summary;
-    // The control that was used may be gone, as a square's row is once the square has been played.
-    if (focused && (!focused.checkVisibility() || focused !== document.activeElement || focused.parentElement === strip)) {
-      const same = focused.parentElement === strip ? step : element(focused.id);
-      (same?.checkVisibility() ? same : (this.querySelector("[data-action=play]:not([aria-disabled=true])") ?? step)).focus({ preventScroll: true });
-    }
+    if (focused?.id) (focused.id.startsWith("explorer-step-") ? step : element(focused.id))?.focus({ preventScroll: true });
   }
 
   #fail(error) {

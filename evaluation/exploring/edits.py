@@ -15,7 +15,7 @@ from simulators.token_worlds import State
 from simulators.worlds import Json
 
 _FIRST_DELAYS, _LAST_DELAYS = 4, 4
-_SAME = 1e-9
+_SAME = 1e-6
 
 
 class Target(NamedTuple):
@@ -71,11 +71,20 @@ def effect(before: Array, after: Array, truths: Sequence[Array]) -> dict[str, Js
         verdict, tone = "no edited truth", ""
     elif _distance(*truths) < _SAME:
         verdict, tone = "both truths agree", ""
-    elif _distance(after, truths[1]) < _distance(after, truths[0]):
-        verdict, tone = "the edited state", "running"
-    else:
+    elif abs(lead := _lead(after, truths)) < _SAME:
+        verdict, tone = "neither", ""
+    elif lead < 0:
         verdict, tone = "the true state", "inconclusive"
+    elif _lead(before, truths) >= _SAME:
+        verdict, tone = "the edited state, even unedited", ""
+    else:
+        verdict, tone = "the edited state", "running"
     return {"moved": _distance(before, after), "verdict": verdict, "tone": tone}
+
+
+def _lead(predicted: Array, truths: Sequence[Array]) -> float:
+    """Returns how much closer the prediction is to the edited truth than to the true one."""
+    return _distance(predicted, truths[0]) - _distance(predicted, truths[1])
 
 
 def _distance(first: Array, second: Array) -> float:

@@ -226,7 +226,7 @@ class Explorer:
             read = _finite(probe.predict(self._network.activations(prefix))[0])
             state = world.path(tokens)[-1]
             return {"probe": readings.belief_reading(require(world, BeliefWorld), state, read)}
-        [labels] = StateEditor(world, probe.model, probe.site, {}, probe, ()).read(prefix, edit)
+        [labels] = probe.read(prefix, edit)
         reading = readings.state_reading(world, tokens, labels, edited_state)
         caption = (
             f"A linear probe of “{probe.target.name}” in layer {probe.best_layer + 1}, fitted on "

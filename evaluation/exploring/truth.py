@@ -151,6 +151,9 @@ def _picture(
     figure = None
     with suppress(LookupError):  # a plugin's sketch may expect the items of its own diagnostic
         figure = world.sketch({"words": [list(tokens)]}, None)
+    if figure and (world.is_board or isinstance(world, BeliefWorld)):
+        for drawing in figure.get("boards") or figure.get("graphs", ()):
+            drawing["name"] = ""  # it would repeat the state's name
     if figure and isinstance(world, HasPlaces):
         names = world.vocabulary()
         figure["picks"] = [

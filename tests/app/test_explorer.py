@@ -1,6 +1,7 @@
 """The explorer, with the web server and the interactive worker in this process."""
 
 import json
+import re
 import socket
 import threading
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from playwright.sync_api import expect
 from sqlalchemy import update
 
 from app.web import create_app
+from evaluation.exploring.edits import effect
 from evaluation.exploring.predictions import Explorer
 from evaluation.exploring.steps import MAX_TOKENS, Step, read_sequence, written
 from evaluation.exploring.truth import token_table, true_view
@@ -156,6 +158,21 @@ def test_a_flipped_disc_changes_the_legal_moves_that_the_model_is_held_to():
     assert "“a1” is not among the edits" in large.answer(Step(tokens, "a1", 1))["no_edit"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (0.9, 0.2, "the edited state"),
+        (0.9, 0.6, "the true state"),
+        (0.9, 0.5, "neither"),
+        (0.3, 0.3, "the edited state, even unedited"),
+    ],
+)
+def test_an_edit_gets_no_credit_for_what_the_model_predicted_anyway(before, after, verdict):
+    *predicted, true, edited = (np.array([p, 1 - p]) for p in (before, after, 1, 0))
+    outcome = effect(*predicted, [true, edited])
+    assert (outcome["verdict"], outcome["moved"]) == (verdict, pytest.approx(before - after))
+
+
 def test_a_belief_is_read_but_cannot_be_set():
     world = RunSpec(world={"kind": "hmm", "name": "mess3"}, model="oracle").world
     model = ScratchModel.open(Scratch(size="tiny"), world, 0, "cpu", lambda: None)
@@ -260,7 +277,8 @@ def test_an_edit_of_an_lstm_lasts_and_lives_in_the_url(sqlite_database, page):  
     with serving(sqlite_database) as address:
         page.goto(f"{address}/runs/{run_id}", wait_until="domcontentloaded")
         page.get_by_role("button", name="Open the explorer").press("Enter")
-        page.locator("#explorer-play-1").press("Enter")
+        expect(page.locator("#explorer-play-1")).to_be_focused()
+        page.keyboard.press("Enter")
         expect(page.locator("#explorer-probe .name")).to_have_text("1")
         page.select_option("#explorer-target", "3")
         page.locator("#explorer-set").press("Enter")
@@ -281,4 +299,6 @@ def test_an_edit_of_an_lstm_lasts_and_lives_in_the_url(sqlite_database, page):  
         page.locator("#explorer-step-2").press("ArrowLeft")
         expect(page.locator("#explorer-step-1")).to_be_focused()
         assert "&at=1&" in page.url
+        page.click("#open-share")
+        expect(page.locator("#share-link")).to_have_value(re.compile(r"/s/.*&at=1&edit=3"))
         page.close()
