@@ -106,21 +106,24 @@ class LabExplorer extends HTMLElement {
   async #show() {
     const [asked, place] = [++this.#asked, placeInUrl()];
     this.#shown = `${place}`;
-    const hadFocus = this.contains(document.activeElement);
+    const used = this.contains(document.activeElement) ? document.activeElement.id : undefined;
     this.toggleAttribute("open", place.size > 0);
     element("explorer-error").hidden = true;
     if (!place.size) return;
     await this.#load(asked, place);
     // The control that was used may be gone, as a square's row is once the square has been played.
-    if (hadFocus && (document.activeElement === document.body || !document.activeElement.checkVisibility())) {
-      const next = this.querySelector("[data-action=play]:not([aria-disabled=true])") ?? this.querySelector(".steps [aria-current]");
-      next.focus({ preventScroll: true });
+    let standIn;
+    if (used !== undefined && (document.activeElement === document.body || !document.activeElement.checkVisibility())) {
+      standIn = this.querySelector("[data-action=play]:not([aria-disabled=true])") ?? this.querySelector(".steps [aria-current]");
+      standIn.focus({ preventScroll: true });
     }
     const poll = async () => {
       for (let ms = FIRST_PAUSE_MS; asked === this.#asked && element("explorer-view").ariaBusy === "true"; ms *= 1.4) {
         await pause(Math.min(ms, LONGEST_PAUSE_MS));
         if (asked === this.#asked) await this.#load(asked, `${place}&waiting=true`);
       }
+      // The controls of the edit come back with the model's answer.
+      if (asked === this.#asked && standIn === document.activeElement) element(used)?.focus({ preventScroll: true });
     };
     poll().catch((error) => asked === this.#asked && this.#fail(error));
   }

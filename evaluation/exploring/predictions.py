@@ -24,6 +24,8 @@ from simulators.worlds import Json
 
 _SAMPLES, _DEV_ITEMS = 600, 100
 _LARGE_MODEL_DIVISOR = 4
+_LARGE_VOCABULARY = 500
+"""A map with more nodes than this needs a probe with as many classes, which is slow to fit."""
 _NOT_FINITE = "The model's outputs are not finite numbers."
 
 Answer = dict[str, Json]
@@ -67,7 +69,8 @@ class Explorer:
         if reason := self._why_closed():
             return answer | {"no_probe": reason, "no_edit": reason if step.edit else ""}
         if "_fitted" not in vars(self):
-            if self.is_large and not (step.wants_probe or step.edit):
+            is_slow = self.is_large or len(world.vocabulary()) > _LARGE_VOCABULARY
+            if is_slow and not (step.wants_probe or step.edit):
                 return answer | {"offers_probe": True}
             show_early(answer)
         answer |= self._choices(step)

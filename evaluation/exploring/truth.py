@@ -14,7 +14,7 @@ from simulators.hidden_markov.beliefs import BeliefWorld
 from simulators.token_worlds import State, TokenSequence, TokenWorld
 from simulators.worlds import Json
 
-_ALWAYS_LISTED = 12
+_ALWAYS_LISTED = 24
 _MAX_LEGAL_ROWS, _MAX_ILLEGAL_ROWS = 24, 6
 _NOTABLE = 0.01
 _MAX_SUGGESTIONS = 200
