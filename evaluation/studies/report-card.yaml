@@ -13,6 +13,7 @@ grid:
     - {kind: length, n: 100}
     - {kind: same_state, walks: 50}
     - {kind: probe, n: 100, samples: 300}
+    - intervention
     - myhill_nerode
     - extraction
     - {kind: inductive_bias, tasks: 20, n: 300, steps: 30, learning_rate: 0.003, splits: [id]}
