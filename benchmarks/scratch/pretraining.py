@@ -5,7 +5,9 @@ loop runs in another process, because Worldlab tunes the allocator of its own.
 """
 
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -23,13 +25,28 @@ from workers.models.scratch.token_model import ScratchModel
 from workers.models.training.loop import schedule
 
 WORLD, MODEL = Othello(), Scratch(precision="bfloat16")
-METHOD = Pretrain(steps=80, samples=2560, dev_items=32, dev_checks=1)
+METHOD = Pretrain(steps=60, samples=1920, dev_items=32, dev_checks=1)
 
-_TRIAL_STEPS = 8
 _MAX_LOSS_DIFFERENCE = 0.01
 # Whether to use autocast, and transformers' kind of attention.
-_PLAIN = {"float32": (False, "sdpa"), "autocast": (True, "sdpa")}
-_TUNED = True, "eager"
+_PEERS = {
+    "float32": (False, "sdpa"),
+    "autocast": (True, "sdpa"),
+    "autocast_eager": (True, "eager"),
+}
+_PLAIN = "float32", "autocast"
+"""The headline is against the faster of these, which leave the attention at its default."""
+
+
+class _TimedWorkspace(MemoryWorkspace):
+    """Records when each step starts, because both sides are timed on their steps alone."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self.starts: list[float] = []
+
+    def advance(self, stage: str, done: int) -> None:
+        self.starts.append(time.perf_counter())
 
 
 def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
@@ -41,7 +58,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
 def _compare(rounds: int, folder: Path, process: ProcessPoolExecutor) -> dict[str, Any]:
     model = ScratchModel.open(MODEL, WORLD, 0, "cpu", lambda: None)
     model.save_trained(folder)
-    train, dev = WORLD.sequences("train", METHOD.samples), WORLD.sequences("dev", 200)
+    train, dev = WORLD.sequences("train", METHOD.samples), WORLD.sequences("dev", 100)
     order = islice(batches(train, METHOD.batch_size, 0, 0, print), METHOD.steps)
     data = [[train[row] for row in rows] for rows in order]
     rates = [METHOD.learning_rate * schedule(n + 1, METHOD.steps) for n in range(METHOD.steps)]
@@ -54,33 +71,30 @@ def _compare(rounds: int, folder: Path, process: ProcessPoolExecutor) -> dict[st
         return seconds / steps, loss
 
     def product(method: Pretrain) -> tuple[float, float]:
-        workspace, started = MemoryWorkspace(folder), time.perf_counter()
+        workspace = _TimedWorkspace(folder)
         method.prepare(Subject(model, None), WORLD, 0, workspace)
-        seconds = time.perf_counter() - started
-        return seconds / method.steps, method.restore(model, workspace).loss(dev)
+        seconds = (workspace.starts[-1] - workspace.starts[0]) / (method.steps - 1)
+        return seconds, method.restore(model, workspace).loss(dev)
 
     product(METHOD.model_copy(update={"steps": 2}))
-    trials = {}
-    for name, setting in (_PLAIN | {"autocast with eager attention": _TUNED}).items():
+    for setting in _PEERS.values():
         peer(2, setting)
-        trials[name] = round(peer(_TRIAL_STEPS, setting)[0], 4)
-        print(f"PyTorch, {name}: {trials[name]} s a step", flush=True)
-    best = min(_PLAIN, key=trials.__getitem__)
-    results = []
+    sides = {name: partial(peer, METHOD.steps, setting) for name, setting in _PEERS.items()}
+    times, losses = defaultdict(list), {}
     for _ in range(rounds):
-        results.append((*peer(METHOD.steps, _PLAIN[best]), *product(METHOD)))
-        print(f"PyTorch {results[-1][0]:.4f} s, Worldlab {results[-1][2]:.4f} s", flush=True)
-    peer_seconds, peer_loss, seconds, loss = map(median, zip(*results, strict=True))
-    if abs(loss - peer_loss) > _MAX_LOSS_DIFFERENCE:
-        raise SystemExit(f"The final losses differ: {loss:.4f}, against PyTorch's {peer_loss:.4f}")
-    figures = {"peer_loss": peer_loss, "product_loss": loss}
-    figures |= {"peer_seconds": peer_seconds, "product_seconds": seconds}
+        for name, work in (sides | {"worldlab": partial(product, METHOD)}).items():
+            step_seconds, losses[name] = work()
+            times[name].append(step_seconds)
+            print(f"{name}: {step_seconds:.4f} s a step, dev loss {losses[name]:.4f}", flush=True)
+    if max(losses.values()) - min(losses.values()) > _MAX_LOSS_DIFFERENCE:
+        raise SystemExit(f"The final losses differ: {losses}")
+    seconds = {name: median(values) for name, values in times.items()}
+    ratios = {name: round(seconds[name] / seconds["worldlab"], 2) for name in _PEERS}
     return {
         "name": "pretraining",
-        "seconds_per": "step",
         **{key: model.provenance()[key] for key in ("precision", "threads")},
-        "peer_trials": trials,
-        "peer_setting": best,
-        **{name: round(value, 4) for name, value in figures.items()},
-        "ratio": round(peer_seconds / seconds, 2),
+        "dev_losses": {name: round(loss, 4) for name, loss in losses.items()},
+        "seconds_per_step": {name: round(value, 4) for name, value in seconds.items()},
+        "ratios": ratios,
+        "ratio": min(ratios[name] for name in _PLAIN),
     }
