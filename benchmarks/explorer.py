@@ -26,6 +26,7 @@ from workers import runner
 _NETWORKS = {"lattice": "lstm", "taxi": "transformer", "othello": "transformer"}
 _STEPS, _EDITED_FROM = 20, 8
 _LONGEST_PAUSE_SECONDS = 0.1
+_TIMEOUT_SECONDS = 60
 
 
 def _spec(world: str, architecture: str) -> RunSpec:
@@ -45,6 +46,8 @@ def _timed(client: httpx2.Client, path: str, place: dict[str, Any]) -> tuple[flo
     start = time.perf_counter()
     html = client.get(path, params=place).raise_for_status().text
     while 'aria-busy="true"' in html:
+        if time.perf_counter() - start > _TIMEOUT_SECONDS:
+            raise TimeoutError(f"No answer to {place} came in {_TIMEOUT_SECONDS} seconds.")
         html = client.get(path, params=place | {"waiting": True}).raise_for_status().text
     milliseconds, page = 1000 * (time.perf_counter() - start), BeautifulSoup(html, "html.parser")
     if notice := page.select_one(".notice"):
@@ -91,11 +94,12 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
             return bool(roster.live_workers(session, INTERACTIVE_QUEUE))
 
     processes, report = Processes(database), dict[str, Any](name="explorer")
+    processes.environment.pop("OMP_NUM_THREADS", None)  # the worker chooses its threads itself
     try:
         processes.start("worker", "--interactive")
         _, address = processes.serve("serve")
         wait_for(has_worker)
-        with httpx2.Client(base_url=address, timeout=180) as client:
+        with httpx2.Client(base_url=address, timeout=_TIMEOUT_SECONDS) as client:
             for name, spec in specs.items():
                 world = require(spec.world, TokenWorld)
                 report[name] = _walk(client, run_ids[name], world, rounds or 3)

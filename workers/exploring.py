@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from threadpoolctl import ThreadpoolController
+
 from evaluation.asking import sequence_model
 from evaluation.experiment import restore
 from evaluation.exploring.predictions import Explorer
@@ -49,6 +51,8 @@ class _Workspace(MemoryWorkspace):
 class _Loaded:
     explorer: Explorer
     kind: ModelKind
+    threads: ThreadpoolController
+    """It is made after loading, as it controls only the libraries that are loaded by then."""
 
 
 class LoadedRuns:
@@ -88,7 +92,10 @@ class LoadedRuns:
         except UserError:
             raise UserError("The sequence is longer than the model's context. Go back.") from None
         try:
-            return loaded.explorer.answer(step, show_early)
+            # A small network gains nothing from threads, which wait for each other at every token
+            # when a training run holds the cores.
+            with loaded.threads.limit(limits=None if loaded.explorer.is_large else 1):
+                return loaded.explorer.answer(step, show_early)
         finally:
             self._used_at = time.monotonic()
 
@@ -109,4 +116,4 @@ class LoadedRuns:
             is_large=workspace.facts.get("parameters", 0) > _LARGE_PARAMETERS,
             heartbeat=workspace.heartbeat,
         )
-        return _Loaded(explorer, specs[0].model)
+        return _Loaded(explorer, specs[0].model, ThreadpoolController())
