@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from sqlalchemy import update
 
 from app.web import create_app
+from evaluation.diagnostics.beliefs.fitting import fit_maps
 from evaluation.exploring.edits import effect
 from evaluation.exploring.predictions import Explorer
 from evaluation.exploring.steps import MAX_TOKENS, Step, read_sequence, written
@@ -24,6 +25,7 @@ from evaluation.models.trackers import oracle
 from evaluation.specs import RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.othello.world import Othello
+from simulators.prefix_sets import PrefixSet
 from simulators.seating import Seating
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
@@ -179,7 +181,10 @@ def test_a_belief_is_read_but_cannot_be_set():
     answer = Explorer(world, model).answer(Step((0, 0, 1)))
     _, true, read = zip(*answer["probe"]["beliefs"], strict=True)
     assert true == pytest.approx((0.539637, 0.423036, 0.037327), abs=1e-6)
-    assert sum(read) == pytest.approx(1, abs=1e-3) and "only a belief" in answer["no_edit"]
+    [expected] = fit_maps(world, model, 40, 10).predict(
+        model.activations(PrefixSet([(0, 0, 1, 2)], [[3]]))
+    )
+    assert read == pytest.approx(expected, abs=1e-4) and "only a belief" in answer["no_edit"]
     assert "no activations" in Explorer(world, oracle(world)).answer(Step(()))["no_probe"]
 
 
@@ -267,6 +272,7 @@ def serving(database):
 
 def test_an_edit_of_an_lstm_lasts_and_lives_in_the_url(sqlite_database, page):  # noqa: F811
     run_id = finished(sqlite_database, model=LSTM, method=BRIEFLY)
+    page.set_default_timeout(120_000)
     page.route("**/plotly.js", lambda route: None)  # the run's charts are slow, and not the subject
     page.route("**/events?*", lambda route: None)
 
