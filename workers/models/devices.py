@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -20,6 +21,7 @@ Out = TypeVar("Out")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MADV_PAGEOUT = 21
+_PRESENT_IN_FILE = 0b1010_0000  # bits 63 and 61 of an entry in /proc/self/pagemap
 
 
 def choose_device(setting: str) -> torch.device:
@@ -102,11 +104,27 @@ def tune_cpu() -> None:
 
 def page_out(tensor: torch.Tensor) -> None:
     """Tells Linux that a CPU tensor will not be read for a while. Its values stay as they are."""
-    if sys.platform == "linux":
-        start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
-        ctypes.CDLL(None).madvise(
-            ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), _MADV_PAGEOUT
-        )
+    if sys.platform != "linux" or not tensor.is_contiguous():
+        return
+    first = -(-tensor.data_ptr() // mmap.PAGESIZE)
+    pages = (tensor.data_ptr() + tensor.nbytes) // mmap.PAGESIZE - first
+    if pages > 0:
+        # Unmapped pages stay in the system's cache, so that the next use need not read the disk.
+        advice = mmap.MADV_DONTNEED if _are_pages_of_a_file(first, pages) else _MADV_PAGEOUT
+        start, size = ctypes.c_void_p(first * mmap.PAGESIZE), ctypes.c_size_t(pages * mmap.PAGESIZE)
+        ctypes.CDLL(None).madvise(start, size, advice)
+
+
+def _are_pages_of_a_file(first: int, count: int) -> bool:
+    """Returns whether these pages are all mapped from a file, and none has a private change."""
+    try:
+        with Path("/proc/self/pagemap").open("rb", buffering=0) as pagemap:
+            pagemap.seek(8 * first)
+            flags = pagemap.read(8 * count)[7::8]  # the high byte of each page's entry
+    except OSError:
+        return False
+    is_readable = sys.byteorder == "little" and len(flags) == count
+    return is_readable and all(flag & _PRESENT_IN_FILE == _PRESENT_IN_FILE for flag in set(flags))
 
 
 def release_memory() -> None:

@@ -52,7 +52,7 @@ def test_wrong_drafts_and_uneven_limits_change_nothing(fused, open_model, monkey
     expected = [row.reply for row in open_model(fast=False).decode(prompts, limits)]
     model = open_model()
 
-    def half_right(reply, room):
+    def half_right(reply, room, rows):
         rest = next(e[len(reply) :] for e in expected if e[: len(reply)] == reply)
         return [*rest[: random.integers(4)], 7, 7][:room]
 

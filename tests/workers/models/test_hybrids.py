@@ -81,7 +81,7 @@ def test_wrong_drafts_and_uneven_limits_change_no_token(both, monkeypatch):
     limits = random.integers(1, 14, 6).tolist()
     expected = [row.reply for row in plain.decode(prompts, limits)]
 
-    def half_right(reply, room):
+    def half_right(reply, room, rows):
         rest = next(e[len(reply) :] for e in expected if e[: len(reply)] == reply)
         return [*rest[: random.integers(4)], 7, 7][:room]
 

@@ -1,6 +1,7 @@
 """The compiled CPU kernels against torch, and what happens where they cannot be used."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,12 +11,13 @@ import transformers
 
 from evaluation.protocols import LoraWeights
 from tests.workers.models.test_training import EXAMPLES
+from workers.models import devices
 from workers.models.hf import fused, objective, random_models
-from workers.models.hf.adapters import fresh_adapter
+from workers.models.hf.adapters import Adapter, fresh_adapter
 from workers.models.hf.objective import summed_loss
 from workers.models.inference import decoding
 from workers.models.inference.packing import Cache, Extension, Tree
-from workers.models.kernels import layers, library
+from workers.models.kernels import blocks, layers, library
 from workers.models.kernels.products import CompiledProducts, OneDnnProducts
 
 _SHAPE = {
@@ -184,7 +186,8 @@ def replies(model):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_model_decodes_and_learns_as_on_the_plain_path(name, folder, open_model):
+def test_a_model_decodes_and_learns_as_on_the_plain_path(name, folder, open_model, monkeypatch):
+    monkeypatch.setattr(blocks, "_ROWS_PER_THREAD", 11)
     results = []
     for fast in (True, False):
         model = open_model(name, folder=folder, fast=fast)
@@ -198,7 +201,8 @@ def test_a_model_decodes_and_learns_as_on_the_plain_path(name, folder, open_mode
             weight.data.normal_(std=0.1)
         loss = summed_loss(base, model.format.encode_examples(EXAMPLES[:3]))
         gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, trained)])
-        results.append((decoded, gradient))
+        trained_adapter = Adapter(base.attachment.config, base.attachment.tensors())
+        results.append((decoded + replies(replace(model, adapter=trained_adapter)), gradient))
     (fast_replies, fast_gradient), (plain_replies, plain_gradient) = results
     assert fast_replies == plain_replies and len(set(map(tuple, plain_replies))) > 3
     assert (fast_gradient - plain_gradient).norm() < 1e-4 * plain_gradient.norm()
@@ -256,3 +260,44 @@ def test_the_cross_entropy_in_parts_is_that_of_torch(monkeypatch):
     whole = F.cross_entropy(logits, targets, reduction="none")
     gradients = [torch.autograd.grad(loss, logits, torch.arange(7.0)) for loss in (parts, whole)]
     torch.testing.assert_close((parts, gradients[0]), (whole, gradients[1]))
+
+
+def test_whole_blocks_are_fused_unless_one_of_their_modules_has_a_hook(
+    folder, open_model, monkeypatch
+):
+    model, rows, calls = open_model(folder=folder), [], []
+
+    def counted(kernels, hidden, *rest):
+        rows.append(len(hidden))
+        return blocks.after_attention(kernels, hidden, *rest)
+
+    monkeypatch.setattr(fused, "after_attention", counted)
+    [row] = model.decode([[5, 6, 7]], [1])
+    assert rows == [3, 1]  # the last block only where it is read
+    model.base.blocks[0].mlp.down_proj.register_forward_hook(lambda *_: calls.append(1))
+    assert model.decode([[5, 6, 7]], [1])[0].reply == row.reply
+    assert rows == [3, 1, 1] and calls == [1]
+
+
+def test_paging_out_keeps_every_value(tmp_path):
+    values = torch.arange(50_000.0)
+    values.numpy().tofile(tmp_path / "values")
+    mapped, changed = (torch.from_file(str(tmp_path / "values"), size=50_000) for _ in range(2))
+    changed[20_000] = -1
+    for tensor in (mapped, changed, values):
+        before = tensor.clone()
+        devices.page_out(tensor)
+        assert torch.equal(tensor, before)
+
+
+def test_only_an_adapter_with_the_same_files_is_shared_between_runs(folder, open_model, tmp_path):
+    base = open_model(folder=folder).base
+    config = fresh_adapter(
+        base.network, base.linear_layers, LoraWeights(3, 6, ()), base.source
+    ).config
+    loaded = []
+    for value, alpha in ((1.0, 6), (1.0, 6), (2.0, 6), (1.0, 7)):
+        Adapter(replace(config, lora_alpha=alpha), {"a": torch.tensor([value])}).save(tmp_path)
+        loaded.append(Adapter.load(tmp_path))
+    assert [adapter is loaded[0] for adapter in loaded] == [True, True, False, False]
+    assert [adapter.tensors["a"].item() for adapter in loaded] == [1, 1, 2, 1]

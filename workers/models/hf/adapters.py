@@ -1,9 +1,11 @@
 """LoRA adapters: their files, and attaching them to a network and detaching them again."""
 
 import copy
+import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import peft
 from safetensors.torch import load_file, save_file
@@ -43,9 +45,20 @@ class Adapter:
 
         Any other setting in an imported bundle could name code to run.
         """
-        stored = json.loads((folder / "adapter_config.json").read_text())
-        config = peft.LoraConfig(**{name: stored[name] for name in _SETTINGS})
-        return cls(config, load_file(folder / _WEIGHTS_FILE))
+        with (folder / _WEIGHTS_FILE).open("rb") as file:
+            settings = (folder / "adapter_config.json").read_text()
+            content = settings, hashlib.file_digest(file, "sha256").digest()
+        if (adapter := _IN_USE.get(content)) is None:
+            stored = json.loads(settings)
+            config = peft.LoraConfig(**{name: stored[name] for name in _SETTINGS})
+            # Copies, because the loaded tensors map a file that may be replaced.
+            tensors = {name: t.clone() for name, t in load_file(folder / _WEIGHTS_FILE).items()}
+            adapter = _IN_USE[content] = cls(config, tensors)
+        return adapter
+
+
+# Runs on the same adapter get one object, so that it stays attached and merged between them.
+_IN_USE = WeakValueDictionary[tuple[str, bytes], Adapter]()
 
 
 def linear_layers(network: Network) -> list[str]:

@@ -36,9 +36,9 @@ class LanguageModel(AdaptedModel):
     drafter: Drafter = field(init=False)
 
     def __post_init__(self) -> None:
-        # A rejected draft token costs a full token's work on a CPU, and almost nothing on a GPU.
+        # Reading the weights takes as long as computing a few tokens on a CPU, and many on a GPU.
         on_cpu = self.base.network.device.type == "cpu"
-        object.__setattr__(self, "drafter", Drafter(confidence=0.7 if on_cpu else 0.3))
+        object.__setattr__(self, "drafter", Drafter(pass_cost=20 if on_cpu else 150))
 
     def generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         rendered = [self.format.render(prompt.text, prompt.shots) for prompt in prompts]

@@ -50,6 +50,18 @@ def speed_up_linear(layer: nn.Linear, products: Products) -> dict[str, Any]:
     return {"repacked": repacked, "forward": partial(_forward, layer, None)}
 
 
+def packed_for_inference(layer: nn.Module) -> tuple[Any, Tensor | None] | None:
+    """Returns the packed weight, with any adapter merged in, and the bias of a sped-up layer."""
+    forward = vars(layer).get("forward")
+    if not isinstance(forward, partial) or forward.func is not _forward:
+        return None
+    base, adapted = forward.args
+    parameters, repacked = base._parameters, vars(base).get("repacked")  # faster than attributes
+    if not repacked or parameters["weight"].requires_grad:
+        return None
+    return repacked[0].of(parameters["weight"], adapted), parameters["bias"]
+
+
 def speed_up_adapter(network: Network) -> None:
     """Replaces peft's forward pass of each LoRA layer with the fused one."""
     for layer in network.modules():

@@ -61,7 +61,10 @@ def decode_packed(
             cache.keep_rows(still_open)
             rows = [rows[index] for index in still_open]
         feeds = [
-            [row.reply[-1], *drafter.draft(row.reply, row.limit - len(row.reply) - 1)]
+            [
+                row.reply[-1],
+                *drafter.draft(row.reply, row.limit - len(row.reply) - 1, len(still_open)),
+            ]
             if row.is_open
             else []
             for row in rows

@@ -89,6 +89,7 @@ def run_packed(
             attention_mask=torch.ones((1, 1, 1, 1), dtype=torch.bool, device=device),
             use_cache=False,
             layout=layout,
+            read_cells=cells,
         ).logits
     return logits.squeeze(0)
 

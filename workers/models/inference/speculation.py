@@ -10,10 +10,13 @@ _MAX_CONTEXTS = 200_000
 
 
 class Drafter:
-    """An n-gram draft model for speculative decoding. A draft never changes the output."""
+    """An n-gram draft model for speculative decoding. A draft never changes the output.
 
-    def __init__(self, confidence: float) -> None:
-        self._confidence = confidence
+    `pass_cost` is the fixed cost of a forward pass, counted in the tokens that cost as much.
+    """
+
+    def __init__(self, pass_cost: float) -> None:
+        self._pass_cost = pass_cost
         self._seen: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
         self._likeliest: dict[tuple[int, ...], tuple[int, float]] = {}
 
@@ -28,14 +31,19 @@ class Drafter:
         # Add one to the denominator, so that a context seen once is not treated as certain.
         self._likeliest[context] = token, count / (followers.total() + 1)
 
-    def draft(self, tokens: Tokens, max_tokens: int) -> list[int]:
-        """Returns the longest continuation whose estimated probability reaches the confidence."""
+    def draft(self, tokens: Tokens, max_tokens: int, rows: int) -> list[int]:
+        """Returns the longest continuation that is worth verifying, in a pass for this many rows.
+
+        A draft token costs one token's work. If it is right, it saves that and the row's share of
+        a pass, so the last few rows of a batch can afford long shots.
+        """
+        confidence = rows / (rows + self._pass_cost)
         context, probability = tuple(tokens[-_CONTEXT:]), 1.0
         draft: list[int] = []
         while len(draft) < min(max_tokens, _LONGEST_DRAFT) and context in self._likeliest:
             token, share = self._likeliest[context]
             probability *= share
-            if probability < self._confidence:
+            if probability < confidence:
                 break
             draft.append(token)
             context = (*context, token)[-_CONTEXT:]

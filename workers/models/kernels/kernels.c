@@ -4,3 +4,5 @@
 #include "attention.h"
 #include "layers.h"
 #include "products.h"
+
+#include "blocks.h"

@@ -47,15 +47,12 @@ class Kernels:
 
     def call(self, name: str, *arguments: Tensor | float | None) -> None:
         """Calls a C function on torch's threads. The caller must check shapes and strides."""
-        converted = [
-            ctypes.c_void_p(argument.data_ptr())
-            if isinstance(argument, Tensor)
-            else ctypes.c_double(argument)
-            if isinstance(argument, float)
-            else ctypes.c_long(argument or 0)
-            for argument in arguments
-        ]
-        getattr(self._library, name)(ctypes.c_long(torch.get_num_threads()), *converted)
+        function = getattr(self._library, name)
+        if function.argtypes is None:  # on x86-64, a long is passed just as a pointer is
+            kinds = (ctypes.c_double if type(a) is float else ctypes.c_void_p for a in arguments)
+            function.argtypes = [ctypes.c_long, *kinds]
+        values = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
+        function(torch.get_num_threads(), *values)
 
 
 def load_kernels(dtype: torch.dtype) -> Kernels:

@@ -40,6 +40,7 @@ typedef struct {
     real *out;
     long depth, second_depth, columns;
     float scale;
+    const real *residual; /* NULL, or a matrix like `out` that is added to it */
 } Product;
 
 /* Computes the rows from `top` to `bottom` of one panel's columns. */
@@ -70,8 +71,31 @@ static void multiply_panel(const Product *p, long panel, long top, long bottom) 
                 for (long c = 0; c < width; c += LANES) {
                     vec y = *(vec *)&sums[i - top][c] * p->scale;
                     if (p->bias) y += load_some(p->bias + first + c, width - c);
+                    if (p->residual) y += load_some(p->residual + i * p->columns + first + c, width - c);
                     store_some(p->out + i * p->columns + first + c, y, width - c);
                 }
+        }
+    }
+}
+
+/* Tiles are counted by block of rows, then by panel, and each thread has an equal run of them. A
+ * thread that is done helps the others, since the cores of a shared machine differ in speed.
+ */
+static void run_product(long threads, const Product *product, long rows) {
+    if (!rows) return;
+    long tiles = CEIL(rows, ROWS), height = CEIL(tiles, CEIL(tiles, BLOCK_TILES));
+    long panels = CEIL(product->columns, PANEL), count = tiles * panels;
+    struct { _Alignas(64) long next; long end; } runs[threads];
+    for (long n = 0; n < threads; n++) runs[n].next = count * n / threads, runs[n].end = count * (n + 1) / threads;
+#pragma omp parallel num_threads(threads) if (rows * product->depth * product->columns > 1 << 16)
+    for (long turn = 0; turn < threads; turn++) {
+        long n = (omp_get_thread_num() + turn) % threads, at;
+        while ((at = __atomic_load_n(&runs[n].next, __ATOMIC_RELAXED)) < runs[n].end) {
+            long top = at / (height * panels) * height, block_height = MIN(height, tiles - top);
+            long panel = (at - top * panels) / block_height, from = (at - top * panels) % block_height;
+            long taken = MIN(block_height - from, runs[n].end - at);
+            if (__sync_bool_compare_and_swap(&runs[n].next, at, at + taken))
+                multiply_panel(product, panel, (top + from) * ROWS, MIN(rows, (top + from + taken) * ROWS));
         }
     }
 }
@@ -83,19 +107,5 @@ void multiply(long threads, const real *left, const vec *packed, long depth, con
               const vec *second_packed, long second_depth, const real *bias, real *out, long rows,
               long columns, double scale) {
     Product product = {left, second_left, bias, packed, second_packed, out, depth, second_depth, columns, scale};
-    long tiles = CEIL(rows, ROWS), blocks = CEIL(tiles, BLOCK_TILES), panels = CEIL(columns, PANEL);
-#pragma omp parallel num_threads(threads) if (rows * depth * columns > 1 << 16)
-    {
-        /* Tiles are counted by block of rows, then by panel, and each thread takes an equal run. */
-        long team = omp_get_num_threads(), thread = omp_get_thread_num(), counted = 0;
-        long begin = tiles * panels * thread / team, end = tiles * panels * (thread + 1) / team;
-        for (long block = 0; block < blocks; block++) {
-            long first = tiles * block / blocks, height = tiles * (block + 1) / blocks - first;
-            for (long panel = 0; panel < panels; panel++, counted += height) {
-                long from = begin > counted ? begin - counted : 0, to = MIN(height, end - counted);
-                if (from < to)
-                    multiply_panel(&product, panel, (first + from) * ROWS, MIN(rows, (first + to) * ROWS));
-            }
-        }
-    }
+    run_product(threads, &product, rows);
 }

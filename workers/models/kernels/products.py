@@ -51,7 +51,9 @@ class OneDnnProducts(Products):
 
 
 @dataclass(frozen=True)
-class _Panels:
+class Panels:
+    """A weight in the layout of the C kernel."""
+
     numbers: Tensor
     outputs: int
     inputs: int
@@ -73,7 +75,7 @@ class CompiledProducts(Products):
         self._kernels.call(
             "pack", weight, weight.stride(1), weight.stride(0), inputs, outputs, numbers
         )
-        return _Panels(numbers, outputs, inputs)
+        return Panels(numbers, outputs, inputs)
 
     def linear(
         self, inputs: Tensor, packed: Any, bias: Tensor | None, update: Update | None = None,
@@ -93,7 +95,7 @@ class CompiledProducts(Products):
     def matmul(self, left: Tensor, right: Tensor, scale: float = 1) -> Tensor:
         return self.linear(left, self.pack(right.T), None, scale=scale)
 
-    def _factors(self, left: Tensor, right: _Panels, outputs: Tensor) -> tuple[Tensor, Tensor, int]:
+    def _factors(self, left: Tensor, right: Panels, outputs: Tensor) -> tuple[Tensor, Tensor, int]:
         """Returns a product's two matrices and its depth, as the kernel takes them."""
         *rows, depth = left.shape
         fits = depth == right.inputs and outputs.shape == (*rows, right.outputs)

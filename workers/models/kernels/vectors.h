@@ -1,7 +1,7 @@
 /* Vectors of floats, and the one matrix tile from which all products are made.
  *
  * The library is compiled once for float32 and once for bfloat16. Sums are in float32 in both. Each
- * result is computed by one thread in a fixed order, so it never depends on the threads.
+ * result is computed by one thread in a fixed order, so it does not depend on which one.
  */
 #include <immintrin.h>
 #include <omp.h>
