@@ -1,15 +1,43 @@
-"""Times Worldlab ("product") and another tool ("peer") in turn, each round in a new process."""
+"""Times Worldlab ("product") and other tools ("peers") in turn, each round in a new process."""
 
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchmarks.product import WORLD
 
-_PEERS = {"inference": ("lm-eval", (16, 64, 256)), "lora": ("TRL", (2, 4, 8))}
+
+@dataclass(frozen=True)
+class Peer:
+    title: str
+    script: str
+    batch_sizes: tuple[int, ...]
+    """Those to try. The first is usually the fastest."""
+    is_slow: bool = True
+    converts_model: bool = False
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    product: str
+    """The module that prepares the workload and times Worldlab."""
+    task: str
+    peers: tuple[Peer, ...]
+    """The report's `ratio` and `peer_` fields are those of the first."""
+
+
+_LM_EVAL = Peer("lm-eval", "hugging_face.py", (64, 16, 256))
+_TRL = Peer("TRL", "hugging_face.py", (2, 4, 8))
+_OPENVINO = Peer("OpenVINO", "openvino_pipeline.py", (64, 256), is_slow=False, converts_model=True)
+_BENCHMARKS = {
+    "inference": Benchmark("benchmarks.product", "inference", (_LM_EVAL, _OPENVINO)),
+    "lora": Benchmark("benchmarks.product", "lora", (_TRL,)),
+}
+_FROM_WORKLOAD = ("precision", "processor", "threads", "cpu_kernels", "tokens_per_item")
 _BYTES_PER_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -36,47 +64,71 @@ def _agreement(peer: list[str], product: list[str]) -> dict[str, Any]:
     return {"identical": same, "peer_correct": correct(peer), "product_correct": correct(product)}
 
 
-def compare(name: str, rounds: int, folder: Path) -> dict[str, Any]:
-    title, settings = _PEERS[name]
-    peer_python = Path(__file__).with_name(".peers") / "bin" / "python"
+def _medians(title: str, results: list[Any]) -> tuple[float, float]:
+    seconds, peak = (
+        median(result["seconds"] for result in results),
+        median(map(_gigabytes, results)),
+    )
+    print(f"Median of {title}: {seconds:.4f} s, peak memory {peak} GB")
+    return seconds, peak
 
-    def product() -> Any:
-        return _call(sys.executable, "-m", "benchmarks.product", name, folder)
 
-    def peer(setting: int) -> Any:
-        script = Path(__file__).with_name("peer.py")
-        result = _call(peer_python, script, name, folder / "work.json", setting)
-        print(
-            f"{title}, batch {setting}: {result['seconds']:.4f} s, {_gigabytes(result)} GB",
-            flush=True,
-        )
+def compare(
+    name: str, rounds: int, folder: Path, *, precision: str = "auto", quick: bool = False
+) -> dict[str, Any]:
+    """With `quick`, each peer has only its usual batch size, and a slow one has only one round."""
+    benchmark, here = _BENCHMARKS[name], Path(__file__).parent
+    task, peers = benchmark.task, benchmark.peers
+
+    def run_product() -> Any:
+        return _call(sys.executable, "-m", benchmark.product, task, folder, precision)
+
+    def run_peer(peer: Peer, setting: int | str) -> Any:
+        python, script = here / ".peers" / "bin" / "python", here / "peers" / peer.script
+        return _call(python, script, task, folder / "work.json", setting)
+
+    def shown(title: str, result: Any) -> Any:
+        print(f"{title}: {result['seconds']:.4f} s, {_gigabytes(result)} GB", flush=True)
         return result
 
-    work = product()
-    (folder / "work.json").write_text(json.dumps(work))
-    trials = {setting: peer(setting) for setting in settings}
-    best = min(trials, key=lambda setting: trials[setting]["seconds"])
-    # The winning trial counts as the peer's first round, which can only favour the peer.
-    results: dict[str, list[Any]] = {"peer": [trials[best]], "product": []}
-    for number in range(rounds):
-        if number:
-            results["peer"].append(peer(best))
-        results["product"].append(product())
-        print(f"Worldlab: {results['product'][-1]['seconds']:.4f} s", flush=True)
+    def time_peer(peer: Peer, size: int) -> Any:
+        return shown(f"{peer.title}, batch {size}", run_peer(peer, size)) | {"batch_size": size}
 
-    report = {"name": name, "seconds_per": "item" if name == "inference" else "step"}
-    report |= {key: work[key] for key in ("precision", "threads", "tokens_per_item")}
-    seconds = {
-        side: median(result["seconds"] for result in side_results)
-        for side, side_results in results.items()
+    work = run_product()
+    (folder / "work.json").write_text(json.dumps(work))
+    theirs, ours = dict[Peer, list[Any]](), []
+    for peer in peers:
+        if peer.converts_model:
+            run_peer(peer, "convert")
+        trials = [time_peer(peer, size) for size in peer.batch_sizes[: 1 if quick else None]]
+        # The winning trial counts as the peer's first round, which can only favour the peer.
+        theirs[peer] = [min(trials, key=lambda trial: trial["seconds"])]
+    for number in range(rounds):
+        for peer in peers:
+            if number and not (quick and peer.is_slow):
+                theirs[peer].append(time_peer(peer, theirs[peer][0]["batch_size"]))
+        ours.append(shown("Worldlab", run_product()))
+
+    seconds, peak = _medians("Worldlab", ours)
+    by_peer, ratios = dict[str, Any](), {}
+    for peer, results in theirs.items():
+        key, (peer_seconds, peer_peak) = peer.title.lower(), _medians(peer.title, results)
+        ratios[key] = round(peer_seconds / seconds, 2)
+        by_peer[key] = {
+            "peer_batch_size": results[0]["batch_size"],
+            "peer_seconds": round(peer_seconds, 4),
+            "peer_peak_gb": peer_peak,
+        }
+        if task == "inference":
+            by_peer[key] |= _agreement(results[-1]["outputs"], ours[-1]["outputs"])
+
+    first = peers[0].title.lower()
+    report: dict[str, Any] = {
+        "name": name,
+        "seconds_per": "item" if task == "inference" else "step",
     }
-    figures: dict[str, Any] = {"peer_batch_size": best}
-    for side, side_results in results.items():
-        peak = median(map(_gigabytes, side_results))
-        print(f"Median of the {side}: {seconds[side]:.4f} s, peak memory {peak} GB")
-        figures |= {f"{side}_seconds": round(seconds[side], 4), f"{side}_peak_gb": peak}
-    if name == "inference":
-        figures |= _agreement(*(side_results[-1]["outputs"] for side_results in results.values()))
-    figures["limit_seconds"] = round(work["limit_seconds"], 4)
-    figures["share_of_limit"] = round(work["limit_seconds"] / seconds["product"], 2)
-    return report | figures | {"ratio": round(seconds["peer"] / seconds["product"], 2)}
+    report |= {key: work[key] for key in _FROM_WORKLOAD if key in work} | by_peer[first]
+    report |= {"product_seconds": round(seconds, 4), "product_peak_gb": peak}
+    if limit := work.get("limit_seconds"):
+        report |= {"limit_seconds": round(limit, 4), "share_of_limit": round(limit / seconds, 2)}
+    return report | {"peers": by_peer, "ratios": ratios, "ratio": ratios[first]}

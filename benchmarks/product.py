@@ -1,14 +1,18 @@
-"""Times one round of Worldlab, with its runner and store: `python -m benchmarks.product NAME DIR`.
+"""Times one round of Worldlab, with its runner and store.
 
-If DIR does not hold work.json yet, it instead prints the workload that both sides will run.
+The command is `python -m benchmarks.product NAME DIR [PRECISION]`. If DIR does not hold work.json
+yet, it instead prints the workload that both sides will run.
 """
 
 import json
+import platform
+import re
 import resource
 import sys
 import threading
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from evaluation.asking import solved_examples
@@ -64,17 +68,19 @@ def inference(database: Database, work: dict[str, Any]) -> dict[str, Any]:
 
 
 def lora(database: Database, work: dict[str, Any]) -> dict[str, Any]:
-    execute(database, MODEL, _lora(2), 1)
-    return {"seconds": execute(database, MODEL, _lora(STEPS), 1)[1] / STEPS}
+    model = MODEL | {"precision": work["precision"]}
+    execute(database, model, _lora(2), 1)
+    return {"seconds": execute(database, model, _lora(STEPS), 1)[1] / STEPS}
 
 
-def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
+def prepare(database: Database, folder: Path, name: str, precision: str) -> dict[str, Any]:
     """Returns the workload for both sides.
 
     For inference it first trains a short LoRA, so that answers have a realistic length, and saves a
     merged copy of the model for the other tool.
     """
-    run, _ = execute(database, MODEL, _lora(STEPS if name == "inference" else 1), 1)
+    model = MODEL | {"precision": precision}
+    run, _ = execute(database, model, _lora(STEPS if name == "inference" else 1), 1)
 
     # Imported only here, so that the timed rounds load no more than a worker does.
     import peft
@@ -108,6 +114,8 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
         "model": MODEL["name"],
         "merged": str(folder / "merged"),
         "precision": run.provenance["precision"],
+        "processor": processor(),
+        "cpu_kernels": run.provenance["cpu_kernels"],
         "threads": run.provenance["threads"],
         "end": tokenizer.eos_token,
         "max_tokens": WORLD.answer_length(questions[0]),
@@ -132,25 +140,40 @@ def prepare(database: Database, folder: Path, name: str) -> dict[str, Any]:
     }
 
 
+def processor() -> str:
+    """Returns the processor's name, with its family where Linux gives it."""
+    if not (path := Path("/proc/cpuinfo")).exists():
+        return platform.processor()
+    facts = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", path.read_text(), re.MULTILINE))
+    return f"{facts['model name']}, family {facts['cpu family']}" if len(facts) == 2 else "unknown"
+
+
 def _peak_rate(run: Run) -> float:
     """Returns the operations per second of our fastest matrix product, at the model's shape."""
     import torch
 
-    from workers.models.kernels.products import OneDnnProducts
+    from workers.models.kernels.library import load_kernels
+    from workers.models.kernels.products import CompiledProducts, OneDnnProducts, Products
 
     dtype = getattr(torch, run.provenance["precision"])
-    inputs, weight = torch.randn(4096, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)
-    products, times = OneDnnProducts(), []
-    packed = products.pack(weight)
-    for _ in range(100):
-        start = time.perf_counter()
-        products.linear(inputs, packed, None)
-        times.append(time.perf_counter() - start)
-    return 2 * inputs.numel() * len(weight) / sorted(times)[len(times) // 2]
+    inputs, weight = torch.randn(2048, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)
+    kinds, medians = [Products()], []
+    if run.provenance["cpu_kernels"] != "none":
+        kinds.append(OneDnnProducts())
+    if run.provenance["cpu_kernels"] == "compiled":
+        kinds.append(CompiledProducts(load_kernels(dtype)))
+    for products in kinds:
+        packed, times = products.pack(weight), []
+        for _ in range(50):
+            start = time.perf_counter()
+            products.linear(inputs, packed, None)
+            times.append(time.perf_counter() - start)
+        medians.append(median(times))
+    return 2 * inputs.numel() * len(weight) / min(medians)
 
 
 if __name__ == "__main__":
-    name, root = sys.argv[1], Path(sys.argv[2])
+    name, root, precision = sys.argv[1], Path(sys.argv[2]), [*sys.argv, "auto"][3]
     database = Database(
         Settings(home=root / "lab", database_url=None, broker_url=None, device="cpu")
     )
@@ -159,5 +182,5 @@ if __name__ == "__main__":
         measure = {"inference": inference, "lora": lora}[name]
         result = measure(database, json.loads((root / "work.json").read_text()))
     else:
-        result = prepare(database, root, name)
+        result = prepare(database, root, name, precision)
     print(json.dumps(result | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))

@@ -1,4 +1,4 @@
-"""Times one round of another tool, in its environment: `python peer.py NAME WORK.json SETTING`.
+"""Times one round of lm-eval or TRL: `python hugging_face.py NAME WORK.json SETTING`.
 
 The tool gets Worldlab's rendered prompts, and its time excludes loading, scoring and storing.
 """
