@@ -14,6 +14,7 @@ STUDIES = (
     "leverworlds",
     "implicit-maps",
     "report-card",
+    "belief-states",
 )
 FOLDER = Path(__file__).parent
 _ITEMS_KEPT = {"report-card": 100, "leverworlds": 1}
