@@ -131,7 +131,7 @@ class HiddenMarkov(BeliefWorld):
         """Lays the hidden states out on a circle, with the first at the top."""
         process = self.process()
         size, moves = len(process.states), process.matrices.sum(axis=0)
-        radius = max(1.15, 0.25 * size)
+        radius = max(1.55, 0.25 * size)
         nodes = [
             {
                 "label": name,
