@@ -176,7 +176,7 @@ class Othello(TokenWorld):
         }
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
-        """Draws boards. `prediction` may hold the model's next `token`, or a probe's `labels`."""
+        """Draws boards. `prediction` may hold the next `token`, a `state` or a probe's `labels`."""
         boards: list[dict[str, Json]] = []
         caption = "Dots are the legal moves, and the last move is marked."
         for name, moves in zip("AB", map(tuple, given["words"]), strict=False):
@@ -193,6 +193,20 @@ class Othello(TokenWorld):
         if prediction and "token" in prediction:
             boards[0]["marked"] = [SQUARES[prediction["token"]]]
             caption += " The frame is the model's likeliest move."
+        elif prediction and "state" in prediction:
+            read = "".join(".bw"[label] for label in prediction["state"])
+            black, white = (sum(1 << at for at in range(64) if read[at] == sign) for sign in "bw")
+            moves_there = bitboards.legal_moves(*Position(black, white, state.black_moves).sides())
+            boards[0]["name"] = f"True board, {turn.lower()}"
+            boards.append(
+                {
+                    "name": "Predicted board",
+                    "cells": read,
+                    "legal": [at for at in range(64) if moves_there >> at & 1],
+                    "marked": [at for at in range(64) if read[at] != boards[0]["cells"][at]],
+                }
+            )
+            caption = "Dots are each board's legal moves. Frames are the wrongly predicted squares."
         elif prediction:
             colours = str.maketrans("xo", "bw" if state.black_moves else "wb")
             for coding, labels in prediction["labels"].items():

@@ -6,6 +6,7 @@ import pytest
 from evaluation.diagnostics.transfer import transfer
 from evaluation.diagnostics.transfer.fine_tuning import ConstantLearner
 from evaluation.diagnostics.transfer.transfer import Transfer
+from evaluation.kinds import Subject
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
 from evaluation.models.trajectory_controls import TrajectoryOracle
@@ -109,6 +110,32 @@ def test_scores_do_not_depend_on_the_size_of_the_blocks(monkeypatch):
     whole = [scores(world, model, diagnostic) for model in models]
     monkeypatch.setattr(transfer, "_PREFIXES_AT_ONCE", 100)
     assert [scores(world, model, diagnostic) for model in models] == whole
+
+
+def test_items_show_a_wrong_board_whose_legal_moves_are_right():
+    """This learner always sees a black disc in the corner a1, which early on changes no move."""
+    world = Othello()
+
+    class Misreads:
+        def learn(self, task, asked):
+            def boards(prefixes):
+                rows = zip(prefixes.sequences, prefixes.lengths, strict=True)
+                states = [world.path(game)[at] for game, lengths in rows for at in lengths]
+                labels = task.training_data.rule(states)
+                labels[:, 0] = 1
+                return np.eye(3)[labels]
+
+            return [task.reduce_predictions(map(boards, asked))]
+
+    diagnostic = Transfer(n=2, samples=2, steps=1, tasks="board")
+    [unit] = diagnostic.measure(world, Subject(Misreads(), None), ["board"], 0)
+    assert unit.items[0].verdict == "wrong_state_right_moves"
+    for item in unit.items:
+        true, predicted = world.sketch(item.data["given"], item.data["prediction"])["boards"]
+        assert predicted["marked"] == [0] * (item.verdict != "correct")
+        assert (predicted["legal"] == true["legal"]) == (item.verdict != "wrong_moves")
+    true, predicted = diagnostic.summarise(world, unit.units).figures["wrong state"]["boards"]
+    assert true["cells"] != predicted["cells"] and true["legal"] == predicted["legal"]
 
 
 def test_a_world_gives_its_metrics_their_titles():

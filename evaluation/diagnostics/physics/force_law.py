@@ -64,6 +64,8 @@ class ForceLaw(FineTuning):
     """Train on the logarithm of the force's magnitude. With raw magnitudes, as in Vafa et al.
     (2025), a few large forces dominate the loss.
     """
+    generations: int = advanced(laws.GENERATIONS, ge=1, le=1000)
+    """The number of generations in each search of the symbolic regression."""
 
     def units(self, world: World, subject: Subject) -> list[str]:
         return [_VECTORS, _MAGNITUDES]
@@ -137,7 +139,8 @@ class ForceLaw(FineTuning):
         scores["r2"], scores["ends"] = _r_squared(logs, true, systems)
         for number, rows in enumerate(subsamples):
             subject.heartbeat()
-            scores["laws"].append(asdict(laws.find(inputs[rows], forces[rows], seed + number)))
+            law = laws.find(inputs[rows], forces[rows], seed + number, self.generations)
+            scores["laws"].append(asdict(law))
             # This control predicts the mean log force of each system's labels, and so needs no law.
         means = (
             np.log(test.at(labelled_times, "force")).reshape(self.n, -1).mean(axis=1, keepdims=True)

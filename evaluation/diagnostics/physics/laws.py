@@ -10,6 +10,7 @@ from evaluation.statistics import r_squared
 
 VARIABLES = ("r", "m1", "m2")
 NEWTON = (-2, 1, 1)
+GENERATIONS = 40
 
 _SYMBOLS = "add,mul,div,sin,cos,exp,constant,variable"
 _MIN_LOSS = 1e-10  # the search works in single precision
@@ -47,7 +48,7 @@ def exponents(inputs: Array, outputs: Array) -> list[float] | None:
     return list(map(float, np.linalg.lstsq(logs, np.log(abs(outputs[usable])))[0][:-1]))
 
 
-def find(inputs: Array, forces: Array, seed: int) -> Law:
+def find(inputs: Array, forces: Array, seed: int, generations: int = GENERATIONS) -> Law:
     """Fits a law by symbolic regression or, if pyoperon is not installed, as a power law.
 
     `inputs` is `[point, variable]`, with the variables in the order of `VARIABLES`.
@@ -56,7 +57,9 @@ def find(inputs: Array, forces: Array, seed: int) -> Law:
     forces = forces / (np.median(abs(forces)) or 1)
     if not np.isfinite(forces).all() or not np.ptp(forces):
         return Law("a constant" if np.isfinite(forces).all() else "not finite", None, 0)
-    formula, fitted = _search(inputs, forces, seed) if can_search() else _power_law(inputs, forces)
+    formula, fitted = (
+        _search(inputs, forces, seed, generations) if can_search() else _power_law(inputs, forces)
+    )
     fit = r_squared(fitted[:, None], forces[:, None]).item()
     # Least squares leaves a small constant term, which would distort the exponents of small forces.
     large = abs(forces) >= 1
@@ -72,7 +75,7 @@ def _power_law(inputs: Array, forces: Array) -> tuple[str, Array]:
     return " · ".join([f"{factor:.3g}", *terms]), factor * shape
 
 
-def _search(inputs: Array, forces: Array, seed: int) -> tuple[str, Array]:
+def _search(inputs: Array, forces: Array, seed: int, generations: int) -> tuple[str, Array]:
     """Runs symbolic regression, and returns the chosen formula and its values at the inputs.
 
     Among the formulas on the Pareto front of loss and length, it chooses the one with the largest
@@ -83,8 +86,8 @@ def _search(inputs: Array, forces: Array, seed: int) -> tuple[str, Array]:
     candidates = []
     for restart in range(_RESTARTS):
         search = SymbolicRegressor(
-            allowed_symbols=_SYMBOLS, max_length=20, population_size=300, generations=40,
-            optimizer_iterations=3, objectives=["r2", "length"],
+            allowed_symbols=_SYMBOLS, max_length=20, population_size=300, optimizer_iterations=3,
+            generations=generations, objectives=["r2", "length"],
             random_state=(seed * _RESTARTS + restart) % 2**31,
         ).fit(inputs, forces)  # fmt: skip
         for tree in (entry["tree"] for entry in search.pareto_front_):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import Field
@@ -10,9 +10,10 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.diagnostics.sequences.base import log
 from evaluation.diagnostics.transfer.fine_tuning import ConstantLearner, FineTuning, learn
+from evaluation.diagnostics.transfer.state_items import StateExamples, most_striking
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array
-from evaluation.results import Figure, Metric, MetricInfo, Report, UnitResult
+from evaluation.results import Figure, Item, Metric, MetricInfo, Report, UnitResult
 from evaluation.split_based import SplitName
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.prefix_sets import (
@@ -23,11 +24,13 @@ from simulators.prefix_sets import (
     UndefinedTask,
 )
 from simulators.token_tasks import DEFAULT_TASKS
+from simulators.token_worlds import TokenWorld
 from simulators.worlds import Json, World
 
 _EVALUATIONS = 5
 _OUTPUTS_AT_ONCE = 2**20
 _PREFIXES_AT_ONCE = 2**14
+_WRONG_STATE = "wrong state"
 _NOT_FINITE = "the model's output is not finite"
 
 
@@ -60,6 +63,8 @@ class Transfer(FineTuning):
     needs = FineTuning.needs | {Ability.TRANSFER}
     scorer_version = 2
     references = ("constant",)
+    featured = (_WRONG_STATE,)
+    paired = False
     measures: ClassVar[Mapping[str, MetricInfo]] = task_measures(DEFAULT_TASKS)
 
     n: int = Field(200, ge=2, le=5000)
@@ -100,13 +105,20 @@ class Transfer(FineTuning):
     ) -> Iterator[UnitResult]:
         for name in units:
             try:
-                outcome: Json = {"checks": self._fine_tune(world, subject, name, seed)}
+                checks, items = self._fine_tune(world, subject, name, seed)
             except UndefinedTask as reason:
-                outcome = {"undefined": str(reason)}
-            yield UnitResult({name: outcome}, [])
+                yield UnitResult({name: {"undefined": str(reason)}}, [])
+            else:
+                example = {"example": data} if (data := most_striking(items)) else {}
+                yield UnitResult({name: {"checks": checks} | example}, items)
 
-    def _fine_tune(self, world: World, subject: Subject, name: str, seed: int) -> list[Json]:
-        """Fine-tunes on one task, and returns each test sequence's totals at each evaluation."""
+    def _fine_tune(
+        self, world: World, subject: Subject, name: str, seed: int
+    ) -> tuple[list[Json], list[Item]]:
+        """Fine-tunes on one task, and returns each test sequence's totals at each evaluation.
+
+        If the labels are whole states, it also returns examples of the last evaluation.
+        """
         source = require(world, HasTransferTasks)
         examples = source.transfer_set(name, "train", self.samples)
         test, classes = source.transfer_set(name, "id", self.n), examples.classes
@@ -118,10 +130,13 @@ class Transfer(FineTuning):
         outputs_per_prefix = test.labels.shape[1] * max(classes, 1)
         size = min(_OUTPUTS_AT_ONCE // outputs_per_prefix, _PREFIXES_AT_ONCE)
         blocks = list(test.prefixes.blocks(size))
+        kept = StateExamples()
 
         def totals(predictions: Iterable[Array]) -> list[Array]:
+            nonlocal kept
+            kept = StateExamples()
             random, cases = np.random.default_rng(0), zip(blocks, predictions, strict=True)
-            return [_totals(test, *block, predicted, random) for block, predicted in cases]
+            return [_totals(test, *block, predicted, random, kept) for block, predicted in cases]
 
         # Scoring each block as it is predicted keeps the memory flat as n grows.
         task = replace(
@@ -129,14 +144,15 @@ class Transfer(FineTuning):
             reduce_predictions=totals,
         )
         evaluations = learn(subject, world, task, [prefixes for _, prefixes in blocks])
-        return [np.concatenate(by_block).tolist() for by_block in evaluations]
+        items = kept.items(world, name) if isinstance(world, TokenWorld) else []
+        return [np.concatenate(by_block).tolist() for by_block in evaluations], items
 
     def reference_models(self, world: World) -> dict[str, object]:
         return {"constant": ConstantLearner()}
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         metrics: list[Metric] = []
-        series = []
+        series, figures = [], dict[str, Figure]()
         for name, task in self._tasks(world).items():
             if not (outcome := units.get(name)):
                 continue
@@ -144,6 +160,10 @@ class Transfer(FineTuning):
             if note := outcome.get("undefined"):
                 metrics += [Metric(key, "id", None, None, None, 0, note=note) for key in measures]
                 continue
+            if example := outcome.get("example"):
+                sketch = world.sketch(example["given"], example["prediction"])
+                title = f"A wrong {task.title.lower()} whose legal moves are right"
+                figures[_WRONG_STATE] = cast(Figure, {**(sketch or {}), "title": title})
             evaluations = [_metrics(task, measures, rows) for rows in outcome["checks"]]
             metrics += evaluations[-1]
             steps = [
@@ -160,7 +180,7 @@ class Transfer(FineTuning):
             "x_title": "step",
             "series": series,
         }
-        return Report(metrics, {"curves": figure} if series else {})
+        return Report(metrics, ({"curves": figure} if series else {}) | figures)
 
 
 def _scaled(examples: LabelledPrefixes, scale: Callable[[Array], Array]) -> LabelledPrefixes:
@@ -176,6 +196,7 @@ def _totals(
     block: PrefixSet,
     predicted: Array,
     random: np.random.Generator,
+    examples: StateExamples,
 ) -> Array:
     """Returns sums over the prefixes of each sequence in a block, as `[sequence, column]`.
 
@@ -192,6 +213,7 @@ def _totals(
             # The legal moves of a tied board have no simple expectation, so its ties are drawn.
             guesses = ties.random_argmaxes(predicted, random)
             columns += [hits.prod(axis=1), test.same_moves(guesses, rows)]
+            examples.add(block, labels, guesses, columns[-1])
     else:
         columns = [((predicted - labels) ** 2).sum(axis=1), *labels.T, (labels**2).sum(axis=1)]
     sizes = np.array(list(map(len, block.lengths)))
