@@ -65,28 +65,36 @@ def run(
     shard: clusters.ShardOption = None,
     out: clusters.OutOption = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the runs and a rough time, and store nothing.")
+        bool, typer.Option("--dry-run", help="List the runs, their memory and time; store nothing.")
     ] = False,
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Try it with tiny networks, few steps and few items.")
+    ] = False,
+    skip_missing: studies.SkipMissing = False,
 ) -> None:
     """Execute a run or a study in this process, into the lab's store or as a shard's bundle."""
+    from store.runs.preparing import Options
+
+    options = Options(smoke, skip_missing)
     if dry_run:
         if shard is not None or out is not None:
             raise typer.BadParameter("--dry-run lists the whole study; leave out --shard and --out")
         from app.commands.dry_run import show
 
-        show(spec, as_json=as_json)
+        show(spec, options, as_json=as_json)
         return
     if shard is not None or out is not None:
-        raise typer.Exit(clusters.run_shard(spec, shard, out, as_json=as_json))
+        raise typer.Exit(clusters.run_shard(spec, shard, out, options, as_json=as_json))
     from app import foreground, spec_files
     from app.api import shapes
     from evaluation.specs import StudySpec
-    from store.runs import launching, planning
+    from store.runs import launching
     from store.tables import SUCCEEDED
 
     with opened_lab() as database:
         loaded = spec_files.load(spec, database.settings)
-        for notice in planning.notices(database.settings, loaded):
+        loaded, notices = spec_files.ready(database, loaded, options)
+        for notice in notices:
             typer.echo(notice, err=True)
         runs = launching.launch(database, loaded)
 

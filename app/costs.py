@@ -31,7 +31,7 @@ def cost_notes(
     """Returns an estimate, as a few sentences, for each priced endpoint that the runs use."""
     priced = {name for name, server in settings.endpoints.items() if server.has_prices}
     by_endpoint: dict[str, dict[str, list[Lineage]]] = defaultdict(lambda: defaultdict(list))
-    for run in _lineages(runs, parents):
+    for run in lineages(runs, parents):
         if (name := run.root.endpoint_name()) and name in priced:
             by_endpoint[name][run.configuration_key()].append(run)
     if not by_endpoint:
@@ -57,7 +57,7 @@ def cost_notes(
     return notes
 
 
-def _lineages(runs: Sequence[RunSpec], parents: Mapping[str, Parent]) -> Iterator[Lineage]:
+def lineages(runs: Sequence[RunSpec], parents: Mapping[str, Parent]) -> Iterator[Lineage]:
     """Yields each run with its ancestors, which are stored or have a label among these runs."""
     labelled: dict[str | None, Lineage] = {}
     for run in runs:

@@ -79,19 +79,24 @@ def run_count(runs: int) -> str:
     return "One run." if runs == 1 else f"A study of {runs} runs."
 
 
+def rough_duration(seconds: float) -> str:
+    """Formats a time with one significant digit."""
+    seconds = max(seconds, 1)
+    unit, length = ("s", 1) if seconds < 60 else ("min", 60) if seconds < 3600 else ("h", 3600)
+    return f"{float(f'{seconds / length:.1g}'):,.0f} {unit}"
+
+
 def rough_time(estimate: Estimate) -> str:
     """Describes an estimate of a launch's time with one digit, and says what it rests on."""
     like, declared, unknown = estimate.from_like_runs, estimate.from_declared_work, estimate.unknown
     if not like + declared:
         return "The time is unknown until a like run has finished in this lab."
-    seconds = max(estimate.seconds, 1)
-    unit, length = ("s", 1) if seconds < 60 else ("min", 60) if seconds < 3600 else ("h", 3600)
     sources = [
         "like runs in this lab" + f" (for {like})" * bool(declared),
         "declared work and model size on a CPU, which can be ten times off",
     ]
     return (
-        f"{'Roughly' if like else 'Very roughly'} {float(f'{seconds / length:.1g}'):,.0f} {unit} "
+        f"{'Roughly' if like else 'Very roughly'} {rough_duration(estimate.seconds)} "
         f"on one worker, from {' and '.join(sources[not like : 1 + bool(declared)])}."
         + f" That leaves out {unknown} of them, whose time is unknown."
         * bool(unknown)

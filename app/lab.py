@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -16,10 +17,12 @@ from app.pool.readers import Readers, release_connection
 from app.rates import Rates
 from evaluation.plugins.loading import load_plugins
 from evaluation.specs import RunSpec, StudySpec
+from evaluation.studies import bundled
 from store import queries
 from store.database import Database
-from store.runs import launching, planning
+from store.runs import launching, planning, preparing
 from store.runs.launching import Origin
+from store.runs.preparing import Options
 from store.tables import Run, Study
 from workers.broker import Broker
 from workers.reconciler import Reconciler
@@ -39,12 +42,22 @@ class Lab:
         self.pool, self.readers = pool, Readers(database)
         self.pictures = Pictures(self.pool, self.settings)
 
-    def launch(self, spec: RunSpec | StudySpec, origin: Origin) -> list[Run]:
+    def launch(
+        self, spec: RunSpec | StudySpec, origin: Origin, options: Options | None = None
+    ) -> list[Run]:
         release_connection()
-        planner = partial(self.pool.run, LAUNCHES, planning.plan)  # type: ignore[call-arg]
+        options = options or Options()
+        if origin.key and options.smoke:  # the real launch is no repeat of its smoke run
+            origin = replace(origin, key=f"{origin.key} smoke")
+        planner = partial(self.pool.run, LAUNCHES, preparing.plan, options)  # type: ignore[call-arg]
         runs = launching.launch(self.database, spec, origin, planner)
         self.reconciler.nudge()
         return runs
+
+    def bundled_studies(self) -> dict[str, object]:
+        """Returns the values of the template that lists the bundled studies."""
+        lacking = {name: preparing.lacking(self.settings, s) for name, s in bundled().items()}
+        return {"bundled": bundled(), "lacking": lacking}
 
     def report_spec(self, spec: RunSpec) -> RunSpec:
         """Returns the spec with every report-card diagnostic that applies to it."""

@@ -1,7 +1,7 @@
 """Reads a spec for the command line, from a YAML or JSON file or a bundled study's name."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,9 @@ from evaluation.studies.yaml_text import read_yaml
 from simulators.kinds import UserError
 from simulators.worlds import World
 from store import uploads
+from store.database import Database
+from store.runs import launching, planning, preparing
+from store.runs.preparing import Options
 from store.settings import Settings
 
 MAX_SPEC_BYTES = 2**20
@@ -40,6 +43,16 @@ def load(name: str, settings: Settings) -> RunSpec | StudySpec:
         needs_quotes = any(problem["type"] == "string_type" for problem in error.errors())
         advice = f". {_QUOTES}" * needs_quotes
         raise UserError(f"{path}: {problems.describe(error.errors())}{advice}") from None
+
+
+def ready(
+    database: Database, spec: RunSpec | StudySpec, options: Options
+) -> tuple[RunSpec | StudySpec, list[str]]:
+    """Returns the spec as this process should launch it, and the notices to show beforehand."""
+    with database.read() as session:
+        parents = launching.parents(session, planning.parent_ids(spec))
+    spec, notices = preparing.ready(database.settings, spec, parents, options)
+    return spec, notices + planning.notices(database.settings, spec)
 
 
 def load_world(name: str, settings: Settings) -> World:
@@ -125,18 +138,25 @@ def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def with_uploads(value: T, folder: Path, save: Callable[[bytes], str]) -> T:
-    """Stores each file that the spec names, relative to the spec, and puts its id in its place."""
+def with_uploads(
+    value: T, folder: Path, save: Callable[[bytes], str], supplied: Collection[str] = ()
+) -> T:
+    """Stores each file that the spec names, relative to the spec, and puts its id in its place.
+
+    The names in `supplied` stay, because a launch looks for them among the operator's files.
+    """
+    if isinstance(value, StudySpec):
+        supplied = value.needs.files
     if isinstance(value, tuple):
-        return type(value)(with_uploads(entry, folder, save) for entry in value)
+        return type(value)(with_uploads(entry, folder, save, supplied) for entry in value)
     if not isinstance(value, BaseModel):
         return value
 
     def stored(owner: BaseModel, name: str, entry: Any) -> Any:
         is_file = type(owner).model_fields[name].json_schema_extra == {"upload": True}
-        if is_file and entry and not uploads.is_id(entry):
+        if is_file and entry and not uploads.is_id(entry) and entry not in supplied:
             return save(read_file(folder / Path(entry).expanduser(), uploads.MAX_UPLOAD_BYTES))
-        return with_uploads(entry, folder, save)
+        return with_uploads(entry, folder, save, supplied)
 
     changes = {name: stored(value, name, getattr(value, name)) for name in type(value).model_fields}
     if isinstance(value, Grid):

@@ -14,12 +14,15 @@ from pydantic import (
     GetJsonSchemaHandler,
     SerializerFunctionWrapHandler,
     TypeAdapter,
+    ValidationError,
     ValidationInfo,
     field_serializer,
     model_validator,
 )
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
+from evaluation.declarations.needs import Needs
+from evaluation.declarations.views import Presentation
 from evaluation.grids.dev import MeasurableOnDev
 from evaluation.grids.sweep import Candidates, Sweep
 from evaluation.kinds import Diagnostic, Method, ModelKind
@@ -43,6 +46,8 @@ from simulators.worlds import World
 
 MAX_STUDY_RUNS = 2000
 MAX_CHAIN = 20
+MAX_NAME = 80
+SMOKE_CAVEAT = "smoke run, not a result"
 MAX_NESTING, MAX_VALUES = 20, 500_000
 TOO_DEEP = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
 
@@ -142,7 +147,7 @@ Diagnostics = Annotated[
     AfterValidator(_refuse_duplicates),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
-Name = Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^\x00-\x1f]+$")]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f]+$")]
 
 
 class RunSpec(Parameters):
@@ -156,6 +161,8 @@ class RunSpec(Parameters):
     seed: Seed = 0
     select: Candidates = Field({}, max_length=20, exclude_if=lambda select: not select)
     """Set by a grid's `select`: the values among which this run's are one candidate."""
+    smoke: dict[str, dict[str, Any]] | None = Field(None, exclude_if=lambda smoke: smoke is None)
+    """Set in a smoke run: the values that it replaced, under `model`, `method` or a diagnostic."""
 
     _limits = model_validator(mode="before")(_within_limits)
 
@@ -179,6 +186,23 @@ class RunSpec(Parameters):
                 raise ValueError(f"select: {path:.80} must be a model's or method's parameter")
         return self
 
+    @model_validator(mode="after")
+    def _check_smoke(self) -> Self:
+        try:
+            self.as_declared()
+        except ValidationError:
+            raise ValueError("smoke: leave it out, and launch with --smoke instead") from None
+        return self
+
+    def as_declared(self) -> Self:
+        """Returns the spec with the model and the method that a smoke run stands in for."""
+        kinds = {
+            part: kind.model_validate(kind.model_dump() | self.smoke[part])
+            for part, kind in (("model", self.model), ("method", self.method))
+            if self.smoke and part in self.smoke
+        }
+        return self.model_copy(update=kinds) if kinds else self
+
     def __hash__(self) -> int:
         return hash((self.world, self.model, self.method, self.diagnostics, self.seed))
 
@@ -200,7 +224,7 @@ class RunSpec(Parameters):
             },
             "method": self.method.keyed_values(),
             "diagnostics": [diagnostic.keyed_values() for diagnostic in self.diagnostics],
-        } | self.model_dump(mode="json", include={"select"})
+        } | self.model_dump(mode="json", include={"select", "smoke"})
 
     def brief(self) -> dict[str, Any]:
         """Returns the shortest spec that gives this run."""
@@ -214,7 +238,7 @@ class RunSpec(Parameters):
             "method": of_method,
             "diagnostics": [diagnostic.brief() for diagnostic in self.diagnostics],
             "seed": self.seed,
-            **self.model_dump(mode="json", include={"select"}),
+            **self.model_dump(mode="json", include={"select", "smoke"}),
         }
 
 
@@ -301,7 +325,7 @@ class Grid(Parameters):
         return list(dict.fromkeys(runs))
 
 
-class StudySpec(Parameters):
+class StudySpec(Presentation):
     """A named set of runs: those of a grid, of several grids, of a list, or of all three."""
 
     name: Name
@@ -309,24 +333,31 @@ class StudySpec(Parameters):
     grid: Grid | None = None
     grids: tuple[Grid, ...] = Field((), max_length=100)
     runs: tuple[StudyRun, ...] = Field((), max_length=MAX_STUDY_RUNS)
+    needs: Needs = Needs()
 
     _limits = model_validator(mode="before")(_within_limits)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        size = len(self.runs) + sum(grid.size() for grid in self._grids())
-        if not 1 <= size <= MAX_STUDY_RUNS:
+        if not 1 <= (size := self.size()) <= MAX_STUDY_RUNS:
             raise ValueError(f"a study holds 1 to {MAX_STUDY_RUNS:,} runs, not {size:,}")
         labels = [run.label for run in self.runs if run.label]
         if len(set(labels)) < len(labels):
             raise ValueError("runs: a label is used twice")
         return self
 
-    def _grids(self) -> list[Grid]:
+    def size(self) -> int:
+        return len(self.runs) + sum(grid.size() for grid in self.all_grids())
+
+    def with_runs(self, runs: Sequence[StudyRun]) -> Self:
+        """Returns the study with these checked runs in place of its grids and runs."""
+        return self.model_copy(update={"grid": None, "grids": (), "runs": tuple(runs)})
+
+    def all_grids(self) -> list[Grid]:
         return [grid for grid in (self.grid, *self.grids) if grid]
 
     def all_runs(self) -> list[StudyRun]:
-        return [*(run for grid in self._grids() for run in grid.runs()), *self.runs]
+        return [*(run for grid in self.all_grids() for run in grid.runs()), *self.runs]
 
 
 @dataclass(frozen=True)
@@ -353,6 +384,18 @@ class Lineage:
         of_model = self.root.offered() - self.root.lacks(type(self.specs[-1].world))
         return of_model.union(*(method.offers for method in self.methods))
 
+    @property
+    def is_smoke(self) -> bool:
+        """Whether the last run is a smoke run, or builds on one."""
+        return any(spec.smoke is not None for spec in self.specs)
+
+    def model_label(self) -> str:
+        """Returns the title of a table's row."""
+        return "Smoke: " * self.is_smoke + self.specs[0].as_declared().model.label()
+
+    def model_caveat(self) -> str:
+        return "; ".join(filter(None, [SMOKE_CAVEAT * self.is_smoke, self.root.caveat]))
+
     def _changes(self) -> list[RunSpec]:
         """Returns the runs that affect the result: all that trained, and the last with a method."""
         changes = [spec for spec in self.specs if not isinstance(spec.method, ZeroShot)]
@@ -365,7 +408,7 @@ class Lineage:
         """
         here = self.specs[-1].world.fingerprint()
         return " → ".join(
-            spec.method.label()
+            spec.as_declared().method.label()
             + f" (on {spec.world.label()})"
             * (spec.method.trains and spec.world.fingerprint() != here)
             for spec in self._changes() or self.specs[-1:]

@@ -18,3 +18,5 @@ class Published:
     methods: tuple[str, ...]
     figures: Mapping[str, tuple[PublishedFigure | None, ...]]
     """For each model, a figure for each of `methods`, or None where none was reported."""
+    further: tuple[tuple[str, str, str], ...] = ()
+    """Results that do not fit that table, each as its method, its model and its figures."""

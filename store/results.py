@@ -75,7 +75,8 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
     for config in grouped:
         config.provenance = provenances[config.run.id]
         recall_metrics(list(config.run.scorer_versions), config.provenance)
-        config.specs = [*(earlier.spec for earlier in chains[config.run.id]), specs[config.run.id]]
+        chain = [*(earlier.spec for earlier in chains[config.run.id]), specs[config.run.id]]
+        config.specs = list(map(configurations.as_declared, chain))
     grouped, not_chosen = choose(grouped, provenances)
     by_id = {run.id: run for run in runs}
     added = (r for r in rows if additions.PROVENANCE_KEY in r.provenance and r.parent_id in by_id)

@@ -116,6 +116,8 @@ class Settings(BaseSettings):
     memory_limit_gb: float | None = Field(None, gt=0)
     """A run fails if it uses more main memory than this. The default is 90% of the machine's."""
 
+    _supplied_files: Path | None = None
+
     @field_validator("home")
     @classmethod
     def _absolute(cls, path: Path) -> Path:
@@ -146,6 +148,19 @@ class Settings(BaseSettings):
                 f"WORLDLAB_ENDPOINTS, which holds {', '.join(self.endpoints) or 'none'}"
             )
         return self.endpoints[name]
+
+    @property
+    def supplied_files(self) -> Path:
+        """The folder of the files that studies name under `needs`."""
+        return self._supplied_files or self.home / "files"
+
+    def storing_in(self, home: Path) -> Self:
+        """Returns settings that store everything under `home`, and find the same inputs."""
+        elsewhere = dict.fromkeys(("database_url", "broker_url", "storage_url"))
+        places = {"home": home.resolve(), "model_folders": self.all_model_folders}
+        settings = self.model_copy(update=elsewhere | places)
+        settings._supplied_files = self.supplied_files
+        return settings
 
     @property
     def all_model_folders(self) -> list[Path]:

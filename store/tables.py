@@ -57,6 +57,8 @@ class Study(Base):
     imported: Mapped[bool] = mapped_column(default=False, server_default=false())
     shard_key: Mapped[str | None] = mapped_column(index=True, unique=True)
     """If it was merged from shards, the key that all of their bundles carry."""
+    presentation: Mapped[JsonObject | None]
+    """The `question` and the `views` that its spec declared, if any."""
 
 
 class Run(Base):

@@ -12,11 +12,11 @@ import psutil
 
 from evaluation.specs import RunSpec
 from simulators.kinds import UserError
+from store.runs import work
 from store.runs.lifecycle import WITHOUT_BFLOAT16, Device
 from store.settings import Settings
 from workers.models.hf import sources
 
-_HEADROOM = 1.2
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _PROBE = f"from {__package__}.models.devices import describe; print(describe(input()))"
 
@@ -53,8 +53,7 @@ def least_memory(settings: Settings, specs: Sequence[RunSpec]) -> tuple[float, f
 
     The estimate is based on the model's weights alone, and is zero if their size is unknown.
     """
-    copies = max((diagnostic.model_copies() for diagnostic in specs[-1].diagnostics), default=1)
-    return _weights_gb(settings, specs, trains=specs[-1].method.trains, copies=copies)
+    return work.weights_gb(specs, _parameters(settings, specs))
 
 
 def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: Device) -> None:
@@ -62,7 +61,8 @@ def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: 
 
     The demo shares its GPU with a worker, whose run would fail if the demo took its memory.
     """
-    needed, room = device.needed(*_weights_gb(settings, specs)), device.memory_gb
+    sizes = work.weights_gb(specs, _parameters(settings, specs), only_loads=True)
+    needed, room = device.needed(*sizes), device.memory_gb
     if needed and device.name.removesuffix(WITHOUT_BFLOAT16) not in ("cpu", "mps"):
         from workers.models.devices import available_gpu_gb  # imports torch
 
@@ -74,20 +74,9 @@ def refuse_unless_it_fits(settings: Settings, specs: Sequence[RunSpec], device: 
         )
 
 
-def _weights_gb(
-    settings: Settings, specs: Sequence[RunSpec], *, trains: bool = False, copies: int = 1
-) -> tuple[float, float]:
-    model, parameters = specs[0].model, 0
-    if checkpoint := model.checkpoint():
+def _parameters(settings: Settings, specs: Sequence[RunSpec]) -> int:
+    """Returns the size of the checkpoint with which the chain began, or 0 if it has none."""
+    if checkpoint := specs[0].model.checkpoint():
         with suppress(UserError):  # the download will say what is wrong
-            parameters = sources.parameter_count(*checkpoint, settings.all_model_folders)
-    sizes = model.least_memory(parameters, trains=trains)
-    copy_sizes = model.least_memory(parameters, trains=False)
-    if parameters and any(spec.method.trains_all_weights() for spec in specs):
-        copies += 1  # the pretrained weights stay loaded beside the trained ones
-    if trains and specs[-1].method.trains_all_weights():
-        sizes = sizes[0] + (more := model.memory_to_train_all(parameters)), sizes[1] + more
-    on_cpu, on_gpu = (
-        max(size, copies * copy_size) for size, copy_size in zip(sizes, copy_sizes, strict=True)
-    )
-    return _HEADROOM * on_cpu / 1e9, _HEADROOM * on_gpu / 1e9
+            return sources.parameter_count(*checkpoint, settings.all_model_folders)
+    return 0

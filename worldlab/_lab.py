@@ -23,7 +23,8 @@ from evaluation.stored_specs import stored_lineage
 from simulators.kinds import UserError
 from store import queries, saving, uploads
 from store.database import OUTAGES, Database
-from store.runs import launching, lifecycle, planning
+from store.runs import launching, lifecycle
+from store.runs.preparing import Options
 from store.settings import Settings
 from store.tables import ACTIVE, SUCCEEDED, Run
 from workers import runner, subjects
@@ -39,17 +40,24 @@ _POLL_SECONDS = 0.25
 _ALL_ITEMS = 2**31 - 1
 
 
-def run(spec: Mapping[str, Any] | str | os.PathLike[str]) -> Any:
+def run(
+    spec: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    smoke: bool = False,
+    skip_missing: bool = False,
+) -> Any:
     """Executes a run or a study in this process, and stores it in the lab.
 
     `spec` is a dictionary, the path of a YAML or JSON file, or a bundled study's name. Returns a
     result, or a list of them for a study. If a run fails, the study's other runs are finished
-    before its error is raised.
+    before its error is raised. `smoke` tries the spec with tiny networks, few steps and few items.
+    `skip_missing` leaves out a study's runs for which the lab lacks a file or an endpoint.
     """
     with library_call() as settings, as_guest():
         loaded = _loaded(settings, spec)
         with opened_lab(settings, create=True) as database:
-            for notice in planning.notices(settings, loaded):
+            loaded, notices = spec_files.ready(database, loaded, Options(smoke, skip_missing))
+            for notice in notices:
                 warnings.warn(notice, stacklevel=2)
             run_ids = [launched.id for launched in launching.launch(database, loaded)]
             errors = _execute(database, run_ids)

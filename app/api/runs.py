@@ -17,6 +17,7 @@ from evaluation.specs import RunSpec, StudySpec
 from store import faults, queries, uploads
 from store.files import LISTING, RunFiles
 from store.runs import housekeeping, lifecycle, rescoring, spending
+from store.runs.preparing import Options
 
 router = APIRouter()
 
@@ -25,6 +26,8 @@ Key = Annotated[
     str | None,
     Header(alias="Idempotency-Key", description="The same key and spec launch only once."),
 ]
+Smoke = Annotated[bool, Query(description="Use tiny networks, few steps and few items.")]
+Skip = Annotated[bool, Query(description="Leave out the runs for which the lab lacks something.")]
 
 
 def _run(lab: Lab, run_id: str) -> RunShape:
@@ -38,8 +41,10 @@ def _next(request: Request, **position: int) -> str:
 
 
 @router.post("/runs", status_code=201)
-def launch_run(spec: RunSpec, lab: TheLab, request: Request, key: Key = None) -> RunShape:
-    return _run(lab, lab.launch(spec, origin_of(request, key))[0].id)
+def launch_run(
+    spec: RunSpec, lab: TheLab, request: Request, key: Key = None, smoke: Smoke = False
+) -> RunShape:
+    return _run(lab, lab.launch(spec, origin_of(request, key), Options(smoke))[0].id)
 
 
 @router.get("/runs")
@@ -168,8 +173,15 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 @router.post("/studies", status_code=201)
-def launch_study(spec: StudySpec, lab: TheLab, request: Request, key: Key = None) -> StudyShape:
-    study_id = lab.launch(spec, origin_of(request, key))[0].study_id
+def launch_study(
+    spec: StudySpec,
+    lab: TheLab,
+    request: Request,
+    key: Key = None,
+    smoke: Smoke = False,
+    skip_missing: Skip = False,
+) -> StudyShape:
+    study_id = lab.launch(spec, origin_of(request, key), Options(smoke, skip_missing))[0].study_id
     with lab.database.read() as session:
         return shapes.study(session, study_id)
 

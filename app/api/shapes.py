@@ -74,6 +74,8 @@ class StudyShape(_Shape):
     id: str
     name: str
     description: str
+    question: str = ""
+    views: list[dict[str, Any]] = []
     imported: bool
     runs: list[RunShape]
     across_seeds: list[SeedGroup]
@@ -126,7 +128,9 @@ def study(session: Session, study_id: str | None) -> StudyShape:
     members = session.scalars(select(Run).filter_by(study_id=study_id).order_by(Run.number)).all()
     shown = of(session, members)
     return StudyShape.model_validate(
-        vars(row) | {"runs": shown, "across_seeds": _seed_groups(session, row.id)}
+        vars(row)
+        | (row.presentation or {})
+        | {"runs": shown, "across_seeds": _seed_groups(session, row.id)}
     )
 
 

@@ -24,8 +24,9 @@ from store.archives import bundles
 from store.archives.bundle_format import RunRecord, Shard
 from store.database import Database
 from store.migrating import migrate
-from store.runs import launching, lifecycle, planning, sharding, spending
+from store.runs import launching, lifecycle, planning, preparing, sharding, spending
 from store.runs.planning import Plan
+from store.runs.preparing import Options
 from store.settings import Settings
 from store.tables import ACTIVE, FAILED, QUEUED, RUNNING, SUCCEEDED, Run, Study
 from workers import runner
@@ -46,28 +47,23 @@ class PlannedStudy:
     notices: list[str]
 
 
-def _private(settings: Settings, home: Path) -> Settings:
-    """Returns settings that store everything under `home`, and find the same local models."""
-    elsewhere = dict.fromkeys(("database_url", "broker_url", "storage_url"))
-    places = {"home": home.resolve(), "model_folders": settings.all_model_folders}
-    return settings.model_copy(update=elsewhere | places)
-
-
 @contextmanager
 def scratch_settings(settings: Settings) -> Iterator[Settings]:
     """Yields settings with which a spec can be loaded without touching the lab."""
     with tempfile.TemporaryDirectory(prefix="worldlab-") as home:
-        yield _private(settings, Path(home))
+        yield settings.storing_in(Path(home))
 
 
-def plan_study(name: str, settings: Settings) -> PlannedStudy:
+def plan_study(name: str, settings: Settings, options: Options | None = None) -> PlannedStudy:
     with scratch_settings(settings) as scratch:
-        if not isinstance(spec := spec_files.load(name, scratch), StudySpec):
+        loaded = spec_files.load(name, scratch)
+        spec, notices = preparing.ready(scratch, loaded, {}, options or Options())
+        if not isinstance(spec, StudySpec):
             raise UserError(f"{name}: only a study has shards, and this is a single run")
         plan = planning.plan(scratch, spec, {})
         named = {upload for row in plan.runs for upload in uploads.named_in(row["spec"])}
         files = [uploads.read(scratch, upload) for upload in named]
-        return PlannedStudy(spec, plan, files, planning.notices(scratch, spec))
+        return PlannedStudy(spec, plan, files, notices + planning.notices(scratch, spec))
 
 
 def run(
@@ -84,7 +80,7 @@ def run(
     with folder.locked(number, count), _stop_on_signals() as shutdown:
         if bundle.exists() and _all_succeeded(runs := _bundled_runs(bundle, shard)):
             return runs
-        database = Database(_private(settings, work), exclusive=True)
+        database = Database(settings.storing_in(work), exclusive=True)
         try:
             migrate(database)
             study_id = _launch_once(database, study, positions)

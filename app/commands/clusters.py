@@ -15,6 +15,7 @@ import typer
 from app.commands.context import plain_errors
 
 if TYPE_CHECKING:
+    from store.runs.preparing import Options
     from store.settings import Settings
 
 commands = typer.Typer()
@@ -59,7 +60,9 @@ def _parse_shard(text: str | None) -> tuple[int, int]:
     return number, count
 
 
-def run_shard(spec: str, share: str | None, out: Path | None, *, as_json: bool) -> int:
+def run_shard(
+    spec: str, share: str | None, out: Path | None, options: "Options", *, as_json: bool
+) -> int:
     """Executes one shard, prints how it ended, and returns the exit code."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from app.clusters import shard
@@ -72,7 +75,7 @@ def run_shard(spec: str, share: str | None, out: Path | None, *, as_json: bool) 
         number, count = _parse_shard(share)
         if out is None:
             raise UserError("--out: name the folder that the shards share, as in --out results/")
-        study, folder = shard.plan_study(spec, settings), Folder(out.expanduser())
+        study, folder = shard.plan_study(spec, settings, options), Folder(out.expanduser())
         for notice in study.notices:
             say(notice)
         runs = shard.run(study, number, count, folder, settings, say)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,6 +18,10 @@ study = typer.Typer(help="Extend, rename, cancel, retry or archive a study.", no
 Study = Annotated[str, typer.Argument(help="A study's id, or its name if no other study has it.")]
 Queue = Annotated[
     bool, typer.Option("--queue", help="Leave the runs to the lab's workers, and return at once.")
+]
+SkipMissing = Annotated[
+    bool,
+    typer.Option("--skip-missing", help="Leave out the runs whose file or endpoint the lab lacks."),
 ]
 
 
@@ -85,19 +90,19 @@ def add_runs(
     study: Study,
     spec: Annotated[str, typer.Argument(help="A run or a study, as for `worldlab run`.")],
     queue: Queue = False,
+    skip_missing: SkipMissing = False,
     as_json: AsJson = False,
 ) -> None:
     """Execute those runs of a spec that the study lacks."""
     from app import spec_files
-    from store.runs import extending, planning
+    from store.runs import extending
 
     with _opened(study) as target:
         loaded = spec_files.load(spec, target.database.settings)
-        for notice in planning.notices(target.database.settings, loaded):
-            typer.echo(notice, err=True)
-        _execute(
-            target, "Launched", extending.add_runs(target, loaded), queue=queue, as_json=as_json
+        change = extending.add_runs(
+            target, loaded, skip_missing=skip_missing, notify=partial(typer.echo, err=True)
         )
+        _execute(target, "Launched", change, queue=queue, as_json=as_json)
 
 
 @study.command()

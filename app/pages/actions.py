@@ -16,11 +16,13 @@ from evaluation.stored_specs import runnable_kind
 from evaluation.studies import bundled
 from store import shares
 from store.runs import launching, spending
+from store.runs.preparing import Options
 from store.tables import Run
 
 router = APIRouter()
 
 Field = Annotated[str, Form()]
+Switch = Annotated[bool, Form()]
 Subjects = Literal["runs", "studies"]
 
 
@@ -77,11 +79,19 @@ def import_study(request: Request, file: UploadFile, lab: TheLab) -> Response:
 
 
 @router.post("/bundled/{name}")
-def launch_bundled(request: Request, name: str, lab: TheLab, key: Field = "") -> Response:
+def launch_bundled(
+    request: Request,
+    name: str,
+    lab: TheLab,
+    key: Field = "",
+    smoke: Switch = False,
+    skip_missing: Switch = False,
+) -> Response:
     if name not in bundled():
         raise HTTPException(404, "There is no such bundled study.")
-    first, *others = lab.launch(bundled()[name], origin_of(request, key))
-    if any(run.world_key != first.world_key for run in others):
+    spec = bundled()[name]
+    first, *others = lab.launch(spec, origin_of(request, key), Options(smoke, skip_missing))
+    if spec.views or any(run.world_key != first.world_key for run in others):
         return see_other(f"/studies/{first.study_id}")
     return see_other(f"/?study={first.study_id}&world={first.world_key}")
 

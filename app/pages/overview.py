@@ -9,12 +9,13 @@ from sqlalchemy.orm import Session
 
 from app import formats
 from app.lab import Reader, existing_study
-from app.pages import sweeps
+from app.pages import sweeps, view_figures
 from app.pages.rendering import render
 from app.pages.scope import SharedBy
-from evaluation.analysis import training_curves, views
+from evaluation.analysis import declared_views, training_curves, views
 from evaluation.analysis.configurations import setting_title
 from evaluation.analysis.sweeps import swept
+from evaluation.declarations.views import Presentation
 from evaluation.results import Figure
 from store import queries, results, shares
 from store.runs import roster
@@ -45,11 +46,15 @@ def overview(
     measures = {name: formats.measure(metric) for name, metric in offered.items()}
     metrics = {name: info.title for name, info in measures.items() if not info.across_seeds}
     parameters = {name: setting_title(name) for section in sections for name in swept(section)}
+    presentation = Presentation.model_validate(study.presentation or {})
     statuses = Counter(run.status for run in selection.runs)
     return render(
         request,
         "overview.html",
         study=study,
+        question=presentation.question,
+        declared=_declared(session, presentation, selection),
+        has_smoke=any(member.is_smoke for member in selection.configurations),
         total=statuses.total(),
         active=sum(statuses[status] for status in ACTIVE),
         table=table,
@@ -64,6 +69,18 @@ def overview(
         link=not share and shares.find(session, study_id=study_id),
         no_worker=not roster.live_workers(session),
     )
+
+
+def _declared(
+    session: Session, presentation: Presentation, selection: results.Selection
+) -> list[tuple[declared_views.FilledView, Figure | None]]:
+    """Returns each declared view with its cells, and with its figure if it is a plot."""
+    if not presentation.views:
+        return []
+    metrics = sorted(declared_views.metrics_of(presentation.views, selection.offered.values()))
+    table = results.load(session, selection.configurations, metrics)
+    filled = [declared_views.fill(view, table, metrics) for view in presentation.views]
+    return [(view, view_figures.plot(view)) for view in filled]
 
 
 def _training_curves(session: Session, section: views.Section) -> list[Figure]:

@@ -20,7 +20,6 @@ from app.pool.processes import Busy, OverLimit
 from app.pool.readers import release_connection
 from evaluation.analysis.views import WorldView
 from evaluation.registry import KINDS
-from evaluation.studies import bundled
 from simulators.kinds import Kind
 from store import queries, shares
 from store import results as stored_results
@@ -65,7 +64,7 @@ def results(
         raise HTTPException(404, "All of this study's runs were archived.")
     if not worlds:
         published = [getattr(world, "published", None) for world in KINDS["worlds"].values()]
-        return render(request, "welcome.html", bundled=bundled(), published=published)
+        return render(request, "welcome.html", published=published, **lab.bundled_studies())
     world = world if world in worlds else next(iter(worlds))
     where = queries.RunFilter(study=study_id, world=world)
     in_world = queries.count_runs(session, where)

@@ -29,7 +29,7 @@ def series_of(name: str, points: Points) -> Series:
     }
 
 
-def _is_wide(values: Iterable[float | None]) -> bool:
+def is_wide(values: Iterable[float | None]) -> bool:
     low, *_, high = sorted([value for value in values if value is not None] * 2)
     return low > 0 and high >= _LOGARITHMIC_FROM * low
 
@@ -54,8 +54,8 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
         "title": f"{measure.title} against {title}",
         "caption": "Means over seeds. A band or bar is the 95% interval.",
         "x_title": title,
-        "x_log": _is_wide(values),
-        "y_log": not measure.percent and _is_wide(heights),
+        "x_log": is_wide(values),
+        "y_log": not measure.percent and is_wide(heights),
         "y_percent": measure.percent,
         "series": series,
     }
@@ -104,7 +104,7 @@ def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Fig
         + ("" if r is None else f" Their correlation is {_signed(r)}."),
         "x_title": across.title,
         "y_title": up.title,
-        "x_log": not across.percent and _is_wide(x for line in series for x in line["x"]),
+        "x_log": not across.percent and is_wide(x for line in series for x in line["x"]),
         "y_percent": up.percent,
         "series": series,
     }

@@ -109,6 +109,10 @@ class Configuration:
         return [run for run in self.unfinished if run.status == "failed"]
 
     @property
+    def is_smoke(self) -> bool:
+        return "run.smoke" in self.settings
+
+    @property
     def caveats(self) -> list[str]:
         return [text for text in (self.run.model_caveat, self.run.method_caveat) if text]
 
@@ -164,24 +168,43 @@ class Configuration:
     @cached_property
     def settings(self) -> dict[str, Json]:
         """Every parameter, under names such as `method.steps` and `accuracy.tolerance`."""
-        *earlier, last = self.specs
-        model = with_prompt_parameters(self.specs[0]["model"])
-        parts = {"world": last["world"], "model": model, "method": last["method"]}
-        for position, spec in enumerate(earlier, 1):
-            parts |= {f"earlier {part} {position}": spec[part] for part in ("method", "world")}
-        settings = {
-            f"{part}.{name}": value
-            for part, values in (parts | self.diagnostics).items()
-            for name, value in values.items()
-            if name != "kind" or part not in self.diagnostics
-        }
-        settings.pop("model.spend_limit", None)  # it changes no result
-        settings["run.diagnostics"] = list(self.diagnostics)
+        settings = spec_settings(self.specs, self.diagnostics)
         if self.is_finished:
             settings[RESOLVED_MODEL] = self.run.resolved_model
             versions = self.scorer_versions.items()
             settings |= {f"{kind}.scorer_version": version for kind, version in versions}
         return settings
+
+
+def spec_settings(
+    specs: Sequence[Mapping[str, Json]], diagnostics: Mapping[str, Mapping[str, Json]] | None = None
+) -> dict[str, Json]:
+    """Returns the parameters of the last of a chain of stored specs, by their dotted names."""
+    *earlier, last = specs
+    diagnostics = diagnostics or {values["kind"]: values for values in last["diagnostics"]}
+    model = with_prompt_parameters(specs[0]["model"])
+    parts = {"world": last["world"], "model": model, "method": last["method"]}
+    for position, spec in enumerate(earlier, 1):
+        parts |= {f"earlier {part} {position}": spec[part] for part in ("method", "world")}
+    settings = {
+        f"{part}.{name}": value
+        for part, values in {**parts, **diagnostics}.items()
+        for name, value in values.items()
+        if name != "kind" or part not in diagnostics
+    }
+    settings.pop("model.spend_limit", None)  # it changes no result
+    settings["run.diagnostics"] = list(diagnostics)
+    return settings | ({"run.smoke": True} if any("smoke" in spec for spec in specs) else {})
+
+
+def as_declared(spec: Mapping[str, Json]) -> Mapping[str, Json]:
+    """Returns a stored spec with the model and the method that a smoke run stands in for.
+
+    A smoke run then has the place in a table that the real run would have.
+    """
+    replaced = spec.get("smoke") or {}
+    parts = {part: spec[part] | replaced[part] for part in ("model", "method") if part in replaced}
+    return {**spec, **parts} if parts else spec
 
 
 class LeftOut(NamedTuple):

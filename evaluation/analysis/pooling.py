@@ -1,6 +1,7 @@
 """Pools a metric over seeds, and recomputes metrics at another tolerance."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -72,6 +73,22 @@ def pool(metrics: Sequence[Metric], measure: MetricInfo) -> Metric:
     if measure.lowest is not None:
         low = min(value, max(measure.lowest, low))
     return replace(first, value=value, low=low, high=high, n=n, note=note)
+
+
+def share_of_runs(name: str, split: str, outcomes: Sequence[tuple[str, float]]) -> Metric:
+    """Returns the share of successes among runs of several configurations, given as (seed, 0 or 1).
+
+    Runs with one seed draw their samples from one random stream, even in different worlds, so they
+    may succeed together. A few seeds cannot show how much they do, so Wilson's interval counts each
+    seed as one trial. Seeds with unequal numbers of runs count as fewer, by Kish's formula.
+    """
+    sizes = Counter(seed for seed, _ in outcomes).values()
+    share = statistics.proportion(name, split, sum(o for _, o in outcomes), len(outcomes))
+    if share.value is None:
+        return share
+    low, high = statistics.wilson(share.value, share.n**2 / sum(size**2 for size in sizes))
+    note = f"interval over {len(sizes)} seed{'s' * (len(sizes) > 1)}"
+    return replace(share, low=low, high=high, note=note)
 
 
 def is_within(error: float | None, tolerance: float) -> bool:

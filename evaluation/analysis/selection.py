@@ -91,7 +91,7 @@ def _cell_key(configuration: Configuration) -> str:
     # Each seed builds on another run, so ancestors count by their settings.
     ancestors = [[spec["world"], spec["method"], {**spec["model"], "id": None}] for spec in earlier]
     tests = configuration.run.world_key, last["diagnostics"]
-    return digest(ancestors, kinds, tests, last["select"])
+    return digest(ancestors, kinds, tests, last["select"], configuration.is_smoke)
 
 
 def _candidate(alike: list[Configuration], provenances: Provenances) -> _Candidate:

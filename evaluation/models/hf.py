@@ -22,6 +22,8 @@ SUGGESTED_MODELS = [
     "Qwen/Qwen3.5-0.8B",
     "Qwen/Qwen3.5-2B",
 ]
+STAND_IN = "worldlab/smoke-stand-in"
+"""The name of a smoke run's tiny random model, which is made locally and never downloaded."""
 MAX_NEW_TOKENS = 32_768
 # Bytes for each parameter, on a CPU and on a GPU. `auto` is float32 on most CPUs.
 _BYTES = {"auto": (4, 2), "float32": (4, 4), "bfloat16": (2, 2), "float16": (2, 2)}
@@ -105,8 +107,8 @@ class HuggingFace(PromptedModel):
             )
         return name
 
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.name, self.revision)
+    def checkpoint(self) -> Checkpoint | None:
+        return None if self.name == STAND_IN else Checkpoint(self.name, self.revision)
 
     def check(self, world: World) -> None:
         if self.tokens == "native" and not has_tokens(world):

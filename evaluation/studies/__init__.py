@@ -8,11 +8,11 @@ from evaluation.studies.yaml_text import read_yaml
 
 _NAMES = (
     "starter", "report-card",
-    "phillm-quick", "phillm", "phillm-qwen",
+    "phillm-quick", "phillm", "phillm-qwen", "phillm-paper",
     "rules-or-patterns-quick", "rules-or-patterns",
-    "implicit-maps-quick", "implicit-maps",
-    "inductive-bias-quick", "inductive-bias",
-    "leverworlds-classical", "leverworlds", "leverworlds-opt",
+    "implicit-maps-quick", "implicit-maps", "implicit-maps-paper",
+    "inductive-bias-quick", "inductive-bias", "inductive-bias-paper",
+    "leverworlds-classical", "leverworlds", "leverworlds-opt", "leverworlds-paper",
     "belief-states",
 )  # fmt: skip
 

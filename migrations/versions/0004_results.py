@@ -19,6 +19,7 @@ def upgrade() -> None:
     )
     op.add_column("workers", sa.Column("plugin_failures", sa.JSON(), nullable=True))
     op.add_column("studies", sa.Column("shard_key", sa.Text(), nullable=True))
+    op.add_column("studies", sa.Column("presentation", sa.JSON(), nullable=True))
     op.create_index("ix_studies_shard_key", "studies", ["shard_key"], unique=True)
     op.add_column("runs", sa.Column("shard", sa.Integer(), nullable=True))
     op.add_column("runs", sa.Column("shard_position", sa.Integer(), nullable=True))

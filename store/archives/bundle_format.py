@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
+from evaluation.declarations.views import Presentation
+
 FORMAT = 1
 MAX_SHARDS = 10_000
 MANIFEST, RECORDS = "worldlab-bundle.json", "records.jsonl"
@@ -49,6 +51,8 @@ class Manifest(_Record):
     records: int
     uploads: list[Name]
     shard: Shard | None = None
+    presentation: Presentation | None = None
+    """The study's question and views. Worldlab 0.1 ignores them."""
 
 
 class RunRecord(_Record):

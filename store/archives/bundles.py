@@ -133,6 +133,7 @@ def _write_archive(
             except FileNotFoundError:
                 raise UserError(f"The lab's storage has lost {key}.") from None
         facts = {"name": study.name, "description": study.description, "records": count}
+        facts |= {"presentation": study.presentation} if study.presentation else {}
         facts |= {"shard": shard.model_dump()} if shard else {}
         archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": upload_ids} | facts))
 
@@ -222,7 +223,7 @@ def _opened(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
 
 def _size_limit(path: str) -> int:
     usual = uploads.MAX_UPLOAD_BYTES if path.startswith(uploads.FOLDER) else MAX_BYTES
-    return {MANIFEST: 2**20, RECORDS: MAX_RECORDS_BYTES}.get(path, usual)
+    return {MANIFEST: 2**22, RECORDS: MAX_RECORDS_BYTES}.get(path, usual)
 
 
 def _manifest(archive: zipfile.ZipFile) -> Manifest:

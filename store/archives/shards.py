@@ -69,6 +69,8 @@ class Destination:
             session.expunge_all()  # SQLite may give a deleted row's number to a new one
         if not self._existing_id:
             facts = self._manifest.model_dump(include={"name", "description"})
+            presentation = self._manifest.presentation
+            facts["presentation"] = presentation and presentation.stored()
             key = self.shard.key if self.shard else None
             session.add(Study(id=self.study_id, imported=True, shard_key=key, **facts))
             session.flush()

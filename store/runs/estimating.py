@@ -1,7 +1,6 @@
 """Estimates how long a launch will take, from the lab's like runs or else from declared work."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,25 +10,16 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from evaluation.kinds import Diagnostic, ModelKind, PlainModelKind
-from evaluation.models.scratch import Scratch
+from evaluation.kinds import Diagnostic, ModelKind
 from evaluation.specs import RunSpec
 from evaluation.stored_specs import runnable_spec
-from simulators.kinds import Ability, UserError, is_plugin
-from simulators.worlds import SequenceWorld
+from simulators.kinds import UserError
+from store.runs import work
 from store.runs.planning import Parent
 from store.runs.rescoring import PROVENANCE_KEY
 from store.tables import SUCCEEDED, Run
 
 _NEWEST_RUNS = 300
-# These are orders of magnitude for a few CPU cores. Only their ratios matter for like runs.
-_OPERATIONS_PER_SECOND = 3e10
-_SECONDS_PER_STEP, _SECONDS_PER_ITEM = 0.003, 2e-4
-_SECONDS_TO_START = {"plain": 0.1, "scratch": 1.0, "hf": 5.0}
-_TOKENS_PER_QUESTION = 300
-_ONE_PASS = ("accuracy", "next_token", "next_position", "tv_distance", "structure")
-"""The diagnostics whose work is one pass of the model over each item."""
-_SIZE_IN_NAME = re.compile(r"(?i)(?<![\w.])(\d+(?:\.\d+)?)([mb])(?![a-z0-9])")
 
 
 class Timing(NamedTuple):
@@ -88,8 +78,9 @@ def estimate(
             likeness = root.label(), *(k.kind for k in (run.world, run.method, *run.diagnostics))
             if likeness not in like_runs:
                 like_runs[likeness] = _runnable(by_likeness[likeness])
-            size = sizes.get(root.label()) or _parameters(root)
-            known[key] = _scaled(run, root, size, like_runs[likeness]), _declared(run, root, size)
+            size = sizes.get(root.label()) or work.parameters(root)
+            declared = work.declared_seconds(run, root, size)
+            known[key] = _scaled(run, root, size, like_runs[likeness]), declared
         scaled, declared = known[key]
         total.seconds += (declared or 0) if scaled is None else scaled
         total.from_like_runs += scaled is not None
@@ -109,11 +100,11 @@ def _scaled(
     run: RunSpec, root: ModelKind, size: float | None, like: Sequence[tuple[RunSpec, float]]
 ) -> float | None:
     def others(spec: RunSpec) -> list[Diagnostic]:
-        return [d for d in spec.diagnostics if d.kind not in _ONE_PASS]
+        return [d for d in spec.diagnostics if d.kind not in work.ONE_PASS]
 
-    # The work of other diagnostics is not declared, so their settings must be equal.
+    # The work of other diagnostics is known only very roughly, so their settings must be equal.
     times = [
-        (_work(run, root, size) / _work(spec, root, size), seconds)
+        (work.seconds(run, root, size) / work.seconds(spec, root, size), seconds)
         for spec, seconds in like
         if others(spec) == others(run)
     ]
@@ -121,42 +112,3 @@ def _scaled(
         return None
     nearest = min((ratio for ratio, _ in times), key=lambda ratio: abs(math.log(ratio)))
     return median(seconds * ratio for ratio, seconds in times if ratio == nearest)
-
-
-def _declared(run: RunSpec, root: ModelKind, size: float | None) -> float | None:
-    """Returns the seconds that the declared work implies, or None if some work is undeclared."""
-    is_declared = all(diagnostic.kind in _ONE_PASS for diagnostic in run.diagnostics)
-    has_plugin = any(is_plugin(kind.kind) for kind in (run.world, root, run.method))
-    if size is None or not is_declared or has_plugin or run.method.scaffolded:
-        return None
-    return _work(run, root, size)
-
-
-def _work(run: RunSpec, root: ModelKind, size: float | None) -> float:
-    """Returns nominal seconds. A token takes 2 operations per parameter, and 6 in training."""
-    world, method, tokens = run.world, run.method, _TOKENS_PER_QUESTION
-    asks_in_words = Ability.TEXT in root.offered() and Ability.QUESTIONS in world.offers
-    if isinstance(world, SequenceWorld) and not asks_in_words and not world.names_file():
-        tokens = world.training_length()
-    # A model of unknown size is timed only through like runs, in proportion to its items.
-    one_pass = 2 * (1e9 if size is None else size) * tokens / _OPERATIONS_PER_SECOND
-    steps = sum(method.training_stages().values())
-    training = steps * (_SECONDS_PER_STEP + 3 * one_pass * getattr(method, "batch_size", 1))
-    items = sum(
-        (diagnostic.sample_size() or 1000) * len(diagnostic.tested_splits(world))
-        for diagnostic in run.diagnostics
-    )
-    passes = 1 + len(method.evaluation_steps()) + bool(run.select)
-    testing = passes * items * (_SECONDS_PER_ITEM + one_pass)
-    return float(_SECONDS_TO_START.get(root.loader, 0) + training + testing)
-
-
-def _parameters(model: ModelKind) -> float | None:
-    """Returns the model's size as its settings or its name give it, without asking a hub."""
-    if isinstance(model, PlainModelKind):
-        return 0
-    if isinstance(model, Scratch):
-        return model.rough_size()
-    if (checkpoint := model.checkpoint()) and (size := _SIZE_IN_NAME.search(checkpoint.name)):
-        return float(size[1]) * (1e6 if size[2] in "mM" else 1e9)
-    return None

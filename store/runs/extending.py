@@ -16,7 +16,7 @@ from evaluation.analysis.additions import PROVENANCE_KEY as ADDED
 from evaluation.specs import DiagnosticSpec, Name, RunSpec, Seed, StudySpec
 from simulators.kinds import Parameters, Several, UserError
 from store.database import Database
-from store.runs import extension_plans, launching, planning
+from store.runs import extension_plans, launching, planning, preparing
 from store.runs.extension_plans import Change, Member, Row, Skipped
 from store.runs.planning import Plan
 from store.runs.study_actions import lock_study
@@ -28,7 +28,7 @@ ALREADY_THERE = "the study already has this run"
 
 
 class MoreRuns(StudySpec):
-    """Runs to add, written as for a new study. A name or a description is ignored."""
+    """Runs to add, written as for a new study. Its name, description and views are ignored."""
 
     name: Name = "More runs"
 
@@ -53,8 +53,19 @@ class Target:
     """Calls a planning function with its arguments, perhaps in another process."""
 
 
-def add_runs(target: Target, spec: RunSpec | StudySpec) -> Change:
-    """Launches the spec's runs that the study lacks. They may name its runs by their labels."""
+def add_runs(
+    target: Target,
+    spec: RunSpec | StudySpec,
+    *,
+    skip_missing: bool = False,
+    notify: Callable[[str], object] | None = None,
+) -> Change:
+    """Launches the spec's runs that the study lacks. They may name its runs by their labels.
+
+    `notify` is given each notice about the runs before they are launched.
+    """
+    if isinstance(spec, StudySpec):
+        spec = spec.model_copy(update={"views": ()})
     named = planning.parent_ids(spec)
     with target.database.read() as session:
         query = select(Run.label, Run.id).filter_by(study_id=target.study_id, archived=False)
@@ -62,7 +73,12 @@ def add_runs(target: Target, spec: RunSpec | StudySpec) -> Change:
         labels = {str(label): run_id for label, run_id in session.execute(query)}
         parents = launching.parents(session, [*named, *labels.values()])
     parents |= {label: parents[run_id] for label, run_id in labels.items() if run_id in parents}
-    plan: Plan = target.call(planning.plan, target.database.settings, spec, parents)
+    settings, options = target.database.settings, preparing.Options(skip_missing=skip_missing)
+    if notify:
+        spec, notices = preparing.ready(settings, spec, parents, options)
+        for notice in notices + planning.notices(settings, spec):
+            notify(notice)
+    plan: Plan = target.call(preparing.plan, options, settings, spec, parents)
     return _insert_missing(target, plan.runs, [], labels)
 
 

@@ -155,6 +155,8 @@ def recombine_lineage(model_from: Sequence[Run], methods_from: Sequence[Run]) ->
 
     Whether a split has items does not depend on the model, so that is not checked again.
     """
+    if any("smoke" in run.spec for run in (*model_from, *methods_from)):
+        raise UserError("A smoke run cannot lend its model or its method to another run.")
     # The new run is no candidate of `select`, because its rivals are not launched with it.
     first, *later = (runnable_spec({**run.spec, "select": {}}) for run in methods_from)
     model = runnable_kind("models", model_from[0].spec["model"])

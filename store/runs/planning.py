@@ -110,7 +110,16 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
         return Plan([row(lineage, None, None)], None)
 
     study = {"id": new_id(), "name": spec.name, "description": spec.description}
-    rows: list[dict[str, Any]] = []
+    rows = [
+        row(lineage, study["id"], getattr(lineage.specs[-1], "label", None)) | {"id": run_id}
+        for run_id, lineage in checked(spec, parents)
+    ]
+    return Plan(rows, study | ({"presentation": shown} if (shown := spec.stored()) else {}))
+
+
+def checked(spec: StudySpec, parents: Mapping[str, Parent]) -> list[tuple[str, Lineage]]:
+    """Returns a new id and the lineage of each run. Raises UserError if any run is invalid."""
+    runs: list[tuple[str, Lineage]] = []
     labelled: dict[str, tuple[str, Lineage]] = {}
     with time_limit(SEARCH_SECONDS):
         for number, entry in enumerate(spec.all_runs(), 1):
@@ -123,10 +132,10 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
                 lineage.check()
             except UserError as error:
                 raise UserError(f"{error} (run {entry.label or number} of the study)") from None
-            rows.append(row(lineage, study["id"], entry.label))
+            runs.append((new_id(), lineage))
             if entry.label:
-                labelled[entry.label] = rows[-1]["id"], lineage
-    return Plan(rows, study)
+                labelled[entry.label] = runs[-1]
+    return runs
 
 
 def report_spec(spec: RunSpec, parents: Mapping[str, Parent]) -> RunSpec:
@@ -167,8 +176,8 @@ def row(lineage: Lineage, study_id: str | None, label: str | None) -> dict[str, 
         "spec": spec.model_dump(mode="json", exclude={"label"}),
         "world_key": world_key(spec.world),
         "world_label": spec.world.label(),
-        "model_label": lineage.root.label(),
-        "model_caveat": lineage.root.caveat,
+        "model_label": lineage.model_label(),
+        "model_caveat": lineage.model_caveat(),
         "method_label": lineage.column(),
         "method_caveat": lineage.caveat(),
         "diagnostics": f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",

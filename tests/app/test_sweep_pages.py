@@ -116,23 +116,26 @@ def test_a_parameter_of_any_part_gives_a_curve(sqlite_database, changes, names, 
 
 
 def test_like_runs_are_scaled_by_their_work_and_the_rest_is_named():
-    def pretrain(steps, diagnostic="next_token"):
+    def pretrain(steps):
         method = {"kind": "pretrain", "steps": steps}
-        return RunSpec(world="automaton", model="scratch", method=method, diagnostics=diagnostic)
+        return RunSpec(world="automaton", model="scratch", method=method)
 
-    short, probed = pretrain(10_000), pretrain(10, "probe")
+    short, of_unknown_size = (
+        pretrain(10_000),
+        RunSpec(world="automaton", model={"kind": "hf", "name": "gpt2"}),
+    )
     finished = [
         Timing(short.model_dump(mode="json"), short.model.label(), None, seconds)
         for seconds in (90, 100, 500)
     ]
     assert estimate([short, short], {}, finished) == Estimate(200, from_like_runs=2)
     assert estimate([pretrain(100_000)], {}, finished).seconds == pytest.approx(1000, rel=0.05)
-    partly = estimate([short, probed], {}, finished)
+    partly = estimate([short, of_unknown_size], {}, finished)
     assert formats.rough_time(partly) == (
         "Roughly 2 min on one worker, from like runs in this lab. "
         "That leaves out 1 of them, whose time is unknown."
     )
-    assert "is unknown" in formats.rough_time(estimate([probed], {}, []))
+    assert "is unknown" in formats.rough_time(estimate([of_unknown_size], {}, []))
 
 
 def test_a_dry_run_lists_the_runs_and_stores_nothing(tmp_path, monkeypatch):

@@ -136,7 +136,8 @@ def test_an_oversized_grid_is_refused():
         StudySpec(name="big", grid=grid)
 
 
-@pytest.mark.parametrize("name", bundled())
+# tests/app/test_paper_studies.py supplies what the others need.
+@pytest.mark.parametrize("name", [name for name in bundled() if not name.endswith("-paper")])
 def test_bundled_studies_can_be_launched(name, sqlite_database):
     assert len(launching.launch(sqlite_database, bundled()[name])) == len(
         bundled()[name].all_runs()

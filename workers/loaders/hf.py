@@ -1,10 +1,11 @@
 """Downloads and loads a language model, and keeps the last one in memory between runs."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evaluation.kinds import require
-from evaluation.models.hf import HuggingFace
+from evaluation.models.hf import STAND_IN, HuggingFace
 from evaluation.protocols import DOWNLOADING
 from simulators.extras import HasVocabulary
 from simulators.kinds import UserError
@@ -30,7 +31,10 @@ def load(request: LoadRequest) -> object:
     workspace.begin(DOWNLOADING)
     revision = request.provenance.get("revision", spec.revision)
     folders, convert = request.settings.all_model_folders, request.settings.convert_pickles
-    source = sources.fetch(spec.name, revision, folders, convert_pickles=convert)
+    if spec.name == STAND_IN:
+        spec, source = _stand_in(spec, request)
+    else:
+        source = sources.fetch(spec.name, revision, folders, convert_pickles=convert)
     workspace.note({"revision": source.revision})
 
     workspace.begin("loading")  # torch is imported only now, so a wrong name fails at once
@@ -56,6 +60,17 @@ def load(request: LoadRequest) -> object:
             tokens = tuple(range(min(len(reader.vocabulary), _TOKENS_SHOWN)))
             workspace.note({"tokens_as_text": reader.as_read(tokens)})
     return model
+
+
+def _stand_in(spec: HuggingFace, request: LoadRequest) -> tuple[HuggingFace, sources.Source]:
+    """Makes a smoke run's model. With native tokens, it gets the world's and a start token."""
+    from workers.models.hf.random_models import stand_in
+
+    if spec.tokens == "native":
+        names = (*require(request.world, HasVocabulary).vocabulary(), None)
+        spec = spec.model_copy(update={"vocabulary": names, "start_token": len(names) - 1})
+    folder = stand_in(len(spec.vocabulary)) if spec.vocabulary else stand_in()
+    return spec, sources.Source(STAND_IN, Path(folder.name), "random", on_hub=False)
 
 
 def _load_native(spec: HuggingFace, source: sources.Source, request: LoadRequest) -> object:

@@ -20,7 +20,6 @@ from app.problems import Problem
 from evaluation.registry import KINDS
 from evaluation.specs import StudySpec
 from evaluation.stored_specs import runnable_spec
-from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store import queries, uploads
 from store.runs import estimating, extending, launching
@@ -75,7 +74,7 @@ def _page(request: Request, lab: Lab, values: dict[str, str], errors: list[Probl
             "endpoint": {n: f"{n} ({e.model})" for n, e in lab.settings.endpoints.items()},
         },
         local_models=sources.local_names(lab.settings.all_model_folders),
-        bundled=bundled(),
+        **lab.bundled_studies(),
     )
 
 

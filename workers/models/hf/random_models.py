@@ -1,6 +1,8 @@
 """Models with random weights, saved as real checkpoints, for checks that must work offline."""
 
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -58,3 +60,13 @@ def save_model(folder: Path, config: Any, dtype: torch.dtype = torch.float32) ->
     transformers.logging.disable_progress_bar()
     transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
     save_tokenizer(folder)
+
+
+@cache
+def stand_in(vocabulary_size: int = VOCABULARY) -> TemporaryDirectory[str]:
+    """Returns a folder with the tiny model of a smoke run. It lasts as long as the process."""
+    folder = TemporaryDirectory(prefix="worldlab-")
+    config = llama(32, 2, vocab_size=vocabulary_size, max_position_embeddings=2**16)
+    with torch.random.fork_rng(devices=[]):
+        save_model(Path(folder.name), config)
+    return folder
