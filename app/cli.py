@@ -47,7 +47,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 @cli.command()
 def worker(
     interactive: Annotated[
-        bool, typer.Option("--interactive", help="Answer the demo instead of executing runs.")
+        bool, typer.Option("--interactive", help="Answer the demo and the explorer, not runs.")
     ] = False,
 ) -> None:
     """Migrate, then run one Celery worker."""
