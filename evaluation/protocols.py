@@ -46,6 +46,8 @@ class Example:
     answer: str
     ends: bool = True
     """Whether the model is also trained to end its reply after the answer."""
+    unscored: tuple[tuple[int, int], ...] = ()
+    """Spans of the answer that were chosen at random. A character network has no loss on them."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from simulators.token_worlds import TokenSequence
 from simulators.worlds import Json, Question
@@ -48,6 +48,28 @@ class ShowsWorking(Protocol):
 
     def working_length(self, question: Question) -> int:
         """Returns a generous token budget for the solution steps."""
+
+
+class Working(NamedTuple):
+    """Solution steps followed by the answer."""
+
+    text: str
+    unscored: tuple[tuple[int, int], ...]
+    """The spans of `text` that were chosen at random, and so cannot be predicted."""
+
+
+@runtime_checkable
+class WorksInColumns(Protocol):
+    """A world that can also write its solutions as column arithmetic, one digit at a time."""
+
+    def columns_refusal(self) -> str | None:
+        """Returns why it cannot do so with its present parameters, or None if it can."""
+
+    def columns(self, question: Question) -> Working:
+        """Returns the solution of a question of `train` or `dev`."""
+
+    def columns_length(self, question: Question) -> int:
+        """Returns a generous number of characters for the solution steps."""
 
 
 @runtime_checkable

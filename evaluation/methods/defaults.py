@@ -18,17 +18,18 @@ Defaults = Mapping[str, Any]
 
 _FOR_CHARACTERS: Mapping[str, Defaults] = {
     # Every network that reads characters, and then the exceptions by architecture.
-    "model": {"reads": "characters"},
-    "transformer": {"positions": "rotary", "context": 2048},
+    "model": {"reads": "characters", "precision": "bfloat16"},
+    "transformer": {"positions": "coupled", "context": 2048},
     # Every method that trains such a network, and then the exceptions by kind.
     "method": {
         "weights": "all",
-        "steps": 5000,
-        "batch_size": 32,
-        "learning_rate": 2e-3,
-        "dev_items": 256,
+        "steps": 3000,
+        "batch_size": 16,
+        "optimiser": "muon",
+        "learning_rate": 0.01,
+        "dev_items": 128,
     },
-    "stepwise": {"steps": 10_000, "batch_size": 64},
+    "stepwise": {"steps": 5000, "batch_size": 32},
     "selective": {"steps": 1000},
 }
 # A rate that suits an adapter would overwrite what a pretrained model has learned.

@@ -46,8 +46,9 @@ class Scratch(ModelKind):
     """The transformer has GPT-2's blocks without dropout, and the RNN has tanh units."""
     size: Literal["tiny", "small", "medium", "large", "xl"] = "small"
     """Width × layers: 64 × 1, 128 × 2, 256 × 4; and for GPUs 768 × 12 and 1600 × 48."""
-    positions: Literal["learned", "rotary", "none"] = "learned"
-    """The transformer's position encoding."""
+    positions: Literal["learned", "rotary", "none", "coupled"] = "learned"
+    """The transformer's position encoding. `coupled` is for characters: attention learns a score
+    for each distance, and can match digits by their place in a number."""
     layers: int | None = advanced(None, ge=1, le=96)
     """The number of layers, if it should differ from that of the size."""
     context: int = advanced(512, ge=2, le=8192)
@@ -56,6 +57,8 @@ class Scratch(ModelKind):
     """For trajectories: bins per coordinate (Vafa et al. 2025 use 7,000). By default, none."""
     window: int | None = advanced(None, ge=1, le=8192)
     """For trajectories: how many of the latest positions the network sees. By default, all."""
+    attention_window: int | None = advanced(None, ge=1, le=8192)
+    """With coupled positions: how many earlier characters each layer sees. By default, all."""
     precision: Literal["float32", "bfloat16"] = advanced("float32")
     """The precision of training steps; weights and tests are always in float32. `bfloat16` is
     faster. A device without native bfloat16 trains in float32, and the run records that."""
@@ -64,7 +67,7 @@ class Scratch(ModelKind):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.architecture != "transformer" and self.positions == "rotary":
+        if self.architecture != "transformer" and self.positions in ("rotary", "coupled"):
             raise ValueError("positions: only a transformer has them")
         return self
 
@@ -95,6 +98,10 @@ class Scratch(ModelKind):
         for name in () if reads_trajectories else ("bins", "window"):
             if getattr(self, name):
                 raise UserError(f"{name}: it applies only to trajectories")
+        if self.positions == "coupled" and self.reads != "characters":
+            raise UserError("positions: `coupled` is only for a network that is trained on text")
+        if self.attention_window and self.positions != "coupled":
+            raise UserError("attention_window: it applies only with positions: coupled")
         if reads_trajectories and isinstance(world, TrajectoryWorld):
             self.check_length(self.window or world.training_length())
 
@@ -122,5 +129,6 @@ class Scratch(ModelKind):
         name += ", characters" * (self.reads == "characters")
         name += f", {self.bins} bins" * bool(self.bins)
         name += f", window {self.window}" * bool(self.window)
+        name += f", window {self.attention_window}" * bool(self.attention_window)
         layers = f", {self.layers} layer{'s' * (self.layers != 1)}" * bool(self.layers)
         return f"{name}{SIZE_SEPARATOR}{self.size}{layers}"

@@ -147,12 +147,17 @@ def state_keys(answer: Json) -> tuple[str, str, str]:
     return _ARITHMETIC_KEYS if _ARITHMETIC_KEYS[0] in answer else _PHYSICS_KEYS
 
 
+def answer_keys(given: Given) -> tuple[str, str, str]:
+    """Returns the `state_keys` that the item's prompt asks for."""
+    return _ARITHMETIC_KEYS if given.arithmetic else _PHYSICS_KEYS
+
+
 def answer_from_state(given: Given, positions: Array, velocities: Array) -> Json:
     """Returns the answer to T1 or T2 if the scene ends in this state."""
     bodies = given.scene.objects
     if given.task == "T1":
         states = zip(bodies, positions.tolist(), velocities.tolist(), strict=True)
-        listed, position, velocity = _ARITHMETIC_KEYS if given.arithmetic else _PHYSICS_KEYS
+        listed, position, velocity = answer_keys(given)
         return {listed: [{"id": b.id, position: x, velocity: v} for b, x, v in states]}
     masses = np.array([body.mass for body in bodies])
     if given.asks == "momentum":

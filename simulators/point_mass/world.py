@@ -6,11 +6,12 @@ from functools import lru_cache
 from random import Random
 from typing import ClassVar, Literal
 
-from simulators.extras import Quantities, Track
+from simulators.extras import Quantities, Track, Working
 from simulators.kinds import Ability, digest
 from simulators.point_mass import (
     arithmetic,
     calls,
+    columns,
     contrasts,
     grading,
     measuring,
@@ -165,6 +166,17 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
     def working_length(self, question: Question) -> int:
         scene = _given(question).scene
         return len(scene.objects) * scene.dimensions * (48 + 24 * scene.steps)
+
+    def columns_refusal(self) -> str | None:
+        return columns.refusal(self)
+
+    def columns(self, question: Question) -> Working:
+        return columns.work(_given(question), Random(question.id))
+
+    def columns_length(self, question: Question) -> int:
+        scene = _given(question).scene
+        per_object = columns.CHARACTERS_PER_OBJECT + columns.CHARACTERS_PER_STEP * scene.steps
+        return len(scene.objects) * per_object
 
     def answer_opening(self) -> str:
         return '{"'

@@ -25,7 +25,7 @@ from workers.models.inference.sampling import draw_token
 from workers.models.scratch import characters
 from workers.models.scratch.text_model import CharacterModel, encode_example
 
-NETWORKS = [{"positions": name} for name in ("learned", "rotary", "none")]
+NETWORKS = [{"positions": name} for name in ("learned", "rotary", "none", "coupled")]
 NETWORKS += [{"architecture": name} for name in ("rnn", "lstm", "mamba", "mamba2")]
 TEXTS = ["Add: 1+2", "Add: 31+4", "Add: 5+6", "Add: 7+8 ½"]
 
@@ -83,7 +83,7 @@ def test_batched_replies_equal_those_made_one_token_at_a_time(settings):
         assert reply.cut_off == (token != characters.END)
 
 
-@pytest.mark.parametrize("settings", NETWORKS[:5], ids=str)
+@pytest.mark.parametrize("settings", NETWORKS[:6], ids=str)
 def test_the_loss_with_a_shared_prefix_is_the_plain_loss_on_the_answers(settings):
     model = opened(**settings)
     examples = [encode_example(Example(t, "123"[i:], ends=i > 0), 3) for i, t in enumerate(TEXTS)]
@@ -110,7 +110,7 @@ def test_training_in_bfloat16_follows_the_gradient_of_float32():
     )
 
     def gradient(mixed):
-        loss = network.head(network.read_from(ids, 6, mixed)[0]).logsumexp(-1).sum()
+        loss = network.head(network.outputs_from(ids, 6, mixed)).logsumexp(-1).sum()
         return torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(network.parameters()))])
 
     assert 0 < (gradient(True) - gradient(False)).norm() < 0.05 * gradient(False).norm()

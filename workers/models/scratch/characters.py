@@ -57,6 +57,13 @@ class Encoded:
     prompt_length: int
     first_weight: float = 1
     """The weight in the loss of the answer's first token."""
+    unscored: tuple[tuple[int, int], ...] = ()
+    """The spans of `ids` within the answer that have no loss."""
+
+    @property
+    def targets(self) -> int:
+        """The number of tokens that have a loss."""
+        return len(self) - self.prompt_length - sum(stop - start for start, stop in self.unscored)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -65,7 +72,12 @@ class Encoded:
 def encode_example(example: Example, first_weight: float = 1) -> Encoded:
     prompt = encode_prompt(example.prompt)
     answer = encode(example.answer) + bytes([END] * example.ends)
-    return Encoded(prompt + answer, len(prompt), first_weight)
+
+    def position(offset: int) -> int:
+        return len(prompt) + len(encode(example.answer[:offset]))
+
+    unscored = tuple((position(start), position(stop)) for start, stop in example.unscored)
+    return Encoded(prompt + answer, len(prompt), first_weight, unscored)
 
 
 def encode_for_training(

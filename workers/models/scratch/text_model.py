@@ -24,6 +24,7 @@ from workers.models.inference.sampling import draw_token
 from workers.models.scratch import characters, networks
 from workers.models.scratch.base import ScratchNetwork
 from workers.models.scratch.characters import END, REPLY, START, Encoded, encode_example
+from workers.models.scratch.coupled_transformer import CoupledTransformer
 from workers.models.scratch.networks import SequenceNetwork
 from workers.models.scratch.text_transformer import TextTransformer
 
@@ -80,7 +81,8 @@ def build(spec: Scratch, seed: int) -> SequenceNetwork:
     if spec.architecture != "transformer":
         return networks.build(spec, characters.SIZE, seed)
     torch.manual_seed(seed)
-    return TextTransformer(spec, characters.SIZE).eval()
+    transformer = CoupledTransformer if spec.positions == "coupled" else TextTransformer
+    return transformer(spec, characters.SIZE).eval()
 
 
 @dataclass(frozen=True)
@@ -159,9 +161,12 @@ class CharacterModel(ScratchNetwork):
         ids, is_answer = pad([example.ids for example in examples], filler=0, side="right")
         starts = torch.tensor([example.prompt_length for example in examples])
         is_answer = is_answer.bool() & (torch.arange(ids.shape[1]) >= starts[:, None])
+        for row, example in enumerate(examples):
+            for start, stop in example.unscored:
+                is_answer[row, start:stop] = False
         ids, first = ids.to(self.device), int(starts.min())
         if isinstance(self.network, TextTransformer):
-            hidden, _ = self.network.read_from(ids[:, :-1], first - 1, self._is_mixed)
+            hidden = self.network.outputs_from(ids[:, :-1], first - 1, self._is_mixed)
         else:
             embedded = self.network.embed(ids[:, :-1])
             hidden = self.network.last_layer(embedded, self._is_mixed)[:, first - 1 :]
@@ -170,11 +175,11 @@ class CharacterModel(ScratchNetwork):
         return F.cross_entropy(logits, ids[:, first:][is_answer], reduction="none")
 
     def count_targets(self, sequences: Sequence[Encoded]) -> int:
-        return sum(len(example) - example.prompt_length for example in sequences)
+        return sum(example.targets for example in sequences)
 
     def summed_loss(self, sequences: Sequence[Encoded], noise: float = 0) -> Tensor:
         losses = self._token_losses(sequences)
-        firsts = [0, *accumulate(len(e) - e.prompt_length for e in sequences[:-1])]
+        firsts = [0, *accumulate(example.targets for example in sequences[:-1])]
         extra_weights = losses.new_tensor([example.first_weight - 1 for example in sequences])
         return losses.sum() + (extra_weights * losses[firsts]).sum()
 
@@ -199,7 +204,7 @@ class CharacterModel(ScratchNetwork):
         encoded, probabilities = list(map(_encode_opening, prompts)), [1.0] * len(prompts)
         for group in self.passes(encoded):
             batch = [encoded[index] for index in group]
-            losses = self._token_losses(batch).split([len(e) - e.prompt_length for e in batch])
+            losses = self._token_losses(batch).split([example.targets for example in batch])
             for index, of_opening in zip(group, losses, strict=True):
                 probabilities[index] = of_opening.sum().neg().exp().item()
         return probabilities

@@ -4,6 +4,7 @@ Every use of it goes through `read`, which continues rows from a cache. Training
 so compute the text with which all prompts of a batch begin only once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, cast
@@ -23,6 +24,7 @@ from workers.models.scratch.networks import SequenceNetwork, _block_outputs
 _ROTARY_BASE = 10_000.0
 _INITIAL_STD = 0.02
 _SPARE_POSITIONS = 64
+_ROUND_LENGTH = 16
 
 State = dict[str, Tensor]
 """What one block keeps of the positions that it has read. Each tensor's first axis is the row."""
@@ -72,8 +74,8 @@ class Block(nn.Module):
         queries, keys, values = map(self._by_head, projected.chunk(3, dim=-1))
         keys = self._rotated(keys, start)
         if state is not None:
-            keys = _appended(state, "keys", keys, start)
-            values = _appended(state, "values", values, start)
+            keys = appended(state, "keys", keys, start)
+            values = appended(state, "values", values, start)
         hidden = hidden[:, skipped:]
         if first == stop:
             return hidden
@@ -118,7 +120,7 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> T
     return cpu_blocks.plain_attention(*parts, mask, queries.shape[-1] ** -0.5).view(queries.shape)
 
 
-def _appended(state: State, name: str, new: Tensor, start: int) -> Tensor:
+def appended(state: State, name: str, new: Tensor, start: int) -> Tensor:
     """Stores `[row, head, position, feature]` after `start` positions, and returns all of them."""
     stop = start + new.shape[2]
     if not start:
@@ -133,11 +135,20 @@ def _appended(state: State, name: str, new: Tensor, start: int) -> Tensor:
     return state[name][:, :, :stop]
 
 
+def _shared_length(ids: Tensor, limit: int) -> int:
+    """Returns at how many of the first `limit` positions several rows have been equal."""
+    is_shared = (ids[:, :limit] == ids[:1, :limit]).all(dim=0)
+    return int(is_shared.long().cumprod(0).sum()) if len(ids) > 1 else 0
+
+
 class TextTransformer(SequenceNetwork):
     """A decoder-only transformer whose cache holds rows of equal length."""
 
     def __init__(self, spec: Scratch, tokens: int) -> None:
         super().__init__(spec, tokens)
+        self._build(spec, tokens)
+
+    def _build(self, spec: Scratch, tokens: int) -> None:
         width, layers, _ = spec.shape()
         self.embedding = nn.Embedding(tokens + 1, width)
         self.positions = nn.Embedding(spec.context, width) if spec.positions == "learned" else None
@@ -174,18 +185,28 @@ class TextTransformer(SequenceNetwork):
         """
         cache = cache or Cache(ids[:, :0], [{} for _ in self.blocks])
         start, cache.ids = cache.ids.shape[1], torch.cat((cache.ids, ids), dim=1)
-        hidden = self.embed(cache.ids, start).to(torch.bfloat16 if mixed else torch.float32)
-        for layer, (block, state) in enumerate(zip(self.blocks, cache.states, strict=True), 1):
+        hidden, blocks = self._inputs_and_blocks(cache.ids, start)
+        hidden = hidden.to(torch.bfloat16 if mixed else torch.float32)
+        for layer, (block, state) in enumerate(zip(blocks, cache.states, strict=True), 1):
             hidden = block(hidden, state, start, skipped if layer == len(self.blocks) else 0)
         return self.final_norm(hidden.float()), cache
 
-    def read_from(self, ids: Tensor, first: int, mixed: bool = False) -> tuple[Tensor, Cache]:
-        """Reads new rows, and returns the last layer's outputs from the position `first` on.
+    def _inputs_and_blocks(self, ids: Tensor, start: int) -> tuple[Tensor, Sequence[Any]]:
+        """Returns the first block's inputs from `start` on, and the blocks for these rows."""
+        return self.embed(ids, start), list(self.blocks)
 
-        The positions before `first` at which all rows have been equal are computed only once.
-        """
-        is_shared = (ids[:, :first] == ids[:1, :first]).all(dim=0)
-        shared = int(is_shared.long().cumprod(0).sum()) if len(ids) > 1 else 0
+    def outputs_from(self, ids: Tensor, first: int, mixed: bool) -> Tensor:
+        """Returns the last layer's outputs from the position `first` on, for a training pass."""
+        if not (mixed and ids.is_cpu):
+            return self._read_rows(ids, _shared_length(ids, first), first, mixed)[0]
+        # oneDNN compiles a kernel for every new shape, so lengths are rounded to repeat.
+        length, shared = ids.shape[1], _shared_length(ids, first)
+        shared, start = shared - shared % _ROUND_LENGTH, first - first % _ROUND_LENGTH
+        padded = F.pad(ids, (0, -length % _ROUND_LENGTH))
+        return self._read_rows(padded, shared, start, mixed)[0][:, first - start : length - start]
+
+    def _read_rows(self, ids: Tensor, shared: int, first: int, mixed: bool) -> tuple[Tensor, Cache]:
+        """Reads new rows, whose first `shared` positions are equal and so are computed once."""
         cache = (
             self.read(ids[:1, :shared], None, shared, mixed)[1].repeated(len(ids))
             if shared
@@ -196,7 +217,8 @@ class TextTransformer(SequenceNetwork):
     def begin(self, rows: list[Tokens]) -> tuple[Tensor, Any]:
         """The rows must have the same length."""
         ids = torch.tensor(list(map(list, rows)), device=self.device)
-        outputs, cache = self.read_from(ids, ids.shape[1] - 1)
+        last = ids.shape[1] - 1
+        outputs, cache = self._read_rows(ids, _shared_length(ids, last), last, mixed=False)
         return outputs[:, 0], cache
 
     def extend(self, memory: Any, rows: Tensor, ids: Tensor) -> tuple[Tensor, Any]:

@@ -1,0 +1,187 @@
+"""Writes worked solutions as column arithmetic, for networks that read one character at a time.
+
+docs/size-and-method.md explains the format line by line. Its numbers have a fixed width and begin
+with the lowest digit, so each digit follows from a few digits at fixed offsets. Every line restates
+the whole state, so a long horizon looks like a short one.
+
+The prompt and the answer are the world's own, but the working chooses its units of length, mass and
+time at random. Scenes with small numbers so fill every column, and make the count of steps borrow.
+"""
+
+import math
+from dataclasses import dataclass, field
+from random import Random
+
+from simulators.extras import Working
+from simulators.kinds import UserError
+from simulators.point_mass import tasks
+from simulators.point_mass.scene import Body
+from simulators.point_mass.settings import PointMassSettings
+from simulators.point_mass.tasks import Given
+from simulators.point_mass.units import IN_SI
+
+_DT = 0.1
+_COLUMNS, _DECIMALS = 7, 3
+# Metres, decimetres and centimetres. Letters are easier to copy than yet more digits.
+_LENGTH_UNITS = "MDC"
+# Greedy decoding takes the likeliest choice, which is metres and a tick of one.
+_SHIFTS = (0, 0, 0, 1, 2, 2)
+_SHARE_OF_PLAIN_TICKS, _SHARE_OF_TENS = 0.35, 0.15
+_SHARE_OF_OTHER_MASS_UNITS = 0.3
+_LIGHTEST, _HEAVIEST = 0.35, 9.9
+_MOST_TICKS, _LONGEST_TICK = 80, 15
+CHARACTERS_PER_OBJECT, CHARACTERS_PER_STEP = 130, 32
+
+
+def refusal(world: PointMassSettings) -> str | None:
+    """Returns why this working cannot describe the world's scenes, or None if it can."""
+    lightest, heaviest = world.mass
+    requirements = {
+        "tasks: T1": world.tasks == ("T1",),
+        "dimensions: 1": world.dimensions == (1,),
+        f"dt: {_DT}": world.dt == (_DT,),
+        "wall_share: 0": not world.wall_share,
+        "units without kN and km/h": not {"kN", "km/h"} & set(world.units),
+        f"mass: {_LIGHTEST} to {_HEAVIEST}": _LIGHTEST <= lightest <= heaviest <= _HEAVIEST,
+        f"at most {_MOST_TICKS} steps": world.steps[1] <= _MOST_TICKS,
+    }
+    missing = [name for name, is_met in requirements.items() if not is_met]
+    return f"it needs a world with {', '.join(missing)}, like `simple`" if missing else None
+
+
+@dataclass
+class _Page:
+    text: str = ""
+    unscored: list[tuple[int, int]] = field(default_factory=list)
+
+    def write(self, text: str, scored: bool = True) -> None:
+        if not scored:
+            self.unscored.append((len(self.text), len(self.text) + len(text)))
+        self.text += text
+
+    def pad_to(self, length: int) -> None:
+        self.text = self.text.ljust(length)
+
+
+def work(given: Given, random: Random) -> Working:
+    """Returns the working of a scene without contacts, and then the answer that it reaches."""
+    motion = tasks.trajectory(given)
+    forces = [abs(body.force[0]) for body in given.scene.objects]
+    largest = max(2 * abs(motion.positions).max(), 2 * abs(motion.velocities).max(), *forces)
+    # Ten's complement leaves half of the columns' range to each sign.
+    spare_columns = _COLUMNS - _DECIMALS - len(str(int(largest + 2)))
+    if spare_columns < 0:
+        raise UserError(
+            "method.working: columns hold positions and velocities below 5,000 and forces below "
+            "10,000, and this world's are larger"
+        )
+    shift = min(random.choice(_SHIFTS), spare_columns)
+    page, (listed, position, velocity) = _Page(), tasks.answer_keys(given)
+    ends = [_work_body(page, given, index, shift, random) for index in range(len(forces))]
+    bodies = ",".join(
+        f'{{"id":"{body.id}","{position}":[{_in_json(x, shift)}],'
+        f'"{velocity}":[{_in_json(v, shift)}]}}'
+        for body, (x, v) in zip(given.scene.objects, ends, strict=True)
+    )
+    page.write(f'{{"{listed}":[{bodies}]}}')
+    return Working(page.text, tuple(page.unscored))
+
+
+def _work_body(
+    page: _Page, given: Given, index: int, shift: int, random: Random
+) -> tuple[int, int]:
+    """Writes one object's lines, and returns its final position and velocity as integers."""
+    body, units, steps = given.scene.objects[index], given.units[index], given.scene.steps
+    decimals, unit = _DECIMALS + shift, _LENGTH_UNITS[shift]
+
+    def read(label: str, value: float, printed_in: str, decimals: int, scored: bool = True) -> str:
+        """Writes and returns a number's digits, after how many of its printed decimals to read."""
+        printed_decimals = decimals + round(math.log10(IN_SI[printed_in]))
+        digits = str(_truncated(value, decimals))[::-1].ljust(printed_decimals + 1, "0")
+        page.write(f"{label}{printed_decimals}:")
+        page.write(digits + ("-" if value < 0 else " "), scored)
+        return digits
+
+    tick, ticks, step_decimals = _choose_clock(steps, random)
+    # In the world's units, every force of 10 N or more begins with 1, and a network would guess it.
+    factor = _choose_mass_factor(body, shift, random) if given.inertia(body) == body.mass else 1
+    start = len(page.text)
+    page.write(_register(-tick, 2))
+    read("k", steps, "m", step_decimals)
+    page.pad_to(start + 10)
+    read("m", body.mass * factor, units["mass"], 3, scored=factor == 1)
+    page.pad_to(start + 18)
+    page.write(unit)
+    read("x", body.position[0], units["position"], decimals)
+    page.pad_to(start + 30)
+    read("v", body.velocity[0], units["velocity"], decimals)
+    page.pad_to(start + 41)
+    force = read("F", body.force[0] * factor, units["force"], decimals, scored=factor == 1)
+    change = body.force[0] / given.inertia(body) * _DT
+    division, kick = _divide(force, body.mass * factor, change, decimals)
+    page.write(division)
+    page.pad_to(start + 74)
+    page.write("\n")
+
+    x, v = (_signed(_truncated(n[0], decimals), n[0]) for n in (body.position, body.velocity))
+    for step in range(steps + 1):
+        page.write(f"{_register(-tick, 2)} ")
+        page.write(_register(ticks, 2), scored=step > 0 or ticks == steps * 10**step_decimals)
+        page.write(f" {_register(x)} {_register(v)} {_register(kick)}{unit}\n")
+        if step < steps:
+            x, v, ticks = x + v // 10, v + kick, ticks - tick
+    return x, v
+
+
+def _choose_clock(steps: int, random: Random) -> tuple[int, int, int]:
+    """Returns the ticks of a step, the ticks to count down, and the decimals to read of `steps`.
+
+    The working ends once no ticks remain, so any count within the last step's ticks is right.
+    """
+    choice, longest = random.random(), min(_LONGEST_TICK, _MOST_TICKS // steps)
+    if choice < _SHARE_OF_PLAIN_TICKS or longest < 2:
+        return 1, steps, 0
+    if choice > 1 - _SHARE_OF_TENS and longest >= 10:
+        return 10, 10 * steps, 1
+    tick = random.choice([tick for tick in range(2, longest + 1) if tick != 10])
+    return tick, steps * tick - random.randrange(tick), random.randint(2, 3)
+
+
+def _choose_mass_factor(body: Body, shift: int, random: Random) -> float:
+    """Returns by how much another unit of mass multiplies both the mass and the force."""
+    largest_force = 0.99 * 10 ** (_COLUMNS - _DECIMALS - shift)
+    most = min(_HEAVIEST / body.mass, largest_force / (abs(body.force[0]) + 1))
+    return max(1, most) ** random.random() if random.random() < _SHARE_OF_OTHER_MASS_UNITS else 1
+
+
+def _divide(force_digits: str, mass: float, change: float, decimals: int) -> tuple[str, int]:
+    """Returns the division of the force's leading digits by the mass, and `change` as an integer.
+
+    The quotient is then repeated lowest digit first. It follows the force's digits at a fixed
+    distance, and so lands in the right columns whatever the force's size.
+    """
+    places = len(force_digits)
+    quotient, sign = _truncated(change, decimals + 5 - places), "-" if change < 0 else " "
+    division = f"{force_digits[:-4:-1]}/{_truncated(mass, 3):04d}={quotient:04d}"
+    kick = _signed(quotient * 10**places // 10**5, change)
+    return f"{division}   {_register(quotient, 4)}{sign}", kick
+
+
+def _truncated(value: float, decimals: int) -> int:
+    """Returns the digits of a magnitude up to this decimal, despite binary rounding errors."""
+    return int(round(abs(value) * 10**decimals, 6))
+
+
+def _signed(magnitude: int, like: float) -> int:
+    """Negates by taking each digit from nine, which needs no carry and errs by one last digit."""
+    return -magnitude - 1 if like < 0 else magnitude
+
+
+def _register(number: int, columns: int = _COLUMNS) -> str:
+    """Writes an integer lowest digit first, in ten's complement."""
+    return f"{number % 10**columns:0{columns}d}"[::-1]
+
+
+def _in_json(number: int, shift: int) -> str:
+    sign, magnitude = ("-", -number - 1) if number < 0 else (" ", number)
+    return f"{sign}0.{magnitude:0{_COLUMNS}d}e{_COLUMNS - _DECIMALS - shift}"
