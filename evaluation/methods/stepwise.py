@@ -12,7 +12,7 @@ from evaluation.kinds import Subject, require
 from evaluation.methods.lora import ChoosesWeights
 from evaluation.protocols import Example, Files, Prompt, Reply, TextModel
 from simulators.extras import HasMotion, Track
-from simulators.kinds import Ability
+from simulators.kinds import Ability, advanced
 from simulators.reading import plain
 from simulators.worlds import Question, QuestionWorld, World
 
@@ -30,6 +30,9 @@ class Stepwise(ChoosesWeights):
     scaffolded = True
     needs = ChoosesWeights.needs | {Ability.MOTION}
 
+    random_units: bool = advanced(False)
+    """Write each training step in a random unit of length, to fill the harness's whole range."""
+
     def training_examples(
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
@@ -40,6 +43,8 @@ class Stepwise(ChoosesWeights):
             for track in require(world, HasMotion).tracks(question):
                 for _ in range(random.randrange(track.steps)):
                     track = _euler_step(track)
+                if self.random_units:
+                    track = _scaled(track, 10 ** random.random())
                 shown, _ = rescaled(track)
                 training_examples.append(Example(query(shown), worked_step(shown)))
         return training_examples
@@ -52,6 +57,11 @@ def _euler_step(track: Track) -> Track:
     """Advances a track by one step, to make training examples. Testing never calls it."""
     velocity = track.velocity + track.force / track.mass * track.dt
     return replace(track, position=track.position + track.velocity * track.dt, velocity=velocity)
+
+
+def _scaled(track: Track, factor: float) -> Track:
+    position, velocity, force = (factor * v for v in (track.position, track.velocity, track.force))
+    return replace(track, position=position, velocity=velocity, force=force)
 
 
 def rescaled(track: Track) -> tuple[Track, float]:
