@@ -7,7 +7,7 @@ from evaluation.specs import BY_KEY, StudySpec
 from evaluation.studies.yaml_text import read_yaml
 
 _NAMES = (
-    "starter", "report-card",
+    "size-and-method", "starter", "report-card",
     "phillm-quick", "phillm", "phillm-qwen", "phillm-paper",
     "rules-or-patterns-quick", "rules-or-patterns",
     "implicit-maps-quick", "implicit-maps", "implicit-maps-paper",
