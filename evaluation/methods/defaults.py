@@ -20,15 +20,15 @@ _FOR_CHARACTERS: Mapping[str, Defaults] = {
     # Every network that reads characters, and then the exceptions by architecture.
     "model": {"reads": "characters", "precision": "bfloat16"},
     "transformer": {"positions": "coupled", "context": 2048},
-    # Every method that trains such a network, and then the exceptions by kind.
+    # Every method that trains such a network, and then the exceptions by architecture and kind.
     "method": {
         "weights": "all",
         "steps": 3000,
         "batch_size": 16,
-        "optimiser": "muon",
-        "learning_rate": 0.01,
+        "learning_rate": 2e-3,
         "dev_items": 128,
     },
+    "method of transformer": {"optimiser": "muon", "learning_rate": 0.01},
     "stepwise": {"steps": 5000, "batch_size": 32, "random_units": True},
     "selective": {"steps": 1000},
 }
@@ -72,8 +72,9 @@ def of_method(root: ModelKind, method: Method) -> Defaults:
     """Returns the method's defaults that differ for a chain of runs that began with `root`."""
     if not isinstance(method, TextTraining):
         return {}
-    if _reads_characters(root):
-        defaults = {**_FOR_CHARACTERS["method"], **_FOR_CHARACTERS.get(method.kind, {})}
+    if isinstance(root, Scratch) and _reads_characters(root):
+        keys = "method", f"method of {root.architecture}", method.kind
+        defaults = {name: v for key in keys for name, v in _FOR_CHARACTERS.get(key, {}).items()}
         return {name: v for name, v in defaults.items() if name in type(method).model_fields}
     return {} if method.adapter() else _FOR_ALL_PRETRAINED_WEIGHTS
 
