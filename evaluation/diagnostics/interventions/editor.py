@@ -143,18 +143,13 @@ class StateEditor:
         """The number of the model's layers."""
         return len(next(iter(self.means.values())))
 
-    def read(
-        self, prefixes: PrefixSet, edit: ActivationEdit | None = None
-    ) -> list[dict[str, list[str]]]:
-        return self.probes.read(prefixes, edit)
-
     def knows(self, state: State) -> bool:
         """Returns whether training shows the state, or each of its parts, often enough."""
         return all(label in self.means for label in _labels(self.world, state))
 
     def targets(self, state: State) -> list[State]:
         """Returns the states to which this one can be changed, in a fixed order."""
-        if not _edits_parts(self.world):
+        if not edits_parts(self.world):
             return [other for _, other in self.means if other != state] if self.knows(state) else []
         declared = self.world.edited_states(state)
         return [t for t in declared if all(label in self.means for label in self.change(state, t))]
@@ -192,12 +187,12 @@ class StateEditor:
         return ActivationEdit(lengths, values, self.site)
 
 
-def _edits_parts(world: TokenWorld) -> bool:
+def edits_parts(world: TokenWorld) -> bool:
     return type(world).edited_states is not TokenWorld.edited_states
 
 
 def _labels(world: TokenWorld, state: State) -> list[Label]:
-    if not _edits_parts(world):
+    if not edits_parts(world):
         return [(0, state)]
     return list(enumerate(next(iter(world.probe_labels(state).values()))))
 

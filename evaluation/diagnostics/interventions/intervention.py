@@ -10,6 +10,7 @@ from evaluation.activations import HasActivations, ScoresEditedReplies
 from evaluation.asking import reader_of
 from evaluation.checks import CardTest
 from evaluation.diagnostics.interventions import outcomes, patching, reporting, token_edits, trials
+from evaluation.diagnostics.interventions.editor import edits_parts
 from evaluation.diagnostics.interventions.outcomes import (
     ERRORS,
     MODEL,
@@ -18,7 +19,7 @@ from evaluation.diagnostics.interventions.outcomes import (
     Outcome,
 )
 from evaluation.diagnostics.interventions.tuning import tuned_editor
-from evaluation.kinds import Diagnostic, ItemFacts, Method, Subject, Trial, require
+from evaluation.kinds import STEP, Diagnostic, ItemFacts, Method, Subject, Trial, require
 from evaluation.protocols import BeyondLimits
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, Several, UserError, advanced
@@ -83,6 +84,8 @@ class Intervention(Diagnostic):
 
     def check(self, world: World) -> None:
         if isinstance(world, TokenWorld):
+            if world.is_board and not edits_parts(world):
+                raise UserError(f"kind: {world.title} sets is_board, so it needs edited_states too")
             return
         if self.scale:
             raise UserError(
@@ -164,7 +167,8 @@ class Intervention(Diagnostic):
     def failure_caveat(self, metrics: Sequence[Metric]) -> str | None:
         """A model that carries no state, but follows an edit at once, may only be rereading."""
         overall = next((m for m in metrics if not m.labels), None)
-        at_once = [m for m in metrics if (m.name, m.labels.get("delay")) == (SUCCESS, 0)]
+        final = (m for m in metrics if STEP not in m.labels)
+        at_once = [m for m in final if (m.name, m.labels.get("delay")) == (SUCCESS, 0)]
         edited = next((m for m in at_once if "control" not in m.labels), None)
         if not (overall and edited and overall.name == SUCCESS and edited.low is not None):
             return None

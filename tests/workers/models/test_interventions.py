@@ -21,6 +21,7 @@ from evaluation.results import Metric
 from evaluation.specs import Lineage, RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
+from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
 from simulators.prefix_sets import PrefixSet
 from simulators.taxi.world import Taxi
@@ -74,6 +75,21 @@ def test_a_world_whose_states_rarely_recur_says_how_few_were_tested():
     diagnostic = Intervention(n=10, samples=300, scale=1, layers=1, random_weights=False)
     metrics, _ = measured(diagnostic, Cards(), scratch(Cards(), architecture="rnn", layers=1))
     assert "% of prefixes have a state that is common on train" in metrics[SUCCESS, "id"].note
+
+
+def test_a_world_with_one_state_has_no_trials_and_says_so():
+    world = Automaton(name="tomita_1")
+    result = worldlab.evaluate(tracking(world), world, SMALL)
+    assert result.metric(SUCCESS).value is None and "no two states" in result.metric(SUCCESS).note
+    assert verdict(result) == "not_applicable"
+
+
+def test_a_board_without_edits_is_refused():
+    class Board(Lamps):
+        is_board = True
+
+    with pytest.raises(UserError, match="needs edited_states"):
+        Intervention().check(Board())
 
 
 def test_a_taxi_is_moved_and_keeps_its_destination():
