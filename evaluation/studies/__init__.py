@@ -13,7 +13,7 @@ _NAMES = (
     "implicit-maps-quick", "implicit-maps", "implicit-maps-paper",
     "inductive-bias-quick", "inductive-bias", "inductive-bias-paper",
     "leverworlds-classical", "leverworlds", "leverworlds-opt", "leverworlds-paper",
-    "belief-states",
+    "belief-states", "interventions",
 )  # fmt: skip
 
 

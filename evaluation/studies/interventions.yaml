@@ -1,0 +1,29 @@
+name: Interventions
+description: >-
+  An LSTM, a transformer and Mamba learn five Tomita languages. Their state is then edited, to see
+  whether later predictions follow. Allow four minutes on one core.
+# Tomita 1 has one state, and no token is legal in both states of Tomita 2, so they have no trials.
+grids:
+  - &lstm
+    world: &world {kind: automaton, name: tomita_3, length: 16}
+    models: [{kind: scratch, size: tiny, architecture: lstm}]
+    methods:
+      - &muon {kind: pretrain, optimiser: muon, learning_rate: 0.005, steps: 1000, dev_items: 100}
+    diagnostics:
+      - intervention
+      - {kind: probe, n: 100, samples: 200, dev_items: 50, splits: [id]}
+      - {kind: next_token, n: 100}
+  - {<<: *lstm, world: {<<: *world, name: tomita_4}}
+  - {<<: *lstm, world: {<<: *world, name: tomita_5}}
+  - {<<: *lstm, world: {<<: *world, name: tomita_6}}
+  - {<<: *lstm, world: {<<: *world, name: tomita_7}}
+  - &others
+    <<: *lstm
+    models:
+      - {kind: scratch, size: tiny, layers: 2, positions: rotary}
+      - {kind: scratch, size: tiny, architecture: mamba}
+    methods: [{<<: *muon, steps: 500, batch_size: 16}]
+  - {<<: *others, world: {<<: *world, name: tomita_4}}
+  - {<<: *others, world: {<<: *world, name: tomita_5}}
+  - {<<: *others, world: {<<: *world, name: tomita_6}}
+  - {<<: *others, world: {<<: *world, name: tomita_7}}
