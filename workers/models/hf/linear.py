@@ -35,10 +35,11 @@ class _Repacked:
     def of(self, weight: Any, folded: Any = None) -> Any:
         version = None if weight.is_inference() else weight._version
         if self._weight is not weight or self._folded is not folded or self._version != version:
+            replaced = self._copy
             self.forget()
             with torch.inference_mode(False), torch.no_grad():
                 matrix = weight if folded is None else _with_update(folded, weight)
-                self._copy = self.products.pack(matrix.T if self._transposed else matrix)
+                self._copy = self.products.pack(matrix.T if self._transposed else matrix, replaced)
             self._weight, self._folded, self._version = weight, folded, version
             page_out(weight)
         return self._copy

@@ -17,6 +17,7 @@ from workers.models.inference.speculation import Drafter
 
 # Finished rows cost only attention, so the cache is copied without them now and then.
 _COMPACT_BELOW = 0.75
+_SPARE_TOKENS = 40
 _BLOCK = 512
 
 
@@ -48,7 +49,7 @@ def decode_packed(
     network: Network, rows: Sequence[Row], drafter: Drafter, heartbeat: Callable[[], None]
 ) -> None:
     """Fills in the rows' replies by speculative decoding, with shared prefixes computed once."""
-    cache = Cache()
+    cache = Cache(spare=min(_SPARE_TOKENS, max(row.limit for row in rows)))
     tree = Tree([row.prompt for row in rows], cache)
     logits = run_packed(network, tree, [cells[-1] for cells in tree.cells])
     for row, row_logits, token in zip(rows, logits, _likeliest(logits), strict=True):

@@ -201,8 +201,10 @@ class Cache:
     entries are masked until they are overwritten. No gradient passes through a cache.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, spare: int = _CACHE_GROWTH) -> None:
         self.trunk_length = 0
+        self.spare = spare
+        """The room for new tokens in each row, where the kernels make unused entries free."""
         self.trunks: dict[object, KeysAndValues] = {}
         self.branches: dict[object, KeysAndValues] = {}
         self.kernels: dict[object, Kernels] = {}
@@ -265,7 +267,7 @@ class Tree:
             states, cache = (query, key, value), self.cache
             if cache is None:
                 return compiled.differentiable_attention(kernels, self._compiled, scale, *states)
-            outputs, *stores = self._compiled.attend(kernels, states, scale, _CACHE_GROWTH)
+            outputs, *stores = self._compiled.attend(kernels, states, scale, cache.spare)
             cache.kernels[layer], (cache.trunks[layer], cache.branches[layer]) = kernels, stores
             return outputs
         trunk_queries, *trunk = (
@@ -299,7 +301,8 @@ class Extension:
         length = max(self.positions) - cache.trunk_length + 1
         for layer, keys_and_values in cache.branches.items():
             if keys_and_values[0].shape[2] < length:
-                cache.branches[layer] = [_with_capacity(s, length) for s in keys_and_values]
+                wanted = length + (cache.spare if layer in cache.kernels else 0)
+                cache.branches[layer] = [_with_capacity(s, wanted) for s in keys_and_values]
         self._queries: dict[int, _Queries] = {}
 
     @cached_property

@@ -43,6 +43,18 @@ typedef struct {
     const real *residual; /* NULL, or a matrix like `out` that is added to it */
 } Product;
 
+/* Writes a tile's sums to the output, from row `top` and column `first` on. */
+INLINE void finish(const Product *product, const float *sums, long top, long rows, long first, long width) {
+    const Product p = *product; /* a copy stays in registers */
+    for (long i = 0, at = top * p.columns + first; i < rows; i++, at += p.columns)
+        UNROLL for (long c = 0; c < width; c += LANES) {
+            vec y = *(const vec *)(sums + i * PANEL + c) * p.scale;
+            if (p.bias) y += load_some(p.bias + first + c, width - c);
+            if (p.residual) y += load_some(p.residual + at + c, width - c);
+            store_some(p.out + at + c, y, width - c);
+        }
+}
+
 /* Computes the rows from `top` to `bottom` of one panel's columns. */
 static void multiply_panel(const Product *p, long panel, long top, long bottom) {
     _Alignas(64) float sums[BLOCK_TILES * ROWS][PANEL];
@@ -57,7 +69,12 @@ static void multiply_panel(const Product *p, long panel, long top, long bottom) 
         t.ahead_stride = MIN(64, CEIL(PANEL * 4, tiles));
         for (long row = top; row < bottom; row += ROWS, t.ahead += t.words * t.ahead_stride) {
             t.left = p->left + row * p->depth + w * PAIR;
-            t.sums = sums[row - top];
+            t.sums = sums[words > BLOCK_WORDS ? row - top : 0];
+            for (long i = 0, at = row * p->columns + first; i < ROWS; i++, at += p->columns)
+                for (long c = 0; c < PANEL; c += 64 / sizeof(real)) {
+                    __builtin_prefetch(p->out + at + c, 1);
+                    if (p->residual) __builtin_prefetch(p->residual + at + c);
+                }
             tile(&t, MIN(ROWS, bottom - row), vectors);
             if (w + t.words < words) continue;
             if (p->second_depth) {
@@ -67,13 +84,8 @@ static void multiply_panel(const Product *p, long panel, long top, long bottom) 
                                PANEL, 1, t.ahead, 0};
                 tile(&second, MIN(ROWS, bottom - row), vectors);
             }
-            for (long i = row; i < MIN(row + ROWS, bottom); i++)
-                for (long c = 0; c < width; c += LANES) {
-                    vec y = *(vec *)&sums[i - top][c] * p->scale;
-                    if (p->bias) y += load_some(p->bias + first + c, width - c);
-                    if (p->residual) y += load_some(p->residual + i * p->columns + first + c, width - c);
-                    store_some(p->out + i * p->columns + first + c, y, width - c);
-                }
+            if (width == PANEL) finish(p, t.sums, row, MIN(ROWS, bottom - row), first, PANEL);
+            else finish(p, t.sums, row, MIN(ROWS, bottom - row), first, width);
         }
     }
 }
