@@ -15,6 +15,7 @@ STUDIES = (
     "implicit-maps",
     "report-card",
     "belief-states",
+    "interventions",
 )
 FOLDER = Path(__file__).parent
 _ITEMS_KEPT = {"report-card": 100, "leverworlds": 1}
