@@ -28,7 +28,7 @@ docs: .venv/.product
 examples: .venv/.product
 	$(BIN)/python -m app.examples
 
-bench: .venv/.product $(if $(filter inference lora,$(NAME)),$(PEERS)/.installed)
+bench: .venv/.product $(if $(filter inference lora hybrid_%,$(NAME)),$(PEERS)/.installed)
 	$(BIN)/python -m benchmarks "$(NAME)"
 
 .venv/.product: pyproject.toml constraints.txt

@@ -6,7 +6,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-_AGAINST_PEERS = ("inference", "lora")
+_AGAINST_PEERS = ("inference", "lora", "hybrid_inference", "hybrid_lora")
 _FROM_SCRATCH = ("pretraining", "training_data")
 _STANDALONE = (
     "coverage",

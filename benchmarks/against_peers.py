@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -36,8 +36,21 @@ _OPENVINO = Peer("OpenVINO", "openvino_pipeline.py", (64, 256), is_slow=False, c
 _BENCHMARKS = {
     "inference": Benchmark("benchmarks.product", "inference", (_LM_EVAL, _OPENVINO)),
     "lora": Benchmark("benchmarks.product", "lora", (_TRL,)),
+    "hybrid_inference": Benchmark(
+        "benchmarks.hybrid.product", "inference", (replace(_LM_EVAL, batch_sizes=(16, 64)),)
+    ),
+    "hybrid_lora": Benchmark(
+        "benchmarks.hybrid.product", "lora", (replace(_TRL, batch_sizes=(2, 4)),)
+    ),
 }
-_FROM_WORKLOAD = ("precision", "processor", "threads", "cpu_kernels", "tokens_per_item")
+_FROM_WORKLOAD = (
+    "parameters",
+    "precision",
+    "processor",
+    "threads",
+    "cpu_kernels",
+    "tokens_per_item",
+)
 _BYTES_PER_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks on the architecture of Qwen3.5, which mixes recurrent layers with attention."""
