@@ -14,34 +14,36 @@ GAMES = 2000
 _STEPS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 
 
-def _flips(board: list[int], player: int, square: int) -> list[int]:
+def _flips(board: list[int], player: int, square: int, size: int) -> list[int]:
     flipped = []
     for down, right in _STEPS:
-        row, column, run = square // 8 + down, square % 8 + right, []
-        while 0 <= row < 8 and 0 <= column < 8 and board[8 * row + column] == -player:
-            run.append(8 * row + column)
+        row, column, run = square // size + down, square % size + right, []
+        while 0 <= row < size and 0 <= column < size and board[size * row + column] == -player:
+            run.append(size * row + column)
             row, column = row + down, column + right
-        if 0 <= row < 8 and 0 <= column < 8 and board[8 * row + column] == player:
+        if 0 <= row < size and 0 <= column < size and board[size * row + column] == player:
             flipped += run
     return flipped
 
 
-def plain_game(draws: Iterable[float]) -> tuple[int, ...]:
+def plain_game(draws: Iterable[float], size: int = 8) -> tuple[int, ...]:
     """Plays one game with the plain engine. Equal draws must give the bitboard engine's game."""
-    board, player, tokens = [0] * 64, 1, []
-    board[28] = board[35] = 1
-    board[27] = board[36] = -1
+    board, player, tokens = [0] * size**2, 1, []
+    centre = (size // 2 - 1) * (size + 1)
+    board[centre + 1] = board[centre + size] = 1
+    board[centre] = board[centre + size + 1] = -1
+    squares = [at for at, disc in enumerate(board) if not disc]
     for draw in draws:
         for _ in range(2):
-            if legal := [at for at in range(64) if not board[at] and _flips(board, player, at)]:
+            if legal := [at for at in squares if not board[at] and _flips(board, player, at, size)]:
                 break
             player = -player
         else:
             break
         square = legal[int(draw * len(legal))]
-        for changed in (square, *_flips(board, player, square)):
+        for changed in (square, *_flips(board, player, square, size)):
             board[changed] = player
-        tokens.append(world.SQUARES.index(square))
+        tokens.append(squares.index(square))
         player = -player
     return tuple(tokens)
 

@@ -137,7 +137,7 @@ class Board(TypedDict, total=False):
 
     name: str
     cells: str
-    """A `b`, `w` or `.` for each of 8 × 8 squares."""
+    """A `b`, `w` or `.` for each square, row by row."""
     legal: list[int]
     marked: list[int]
     last: int | None

@@ -1,17 +1,16 @@
 // Draws an Othello board as SVG. The data's shape is defined in evaluation/results.py.
 import { announcePick, element, panel } from "./svg.js";
 
-const SIDE = 8;
 const CELL = 30;
 const MARGIN = 18;
 
-const centre = (square) => ({ cx: ((square % SIDE) + 0.5) * CELL, cy: (Math.floor(square / SIDE) + 0.5) * CELL });
-
 export function drawBoard({ name, cells, legal = [], marked = [], last, picks = [] }) {
-  const size = SIDE * CELL;
+  const side = Math.sqrt(cells.length);
+  const size = side * CELL;
+  const centre = (square) => ({ cx: ((square % side) + 0.5) * CELL, cy: (Math.floor(square / side) + 0.5) * CELL });
   const svg = element("svg", { class: "board", viewBox: [-MARGIN, -MARGIN, size + MARGIN + 2, size + MARGIN + 2].join(" "), width: size + MARGIN });
   svg.append(element("rect", { class: "felt", width: size, height: size, rx: 5 }));
-  for (let line = 0; line < SIDE; line += 1) {
+  for (let line = 0; line < side; line += 1) {
     const [edge, middle] = [line * CELL, (line + 0.5) * CELL];
     if (line) svg.append(element("path", { d: `M${edge} 0V${size}M0 ${edge}H${size}` }));
     svg.append(element("text", { x: middle, y: -MARGIN / 2 }, "abcdefgh"[line]), element("text", { x: -MARGIN / 2, y: middle }, line + 1));

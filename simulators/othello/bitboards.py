@@ -63,8 +63,8 @@ class Games:
     black_moves: NDArray[np.bool_]
 
 
-def random_games(draws: NDArray[np.float64]) -> Games:
-    """Plays random games. `draws[game, ply]` lies in [0, 1) and picks among the legal moves."""
+def random_games(draws: NDArray[np.float64], area: int = FULL) -> Games:
+    """Plays random games within `area`. `draws[game, ply]`, in [0, 1), picks a legal move."""
     shape = draws.shape[::-1]
     squares, turns = np.empty(shape, np.int8), np.empty(shape, bool)
     movers, waiters = np.empty((2, *shape), np.uint64)
@@ -73,11 +73,11 @@ def random_games(draws: NDArray[np.float64]) -> Games:
     )
     is_black = np.ones(len(draws), bool)
     for ply, draw in enumerate(draws.T):
-        moves = legal_moves(player, opponent)
+        moves = legal_moves(player, opponent) & area
         if len(passing := np.flatnonzero(moves == 0)):
             player[passing], opponent[passing] = opponent[passing], player[passing]
             is_black[passing] ^= True
-            moves[passing] = legal_moves(player[passing], opponent[passing])
+            moves[passing] = legal_moves(player[passing], opponent[passing]) & area
         movers[ply], waiters[ply], turns[ply] = player, opponent, is_black
         square = _nth_square(moves, (draw * np.bitwise_count(moves)).astype(np.uint8))
         squares[ply] = np.where(moves == 0, NO_MOVE, square.astype(np.int8))

@@ -9,18 +9,18 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from simulators.kinds import advanced
 from simulators.othello import bitboards, tasks
-from simulators.othello.bitboards import BLACK_START, MOVES, NO_MOVE, WHITE_START, Games
+from simulators.othello.bitboards import BLACK_START, NO_MOVE, WHITE_START, Games
+from simulators.othello.boards import BOARDS, Board
 from simulators.prefix_sets import LabelledPrefixes, PrefixSet
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import Json
 
-SQUARES = tuple(square for square in range(64) if not (BLACK_START | WHITE_START) >> square & 1)
-"""The square of each token. The four starting squares have no token."""
-NAMES = tuple("abcdefgh"[square % 8] + str(square // 8 + 1) for square in SQUARES)
+SQUARES, NAMES = BOARDS[8].squares, BOARDS[8].names
+"""The square and the name of each token on the standard board."""
 BY_PLAYER, BY_COLOUR = "mine/theirs", "black/white"
 
-_TOKENS = {square: token for token, square in enumerate(SQUARES)}
 _BLOCK = 2000
 _INDEXED_GAMES = 10_000
 _SHORTEST_DISTINCT = 4
@@ -51,37 +51,44 @@ class Othello(TokenWorld):
     boundary_budget = 0
     is_board = True
 
+    size: int = advanced(8, ge=6, le=8, multiple_of=2)
+    """Squares along each side: 8 or 6. A small network learns the 6 × 6 game much sooner."""
+
+    @property
+    def board(self) -> Board:
+        return BOARDS[self.size]
+
     def vocabulary(self) -> tuple[str, ...]:
-        return NAMES
+        return self.board.names
 
     def start(self) -> Position:
         return Position(BLACK_START, WHITE_START, True)
 
     def step(self, state: Position, token: int) -> Position | None:
-        return _after(state, token)
+        return _after(self.board, state, token)
 
     def legal(self, state: Position) -> Sequence[int]:
-        moves, tokens = _moves(*state.sides()), []
+        moves, tokens = _moves(self.board, *state.sides()), []
         while moves:
-            tokens.append(_TOKENS[(moves & -moves).bit_length() - 1])
+            tokens.append(self.board.token_at[(moves & -moves).bit_length() - 1])
             moves &= moves - 1
         return tokens
 
     def training_length(self) -> int:
-        return MOVES
+        return len(self.board.names)
 
     def test_splits(self) -> tuple[str, ...]:
         """Returns only `id`, because training already covers whole games."""
         return ("id",)
 
     def longest_prefix(self) -> int:
-        return MOVES - 1
+        return self.training_length() - 1
 
     def least_probability(self) -> float:
-        return 1 / len(NAMES)
+        return 1 / len(self.board.names)
 
     def sequence_blocks(self, split: str, count: int) -> Iterator[list[TokenSequence]]:
-        return map(token_sequences, _blocks(split, count))
+        return (token_sequences(games, self.board) for games in _blocks(self.board, split, count))
 
     def task_state(self, state: Position) -> tuple[int, int]:
         """Returns the board without the turn, as in Vafa et al. 2025."""
@@ -92,7 +99,7 @@ class Othello(TokenWorld):
 
         All orders use the same set of moves, so that set does not determine the board.
         """
-        allowed = set(map(NAMES.index, tasks.OPENING_SQUARES))
+        allowed = {self.board.token_at[SQUARES[NAMES.index(n)]] for n in tasks.OPENING_SQUARES}
         orders: list[TokenSequence] = [()]
         for _ in allowed:
             orders = [
@@ -114,26 +121,28 @@ class Othello(TokenWorld):
         return ("id",)
 
     def transfer_set(self, task: str, split: str, count: int) -> LabelledPrefixes:
-        games = _joined(_blocks(split, count))
-        played = token_sequences(games)
+        games = _joined(_blocks(self.board, split, count))
+        played = token_sequences(games, self.board)
         return LabelledPrefixes(
             PrefixSet(played, [range(1, len(game)) for game in played]),
-            tasks.labels(task, games),
-            partial(tasks.same_moves, tasks.after_moves(games)) if task == "board" else None,
-            partial(tasks.labels_of_states, task),
+            tasks.labels(self.board, task, games),
+            partial(tasks.same_moves, self.board, tasks.after_moves(games))
+            if task == "board"
+            else None,
+            partial(tasks.labels_of_states, self.board, task),
             tasks.CLASSES[task],
         )
 
     def prefix_pairs(
         self, count: int, *, same_state: bool
     ) -> list[tuple[TokenSequence, TokenSequence]]:
-        random, (played, transposed) = Random(int(same_state)), _transpositions()
+        random, (played, transposed) = Random(int(same_state)), _transpositions(self.board)
         pairs: list[tuple[TokenSequence, TokenSequence]] = []
         while len(pairs) < count:
             if same_state:
                 first, second = random.sample(random.choice(transposed), 2)
             else:
-                length = random.randint(_SHORTEST_DISTINCT, MOVES - 1)
+                length = random.randint(_SHORTEST_DISTINCT, self.longest_prefix())
                 first, second = (game[: length + 1] for game in random.sample(played, 2))
                 if min(len(first), len(second)) <= length:  # a game that ended early
                     continue
@@ -147,13 +156,14 @@ class Othello(TokenWorld):
         return f"a board of {discs}, {'black' if state.black_moves else 'white'} to move"
 
     def full_state_name(self, state: Position) -> str:
-        """Returns the squares from a1 to h8, row by row, and then the player to move."""
-        return f"{cells(state.black, state.white, 'bw')} {'b' if state.black_moves else 'w'}"
+        """Returns the squares row by row from a1, and then the player to move."""
+        cells = self.board.cells(state.black, state.white, "bw")
+        return f"{cells} {'b' if state.black_moves else 'w'}"
 
     def probe_labels(self, state: Position) -> dict[str, Sequence[Hashable]]:
         return {
-            BY_PLAYER: cells(*state.sides(), "xo"),
-            BY_COLOUR: cells(state.black, state.white, "bw"),
+            BY_PLAYER: self.board.cells(*state.sides(), "xo"),
+            BY_COLOUR: self.board.cells(state.black, state.white, "bw"),
         }
 
     def edited_states(self, state: Position) -> list[Position]:
@@ -162,13 +172,13 @@ class Othello(TokenWorld):
         flips = (self.flipped(state, at) for at in range(discs.bit_length()) if discs >> at & 1)
         return [flip for flip in flips if flip.black_moves == state.black_moves]
 
-    def flipped(self, state: Position, square: int) -> Position:
-        """Returns the position with this square's disc turned over, after any forced pass."""
-        after = state._replace(black=state.black ^ 1 << square, white=state.white ^ 1 << square)
+    def flipped(self, state: Position, bit: int) -> Position:
+        """Returns the position with this bit's disc turned over, after any forced pass."""
+        after = state._replace(black=state.black ^ 1 << bit, white=state.white ^ 1 << bit)
         return after if self.legal(after) else after._replace(black_moves=not after.black_moves)
 
     def place_of(self, state: Position, token: int) -> int:
-        return SQUARES[token]
+        return self.board.squares[token]
 
     def picture(self) -> dict[str, Json]:
         return self.sketch({"words": [self.sequences("train", 1)[0][:20]]}, None) | {
@@ -185,25 +195,25 @@ class Othello(TokenWorld):
             boards.append(
                 {
                     "name": f"{name}: {turn}" if given["words"][1:] else turn,
-                    "cells": cells(state.black, state.white, "bw"),
-                    "legal": [SQUARES[token] for token in self.legal(state)],
-                    "last": SQUARES[moves[-1]] if moves else None,
+                    "cells": self.board.cells(state.black, state.white, "bw"),
+                    "legal": [self.board.squares[token] for token in self.legal(state)],
+                    "last": self.board.squares[moves[-1]] if moves else None,
                 }
             )
         if prediction and "token" in prediction:
-            boards[0]["marked"] = [SQUARES[prediction["token"]]]
+            boards[0]["marked"] = [self.board.squares[prediction["token"]]]
             caption += " The frame is the model's likeliest move."
         elif prediction and "state" in prediction:
             read = "".join(".bw"[label] for label in prediction["state"])
-            black, white = (sum(1 << at for at in range(64) if read[at] == sign) for sign in "bw")
-            moves_there = bitboards.legal_moves(*Position(black, white, state.black_moves).sides())
+            black, white = (self.board.discs(read, sign) for sign in "bw")
+            legal = self.legal(Position(black, white, state.black_moves))
             boards[0]["name"] = f"True board, {turn.lower()}"
             boards.append(
                 {
                     "name": "Predicted board",
                     "cells": read,
-                    "legal": [at for at in range(64) if moves_there >> at & 1],
-                    "marked": [at for at in range(64) if read[at] != boards[0]["cells"][at]],
+                    "legal": [self.board.squares[token] for token in legal],
+                    "marked": [at for at in range(len(read)) if read[at] != boards[0]["cells"][at]],
                 }
             )
             caption = "Dots are each board's legal moves. Frames are the wrongly predicted squares."
@@ -217,16 +227,12 @@ class Othello(TokenWorld):
         return {"title": "The board", "caption": caption, "boards": boards}
 
 
-def cells(first: int, second: int, signs: str) -> str:
-    """Returns a character per square: a dot if it is empty, or else the sign of its owner."""
-    return "".join(("." + signs)[(first >> at & 1) + 2 * (second >> at & 1)] for at in range(64))
-
-
-def _blocks(stream: str, count: int) -> Iterator[Games]:
+def _blocks(board: Board, stream: str, count: int) -> Iterator[Games]:
     """Yields random games, in blocks that are small enough for the processor's cache."""
     random = np.random.default_rng(zlib.crc32(stream.encode()))
     for start in range(0, count, _BLOCK):
-        yield bitboards.random_games(random.random((min(_BLOCK, count - start), MOVES)))
+        draws = random.random((min(_BLOCK, count - start), len(board.names)))
+        yield bitboards.random_games(draws, board.area)
 
 
 def _joined(blocks: Iterator[Games]) -> Games:
@@ -235,44 +241,44 @@ def _joined(blocks: Iterator[Games]) -> Games:
     )
 
 
-def token_sequences(played: Games) -> list[TokenSequence]:
+def token_sequences(played: Games, board: Board = BOARDS[8]) -> list[TokenSequence]:
     """Returns each game as a sequence of tokens."""
-    tokens = np.searchsorted(SQUARES, played.squares).tolist()
+    tokens = np.searchsorted(board.token_bits, played.squares).tolist()
     lengths = (played.squares != NO_MOVE).sum(axis=1).tolist()
     return [tuple(row[:length]) for row, length in zip(tokens, lengths, strict=True)]
 
 
-_moves = lru_cache(maxsize=2**14)(bitboards.legal_moves)
+_moves = lru_cache(maxsize=2**14)(Board.legal_moves)
 
 
 @lru_cache(maxsize=2**14)
-def _after(state: Position, token: int) -> Position | None:
-    (player, opponent), move = state.sides(), 1 << SQUARES[token]
-    if not _moves(player, opponent) & move:
+def _after(board: Board, state: Position, token: int) -> Position | None:
+    (player, opponent), move = state.sides(), 1 << board.token_bits[token]
+    if not _moves(board, player, opponent) & move:
         return None
     player, opponent = bitboards.play(player, opponent, move)
-    passes = not _moves(opponent, player) and bool(_moves(player, opponent))
+    passes = not _moves(board, opponent, player) and bool(_moves(board, player, opponent))
     black, white = (player, opponent) if state.black_moves else (opponent, player)
     return Position(black, white, state.black_moves == passes)
 
 
 @cache
-def _transpositions() -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
+def _transpositions(board: Board) -> tuple[list[TokenSequence], list[list[TokenSequence]]]:
     """Returns random games and, for each position that they reach in several ways, its prefixes."""
-    games = _joined(_blocks("prefixes", _INDEXED_GAMES))
+    games = _joined(_blocks(board, "prefixes", _INDEXED_GAMES))
     played, black, white, turns = (
-        token_sequences(games),
+        token_sequences(games, board),
         games.black,
         games.white,
         games.black_moves,
     )
     transposed = []
-    for length in range(MOVES):
+    for length in range(len(board.names)):
         prefixes: dict[Hashable, set[TokenSequence]] = defaultdict(set)
-        _, board, counts = np.unique(black[:, length], return_inverse=True, return_counts=True)
-        for game in np.flatnonzero(counts[board] > 1).tolist():
+        _, group, counts = np.unique(black[:, length], return_inverse=True, return_counts=True)
+        for game in np.flatnonzero(counts[group] > 1).tolist():
             if length < len(played[game]):
                 state = black[game, length], white[game, length], turns[game, length]
                 prefixes[state].add(played[game][:length])
-        transposed += [sorted(group) for group in prefixes.values() if len(group) > 1]
+        transposed += [sorted(same) for same in prefixes.values() if len(same) > 1]
     return played, transposed

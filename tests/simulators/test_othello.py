@@ -89,3 +89,33 @@ def test_the_published_interventions_are_reproduced(shared_data):
         assert (flipped in WORLD.edited_states(path[-1])) == (flipped[2] == path[-1].black_moves)
         changed.append(len({*WORLD.legal(path[-1])} ^ {*WORLD.legal(flipped)}))
     assert (len(changed), round(np.mean(changed), 3)) == (1001, 2.118)
+
+
+def test_the_small_board_plays_the_games_of_a_plain_engine():
+    world, draws = Othello(size=6), np.random.default_rng(1).random((60, 32))
+    played = token_sequences(bitboards.random_games(draws, world.board.area), world.board)
+    assert played == [plain_game(row, 6) for row in draws]
+    for game, row in zip(played, draws, strict=True):
+        *states, last = world.path(game)
+        picked = [
+            world.legal(s)[int(d * len(world.legal(s)))] for s, d in zip(states, row, strict=False)
+        ]
+        assert tuple(picked) == game and not world.legal(last)
+    assert world.spell(world.legal(world.start())) == "c2 b3 e4 d5"
+    assert len(world.openings()) == 210
+    with pytest.raises(ValueError, match="size"):
+        Othello(size=7)
+
+
+def test_the_small_board_has_its_own_squares_in_pictures_labels_and_tasks():
+    world = Othello(size=6)
+    [board] = world.sketch({"words": [[world.vocabulary().index("c2")]]}, None)["boards"]
+    assert board["cells"] == "...... ..b... ..bb.. ..bw.. ...... ......".replace(" ", "")
+    assert (board["last"], board["legal"]) == (8, [7, 9, 19])
+    boards, edges = (world.transfer_set(task, "id", 1) for task in ("board", "edges"))
+    states = world.path(world.sequences("id", 1)[0])[1:-1]
+    for state, labels, edge in zip(states, boards.labels, edges.labels, strict=True):
+        cells = world.probe_labels(state)[BY_COLOUR]
+        assert "".join(".bw"[label] for label in labels) == cells
+        border = cells[:6] + cells[-6:] + cells[6:-6:6] + cells[11:-6:6]
+        assert edge[0] == (border.count("b") > border.count("w"))
