@@ -19,11 +19,11 @@ R = TypeVar("R", bound=RunSpec)
 K = TypeVar("K", bound=Kind)
 
 CAPS = {
-    **dict.fromkeys(("steps", "batch_size", "shots", "tasks", "columns", "depth"), 2),
+    **dict.fromkeys(("batch_size", "shots", "tasks", "columns", "depth"), 2),
     **dict.fromkeys(("compression_suffixes", "distinction_suffixes"), 2),
     **dict.fromkeys(("n", "dev_items", "threshold_items", "examples", "walks", "boundary_size"), 4),
     **dict.fromkeys(("samples", "probe_samples", "max_queries"), 12),
-    **dict.fromkeys(("dev_checks", "generations"), 1),
+    **dict.fromkeys(("steps", "dev_checks", "generations"), 1),
 }
 """The most that each parameter of a method or a diagnostic is, unless its minimum is higher."""
 _UNBOUNDED_IF_NONE = ("n", "dev_items")
@@ -49,7 +49,7 @@ def shrunk_run(run: R, *, keeps_network: bool) -> R:
     if run.smoke is not None:
         return run
     # The names and numbers of the real network's layers mean nothing in the tiny one.
-    of_network = {} if keeps_network else {"targets": (), "layers": ()}
+    of_network = {} if keeps_network else {"targets": ("v_proj",), "layers": (1,)}
     model = _changed(run.model, _of_model(run.model))
     method, *diagnostics = (
         _changed(kind, _capped(kind) | _tuples(kind, of_network))
@@ -99,7 +99,9 @@ def _capped(kind: Kind) -> dict[str, Any]:
 
 
 def _tuples(kind: Kind, values: dict[str, Any]) -> dict[str, Any]:
-    return {name: v for name, v in values.items() if isinstance(_values(kind).get(name), tuple)}
+    """Returns those of the values whose parameter the kind has as a list that is not empty."""
+    listed = {name for name, value in _values(kind).items() if value and isinstance(value, tuple)}
+    return {name: v for name, v in values.items() if name in listed}
 
 
 def _changed(kind: K, values: dict[str, Any]) -> K:

@@ -112,7 +112,7 @@ def test_what_builds_on_a_smoke_run_is_marked_too():
     first = smoke.shrunk_run(
         RunSpec(**spec({"kind": "hf", "name": "a/b"}, "lora")), keeps_network=False
     )
-    assert first.model.checkpoint() is None and first.method.steps == 2
+    assert first.model.checkpoint() is None and first.method.steps == 1
     chain = Lineage([first, RunSpec(**spec({"kind": "run", "id": "x"}))])
     assert chain.model_label() == "Smoke: a/b" and "smoke" in chain.model_caveat()
     with pytest.raises(ValidationError, match="launch with --smoke"):
