@@ -96,6 +96,12 @@ class TrainableNetwork(Generic[Spec, Network]):
 
     def passes(self, sequences: Sequence[Any], max_rows: int = 2**31) -> Iterator[list[int]]:
         """Yields the indices of each forward pass, grouped by length to save padding."""
+        return self._grouped(sequences, max_rows, pass_tokens=0)
+
+    def _grouped(
+        self, sequences: Sequence[Any], max_rows: int, pass_tokens: int
+    ) -> Iterator[list[int]]:
+        """`pass_tokens` is what each further pass costs by itself, in tokens."""
         lengths = np.array(list(map(len, sequences))) + 1
         order, on_cpu = np.argsort(-lengths, kind="stable"), self.device.type == "cpu"
         tokens = (_CPU_PASS if on_cpu else _GPU_PASS) // self.features_per_token
@@ -106,7 +112,7 @@ class TrainableNetwork(Generic[Spec, Network]):
                 padding_saved = (group_lengths[0] - group_lengths) * np.arange(
                     len(group_lengths), 0, -1
                 )
-                if padding_saved.max() * self._size <= _WORTH_A_PASS:
+                if (padding_saved.max() - pass_tokens) * self._size <= _WORTH_A_PASS:
                     break
                 group_lengths = group_lengths[: padding_saved.argmax()]
             yield order[: len(group_lengths)].tolist()

@@ -153,7 +153,8 @@ class CharacterModel(ScratchNetwork):
         if rows and isinstance(self.network, TextTransformer):
             shared = characters.shared_length(rows)
             # Each row's attention still reads the prefix, at about a quarter of the full cost.
-            sequences = [ids[shared * 3 // 4 :] for ids in rows]
+            # A further pass reads the prefix again, and its new shapes need new kernels.
+            return self._grouped([ids[shared * 3 // 4 :] for ids in rows], max_rows, 3 * shared)
         return super().passes(sequences, max_rows)
 
     def _token_losses(self, examples: Sequence[Encoded]) -> Tensor:

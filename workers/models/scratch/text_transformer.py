@@ -24,7 +24,7 @@ from workers.models.scratch.networks import SequenceNetwork, _block_outputs
 _ROTARY_BASE = 10_000.0
 _INITIAL_STD = 0.02
 _SPARE_POSITIONS = 64
-_ROUND_LENGTH = 16
+_ROUND_LENGTH = 32
 
 State = dict[str, Tensor]
 """What one block keeps of the positions that it has read. Each tensor's first axis is the row."""
