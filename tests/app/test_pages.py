@@ -217,6 +217,21 @@ def test_a_failed_run_is_shown_as_a_missing_seed_and_is_no_template(sqlite_datab
     assert built.columns["Zero-shot"].id == good
 
 
+@pytest.mark.parametrize(
+    ("button", "name"),
+    [(".studies .primary", "Size and method"), ("#bundled-starter button", "Starter")],
+)
+def test_an_empty_lab_offers_size_and_method_first_and_still_the_starter(
+    button, name, client, sqlite_database
+):
+    [pressed] = page(client.get("/")).select(button)
+    assert ("first study" in pressed.text) == (name == "Size and method")
+    form = pressed.find_parent("form")
+    client.post(form["action"], data=submitted(form)).raise_for_status()
+    with sqlite_database.read() as session:
+        assert [study.name for study in queries.studies(session)] == [name]
+
+
 def test_a_form_that_is_sent_twice_launches_once(client):
     values = submitted(page(client.get("/launch")).select_one("#launch")) | {"action": "launch"}
     first, second = (client.post("/launch", data=values).url for _ in range(2))
