@@ -17,7 +17,7 @@ def plot(filled: FilledView) -> Figure | None:
     has_numbers = all(type(column.value) in (int, float) for column in filled.columns)
     series: list[Series] = []
     across = MetricKey("", view.against or "")
-    for group, (row, cells) in enumerate(zip(filled.rows, filled.cells, strict=True)):
+    for row, cells in zip(filled.rows, filled.cells, strict=True):
         lines: dict[str, list[tuple[float, Result]]] = defaultdict(list)
         for position, (column, cell) in enumerate(zip(filled.columns, cells, strict=True)):
             for result, variant, against in cell.entries:
@@ -28,13 +28,12 @@ def plot(filled: FilledView) -> Figure | None:
                     lines[", ".join(filter(None, (row.title, variant)))].append((x, result))
         for name, points in lines.items():
             line = series_of(name, points)
+            # Against a metric, bars on only one axis would suggest that the other is exact.
+            if row.is_baseline or view.against:
+                del line["low"], line["high"]
             if row.is_baseline:
-                is_point = len(set(line["x"])) == 1
-                style: Series = {"style": "cross" if is_point else "reference"}
-                line = {"name": name, "x": line["x"], "y": line["y"]} | style
-            elif view.against:  # bars on only one axis would suggest that the other is exact
-                line = {"name": name, "x": line["x"], "y": line["y"], "style": "path"}
-            series.append(line | ({} if len(lines) > 1 else {"group": group}))
+                line["style"] = "cross" if len(set(line["x"])) == 1 else "reference"
+            series.append(line)
     if not series:
         return None
     measure = formats.measure(filled.cells[0][0].metric)

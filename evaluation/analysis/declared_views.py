@@ -254,7 +254,7 @@ def check(views: Sequence[View], lineages: Iterable[Lineage]) -> None:
     runs: list[Mapping[str, Json]] = []
     metrics: set[MetricKey] = set()
     splits: set[str] = set()
-    for lineage in {each.configuration_key(): each for each in lineages}.values():
+    for lineage in {chain.configuration_key(): chain for chain in lineages}.values():
         spec = lineage.specs[-1]
         runs.append(spec_settings([s.as_declared().model_dump(mode="json") for s in lineage.specs]))
         metrics |= {MetricKey(spec.method.kind, name) for name in spec.method.measures}
@@ -283,7 +283,8 @@ def _check_view(
 
     settings = {name for run in runs for name in run}
     names = {name for m in metrics for name in (m.name, f"{m.diagnostic}.{m.name}")}
-    selections = {"": view} | {
+    selections: dict[str, Selection] = {"": view}
+    selections |= {
         f"{part}.{position}.": line
         for part in ("rows", "columns")
         if not isinstance(lines := getattr(view, part), str)

@@ -73,7 +73,7 @@ class Selection(Parameters):
 class ReportedValue(Parameters):
     """One published figure."""
 
-    value: float | Title
+    value: float | Annotated[str, Field(max_length=120)]
     """A number in the metric's unit, so 0.38 for 38%, or text such as a range."""
     n: int | None = Field(None, ge=1)
     note: Title = ""

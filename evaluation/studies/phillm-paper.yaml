@@ -125,7 +125,7 @@ views:
     reported:
       source: *source
       figures:
-        Kernel edit, 0.8B: ['0.0027', null]
+        Kernel edit, 0.8B: [0.0027, null]
   - title: Reading a network's weights
     metric: accuracy
     where: {world: weights}

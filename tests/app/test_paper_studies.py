@@ -60,7 +60,7 @@ TABLES = {
 }  # fmt: skip
 REPORTED = {
     "phillm-paper": (2, 0, "reported 38%, n = 50"),
-    "implicit-maps-paper": (3, 2, "reported 50%, unverified"),
+    "implicit-maps-paper": (3, 4, "reported 100%, unverified"),
     "inductive-bias-paper": (3, 0, "reported 0.782"),
     "leverworlds-paper": (1, 0, "reported 51%, unverified"),
 }
