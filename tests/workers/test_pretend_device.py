@@ -136,6 +136,11 @@ def test_an_architecture_trains_and_branches(architecture, run):
     run(next(chains(model, [small("methods", "pretrain")], "myhill_nerode")))
 
 
+@pytest.mark.parametrize("change", [{"positions": "rotary"}, {"attention_window": 16}])
+def test_another_attention_over_characters_trains_and_decodes(change, run):
+    run(next(chains(SCRATCH | change, [small("methods", "finetune")], "accuracy")))
+
+
 def test_a_checkpoint_with_native_tokens_trains(run):
     model = {"kind": "hf", "name": "gpt2", "tokens": "native", "start_token": 9}
     vocabulary = RunSpec(world=SMALL_WORLDS[0], model="oracle").world.vocabulary()
