@@ -27,6 +27,7 @@ TOKEN_BASELINES = {
 # The range of prefix lengths in each split, in multiples of the training length.
 BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
 
+_ROUNDING = 1e-5
 _DRAWS_PER_PREFIX = 3
 _PREFIX_SOURCES = 1000
 _SURVEYED_SEQUENCES = 100
@@ -235,6 +236,12 @@ class TokenWorld(SequenceWorld):
     def played_probabilities(self, state: State) -> NDArray[np.float64]:
         """Returns the next-token distribution of the training sequences, as far as it is known."""
         return self.probabilities(state)
+
+    def least_difference(self) -> float:
+        """Returns the total variation by which two states' `played_probabilities` must differ
+        before a model can be expected to predict differently from them.
+        """
+        return _ROUNDING
 
     def baseline_probabilities(self, baseline: str, state: State) -> NDArray[np.float64]:
         """Returns the next-token probabilities of a baseline that this world defines itself."""

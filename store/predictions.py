@@ -63,12 +63,16 @@ def is_waiting(session: Session) -> bool:
 
 
 def _next(session: Session) -> Prediction | None:
-    oldest = _WAITING.order_by(Prediction.expires_at).limit(1)
+    is_step = Prediction.id == Prediction.tab  # as `ask_by_key` stores it
+    oldest = _WAITING.order_by(is_step, Prediction.expires_at).limit(1)
     return session.scalar(oldest.with_for_update(skip_locked=True))
 
 
 def claim(session: Session) -> Prediction | None:
-    """Marks the oldest waiting prediction as running and returns it, or returns None."""
+    """Marks the oldest waiting prediction as running and returns it, or returns None.
+
+    The demo's come before the explorer's steps, each of which may load a model and fit a probe.
+    """
     if prediction := _next(session):
         prediction.status = RUNNING
     return prediction

@@ -1,5 +1,6 @@
 """Keeps the models that the explorer asks about loaded, and answers its steps."""
 
+import math
 import tempfile
 import threading
 import time
@@ -28,8 +29,14 @@ from store.tables import JsonObject, Run
 from workers import capacity, subjects
 
 KEPT_SECONDS = 600
+MAX_STEP_SECONDS = 300
+"""The demo and all other explorers wait for a step, so one that fits a probe must end too."""
 _MAX_KEPT = 4
 _LARGE_PARAMETERS = 10**7
+
+
+class _TooSlow(Interrupted):
+    """It is no UserError, which the explorer would keep as the reason that there is no probe."""
 
 
 class _Workspace(MemoryWorkspace):
@@ -38,6 +45,7 @@ class _Workspace(MemoryWorkspace):
     def __init__(self, root: Path, settings: Settings, shutdown: threading.Event) -> None:
         super().__init__(root)
         self._settings, self._shutdown = settings, shutdown
+        self.deadline = math.inf
 
     def upload(self, upload_id: str) -> bytes:
         return uploads.read(self._settings, upload_id)
@@ -45,12 +53,15 @@ class _Workspace(MemoryWorkspace):
     def heartbeat(self) -> None:
         if self._shutdown.is_set():
             raise Interrupted
+        if time.monotonic() > self.deadline:
+            raise _TooSlow
 
 
 @dataclass
 class _Loaded:
     explorer: Explorer
     kind: ModelKind
+    workspace: _Workspace
     threads: ThreadpoolController
     """It is made after loading, as it controls only the libraries that are loaded by then."""
 
@@ -91,11 +102,17 @@ class LoadedRuns:
             loaded.kind.check_length(len(step.tokens) + 1)
         except UserError:
             raise UserError("The sequence is longer than the model's context. Go back.") from None
+        loaded.workspace.deadline = time.monotonic() + MAX_STEP_SECONDS
         try:
             # A small network gains nothing from threads, which wait for each other at every token
             # when a training run holds the cores.
             with loaded.threads.limit(limits=None if loaded.explorer.is_large else 1):
                 return loaded.explorer.answer(step, show_early)
+        except _TooSlow:
+            raise UserError(
+                f"This step took over {MAX_STEP_SECONDS} seconds, which is the limit. For a model "
+                "this slow, run the diagnostics `probe` and `intervention` instead."
+            ) from None
         finally:
             self._used_at = time.monotonic()
 
@@ -116,4 +133,4 @@ class LoadedRuns:
             is_large=workspace.facts.get("parameters", 0) > _LARGE_PARAMETERS,
             heartbeat=workspace.heartbeat,
         )
-        return _Loaded(explorer, specs[0].model, ThreadpoolController())
+        return _Loaded(explorer, specs[0].model, workspace, ThreadpoolController())

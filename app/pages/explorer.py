@@ -62,11 +62,11 @@ def explorer(
         EXPLORER, jobs.explorer_view, lab.settings, stored_spec(run).world, tokens, at
     )
     edit_at = len(view["tokens"]) if edit_at is None else edit_at
-    step = Step(tuple(view["tokens"][: view["at"]]), wants_probe=probe)
+    step = Step(tuple(view["tokens"][: view["at"]]), wants_probe=probe, is_shared=bool(share))
     if edit and edit_at <= view["at"]:
         step = replace(step, edit=edit, edit_at=edit_at)
     try:
-        answer = {"error": missing} if missing else _answer(lab, run, step, bool(share), waiting)
+        answer = {"error": missing} if missing else _answer(lab, run, step, waiting)
     except UserError as error:
         answer = {"error": str(error), "may_recover": True}
     if view["figure"]:
@@ -117,7 +117,7 @@ def _why_no_model(ancestry: Sequence[Run]) -> str | None:
     return None
 
 
-def _answer(lab: Lab, run: Run, step: Step, is_shared: bool, is_poll: bool) -> JsonObject:
+def _answer(lab: Lab, run: Run, step: Step, is_poll: bool) -> JsonObject:
     """Returns the worker's answer, or what it has so far with `is_pending` set."""
     question = {"run": run.id, "step": asdict(step)}
     key = f"step-{digest(question, run.finished_at)}"
@@ -130,7 +130,7 @@ def _answer(lab: Lab, run: Run, step: Step, is_shared: bool, is_poll: bool) -> J
     status, result = look()
     # A new visit tries again, also because a worker may have died while it was answering.
     if status is None or (not is_poll and status in (FAILED, RUNNING)):
-        limit = predictions.MAX_WAITING_FOR_GUESTS if is_shared else predictions.MAX_WAITING
+        limit = predictions.MAX_WAITING_FOR_GUESTS if step.is_shared else predictions.MAX_WAITING
         predictions.ask_by_key(lab.database, key, question, limit)
         status = QUEUED
     start, has_woken = time.monotonic(), is_poll

@@ -62,14 +62,17 @@ def listed_delays(last: int) -> list[int]:
     return [d for d in range(last + 1) if d < _FIRST_DELAYS or d > last - _LAST_DELAYS]
 
 
-def effect(before: Array, after: Array, truths: Sequence[Array]) -> dict[str, Json]:
+def effect(
+    before: Array, after: Array, truths: Sequence[Array], least_difference: float = _SAME
+) -> dict[str, Json]:
     """Says how far an edit moved a prediction, and to which truth the prediction is now closer.
 
     `truths` holds the true distribution and, if the tokens are legal from there, the edited one.
+    They agree unless they lie more than `least_difference` apart.
     """
     if len(truths) == 1:
         verdict, tone = "no edited truth", ""
-    elif _distance(*truths) < _SAME:
+    elif _distance(*truths) <= least_difference:
         verdict, tone = "both truths agree", ""
     elif abs(lead := _lead(after, truths)) < _SAME:
         verdict, tone = "neither", ""

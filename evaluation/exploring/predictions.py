@@ -27,6 +27,10 @@ _LARGE_MODEL_DIVISOR = 4
 _LARGE_VOCABULARY = 500
 """A map with more nodes than this needs a probe with as many classes, which is slow to fit."""
 _NOT_FINITE = "The model's outputs are not finite numbers."
+_NOT_BY_LINK = (
+    "For a model or a world this large, fitting the probe and the edit can take minutes, so a "
+    "share link cannot start it. Ask someone in the lab to press “Fit the probe”."
+)
 
 Answer = dict[str, Json]
 
@@ -66,12 +70,13 @@ class Explorer:
             if len(tokens) < world.given_tokens:
                 notes.append("This token states the task, so the model is not scored on it.")
         answer: Answer = {"table": truth.token_table(world, columns), "notes": notes}
-        if reason := self._why_closed():
+        is_fitted = "_fitted" in vars(self)
+        is_slow = not is_fitted and (self.is_large or len(world.vocabulary()) > _LARGE_VOCABULARY)
+        if reason := self._why_closed() or (_NOT_BY_LINK if is_slow and step.is_shared else ""):
             return answer | {"no_probe": reason, "no_edit": reason if step.edit else ""}
-        if "_fitted" not in vars(self):
-            is_slow = self.is_large or len(world.vocabulary()) > _LARGE_VOCABULARY
-            if is_slow and not (step.wants_probe or step.edit):
-                return answer | {"offers_probe": True}
+        if is_slow and not (step.wants_probe or step.edit):
+            return answer | {"offers_probe": True}
+        if not is_fitted:
             show_early(answer)
         answer |= self._choices(step)
         edit, edited_state = None, None
@@ -179,9 +184,9 @@ class Explorer:
             for d in delays
         ]
         effects = [
-            {"delay": delay} | edits.effect(*parts)
-            for delay, *parts in zip(delays, before, after, truths, strict=True)
-            if parts[-1][0].any()  # nothing is predicted after the end
+            {"delay": delay} | edits.effect(old, new, both, world.least_difference())
+            for delay, old, new, both in zip(delays, before, after, truths, strict=True)
+            if both[0].any()  # nothing is predicted after the end
         ]
         edited: Answer = {"title": target.title, "effects": effects, "broken": "", "now": ""}
         state, weights = None, columns["true"]

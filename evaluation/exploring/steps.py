@@ -23,6 +23,8 @@ class Step:
     """The number of tokens after which the state is edited."""
     wants_probe: bool = False
     """Whether to fit the probe even for a large model, which can take minutes."""
+    is_shared: bool = False
+    """Whether it comes through a share link, whose visitors cannot start such a fit."""
 
 
 def written(name: str) -> str:

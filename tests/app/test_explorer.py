@@ -12,31 +12,36 @@ import pytest
 import uvicorn
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect
-from sqlalchemy import update
+from sqlalchemy import select, update
 
+import worldlab
 from app.web import create_app
 from evaluation.diagnostics.beliefs.fitting import fit_maps
 from evaluation.exploring.edits import effect
 from evaluation.exploring.predictions import Explorer
 from evaluation.exploring.steps import MAX_TOKENS, Step, read_sequence, written
 from evaluation.exploring.truth import token_table, true_view
+from evaluation.model_limits import Limits
 from evaluation.models.scratch import Scratch
 from evaluation.models.trackers import oracle
 from evaluation.specs import RunSpec
 from simulators.automata.lattice import Lattice
+from simulators.automata.world import Automaton
 from simulators.othello.world import Othello
 from simulators.prefix_sets import PrefixSet
 from simulators.seating import Seating
 from simulators.taxi.world import Taxi
 from simulators.token_worlds import TokenWorld
-from store import predictions, shares
+from store import predictions, shares, uploads
 from store.runs import launching, roster
 from store.runs.lifecycle import Device
 from store.tables import INTERACTIVE_QUEUE, RUNNING, Prediction, Run
 from tests.app.test_browser import browser, page  # noqa: F401
+from tests.fixtures import own_networks
 from tests.fixtures.labs import launch, work
 from workers import interactive
 from workers.models.scratch.token_model import ScratchModel
+from workers.models.wrapped.model import WrappedModel
 
 LINE = {"kind": "lattice", "states": 3, "length": 10}
 LSTM = {"kind": "scratch", "architecture": "lstm", "size": "tiny"}
@@ -149,7 +154,10 @@ def test_a_flipped_disc_changes_the_legal_moves_that_the_model_is_held_to():
     tokens, _ = read_sequence(world, "d3")
     large = Explorer(world, model, is_large=True)
     assert large.answer(Step(tokens))["offers_probe"]
+    by_link = Step(tokens, "e4", 1, wants_probe=True, is_shared=True)
+    assert "a share link cannot start it" in large.answer(by_link)["no_edit"]
     answer = large.answer(Step(tokens, "e4", 1))
+    assert large.answer(by_link)["edited"] == answer["edited"]
     # Black holds d3, d4 and d5, and now white holds e4 and e5.
     legal = {row["name"] for row in answer["table"]["rows"] if row["values"]["edited_true"]}
     assert legal == {"c2", "c3", "c4", "c5", "c6"}
@@ -173,6 +181,43 @@ def test_an_edit_gets_no_credit_for_what_the_model_predicted_anyway(before, afte
     *predicted, true, edited = (np.array([p, 1 - p]) for p in (before, after, 1, 0))
     outcome = effect(*predicted, [true, edited])
     assert (outcome["verdict"], outcome["moved"]) == (verdict, pytest.approx(before - after))
+
+
+@pytest.mark.parametrize("name", ["mamba", "wrapped"])
+def test_the_carried_state_of_other_networks_is_read_and_set(name):
+    whole = Automaton(name="tomita_3", length=8)
+    if name == "mamba":
+        model = ScratchModel.open(Scratch(size="tiny", architecture=name), whole, 0, "cpu", bool)
+    else:  # which has no start token, and layers of two widths
+        module = own_networks.Lstm()
+        wrapped = worldlab.wrap(module, own_networks.VOCABULARY, layers=module.blocks)
+        model = WrappedModel.open(wrapped.held(), whole, bool)
+    explorer = Explorer(Limits.of(model, whole).world, model)
+    assert ("model" in explorer.answer(Step(()))["table"]["columns"]) == (name == "mamba")
+    tokens, _ = read_sequence(whole, "1 1 1")
+    (target, _), *_ = explorer.answer(Step(tokens[:1]))["targets"]
+    answer = explorer.answer(Step(tokens, target, 1))
+    assert [effect["moved"] > 0 for effect in answer["edited"]["effects"]] == [True] * 3
+    shown = [row["values"]["model"] for row in answer["table"]["rows"]]
+    assert shown == pytest.approx(model.predict([(*tokens, 0)])[0][3], abs=1e-5)
+    assert answer["probe"]["text"]
+
+
+def test_an_uploaded_map_is_explored_and_its_names_stay_text(client, sqlite_database):
+    tables = {
+        "nodes": "node,lat,lon\na,40.7,-74\nb,40.701,-74\n<u>c</u>,40.701,-73.999\n",
+        "edges": "from,direction,to\na,N,b\nb,E,<u>c</u>\n<u>c</u>,SW,a\n",
+    }
+    files = {k: uploads.save(sqlite_database.settings, v.encode()) for k, v in tables.items()}
+    world = {"kind": "taxi", "routes": "random_walks", "length": 8} | files
+    run_id = finished(sqlite_database, world, LSTM, BRIEFLY | {"steps": 1, "samples": 20})
+    enlist_worker(sqlite_database)
+    path, place = f"/runs/{run_id}/explorer", {"tokens": "a <u>c</u> N"}
+    view = answered(client, sqlite_database, path, **place)
+    [edit] = (o["value"] for o in view.select("option") if o["value"].count("<u>") == 2)
+    view = answered(client, sqlite_database, path, edit=edit, **place)
+    assert edit in view.select_one("#explorer-editing b").text and not view.u
+    assert view.select("#explorer-effects .badge") and view.select("#explorer-picture")
 
 
 def test_a_belief_is_read_but_cannot_be_set():
@@ -225,6 +270,17 @@ def test_a_request_that_a_dead_worker_took_is_asked_again(client, sqlite_databas
     assert rows(view) == ["L illegal 0%", "stay 50.0% 50.0%", "R 50.0% 50.0%"]
 
 
+def test_steps_give_way_to_the_demo_and_end_in_time(client, sqlite_database, monkeypatch):
+    run_id = finished(sqlite_database, model=LSTM, method=BRIEFLY | {"steps": 1})
+    enlist_worker(sqlite_database)
+    shown(client, f"/runs/{run_id}/explorer")
+    with sqlite_database.write() as session:
+        assert predictions.ask(session, "demo", {}) is predictions.claim(session)
+    monkeypatch.setattr("workers.exploring.MAX_STEP_SECONDS", 0)
+    view = answered(client, sqlite_database, f"/runs/{run_id}/explorer")
+    assert "took over 0 seconds" in view.select_one("#explorer-missing").text
+
+
 def test_a_share_link_explores_its_run_alone_and_cannot_fill_the_queue(client, sqlite_database):
     run_id, other = finished(sqlite_database), finished(sqlite_database)
     enlist_worker(sqlite_database)
@@ -233,6 +289,8 @@ def test_a_share_link_explores_its_run_alone_and_cannot_fill_the_queue(client, s
     path = shown(client, f"{base}/runs/{run_id}").select_one("lab-explorer")["data-source"]
     view = answered(client, sqlite_database, path, tokens="R R", at=1)
     assert json.loads(view.div["data-view"])["at"] == 1 and rows(view)[0] == "L 33.3% 33.3%"
+    with sqlite_database.read() as session:
+        assert session.scalar(select(Prediction.request))["step"]["is_shared"]
     assert client.get(f"{base}/runs/{other}/explorer").status_code == 404
 
     for number in range(predictions.MAX_WAITING_FOR_GUESTS):
