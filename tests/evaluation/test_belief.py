@@ -220,6 +220,17 @@ def test_the_report_card_reads_the_belief_and_says_why_other_checks_do_not_apply
         assert checks[name].verdict == "not_applicable" and "only a belief" in checks[name].sentence
 
 
+@pytest.mark.parametrize(
+    ("model", "verdict"), [(trackers.oracle, "pass"), (trackers.uniform, "fail")]
+)
+def test_the_card_judges_predictions_by_the_excess_as_all_are_legal(model, verdict, tmp_path):
+    diagnostic = {"kind": "next_token", "n": 20}
+    metrics = {"next_token": run(MESS3, model(MESS3), tmp_path, diagnostic).metrics}
+    lineage = Lineage([RunSpec(world="hmm", model="scratch", diagnostics=[diagnostic])])
+    check = report_card.checks(lineage, metrics)[0]
+    assert (check.metric.name, check.verdict) == ("excess_cross_entropy", verdict)
+
+
 def test_an_uploaded_file_is_checked_at_launch_and_then_run(client, sqlite_database):
     def launch(content):
         upload = client.post("/api/v1/uploads", files={"file": content}).json()

@@ -36,6 +36,8 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
     needs = frozenset({Ability.TOKENS, Ability.TOP_TOKENS})
     card_settings: ClassVar[Mapping[str, Json]] = {"n": 300}
     card_tests = (
+        # Only a world of beliefs reports the excess here. There, nearly every token is legal.
+        CardTest("predicts", EXCESS, "The loss is {} nats above the oracle's.", priority=2),
         CardTest(
             "predicts", "legal", "The likeliest next token is legal {} of the time.", priority=2
         ),
