@@ -307,6 +307,10 @@ class Diagnostic(Kind):
         """Returns the id prefix of the items behind a metric, if several sorts are stored."""
         return ""
 
+    def pass_caveat(self, metrics: Sequence[Metric]) -> str | None:
+        """Says why a result beyond the pass mark does not show what the check asks."""
+        return None
+
     def failure_caveat(self, metrics: Sequence[Metric]) -> str | None:
         """Says why a failed check may be the fault of this test's settings, not of the model."""
         return None

@@ -115,6 +115,8 @@ def judge(untested: Check, test: CardTest, evidence: Evidence) -> Check | None:
             check = companion
     if check.verdict == "fail" and (doubt := evidence.diagnostic.failure_caveat(evidence.metrics)):
         return replace(check, verdict="inconclusive", sentence=doubt)
+    if check.verdict == "pass" and (doubt := evidence.diagnostic.pass_caveat(evidence.metrics)):
+        return replace(check, verdict="inconclusive", sentence=doubt)
     return check
 
 

@@ -154,6 +154,10 @@ class Taxi(TokenWorld):
         is_walk = self.routes == "random_walks"
         return super().probabilities(state) if is_walk else self.probabilities(state)
 
+    def least_difference(self) -> float:
+        """The oracle's floor is not in the training routes, so the best turn itself must differ."""
+        return super().least_difference() if self.routes == "random_walks" else 0.5
+
     def baseline_probabilities(self, baseline: str, state: Trip) -> Floats:
         """Returns the probabilities of a perfect driver, who always takes the shortest route."""
         return self._driver(state, 0)

@@ -28,21 +28,20 @@ Label = tuple[int, Hashable]
 def editable_site(model: HasActivations, sequence: Sequence[Any], sites: Sequence[Site]) -> Site:
     """Returns the first site at which the model lets an edit reach later positions.
 
-    The sequence is any input of two or more tokens. If every site is refused, so is this call.
+    The sequence is any input of two or more tokens. If every site is refused, this raises
+    BeyondLimits, so that the run's other diagnostics still get their results.
     """
-
-    def tried(site: Site) -> Site:
-        read = model.activations(PrefixSet([sequence], [[1]]), site)
-        nothing = ActivationEdit([1], dict(enumerate(0 * read)), site)
-        model.activations(PrefixSet([sequence], [[2]]), "logits", nothing)
-        return site
-
-    for site in sites[:-1]:
+    reason = ""
+    for site in sites:
         try:
-            return tried(site)
-        except UserError:
-            continue
-    return tried(sites[-1])
+            read = model.activations(PrefixSet([sequence], [[1]]), site)
+            nothing = ActivationEdit([1], dict(enumerate(0 * read)), site)
+            model.activations(PrefixSet([sequence], [[2]]), "logits", nothing)
+        except UserError as error:
+            reason = str(error).rstrip(".")
+        else:
+            return site
+    raise BeyondLimits(reason)
 
 
 @dataclass(frozen=True)

@@ -164,6 +164,17 @@ class Intervention(Diagnostic):
         _, *condition, _ = item.id.split("-")
         return Trial(" ".join(condition), [item.id, item.given])
 
+    def pass_caveat(self, metrics: Sequence[Metric]) -> str | None:
+        """A patched prompt is nearly another input, and a table of answers would follow it too."""
+        if not any("position" in metric.labels for metric in metrics):
+            return None
+        overall = next(metric for metric in metrics if not metric.labels)
+        return (
+            f"The answer follows activations from a changed prompt in {overall.value:.0%} of "
+            "pairs. That shows that it depends on the changed number, but not that the model uses "
+            "a state: one that looks its answers up would do the same."
+        )
+
     def failure_caveat(self, metrics: Sequence[Metric]) -> str | None:
         """A model that carries no state, but follows an edit at once, may only be rereading."""
         overall = next((m for m in metrics if not m.labels), None)

@@ -79,7 +79,7 @@ def _suffix(
         if not (np.any(first) and np.any(second)):
             return None
         if len(tokens) == delay:
-            return tuple(tokens) if _distance(first, second) > _ROUNDING else None
+            return tuple(tokens) if _distance(first, second) > world.least_difference() else None
         weights = np.multiply(first, second)
         if not (common := [t for t in np.flatnonzero(weights).tolist() if t != world.end_token()]):
             return None

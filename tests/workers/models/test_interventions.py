@@ -104,6 +104,17 @@ def test_a_taxi_is_moved_and_keeps_its_destination():
         assert not np.allclose(*map(world.probabilities, trial.ends(world)))
 
 
+def test_a_driver_who_takes_the_shortest_way_from_the_new_crossing_always_succeeds():
+    world = Taxi()
+    anywhere = SimpleNamespace(world=world, targets=world.edited_states)
+    drawn = trials.draw(anywhere, "id", 30, trials.DELAYS)
+    truths = trials.Truths.of(world, drawn)
+    driven = [[world.baseline_probabilities("", end) for end in t.ends(world)] for t in drawn]
+    unedited, edited = np.swapaxes(driven, 0, 1)
+    assert len(drawn) > 100
+    assert truths.successes(edited).all() and not truths.successes(unedited).any()
+
+
 def test_a_network_that_plays_from_its_board_follows_a_flipped_disc():
     network = BoardPlayer()
     model = worldlab.wrap(network, OTHELLO.vocabulary(), layers=[network.board])
@@ -181,6 +192,21 @@ def test_the_map_shows_the_one_layer_and_position_that_the_answer_depends_on(tmp
     assert drawn["z"] == [[0, 1, 0], [0, 0, 0]] and drawn["x"] == [1, 2, 3]
     assert (metric(run, SUCCESS).value, metric(run, SUCCESS).n) == (1, 12)
     assert metric(run, SUCCESS, control="no edit").value == 0
+    # This model is a table of answers, so its perfect score must not pass for the use of a state.
+    metrics = [replace(m, low=m.value) for m in run.reports["intervention"].metrics]
+    check = report_card.checks(Lineage([RunSpec(**spec)]), {"intervention": metrics})[-1]
+    assert check.verdict == "inconclusive" and "looks its answers up" in check.sentence
+
+
+def test_a_model_whose_prompt_cannot_be_edited_is_skipped_and_the_run_goes_on(tmp_path):
+    class Untraceable(Calculator):
+        def activations(self, prefixes, site="residual", edit=None):
+            raise UserError("Its tokens cannot be traced.")
+
+    spec = {"world": MASSES, "model": {"kind": "hf", "name": "any"}}
+    settings = {"kind": "intervention", "n": 2, "dev_items": 4}
+    run = run_in_memory(spec | {"diagnostics": settings}, Untraceable([]), tmp_path)
+    assert metric(run, SUCCESS).note == "skipped: Its tokens cannot be traced"
 
 
 def test_a_pair_of_prompts_differs_in_one_number():
