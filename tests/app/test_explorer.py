@@ -17,7 +17,8 @@ from sqlalchemy import select, update
 import worldlab
 from app.web import create_app
 from evaluation.diagnostics.beliefs.fitting import fit_maps
-from evaluation.exploring.edits import effect
+from evaluation.diagnostics.interventions.editor import StateEditor
+from evaluation.exploring.edits import effect, named_targets
 from evaluation.exploring.predictions import Explorer
 from evaluation.exploring.steps import MAX_TOKENS, Step, read_sequence, written
 from evaluation.exploring.truth import token_table, true_view
@@ -148,6 +149,17 @@ def test_a_click_plays_the_square_or_the_street_that_the_picture_shows():
         assert sheet["drives"][0]["path"][-1] == pick["place"]
 
 
+def test_the_squares_of_a_small_board_are_played_and_flipped_where_they_are_drawn():
+    world = Othello(size=6)
+    picks = true_view(world, "", None)["figure"]["picks"]
+    assert {p["value"]: p["place"] for p in picks} == {"c2": 8, "b3": 13, "e4": 22, "d5": 27}
+    means = dict.fromkeys((square, label) for square in range(36) for label in ".xo")
+    editor = StateEditor(world, None, "residual", means, None, ())
+    targets = named_targets(editor, world.path(read_sequence(world, "c2")[0])[-1])
+    assert targets["d3"].square == 15
+    assert world.spell(tuple(world.legal(targets["d3"].state))) == "b1 b2 b3 b4 b5"
+
+
 def test_a_flipped_disc_changes_the_legal_moves_that_the_model_is_held_to():
     world = Othello()
     model = ScratchModel.open(Scratch(size="tiny"), world, 0, "cpu", lambda: None)
@@ -236,6 +248,7 @@ def test_a_belief_is_read_but_cannot_be_set():
 def test_the_truth_is_shown_whatever_keeps_the_model_from_answering(client, sqlite_database):
     run_id = finished(sqlite_database, model=LSTM, method=BRIEFLY | {"steps": 1})
     path, truth = f"/runs/{run_id}/explorer", ["L 50.0%", "stay 50.0%", "R illegal"]
+    endpoint = RunSpec(world=LINE, model={"kind": "endpoint", "name": "any", "top_logprobs": 5})
     view = shown(client, path, tokens="R R")
     assert rows(view) == truth and "worldlab worker --interactive" in view.text
 
@@ -243,6 +256,7 @@ def test_the_truth_is_shown_whatever_keeps_the_model_from_answering(client, sqli
     for changes, reason in [
         ({"files": {"weights": "lost"}}, "missing from the storage"),
         ({"files": {}, "imported": True}, "imported without its weights. Clone it"),
+        ({"spec": endpoint.model_dump(mode="json")}, "gives no probability for each token"),
     ]:
         with sqlite_database.write() as session:
             session.execute(update(Run).values(changes))
