@@ -230,7 +230,7 @@ class RunSpec(Parameters):
         """Returns the shortest spec that gives this run."""
         model, method = self.model, self.method
         of_method = defaults.brief(method, defaults.of_method(model, method))
-        if model.parent_id() and method.trains_all_weights():
+        if model.parent_id() and defaults.may_train_all_weights(method):
             of_method |= defaults.written(method)  # its defaults depend on the earlier run's model
         return {
             "world": self.world.brief(),
@@ -429,6 +429,8 @@ class Lineage:
         if len(self.specs) > MAX_CHAIN:
             raise UserError(f"model.id: at most {MAX_CHAIN} runs can build on each other")
         spec, changes = self.specs[-1], self._changes()
+        if defaults.reads_characters(self.root) and dict(spec.model).get("max_new_tokens"):
+            raise UserError("model.max_new_tokens: a network from scratch has no such limit")
         check_combination(
             spec.world,
             self.root,

@@ -17,6 +17,7 @@ _NAMES = {
     "seating": "length",
     "orbits": "preset planets length axis intervals offset prompt_steps",
     "lever": "preset objects latent mean weights density hidden seed",
+    "hmm": "name file length x a",
     # Models
     "hf": "name revision precision chat_template thinking max_new_tokens batch_size quantization",
     "endpoint": "name max_new_tokens max_requests",
@@ -42,6 +43,8 @@ _NAMES = {
     "selective": "steps learning_rate batch_size samples dev_items dev_checks micro_batch_size "
     "rank alpha targets gradient_checkpointing max_length cost tolerance "
     "threshold_items choice_weight",
+    "finetune": "steps learning_rate batch_size samples dev_items dev_checks micro_batch_size "
+    "evaluate_at gradient_checkpointing max_length optimiser",
     "linear_head": "samples dev_items",
     "kernel_edit": "columns scales samples dev_items",
     "pretrain": "steps learning_rate batch_size samples dev_items dev_checks micro_batch_size "
@@ -67,6 +70,9 @@ _NAMES = {
     "force_law": "steps batch_size learning_rate n samples logarithm",
     "tv_distance": "n items",
     "structure": "n items",
+    "arithmetic": "n splits tolerance",
+    "belief": "n samples dev_items random_weights",
+    "intervention": "n samples dev_items scale layers random_weights",
 }
 
 ALWAYS_KEYED = {kind: frozenset(names.split()) for kind, names in _NAMES.items()}

@@ -61,10 +61,10 @@ def of_model(world: World | type[World], model: ModelKind, method: Method) -> De
 
 def is_untrained_reader(model: ModelKind, first_method: Method) -> bool:
     """Returns whether a spec asks for characters although its method does not train on text."""
-    return _reads_characters(model) and not isinstance(first_method, TextTraining)
+    return reads_characters(model) and not isinstance(first_method, TextTraining)
 
 
-def _reads_characters(model: ModelKind) -> bool:
+def reads_characters(model: ModelKind) -> bool:
     return isinstance(model, Scratch) and model.reads == "characters"
 
 
@@ -72,7 +72,7 @@ def of_method(root: ModelKind, method: Method) -> Defaults:
     """Returns the method's defaults that differ for a chain of runs that began with `root`."""
     if not isinstance(method, TextTraining):
         return {}
-    if isinstance(root, Scratch) and _reads_characters(root):
+    if isinstance(root, Scratch) and reads_characters(root):
         keys = "method", f"method of {root.architecture}", method.kind
         defaults = {name: v for key in keys for name, v in _FOR_CHARACTERS.get(key, {}).items()}
         return {name: v for name, v in defaults.items() if name in type(method).model_fields}
@@ -113,3 +113,9 @@ def may_apply(model: ModelKind, method: Method) -> bool:
     return isinstance(method, TextTraining) and bool(
         isinstance(model, Scratch) or model.parent_id() or not method.adapter()
     )
+
+
+def may_train_all_weights(method: Method) -> bool:
+    """Returns whether it trains all weights, or leaves `weights` for an earlier run to decide."""
+    left_out = dependent_parameters(type(method)) - method.model_fields_set
+    return method.trains_all_weights() or "weights" in left_out

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, field_validator
 
 from evaluation.asking import reader_of
 from evaluation.kinds import Method, Subject, kept_folder, require
@@ -57,14 +57,10 @@ class Training(Method):
 
     @field_validator("evaluate_at")
     @classmethod
-    def _within_training(cls, steps: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
+    def _in_order(cls, steps: tuple[int, ...]) -> tuple[int, ...]:
         if steps and min(steps) < 1:
             raise ValueError(
                 f"steps count from 1, so {min(steps)} is none. Write thousands without a comma"
-            )
-        if (last := info.data.get("steps")) and (late := [s for s in steps if s > last]):
-            raise ValueError(
-                f"step {late[0]} is past the end of the training, as `steps` is {last}"
             )
         return tuple(sorted(set(steps)))
 
@@ -82,6 +78,12 @@ class Training(Method):
         return False
 
     def check(self, world: World, earlier: Sequence[Method]) -> None:
+        # This is no validator, because the default of `steps` depends on the model.
+        if late := [step for step in self.evaluate_at if step > self.steps]:
+            raise UserError(
+                f"evaluate_at: step {late[0]} is past the end of the training, as `steps` is "
+                f"{self.steps}"
+            )
         if (sequence_world := self.sequence_world(world)) and not self.streams(sequence_world):
             max_sequences = MAX_TOKENS // sequence_world.training_length()
             if self.training_items_used() > max_sequences:

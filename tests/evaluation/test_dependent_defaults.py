@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
+from pydantic import create_model
 
 from app.pages.launching.launch_form import LaunchForm, cloned
 from app.spec_files import with_uploads
+from evaluation.registry import KINDS
 from evaluation.specs import Grid, Lineage, RunSpec
 from evaluation.stored_specs import runnable_spec
 from simulators.kinds import UserError
@@ -80,6 +82,23 @@ def test_a_later_run_gets_the_defaults_of_its_first_model():
     assert Lineage([run(HF, "finetune"), later]).specs[1].method == run(HF, "stepwise").method
 
 
+def test_the_brief_spec_of_a_later_run_keeps_a_value_that_equals_an_adapters_default():
+    first, later = run(method="finetune"), run(EARLIER, {"kind": "stepwise", "batch_size": 8})
+    methods = [Lineage([first, spec]).methods[1] for spec in (later, RunSpec(**later.brief()))]
+    assert methods[0] == methods[1] and methods[0].batch_size == 8
+
+
+@pytest.mark.parametrize(
+    ("group", "key"),
+    [("methods", "finetune"), ("worlds", "hmm")]
+    + [("diagnostics", key) for key in ("arithmetic", "belief", "intervention")],
+)
+def test_a_parameter_that_a_kind_gains_later_changes_no_key(group, key):
+    kind = KINDS[group][key]
+    grown = create_model("Grown", __base__=kind, later=(int, 0))
+    assert grown().keyed_values() == kind().keyed_values()
+
+
 def test_a_refreshed_form_leaves_every_method_unticked_if_the_user_did():
     form = LaunchForm({"world": "point_mass", "model.0": "scratch", "ticks": "on"}, {})
     assert form.methods_reshape and not any(method.chosen for method in form.methods)
@@ -118,6 +137,10 @@ def test_the_form_shows_the_defaults_that_will_apply():
         ([run(method="finetune", world="seating", diagnostics="probe")], "Probe needs"),
         ([run(method="pretrain"), run(EARLIER, "finetune")], "a model that can be fine-tuned"),
         ([run(method="finetune"), run(EARLIER, world="lattice")], "a world that poses questions"),
+        (
+            [run(method="finetune"), run(EARLIER | {"max_new_tokens": 9})],
+            "model.max_new_tokens: a network from scratch",
+        ),
         ([run(HF | {"quantization": "4bit"}, "finetune")], "4-bit weights cannot be trained"),
         ([run(HF, {"kind": "lora", "optimiser": "muon"})], "method.optimiser: muon applies"),
         (

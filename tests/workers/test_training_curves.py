@@ -4,6 +4,7 @@ import html
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -13,9 +14,12 @@ import worldlab
 from evaluation.diagnostics.sequences.next_token import NextToken
 from evaluation.experiment import run_experiment
 from evaluation.memory_workspace import MemoryWorkspace
+from evaluation.methods import lora
 from evaluation.methods.lora import Lora
 from evaluation.protocols import Interrupted
-from evaluation.specs import RunSpec
+from evaluation.specs import Lineage, RunSpec
+from evaluation.streaming import processes
+from simulators.kinds import UserError
 from store.settings import Settings
 from tests.fixtures import own_networks
 from tests.fixtures.labs import SIMPLE, stored, work
@@ -137,11 +141,44 @@ def test_a_resumed_run_evaluates_each_step_exactly_once(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("steps", "message"),
-    [([1, 5], "step 5 is past the end"), ("1, 1,000", "without a comma"), ([1] * 51, "50")],
+    [("1, 1,000", "without a comma"), ([1] * 51, "50")],
 )
 def test_wrong_steps_are_refused_by_name(steps, message):
     with pytest.raises(ValidationError, match=f"(?s)method.evaluate_at.*{message}"):
         RunSpec.model_validate(spec_of(PRETRAIN | {"evaluate_at": steps}))
+
+
+def test_a_step_past_the_end_is_refused_by_the_number_of_steps_that_applies():
+    def check(method, world=WORLD):
+        Lineage([RunSpec(world=world, model="scratch", method=method)]).check()
+
+    with pytest.raises(UserError, match=r"method\.evaluate_at: step 5 is past the end"):
+        check(PRETRAIN | {"evaluate_at": [1, 5]})
+    steps = RunSpec(world=SIMPLE, model="scratch", method="finetune").method.steps
+    assert steps > Lora().steps
+    check({"kind": "finetune", "evaluate_at": [steps]}, SIMPLE)
+    with pytest.raises(UserError, match=f"`steps` is {steps}"):
+        check({"kind": "finetune", "evaluate_at": [steps + 1]}, SIMPLE)
+
+
+@pytest.mark.parametrize("samples", [None, 300_000])
+def test_a_resumed_training_on_text_ends_with_the_same_weights(samples, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "spare_cores", lambda: 0)
+    monkeypatch.setattr(lora, "_EXAMPLES_PER_PART", 1)
+    method = {"kind": "stepwise", "steps": 3, "batch_size": 3, "dev_items": 1, "samples": samples}
+    values = spec_of(
+        method | {"dev_checks": 1},
+        {"kind": "scratch", "size": "tiny"},
+        [{"kind": "accuracy", "n": 1, "splits": "id"}],
+        SIMPLE,
+    )
+    whole, resumed = executed(values, MemoryWorkspace(tmp_path)), Interrupting(tmp_path)
+    for _ in range(5):
+        with suppress(Interrupted):
+            executed(values, resumed)
+    assert "Resuming after step 2" in resumed.lines
+    assert weights(whole) and weights(resumed) == weights(whole)
+    assert resumed.items == whole.items and resumed.reports == whole.reports
 
 
 def test_the_default_is_in_no_key():
