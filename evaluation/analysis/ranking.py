@@ -88,7 +88,8 @@ def _why_not_comparable(view: WorldView, results: Sequence[Result]) -> str:
     kind, configurations = view.metric.diagnostic, [result.configuration for result in results]
     if len({member.scorer_versions.get(kind) for member in configurations}) > 1:
         return "the runs were scored by different versions of the scorer"
-    tests = [_test_settings(result) for result in results]
+    is_recounted = bool(counted_metrics(view.offered, kind))
+    tests = [_test_settings(result, is_recounted) for result in results]
     if any(test != tests[0] for test in tests):
         return "the runs were tested on different items or with different settings"
     most = max(result.n for result in results)
@@ -103,15 +104,18 @@ def _why_not_comparable(view: WorldView, results: Sequence[Result]) -> str:
     return ""
 
 
-def _test_settings(result: Result) -> dict[str, Json]:
-    """Returns the settings that decide a split's items and how they are scored."""
+def _test_settings(result: Result, is_recounted: bool) -> dict[str, Json]:
+    """Returns the settings that decide a split's items and how they are scored.
+
+    `is_recounted` says that the table counts all runs of this diagnostic at one tolerance.
+    """
     configuration, kind = result.configuration, result.diagnostic
     diagnostic = configuration.diagnostic(kind)
     settings = diagnostic.model_dump(mode="json") if diagnostic else configuration.diagnostics[kind]
     model = configuration.specs[0]["model"]
     if isinstance(configuration.world, ReadsOutputs) and model["kind"] == "outputs":
         settings = {**settings, "items_from": model["file"]}  # A file of routes has its own trips.
-    ignored = "splits", "items", "recheck", "tolerance"
+    ignored = ["splits", "items", "recheck"] + ["tolerance"] * is_recounted
     return {name: value for name, value in settings.items() if name not in ignored}
 
 

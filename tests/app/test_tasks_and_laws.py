@@ -97,3 +97,12 @@ def test_each_share_of_the_errors_leads_to_its_items(client, sqlite_database):
     links = page(client.get(both["href"])).select("#items tbody td a")
     assert len(links) == wrong and not page(client.get(physics["href"])).select("#items td a")
     assert "For each row" in client.get(links[0]["href"]).text
+
+
+def test_arithmetic_at_a_looser_tolerance_is_not_called_better(client, sqlite_database):
+    for tolerance in (0, 100):
+        diagnostic = {"kind": "arithmetic", "n": 12, "splits": "id", "tolerance": tolerance}
+        launch(sqlite_database, model=COAST, diagnostics=[diagnostic])
+    work(sqlite_database)
+    sentence = text(page(client.get("/")).select_one("#ranking"))
+    assert sentence.startswith("No cell is marked best") and "different settings" in sentence
