@@ -13,7 +13,7 @@ _NAMES = (
     "implicit-maps-quick", "implicit-maps", "implicit-maps-paper",
     "inductive-bias-quick", "inductive-bias", "inductive-bias-paper",
     "leverworlds-classical", "leverworlds", "leverworlds-opt", "leverworlds-paper",
-    "belief-states", "interventions",
+    "belief-states", "interventions", "othello-board",
 )  # fmt: skip
 
 

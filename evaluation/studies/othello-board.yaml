@@ -1,0 +1,25 @@
+name: The board in an Othello network
+description: >-
+  A transformer of 0.8 million parameters learns legal moves, on a 6 × 6 and on the full board. Probes
+  then read its board, and interventions edit it. Allow 50 minutes on one core with native bfloat16.
+grids:
+  - &small
+    world: {kind: othello, size: 6}
+    models: [{kind: scratch, size: small, layers: 4, context: 64, precision: bfloat16}]
+    methods:
+      - &muon
+        kind: pretrain
+        optimiser: muon
+        learning_rate: 0.003
+        steps: 4500
+        batch_size: 64
+        samples: 288000
+        dev_items: 300
+        dev_checks: 9
+    diagnostics:
+      - next_token
+      - {kind: probe, n: 200}
+      - {kind: intervention, n: 1000, samples: 2000, random_weights: false}
+  - <<: *small
+    world: othello
+    methods: [{<<: *muon, learning_rate: 0.005, steps: 7000, samples: 448000, dev_checks: 14}]
