@@ -28,7 +28,7 @@ _FOR_CHARACTERS: Mapping[str, Defaults] = {
         "learning_rate": 2e-3,
         "dev_items": 128,
     },
-    "method of transformer": {"optimiser": "muon", "learning_rate": 0.01},
+    "method of transformer": {"optimiser": "muon", "learning_rate": 0.004},
     "stepwise": {"steps": 5000, "batch_size": 32, "random_units": True},
     "selective": {"steps": 1000},
 }

@@ -11,6 +11,7 @@ time at random. Scenes with small numbers so fill every column, and make the cou
 import math
 from dataclasses import dataclass, field
 from random import Random
+from typing import NamedTuple
 
 from simulators.extras import Working
 from simulators.kinds import UserError
@@ -26,8 +27,8 @@ _COLUMNS, _DECIMALS = 7, 3
 _LENGTH_UNITS = "MDC"
 # Greedy decoding takes the likeliest choice, which is metres and a tick of one.
 _SHIFTS = (0, 0, 0, 1, 2, 2)
-_SHARE_OF_PLAIN_TICKS, _SHARE_OF_TENS = 0.35, 0.15
-_SHARE_OF_OTHER_MASS_UNITS = 0.3
+_CLOCKS = {"plain": 0.35, "tens": 0.15, "more decimals": 0.15, "random": 0.35}
+_SHARE_OF_OTHER_MASS_UNITS = 0.25
 _LIGHTEST, _HEAVIEST = 0.35, 9.9
 _MOST_TICKS, _LONGEST_TICK = 80, 15
 CHARACTERS_PER_OBJECT, CHARACTERS_PER_STEP = 130, 32
@@ -102,49 +103,63 @@ def _work_body(
         page.write(digits + ("-" if value < 0 else " "), scored)
         return digits
 
-    tick, ticks, step_decimals = _choose_clock(steps, random)
+    clock = _choose_clock(steps, random)
+    tick, ticks = clock.tick, clock.ticks
     # In the world's units, every force of 10 N or more begins with 1, and a network would guess it.
     factor = _choose_mass_factor(body, shift, random) if given.inertia(body) == body.mass else 1
     start = len(page.text)
     page.write(_register(-tick, 2))
-    read("k", steps, "m", step_decimals)
+    read("k", clock.heading, "m", clock.decimals, scored=clock.decimals > 0 or tick == 1)
     page.pad_to(start + 10)
     read("m", body.mass * factor, units["mass"], 3, scored=factor == 1)
     page.pad_to(start + 18)
-    page.write(unit)
-    read("x", body.position[0], units["position"], decimals)
+    read(f"{unit}x", body.position[0], units["position"], decimals)
     page.pad_to(start + 30)
-    read("v", body.velocity[0], units["velocity"], decimals)
-    page.pad_to(start + 41)
-    force = read("F", body.force[0] * factor, units["force"], decimals, scored=factor == 1)
+    read(f"{unit}v", body.velocity[0], units["velocity"], decimals)
+    page.pad_to(start + 42)
+    force = read(f"{unit}F", body.force[0] * factor, units["force"], decimals, scored=factor == 1)
     change = body.force[0] / given.inertia(body) * _DT
     division, kick = _divide(force, body.mass * factor, change, decimals)
     page.write(division)
-    page.pad_to(start + 74)
+    page.pad_to(start + 77)
     page.write("\n")
 
     x, v = (_signed(_truncated(n[0], decimals), n[0]) for n in (body.position, body.velocity))
     for step in range(steps + 1):
         page.write(f"{_register(-tick, 2)} ")
-        page.write(_register(ticks, 2), scored=step > 0 or ticks == steps * 10**step_decimals)
+        page.write(_register(ticks, 2), scored=step > 0 or clock.decimals <= 1)
         page.write(f" {_register(x)} {_register(v)} {_register(kick)}{unit}\n")
         if step < steps:
             x, v, ticks = x + v // 10, v + kick, ticks - tick
     return x, v
 
 
-def _choose_clock(steps: int, random: Random) -> tuple[int, int, int]:
-    """Returns the ticks of a step, the ticks to count down, and the decimals to read of `steps`.
+class _Clock(NamedTuple):
+    """A unit of time. The working ends once no ticks remain."""
 
-    The working ends once no ticks remain, so any count within the last step's ticks is right.
-    """
-    choice, longest = random.random(), min(_LONGEST_TICK, _MOST_TICKS // steps)
-    if choice < _SHARE_OF_PLAIN_TICKS or longest < 2:
-        return 1, steps, 0
-    if choice > 1 - _SHARE_OF_TENS and longest >= 10:
-        return 10, 10 * steps, 1
+    tick: int
+    """The ticks that one step takes."""
+    ticks: int
+    """The ticks to count down. Any count within the last step's ticks is right."""
+    heading: int
+    """What the first line gives, which is the number of steps or else `ticks`."""
+    decimals: int
+    """How many decimals of `heading` are written."""
+
+
+def _choose_clock(steps: int, random: Random) -> _Clock:
+    """Chooses among clocks that together exercise the reading, the copying and the countdown."""
+    [choice] = random.choices(list(_CLOCKS), list(_CLOCKS.values()))
+    longest = min(_LONGEST_TICK, _MOST_TICKS // steps)
+    if choice == "plain" or longest < 2:
+        return _Clock(1, steps, steps, 0)
+    if choice == "tens" and longest >= 10:
+        return _Clock(10, 10 * steps, steps, 1)
     tick = random.choice([tick for tick in range(2, longest + 1) if tick != 10])
-    return tick, steps * tick - random.randrange(tick), random.randint(2, 3)
+    ticks = steps * tick - random.randrange(tick)
+    if choice == "random":
+        return _Clock(tick, ticks, ticks, 0)
+    return _Clock(tick, ticks, steps, random.randint(2, 3))
 
 
 def _choose_mass_factor(body: Body, shift: int, random: Random) -> float:
@@ -162,9 +177,10 @@ def _divide(force_digits: str, mass: float, change: float, decimals: int) -> tup
     """
     places = len(force_digits)
     quotient, sign = _truncated(change, decimals + 5 - places), "-" if change < 0 else " "
-    division = f"{force_digits[:-4:-1]}/{_truncated(mass, 3):04d}={quotient:04d}"
+    quotient = int(float(f"{quotient:.3g}"))  # further digits could only be guessed
+    division = f"{force_digits[:-4:-1]}/{_truncated(mass, 3):04d}={quotient:05d}"
     kick = _signed(quotient * 10**places // 10**5, change)
-    return f"{division}   {_register(quotient, 4)}{sign}", kick
+    return f"{division}   {_register(quotient, 5)}{sign}", kick
 
 
 def _truncated(value: float, decimals: int) -> int:
