@@ -1,7 +1,6 @@
 """A scaffold that breaks a question about motion into single Euler steps."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -10,15 +9,13 @@ from typing import Literal
 from evaluation.asking import AsksTextModel, final_text
 from evaluation.kinds import Subject, require
 from evaluation.methods.lora import ChoosesWeights
+from evaluation.methods.step_notations import MAX_LENGTH, MAX_MASS, NOTATIONS, Notation, Working
 from evaluation.protocols import Example, Files, Prompt, Reply, TextModel
 from simulators.extras import HasMotion, Track
 from simulators.kinds import Ability, advanced
-from simulators.reading import plain
 from simulators.worlds import Question, QuestionWorld, World
 
-_MAX_LENGTH, _MAX_MASS = 25, 5
 _REPLY_TOKENS = 80
-_RESULT = re.compile(r"\b([vx])=([-+])\([^()]*=(\d{1,6}(?:\.\d{1,9})?)\)")
 
 
 class Stepwise(ChoosesWeights):
@@ -30,6 +27,8 @@ class Stepwise(ChoosesWeights):
     scaffolded = True
     needs = ChoosesWeights.needs | {Ability.MOTION}
 
+    working: Working = "plain"
+    """How a step is written: in ordinary decimals, or in `columns`, lowest digit first."""
     random_units: bool = advanced(False)
     """Write each training step in a random unit of length, to fill the harness's whole range."""
 
@@ -37,7 +36,7 @@ class Stepwise(ChoosesWeights):
         self, subject: Subject, world: QuestionWorld, questions: Sequence[Question]
     ) -> list[Example]:
         """Returns one random step of each track, so that no two examples repeat a division."""
-        training_examples = []
+        training_examples, notation = [], NOTATIONS[self.working]
         for question in questions:
             random = Random(question.id)
             for track in require(world, HasMotion).tracks(question):
@@ -45,12 +44,14 @@ class Stepwise(ChoosesWeights):
                     track = _euler_step(track)
                 if self.random_units:
                     track = _scaled(track, 10 ** random.random())
-                shown, _ = rescaled(track)
-                training_examples.append(Example(query(shown), worked_step(shown)))
+                shown, _ = rescaled(track, notation)
+                example = Example(notation.query(shown), notation.worked_step(shown))
+                training_examples.append(example)
         return training_examples
 
     def answerer(self, subject: Subject, world: World, seed: int, files: Files) -> "Harness":
-        return Harness(require(subject.model, TextModel), require(world, QuestionWorld))
+        model = require(subject.model, TextModel)
+        return Harness(model, require(world, QuestionWorld), NOTATIONS[self.working])
 
 
 def _euler_step(track: Track) -> Track:
@@ -64,44 +65,22 @@ def _scaled(track: Track, factor: float) -> Track:
     return replace(track, position=position, velocity=velocity, force=force)
 
 
-def rescaled(track: Track) -> tuple[Track, float]:
+def rescaled(track: Track, notation: Notation) -> tuple[Track, float]:
     """Returns the track as it is printed, in units that are powers of ten, and the length unit."""
 
     def unit(value: float, largest: float) -> float:
         return 10.0 ** math.ceil(math.log10(value / largest)) if value else 1.0
 
-    mass = unit(track.mass, _MAX_MASS)
-    length = unit(max(map(abs, (track.position, track.velocity, track.force / mass))), _MAX_LENGTH)
-    return replace(
+    mass = unit(track.mass, MAX_MASS)
+    length = unit(max(map(abs, (track.position, track.velocity, track.force / mass))), MAX_LENGTH)
+    in_units = replace(
         track,
-        mass=round(track.mass / mass, 2),
-        force=round(track.force / mass / length, 1) + 0.0,
-        position=round(track.position / length, 2) + 0.0,
-        velocity=round(track.velocity / length, 2) + 0.0,
-    ), length
-
-
-def query(track: Track) -> str:
-    """Returns the prompt that asks for one step of a track."""
-    return (
-        f"dt={track.dt:g} x={track.position:+.2f} v={track.velocity:+.2f} "
-        f"F={track.force:+.1f} m={track.mass:.2f}"
+        mass=track.mass / mass,
+        force=track.force / mass / length,
+        position=track.position / length,
+        velocity=track.velocity / length,
     )
-
-
-def worked_step(track: Track) -> str:
-    """Returns the correct reply to `query`, with its arithmetic written out."""
-    acceleration = round(track.force / track.mass, 1) + 0.0
-    velocity = _sum(track.velocity, round(acceleration * track.dt, 2))
-    position = _sum(track.position, round(track.velocity * track.dt, 2))
-    return f"{track.force:+.1f}/{track.mass:.2f}={acceleration:+.1f} v={velocity} x={position}"
-
-
-def _sum(first: float, second: float) -> str:
-    """Writes a sum as a sign and then a sum or difference of magnitudes, as is usual in text."""
-    large, small = sorted((first, second), key=abs, reverse=True)
-    sign, operation = "-" if large < 0 else "+", "-" if large * small < 0 else "+"
-    return f"{sign}({abs(large):.2f}{operation}{abs(small):.2f}={abs(large + small):.2f})"
+    return notation.rounded(in_units), length
 
 
 @dataclass
@@ -124,14 +103,15 @@ class Harness(AsksTextModel):
 
     model: TextModel
     world: QuestionWorld
+    notation: Notation = NOTATIONS["plain"]
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        motion = require(self.world, HasMotion)
+        motion, query = require(self.world, HasMotion), self.notation.query
         items = [[_Progress(track, []) for track in motion.tracks(q)] for q in questions]
         while unfinished := [
             (p, p.track) for item in items for p in item if p.track and p.track.steps
         ]:
-            views = [rescaled(track) for _, track in unfinished]
+            views = [rescaled(track, self.notation) for _, track in unfinished]
             replies = self.model.generate(
                 [Prompt(query(shown), _REPLY_TOKENS) for shown, _ in views]
             )
@@ -140,14 +120,14 @@ class Harness(AsksTextModel):
             ):
                 scale = "" if length == 1 else f"[unit {length:g} m] "
                 progress.transcript.append(f"{scale}{query(shown)} → {reply.text}")
-                results = _RESULT.findall(plain(final_text(reply)))
-                state = {name: float(sign + size) * length for name, sign, size in results}
+                state = self.notation.read(final_text(reply), track.dt)
                 progress.last_prompt = reply.prompt
                 progress.track = None
                 progress.cut_off = reply.cut_off
-                if len(state) == 2 and not reply.cut_off:
+                if state and not reply.cut_off:
+                    position, velocity = (value * length for value in state)
                     progress.track = replace(
-                        track, position=state["x"], velocity=state["v"], steps=track.steps - 1
+                        track, position=position, velocity=velocity, steps=track.steps - 1
                     )
         return list(map(self._reply, questions, items))
 

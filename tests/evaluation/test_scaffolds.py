@@ -8,12 +8,14 @@ import pytest
 from evaluation.kinds import Subject
 from evaluation.methods import calling
 from evaluation.methods.selective import Calling, Selective
-from evaluation.methods.stepwise import Harness, Stepwise, worked_step
+from evaluation.methods.step_notations import NOTATIONS
+from evaluation.methods.stepwise import Harness, Stepwise
 from simulators.extras import Track
 from simulators.point_mass.world import PointMass
 from tests.fixtures.labs import spec
 from tests.fixtures.models import Scripted, metric, run_in_memory
 
+worked_step, COLUMNS = NOTATIONS["plain"].worked_step, NOTATIONS["columns"]
 WORLD = PointMass(preset="simple")
 VALUES = spec(n=60, splits=[], world=WORLD)
 
@@ -36,6 +38,27 @@ def test_exact_steps_through_the_harness_reach_the_truth_except_in_collisions(tm
     scores = {split: metric(run, split=split).value for split in WORLD.test_splits()}
     assert scores["id"] == scores["ood_obj"] == 1 and scores["ood_col"] < 0.1
     assert min(scores["ood_mag"], scores["ood_hor"]) > 0.8  # the rest is lost to two decimals
+
+
+def test_a_step_in_columns_by_hand():
+    track = Track(mass=1.19, force=-12.3, position=-0.16, velocity=7.7, dt=0.1, steps=1)
+    assert COLUMNS.query(track) == "dt0.1 x04899 v00770 F-12.30 m1.190"
+    assert COLUMNS.worked_step(track) == "a-10.30 d96989 v96660 x01600"
+    assert COLUMNS.read("a-10.30 d96989 v96660 x04899", 0.1) == (-0.16, 6.669)
+    assert COLUMNS.read("a-10.30 d96989 v9666 x04899", 0.1) is None
+
+
+@pytest.mark.parametrize("dt", [0.1, 0.5])
+def test_exact_steps_in_columns_reach_the_truth(dt, tmp_path):
+    def reply(prompt):
+        dt, x, v, force, mass = re.findall(r"[-+.\d]+", prompt.text)
+        state = COLUMNS.read(f"v{v} x{x}", float(dt))
+        return COLUMNS.worked_step(Track(float(mass), float(force), *state, float(dt), 1))
+
+    world, splits = PointMass(preset="simple", objects=1, dt=dt), ["dev", "dev_ood_mag"]
+    harness = Harness(Scripted(reply), world, COLUMNS)
+    run = run_in_memory(spec(n=40, splits=splits, world=world), harness, tmp_path)
+    assert min(metric(run, split=split).value for split in splits) >= 0.95
 
 
 def test_the_harness_does_none_of_the_dynamics(tmp_path):
