@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from evaluation.activations import ActivationEdit
 from evaluation.protocols import ReadOut
 from evaluation.specs import RunSpec
 from simulators.prefix_sets import PrefixSet
@@ -31,6 +32,21 @@ def test_activations_are_those_of_the_last_prompt_token_whatever_the_batch(name,
         states = network(torch.tensor([ids]), output_hidden_states=True).hidden_states
         first_block = states[-len(model.base.blocks) - (name == "mamba")]
         np.testing.assert_allclose(together[0, index], first_block[0, -1], atol=1e-3)
+
+
+def test_neurons_are_read_and_edited_whichever_adapter_was_attached_before(open_model, tmp_path):
+    untuned = open_model()
+    tuned = train(untuned, tmp_path, steps=1)
+    tokens = PrefixSet.whole([(0, 1)])
+    width = untuned.base.network.config.intermediate_size
+    edit = ActivationEdit([2], {0: np.ones((1, width))}, "neurons")
+    for model, earlier in ((tuned, untuned), (untuned, tuned)):
+        reader = model.as_sequence_model(("a", "b"))
+        for site, change in (("neurons", None), ("logits", edit)):
+            logits(earlier)
+            after_the_other = reader.activations(tokens, site, change)
+            np.testing.assert_array_equal(after_the_other, reader.activations(tokens, site, change))
+        assert not np.allclose(after_the_other, reader.activations(tokens, "logits"))
 
 
 @pytest.mark.parametrize("fast", [True, False])

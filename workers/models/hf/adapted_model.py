@@ -170,6 +170,7 @@ class AdaptedModel:
 
     def _modules_at(self, site: Site) -> list[nn.Module]:
         if site == "neurons":
+            self.base.use(self.adapter, self.edit)  # an adapter replaces these modules with its own
             return list(map(self.base.network.get_submodule, self.base.down_projections.names()))
         if site == "state":
             raise UserError(f"{self.spec.name} shows no recurrent state. Use the site residual.")
