@@ -4,12 +4,15 @@ The tool gets Worldlab's rendered prompts, and its time excludes loading, scorin
 """
 
 import json
+import os
 import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
+
+import torch
 
 
 def inference(work: dict[str, Any], batch_size: int) -> dict[str, Any]:
@@ -69,5 +72,8 @@ def lora(work: dict[str, Any], micro_batch_size: int) -> dict[str, Any]:
 if __name__ == "__main__":
     name, path, setting = sys.argv[1:]
     measure = {"inference": inference, "lora": lora}[name]
-    result = measure(json.loads(Path(path).read_text()), int(setting))
+    workload = json.loads(Path(path).read_text())
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    torch.set_num_threads(workload["threads"])  # as many as Worldlab had
+    result = measure(workload, int(setting))
     print(json.dumps(result | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))
