@@ -1,5 +1,6 @@
 """The compiled CPU kernels against torch, and what happens where they cannot be used."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -243,6 +244,38 @@ def test_a_damaged_or_unusable_cache_is_passed_over(usable, tmp_path, monkeypatc
         assert library.load_kernels(torch.float32).panel_width == 7
     (tmp_path / "kernels.c").write_text("#error no such processor")
     with pytest.raises(library.Unavailable, match="gcc failed: #error no such processor"):
+        library.load_kernels(torch.float32)
+
+
+@pytest.mark.parametrize("flaw", [None, "folder", "file", "owner"])
+def test_a_library_that_another_user_could_have_changed_is_not_loaded(flaw, tmp_path, monkeypatch):
+    source, cache = tmp_path / "kernels.c", tmp_path / "worldlab"
+    source.write_text("long panel_width(void) { return 7; }")
+    monkeypatch.setattr(library, "_SOURCES", tmp_path)
+    monkeypatch.setattr(library, "_load", library._load.__wrapped__)
+    monkeypatch.setattr(library, "Kernels", lambda path, _: path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    umask = os.umask(0)
+    try:
+        kept = library.load_kernels(torch.float32)
+    finally:
+        os.umask(umask)
+    assert kept.parent == cache
+    if flaw == "owner":
+        if os.geteuid() == 0:  # whose files everyone trusts
+            os.chown(cache, 1, -1)
+        monkeypatch.setattr(os, "geteuid", lambda: cache.stat().st_uid + 1)
+    elif flaw:
+        {"folder": cache, "file": kept}[flaw].chmod(0o775)
+    assert (library.load_kernels(torch.float32) == kept) == (flaw is None)
+
+
+def test_without_a_folder_to_write_to_the_kernels_are_unavailable(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(library, "_load", library._load.__wrapped__)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    monkeypatch.setattr(library.tempfile, "tempdir", str(tmp_path / "file"))
+    with pytest.raises(library.Unavailable, match="could not be loaded"):
         library.load_kernels(torch.float32)
 
 

@@ -5,9 +5,11 @@ import hashlib
 import os
 import platform
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -26,6 +28,7 @@ _INSTRUCTION_SETS = {
     torch.bfloat16: (_AVX512 | {"avx512_bf16": "-mavx512bf16"},),
 }
 _COMPILE_SECONDS = 120
+_OTHERS_MAY_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
 class Unavailable(Exception):
@@ -72,20 +75,36 @@ def _load(dtype: torch.dtype, instructions: tuple[str, ...]) -> Kernels:
     sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]")))
     digest = hashlib.sha256(repr((flags, platform.libc_ver())).encode() + sources).hexdigest()
     name = f"kernels-{digest[:24]}.so"
+    # The cache may be read-only, damaged or not the user's own, and there may be no home folder.
+    with suppress(OSError, RuntimeError):
+        return Kernels(_cached(flags, name), dtype)
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "worldlab"
-        if not (folder / name).exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            # Renamed when it is whole, because several workers may compile it at once.
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                _compile(flags, Path(scratch, name)).replace(folder / name)
-        return Kernels(folder / name, dtype)
-    except (OSError, RuntimeError):  # the cache is read-only, or the user has no home folder
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                return Kernels(_compile(flags, Path(scratch, name)), dtype)
-            except OSError as error:
-                raise Unavailable(f"they could not be loaded: {error}") from None
+        # On NFS, a library that is loaded leaves a file behind when it is deleted.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            return Kernels(_compile(flags, Path(scratch, name)), dtype)
+    except OSError as error:
+        raise Unavailable(f"they could not be loaded: {error}") from None
+
+
+def _cached(flags: list[str], name: str) -> Path:
+    """Returns the library in the user's cache, where it is first compiled if need be."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "worldlab"
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    _refuse_shared(folder)
+    if not (library := folder / name).exists():
+        # Renamed when it is whole, because several workers may compile it at once.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _compile(flags, Path(scratch, name)).replace(library)
+    _refuse_shared(library)
+    return library
+
+
+def _refuse_shared(path: Path) -> None:
+    """Loading a library runs it, and on clusters the cache is often in a folder such as /tmp."""
+    for status in (path.lstat(), path.stat()):
+        is_writable = not stat.S_ISLNK(status.st_mode) and status.st_mode & _OTHERS_MAY_WRITE
+        if is_writable or status.st_uid not in (0, os.geteuid()):
+            raise PermissionError(f"another user can change {path}")
 
 
 def _compile(flags: list[str], path: Path) -> Path:
@@ -102,6 +121,7 @@ def _compile(flags: list[str], path: Path) -> Path:
     if done.returncode:
         complaint = next((line for line in done.stderr.splitlines() if "error" in line), "")
         raise Unavailable(f"gcc failed: {complaint.rpartition('error: ')[2][:200]}")
+    path.chmod(0o755)  # whatever the umask
     with path.open("rb") as file:
         os.fsync(file.fileno())
     return path
