@@ -18,6 +18,7 @@ _STANDALONE = (
     "dashboard",
     "requests",
     "explorer",
+    "demo",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -169,6 +169,7 @@ def cases(bundle: bytes) -> dict[str, list[Case]]:
         "POST /api/v1/simulate": [
             Case("the largest scene", {"json": scene(MAX_OBJECTS, MAX_STEPS)}, at_once=3)
         ],
+        "POST /demo/shipped": [Case("the largest scene", {"json": {"scene": forecast["scene"]}})],
         # It is checked in full, and then refused because no worker is there to answer it.
         "POST /demo/predictions": [
             Case("", {"json": forecast, "params": {"tab": "a"}}, status=422)

@@ -18,8 +18,9 @@ from simulators.worlds import Json, Question, World
 MAX_OBJECTS, MAX_STEPS = 8, 30
 
 
-class Forecast(Parameters):
-    model: ModelSpec
+class ForecastScene(Parameters):
+    """A scene that fits a prompt, and the questions about its future."""
+
     scene: Scene
 
     @model_validator(mode="after")
@@ -34,9 +35,6 @@ class Forecast(Parameters):
         if walls and len(set(zip(walls.low, walls.high, strict=True))) > 1:
             raise ValueError("scene.walls: a prompt states the same walls for each axis")
         return self
-
-    def spec(self) -> RunSpec:
-        return RunSpec(world=PointMass(), model=self.model)
 
     def questions(self, law: Law = "stated") -> list[Question]:
         """Returns a question for each horizon, whose answer follows from the rounded numbers."""
@@ -75,3 +73,10 @@ class Forecast(Parameters):
             | vars(grade_reply(world, question, reply, Accuracy().tolerance))
             for question, reply in zip(questions, answerer.answer(questions), strict=True)
         ]
+
+
+class Forecast(ForecastScene):
+    model: ModelSpec
+
+    def spec(self) -> RunSpec:
+        return RunSpec(world=PointMass(), model=self.model)

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pool import jobs
-from app.pool.lanes import SCENES
-from evaluation.forecast import Forecast
+from app.pool.lanes import FORECASTS, SCENES
+from evaluation.forecast import Forecast, ForecastScene
 from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
 from simulators.deadlines import time_limit
@@ -28,6 +28,12 @@ def demo(request: Request, session: Reader, lab: TheLab, run: str = "") -> Respo
     names = [*sources.local_names(lab.settings.all_model_folders), *SUGGESTED_MODELS]
     endpoints = list(lab.settings.endpoints)
     return render(request, "demo.html", runs=runs, names=names, endpoints=endpoints, chosen_run=run)
+
+
+@router.post("/demo/shipped")
+def ask_shipped_network(forecast: ForecastScene, lab: TheLab) -> dict[str, Any]:
+    """Answers from the pool, so it needs no worker and waits behind no other model."""
+    return {"steps": lab.pool.run(FORECASTS, jobs.shipped_forecast, forecast)}
 
 
 @router.post("/demo/predictions", status_code=201)

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from app.demo.network import shipped_answerer
 from evaluation.exploring.truth import true_view
-from evaluation.forecast import Forecast
+from evaluation.forecast import Forecast, ForecastScene
 from evaluation.kinds import require
 from simulators.kinds import UserError
 from simulators.point_mass import engine
@@ -76,3 +77,8 @@ def simulation(scene: Scene) -> bytes:
 def check_forecast(forecast: Forecast) -> None:
     """Raises UserError if the forecast's questions cannot be built."""
     forecast.questions()
+
+
+def shipped_forecast(forecast: ForecastScene) -> list[Json]:
+    """Returns the shipped network's graded answer at each horizon."""
+    return forecast.ask(shipped_answerer())

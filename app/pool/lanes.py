@@ -37,6 +37,7 @@ class Lane:
 
 
 SCENES = Lane("small scenes", processes=2, seconds=30, places=32, wants_spare=True)
+FORECASTS = Lane("forecasts of the shipped network", processes=1, seconds=30)
 PICTURES = Lane("pictures", processes=1, seconds=30, wait_seconds=5)
 EXPLORER = Lane("steps of the explorer", processes=2, seconds=30, places=16)
 PREVIEWS = Lane("previews", processes=1, seconds=30)
@@ -45,10 +46,8 @@ DOWNLOADS = Lane("downloads and large scenes", processes=1, seconds=120)
 SPLITS = Lane("splits", processes=1, seconds=120, keeps_process=True)
 BUNDLES = Lane("bundles", processes=1, seconds=1800, places=4)
 
-MOST_JOBS = sum(
-    lane.processes + lane.places
-    for lane in (SCENES, PICTURES, EXPLORER, PREVIEWS, LAUNCHES, DOWNLOADS, SPLITS, BUNDLES)
-)
+_LANES = (SCENES, FORECASTS, PICTURES, EXPLORER, PREVIEWS, LAUNCHES, DOWNLOADS, SPLITS, BUNDLES)
+MOST_JOBS = sum(lane.processes + lane.places for lane in _LANES)
 _MAX_IDLE = 3
 _LANE_PROCESS_MB = 1000
 """Replacing the process that a lane keeps loses work, so it may grow larger than an idle one."""

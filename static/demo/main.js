@@ -1,7 +1,7 @@
 // The demo's controls. Every edit starts a new playback from the scene as it then stands.
 import { Forecast } from "./forecast.js";
 import { Playback } from "./playback.js";
-import { MAX_BALLS, PRESETS, ball, box, decode, encode, freeId, makeRoom, totals } from "./scene.js";
+import { MAX_BALLS, PRESETS, SHOWCASES, SHOWCASE_STEPS, ball, box, decode, encode, freeId, makeRoom, totals } from "./scene.js";
 import { Stage, drawHistory } from "./stage.js";
 
 const THROW_WINDOW_MS = 120;
@@ -20,6 +20,7 @@ let playing = true;
 let selected = 0;
 let held = null;
 let energies = [];
+let awaitingGhost = null; // the playback of a showcase, until its forecast has come
 
 function showError(message) {
   Object.assign(element("trouble"), { textContent: message, hidden: !message });
@@ -46,7 +47,22 @@ function begin(scene) {
   load(scene);
 }
 
+/** Shows a preset, paused, and has the shipped network predict it. */
+async function showcase(hash) {
+  begin(PRESETS[SHOWCASES[hash]]());
+  history.replaceState(null, "", hash);
+  setPlaying(false);
+  showError("");
+  element("preset").value = SHOWCASES[hash];
+  forecast.chooseShipped(SHOWCASE_STEPS);
+  const shown = (awaitingGhost = playback);
+  await forecast.ask(playback.scene);
+  if (awaitingGhost === shown) awaitingGhost = null;
+}
+
 function beginFromAddress() {
+  const hash = location.hash || (new URLSearchParams(location.search).get("run") ? "" : "#gentle");
+  if (hash in SHOWCASES) return showcase(hash);
   try {
     begin(location.hash ? decode(location.hash) : PRESETS.Billiards());
   } catch {
@@ -55,9 +71,13 @@ function beginFromAddress() {
   }
 }
 
-function play(value) {
+function setPlaying(value) {
   playing = value;
   element("play").textContent = playing ? "Pause" : "Play";
+}
+
+function play(value) {
+  setPlaying(value);
   if (playing) forecast.clear();
   else {
     playback.snap();
@@ -127,7 +147,8 @@ on("ask", "submit", (event) => {
   play(false);
   forecast.ask(playback.scene);
 });
-addEventListener("hashchange", () => location.hash.startsWith("#%7B") && beginFromAddress());
+for (const button of document.querySelectorAll("[data-showcase]")) button.addEventListener("click", () => showcase(button.dataset.showcase));
+addEventListener("hashchange", () => (location.hash.startsWith("#%7B") || location.hash in SHOWCASES) && beginFromAddress());
 
 const pointed = (event) => stage.toMetres(event, playback.positions[0].length);
 
@@ -178,7 +199,9 @@ function draw(now) {
   const seconds = Math.max(0, Math.min(now - drawnAt, 100)) / 1000;
   const moving = playing && !held;
   drawnAt = now;
-  playback.advance(moving && playback.start.dt > 0 ? seconds / playback.start.dt : 0);
+  // A fresh lab has one process ready. If frames were fetched first, the ghost would wait for another.
+  if (moving || playback !== awaitingGhost) playback.advance(moving && playback.start.dt > 0 ? seconds / playback.start.dt : 0);
+  forecast.advance(seconds);
   const { scene, positions } = playback;
   if (held) positions[selected] = held.at(-1).place;
   stage.draw({ scene, positions, selected, moving, holding: held, trails: element("trails").checked, forecast: forecast.result });
@@ -186,7 +209,8 @@ function draw(now) {
   const { momentum, kinetic, energy } = totals(scene);
   const digits = (value) => value.toFixed(2).replace(/^-(0\.00)$/, "$1").replace("-", "−");
   if ((moving || !energies.length) && energies.push(energy) > HISTORY_POINTS) energies.shift();
-  element("time").textContent = `${digits(playback.steps * scene.dt)} s`;
+  const ghost = forecast.result ? ` (ghost at ${digits((playback.steps + forecast.result.reached) * scene.dt)} s)` : "";
+  element("time").textContent = `${digits(playback.steps * scene.dt)} s${ghost}`;
   element("momentum").textContent = `(${momentum.map(digits).join(", ")}) kg m/s`;
   element("kinetic").textContent = `${digits(kinetic)} J`;
   element("energy").textContent = `${digits(energy)} J (drift ${digits(energy - totals(playback.start).energy)})`;
@@ -194,5 +218,5 @@ function draw(now) {
 }
 
 beginFromAddress();
-if (matchMedia("(prefers-reduced-motion: reduce)").matches) play(false);
+if (playing && matchMedia("(prefers-reduced-motion: reduce)").matches) play(false);
 requestAnimationFrame(draw);

@@ -27,7 +27,13 @@ export const PRESETS = {
   Gas: () => preset(0.02, 8, range(25).map((n) => [n === 12 ? 8 : 1, [(n % 5) * 2.6 - 5.2, Math.floor(n / 5) * 2.6 - 5.2], [4 * Math.sin(n * 7.3), 4 * Math.cos(n * 3.1)]])),
   "Euler's drift": () => preset(0.1, 6, [[1, [-4, -2], [1, 0], [0, -9.81]]]),
   "One ball on a line": () => preset(0.1, 0, [[2, [-6], [7], [-5]]]),
+  "A gentle arc": () => preset(0.1, 0, [[2, [-7, -6], [3, 8], [8, -5]]]),
+  "A collision": () => preset(0.1, 0, [[2, [-7, -0.6], [7, 1], [1, -2]], [3, [7, 0], [-7, 1], [-1.5, -3]]]),
 };
+
+/** The presets that the shipped network is asked about at once, by the hash that opens each. */
+export const SHOWCASES = { "#gentle": "A gentle arc", "#collision": "A collision" };
+export const SHOWCASE_STEPS = 18;
 
 export const encode = (scene) =>
   `#${encodeURIComponent(JSON.stringify(scene, (_, value) => (typeof value === "number" ? +value.toPrecision(6) : value)))}`;

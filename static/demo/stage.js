@@ -55,7 +55,8 @@ export class Stage {
     const context = clearedContext(this.canvas);
     const { clientWidth: width, clientHeight: height } = this.canvas;
     // Without walls the view widens to keep every ball in sight, but not under the pointer.
-    const edges = scene.walls ? [...scene.walls.low, ...scene.walls.high] : [OPEN_REACH, ...positions.flat().map((value) => value * 1.15)];
+    const ahead = forecast?.steps.flatMap(({ gold }) => gold.objects.map((body) => body.position)) ?? [];
+    const edges = scene.walls ? [...scene.walls.low, ...scene.walls.high] : [OPEN_REACH, ...[...positions, ...ahead].flat().map((value) => value * 1.15)];
     if (!holding) this.#reach += (Math.max(...edges.map(Math.abs)) - this.#reach) * 0.2;
     this.#scale = ((positions[0].length === 1 ? width : Math.min(width, height)) / 2 - 14) / this.#reach;
     this.#drawGround(context, scene.walls);
@@ -107,17 +108,23 @@ export class Stage {
     context.fillText(`${+body.mass.toPrecision(2)}`, ...centre);
   }
 
-  #drawForecast(context, scene, { steps, shown }) {
+  #drawForecast(context, scene, { steps, reached }) {
+    const count = Math.max(1, Math.ceil(reached));
     scene.objects.forEach((body, index) => {
       const radius = Math.max(4, body.radius * this.#scale);
       for (const [source, dashes, label] of [["gold", [], "truth"], ["prediction", [4, 4], "model"]]) {
         const place = (step) => this.toPixels(step[source].objects[index].position).map((value) => Math.max(-1e4, Math.min(1e4, value)));
-        const known = steps.slice(0, shown + 1).filter((step) => step[source]);
-        stroke(context, [this.toPixels(body.position), ...known.map(place)], seriesColour(index), 1.5, 0.8, dashes);
-        if (!steps[shown][source]) continue;
-        const [x, y] = place(steps[shown]);
-        stroke(context, circle([x, y], radius), dashes.length ? token("text") : seriesColour(index), 2, 0.9, dashes);
-        Object.assign(context, { fillStyle: token("text"), font: "11px system-ui", textAlign: "center", textBaseline: "middle" });
+        const path = [this.toPixels(body.position), ...steps.slice(0, count).filter((step) => step[source]).map(place)];
+        const isKnown = Boolean(steps[count - 1][source]);
+        // The last step may be under way.
+        if (isKnown) path.push(path.pop().map((value, axis) => value + (count - reached) * (path.at(-1)[axis] - value)));
+        stroke(context, path, seriesColour(index), 1.5, 0.8, dashes);
+        if (!isKnown) continue;
+        const [x, y] = path.at(-1);
+        // The ghost is a little larger, so that it does not hide the truth when it is right.
+        stroke(context, circle([x, y], radius + (dashes.length ? 4 : 0)), dashes.length ? token("text") : seriesColour(index), 2, 0.9, dashes);
+        Object.assign(context, { fillStyle: seriesColour(index), globalAlpha: dashes.length ? 0.1 : 0.45 }).fill();
+        Object.assign(context, { fillStyle: token("text"), globalAlpha: 0.9, font: "11px system-ui", textAlign: "center", textBaseline: "middle" });
         context.fillText(label, x, y + (radius + 14) * (dashes.length ? 1 : -1));
       }
     });

@@ -86,6 +86,13 @@ def test_a_lora_run_goes_from_the_form_to_a_shared_table(with_models, stack, pag
 def test_dragging_changes_the_demo_and_a_model_draws_its_ghost(with_models, processes, page):
     _, address = processes.serve()
     page.goto(f"{address}/demo")
+    expect(page.locator("#asking")).to_have_text("18 of 18 answers are correct.")
+    page.get_by_role("button", name="See it fail").click()
+    expect(page.locator("#asking")).to_contain_text("It first goes wrong at step 10.")
+    expect(page.locator("#time")).to_have_text("0.00 s (ghost at 1.80 s)")
+    page.select_option("#preset", "Billiards")
+    expect(page.locator("#time")).to_have_text("0.00 s")
+    page.click("#play")
     expect(page.locator("#time")).not_to_have_text("0.00 s")
     page.click("#play")
     balls = [

@@ -49,6 +49,10 @@ def test_an_installed_lab_works_in_a_folder_of_the_users_own_code(source, proces
     wait_for(lambda: stored(processes.database, run_id).status == "succeeded")
     for path in ("/", "/static/demo/main.js", "/static/vendor/plotly.js", "/launch"):
         assert httpx2.get(address + path).status_code == 200
+    ball = {"id": "a", "mass": 2, "position": [3], "velocity": [5], "force": [8]}
+    body = {"scene": {"dt": 0.1, "steps": 1, "objects": [ball]}}
+    [step] = httpx2.post(f"{address}/demo/shipped", json=body, timeout=120).json()["steps"]
+    assert step["verdict"] == "correct"
 
     if source == "wheel":  # it imports torch, which is too slow to do twice
         research = tmp_path / "research"
