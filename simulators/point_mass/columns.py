@@ -31,7 +31,7 @@ _CLOCKS = {"plain": 0.35, "tens": 0.15, "more decimals": 0.15, "random": 0.35}
 _SHARE_OF_OTHER_MASS_UNITS = 0.25
 _LIGHTEST, _HEAVIEST = 0.35, 9.9
 _MOST_TICKS, _LONGEST_TICK = 80, 15
-CHARACTERS_PER_OBJECT, CHARACTERS_PER_STEP = 130, 32
+CHARACTERS_PER_OBJECT, CHARACTERS_PER_STEP = 145, 32
 
 
 def refusal(world: PointMassSettings) -> str | None:
@@ -115,13 +115,15 @@ def _work_body(
     page.pad_to(start + 18)
     read(f"{unit}x", body.position[0], units["position"], decimals)
     page.pad_to(start + 30)
-    read(f"{unit}v", body.velocity[0], units["velocity"], decimals)
-    page.pad_to(start + 42)
+    # Otherwise a network would take any large velocity to be in cm/s, as it is in training.
+    page.write(f"v9:{_first_letter(given, index)}")
+    read(unit, body.velocity[0], units["velocity"], decimals)
+    page.pad_to(start + 45)
     force = read(f"{unit}F", body.force[0] * factor, units["force"], decimals, scored=factor == 1)
-    change = body.force[0] / given.inertia(body) * _DT
-    division, kick = _divide(force, body.mass * factor, change, decimals)
+    mass, inertia = body.mass * factor, given.inertia(body) * factor
+    division, kick = _divide(force, mass, inertia, is_negative=body.force[0] < 0)
     page.write(division)
-    page.pad_to(start + 77)
+    page.pad_to(start + 90)
     page.write("\n")
 
     x, v = (_signed(_truncated(n[0], decimals), n[0]) for n in (body.position, body.velocity))
@@ -169,18 +171,27 @@ def _choose_mass_factor(body: Body, shift: int, random: Random) -> float:
     return max(1, most) ** random.random() if random.random() < _SHARE_OF_OTHER_MASS_UNITS else 1
 
 
-def _divide(force_digits: str, mass: float, change: float, decimals: int) -> tuple[str, int]:
-    """Returns the division of the force's leading digits by the mass, and `change` as an integer.
+def _first_letter(given: Given, index: int) -> str:
+    """Returns the character with which the prompt's unit of velocity begins, if it has one."""
+    unit = given.units[index]["velocity"]
+    return ("/" if IN_SI[unit] != 1 else " ") if given.arithmetic else unit[0]
 
+
+def _divide(force_digits: str, mass: float, inertia: float, is_negative: bool) -> tuple[str, int]:
+    """Returns the division of the force's leading digits, and the velocity's change in a step.
+
+    It adds logarithms, because three tables of one number are learned far sooner than one of two.
     The quotient is then repeated lowest digit first. It follows the force's digits at a fixed
     distance, and so lands in the right columns whatever the force's size.
     """
-    places = len(force_digits)
-    quotient, sign = _truncated(change, decimals + 5 - places), "-" if change < 0 else " "
-    quotient = int(float(f"{quotient:.3g}"))  # further digits could only be guessed
-    division = f"{force_digits[:-4:-1]}/{_truncated(mass, 3):04d}={quotient:05d}"
-    kick = _signed(quotient * 10**places // 10**5, change)
-    return f"{division}   {_register(quotient, 5)}{sign}", kick
+    leading, sign = force_digits[:-4:-1], "-" if is_negative else " "
+    first, second = (round(100 * math.log10(n)) for n in (max(1, int(leading)), 100 / inertia))
+    quotient = int(float(f"{10 ** ((first + second) / 100 - 1):.3g}"))
+    kick = _signed(quotient * 10 ** len(force_digits) // 10**5, -is_negative)
+    return (
+        f"{leading}/{_truncated(mass, 3) // 10:03d} {first:03d}+{second:03d}="
+        f"{_register(first + second, 3)} {quotient:05d}  {_register(quotient, 5)}{sign}"
+    ), kick
 
 
 def _truncated(value: float, decimals: int) -> int:

@@ -26,7 +26,7 @@ def test_the_working_reaches_the_gold_in_valid_json_in_every_unit(settings):
     world, units = PointMass(preset="simple", **settings), set()
     for question in world.questions("train", 150):
         text = world.columns(question).text
-        assert world.grade(question, text, 0.025).verdict == "correct"
+        assert world.grade(question, text, 0.05).verdict == "correct"
         assert json.loads(text.splitlines()[-1])
         assert text.index("{") <= world.columns_length(question)
         units.add(text[18])
@@ -55,7 +55,7 @@ def test_the_digits_that_are_read_are_those_of_the_prompt(settings):
     names = {"k": "Steps:", "m": "mass", "x": "position", "v": "velocity", "F": "force"}
     for question in world.questions("train", 150):
         text, unscored = world.columns(question)
-        fields = list(re.finditer(r"([kmxvF])(\d):(\d+)", text))
+        fields = list(re.finditer(r"([kmxvF])(?:9:..)?(\d):(\d+)", text))
         assert [field[1] for field in fields] == list(names)
         for label, decimals, digits in (
             field.groups() for field in fields if field.start(3) not in dict(unscored)

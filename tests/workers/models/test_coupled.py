@@ -14,14 +14,14 @@ EXAMPLES = [
 
 
 def test_digits_have_their_places_and_a_reply_announces_its_own():
-    prompt, reply = "a -81.25 17.", "x2:52 9"
+    prompt, reply = "1 m-81.25 7.", "x2:52 9"
     ids = torch.tensor([list(characters.encode_example(Example(prompt, reply)).ids)])
     run, wanted, offered = (row[0].tolist() for row in digit_places.places_of(ids))
 
     def places(indices):
         return [index - 9 if index >= 0 else None for index in indices]
 
-    assert places(offered[1:13]) == [None, None, 2, 1, 0, None, -1, -2, 2, 1, 0, None]
+    assert places(offered[1:13]) == [0, None, -9, 2, 1, 0, None, -1, -2, 1, 0, None]
     assert places(wanted[14:21]) == [None, None, -2, -1, 0, None, None]
     assert run[14:21] == [0, 1, 0, 1, 2, 0, 1]
     assert max(offered[13:]) < 0 and max(wanted[:14]) < 0

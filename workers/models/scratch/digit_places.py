@@ -1,7 +1,8 @@
 """Position ids that count a digit's place in its number (position coupling, Cho et al., 2024).
 
 In a prompt, a digit's place counts from the decimal point: units are 0 and tenths are -1. The
-character before a number, such as its sign, has the place above the leading digit.
+character before a number, such as its sign, has the place above the leading digit. The word after
+a number, which is usually its unit, begins at the place of the ninth decimal.
 
 A reply cannot look ahead for its decimal point, so it announces one. After `2:` it writes a number
 with two decimals, lowest digit first, and each position knows the place that comes next.
@@ -21,7 +22,7 @@ _UNITS = 9
 _NO_PLACE = -1
 _LONGEST_RUN = 11
 RUN_IDS = _LONGEST_RUN + 2
-_ZERO, _POINT, _COLON = encode("0.:")
+_ZERO, _POINT, _COLON, _SPACE = encode("0.: ")
 
 
 class Places(NamedTuple):
@@ -55,7 +56,9 @@ def places_of(ids: Tensor) -> Places:
     place = _UNITS + (-run).where(is_decimal, after - 1 - index)
     of_whole_part = place.where(is_digit & ~is_decimal, _NO_PLACE - 1)
     above_next = F.pad(of_whole_part[:, 1:] + 1, (0, 1), value=_NO_PLACE)
-    offered = place.where(is_digit, above_next).where(~in_reply, _NO_PLACE)
+    begins_unit = is_digit.roll(2, 1) & (ids == _SPACE).roll(1, 1) & (index >= 2)
+    offered = place.where(is_digit, above_next.masked_fill(begins_unit, 0))
+    offered = offered.where(~in_reply, _NO_PLACE)
     return Places(run.clamp(max=_LONGEST_RUN).where(in_reply, RUN_IDS - 1), wanted, offered)
 
 
