@@ -26,6 +26,8 @@ UNSEEN = {"sequences": "unseen"}
 """The label of a metric over the test sequences that are not in the model's training set."""
 STEP = "step"
 """The label of a metric that was measured on the weights after some step of the training."""
+EXAMPLE = "-example"
+"""Ends the id of an item that was stored because of its verdict, and would bias a comparison."""
 ALL_SEEN = "every test sequence was seen in training"
 OVERLAP_MEASURES = {
     SEEN_IN_TRAINING: MetricInfo("Test sequences seen in training", proportion=True)
@@ -321,7 +323,7 @@ class Diagnostic(Kind):
 
     def trial(self, item: ItemFacts, seed: int) -> Trial | None:
         """Returns the test that a stored item posed, or None to leave it out of comparisons."""
-        return Trial(item.split, [item.id, item.given])
+        return None if item.id.endswith(EXAMPLE) else Trial(item.split, [item.id, item.given])
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return ("id",)

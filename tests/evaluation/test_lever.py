@@ -1,5 +1,7 @@
 """The lever's truth, learners and scores against sampling, a worked example and references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pydantic import ValidationError
@@ -125,6 +127,18 @@ def test_structure_mle_finds_a_categorical_truth_with_more_hidden(tmp_path):
     values = {"model": {"kind": "classical", "name": "structure_mle"}}
     found = examine(None, tmp_path, world, method={"kind": "fit", "samples": 20_000}, **values)
     assert metric(found, "tv").value < 0.005 and len(found.items) == 50
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_a_right_and_a_wrong_case_are_stored_however_few_items_are_asked_for(kind, tmp_path):
+    values = {"model": {"kind": "classical", "name": "naive_mle"}}
+    values["method"] = {"kind": "fit", "samples": 1000}
+    few, every = (
+        examine(None, tmp_path, diagnostics=[{"kind": kind, "items": count}], **values).items
+        for count in (1, 2500)
+    )
+    other = next(item for item in every if item.verdict != every[0].verdict)
+    assert few == [every[0], replace(other, id=f"{other.id}-example")]
 
 
 def test_only_the_strict_score_catches_a_model_that_always_says_right(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from evaluation import features
 from evaluation.diagnostics.probes.probe import Probe
-from evaluation.kinds import Subject
+from evaluation.kinds import ItemFacts, Subject
 from evaluation.methods.kernel_edit import best_trackers
 from evaluation.regression import softmax
 from simulators.automata.world import Automaton
@@ -114,6 +114,20 @@ def test_a_tuned_language_model_s_state_is_probed_beside_its_base(tmp_path):
     run = run_in_memory(values, Tuned(world), tmp_path)
     assert metric(run, "state_accuracy").value == 1
     assert metric(run, "state_accuracy", control="base model").high < 0.7
+
+
+def test_a_probe_that_errs_on_none_of_its_first_items_stores_an_error_as_an_example(tmp_path):
+    world = Automaton(name="parity", length=10)
+    model = Holds(lambda prefix: [(sum(prefix) + (prefix == (1, 1, 0, 1, 0, 0, 1, 1))) % 2])
+    probe = {"kind": "probe", "n": 500, "samples": 60, "dev_items": 10, "splits": "id"}
+    run = run_in_memory(
+        {"world": world, "model": "scratch", "diagnostics": [probe]}, model, tmp_path
+    )
+    *first, example = run.items
+    assert [item.verdict for item in first] == ["correct"] * 25
+    assert (example.verdict, example.prompt) == ("misread", world.spell((1, 1, 0, 1, 0, 0, 1, 1)))
+    trials = [Probe().trial(ItemFacts(i.id, i.split, i.verdict, None), 0) for i in run.items]
+    assert all(trials[:-1]) and trials[-1] is None
 
 
 def test_states_that_never_recur_have_no_accuracy_and_the_note_says_what_to_do():

@@ -14,6 +14,7 @@ from evaluation.checks import CardTest
 from evaluation.diagnostics.beliefs import fitting
 from evaluation.diagnostics.beliefs.fitting import BeliefSet
 from evaluation.diagnostics.beliefs.geometry import Plane
+from evaluation.diagnostics.examples import stored_cases
 from evaluation.diagnostics.probes.reporting import MODEL, RANDOM
 from evaluation.diagnostics.sequences.base import MAX_SEQUENCES, drawing_data
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, Diagnostic, Subject, require
@@ -203,12 +204,13 @@ def _outcome(
 
 
 def _items(world: BeliefWorld, test: BeliefSet, predicted: Array) -> Iterator[Item]:
-    """Yields an item for the longest prefix of each of the first sequences."""
+    """Yields an item for the longest prefix of each of the first sequences, and examples."""
     last_rows = np.cumsum(list(map(len, test.prefixes.lengths[:_ITEMS]))) - 1
-    for number, row in enumerate(last_rows.tolist(), 1):
-        distance = float(abs(predicted[row] - test.beliefs[row]).sum() / 2)
+    distances = abs(predicted - test.beliefs).sum(axis=1) / 2
+    for row, suffix in stored_cases(distances <= _CLOSE_ENOUGH, last_rows.tolist()).items():
+        distance = float(distances[row])
         yield Item(
-            id=f"prefix-{number}",
+            id=f"prefix-{test.sequence_numbers[row] + 1}{suffix}",
             split="id",
             prompt=world.spell(test.tokens[row]),
             gold=f"The belief is {world.describe_belief(test.beliefs[row].tolist())}.",

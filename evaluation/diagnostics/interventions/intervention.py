@@ -19,7 +19,7 @@ from evaluation.diagnostics.interventions.outcomes import (
     Outcome,
 )
 from evaluation.diagnostics.interventions.tuning import tuned_editor
-from evaluation.kinds import STEP, Diagnostic, ItemFacts, Method, Subject, Trial, require
+from evaluation.kinds import EXAMPLE, STEP, Diagnostic, ItemFacts, Method, Subject, Trial, require
 from evaluation.protocols import BeyondLimits
 from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, Several, UserError, advanced
@@ -162,7 +162,8 @@ class Intervention(Diagnostic):
     def trial(self, item: ItemFacts, seed: int) -> Trial | None:
         """One prefix serves every delay, so each delay's items are compared on their own."""
         _, *condition, _ = item.id.split("-")
-        return Trial(" ".join(condition), [item.id, item.given])
+        is_example = item.id.endswith(EXAMPLE)
+        return None if is_example else Trial(" ".join(condition), [item.id, item.given])
 
     def pass_caveat(self, metrics: Sequence[Metric]) -> str | None:
         """A patched prompt is nearly another input, and a table of answers would follow it too."""

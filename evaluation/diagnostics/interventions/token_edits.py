@@ -12,6 +12,7 @@ from evaluation.diagnostics.interventions.editor import StateEditor
 from evaluation.diagnostics.interventions.outcomes import EDIT, ERRORS, SUCCESS, Outcome
 from evaluation.diagnostics.interventions.trials import DELAYS, EditTrial, Truths
 from evaluation.diagnostics.sequences.base import describe_distribution
+from evaluation.kinds import EXAMPLE
 from evaluation.protocols import Array
 from evaluation.results import Item
 from simulators.worlds import CORRECT
@@ -31,6 +32,7 @@ def run(
     # A wrapped module's narrower layers are padded with features that no edit reaches.
     is_used = sum(abs(mean) for mean in editor.means.values()) > np.zeros(1)
     items: list[Item] = []
+    shown: set[tuple[int, bool]] = set()
     for start in range(0, len(drawn), _TRIALS_AT_ONCE):
         batch = drawn[start : start + _TRIALS_AT_ONCE]
         truths, edit = Truths.of(world, batch), trials.edit_for(editor, batch)
@@ -50,7 +52,7 @@ def run(
                     for trial, value in zip(batch, values, strict=True)
                 ]
             if variant == EDIT and with_controls:
-                items += _items(editor, batch, truths, predicted)
+                items += _items(editor, batch, truths, predicted, shown)
     first, last, layers = editor.layers[0] + 1, editor.layers[-1] + 1, len(editor.layers)
     listed = ", ".join(str(layer + 1) for layer in editor.layers)
     listed = f"{first} to {last}" if 1 < layers == last - first + 1 else listed
@@ -73,13 +75,20 @@ def coverage(editor: StateEditor, count: int) -> float:
 
 
 def _items(
-    editor: StateEditor, batch: Sequence[EditTrial], truths: Truths, predicted: Array
+    editor: StateEditor,
+    batch: Sequence[EditTrial],
+    truths: Truths,
+    predicted: Array,
+    shown: set[tuple[int, bool]],
 ) -> Iterator[Item]:
+    """Yields the first trials, and later ones whose delay and outcome are not yet in `shown`."""
     world, errors = editor.world, truths.errors(predicted)
     follows = errors == 0 if world.is_board else truths.successes(predicted)
     for row, trial in enumerate(batch):
-        if trial.unit >= _UNITS_WITH_ITEMS:
-            return
+        outcome, is_late = (trial.delay, bool(follows[row])), trial.unit >= _UNITS_WITH_ITEMS
+        if is_late and outcome in shown:
+            continue
+        shown.add(outcome)
         change = f"{world.state_name(trial.source)} to {world.state_name(trial.target)}"
         output = describe_distribution(world, predicted[row])
         edited, unedited = (
@@ -97,7 +106,7 @@ def _items(
         then = f"\nThen: {world.spell(trial.suffix)}" if trial.suffix else ""
         given = {"words": [list(trial.prefix)], "suffix": list(trial.suffix), "edit": change}
         yield Item(
-            id=f"{sort}-delay-{trial.delay}-{trial.unit + 1}",
+            id=f"{sort}-delay-{trial.delay}-{trial.unit + 1}{EXAMPLE * is_late}",
             split="id",
             prompt=f"{world.spell(trial.prefix)}\nEdit: {change}{then}",
             gold=f"After the edit: {edited}\nWithout it: {unedited}",

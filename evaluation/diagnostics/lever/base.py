@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
+from evaluation.diagnostics.examples import stored_cases
 from evaluation.diagnostics.sequences.base import percent
 from evaluation.kinds import ORACLE, Diagnostic, Subject, require
 from evaluation.lever import estimators
@@ -13,7 +15,7 @@ from evaluation.protocols import Array
 from evaluation.results import Item, Metric, Report, UnitResult
 from simulators.kinds import Ability, advanced
 from simulators.lever.world import MOST_INPUTS, Lever
-from simulators.worlds import Json, World
+from simulators.worlds import CORRECT, Json, World
 
 _CASES_PER_UNIT = 2500
 
@@ -26,12 +28,15 @@ class LeverDiagnostic(Diagnostic):
 
     needs = frozenset({Ability.LEVER, Ability.CHANCES})
     uses_seed = False
+    wrong_verdict: ClassVar[str]
 
     n: int | None = Field(None, ge=1, le=MOST_INPUTS)
     """The number of inputs. By default all of them, or a fixed sample of 10,000 if there are more.
     """
     items: int = advanced(25, ge=0, le=MOST_INPUTS)
-    """How many of the first cases are stored as items. All cases are scored."""
+    """How many of the first cases are stored as items. A right or a wrong case is added if they
+    have none. All cases are scored.
+    """
 
     @abstractmethod
     def cases(self, world: Lever) -> Array:
@@ -46,8 +51,12 @@ class LeverDiagnostic(Diagnostic):
         """Returns the metrics, given `totals` summed over all cases."""
 
     @abstractmethod
-    def judge(self, true: Array, predicted: Array) -> tuple[str, float, float | None]:
-        """Returns the verdict, score and error of one case."""
+    def are_right(self, true: Array, predicted: Array) -> Array:
+        """Says whether each case is right, from probabilities as `[case, input]`."""
+
+    def error(self, true: Array, predicted: Array) -> float | None:
+        """Returns one case's error from 0 to 1, or None if a case is only right or wrong."""
+        return None
 
     def units(self, world: World, subject: Subject) -> list[str]:
         return list(
@@ -66,29 +75,27 @@ class LeverDiagnostic(Diagnostic):
             parts = [model.estimate(inputs[at : at + size]) for at in range(0, len(inputs), size)]
             predicted = np.concatenate([[], *(part.probabilities for part in parts)]).reshape(shape)
             details = [detail for part in parts for detail in part.details][:: shape[1]]
-            true, item_count = (
-                lever.true_probabilities(inputs).reshape(shape),
-                max(0, self.items - start),
-            )
-            prompts = np.reshape(lever.prompts(inputs[: item_count * shape[1]]), (-1, shape[1]))
+            true = lever.true_probabilities(inputs).reshape(shape)
+            first = range(min(self.items - start, len(cases)))
+            stored = stored_cases(self.are_right(true, predicted), first) if self.items else {}
             items = [
                 self._item(
-                    start + index,
+                    f"{start + index + 1}{suffix}",
                     cases[index],
-                    case_prompts,
+                    lever.prompts(cases[index]),
                     true[index],
                     predicted[index],
                     details[index : index + 1],
                 )
-                for index, case_prompts in enumerate(prompts)
+                for index, suffix in stored.items()
             ]
             yield UnitResult({str(start): self.totals(true, predicted)}, items)
 
     def _item(
         self,
-        number: int,
+        name: str,
         inputs: Array,
-        prompts: Array,
+        prompts: Sequence[str],
         true: Array,
         predicted: Array,
         details: Json,
@@ -98,16 +105,17 @@ class LeverDiagnostic(Diagnostic):
                 "none" if np.isnan(p) else percent(p) for p in probabilities
             )
 
-        verdict, score, error = self.judge(true, predicted)
+        [is_right], error = self.are_right(true[None], predicted[None]), self.error(true, predicted)
+        verdict = CORRECT if is_right else self.wrong_verdict
         data = {"given": {"inputs": inputs.tolist()}, "prediction": predicted.tolist()}
         return Item(
-            id=f"{'input' if len(inputs) == 1 else 'pair'}-{number + 1}",
+            id=f"{'input' if len(inputs) == 1 else 'pair'}-{name}",
             split="id",
             prompt="\n".join(prompts),
             gold=describe(true),
             output=describe(predicted),
             verdict="no_answer" if np.isnan(predicted).any() else verdict,
-            score=score,
+            score=float(is_right) if error is None else 1 - error,
             error=error,
             data=data | (details[0] if details else {}),
         )

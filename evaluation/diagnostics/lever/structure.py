@@ -12,7 +12,6 @@ from evaluation.diagnostics.lever.base import LeverDiagnostic
 from evaluation.protocols import Array
 from evaluation.results import Metric, MetricInfo
 from simulators.lever.world import Lever
-from simulators.worlds import CORRECT
 
 _NEAR_CERTAIN = _MIN_DIFFERENCE = 0.01
 
@@ -31,6 +30,7 @@ class Structure(LeverDiagnostic):
         ),
     )
     leading = 2
+    wrong_verdict = "wrong_order"
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "structure": MetricInfo("Structure score", proportion=True),
         "structure_strict": MetricInfo("Strict structure score", best="high", proportion=True),
@@ -43,24 +43,12 @@ class Structure(LeverDiagnostic):
         return np.stack(pairs or (inputs[:0], inputs[:0]), axis=1)[: self.n]
 
     def totals(self, true: Array, predicted: Array) -> list[float]:
-        """Counts all pairs, those that pass, those that pass strictly, and the informative ones.
+        """Counts all pairs, those that pass, those that pass strictly, and the informative ones."""
+        return [len(true), *(int(mask.sum()) for mask in _passes(true, predicted))]
 
-        The LeverWorlds rule also passes a pair if both predictions are nearly certain of one side,
-        so a model that always names one side scores perfectly. The strict rule requires a change in
-        the right direction, and applies only to informative pairs, whose true probabilities differ.
-        """
-        rise, true_rise = (pairs[:, 1] - pairs[:, 0] for pairs in (predicted, true))
-        certain = (predicted > 1 - _NEAR_CERTAIN).all(axis=1) | (predicted < _NEAR_CERTAIN).all(
-            axis=1
-        )
-        informative = abs(true_rise) >= _MIN_DIFFERENCE
-        passes = (rise > 0) | certain, informative & (rise * true_rise > 0), informative
-        return [len(true), *(int(mask.sum()) for mask in passes)]
-
-    def judge(self, true: Array, predicted: Array) -> tuple[str, float, None]:
-        _, passes, strict_passes, informative = self.totals(true[None], predicted[None])
-        is_right = strict_passes if informative else passes
-        return CORRECT if is_right else "wrong_order", float(is_right), None
+    def are_right(self, true: Array, predicted: Array) -> Array:
+        passes, strict_passes, informative = _passes(true, predicted)
+        return np.where(informative, strict_passes, passes)
 
     def metrics(self, world: Lever, totals: Array) -> list[Metric]:
         pairs, passes, strict_passes, informative = totals.tolist()
@@ -70,3 +58,16 @@ class Structure(LeverDiagnostic):
         ]
         reason = "no pair differs in truth" if pairs else "no object shows its side and a value"
         return [metric if metric.n else replace(metric, note=reason) for metric in metrics]
+
+
+def _passes(true: Array, predicted: Array) -> tuple[Array, Array, Array]:
+    """Marks the pairs that pass, those that pass strictly, and the informative ones.
+
+    The LeverWorlds rule also passes a pair if both predictions are nearly certain of one side, so a
+    model that always names one side scores perfectly. The strict rule requires a change in the
+    right direction, and applies only to informative pairs, whose true probabilities differ.
+    """
+    rise, true_rise = (pairs[:, 1] - pairs[:, 0] for pairs in (predicted, true))
+    certain = (predicted > 1 - _NEAR_CERTAIN).all(axis=1) | (predicted < _NEAR_CERTAIN).all(axis=1)
+    informative = abs(true_rise) >= _MIN_DIFFERENCE
+    return (rise > 0) | certain, informative & (rise * true_rise > 0), informative

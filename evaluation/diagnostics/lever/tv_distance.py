@@ -13,7 +13,7 @@ from evaluation.kinds import require
 from evaluation.protocols import Array
 from evaluation.results import Metric, MetricInfo, Series
 from simulators.lever.world import Lever
-from simulators.worlds import CORRECT, World
+from simulators.worlds import World
 
 _SUCCESS_THRESHOLD = 0.1
 _TESTED_SHARE = 0.75
@@ -26,6 +26,7 @@ class TvDistance(LeverDiagnostic, MeasurableOnDev):
     kind: Literal["tv_distance"] = "tv_distance"
     title = "TV distance"
     default_priority = 1
+    wrong_verdict = "far_from_truth"
     card_tests = (
         CardTest(
             "predicts",
@@ -70,13 +71,11 @@ class TvDistance(LeverDiagnostic, MeasurableOnDev):
             int(np.isnan(predicted).sum()),
         ]
 
-    def judge(self, true: Array, predicted: Array) -> tuple[str, float, float]:
-        distance = _distances(true, predicted).item()
-        return (
-            CORRECT if distance < _SUCCESS_THRESHOLD else "far_from_truth",
-            1 - distance,
-            distance,
-        )
+    def are_right(self, true: Array, predicted: Array) -> Array:
+        return _distances(true, predicted)[:, 0] < _SUCCESS_THRESHOLD
+
+    def error(self, true: Array, predicted: Array) -> float:
+        return float(_distances(true, predicted).item())
 
     def metrics(self, world: Lever, totals: Array) -> list[Metric]:
         n, value = int(totals[0]), float(totals[1] / totals[0])

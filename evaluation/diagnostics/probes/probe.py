@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import accumulate, islice
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from evaluation.activations import HasActivations
 from evaluation.asking import reader_of
 from evaluation.checks import CardTest
+from evaluation.diagnostics.examples import stored_cases
 from evaluation.diagnostics.probes import fitting, reporting, targets
 from evaluation.diagnostics.probes.reporting import BASE, MODEL, RANDOM, SHUFFLED, Scores
 from evaluation.diagnostics.probes.targets import ProbeData, ProbeSet, Target
@@ -178,30 +178,32 @@ def _fit_and_score(
             if stored.variant == MODEL:
                 decoded[target] = predicted[probes.best_layer]
         if decoded and isinstance(world, TokenWorld):
-            items += islice(_items(world, data, split, decoded), _ITEMS_PER_SPLIT)
+            items += _items(world, data, split, decoded)
     return scores, items
 
 
 def _items(
     world: TokenWorld, data: ProbeData, split: str, decoded: Mapping[Target, Array]
 ) -> Iterator[Item]:
-    """Yields an item for the middle probed prefix of each sequence.
+    """Yields an item for the middle probed prefix of each of the first sequences, and examples.
 
     `decoded` holds the predicted labels of each target, as `[prefix, part]`.
     """
     test, headline = data.tests[split], next(iter(decoded))
-    starts = accumulate(map(len, test.prefixes.lengths), initial=0)
-    sequences = zip(test.prefixes.sequences, test.prefixes.lengths, starts, strict=False)
-    for number, (tokens, lengths, start) in enumerate(sequences, 1):
-        row, prefix = start + len(lengths) // 2, tokens[: lengths[len(lengths) // 2]]
+    sizes = np.array([len(lengths) for lengths in test.prefixes.lengths], int)
+    starts, parts_right = np.cumsum(sizes) - sizes, decoded[headline] == test.values[headline]
+    middles = (starts + sizes // 2)[:_ITEMS_PER_SPLIT].tolist()
+    for row, suffix in stored_cases(parts_right.all(axis=1), middles).items():
+        index = int(np.searchsorted(starts, row, side="right")) - 1
+        prefix = test.prefixes.sequences[index][: test.prefixes.lengths[index][row - starts[index]]]
         labels = {
             target.name: [data.class_names[target.name][label] for label in rows[row]]
             for target, rows in decoded.items()
         }
-        is_correct = decoded[headline][row] == test.values[headline][row]
+        is_correct = parts_right[row]
         output = f"Reads {headline.name} {labels[headline.name][0]}."
         yield Item(
-            id=f"{split}-prefix-{number}",
+            id=f"{split}-prefix-{index + 1}{suffix}",
             split=split,
             prompt=world.spell(prefix),
             gold=f"It reaches {world.state_name(world.path(prefix)[-1])}.",

@@ -12,9 +12,10 @@ from torch import nn
 import worldlab
 from evaluation.activations import ActivationEdit
 from evaluation.analysis import report_card
-from evaluation.diagnostics.interventions import patching, trials
+from evaluation.diagnostics.interventions import patching, token_edits, trials
 from evaluation.diagnostics.interventions.editor import StateEditor
 from evaluation.diagnostics.interventions.intervention import Intervention
+from evaluation.kinds import ItemFacts
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Prompt
 from evaluation.results import Metric
@@ -69,6 +70,15 @@ def test_a_plugin_s_world_needs_only_hashable_states():
     model = WrappedModel.open(tracking(Lamps()).held(), Lamps(), lambda: None)
     metrics, items = measured(Intervention(**SMALL), Lamps(), model)
     assert metrics[SUCCESS, "id"].value == 1 and {item.score for item in items} == {1}
+
+
+def test_past_the_first_trials_only_a_new_outcome_of_each_delay_becomes_an_item(monkeypatch):
+    monkeypatch.setattr(token_edits, "_UNITS_WITH_ITEMS", 0)
+    model = WrappedModel.open(tracking(Lamps()).held(), Lamps(), lambda: None)
+    metrics, items = measured(Intervention(**SMALL, random_weights=False), Lamps(), model)
+    delays = [item.labels["delay"] for item in items]
+    assert 0 in delays and len(delays) == len(set(delays)) < metrics[SUCCESS, "id"].n
+    assert not any(Intervention().trial(ItemFacts(i.id, "id", i.verdict, None), 0) for i in items)
 
 
 def test_a_world_whose_states_rarely_recur_says_how_few_were_tested():
