@@ -11,6 +11,8 @@ TASK = "task"
 """The label of a metric over the items of one task, and the entry of their data that names it."""
 SCENE = "scene"
 """The entry of an item's data by which runs of worlds that share their scenes are paired."""
+QUARTILES = "quartiles"
+"""The `interval` of a figure whose bars reach from the first quartile to the third."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Series(TypedDict, total=False):
     style: Literal["line", "path", "points", "cross", "reference"]
     group: int
     """Series of one group share a colour."""
+    look: dict[str, Json]
+    """Its `colour`, `symbol` and `dash`, which are added when it is drawn and never stored."""
 
 
 class HeatMap(TypedDict):
@@ -174,6 +178,8 @@ class Figure(TypedDict, total=False):
     y_log: bool
     y_percent: bool
     series: list[Series]
+    interval: str
+    """What the series' `low` and `high` are, unless they are the ends of a 95% interval."""
     maps: list[HeatMap]
     graphs: list[Graph]
     atlas: Atlas

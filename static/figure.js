@@ -10,8 +10,6 @@ import { seriesColour, token } from "./palette.js";
 
 const HEIGHT = 320;
 const MAX_LEGEND_ABOVE = 7;
-const COLOURS = 8;
-const SYMBOLS = ["circle", "diamond-open", "square", "triangle-up-open"];
 const MAP_HEIGHT = 220;
 const DRAWINGS = { graphs: drawGraph, boards: drawBoard, arrows: drawArrows, clouds: drawCloud, levers: drawLever };
 let loading = window.Plotly; // already set in a page that was saved for offline use
@@ -28,10 +26,14 @@ function loadPlotly() {
 const plain = (value) =>
   typeof value === "string" ? value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;") : value;
 
-function traces(series, index, references) {
+// On a log axis, an interval that reaches zero must run off the axis, not vanish.
+const raised = (ends, floor) => ends.map((end) => (floor && end !== null && end <= 0 ? floor : end));
+
+/** Returns the traces of a series, whose `look` comes from app/figures/looks.py. */
+function traces(series, index, floor) {
+  const { colour: number = index, symbol, dash } = series.look ?? {};
   const isReference = series.style === "reference";
-  const colour = isReference ? token("muted") : seriesColour(series.group ?? index);
-  const round = Math.floor((series.group ?? index) / COLOURS); // colours repeat, so marks and dashes differ
+  const colour = isReference ? token("muted") : seriesColour(number);
   const x = series.x.map(plain);
   const trace = {
     x,
@@ -41,19 +43,18 @@ function traces(series, index, references) {
     offsetgroup: `${index}`,
     mode: { path: "lines+markers", points: "markers", cross: "markers" }[series.style] ?? "lines",
     cliponaxis: false,
-    line: isReference
-      ? { color: colour, width: 1.2, dash: ["dash", "dot", "dashdot", "longdash"][references.indexOf(series) % 4] }
-      : { color: colour, width: 2, dash: round ? "dash" : "solid" },
-    marker: { color: colour, size: series.style === "cross" ? 12 : 7, symbol: series.style === "cross" ? "x" : SYMBOLS[round % SYMBOLS.length] },
+    line: { color: colour, width: isReference ? 1.2 : 2, dash },
+    marker: { color: colour, size: series.style === "cross" ? 12 : 8, symbol },
   };
   if (!series.low) return [trace];
+  const low = raised(series.low, floor);
   if (series.style !== "line") {
     const from = (ends) => ends.map((end, at) => (end === null ? 0 : Math.abs(end - series.y[at])));
-    return [{ ...trace, error_y: { array: from(series.high), arrayminus: from(series.low), color: colour, thickness: 1.2, width: 3 } }];
+    return [{ ...trace, error_y: { array: from(series.high), arrayminus: from(low), color: colour, thickness: 1.2, width: 3 } }];
   }
   const band = {
     x: [...x, ...x.toReversed()],
-    y: [...series.high, ...series.low.toReversed()],
+    y: [...series.high, ...low.toReversed()],
     mode: "none",
     fill: "toself",
     fillcolor: `${colour}1c`,
@@ -92,12 +93,12 @@ function logScale(heights, values) {
 
 function seriesPlot(figure, width) {
   const hasSideLegend = figure.series.length > MAX_LEGEND_ABOVE && width > 700;
-  const references = figure.series.filter(({ style }) => style === "reference");
+  const floor = figure.y_log && Math.min(...figure.series.flatMap(({ y }) => y).filter((value) => value > 0)) / 1000;
   const ticks = figure.x_ticks && { tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
-  const heights = figure.series.flatMap(({ y, low = [], high = [] }) => [...y, ...low, ...high]);
+  const heights = figure.series.flatMap(({ y, low = [], high = [] }) => [...y, ...raised(low, floor), ...high]);
   const yScale = figure.y_percent ? { tickformat: ".0%", range: [-0.03, 1.03] } : figure.y_log && logScale(heights, figure.series.flatMap(({ y }) => y));
   return {
-    data: figure.series.flatMap((series, index) => traces(series, index, references)),
+    data: figure.series.flatMap((series, index) => traces(series, index, floor)),
     layout: {
       height: HEIGHT + (hasSideLegend ? 100 : 20 * Math.floor(figure.series.length / (figure.series.length > MAX_LEGEND_ABOVE ? 0.7 : 3))),
       scattermode: typeof figure.series[0]?.x[0] === "string" ? "group" : "overlay",

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, and_, func, null, or_, select
 from sqlalchemy.orm import Session
 
-from evaluation.analysis import additions, configurations, pooling, ranking, results_table, views
+from evaluation.analysis import (
+    additions,
+    colours,
+    configurations,
+    pooling,
+    ranking,
+    results_table,
+    views,
+)
 from evaluation.analysis.configurations import Configuration, LeftOut, RunRecord
 from evaluation.analysis.results_table import MetricKey, ResultsTable
 from evaluation.analysis.selection import choose
@@ -81,11 +89,22 @@ def select_runs(session: Session, where: RunFilter, newest: int | None = None) -
     by_id = {run.id: run for run in runs}
     added = (r for r in rows if additions.PROVENANCE_KEY in r.provenance and r.parent_id in by_id)
     grouped = additions.fold(grouped, {row.id: by_id[row.parent_id] for row in added})
+    colours.assign(grouped, _model_labels(session, where.study, runs))
     names = select(Metric.diagnostic, Metric.name).where(Metric.run_id.in_(specs))
     names = names.group_by(Metric.diagnostic, Metric.name)
     stored = session.execute(names.order_by(func.min(Metric.number), Metric.diagnostic))
     offered = results_table.offered_metrics(grouped, map(MetricKey._make, stored))
     return Selection(runs, grouped, not_chosen + left_out, offered)
+
+
+def _model_labels(session: Session, study_id: str | None, runs: Sequence[RunRecord]) -> list[str]:
+    """Returns the models in launch order. A study's include those of its other worlds, and those
+    that were archived, so that neither changes a model's colour.
+    """
+    if not study_id:
+        return [run.model_label for run in sorted(runs, key=lambda run: run.number)]
+    query = select(Run.model_label).where(Run.study_id == study_id).group_by(Run.model_label)
+    return list(session.scalars(query.order_by(func.min(Run.number))))
 
 
 def _ancestors(session: Session, parent_ids: Collection[str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from worldlab._exports import register as register
     from worldlab._lab import load_model as load_model
     from worldlab._lab import run as run
+    from worldlab._pages import figure as figure
     from worldlab._tables import results as results
     from worldlab._wrap import wrap as wrap
 
@@ -28,6 +29,7 @@ _MODULES = {
     "TokenWorld": "_exports",
     "TrajectoryWorld": "_exports",
     "evaluate": "_evaluate",
+    "figure": "_pages",
     "load_model": "_lab",
     "register": "_exports",
     "results": "_tables",

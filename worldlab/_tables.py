@@ -3,11 +3,10 @@
 import re
 from typing import TYPE_CHECKING, Any
 
-import httpx2
-
 from simulators.kinds import UserError
 from store import results as stored_results
 from store.columns import clean
+from worldlab import _remote as remote
 from worldlab._guest import library_call, opened_lab
 from worldlab._result import frame
 
@@ -20,7 +19,6 @@ _COLUMNS = (
     "seed_min", "seed_max", "seed_sd", "seeds", "runs", "scorer_version", "resolved_model",
 )  # fmt: skip
 _FLOATS = ("value", "low", "high", "tolerance", "seed_min", "seed_max", "seed_sd")
-_TIMEOUT = httpx2.Timeout(300, connect=10)
 
 
 def results(
@@ -55,31 +53,12 @@ def results(
 def _fetched(study: str | None, url: str, token: str | None) -> list[dict[str, Any]]:
     if not re.fullmatch(r"(?i)https?://[^\s?#]+", url):
         raise UserError("url: give the lab's address, such as https://lab.example.org")
-    if token and not re.fullmatch(r"[!-~]+", token):
-        raise UserError("token: it holds characters that no token has")
-    try:
-        response = httpx2.get(
-            url.rstrip("/").removesuffix("/api/v1") + "/api/v1/results",
-            params={"study": study} if study else {},
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=_TIMEOUT,
-        )
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise UserError(f"url: the lab at {url} could not be reached: {error}") from None
-    try:
-        body = response.json()
-    except ValueError:
-        body = None
-    if response.is_success and isinstance(body, list):
+    address = url.rstrip("/").removesuffix("/api/v1") + "/api/v1/results"
+    response = remote.get("url", url, address, {"study": study} if study else {}, token)
+    if response.is_success and isinstance(body := remote.body_of(response), list):
         return body
-    if response.status_code == 401:
-        refusal = "does not accept this one" if token else "asks for one"
-        raise UserError(f"token: the lab at {url} {refusal}. Its operator can create a token.")
-    if response.is_redirect:  # which is not followed, because the token would go with it
-        raise UserError(f"url: it leads to {response.headers['location']:.200}. Give that address.")
-    detail = body.get("detail") if isinstance(body, dict) else None
-    if isinstance(detail, str) and response.status_code != 404:
-        raise UserError(detail[:1000])
+    if response.status_code != 404 and (detail := remote.detail_of(response)):
+        raise UserError(detail)
     raise UserError(
         f"url: {url} answered with status {response.status_code} and no results. "
         "It may not be a lab's address, or that lab may need an upgrade."

@@ -11,6 +11,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from app import formats
+from app.figures import page_figures
+from app.figures.looks import with_looks
 from app.guard import user_of
 from app.pool.readers import release_connection
 from app.refreshes import give_way
@@ -26,9 +28,10 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(formats=formats, NO_WORKER=NO_WORKER)
+_templates.globals.update(formats=formats, NO_WORKER=NO_WORKER, offer_figure=page_figures.offer)
 _templates.filters["zip"] = zip
 _templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+_templates.filters["with_looks"] = with_looks
 _templates.filters["yaml"] = write_yaml
 
 
@@ -49,7 +52,13 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
     shared |= {"user": user_of(request), "fresh_key": secrets.token_hex(8)}
     is_broker_full = request.app.state.lab.reconciler.is_broker_full
     shared |= {"lab_fault": BROKER_FULL if is_broker_full and not token else None}
-    return HTMLResponse(as_html(template, shared | values), status)
+    figures = None
+    if request.method == "GET" and status == 200 and not request.url.path.startswith("/api/"):
+        needs_token = request.app.state.lab.sign_in and not token
+        figures = page_figures.PageFigures(request, origin, needs_token)
+    with page_figures.noting(figures):
+        html = as_html(template, shared | values)
+    return (figures and figures.file()) or HTMLResponse(html, status)
 
 
 def as_html(template: str, values: dict[str, Any]) -> str:

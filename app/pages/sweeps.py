@@ -6,6 +6,7 @@ import numpy as np
 
 from app import formats
 from evaluation import statistics
+from evaluation.analysis import colours
 from evaluation.analysis.configurations import Configuration, setting_title
 from evaluation.analysis.results_table import MetricKey
 from evaluation.analysis.sweeps import Points, categories, curves, lines, swept
@@ -18,8 +19,9 @@ _MAX_TICKS, _MAX_TICK_LENGTH = 12, 24
 
 
 def series_of(name: str, points: Points) -> Series:
-    """Returns points joined by a line, each with its interval."""
-    return {
+    """Returns points joined by a line, each with its interval, in the colour of their model."""
+    models = (result.configuration for _, result in points if result.role != "baseline")
+    return colours.of(models) | {
         "name": name,
         "x": [x for x, _ in points],
         "y": [result.value for _, result in points],
@@ -59,10 +61,6 @@ def against_parameter(section: Section, metric: MetricKey, parameter: str) -> Fi
         "y_percent": measure.percent,
         "series": series,
     }
-    if figure["y_log"]:  # an interval that reaches zero must run off the axis, not vanish
-        floor = min(heights) / 1000
-        for line in (line for line in series if "low" in line):
-            line["low"] = [floor if low is not None and low <= 0 else low for low in line["low"]]
     if texts:
         figure["x_log"] = False
         figure["x_ticks"] = [(at, _tick(text)) for at, text in enumerate(texts)]
@@ -90,7 +88,8 @@ def _pairs(
 def against_metric(section: Section, metric: MetricKey, other: MetricKey) -> Figure | None:
     """Plots `metric` against `other`, with a point for each configuration."""
     series: list[Series] = [
-        {"name": name, "x": [x for x, _ in pairs], "y": [y for _, y in pairs], "style": "points"}
+        colours.of(members)
+        | {"name": name, "x": [x for x, _ in pairs], "y": [y for _, y in pairs], "style": "points"}
         for name, members in lines(section, next(iter(swept(section)), "")).items()
         if (pairs := _pairs(section, members, other, metric))
     ]

@@ -49,10 +49,6 @@ def plot(filled: FilledView) -> Figure | None:
         "y_percent": measure.percent,
         "series": series,
     }
-    if figure["y_log"]:  # an interval that reaches zero must run off the axis, not vanish
-        floor = min(heights) / 1000
-        for line in (line for line in series if "low" in line):
-            line["low"] = [floor if low is not None and low <= 0 else low for low in line["low"]]
     if not (view.against or figure["x_log"]):
         figure["x_ticks"] = [
             (column.value if has_numbers else position, column.title)

@@ -71,6 +71,10 @@ class Configuration:
     """The provenance of the first of `runs`, which describes any kinds from plugins."""
     choice: str = ""
     """How `select` chose it, or why it has not chosen."""
+    model_colour: int | None = None
+    """The number of its model's colour in plots, if the study has several models."""
+    family_colour: int | None = None
+    """The same for a line through its model's sizes, if the study has several families."""
 
     added: dict[str, "Configuration"] = field(default_factory=dict)
     """For each diagnostic that was added to the study later, the finished runs that measured it."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from evaluation.analysis import colours
 from evaluation.analysis.configurations import Configuration
 from evaluation.analysis.results_table import MetricKey, Result, ResultsTable
 from evaluation.analysis.views import leading_metrics
@@ -105,6 +106,7 @@ def _pooled_figure(
     split = lines[first][0].split
     series = [
         _line(member.run.model_label if len(labels) == len(lines) else table.title(member), points)
+        | colours.of([member])
         for member, points in lines.items()
     ]
     baselines = {table.baselines_of(member) for member in lines}

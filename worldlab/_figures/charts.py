@@ -7,21 +7,20 @@ from typing import Any
 from plotly import graph_objects as go
 from plotly.subplots import make_subplots
 
+from app.figures.looks import with_looks
 from evaluation.results import Figure, Series
 from worldlab._figures.style import COLOURS, LINE, MUTED, plain, translucent
 
 _MODES = {"path": "lines+markers", "points": "markers", "cross": "markers"}
-_DASHES = ("dash", "dot", "dashdot", "longdash")
-_SYMBOLS = ("circle", "diamond-open", "square", "triangle-up-open")
 _MAP_HEIGHT, _ROW_HEIGHT, _CHARACTERS_PER_LINE = 220, 30, 80
 
 
 def series(figure: Figure) -> Any:
-    plot, references = go.Figure(), 0
-    curves = figure.get("series", [])
+    plot, curves = go.Figure(), with_looks(figure).get("series", [])
+    if figure.get("y_log"):
+        curves = _above_zero(curves)
     for index, curve in enumerate(curves):
-        plot.add_traces(list(_traces(curve, index, references)))
-        references += curve.get("style") == "reference"
+        plot.add_traces(list(_traces(curve, index)))
     plot.update_xaxes(
         title=plain(figure.get("x_title")), type="log" if figure.get("x_log") else "-"
     )
@@ -39,13 +38,21 @@ def series(figure: Figure) -> Any:
     return plot.update_layout(legend_tracegroupgap=2, showlegend=True)
 
 
-def _traces(series: Series, index: int, references_before: int) -> Iterator[Any]:
-    style, (cycle, hue) = series.get("style"), divmod(series.get("group", index), len(COLOURS))
-    colour = MUTED if style == "reference" else COLOURS[hue]
-    line = {"color": colour, "width": 2, "dash": "dash" if cycle else "solid"}
-    if style == "reference":
-        line |= {"width": 1.2, "dash": _DASHES[references_before % len(_DASHES)]}
-    symbol = "x" if style == "cross" else _SYMBOLS[cycle % len(_SYMBOLS)]
+def _above_zero(curves: list[Series]) -> list[Series]:
+    """On a log axis, an interval that reaches zero must run off the axis, not vanish."""
+    floor = min((y for curve in curves for y in curve["y"] if y and y > 0), default=0) / 1000
+    return [
+        curve | {"low": [floor if end is not None and end <= 0 else end for end in curve["low"]]}
+        if curve.get("low")
+        else curve
+        for curve in curves
+    ]
+
+
+def _traces(series: Series, index: int) -> Iterator[Any]:
+    style, look = series.get("style"), series["look"]
+    colour = MUTED if style == "reference" else COLOURS[look["colour"]]
+    line = {"color": colour, "width": 1.2 if style == "reference" else 2, "dash": look["dash"]}
     x, y = list(map(plain, series["x"])), series["y"]
     trace = go.Scatter(
         x=x,
@@ -56,7 +63,7 @@ def _traces(series: Series, index: int, references_before: int) -> Iterator[Any]
         mode=_MODES.get(style or "", "lines"),
         cliponaxis=False,
         line=line,
-        marker={"color": colour, "size": 12 if style == "cross" else 7, "symbol": symbol},
+        marker={"color": colour, "size": 12 if style == "cross" else 8, "symbol": look["symbol"]},
     )
     if series.get("low") and style == "line":
         yield go.Scatter(

@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 from evaluation.results import Figure
 
 # The dashboard's light theme, from static/style.css.
-COLOURS = ("#4f5bd5", "#dd6b1d", "#12967c", "#cc3d78", "#2292cf", "#9256cf", "#a08500", "#6b7785")
+COLOURS = ("#6765bf", "#ae561d", "#15a49f", "#611f3d", "#0a4a85", "#a876fc", "#c4860d", "#8e2501")
 INK, MUTED, LINE, BAD = "#1a1c27", "#61667a", "#c4c7d4", "#bd2b36"
 
 Point = tuple[float, float]

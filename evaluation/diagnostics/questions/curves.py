@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from evaluation import statistics
-from evaluation.results import Figure, Series
+from evaluation.results import QUARTILES, Figure, Series
 from simulators.worlds import Json, QuestionWorld
 
 _TOLERANCES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
@@ -53,6 +53,7 @@ def figures(world: QuestionWorld, by_split: Mapping[str, Sequence[Json]]) -> dic
                 "x_log": shift.logarithmic,
                 "y_log": True,
                 "series": series,
+                "interval": QUARTILES,
             }
     return by_name
 
