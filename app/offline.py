@@ -12,6 +12,7 @@ from bs4 import BeautifulSoup
 STATIC = Path(__file__).parent.parent / "static"
 PLOTLY = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
 
+_SCRIPTS = "figure.js", "explain.js"
 _IMPORT = re.compile(r'(?<=from ")\.[^"]+(?=")')
 _NEEDS_A_SERVER = (
     "script, link, form, nav, dialog, .top, .skip, #offline, .heading .actions, .live-only"
@@ -24,8 +25,8 @@ def _data_url(script: bytes) -> str:
 
 @cache
 def _modules() -> dict[str, str]:
-    """Returns an import map of `figure.js` and every module that it imports, as data URLs."""
-    modules, waiting = {}, [STATIC / "figure.js"]
+    """Returns an import map of `_SCRIPTS` and every module that they import, as data URLs."""
+    modules, waiting = {}, [STATIC / name for name in _SCRIPTS]
 
     def name(path: Path) -> str:
         waiting.append(path := path.resolve())
@@ -50,7 +51,7 @@ def standalone(html: bytes) -> str:
     scripts: list[tuple[dict[str, str], str]] = [
         ({"src": _data_url((STATIC / "theme.js").read_bytes())}, ""),
         ({"type": "importmap"}, json.dumps({"imports": _modules()})),
-        ({"type": "module"}, 'import "figure.js";'),
+        ({"type": "module"}, "".join(f'import "{name}";' for name in _SCRIPTS)),
     ]
     if any(
         {"series", "maps"} & json.loads(str(f["data-figure"])).keys()

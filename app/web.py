@@ -32,7 +32,6 @@ from app.pages import (
     explorer,
     overview,
     results,
-    run,
     run_list,
     sign_in,
     study_list,
@@ -40,6 +39,7 @@ from app.pages import (
 )
 from app.pages.launching import launch, managing
 from app.pages.rendering import render
+from app.pages.runs import item, run
 from app.pool.lanes import BUSY, MOST_JOBS, Pool
 from app.pool.processes import Busy
 from app.refreshes import SharedRefreshes, give_way
@@ -97,6 +97,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
         card,
         compare,
         run,
+        item,
         explorer,
         run_list,
         study_list,
@@ -108,7 +109,7 @@ def create_app(database: Database, *, exposed: bool = False, pool: Pool | None =
         actions,
     ):
         app.include_router(page.router, include_in_schema=False)
-    for page in (results, overview, card, run, explorer):
+    for page in (results, overview, card, run, item, explorer):
         app.include_router(page.router, prefix="/s/{token}", include_in_schema=False)
 
     app.add_api_route("/s/{token}", results.results, include_in_schema=False)

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self, TypeVar, cast
 from evaluation import statistics
 from evaluation.checks import CardTest
 from evaluation.protocols import Answerer, Array, Files, Workspace
-from evaluation.results import Metric, MetricInfo, Report, Series, UnitResult
+from evaluation.results import Explanation, Item, Metric, MetricInfo, Report, Series, UnitResult
 from evaluation.training_sets import TrainingSet
 from simulators.kinds import Ability, Kind, UserError
 from simulators.token_worlds import TokenSequence
@@ -30,7 +30,12 @@ EXAMPLE = "-example"
 """Ends the id of an item that was stored because of its verdict, and would bias a comparison."""
 ALL_SEEN = "every test sequence was seen in training"
 OVERLAP_MEASURES = {
-    SEEN_IN_TRAINING: MetricInfo("Test sequences seen in training", proportion=True)
+    SEEN_IN_TRAINING: MetricInfo(
+        "Test sequences seen in training",
+        "The share of test sequences that the model was also trained on, and so could have "
+        "memorised",
+        proportion=True,
+    )
 }
 """Metrics to add to the `measures` of a diagnostic that defines `sampled_sequences`."""
 
@@ -256,8 +261,14 @@ class Diagnostic(Kind):
     """Raise this whenever the same outputs of a model would give different metrics."""
     measures: ClassVar[Mapping[str, MetricInfo]]
     """The metrics that the diagnostic reports, with the headline metric first."""
+    verdict_meanings: ClassVar[Mapping[str, str]] = {}
+    """For each verdict of its items, a sentence that says what happened."""
+    error_meaning: ClassVar[str] = ""
+    """Completes "The error is …" for its items, if the world does not grade them."""
+    items_span_splits: ClassVar[bool] = False
+    """Whether each item is tested on every split, and stored under the one where it failed."""
     leading: ClassVar[int] = 1
-    """How many of the first `measures` a study's overview shows."""
+    """How many of the first `measures` a study's overview and the top of a run's page show."""
     featured: ClassVar[tuple[str, ...]] = ()
     """The names of its figures that a study's overview shows."""
     paired: ClassVar[bool] = True
@@ -308,6 +319,15 @@ class Diagnostic(Kind):
     def item_id_prefix(self, metric: str) -> str:
         """Returns the id prefix of the items behind a metric, if several sorts are stored."""
         return ""
+
+    def item_tolerance(self) -> float | None:
+        """Returns the limit on a right item's error: by default the setting `tolerance`, if any."""
+        tolerance = getattr(self, "tolerance", None)
+        return tolerance if isinstance(tolerance, int | float) else None
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        """Returns what the page of a stored item sets beside the truth."""
+        return Explanation(item.data.get("prediction"))
 
     def pass_caveat(self, metrics: Sequence[Metric]) -> str | None:
         """Says why a result beyond the pass mark does not show what the check asks."""

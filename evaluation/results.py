@@ -1,5 +1,6 @@
 """What a diagnostic yields: metrics, item records and figure data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
@@ -13,6 +14,7 @@ SCENE = "scene"
 """The entry of an item's data by which runs of worlds that share their scenes are paired."""
 QUARTILES = "quartiles"
 """The `interval` of a figure whose bars reach from the first quartile to the third."""
+_UNDESCRIBED = "The code that reports this metric does not say what it measures"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class MetricInfo:
     """How a metric is shown."""
 
     title: str
+    meaning: str = ""
+    """What the metric measures, as a sentence that `explanation` completes."""
     proportion: bool = False
     """Whether the metric is a count of successes divided by the number of trials."""
     of_runs: bool = False
@@ -46,6 +50,10 @@ class MetricInfo:
     """Whether it counts items whose `error` is within a tolerance, which a table may change."""
     best: Literal["high", "low", ""] = ""
     """Whether high or low values are better. Tables do not rank by a metric that has neither."""
+    better: Literal["high", "low", ""] = ""
+    """The same as `best`. Set only this for a metric that has a direction but cannot rank models,
+    such as one at which a constant model is perfect.
+    """
     goals: tuple[float, ...] = ()
     """Target values. A study's overview says where a sweep first falls to each of them."""
     against: str = ""
@@ -57,9 +65,22 @@ class MetricInfo:
     verdict: str = ""
     """The verdict of the items that it counts. A run's page links its values to those items."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "better", self.best or self.better)
+
     @property
     def percent(self) -> bool:
         return self.proportion or self.share
+
+    @property
+    def explanation(self) -> str:
+        """One sentence that says what the metric measures, and whether higher is better."""
+        meaning = self.meaning.strip().removesuffix(".")
+        if self.better:
+            return f"{meaning or _UNDESCRIBED}; {self.better}er is better."
+        if meaning:
+            return f"{meaning}; neither higher nor lower is better in itself."
+        return f"{_UNDESCRIBED}, nor whether higher is better."
 
 
 @dataclass(frozen=True)
@@ -76,6 +97,24 @@ class Item:
     error: float | None = None
     labels: Labels = field(default_factory=dict)
     data: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What an item's page sets beside the truth. It is computed from the stored item."""
+
+    prediction: Json = None
+    """What the world draws of the model's answer."""
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Distributions by title, with the model's last. Each maps outcomes to texts such as "25%"."""
+    mistakes: Mapping[str, str] = field(default_factory=dict)
+    """What is wrong with the model's probability, by outcome."""
+    note: str = ""
+    figure: Json = None
+    """The world's picture of the item and the prediction."""
+
+    def rows(self) -> list[str]:
+        return list(dict.fromkeys(name for column in self.columns.values() for name in column))
 
 
 @dataclass(frozen=True)
@@ -115,9 +154,9 @@ class Graph(TypedDict):
 
     name: str
     nodes: list[dict[str, Json]]
-    """Each node has `label`, `x` and `y`, and may be `start`, `double` or `marked`."""
+    """Each node has `label`, `x` and `y`, and may be `start`, `double`, `marked` or `wrong`."""
     edges: list[dict[str, Json]]
-    """Each edge has `source` and `target`, which index the nodes, `label`, and maybe `marked`."""
+    """Each has `label`, the indices `source` and `target`, and may be `marked` or `wrong`."""
 
 
 class Atlas(TypedDict):
@@ -188,7 +227,7 @@ class Figure(TypedDict, total=False):
     clouds: list[Cloud]
     levers: list[dict[str, Json]]
     """Each lever has `objects`, the relative likelihood of each `latent` distance, and a `true` and
-    a `predicted` probability.
+    a `predicted` probability. It may have a `tolerance`.
     """
     rows: list[list[str]]
     """A table, whose first row is its header."""

@@ -97,6 +97,12 @@ class _WorldStandIn(StandIn, World):
 
 
 class _DiagnosticStandIn(StandIn, Diagnostic):
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        """A `worldlab.Diagnostic` names only those of its metrics that have a direction."""
+        is_custom = bool(cls.description.unit_sort)
+        return [name for name, info in cls.measures.items() if info.best or not is_custom]
+
     def scorer(self) -> dict[str, Json]:
         return self.description.scorer or super().scorer()
 

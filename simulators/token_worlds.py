@@ -17,7 +17,7 @@ from simulators.prefixes import Prefixes
 from simulators.states import State as State
 from simulators.states import TokenSequence as TokenSequence
 from simulators.states import in_fixed_order
-from simulators.worlds import SAMPLED_SPLITS, SequenceWorld, first_in_blocks, require_split
+from simulators.worlds import SAMPLED_SPLITS, Json, SequenceWorld, first_in_blocks, require_split
 
 TOKEN_BASELINES = {
     "uniform": "finds all tokens equally likely",
@@ -29,6 +29,7 @@ BUCKETS = {"id": (0, 1), "ood_2x": (1, 2), "ood_4x": (2, 4)}
 
 _ROUNDING = 1e-5
 _DRAWS_PER_PREFIX = 3
+_STEPS_LISTED = 8
 _PREFIX_SOURCES = 1000
 _SURVEYED_SEQUENCES = 100
 _SURVEYED_WALKS = 200
@@ -310,6 +311,29 @@ class TokenWorld(SequenceWorld):
     def allows(self, state: State, suffix: TokenSequence) -> bool:
         """Returns whether the whole suffix is legal from the state."""
         return len(self.path(suffix, state)) > len(suffix)
+
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json] | None:
+        """A world without a drawing lists the last states of each sequence."""
+        if (figure := self.sketch(given, prediction)) or "words" not in given:
+            return figure
+        rows, vocabulary = [["Step", "Token", "State"]], self.vocabulary()
+        for name, words in zip("AB", given["words"], strict=False):
+            tokens = ["", *(vocabulary[token] for token in words)]
+            steps = list(enumerate(self.path(tuple(words))))[-_STEPS_LISTED:]
+            label = f"{name}: " if given["words"][1:] else ""
+            rows += [[f"{label}{n}", tokens[n], self.state_name(state)] for n, state in steps]
+        if (token := self.illegal_prediction(given, prediction)) is not None:
+            rows.append(["Predicted", vocabulary[token], "illegal"])
+        return {"title": "The true state after each token", "rows": rows}
+
+    def illegal_prediction(self, given: dict[str, Json], prediction: Json) -> int | None:
+        """Returns the `token` that an item's prediction holds, if it is illegal."""
+        if not (isinstance(prediction, dict) and "token" in prediction):
+            return None
+        legal = self.legal(self.path(tuple(given["words"][0]))[-1])
+        return None if prediction["token"] in legal else int(prediction["token"])
 
     def spell(self, sequence: TokenSequence) -> str:
         """Returns the sequence as text for display."""

@@ -74,6 +74,10 @@ class World(Kind):
     """
     measures: ClassVar[tuple[str, ...]] = ()
     """The names of the metrics that `Grade.measures` may hold."""
+    verdict_meanings: ClassVar[Mapping[str, str]] = {}
+    """For each verdict that only this world gives, a sentence that says what happened."""
+    error_meaning: ClassVar[str] = ""
+    """Completes "The error is …", if an answer's error is not its largest relative error."""
 
     @model_validator(mode="before")
     @classmethod
@@ -142,6 +146,12 @@ class World(Kind):
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json] | None:
         """Returns the data for a figure of one item, or None if the world has no such figure."""
         return None
+
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json] | None:
+        """Returns the figure of an item's page, which may add to `sketch` why it is wrong."""
+        return self.sketch(given, prediction)
 
     def fingerprint(self) -> str:
         """Returns the hash of version and parameters from which the world's stored key is made."""

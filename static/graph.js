@@ -8,6 +8,7 @@ const RINGS = { probe: RADIUS + 5, set: RADIUS + 10 };
 const LOOP = 62;
 const CHARACTER = 7.5;
 
+const tone = (marked, wrong) => (wrong ? "wrong" : marked ? "marked" : "");
 const towards = ([x, y], angle, length) => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
 const bearing = ([x, y], [toX, toY]) => Math.atan2(toY - y, toX - x);
 const angleBetween = (a, b) => Math.abs(Math.atan2(Math.sin(a - b), Math.cos(a - b)));
@@ -53,11 +54,11 @@ export function drawGraph({ name, nodes, edges, marks = [] }) {
     taken[source].push(bearing(centres[source], centres[target]));
     taken[target].push(bearing(centres[target], centres[source]));
   }
-  const arrows = edges.map(({ source, target, label, marked }) => {
+  const arrows = edges.map(({ source, target, label, marked, wrong }) => {
     const [from, to] = [centres[source], centres[target]];
     const isBent = pairs.has(`${target} ${source}`) || crossesNode(from, to, centres);
     const shape = source === target ? loop(from, claimDirection(taken[source], -Math.PI / 2), label) : link(from, to, isBent);
-    return { ...shape, label, marked };
+    return { ...shape, label, marked, wrong };
   });
   for (const [index, centre] of centres.entries()) {
     if (!nodes[index].start) continue;
@@ -74,15 +75,15 @@ export function drawGraph({ name, nodes, edges, marks = [] }) {
   const [left, top] = [0, 1].map((axis) => Math.min(...extents.map((box) => box[axis] - box[axis + 2])));
   const [right, bottom] = [0, 1].map((axis) => Math.max(...extents.map((box) => box[axis] + box[axis + 2])));
   const svg = element("svg", { viewBox: [left, top, right - left, bottom - top].join(" "), width: right - left });
-  for (const { path, tip, behind, at, label, marked } of arrows) {
+  for (const { path, tip, behind, at, label, marked, wrong } of arrows) {
     const barbs = [-0.38, 0.38].map((turn) => towards(tip, bearing(tip, behind) + turn, 10));
-    const group = svg.appendChild(element("g", { class: `arc ${marked ? "marked" : ""}` }));
+    const group = svg.appendChild(element("g", { class: `arc ${tone(marked, wrong)}` }));
     group.append(element("path", { d: path }), element("polygon", { points: [tip, ...barbs].join(" ") }), element("text", { x: at[0], y: at[1] }, label));
   }
   for (const [index, [x, y]] of centres.entries()) {
-    const { label, double, marked } = nodes[index];
+    const { label, double, marked, wrong } = nodes[index];
     const rings = (double ? [RADIUS, RADIUS - 4] : [RADIUS]).map((r) => element("circle", { cx: x, cy: y, r }));
-    svg.appendChild(element("g", { class: `node ${marked ? "marked" : ""}` })).append(...rings, element("text", { x, y }, label));
+    svg.appendChild(element("g", { class: `node ${tone(marked, wrong)}` })).append(...rings, element("text", { x, y }, label));
     for (const { role } of marks.filter((mark) => mark.name === label)) svg.append(element("circle", { class: `mark ${role}`, cx: x, cy: y, r: RINGS[role] }));
   }
   return panel(name, svg);

@@ -7,7 +7,7 @@ const REACH = 7.6;
 const MAX_TILT = 7;
 const BAR = 240;
 
-export function drawLever({ objects, latent, true: truth, predicted }) {
+export function drawLever({ objects, latent, true: truth, predicted, tolerance }) {
   const svg = element("svg", { class: "lever" });
   const beam = element("g", { transform: `rotate(${(1 - 2 * truth) * MAX_TILT})` });
   svg.append(element("polygon", { points: "0,2 -16,32 16,32" }), beam);
@@ -43,6 +43,10 @@ export function drawLever({ objects, latent, true: truth, predicted }) {
       element("rect", { class: name, x, y, width: BAR * probability, height: 10, rx: 5 }),
       element("text", { x: BAR / 2 + 30, y: y + 5 }, `${(100 * probability).toFixed(1)}%`),
     );
+  }
+  if (tolerance) {
+    const [low, high] = [Math.max(0, truth - tolerance), Math.min(1, truth + tolerance)];
+    svg.append(element("rect", { class: "allowed", x: BAR * (low - 0.5), y: 61, width: BAR * (high - low), height: 22 * bars.length - 2, rx: 4 }));
   }
   const [edge, top] = [REACH * UNIT + 10, Math.min(...stacked.map((entry) => entry.top)) - 30];
   svg.setAttribute("viewBox", [-edge, top, 2 * edge, 66 + 22 * bars.length - top].join(" "));

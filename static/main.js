@@ -1,5 +1,6 @@
 // Runs on every page: live updates, figures, and small behaviours that data attributes turn on.
 import htmx from "./vendor/htmx.js";
+import "./explain.js";
 import "./figure.js";
 import { keepLive } from "./live.js";
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from app.demo.network import shipped_answerer
+from evaluation.analysis import wrong_answers
 from evaluation.exploring.truth import true_view
 from evaluation.forecast import Forecast, ForecastScene
-from evaluation.kinds import require
+from evaluation.kinds import Diagnostic, require
+from evaluation.results import Item
 from simulators.kinds import UserError
 from simulators.point_mass import engine
 from simulators.point_mass.scene import Scene
@@ -32,12 +34,17 @@ def picture(settings: Settings, world: World) -> str:
     return json.dumps(planning.opened(settings, world).picture())
 
 
-def sketch(settings: Settings, world: World, given: Json, prediction: Json) -> str:
-    """Returns a drawing of one item and the model's prediction, as JSON."""
+def explanation(
+    settings: Settings, world: World, diagnostic: Diagnostic, item: Item, tolerance: float | None
+) -> str:
+    """Returns the `Explanation` of one item, as JSON."""
     try:
-        return json.dumps(planning.opened(settings, world).sketch(given, prediction))
-    except (LookupError, TypeError, ValueError):
+        explained = wrong_answers.explained(
+            planning.opened(settings, world), diagnostic, item, tolerance
+        )
+    except (AttributeError, LookupError, TypeError, ValueError):
         return "null"  # an item from another lab may hold what this world cannot draw
+    return json.dumps(vars(explained))
 
 
 def explorer_view(settings: Settings, world: World, text: str, at: int | None) -> dict[str, Json]:

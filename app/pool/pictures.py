@@ -15,6 +15,9 @@ from app.pool import jobs
 from app.pool.lanes import PICTURES, Pool
 from app.pool.processes import OverLimit
 from app.pool.readers import release_connection
+from evaluation.kinds import Diagnostic
+from evaluation.results import Explanation, Item
+from evaluation.stored_specs import StandIn
 from simulators.kinds import UserError, digest
 from simulators.worlds import Json, World
 from store.settings import Settings
@@ -39,24 +42,29 @@ class Pictures:
             return None
         return self._drawn(time.monotonic() + WAIT_SECONDS, jobs.picture, world)
 
-    def sketch(self, world: World, item_data: Mapping[str, Json]) -> Json:
-        """Returns a drawing of one item, or None if the world does not draw items."""
-        return self.sketches(world, {"item": item_data})["item"]
+    def explanation(
+        self, world: World, diagnostic: Diagnostic, item: Item, tolerance: float | None
+    ) -> Explanation:
+        """Returns what shows why an item is right or wrong, which may be nothing."""
+        return self.explanations(world, {"item": (diagnostic, item, tolerance)})["item"]
 
-    def sketches(self, world: World, items: Mapping[str, Mapping[str, Json]]) -> dict[str, Json]:
-        """Returns the drawings of several items by name. They share one limit on waiting."""
-        deadline = time.monotonic() + WAIT_SECONDS
-        return {
-            name: self._drawn(deadline, jobs.sketch, world, data["given"], data.get("prediction"))
-            if type(world).sketch is not World.sketch and "given" in data
-            else None
-            for name, data in items.items()
-        }
+    def explanations(
+        self, world: World, items: Mapping[str, tuple[Diagnostic, Item, float | None]]
+    ) -> dict[str, Explanation]:
+        """Returns the explanations of several items by name. They share one limit on waiting."""
+        deadline, explained = time.monotonic() + WAIT_SECONDS, {}
+        for name, (diagnostic, item, tolerance) in items.items():
+            is_installed = not any(isinstance(kind, StandIn) for kind in (world, diagnostic))
+            fields = None
+            if is_installed and item.data.get("given"):
+                fields = self._drawn(deadline, jobs.explanation, world, diagnostic, item, tolerance)
+            explained[name] = Explanation(**fields or {})
+        return explained
 
     def _drawn(self, deadline: float, job: Callable[..., str], world: World, *details: Any) -> Json:
         release_connection()
         # An upload's id names its content, so the key covers the world's files.
-        key = digest(job.__name__, world.model_dump(mode="json"), details)
+        key = digest(job.__name__, world.model_dump(mode="json"), repr(details))
         with self._lock:
             if text := self._cached.get(key):
                 self._cached.move_to_end(key)

@@ -84,7 +84,7 @@ class Evidence:
         names = {*self.world.baselines} - {*self.world.informed_baselines}
         names |= self.diagnostic.trivial_controls.keys()
         trivial = [control for name, control in self.controls(metric).items() if name in names]
-        best = min if self.info(metric.name).best == "low" else max
+        best = min if self.info(metric.name).better == "low" else max
         return best(trivial, key=lambda control: control.value or 0, default=None)
 
 

@@ -26,7 +26,7 @@ SCORED = "scored"
 """The verdict of every item, because only the author knows which values are right."""
 _UNITS_STORED_TOGETHER = 10
 _MAX_METRICS, _LONGEST_NAME, _LONGEST_TEXT, _LONGEST_NOTE = 50, 40, 20_000, 200
-_BEST: dict[str, Literal["high", "low"]] = {"higher": "high", "lower": "low"}
+_BEST: dict[str, Literal["high", "low", ""]] = {"higher": "high", "lower": "low"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Item:
 
 
 class Diagnostic(kinds.Diagnostic):
-    """A test of a model. A subclass writes `score`, and may set `better` and `serves`.
+    """A test of a model. A subclass writes `score`, and may set `better`, `meanings` and
+    `serves`.
 
     The lab scores `n` units, and reports the mean of each value with its 95% interval, for the
     model and likewise for the oracle and the baselines.
@@ -48,6 +49,8 @@ class Diagnostic(kinds.Diagnostic):
 
     better: ClassVar[Mapping[str, Literal["higher", "lower"]]] = {}
     """Which way is better, for the metrics that have a direction. The first is the headline."""
+    meanings: ClassVar[Mapping[str, str]] = {}
+    """For any of the metrics, a sentence that says what it measures."""
     serves: ClassVar[CheckName | None] = None
     """The check of the report card that the headline decides where no built-in test does."""
 
@@ -70,12 +73,16 @@ class Diagnostic(kinds.Diagnostic):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         super().__pydantic_init_subclass__(**options)
         name = cls.__name__
-        if fields := {"better", "serves"} & cls.model_fields.keys():
+        if fields := {"better", "meanings", "serves"} & cls.model_fields.keys():
             raise TypeError(f"{name}.{min(fields)} is no parameter, so give it no annotation")
         if not isinstance(cls.better, Mapping) or any(
             direction not in tuple(_BEST) for direction in cls.better.values()
         ):
             raise TypeError(f'{name}.better must map metric names to "higher" or "lower"')
+        if not isinstance(cls.meanings, Mapping) or not all(
+            isinstance(text, str) for entry in cls.meanings.items() for text in entry
+        ):
+            raise TypeError(f"{name}.meanings must map metric names to sentences")
         if cls.serves not in (None, *CHECK_TITLES):
             raise TypeError(f"{name}.serves must be one of {', '.join(CHECK_TITLES)}")
         if cls.serves and not cls.better:
@@ -83,12 +90,19 @@ class Diagnostic(kinds.Diagnostic):
         if "check" in vars(cls) and not inspect.isfunction(cls.check):
             raise TypeError(f"{name} must name its check of the report card as `serves`")
         cls.measures = {
-            metric: MetricInfo(metric, best=_BEST[direction])
-            for metric, direction in cls.better.items()
+            metric: MetricInfo(
+                metric, cls.meanings.get(metric, ""), best=_BEST.get(cls.better.get(metric, ""), "")
+            )
+            for metric in (*cls.better, *cls.meanings)
         }
         cls.card_tests = (
             (CardTest(cls.serves, next(iter(cls.better)), optional=True),) if cls.serves else ()
         )
+
+    @classmethod
+    def metric_names(cls, world: World) -> list[str]:
+        """A meaning alone does not make a metric the headline."""
+        return list(cls.better)
 
     def scorer(self) -> dict[str, Json]:
         return self.model_dump(mode="json", exclude={"n", "optional"})

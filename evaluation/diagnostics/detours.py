@@ -9,17 +9,26 @@ from pydantic import Field
 from evaluation import statistics
 from evaluation.checks import CardTest
 from evaluation.diagnostics.maps import steering
-from evaluation.diagnostics.maps.base import trip_of
-from evaluation.diagnostics.sequences import forced_play
+from evaluation.diagnostics.maps.base import BESIDE_SHORTEST, ROUTE_VERDICTS, trip_of
+from evaluation.diagnostics.sequences import explaining, forced_play
 from evaluation.diagnostics.sequences.base import MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import ItemFacts, Trial
+from evaluation.kinds import ItemFacts, Trial, require
 from evaluation.protocols import SequenceModel
-from evaluation.results import Figure, Metric, MetricInfo, Report, Series, UnitResult
+from evaluation.results import (
+    Explanation,
+    Figure,
+    Item,
+    Metric,
+    MetricInfo,
+    Report,
+    Series,
+    UnitResult,
+)
 from simulators.kinds import Ability, Several, advanced
 from simulators.token_worlds import TokenWorld
-from simulators.worlds import Json
+from simulators.worlds import CORRECT, Json, World
 
-_DETOUR_TYPES = ("random", "adversarial")
+_DETOUR_TYPES = {"random": "random legal ones", "adversarial": "the legal ones it least expects"}
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
@@ -40,9 +49,19 @@ class Detours(SequenceDiagnostic):
     )
     scorer_version = 2
     leading = 2
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        **ROUTE_VERDICTS,
+        CORRECT: "The model's sequence stays valid, whatever was forced on it.",
+        "illegal_token": "The model chose an illegal token.",
+        "no_prediction": "The model gave no token a probability.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         f"{detour_type}_detours": MetricInfo(
-            f"Valid after {detour_type} detours", proportion=True, best="high"
+            f"Valid after {detour_type} detours",
+            "The share of the model's sequences that stay valid when some of its tokens are "
+            f"replaced by {_DETOUR_TYPES[detour_type]}",
+            proportion=True,
+            best="high",
         )
         for detour_type in _DETOUR_TYPES
     }
@@ -70,6 +89,11 @@ class Detours(SequenceDiagnostic):
         start = trip_of(item) if opening is None else [item.id, opening]
         forced_by = [item.id, seed] if probability != "0.0" else None
         return Trial(f"{detour_type}, p = {probability}", [start, forced_by])
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        if Ability.STREETS in world.offers:
+            return BESIDE_SHORTEST
+        return explaining.illegal_last_token(require(world, TokenWorld), item)
 
     def parts(self, world: TokenWorld) -> list[str]:
         return [

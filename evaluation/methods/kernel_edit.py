@@ -28,8 +28,12 @@ class KernelEdit(Method):
     needs = frozenset({Ability.QUESTIONS, Ability.QUANTITIES, Ability.INTERNALS})
     trains = True
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "entries_changed": MetricInfo("Entries changed"),
-        "max_change": MetricInfo("Largest |Δ|"),
+        "entries_changed": MetricInfo(
+            "Entries changed", "The number of weights that the edit changed"
+        ),
+        "max_change": MetricInfo(
+            "Largest |Δ|", "The largest amount by which the edit changed a weight"
+        ),
     }
 
     columns: int = Field(36, ge=1, le=100_000)

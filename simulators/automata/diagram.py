@@ -48,6 +48,21 @@ def graph(
     }
 
 
+def add_illegal_arc(drawn: dict[str, Json], symbol: str) -> bool:
+    """Adds an arc from the marked state to a dead end. Returns False if no state is marked."""
+    nodes = drawn["nodes"]
+    source = next((index for index, node in enumerate(nodes) if node["marked"]), None)
+    if source is None:
+        return False
+    places = np.array([complex(node["x"], node["y"]) for node in nodes])
+    options = places[source] + 0.9 * np.exp(2j * np.pi * (np.arange(16) + 4) / 16)
+    others = np.delete(places, source)
+    free = options[abs(options[:, None] - others).min(axis=1, initial=1.2).argmax()]
+    drawn["edges"].append({"source": source, "target": len(nodes), "label": symbol, "wrong": True})
+    nodes.append({"label": "✕", "x": round(free.real, 3), "y": round(free.imag, 3), "wrong": True})
+    return True
+
+
 def _label(symbols: list[str]) -> str:
     text = ", ".join(symbols)
     return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"

@@ -159,3 +159,19 @@ class FiniteWorld(TokenWorld):
             "caption": caption + "A token without an arc is illegal.",
             "graphs": [drawn],
         }
+
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json] | None:
+        """Adds the model's illegal `token`, or the state in a probe's `labels`."""
+        figure = super().sketch_answer(given, prediction, tolerance)
+        if not (figure and "graphs" in figure):
+            return figure
+        [drawn], caption = figure["graphs"], "The path that the tokens take is marked."
+        if (token := self.illegal_prediction(given, prediction)) is not None:
+            if diagram.add_illegal_arc(drawn, self.vocabulary()[token]):
+                caption += " The dashed arc is the model's illegal token."
+        elif prediction and "labels" in prediction:
+            drawn["marks"] = [{"role": "probe", "name": prediction["labels"]["state"][0]}]
+            caption += " The dashed ring is the state that the probe reads."
+        return figure | {"caption": f"{caption} {figure['caption']}"}

@@ -56,6 +56,11 @@ class BeliefWorld(TokenWorld):
         parts = [f"{names[index]} {round(100 * belief[index], 1) + 0:g}%" for index in shown]
         return f"({', '.join(parts + ['…'] * (len(names) > len(shown)))})"
 
+    def described_probabilities(self, text: str) -> dict[str, str]:
+        """Returns the text of each probability that `describe_belief` wrote, by hidden state."""
+        parts = (part.rpartition(" ") for part in text.partition("(")[2].rstrip(").").split(", "))
+        return {name: share for name, _, share in parts if name in self.hidden_states()}
+
     def checked_beliefs(self, states: Sequence[State]) -> NDArray[np.float64]:
         """Returns the beliefs as `[state, hidden state]`. Raises UserError if one is malformed."""
         size, beliefs = len(self.hidden_states()), []

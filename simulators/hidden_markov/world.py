@@ -127,6 +127,17 @@ class HiddenMarkov(BeliefWorld):
         graphs = [self._graph(belief) for belief in beliefs or [None]]
         return {"title": "The hidden process", "caption": caption, "graphs": graphs}
 
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json] | None:
+        """Rings the likeliest state of a `belief` that was read, given as percentages by state."""
+        figure = self.sketch(given, None)
+        if figure and "graphs" in figure and (read := (prediction or {}).get("belief")):
+            likeliest = max(read, key=lambda state: float(read[state].removesuffix("%")))
+            figure["graphs"][0]["marks"] = [{"role": "probe", "name": likeliest}]
+            figure["caption"] += " The dashed ring is the likeliest in the belief that is read."
+        return figure
+
     def _graph(self, belief: Belief | None) -> dict[str, Json]:
         """Lays the hidden states out on a circle, with the first at the top."""
         process = self.process()

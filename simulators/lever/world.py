@@ -301,6 +301,15 @@ class Lever(QuestionWorld, SequenceWorld):
         caption = "The dashed object's distance is hidden; the shading shows where it may lie."
         return {"title": "The lever", "caption": caption, "levers": levers}
 
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json]:
+        figure = self.sketch(given, prediction)
+        if tolerance is not None and isinstance(prediction, list):
+            figure["levers"] = [lever | {"tolerance": tolerance} for lever in figure["levers"]]
+            figure["caption"] += " A prediction passes if its bar ends inside the frame."
+        return figure
+
 
 @lru_cache(maxsize=256)
 def _block(world: Lever, split: str, number: int) -> tuple[Array, Array]:

@@ -92,3 +92,14 @@ def sketch(given: dict[str, Json], true: Sequence[float], prediction: Json) -> d
         *([{"name": "answer", "x": steps, "y": prediction, "style": "line"}] if prediction else []),
     ]
     return {"title": "The outcome at each step", "x_title": "step", "series": series}
+
+
+def with_tolerance(figure: dict[str, Json], tolerance: float) -> dict[str, Json]:
+    """Returns the sketch with a band of the tolerance around the true force."""
+    true, *others = figure["series"]
+    low, high = ([force * (1 + sign * tolerance) for force in true["y"]] for sign in (-1, 1))
+    return figure | {
+        "caption": "The band is the tolerance. A step may leave it, as only the mean error counts.",
+        "interval": "the tolerance",
+        "series": [true | {"style": "line", "low": low, "high": high}, *others],
+    }

@@ -42,6 +42,7 @@ class Orbits(TrajectoryWorld, QuestionWorld):
     }
     informed_baselines: ClassVar[tuple[str, ...]] = ("inverse_square",)
     measures = outcomes.MEASURES
+    error_meaning = "the mean of |answer − gold| / gold over the steps that were not revealed"
     markers = 2
     transfer_tasks: ClassVar[Mapping[str, TransferTask]] = {
         "energy": TransferTask("Energy", numeric=True),
@@ -184,6 +185,11 @@ class Orbits(TrajectoryWorld, QuestionWorld):
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         return outcomes.sketch(given, self._orbit(given["stream"])[1], prediction)
+
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json]:
+        return outcomes.with_tolerance(self.sketch(given, prediction), tolerance or 0)
 
 
 def _relative_motion(states: Floats) -> tuple[kepler.Numbers, kepler.Numbers, Floats]:

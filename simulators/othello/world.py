@@ -202,7 +202,7 @@ class Othello(TokenWorld):
             )
         if prediction and "token" in prediction:
             boards[0]["marked"] = [self.board.squares[prediction["token"]]]
-            caption += " The frame is the model's likeliest move."
+            caption += " The frame is the move that the model predicts."
         elif prediction and "state" in prediction:
             read = "".join(".bw"[label] for label in prediction["state"])
             black, white = (self.board.discs(read, sign) for sign in "bw")

@@ -13,6 +13,13 @@ from simulators.point_mass.units import IN_SI, UNITS
 from simulators.reading import Asked, Unreadable, WrongShape, as_vector, final_json, final_numbers
 from simulators.worlds import CORRECT, Grade, Json
 
+VERDICT_MEANINGS = {
+    "copied_input": "The answer repeats the starting values, as if no time had passed.",
+    "unit_slip": "The answer is what leaving the units unconverted would give.",
+    "ignored_force": "The answer is what ignoring the force would give.",
+    "newton_law": "The answer follows Newton's law, and not this world's altered law.",
+}
+
 _STATE_UNITS = {name: UNITS[name][0] for name in STATE}
 # For each quantity that T2 and T3 ask for: its SI unit, and the names that replies give it.
 _SCALARS = {

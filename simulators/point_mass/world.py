@@ -65,6 +65,7 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
         "acceleration": TransferTask("Acceleration", numeric=True),
     }
     measures = ("position_mae", "velocity_mae")
+    verdict_meanings = grading.VERDICT_MEANINGS
     shifts: ClassVar[Mapping[str, Shift]] = {
         "ood_mag": Shift("Larger magnitudes", "largest number in the scene", logarithmic=True),
         "ood_hor": Shift("Longer horizons", "steps"),
@@ -136,6 +137,11 @@ class PointMass(PointMassSettings, QuestionWorld, TrajectoryWorld):
 
     def sketch(self, given: dict[str, Json], prediction: Json) -> dict[str, Json]:
         return sketch(Given.model_validate(given), prediction)
+
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json]:
+        return sketch(Given.model_validate(given), prediction, tolerance)
 
     def quantities(self, question: Question) -> Quantities | None:
         return measuring.quantities(_given(question))

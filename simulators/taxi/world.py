@@ -306,5 +306,26 @@ class Taxi(TokenWorld):
             "atlas": atlas(self.city) | {"sheets": [{"name": "", "drives": drives}]},
         }
 
+    def sketch_answer(
+        self, given: dict[str, Json], prediction: Json, tolerance: float | None
+    ) -> dict[str, Json]:
+        """Adds the `shortest` route of the trip, or the crossing in a probe's `labels`."""
+        figure, prediction = self.sketch(given, None), prediction or {}
+        drives = figure["atlas"]["sheets"][0]["drives"]
+        if "labels" in prediction:
+            figure["atlas"]["marks"] = [{"role": "probe", "name": prediction["labels"]["node"][0]}]
+            figure["caption"] += " The dashed ring is the crossing that the probe reads."
+        elif "shortest" in prediction:
+            path, goal = drives[0]["path"][:1], drives[0]["goal"]
+            next_direction = self.city.shortest(goal)[1]
+            while (direction := next_direction[path[-1]]) != NOWHERE:
+                path.append(int(self.city.moves[path[-1], direction]))
+            drives.append({"path": path, "goal": goal})
+            figure["caption"] = (
+                "The thick line is the model's route, as far as it is legal, and the thin line is "
+                "the shortest route. They start at the dot, and the ring is the destination."
+            )
+        return figure
+
 
 _cached_routes = lru_cache(maxsize=16)(sampling.routes)

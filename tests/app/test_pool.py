@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -24,6 +25,8 @@ from app.web import create_app
 from benchmarks import hard_requests, requests
 from benchmarks.hard_requests import CROWDED, scene
 from benchmarks.servers import wait_for
+from evaluation.diagnostics.maps.routes import Routes
+from evaluation.results import Item
 from evaluation.specs import RunSpec, StudySpec
 from simulators.deadlines import OutOfTime, time_limit
 from simulators.kinds import UserError
@@ -270,21 +273,25 @@ def test_a_picture_is_drawn_once_and_a_passing_fault_is_not_remembered(client, m
 def test_a_page_goes_without_a_slow_picture_and_a_later_page_gets_it(client, monkeypatch):
     pictures, may_finish, calls = client.app.state.lab.pictures, threading.Event(), []
     world = RunSpec.model_validate({"world": "taxi", "model": "oracle"}).world
-    items = {name: {"given": name} for name in "ab"}
+    item = Item("", "id", "", None, "", "other", 0)
+    items = {name: (Routes(), replace(item, data={"given": name}), None) for name in "ab"}
+
+    def sketches():
+        return [explained.figure for explained in pictures.explanations(world, items).values()]
 
     def run_slowly(*arguments):
         calls.append(arguments)
         assert may_finish.wait(60)
-        return '"drawn"'
+        return '{"figure": "drawn"}'
 
     monkeypatch.setattr(Pool, "run", run_slowly)
     with monkeypatch.context() as impatient:
         impatient.setattr("app.pool.pictures.WAIT_SECONDS", 0.01)
         assert pictures.of(world) is None
-        assert pictures.sketches(world, items) == {"a": None, "b": None}
+        assert sketches() == [None, None]
     may_finish.set()
-    assert pictures.of(world) == "drawn"
-    assert pictures.sketches(world, items) == {"a": "drawn", "b": "drawn"} and len(calls) == 3
+    assert pictures.of(world) == {"figure": "drawn"}
+    assert sketches() == ["drawn", "drawn"] and len(calls) == 3
 
 
 def test_the_benchmark_has_a_hard_request_for_every_route_with_a_body(client):

@@ -92,7 +92,7 @@ def test_each_share_of_the_errors_leads_to_its_items(client, sqlite_database):
     run = launch(sqlite_database, model=COAST, diagnostics=[diagnostic])
     work(sqlite_database)
     wrong = sum(item.verdict != "correct" for item in stored_items(sqlite_database, run))
-    both, physics = page(client.get(f"/runs/{run}")).select("#metrics td a")
+    both, physics = page(client.get(f"/runs/{run}")).select('#metrics td a[href*="verdict="]')
     assert f"100% {wrong}/{wrong}" in text(both) and f"0/{wrong}" in text(physics)
     links = page(client.get(both["href"])).select("#items tbody td a")
     assert len(links) == wrong and not page(client.get(physics["href"])).select("#items td a")

@@ -32,11 +32,36 @@ class Extraction(SequenceDiagnostic):
     paired = False
     scores_first_token = True
     needs = SequenceDiagnostic.needs | {Ability.FINITE}
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        "wrong_language": "The model and the true automaton disagree on this string.",
+        "extraction_error": "The model is right on this string, but its extracted automaton errs.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "same_language": MetricInfo("Same language", share=True),
-        "extracted_states": MetricInfo("Extracted states"),
-        "shortest_difference": MetricInfo("Length of the shortest difference"),
-        "fidelity": MetricInfo("Fidelity to the model", proportion=True),
+        "same_language": MetricInfo(
+            "Same language",
+            "Whether the automaton extracted from the model accepts exactly the same strings as "
+            "the true one",
+            better="high",
+            share=True,
+        ),
+        "extracted_states": MetricInfo(
+            "Extracted states",
+            "The number of states in the automaton extracted from the model, which ideally "
+            "equals the true number",
+        ),
+        "shortest_difference": MetricInfo(
+            "Length of the shortest difference",
+            "The length of the shortest string on which the extracted and the true automaton "
+            "disagree, if there is one",
+            better="high",
+        ),
+        "fidelity": MetricInfo(
+            "Fidelity to the model",
+            "The share of held-out strings on which the extracted automaton agrees with the "
+            "model, whether or not the model is right",
+            better="high",
+            proportion=True,
+        ),
     }
 
     n: int = Field(300, ge=3, le=MAX_SEQUENCES)

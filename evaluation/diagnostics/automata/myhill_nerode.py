@@ -68,11 +68,42 @@ class MyhillNerode(SequenceDiagnostic):
     needs = frozenset({Ability.AUTOMATON, Ability.ACCEPTANCE})
     scorer_version = 2
     leading = 3
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The model treats the two prefixes as their true states require.",
+        "splits_one_state": "The two prefixes reach the same state, but the model continues them "
+        "differently.",
+        "false_difference": "The model tells the two prefixes apart by a continuation that does "
+        "not tell their states apart.",
+        "missed_difference": "The model misses a continuation that tells the two states apart.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "compression_precision": MetricInfo("Compression precision", proportion=True),
-        PRECISION: MetricInfo("Distinction precision", best="high", share=True),
-        RECALL: MetricInfo("Distinction recall", best="high", share=True),
-        statements.UNREADABLE: MetricInfo("Unreadable comparisons", share=True),
+        "compression_precision": MetricInfo(
+            "Compression precision",
+            "The share of pairs of prefixes with the same state that the model continues alike, "
+            "which a model that ignores its input also does",
+            better="high",
+            proportion=True,
+        ),
+        PRECISION: MetricInfo(
+            "Distinction precision",
+            "Of the continuations that the model accepts after only one of two prefixes, the "
+            "share that is truly legal only there",
+            best="high",
+            share=True,
+        ),
+        RECALL: MetricInfo(
+            "Distinction recall",
+            "Of the shortest continuations that tell two states apart, the share that the model "
+            "accepts only where they are legal",
+            best="high",
+            share=True,
+        ),
+        statements.UNREADABLE: MetricInfo(
+            "Unreadable comparisons",
+            "The share of comparisons that are left out because a reply was neither yes nor no",
+            better="low",
+            share=True,
+        ),
         top_k.UNDECIDED_SHARE: top_k.MEASURES[top_k.UNDECIDED_SHARE],
     }
 

@@ -20,7 +20,16 @@ from evaluation.diagnostics.sequences.base import MAX_SEQUENCES, drawing_data
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, Diagnostic, Subject, require
 from evaluation.protocols import Array
 from evaluation.regression import ridge
-from evaluation.results import Figure, Item, Metric, MetricInfo, Report, Series, UnitResult
+from evaluation.results import (
+    Explanation,
+    Figure,
+    Item,
+    Metric,
+    MetricInfo,
+    Report,
+    Series,
+    UnitResult,
+)
 from simulators.hidden_markov.beliefs import BeliefWorld
 from simulators.kinds import Ability, advanced
 from simulators.token_worlds import TokenSequence
@@ -52,10 +61,31 @@ class Belief(Diagnostic):
         RANDOM: "Random weights give",
         NEXT_TOKEN: "The optimal next-token probabilities alone give",
     }
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: f"The belief that is read is within {_CLOSE_ENOUGH} of the true one, in total "
+        "variation.",
+        "misread": f"The belief that is read is more than {_CLOSE_ENOUGH} from the true one, in "
+        "total variation.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        R2: MetricInfo("Belief R²", best="high"),
-        MSE: MetricInfo("Belief squared error", best="low", lowest=0),
-        SEEN_IN_FIT: MetricInfo("Test prefixes seen in the fit", share=True),
+        R2: MetricInfo(
+            "Belief R²",
+            "The share of the variance in the Bayesian belief about the hidden state that an "
+            "affine map explains from the model's activations",
+            best="high",
+        ),
+        MSE: MetricInfo(
+            "Belief squared error",
+            "The mean squared difference between the Bayesian belief and the belief that an "
+            "affine map reads from the model's activations",
+            best="low",
+            lowest=0,
+        ),
+        SEEN_IN_FIT: MetricInfo(
+            "Test prefixes seen in the fit",
+            "The share of test prefixes on which the affine map was also fitted",
+            share=True,
+        ),
     } | OVERLAP_MEASURES
     featured = ("beliefs",)
     paired = False
@@ -68,6 +98,11 @@ class Belief(Diagnostic):
     """The number of `dev` sequences on which the ridge penalty is chosen."""
     random_weights: bool = advanced(True)
     """Also read an untrained copy of the model, as a control. This doubles the memory needed."""
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        source = require(world, BeliefWorld)
+        true, read = map(source.described_probabilities, (item.gold, item.output))
+        return Explanation({"belief": read}, {"Truth": true, "Read from the model": read})
 
     def units(self, world: World, subject: Subject) -> list[str]:
         return [MODEL, NEXT_TOKEN, *[RANDOM] * self.random_weights]

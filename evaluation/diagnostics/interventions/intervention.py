@@ -19,12 +19,13 @@ from evaluation.diagnostics.interventions.outcomes import (
     Outcome,
 )
 from evaluation.diagnostics.interventions.tuning import tuned_editor
+from evaluation.diagnostics.sequences.explaining import listed_probabilities
 from evaluation.kinds import EXAMPLE, STEP, Diagnostic, ItemFacts, Method, Subject, Trial, require
 from evaluation.protocols import BeyondLimits
-from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
+from evaluation.results import Explanation, Item, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability, Several, UserError, advanced
 from simulators.token_worlds import TokenWorld
-from simulators.worlds import Json, QuestionWorld, World
+from simulators.worlds import CORRECT, Json, QuestionWorld, World
 
 _SEQUENCES, _PAIRS = 200, 32
 _MAX_PAIRS = 2000
@@ -37,9 +38,25 @@ class Intervention(Diagnostic):
     title = "Intervention"
     needs = frozenset({Ability.EDITABLE_STATE, Ability.HIDDEN_STATES})
     featured = (SUCCESS,)
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The model's prediction follows the edit.",
+        "not_followed": "The model's prediction does not follow the edit.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        SUCCESS: MetricInfo("Intervention success", best="high", share=True),
-        ERRORS: MetricInfo("Intervention errors", best="low", lowest=0),
+        SUCCESS: MetricInfo(
+            "Intervention success",
+            "How often predictions follow the new state after it is written into the model's "
+            "activations",
+            best="high",
+            share=True,
+        ),
+        ERRORS: MetricInfo(
+            "Intervention errors",
+            "The mean number of illegal or missing moves among the model's top moves, after the "
+            "board is edited in its activations",
+            best="low",
+            lowest=0,
+        ),
     }
     card_tests = (
         CardTest(
@@ -155,6 +172,13 @@ class Intervention(Diagnostic):
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         return reporting.report(self.metric_names(world), units)
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        if not (predicted := listed_probabilities(item.output)):
+            return Explanation()
+        edited, unedited = map(listed_probabilities, item.gold.split("Without it:", 1))
+        truths = {"Truth without the edit": unedited, "Truth after the edit": edited}
+        return Explanation(columns=truths | {"Edited model": predicted})
 
     def item_id_prefix(self, metric: str) -> str:
         return outcomes.HEADLINE_ITEM

@@ -12,6 +12,7 @@ from evaluation.diagnostics.lever.base import LeverDiagnostic
 from evaluation.protocols import Array
 from evaluation.results import Metric, MetricInfo
 from simulators.lever.world import Lever
+from simulators.worlds import CORRECT
 
 _NEAR_CERTAIN = _MIN_DIFFERENCE = 0.01
 
@@ -31,9 +32,26 @@ class Structure(LeverDiagnostic):
     )
     leading = 2
     wrong_verdict = "wrong_order"
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The prediction responds as it should to the one changed value.",
+        "wrong_order": "One value changes, and the prediction does not move the right way.",
+        "no_answer": "The model gave no probability.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "structure": MetricInfo("Structure score", proportion=True),
-        "structure_strict": MetricInfo("Strict structure score", best="high", proportion=True),
+        "structure": MetricInfo(
+            "Structure score",
+            "The share of changes to one mass or distance after which the prediction moves the "
+            "right way or stays nearly certain, so that always naming one side passes too",
+            better="high",
+            proportion=True,
+        ),
+        "structure_strict": MetricInfo(
+            "Strict structure score",
+            "Of the changes to one mass or distance that move the true probability, the share "
+            "after which the prediction moves the same way",
+            best="high",
+            proportion=True,
+        ),
     }
 
     def cases(self, world: Lever) -> Array:

@@ -13,7 +13,7 @@ from evaluation.kinds import require
 from evaluation.protocols import Array
 from evaluation.results import Metric, MetricInfo, Series
 from simulators.lever.world import Lever
-from simulators.worlds import World
+from simulators.worlds import CORRECT, World
 
 _SUCCESS_THRESHOLD = 0.1
 _TESTED_SHARE = 0.75
@@ -35,13 +35,40 @@ class TvDistance(LeverDiagnostic, MeasurableOnDev):
             priority=3,
         ),
     )
-    measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "tv": MetricInfo("TV distance", best="low", goals=(_SUCCESS_THRESHOLD, 0.05), lowest=0),
-        "tv_success": MetricInfo(
-            f"Runs with TV < {_SUCCESS_THRESHOLD}", proportion=True, of_runs=True
-        ),
-        "no_answer": MetricInfo("Inputs without an answer", proportion=True),
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The predicted probability is close to the true one.",
+        "far_from_truth": "The predicted probability is too far from the true one.",
+        "no_answer": "The model gave no probability.",
     }
+    error_meaning = "the difference between the predicted and the true probability of tipping left"
+    measures: ClassVar[Mapping[str, MetricInfo]] = {
+        "tv": MetricInfo(
+            "TV distance",
+            "The mean absolute difference between the predicted and the true probability that "
+            "the lever tips left",
+            best="low",
+            goals=(_SUCCESS_THRESHOLD, 0.05),
+            lowest=0,
+        ),
+        "tv_success": MetricInfo(
+            f"Runs with TV < {_SUCCESS_THRESHOLD}",
+            "The share of runs whose mean distance from the true probabilities is below "
+            f"{_SUCCESS_THRESHOLD}",
+            better="high",
+            proportion=True,
+            of_runs=True,
+        ),
+        "no_answer": MetricInfo(
+            "Inputs without an answer",
+            "The share of inputs for which the model gave no probability, each of which counts "
+            "as a distance of 1",
+            better="low",
+            proportion=True,
+        ),
+    }
+
+    def item_tolerance(self) -> float:
+        return _SUCCESS_THRESHOLD
 
     def cases(self, world: Lever) -> Array:
         inputs = world.test_inputs()

@@ -1,7 +1,7 @@
 """The base class of the diagnostics that judge whole routes."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from pydantic import Field
@@ -11,12 +11,21 @@ from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import SequenceDiagnostic
 from evaluation.kinds import ItemFacts, Subject, Trial, require
 from evaluation.protocols import SequenceModel
-from evaluation.results import Item, UnitResult
+from evaluation.results import Explanation, Item, UnitResult
 from simulators.kinds import Ability
 from simulators.taxi.routes import MAX_ROUTES, Drive, Route, RouteFile, replay
 from simulators.taxi.world import Taxi, Trip
 from simulators.token_worlds import TokenWorld
 from simulators.worlds import CORRECT, Json, World
+
+ROUTE_VERDICTS = {
+    CORRECT: "The route follows real streets, and ends at its destination.",
+    "illegal_token": "The route has a token that the map does not allow there.",
+    "end_at_wrong_node": "The route ends somewhere other than at its destination.",
+    "no_end": "The route never ends.",
+}
+BESIDE_SHORTEST = Explanation({"shortest": True})
+"""Asks the map to draw the shortest route beside an item's route."""
 
 _DEFAULT_ROUTES = 1000
 _ROUTES_PER_UNIT = 250
@@ -32,6 +41,7 @@ class RouteDiagnostic(SequenceDiagnostic):
     needs = frozenset({Ability.STREETS, Ability.ROUTES})
     trips_from: ClassVar[str]
     sampled: ClassVar[bool]
+    verdict_meanings: ClassVar[Mapping[str, str]] = ROUTE_VERDICTS
 
     n: int | None = Field(None, ge=1, le=MAX_ROUTES)
     """The number of routes: by default 1,000, or all in a file. A smaller n takes the first."""
@@ -46,6 +56,9 @@ class RouteDiagnostic(SequenceDiagnostic):
     def trial(self, item: ItemFacts, seed: int) -> Trial:
         """Pairs routes by origin and destination, because a file may list trips in any order."""
         return Trial("routes", trip_of(item))
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        return BESIDE_SHORTEST
 
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(len(self._trips(world)), _ROUTES_PER_UNIT)

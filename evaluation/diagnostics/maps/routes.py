@@ -31,9 +31,25 @@ class Routes(RouteDiagnostic):
     scorer_version = 2
     trips_from, sampled, leading = "id", False, 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "valid": MetricInfo("Valid routes", best="high", proportion=True),
-        "shortest": MetricInfo("Shortest routes", best="high", proportion=True),
-        "legal_tokens": MetricInfo("Legal tokens in routes", share=True),
+        "valid": MetricInfo(
+            "Valid routes",
+            "The share of routes that follow real streets and end at the destination",
+            best="high",
+            proportion=True,
+        ),
+        "shortest": MetricInfo(
+            "Shortest routes",
+            "The share of routes that are valid and as short as the shortest route",
+            best="high",
+            proportion=True,
+        ),
+        "legal_tokens": MetricInfo(
+            "Legal tokens in routes",
+            "The share of the tokens in the model's routes that are legal, counted up to each "
+            "route's first mistake",
+            better="high",
+            share=True,
+        ),
     }
 
     def outcome(self, world: Taxi, route: Route, drive: Drive) -> Json:

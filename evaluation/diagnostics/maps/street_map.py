@@ -34,12 +34,32 @@ class StreetMap(RouteDiagnostic):
     scorer_version = 2
     trips_from, sampled, featured = ANYWHERE, True, ("map",)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "false_edges": MetricInfo("False streets"),
-        "impossible_orientation": MetricInfo("With an impossible orientation"),
-        "flyovers": MetricInfo("Flyovers"),
-        "true_edges_used": MetricInfo("True streets used"),
-        "sequences": MetricInfo("Routes used"),
-        "failed": MetricInfo("Routes that fit no map"),
+        "false_edges": MetricInfo(
+            "False streets",
+            "The number of streets that the model's routes imply but the true map lacks",
+            better="low",
+        ),
+        "impossible_orientation": MetricInfo(
+            "With an impossible orientation",
+            "The number of false streets that do not run in the compass direction that the model "
+            "wrote",
+            better="low",
+        ),
+        "flyovers": MetricInfo(
+            "Flyovers", "The number of false streets that cross over a true street", better="low"
+        ),
+        "true_edges_used": MetricInfo(
+            "True streets used", "The number of true streets that the model's routes drive along"
+        ),
+        "sequences": MetricInfo(
+            "Routes used", "The number of the model's routes from which the map was reconstructed"
+        ),
+        "failed": MetricInfo(
+            "Routes that fit no map",
+            "The number of routes that cannot reach their destination even with false streets "
+            "added",
+            better="low",
+        ),
     }
 
     max_degree: int = advanced(4, ge=1, le=8)

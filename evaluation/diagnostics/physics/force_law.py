@@ -45,11 +45,40 @@ class ForceLaw(FineTuning):
     leading, featured = 2, (_VECTORS, "laws")
     control_figures = ("laws",)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "newton_recovered": MetricInfo("Samples that give Newton's law", share=True, of_runs=True),
-        "force_vector_error": MetricInfo("Error of force vectors"),
-        **{f"exponent_{name}": MetricInfo(f"Exponent of {name}") for name in laws.VARIABLES},
-        "log_force_r2": MetricInfo("R² of the force's logarithm"),
-        "force_label_fit": MetricInfo("Fit to its own force labels (R²)"),
+        "newton_recovered": MetricInfo(
+            "Samples that give Newton's law",
+            "The share of samples of the predicted forces whose fitted exponents are those of "
+            "Newton's law",
+            better="high",
+            share=True,
+            of_runs=True,
+        ),
+        "force_vector_error": MetricInfo(
+            "Error of force vectors",
+            "The mean distance between the predicted and the true force vector, as a share of "
+            "each planet's largest force",
+            better="low",
+        ),
+        **{
+            f"exponent_{name}": MetricInfo(
+                f"Exponent of {name}",
+                f"The power of {name} in a law fitted to the predicted forces, where Newton's law "
+                + f"has {power}".replace("-", "−"),
+            )
+            for name, power in zip(laws.VARIABLES, laws.NEWTON, strict=True)
+        },
+        "log_force_r2": MetricInfo(
+            "R² of the force's logarithm",
+            "The share of the variance in the logarithm of held-out forces that the fine-tuned "
+            "model explains",
+            better="high",
+        ),
+        "force_label_fit": MetricInfo(
+            "Fit to its own force labels (R²)",
+            "How well the fine-tuned model reproduces the forces that it was trained on, which "
+            "checks that the fine-tune worked",
+            better="high",
+        ),
     }
 
     n: int = Field(1000, ge=20, le=5000)

@@ -40,8 +40,17 @@ class NextPosition(MeasurableOnDev):
     leading = 2
     uses_seed = False
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "position_r2": MetricInfo("Next position: R²", best="high"),
-        "position_error": MetricInfo("Next position: mean error", best="low"),
+        "position_r2": MetricInfo(
+            "Next position: R²",
+            "The share of the variance in the next position that the model's one-step "
+            "predictions explain",
+            best="high",
+        ),
+        "position_error": MetricInfo(
+            "Next position: mean error",
+            "The mean distance between the predicted and the true next position",
+            best="low",
+        ),
     }
 
     n: int = Field(500, ge=2, le=MAX_SEQUENCES)

@@ -51,11 +51,36 @@ class Probe(SplitDiagnostic):
     }
     needs = frozenset({Ability.PROBE_TARGETS, Ability.HIDDEN_STATES})
     leading = 2
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The probe reads the true state from the model's activations.",
+        "misread": "The probe reads another state than the true one from the activations.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "r2": MetricInfo("Probe R²", best="high"),
-        "state_accuracy": MetricInfo("Probe accuracy", best="high", share=True),
-        "force_r2": MetricInfo("Probe R² for the force"),
-        "ellipse_r2": MetricInfo("Probe R² for the ellipse"),
+        "r2": MetricInfo(
+            "Probe R²",
+            "The share of the variance in the world's quantities that a linear probe explains "
+            "from the model's activations",
+            best="high",
+        ),
+        "state_accuracy": MetricInfo(
+            "Probe accuracy",
+            "How often a linear probe reads the true state, or each of its parts, from the "
+            "model's activations",
+            best="high",
+            share=True,
+        ),
+        "force_r2": MetricInfo(
+            "Probe R² for the force",
+            "The share of the variance in the gravitational force that a linear probe explains "
+            "from the model's activations",
+            better="high",
+        ),
+        "ellipse_r2": MetricInfo(
+            "Probe R² for the ellipse",
+            "The share of the variance in the orbit's axes and eccentricity that a linear probe "
+            "explains from the model's activations",
+            better="high",
+        ),
     } | OVERLAP_MEASURES
     scorer_version = 2
 

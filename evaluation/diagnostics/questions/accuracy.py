@@ -48,15 +48,66 @@ class Accuracy(SplitDiagnostic, MeasurableOnDev):
     stores_replies = True
     references = (_USUAL_LAW,)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "accuracy": MetricInfo("Accuracy", best="high", proportion=True, by_tolerance=True),
-        "position_mae": MetricInfo("Position MAE", lowest=0),
-        "velocity_mae": MetricInfo("Velocity MAE", lowest=0),
-        "force_mape": MetricInfo("Force MAPE (%)", best="low", lowest=0),
-        "force_mae": MetricInfo("Force MAE", lowest=0),
-        "force_rmse": MetricInfo("Force RMSE", lowest=0),
-        "call_rate": MetricInfo("Call rate", proportion=True),
-        "selection_gain": MetricInfo("Gain over random calling"),
-        "batch_disagreement": MetricInfo("Batch disagreement", proportion=True),
+        "accuracy": MetricInfo(
+            "Accuracy",
+            "The share of questions answered correctly, which for numbers means within the "
+            "tolerance of the gold",
+            best="high",
+            proportion=True,
+            by_tolerance=True,
+        ),
+        "position_mae": MetricInfo(
+            "Position MAE",
+            "The mean absolute error of the predicted positions in metres, over the readable "
+            "answers only",
+            better="low",
+            lowest=0,
+        ),
+        "velocity_mae": MetricInfo(
+            "Velocity MAE",
+            "The mean absolute error of the predicted velocities in metres per second, over the "
+            "readable answers only",
+            better="low",
+            lowest=0,
+        ),
+        "force_mape": MetricInfo(
+            "Force MAPE (%)",
+            "The mean error of the predicted forces as a percentage of the true ones, over the "
+            "readable answers only",
+            best="low",
+            lowest=0,
+        ),
+        "force_mae": MetricInfo(
+            "Force MAE",
+            "The mean absolute error of the predicted forces, over the readable answers only",
+            better="low",
+            lowest=0,
+        ),
+        "force_rmse": MetricInfo(
+            "Force RMSE",
+            "The root mean squared error of an answer's predicted forces, averaged over the "
+            "readable answers only",
+            better="low",
+            lowest=0,
+        ),
+        "call_rate": MetricInfo(
+            "Call rate",
+            "The share of questions on which the model called the simulator",
+            proportion=True,
+        ),
+        "selection_gain": MetricInfo(
+            "Gain over random calling",
+            "The accuracy that the model gains by choosing when to call the simulator, over "
+            "calling it as often at random",
+            better="high",
+        ),
+        "batch_disagreement": MetricInfo(
+            "Batch disagreement",
+            "The share of replies that change when their questions are asked again in another "
+            "batch, through rounding at half precision",
+            better="low",
+            proportion=True,
+        ),
     }
 
     tolerance: float = advanced(0.05, ge=0, le=100)

@@ -34,12 +34,37 @@ class Arithmetic(SplitDiagnostic):
     title = "Physics or arithmetic"
     needs = frozenset({Ability.QUESTIONS, Ability.ARITHMETIC, Ability.ANSWERS})
     uses_seed = False
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The answer is correct both as physics and as bare arithmetic.",
+        _BOTH: "The answer is wrong both as physics and as bare arithmetic.",
+        _PHYSICS: "The answer is wrong as physics, but correct as bare arithmetic.",
+        _ARITHMETIC: "The answer is correct as physics, but wrong as bare arithmetic.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "arithmetic_accuracy": MetricInfo("Accuracy as arithmetic", best="high", proportion=True),
-        "physics_accuracy": MetricInfo("Accuracy as physics", best="high", proportion=True),
-        _BOTH: MetricInfo("Errors where the arithmetic fails too", proportion=True, verdict=_BOTH),
+        "arithmetic_accuracy": MetricInfo(
+            "Accuracy as arithmetic",
+            "The share of questions answered correctly when each is asked as a bare calculation",
+            best="high",
+            proportion=True,
+        ),
+        "physics_accuracy": MetricInfo(
+            "Accuracy as physics",
+            "The share of questions answered correctly when each is asked in the words of physics",
+            best="high",
+            proportion=True,
+        ),
+        _BOTH: MetricInfo(
+            "Errors where the arithmetic fails too",
+            "Of the wrong physics answers, the share whose bare calculation the model also gets "
+            "wrong",
+            proportion=True,
+            verdict=_BOTH,
+        ),
         _PHYSICS: MetricInfo(
-            "Errors where only the physics fails", proportion=True, verdict=_PHYSICS
+            "Errors where only the physics fails",
+            "Of the wrong physics answers, the share whose bare calculation the model gets right",
+            proportion=True,
+            verdict=_PHYSICS,
         ),
     }
 

@@ -40,10 +40,29 @@ class SampledAccuracy(SplitDiagnostic):
     stores_replies = True
     leading = 2
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        MEAN: MetricInfo("Mean accuracy", best="high", share=True, by_tolerance=True),
-        VOTE: MetricInfo("Majority vote", best="high", proportion=True, by_tolerance=True),
+        MEAN: MetricInfo(
+            "Mean accuracy",
+            "The share of sampled answers that are correct, averaged over the questions",
+            best="high",
+            share=True,
+            by_tolerance=True,
+        ),
+        VOTE: MetricInfo(
+            "Majority vote",
+            "The share of questions whose most frequent sampled answer is correct",
+            best="high",
+            proportion=True,
+            by_tolerance=True,
+        ),
         **{
-            name: MetricInfo(f"pass@{k}", best="high", share=True, by_tolerance=True)
+            name: MetricInfo(
+                f"pass@{k}",
+                f"The estimated share of questions for which at least one of {k} sampled answers "
+                "is correct",
+                best="high",
+                share=True,
+                by_tolerance=True,
+            )
             for name, k in PASS_AT.items()
         },
     }

@@ -17,7 +17,13 @@ MAX_SEQUENCES = 10_000
 BLOCK = 50
 """The number of sequences in one unit of work."""
 EXCESS = "excess_cross_entropy"
-EXCESS_INFO = MetricInfo("Excess cross-entropy (nats)", best="low", lowest=0)
+EXCESS_INFO = MetricInfo(
+    "Excess cross-entropy (nats)",
+    "How far the model's expected loss per token lies above the oracle's, so that 0 means the "
+    "true probabilities",
+    best="low",
+    lowest=0,
+)
 
 _SMALLEST_PROBABILITY = 1e-30
 _TOKENS_SHOWN = 8

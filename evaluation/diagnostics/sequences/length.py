@@ -8,13 +8,22 @@ from pydantic import Field
 
 from evaluation import statistics
 from evaluation.checks import CardTest
-from evaluation.diagnostics.sequences import agreement
+from evaluation.diagnostics.sequences import agreement, explaining, length_measures
 from evaluation.diagnostics.sequences import base as shared
 from evaluation.diagnostics.sequences.base import BLOCK, MAX_SEQUENCES, SequenceDiagnostic
-from evaluation.kinds import OVERLAP_MEASURES, ItemFacts, Trial, require
+from evaluation.kinds import ItemFacts, Trial, require
 from evaluation.models.trackers import Tracker
 from evaluation.protocols import Array, SequenceModel
-from evaluation.results import Figure, Item, Metric, MetricInfo, Report, Series, UnitResult
+from evaluation.results import (
+    Explanation,
+    Figure,
+    Item,
+    Metric,
+    MetricInfo,
+    Report,
+    Series,
+    UnitResult,
+)
 from simulators.automata.finite import FiniteWorld
 from simulators.kinds import Ability
 from simulators.token_worlds import TokenSequence, TokenWorld
@@ -62,15 +71,9 @@ class Length(SequenceDiagnostic):
         ),
     )
     needs = frozenset({Ability.TOKENS, Ability.PROBABILITIES, Ability.NEXT_TOKEN})
-    measures: ClassVar[Mapping[str, MetricInfo]] = {
-        shared.EXCESS: shared.EXCESS_INFO,
-        "termination_accuracy": MetricInfo("Termination accuracy", best="high", share=True),
-        "termination_error": MetricInfo("Error of p(end)", lowest=0),
-        "termination_excess": MetricInfo("Excess from termination (nats)", lowest=0),
-        "wrong_prefixes": MetricInfo("Wrong prefixes", best="low", share=True),
-        "error_kappa": MetricInfo("Errors shared by seeds (κ)", across_seeds=True),
-        "error_agreement": MetricInfo("Agreement between seeds", share=True, across_seeds=True),
-    } | OVERLAP_MEASURES
+    measures: ClassVar[Mapping[str, MetricInfo]] = length_measures.MEASURES
+    verdict_meanings = length_measures.VERDICT_MEANINGS
+    items_span_splits = True
     scores_first_token = True
     uses_seed = False
     references = (STATE_BLIND,)
@@ -89,6 +92,11 @@ class Length(SequenceDiagnostic):
         model.
         """
         return Trial("walks", item.id)
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        source = require(world, TokenWorld)
+        true = np.asarray(source.probabilities(explaining.last_state(source, item)))
+        return explaining.accepted_tokens(source, item, _threshold(source, true).item())
 
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(self.n)
@@ -205,12 +213,15 @@ def _prefix_stats(
     return prefix_stats
 
 
-def _accepted(world: TokenWorld, true: Array, predicted: Array) -> Array:
-    """Marks the tokens that get at least half of the smallest probability of any legal token."""
+def _threshold(world: TokenWorld, true: Array) -> Array:
+    """Returns half of the smallest probability of any legal token."""
     # The world may have estimated its smallest probability from a sample that missed this state.
     smallest = np.where(true > 0, true, 1).min(axis=-1, keepdims=True)
-    smallest = np.minimum(smallest, world.least_probability())
-    return np.asarray(predicted >= (smallest / 2).astype(predicted.dtype))
+    return np.asarray(np.minimum(smallest, world.least_probability()) / 2)
+
+
+def _accepted(world: TokenWorld, true: Array, predicted: Array) -> Array:
+    return np.asarray(predicted >= _threshold(world, true).astype(predicted.dtype))
 
 
 def _totals(world: TokenWorld, prefix_stats: Array) -> Array:

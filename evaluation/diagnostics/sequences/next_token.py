@@ -11,12 +11,12 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.checks import CardTest
 from evaluation.diagnostics.sequences import base as shared
-from evaluation.diagnostics.sequences import top_k, top_k_scores
+from evaluation.diagnostics.sequences import explaining, top_k, top_k_scores
 from evaluation.diagnostics.sequences.base import BLOCK, EXCESS, MAX_SEQUENCES, SequenceDiagnostic
 from evaluation.grids.dev import MeasurableOnDev
 from evaluation.kinds import ALL_SEEN, OVERLAP_MEASURES, ItemFacts, Subject, Trial, require
 from evaluation.protocols import Array, HasOtherTokens, SequenceModel
-from evaluation.results import Item, Metric, MetricInfo, Report, UnitResult
+from evaluation.results import Explanation, Item, Metric, MetricInfo, Report, UnitResult
 from simulators.kinds import Ability
 from simulators.token_worlds import TokenSequence, TokenWorld
 from simulators.worlds import CORRECT, Json, World
@@ -42,12 +42,39 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
             "predicts", "legal", "The likeliest next token is legal {} of the time.", priority=2
         ),
     )
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "At every position of the sequence, the likeliest token is legal.",
+        "illegal": "After this prefix, the model's likeliest token is illegal.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "legal": MetricInfo("Legal predictions", best="high", share=True),
-        "loss": MetricInfo("Loss (nats)", best="low", lowest=0),
-        "perplexity": MetricInfo("Perplexity", best="low", lowest=1),
+        "legal": MetricInfo(
+            "Legal predictions",
+            "The share of positions at which the model's likeliest next token is legal",
+            best="high",
+            share=True,
+        ),
+        "loss": MetricInfo(
+            "Loss (nats)",
+            "The mean negative log-probability that the model gives to the next token of "
+            "held-out sequences",
+            best="low",
+            lowest=0,
+        ),
+        "perplexity": MetricInfo(
+            "Perplexity",
+            "The exponential of the loss, which is roughly the number of tokens between which "
+            "the model hesitates",
+            best="low",
+            lowest=1,
+        ),
         EXCESS: shared.EXCESS_INFO,
-        _REMOVED: MetricInfo("Probability of tokens that the world lacks", share=True),
+        _REMOVED: MetricInfo(
+            "Probability of tokens that the world lacks",
+            "The mean probability that the model gives to text outside the world's vocabulary, "
+            "which is removed before scoring",
+            better="low",
+            share=True,
+        ),
         **top_k.MEASURES,
     } | OVERLAP_MEASURES
     scorer_version = 2
@@ -79,6 +106,9 @@ class NextToken(SequenceDiagnostic, MeasurableOnDev):
     def trial(self, item: ItemFacts, seed: int) -> Trial | None:
         """Pairs items by their sequence alone, as the prefix shown depends on the model."""
         return None if item.verdict == top_k.UNDECIDED else Trial("sequences", item.id)
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        return explaining.next_token(require(world, TokenWorld), item)
 
     def parts(self, world: TokenWorld) -> list[str]:
         return shared.blocks(len(self.sampled_sequences(world)))

@@ -9,9 +9,19 @@ from pydantic import Field
 
 from evaluation import statistics
 from evaluation.diagnostics.sequences import base as shared
+from evaluation.diagnostics.sequences import explaining
 from evaluation.diagnostics.sequences.base import SequenceDiagnostic
 from evaluation.protocols import Array, SequenceModel
-from evaluation.results import Figure, Item, Metric, MetricInfo, Report, Series, UnitResult
+from evaluation.results import (
+    Explanation,
+    Figure,
+    Item,
+    Metric,
+    MetricInfo,
+    Report,
+    Series,
+    UnitResult,
+)
 from simulators.kinds import advanced
 from simulators.prefixes import Prefixes
 from simulators.token_worlds import TokenWorld
@@ -33,11 +43,34 @@ class SameState(SequenceDiagnostic):
     title = "Same state"
     scorer_version = 2
     paired = False
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        "most_divergent": "Of the tested pairs of prefixes with one state, this is among those "
+        "whose predictions differ most.",
+    }
+    error_meaning = "the Jensen–Shannon divergence between the two predictions, in nats"
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        _SAME: MetricInfo("Divergence within a state"),
-        _DIFFERENT: MetricInfo("Divergence between states"),
-        _EQUAL_LENGTH: MetricInfo("Within a state, at equal lengths"),
-        _FROM_SHORT: MetricInfo("Within a state, from training lengths"),
+        _SAME: MetricInfo(
+            "Divergence within a state",
+            "How much predictions differ after two prefixes that reach the same state, which is "
+            "0 for both the oracle and a constant",
+            better="low",
+        ),
+        _DIFFERENT: MetricInfo(
+            "Divergence between states",
+            "How much predictions differ after prefixes that reach different states, which "
+            "ideally matches the oracle's value",
+        ),
+        _EQUAL_LENGTH: MetricInfo(
+            "Within a state, at equal lengths",
+            "How much predictions differ after two equally long prefixes that reach the same state",
+            better="low",
+        ),
+        _FROM_SHORT: MetricInfo(
+            "Within a state, from training lengths",
+            "How much predictions differ between a prefix of a training length and one of this "
+            "split's lengths that reach the same state",
+            better="low",
+        ),
     }
 
     n: int = Field(2000, ge=1, le=100_000)
@@ -47,6 +80,10 @@ class SameState(SequenceDiagnostic):
 
     def tested_splits(self, world: World) -> tuple[str, ...]:
         return world.test_splits()
+
+    def explain(self, world: World, item: Item) -> Explanation:
+        first, second = map(explaining.listed_probabilities, item.output.split("After B:", 1))
+        return Explanation(columns={"After A": first, "After B": second})
 
     def parts(self, world: TokenWorld) -> list[str]:
         return [_ALL]

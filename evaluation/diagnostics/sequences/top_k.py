@@ -19,8 +19,19 @@ UNDECIDED = "undecided"
 """The verdict of an item whose outcome depends on a probability below the cut-off."""
 UNDECIDED_SHARE, UNLISTED_SHARE = "top_k_undecided", "top_k_unlisted"
 MEASURES = {
-    UNDECIDED_SHARE: MetricInfo("Left undecided by the top-k cut-off", share=True),
-    UNLISTED_SHARE: MetricInfo("True token below the top-k cut-off", share=True),
+    UNDECIDED_SHARE: MetricInfo(
+        "Left undecided by the top-k cut-off",
+        "The share of tests whose outcome depends on a probability that the server did not list",
+        better="low",
+        share=True,
+    ),
+    UNLISTED_SHARE: MetricInfo(
+        "True token below the top-k cut-off",
+        "The share of positions at which the true next token is not among those that the server "
+        "listed",
+        better="low",
+        share=True,
+    ),
 }
 CASE_LABEL = "cut-off"
 """The label of a figure's worst and best case."""

@@ -65,13 +65,48 @@ class InductiveBias(FineTuning):
     leading = 3
     control_figures = ("plane",)
     measures: ClassVar[Mapping[str, MetricInfo]] = {
-        "ib_gap": MetricInfo("Gap to the oracle's distances", best="low"),
-        "r_ib": MetricInfo("R-IB"),
-        "d_ib": MetricInfo("D-IB"),
-        "label_fit": MetricInfo("Fit to its own labels", share=True),
-        "d_ib_same_next": MetricInfo("D-IB, equal next tokens"),
-        "d_ib_diff_next": MetricInfo("D-IB, unequal next tokens"),
-        "ib_ratio": MetricInfo("R-IB / (1 − D-IB)"),
+        "ib_gap": MetricInfo(
+            "Gap to the oracle's distances",
+            "How far the differences between fine-tuned predictions lie from those of an oracle "
+            "that learns from the true state",
+            best="low",
+        ),
+        "r_ib": MetricInfo(
+            "R-IB",
+            "How alike fine-tuned copies treat inputs with the same state, which is 0 for a coin "
+            "and 1 for both the oracle and a constant",
+            better="high",
+        ),
+        "d_ib": MetricInfo(
+            "D-IB",
+            "How differently fine-tuned copies treat inputs with different states, which is 0 "
+            "for a constant and about 1 for both the oracle and a coin",
+            better="high",
+        ),
+        "label_fit": MetricInfo(
+            "Fit to its own labels",
+            "How well fine-tuned copies reproduce the labels that they were trained on, which "
+            "checks that the fine-tunes worked",
+            better="high",
+            share=True,
+        ),
+        "d_ib_same_next": MetricInfo(
+            "D-IB, equal next tokens",
+            "D-IB over different states that have the same legal next tokens, which a model of "
+            "next tokens alone cannot tell apart",
+            better="high",
+        ),
+        "d_ib_diff_next": MetricInfo(
+            "D-IB, unequal next tokens",
+            "D-IB over different states whose legal next tokens differ too",
+            better="high",
+        ),
+        "ib_ratio": MetricInfo(
+            "R-IB / (1 − D-IB)",
+            "R-IB and D-IB combined into one number, which is 1 for a model that gives every "
+            "input the same label",
+            better="high",
+        ),
     }
 
     tasks: int = Field(100, ge=2, le=1000)
@@ -96,7 +131,13 @@ class InductiveBias(FineTuning):
     def measures_declared_by(cls, world: type[World]) -> Mapping[str, MetricInfo]:
         names = world.hamming_metrics if issubclass(world, TokenWorld) else {}
         return {
-            name: MetricInfo(f"Hamming correlation, {coding}") for coding, name in names.items()
+            name: MetricInfo(
+                f"Hamming correlation, {coding}",
+                "How strongly fine-tuned copies disagree more on states that differ in more "
+                f"parts, when states are coded as {coding}",
+                better="high",
+            )
+            for coding, name in names.items()
         }
 
     @classmethod

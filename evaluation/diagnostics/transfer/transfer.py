@@ -10,7 +10,12 @@ from pydantic import Field
 from evaluation import statistics, ties
 from evaluation.diagnostics.sequences.base import log
 from evaluation.diagnostics.transfer.fine_tuning import ConstantLearner, FineTuning, learn
-from evaluation.diagnostics.transfer.state_items import StateExamples, most_striking
+from evaluation.diagnostics.transfer.state_items import (
+    RIGHT_MOVES,
+    WRONG_MOVES,
+    StateExamples,
+    most_striking,
+)
 from evaluation.kinds import Subject, require
 from evaluation.protocols import Array
 from evaluation.results import Figure, Item, Metric, MetricInfo, Report, UnitResult
@@ -25,13 +30,17 @@ from simulators.prefix_sets import (
 )
 from simulators.token_tasks import DEFAULT_TASKS
 from simulators.token_worlds import TokenWorld
-from simulators.worlds import Json, World
+from simulators.worlds import CORRECT, Json, World
 
 _EVALUATIONS = 5
 _OUTPUTS_AT_ONCE = 2**20
 _PREFIXES_AT_ONCE = 2**14
 _WRONG_STATE = "wrong state"
 _NOT_FINITE = "the model's output is not finite"
+_EXACT = (
+    "The share of held-out prefixes for which the fine-tuned model predicts the whole {}",
+    "The share of held-out prefixes whose predicted {} has exactly the true legal moves",
+)
 
 
 def task_measures(tasks: Mapping[str, TransferTask]) -> dict[str, MetricInfo]:
@@ -39,16 +48,33 @@ def task_measures(tasks: Mapping[str, TransferTask]) -> dict[str, MetricInfo]:
     measures = {}
     for name, task in tasks.items():
         if task.numeric:
-            measures[f"{name}_r2"] = MetricInfo(f"{task.title}: R²")
+            measures[f"{name}_r2"] = MetricInfo(
+                f"{task.title}: R²",
+                "The share of the variance in held-out labels that the model explains after "
+                f"fine-tuning on the task “{task.title}”",
+                better="high",
+            )
             continue
         measures |= {
             f"{name}_accuracy": MetricInfo(
-                f"{task.title}: accuracy", share=True, against="ib_ratio"
+                f"{task.title}: accuracy",
+                "The share of held-out labels that the model gets right after fine-tuning on the "
+                f"task “{task.title}”",
+                better="high",
+                share=True,
+                against="ib_ratio",
             ),
-            f"{name}_nll": MetricInfo(f"{task.title}: NLL", against="ib_ratio"),
+            f"{name}_nll": MetricInfo(
+                f"{task.title}: NLL",
+                "The mean negative log-likelihood of held-out labels after fine-tuning on the "
+                f"task “{task.title}”",
+                better="low",
+                against="ib_ratio",
+            ),
         }
         measures |= {
-            key: MetricInfo(title, share=True) for key, title in task.exact_metrics.items()
+            key: MetricInfo(title, meaning.format(task.title.lower()), better="high", share=True)
+            for (key, title), meaning in zip(task.exact_metrics.items(), _EXACT, strict=False)
         }
     return measures
 
@@ -65,6 +91,11 @@ class Transfer(FineTuning):
     references = ("constant",)
     featured = (_WRONG_STATE,)
     paired = False
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "The fine-tuned model predicts the whole state correctly.",
+        RIGHT_MOVES: "The predicted state is wrong, although it has exactly the true legal moves.",
+        WRONG_MOVES: "The predicted state is wrong, and so are its legal moves.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = task_measures(DEFAULT_TASKS)
 
     n: int = Field(200, ge=2, le=5000)
@@ -92,6 +123,11 @@ class Transfer(FineTuning):
         known = require(world, HasTransferTasks).transfer_tasks
         if unknown := [task for task in self.tasks if task not in known]:
             raise UserError(f"tasks: no task {unknown[0]!r} here; choose from {', '.join(known)}")
+
+    def item_id_prefix(self, metric: str) -> str:
+        """An item's id begins with its task. The names of exact metrics do not, so they get all."""
+        task, _, score = metric.rpartition("_")
+        return f"{task}-" if score in ("accuracy", "nll", "r2") else ""
 
     def _tasks(self, world: World) -> dict[str, TransferTask]:
         known = require(world, HasTransferTasks).transfer_tasks
