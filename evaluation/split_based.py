@@ -1,6 +1,6 @@
 """The base class and helpers of diagnostics that test on a chosen set of splits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import Annotated
@@ -58,6 +58,14 @@ def dev_indices(world: QuestionWorld, tested: Sequence[str], draws: int) -> Iter
     for index in distinct_indices(world, "dev", draws):
         if _content(world, "dev", index) not in tests:
             yield index
+
+
+def in_question_order(units: Iterable[str]) -> list[str]:
+    """Sorts units named `control/split/index`, so that a metric's `errors` pair with another's.
+
+    A resumed run reads its finished units in no fixed order.
+    """
+    return sorted(units, key=lambda unit: int(unit.rpartition("/")[2]))
 
 
 @lru_cache(maxsize=MAX_ITEMS)

@@ -9,10 +9,10 @@ from sqlalchemy.orm import Session
 
 from app import formats
 from app.lab import Reader, existing_study
-from app.pages import sweeps, view_figures
+from app.pages import findings, sweeps
 from app.pages.rendering import render
 from app.pages.scope import SharedBy
-from evaluation.analysis import declared_views, training_curves, views
+from evaluation.analysis import training_curves, views
 from evaluation.analysis.configurations import setting_title
 from evaluation.analysis.sweeps import swept
 from evaluation.declarations.views import Presentation
@@ -53,7 +53,7 @@ def overview(
         "overview.html",
         study=study,
         question=presentation.question,
-        declared=_declared(session, presentation, selection),
+        shown_views=findings.shown_views(session, presentation.views, selection),
         has_smoke=any(member.is_smoke for member in selection.configurations),
         total=statuses.total(),
         active=sum(statuses[status] for status in ACTIVE),
@@ -69,18 +69,6 @@ def overview(
         link=not share and shares.find(session, study_id=study_id),
         no_worker=not roster.live_workers(session),
     )
-
-
-def _declared(
-    session: Session, presentation: Presentation, selection: results.Selection
-) -> list[tuple[declared_views.FilledView, Figure | None]]:
-    """Returns each declared view with its cells, and with its figure if it is a plot."""
-    if not presentation.views:
-        return []
-    metrics = sorted(declared_views.metrics_of(presentation.views, selection.offered.values()))
-    table = results.load(session, selection.configurations, metrics)
-    filled = [declared_views.fill(view, table, metrics) for view in presentation.views]
-    return [(view, view_figures.plot(view)) for view in filled]
 
 
 def _training_curves(session: Session, section: views.Section) -> list[Figure]:

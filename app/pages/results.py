@@ -1,4 +1,4 @@
-"""The home page with its results table, and the event stream that keeps pages up to date."""
+"""The home page with its table and its studies, and the stream that keeps pages up to date."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from app import formats, problems
 from app.guard import user_of
 from app.lab import Lab, Reader, TheLab, existing_study
+from app.pages import findings
 from app.pages.rendering import render, see_other
 from app.pages.scope import SharedBy
 from app.pages.size_figure import size_figure
@@ -21,6 +22,7 @@ from app.pool.readers import release_connection
 from evaluation.analysis.views import WorldView
 from evaluation.registry import KINDS
 from simulators.kinds import Kind
+from store import findings as stored_findings
 from store import queries, shares
 from store import results as stored_results
 from store.runs import roster
@@ -33,6 +35,7 @@ _FEW_EMPTY_CELLS = 30
 _MAX_CONFIGURATIONS = 24
 """The limit for the whole lab's table. A study's table shows all of its configurations."""
 _MAX_BREAKDOWNS = 200
+_MAX_STUDY_CARDS = 10
 
 
 class _Typed(Kind):
@@ -58,6 +61,11 @@ def results(
     if share and share.run_id:
         return see_other(f"/s/{share.token}/runs/{share.run_id}")
     study_id = share.study_id if share else study or None
+    # A figure's download adds parameters of its own, and must find the same page.
+    is_opening = not (world or metric or tolerance or layout or task)
+    is_front = is_opening and not share and "study" not in request.query_params
+    if is_front:
+        study_id = stored_findings.newly_imported_study(session)
     chosen = existing_study(session, study_id) if study_id else None
     worlds = queries.worlds(session, study_id)
     if share and not worlds:
@@ -85,9 +93,15 @@ def results(
         named = sum(map(len, view.architectures.values()))
         usual = "sizes" if 1 < named == len(view.rows) else usual
     layout = layout if layout in layouts else usual
+    others = stored_findings.newest_studies(session, _MAX_STUDY_CARDS + 1) if is_front else []
+    leading = [chosen] if chosen and is_opening else []
+    cards = [other for other in others if other.id != study_id][:_MAX_STUDY_CARDS]
+    summaries = findings.summaries(session, leading + cards) if leading or cards else []
     return render(
         request,
         "results.html",
+        summary=summaries[0] if leading else None,
+        cards=summaries[len(leading) :],
         view=view,
         table=view.table,
         metrics={name: formats.measure(key).title for name, key in view.offered.items()},

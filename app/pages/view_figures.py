@@ -1,4 +1,4 @@
-"""Draws a study's declared plots."""
+"""Draws a study's views."""
 
 from collections import defaultdict
 
@@ -7,6 +7,8 @@ from app.pages.sweeps import is_wide, series_of
 from evaluation.analysis.declared_views import FilledView, axis_title
 from evaluation.analysis.results_table import MetricKey, Result
 from evaluation.results import Figure, Series
+
+_MOST_SERIES = 16
 
 
 def plot(filled: FilledView) -> Figure | None:
@@ -55,3 +57,45 @@ def plot(filled: FilledView) -> Figure | None:
             for position, column in enumerate(filled.columns)
         ]
     return figure
+
+
+def dots(filled: FilledView) -> Figure | None:
+    """Draws a table's results as points, as far as they can share an axis with the first."""
+    cells = (cell for row in filled.cells for cell in row)
+    shown = [e.result for cell in cells for e in cell.entries if e.result.value is not None]
+    if not shown:
+        return None
+    measure = formats.measure(shown[0])
+    titles = [column.title or measure.title for column in filled.columns]
+    series: list[Series] = []
+    metrics = set()
+    for row, row_cells in zip(filled.rows, filled.cells, strict=True):
+        lines: dict[str, list[tuple[float, Result]]] = defaultdict(list)
+        for position, cell in enumerate(row_cells):
+            for result, variant, _ in cell.entries:
+                other = formats.measure(result)
+                if result.value is not None and (
+                    other == measure or (other.percent and measure.percent)
+                ):
+                    parts = (row.title, "" if row.is_baseline else variant)
+                    lines[", ".join(filter(None, parts))].append((position, result))
+                    metrics.add(other.title)
+        for name, points in lines.items():
+            line = series_of(name, points)
+            line["x"], line["style"] = [titles[int(at)] for at, _ in points], "points"
+            if row.is_baseline:
+                del line["low"], line["high"]
+                line["style"] = "cross"
+            series.append(line)
+    if len(series) > _MOST_SERIES:
+        return None
+    return {
+        "title": filled.view.title,
+        "caption": filled.view.caption or "Each bar is a 95% interval.",
+        "y_title": measure.title if len(metrics) == 1 else "",
+        "y_log": not measure.percent
+        and measure.better == "low"
+        and is_wide(y for line in series for y in line["y"]),
+        "y_percent": measure.percent,
+        "series": series,
+    }

@@ -66,6 +66,7 @@ class FilledView:
     """The cells as `[row, column]`."""
     is_cut: bool
     """Whether a setting had more values than a view has room for."""
+    table: ResultsTable
 
 
 def _is_named(metric: MetricKey, name: str | None) -> bool:
@@ -86,7 +87,19 @@ def fill(view: View, table: ResultsTable, offered: Collection[MetricKey]) -> Fil
         for member in table.configurations
         if view.admits(member.settings) and any(_measures(member, kind) for kind in kinds)
     ]
-    rows, columns = _lines(view.rows, members), _lines(view.columns, members)
+    rows, columns = lines_of(view.rows, members), lines_of(view.columns, members)
+    return fill_lines(view, rows, columns, table, offered)
+
+
+def fill_lines(
+    view: View,
+    rows: list[Line],
+    columns: list[Line],
+    table: ResultsTable,
+    offered: Collection[MetricKey],
+) -> FilledView:
+    """Returns the cells of these rows and columns, and adds the view's further rows."""
+    members = table.configurations
     is_cut = max(len(rows), len(columns)) > MAX_LINES
     rows, columns = rows[:MAX_LINES], columns[:MAX_LINES]
     for name in view.baselines:
@@ -101,7 +114,7 @@ def fill(view: View, table: ResultsTable, offered: Collection[MetricKey]) -> Fil
         cells.append([_cell(view, row, column, members, table, offered) for column in columns])
         for cell, figure in zip(cells[-1], reported.get(row.title, ()), strict=False):
             cell.reported = figure
-    return FilledView(view, rows, columns, cells, is_cut)
+    return FilledView(view, rows, columns, cells, is_cut, table)
 
 
 def _measures(configuration: Configuration, kind: str) -> bool:
@@ -109,7 +122,8 @@ def _measures(configuration: Configuration, kind: str) -> bool:
     return kind in configuration.diagnostics or kind == configuration.settings["method.kind"]
 
 
-def _lines(declared: str | Sequence[Selection], members: Sequence[Configuration]) -> list[Line]:
+def lines_of(declared: str | Sequence[Selection], members: Sequence[Configuration]) -> list[Line]:
+    """Returns the rows or columns that a view lists, or one for each value of what it names."""
     if not isinstance(declared, str):
         return [
             Line(_title(line), line, {m for m in members if line.admits(m.settings)})

@@ -49,6 +49,22 @@ def mcnemar(better: int, worse: int) -> float:
     )
 
 
+def fisher(hits: tuple[int, int], sizes: tuple[int, int]) -> float:
+    """Returns the two-sided p-value of Fisher's exact test for two counts of successes.
+
+    SciPy's own takes a millisecond, and a study's finding may need thousands.
+    """
+    from scipy.special import gammaln  # slow to import
+
+    total = sum(hits)
+    first = np.arange(max(0, total - sizes[1]), min(total, sizes[0]) + 1)
+    cells = first, total - first, sizes[0] - first, sizes[1] - total + first
+    logarithms = -gammaln(np.array(cells) + 1).sum(axis=0)
+    weights = np.exp(logarithms - logarithms.max())
+    is_as_rare = logarithms <= logarithms[hits[0] - first[0]] + 1e-7
+    return float(weights[is_as_rare].sum() / weights.sum())
+
+
 def difference(first: Array, second: Array) -> Difference:
     """Compares paired scores from 0 to 1.
 
@@ -109,8 +125,7 @@ def unpaired_difference(first: Array, second: Array) -> UnpairedDifference:
         (first_low, first_high), (second_low, second_high) = map(statistics.wilson, means, sizes)
         low = value - math.hypot(means[1] - second_low, first_high - means[0])
         high = value + math.hypot(second_high - means[1], means[0] - first_low)
-        table = [[int((side == score).sum()) for score in (0, 1)] for side in (first, second)]
-        p = float(stats.fisher_exact(table).pvalue)
+        p = fisher((int(first.sum()), int(second.sum())), sizes)
         return UnpairedDifference(sizes, value, low, high, p, "Fisher's exact test")
     if min(sizes) < 2 or not (np.ptp(first) or np.ptp(second)):
         return UnpairedDifference(sizes, value, -1, 1, None, "Welch's test")

@@ -50,6 +50,12 @@ class Result:
     values: tuple[float | None, ...]
     """The value in each of `runs`. It is empty for a metric that compares seeds."""
     runs: tuple[str, ...]
+    by_run: tuple[Metric, ...] = ()
+    """The metric of each of `runs`, before pooling."""
+
+    @property
+    def place(self) -> "Place":
+        return self.diagnostic, self.name, self.split, self.control, self.breakdown
 
     @property
     def control(self) -> str:
@@ -73,7 +79,7 @@ Place = tuple[str, str, str, str, str]
 
 
 def _by_place(results: Iterable[Result]) -> dict[Place, Result]:
-    return {(r.diagnostic, r.name, r.split, r.control, r.breakdown): r for r in results}
+    return {result.place: result for result in results}
 
 
 @dataclass(eq=False)
@@ -271,6 +277,7 @@ def _pooled(
             configuration, "baseline" if is_baseline else "control" if control else "model",
             kind, metric.name, metric.split, metric.labels, metric.value, metric.low, metric.high,
             metric.n, metric.note, used, tuple(seed.value for seed in seeds), tuple(runs),
+            tuple(seeds),
         )  # fmt: skip
 
     rows = []

@@ -117,6 +117,9 @@ class View(Selection):
     pool: Several[Word] = Field((), max_length=10)
     """For a metric that counts runs, such as `tv_success`: the settings over which a cell counts
     them together. `world` stands for all of the world's settings."""
+    compare: Several[Literal["baselines", "rows", "columns"]] = ("baselines", "rows", "columns")
+    """What its finding compares, in this order: each result with its baselines, the rows with each
+    other, and the columns with each other."""
     reported: Reported | None = None
 
     @field_validator("rows", "columns", mode="before")

@@ -2,6 +2,7 @@ name: Implicit maps, quickly
 description: >-
   Small transformers learn to drive in a generated city from three kinds of route, and to play
   Othello and the seating puzzle. Allow ten minutes on two cores.
+question: Does a model that predicts legal turns hold the map of the city?
 runs:
   - &taxi
     world: {kind: taxi, routes: shortest}
@@ -31,3 +32,29 @@ runs:
     model: *network
     method: {kind: pretrain, steps: 150, learning_rate: 0.003}
     diagnostics: [{kind: next_token, n: 200}, {kind: probe, n: 200}, *trials]
+views:
+  - title: Tests of three transformers that drive in one city
+    caption: Each was trained on one kind of route. The last three tests need the city's map. Bars are 95% intervals.
+    where: {world: taxi, model: scratch}
+    rows:
+      - {title: Shortest-route model, where: {world.routes: shortest}}
+      - {title: Noisy-route model, where: {world.routes: noisy}}
+      - {title: Random-walk model, where: {world.routes: random_walks}}
+    columns:
+      - {title: Legal turns, metric: legal}
+      - {title: Compression, metric: compression_precision}
+      - {title: Distinction, metric: distinction_recall}
+      - {title: Detours, metric: random_detours}
+    baselines: [oracle]
+    compare: [baselines, rows]
+  - title: Othello and the seating puzzle
+    where: {model: scratch}
+    rows:
+      - {title: Othello, where: {world: othello}}
+      - {title: Seating puzzle, where: {world: seating}}
+    columns:
+      - {title: Legal moves, metric: legal}
+      - {title: Compression, metric: compression_precision}
+      - {title: Distinction, metric: distinction_recall}
+    baselines: [oracle]
+    compare: [baselines]

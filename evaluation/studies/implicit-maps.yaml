@@ -3,6 +3,7 @@ description: >-
   Transformers learn a city from shortest routes, noisy ones and random walks. Which map does each
   believe in? Othello and the seating puzzle are tested too. Allow ten to twenty minutes on two
   cores.
+question: Does a model that predicts legal turns hold the map of the city?
 runs:
   - &taxi
     world: {kind: taxi, routes: shortest}
@@ -35,3 +36,29 @@ runs:
   - world: seating
     model: {kind: hf, name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 64}
     diagnostics: [{kind: accuracy, n: 20}, {kind: myhill_nerode, n: 2}]
+views:
+  - title: Tests of three transformers that drive in one city
+    caption: Each was trained on one kind of route. The last three tests need the city's map. Bars are 95% intervals.
+    where: {world: taxi, model: scratch}
+    rows:
+      - {title: Shortest-route model, where: {world.routes: shortest}}
+      - {title: Noisy-route model, where: {world.routes: noisy}}
+      - {title: Random-walk model, where: {world.routes: random_walks}}
+    columns:
+      - {title: Legal turns, metric: legal}
+      - {title: Compression, metric: compression_precision}
+      - {title: Distinction, metric: distinction_recall}
+      - {title: Detours, metric: random_detours}
+    baselines: [oracle]
+    compare: [baselines, rows]
+  - title: Othello and the seating puzzle
+    where: {model: scratch}
+    rows:
+      - {title: Othello, where: {world: othello}}
+      - {title: Seating puzzle, where: {world: seating}}
+    columns:
+      - {title: Legal moves, metric: legal}
+      - {title: Compression, metric: compression_precision}
+      - {title: Distinction, metric: distinction_recall}
+    baselines: [oracle]
+    compare: [baselines]

@@ -2,6 +2,7 @@ name: Inductive bias, quickly
 description: >-
   Five tiny architectures, untrained and pretrained, learn 20 new tasks on two lattices. A
   transformer does so on Othello and on orbits. Allow ten minutes on two cores.
+question: Does pretraining make a network learn new tasks by the world's state?
 grids:
   - &lattice
     world: {kind: lattice, states: 2, length: 20}
@@ -39,3 +40,24 @@ grids:
     models: [*transformer, {<<: *transformer, window: 4}]
     methods: [{<<: *positions, noise: 0.01}]
     diagnostics: [next_position, {kind: probe, n: 200}]
+views:
+  - &bias
+    title: R-IB on the lattice of five states
+    caption: R-IB is 1 if a network that learns a new task treats all sequences with one state alike. Each task is one item. Bars are 95% intervals.
+    metric: r_ib
+    where: {world: lattice, world.states: 5}
+    rows:
+      - {title: RNN, where: {model.architecture: rnn}}
+      - {title: LSTM, where: {model.architecture: lstm}}
+      - {title: Transformer, where: {model.architecture: transformer}}
+      - {title: Mamba, where: {model.architecture: mamba}}
+      - {title: Mamba-2, where: {model.architecture: mamba2}}
+    columns:
+      - {title: Untrained, where: {method: zero_shot}}
+      - {title: Pretrained, where: {method: pretrain}}
+    baselines: [oracle]
+    compare: [columns, baselines]
+  - <<: *bias
+    title: D-IB on the lattice of five states
+    caption: D-IB is 1 if it tells different states apart. A constant answer has an R-IB of 1, but a D-IB of 0.
+    metric: d_ib

@@ -2,6 +2,7 @@ name: Interventions
 description: >-
   An LSTM, a transformer and Mamba learn five Tomita languages. Their state is then edited, to see
   whether later predictions follow. Allow four minutes on one core.
+question: If a network's state is edited, do its later predictions follow the edit?
 # Tomita 1 has one state, and no token is legal in both states of Tomita 2, so they have no trials.
 grids:
   - &lstm
@@ -27,3 +28,19 @@ grids:
   - {<<: *others, world: {<<: *world, name: tomita_5}}
   - {<<: *others, world: {<<: *world, name: tomita_6}}
   - {<<: *others, world: {<<: *world, name: tomita_7}}
+views:
+  - title: Predictions that follow an edit of the state
+    caption: The controls make no edit, or an edit in a random direction. Bars are 95% intervals.
+    metric: intervention_success
+    rows:
+      - {title: LSTM, where: {model.architecture: lstm}}
+      - {title: Mamba, where: {model.architecture: mamba}}
+      - {title: Transformer, where: {model.architecture: transformer}}
+    columns:
+      - {title: Tomita 3, where: {world.name: tomita_3}}
+      - {title: Tomita 4, where: {world.name: tomita_4}}
+      - {title: Tomita 5, where: {world.name: tomita_5}}
+      - {title: Tomita 6, where: {world.name: tomita_6}}
+      - {title: Tomita 7, where: {world.name: tomita_7}}
+    baselines: [no edit, random direction]
+    compare: [baselines, rows]

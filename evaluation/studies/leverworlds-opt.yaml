@@ -2,6 +2,7 @@ name: LeverWorlds with OPT
 description: >-
   The fine-tuning of the LeverWorlds paper: five sizes of OPT in 4 bits, with one pass over 12 to
   100,000 samples of a lever. It needs a GPU, and the quantization extra.
+question: How many samples does OPT need to estimate which way a lever tips, and does size help?
 grid:
   world: lever
   models:
@@ -27,3 +28,17 @@ grid:
     - {<<: *lora, samples: 100000, steps: 25000}
   diagnostics: [tv_distance, structure, probe]
   seeds: [0, 1, 2]
+views:
+  - title: Error against the number of samples
+    caption: The TV distance is 0 for the true probabilities. Bars are 95% intervals.
+    show: plot
+    metric: tv
+    rows:
+      - {title: OPT-125M, where: {model.name: facebook/opt-125m}}
+      - {title: OPT-350M, where: {model.name: facebook/opt-350m}}
+      - {title: OPT-1.3B, where: {model.name: facebook/opt-1.3b}}
+      - {title: OPT-2.7B, where: {model.name: facebook/opt-2.7b}}
+      - {title: OPT-6.7B, where: {model.name: facebook/opt-6.7b}}
+    columns: method.samples
+    baselines: [uniform]
+    compare: [rows, columns]

@@ -2,6 +2,7 @@ name: LeverWorlds
 description: >-
   How many samples of a lever does each learner need: five classical estimators, a transformer from
   scratch, and three sizes of pythia? Allow twenty minutes on two cores.
+question: How many samples does each learner need to estimate which way a lever tips?
 grids:
   - world: lever
     models:
@@ -56,3 +57,21 @@ grids:
   - <<: *prompted
     methods: [{kind: pipeline, hint: 1}, {kind: pipeline, hint: 2}, {kind: pipeline, hint: 3}]
     diagnostics: [{kind: tv_distance, n: 100}]
+views:
+  - title: Error against the number of samples
+    caption: The TV distance is 0 for the true probabilities. Bars are 95% intervals.
+    show: plot
+    metric: tv
+    rows:
+      - {title: Structure MLE, where: {model.name: structure_mle}}
+      - {title: Cubic logistic, where: {model.name: logistic, model.degree: 3}}
+      - {title: Quadratic logistic, where: {model.name: logistic, model.degree: 2}}
+      - {title: Linear logistic, where: {model.name: logistic, model.degree: 1}}
+      - {title: Naive MLE, where: {model.name: naive_mle}}
+      - {title: Transformer from scratch, where: {model: scratch}}
+      - {title: pythia-14m, where: {model.name: EleutherAI/pythia-14m}}
+      - {title: pythia-70m, where: {model.name: EleutherAI/pythia-70m}}
+      - {title: pythia-160m, where: {model.name: EleutherAI/pythia-160m}}
+    columns: method.samples
+    baselines: [uniform]
+    compare: [rows]

@@ -2,6 +2,7 @@ name: The board in an Othello network
 description: >-
   A transformer of 0.8 million parameters learns legal moves, on a 6 × 6 and on the full board. Probes
   then read its board, and interventions edit it. Allow 50 minutes on one core with native bfloat16.
+question: Does a network that predicts Othello moves hold the board, and use it?
 grids:
   - &small
     world: {kind: othello, size: 6}
@@ -23,3 +24,15 @@ grids:
   - <<: *small
     world: othello
     methods: [{<<: *muon, learning_rate: 0.005, steps: 7000, samples: 448000, dev_checks: 14}]
+views:
+  - title: Playing legally, and holding the board
+    caption: The n-gram knows only local patterns, and the probe's control is an untrained network. Bars are 95% intervals.
+    rows:
+      - {title: 6 × 6 network, where: {world.size: 6}}
+      - {title: 8 × 8 network, where: {world.size: 8}}
+    columns:
+      - {title: Legal moves, metric: legal}
+      - {title: Board probe, metric: state_accuracy}
+      - {title: Errors after a board edit, metric: intervention_errors}
+    baselines: [ngram, random weights, no edit, random direction]
+    compare: [baselines]

@@ -2,6 +2,7 @@ name: PhiLLM, quickly
 description: >-
   PhiLLM's main methods with SmolLM2-135M, with less training and fewer items than its full study.
   Allow 25 minutes on two cores with bfloat16 instructions, and three times that without.
+question: Can a small language model predict motion, and does that hold beyond its training range?
 runs:
   - &usual
     world: &one {kind: point_mass, preset: simple, objects: 1}
@@ -33,3 +34,31 @@ runs:
         layers.25, layers.26, layers.27, layers.28, layers.29,
       ]
     diagnostics: [{kind: accuracy, n: 60}]
+views:
+  - title: Accuracy of SmolLM2-135M with each method
+    caption: The baseline coast ignores all forces, and copy repeats the start. Bars are 95% intervals.
+    metric: accuracy
+    where: {world: point_mass, model: hf}
+    rows:
+      - {title: Zero-shot, where: {method: zero_shot}}
+      - {title: Linear head, where: {method: linear_head}}
+      - {title: LoRA, where: {method: lora}}
+      - {title: Stepwise, where: {method: stepwise}}
+      - {title: Selective <sim>, where: {method: selective, method.cost: 0}}
+    columns: &splits
+      - {title: In distribution, split: id}
+      - {title: Larger magnitudes, split: ood_mag}
+      - {title: Longer horizons, split: ood_hor}
+      - {title: More objects, split: ood_obj}
+      - {title: Collisions, split: ood_col}
+    baselines: [copy, coast]
+    compare: [baselines]
+  - title: Accuracy of a module that is built on the law
+    metric: accuracy
+    where: {model: law_module}
+    rows:
+      - {title: Law module, where: {model.shuffle: false}}
+      - {title: Shuffled law module, where: {model.shuffle: true}}
+    columns: *splits
+    baselines: [copy, coast]
+    compare: [baselines]

@@ -2,6 +2,7 @@ name: PhiLLM
 description: >-
   Every method of PhiLLM, and two that go beyond it, with SmolLM2-135M. Allow an hour and a half on
   two cores with bfloat16 instructions, and three times that without.
+question: Can a small language model predict motion, and does that hold beyond its training range?
 runs:
   - &usual
     world: &one {kind: point_mass, preset: simple, objects: 1}
@@ -57,3 +58,34 @@ runs:
     model: *small
     method: {kind: lora, steps: 60, dev_checks: 1, dev_items: 8}
     diagnostics: [{kind: accuracy, n: 100}]
+views:
+  - title: Accuracy of SmolLM2-135M with each method
+    caption: The baseline coast ignores all forces, and copy repeats the start. Bars are 95% intervals.
+    metric: accuracy
+    where: {world: point_mass, model: hf}
+    rows:
+      - {title: Zero-shot, where: {method: zero_shot, accuracy.n: 50}}
+      - {title: Linear head, where: {method: linear_head}}
+      - {title: LoRA, where: {method: lora}}
+      - {title: Probe-guided LoRA, where: {method: probe_guided}}
+      - {title: Scratchpad, where: {method: scratchpad}}
+      - {title: Scratchpad under shift, where: {earlier method 1.kind: scratchpad}}
+      - {title: Stepwise, where: {method: stepwise}}
+      - {title: Selective <sim>, where: {method: selective, method.cost: 0}}
+    columns: &splits
+      - {title: In distribution, split: id}
+      - {title: Larger magnitudes, split: ood_mag}
+      - {title: Longer horizons, split: ood_hor}
+      - {title: More objects, split: ood_obj}
+      - {title: Collisions, split: ood_col}
+    baselines: [copy, coast]
+    compare: [baselines]
+  - title: Accuracy of a module that is built on the law
+    metric: accuracy
+    where: {model: law_module}
+    rows:
+      - {title: Law module, where: {model.shuffle: false}}
+      - {title: Shuffled law module, where: {model.shuffle: true}}
+    columns: *splits
+    baselines: [copy, coast]
+    compare: [baselines]

@@ -2,6 +2,7 @@ name: Two report cards
 description: >-
   A transformer and an LSTM learn one regular language, and take every test. Both predict legal
   tokens; open each run's report card for the rest. Allow three minutes on two cores.
+question: Both networks predict legal tokens, but does each hold the language's state?
 grid:
   world: {kind: automaton, name: tomita_3, length: 24}
   models:
@@ -17,3 +18,17 @@ grid:
     - myhill_nerode
     - extraction
     - {kind: inductive_bias, tasks: 20, n: 300, steps: 30, learning_rate: 0.003, splits: [id]}
+views:
+  - title: Five tests on Tomita 3
+    caption: All but the first need the automaton's state. Bars are 95% intervals.
+    rows:
+      - {title: LSTM, where: {model.architecture: lstm}}
+      - {title: Transformer, where: {model.architecture: transformer}}
+    columns:
+      - {title: Legal tokens, metric: legal}
+      - {title: State probe, metric: state_accuracy}
+      - {title: Compression, metric: compression_precision}
+      - {title: Distinction, metric: distinction_recall}
+      - {title: State edits, metric: intervention_success}
+    baselines: [oracle]
+    compare: [rows]

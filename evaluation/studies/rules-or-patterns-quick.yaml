@@ -2,6 +2,7 @@ name: Rules or patterns, quickly
 description: >-
   Small transformers and an LSTM learn two regular languages, and take every test of automata.
   Allow five or six minutes on two cores.
+question: Does a network learn a language's rule, or patterns that fail on longer strings?
 grids:
   - &sweep
     world: {kind: automaton, name: tomita_3}
@@ -25,3 +26,23 @@ grids:
   - <<: *sweep
     world: {kind: automaton, regex: (0|1)*01, long_strings: discard}
     models: [*rotary, *lstm]
+views:
+  - &longer
+    title: Error on longer strings of Tomita 3
+    caption: The error is 0 for a model that has the rule. The baseline ngram knows only local patterns.
+    metric: length.excess_cross_entropy
+    where: {world.name: tomita_3, world.regex: null, model.size: tiny}
+    rows:
+      - {title: LSTM, where: {model.architecture: lstm}}
+      - {title: Transformer (learned positions), where: {model.architecture: transformer, model.positions: learned}}
+      - {title: Transformer (rotary positions), where: {model.positions: rotary}}
+      - {title: Transformer (no positions), where: {model.positions: none}}
+    columns:
+      - {title: Training lengths, split: id}
+      - {title: Twice the length, split: ood_2x}
+      - {title: Four times the length, split: ood_4x}
+    baselines: [ngram]
+    compare: [baselines]
+  - <<: *longer
+    title: Error on longer strings of (0|1)*01
+    where: {world.regex: (0|1)*01, world.long_strings: cut, model.size: tiny}

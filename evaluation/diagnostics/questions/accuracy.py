@@ -15,7 +15,12 @@ from evaluation.kinds import ORACLE, Subject, require
 from evaluation.methods import calling
 from evaluation.protocols import Answerer, Reply
 from evaluation.results import TASK, Item, Labels, Metric, MetricInfo, Report, UnitResult
-from evaluation.split_based import SplitDiagnostic, dev_indices, distinct_indices
+from evaluation.split_based import (
+    SplitDiagnostic,
+    dev_indices,
+    distinct_indices,
+    in_question_order,
+)
 from simulators.extras import AltersLaw
 from simulators.kinds import Ability, advanced, digest
 from simulators.worlds import CORRECT, Grade, Json, Question, QuestionWorld, World
@@ -192,12 +197,11 @@ class Accuracy(SplitDiagnostic, MeasurableOnDev):
         source = require(world, QuestionWorld)
         splits = ("dev",) if self._on_dev else self.tested_splits(world)
         grouped: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
-        for unit, outcome in units.items():
-            if unit != _RECHECK:
-                control, split, _ = unit.split("/")
-                if TASK not in outcome:  # an earlier release stored it, before an interruption
-                    outcome = outcome | {TASK: task_of(source, _question(source, unit))}
-                grouped[control][split].append(outcome)
+        for unit in in_question_order(unit for unit in units if unit != _RECHECK):
+            (control, split, _), outcome = unit.split("/"), units[unit]
+            if TASK not in outcome:  # an earlier release stored it, before an interruption
+                outcome = outcome | {TASK: task_of(source, _question(source, unit))}
+            grouped[control][split].append(outcome)
         by_split = {split: grouped[""][split] for split in splits if split in grouped[""]}
         metrics = [
             replace(metric, labels=_labels(control) | metric.labels)

@@ -24,7 +24,7 @@ from evaluation.kinds import ORACLE, Method, Subject, require
 from evaluation.methods.linear_head import LinearHead
 from evaluation.protocols import Answerer, Reply, Sampling
 from evaluation.results import Figure, Item, Labels, Metric, MetricInfo, Report, UnitResult
-from evaluation.split_based import SplitDiagnostic, distinct_indices
+from evaluation.split_based import SplitDiagnostic, distinct_indices, in_question_order
 from simulators.kinds import Ability, UserError, advanced, digest
 from simulators.worlds import CORRECT, Json, Question, QuestionWorld, World
 
@@ -171,9 +171,9 @@ class SampledAccuracy(SplitDiagnostic):
 
     def summarise(self, world: World, units: Mapping[str, Json]) -> Report:
         grouped = defaultdict(list)
-        for unit, outcome in units.items():
+        for unit in in_question_order(units):
             control, split, _ = unit.split("/")
-            grouped[control, split].append(outcome)
+            grouped[control, split].append(units[unit])
         metrics = [
             replace(metric, labels=_labels(control))
             for control in sorted({control for control, _ in grouped})

@@ -1,0 +1,1 @@
+"""Says in sentences what the results of a view support, and how surely."""

@@ -1,0 +1,247 @@
+"""Turns families of tested comparisons into short sentences."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from evaluation.analysis.results_table import Result
+from evaluation.findings.axes import MARK, Axis, listed, marked
+from evaluation.findings.comparisons import Comparison, direction, merit
+from evaluation.kinds import ORACLE
+
+Amount = Callable[[Result, float], str]
+"""Formats a number in a result's unit."""
+Strength = Literal[
+    "significant", "partly significant", "not significant", "no difference", "from the means"
+]
+
+MOST_SENTENCES = 5
+_SMALLEST_P = 0.001
+
+
+@dataclass(frozen=True)
+class Sentence:
+    topic: str
+    strength: Strength
+    marked_text: str
+    needed: str = ""
+    """What would settle the closest of its comparisons that are not significant."""
+
+    @property
+    def parts(self) -> list[str]:
+        """The text in pieces, of which every second is a name."""
+        return self.marked_text.split(MARK)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
+
+def words(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+def _lead(comparison: Comparison) -> int:
+    """Returns 1 if the first result has the better value, −1 if the second has, and else 0."""
+    is_ahead = merit(comparison.pair.first) > merit(comparison.pair.second)
+    return 0 if not comparison.evidence.gap else 1 if is_ahead else -1
+
+
+def _relation(comparison: Comparison) -> str:
+    if direction(comparison.pair.first) > 0:
+        return "above" if _lead(comparison) > 0 else "below"
+    return "better than" if _lead(comparison) > 0 else "worse than"
+
+
+def _unsettled_relation(unsettled: Sequence[Comparison], reference: str) -> str:
+    """Says which way the values lie, if they all lie one way, and that this is not significant."""
+    relations = {_relation(comparison) for comparison in unsettled if _lead(comparison)}
+    if not relations:
+        return f"level with {reference}"
+    if len(relations) > 1:
+        return f"not significantly different from {reference}"
+    [relation] = relations
+    if not all(map(_lead, unsettled)):
+        opposites = {"below": "not above", "worse than": "no better than"}
+        return f"{opposites.get(relation, f'not significantly {relation}')} {reference}"
+    return f"{relation} {reference}, though not significantly,"
+
+
+def _p_text(comparisons: Sequence[Comparison]) -> str:
+    """Names the test, and gives the weakest significant p-value or else the strongest one."""
+    tests = {comparison.evidence.test for comparison in comparisons} - {"exact"}
+    if not tests:
+        return "exact"
+    values, is_settled = [c.p for c in comparisons], bool(comparisons[0].verdict)
+    p, name = max(values) if is_settled else min(values), " or ".join(sorted(tests))
+    if p < _SMALLEST_P:
+        return f"{name} p < {_SMALLEST_P}"
+    sign = "=" if len(set(values)) == 1 else "≤" if is_settled else "≥"
+    return f"{name} p {sign} {p:.{3 if p < 0.0995 else 2}f}".removesuffix(".00")
+
+
+def _rounded_up(total: int) -> str:
+    step = 10 ** max(0, len(str(total)) - 2)
+    return f"{-(-total // step) * step:,}"
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes about the lines of `subjects`, at the places that are the lines of `places`."""
+
+    topic: str
+    subjects: Axis
+    places: Axis
+    amount: Amount
+
+    def span(self, results: Iterable[Result]) -> str:
+        lowest, *_, highest = sorted(list(results) * 2, key=lambda result: result.value or 0)
+        low, high = (self.amount(result, result.value or 0) for result in (lowest, highest))
+        dash = " to " if "−" in low + high else "–"
+        return low if low == high else f"{low.removesuffix('%')}{dash}{high}"
+
+    def figures(self, comparisons: Sequence[Comparison]) -> str:
+        first = self.span(comparison.pair.first for comparison in comparisons)
+        return f"{first} against {self.span(c.pair.second for c in comparisons)}"
+
+    def segments(self, comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+        """Splits a clause where one range of values would mix metrics, or shifts with no shift."""
+        segments = defaultdict(list)
+        for comparison in sorted(comparisons, key=lambda comparison: comparison.pair.place):
+            result = comparison.pair.first
+            segments[result.place[:2], result.split == "id"].append(comparison)
+        return list(segments.values())
+
+    def where(self, segment: Sequence[Comparison], tested: Collection[Comparison]) -> str:
+        is_shifted = segment[0].pair.first.split != "id"
+        if self.places.noun == "split":
+            if not is_shifted:
+                return "in distribution"
+            tested = [comparison for comparison in tested if comparison.pair.first.split != "id"]
+        places = sorted({comparison.pair.place for comparison in segment})
+        among = {comparison.pair.place for comparison in tested}
+        return self.places.where(places, among)
+
+    def _evidence(
+        self, comparisons: Sequence[Comparison], tested: Collection[Comparison], *, with_p: bool
+    ) -> str:
+        """Returns where a clause holds, each place with its figures."""
+        segments = self.segments(comparisons)
+        is_p_inside = with_p and len(segments) <= 2
+        texts = [
+            words(
+                self.where(segment, tested),
+                f"({self.figures(segment)}{f', {_p_text(segment)}' * is_p_inside})",
+            )
+            for segment in segments
+        ]
+        ending = f", with {_p_text(comparisons)} for each" * (with_p and not is_p_inside)
+        return listed(texts) + ending
+
+    def sentence(
+        self,
+        subject: str,
+        reference: str,
+        comparisons: Sequence[Comparison],
+        tested: Collection[Comparison] = (),
+    ) -> Sentence:
+        """Says where the subject is significantly above or below the reference, and where not."""
+        tested, by_relation = tested or comparisons, defaultdict(list)
+        for comparison in sorted(comparisons, key=lambda comparison: -comparison.verdict):
+            by_relation[_relation(comparison) if comparison.verdict else ""].append(comparison)
+        unsettled = by_relation.pop("", [])
+        clauses: list[str] = []
+        for relation, alike in by_relation.items():
+            evidence = self._evidence(alike, tested, with_p=True)
+            clauses.append(words(relation, "it" if clauses else reference, evidence))
+        text = ", but ".join(clauses)
+        if unsettled:
+            with_p = not clauses and any(map(_lead, unsettled))
+            relation = _unsettled_relation(unsettled, "it" if clauses else reference)
+            rest = words(relation, self._evidence(unsettled, tested, with_p=with_p))
+            text = f"{text}; and {rest}" if text else rest
+        text = text.replace(", (", " (")
+        strength: Strength = "partly significant" if clauses else "not significant"
+        strength = strength if any(map(_lead, comparisons)) else "no difference"
+        needed = self.needed(unsettled)
+        return Sentence(
+            self.topic, strength if unsettled else "significant", f"{subject} {text}.", needed
+        )
+
+    def needed(self, unsettled: Sequence[Comparison]) -> str:
+        """Says how many items or seeds would settle the comparison that is closest to it."""
+        gaps = [comparison for comparison in unsettled if comparison.evidence.gap]
+        if not gaps:
+            return ""
+        closest = min(gaps, key=lambda comparison: (-_lead(comparison), comparison.evidence.p))
+        evidence, gap = closest.evidence, "this gap"
+        if unsettled[1:]:
+            gap = words("the gap", self.where([closest], ()), f"({self.figures([closest])})")
+        if not (needed := evidence.needed(closest.level)):
+            return f"No practical number of items or seeds would settle {gap}."
+        totals = [
+            f"{_rounded_up(total)} {noun} (now {now:,})"
+            for total, now, noun in (
+                (needed.items, evidence.item_count, "items"),
+                (needed.seeds, evidence.seed_count, "seeds"),
+            )
+            if total
+        ]
+        return f"About {' and '.join(totals)} would settle {gap}, if it holds."
+
+    def against_reference(
+        self, family: Sequence[Comparison], reference: str = ""
+    ) -> list[Sentence]:
+        """Writes one sentence for each set of lines that have the same verdicts.
+
+        Without a `reference`, each sentence names its baseline.
+        """
+        by_line = defaultdict(list)
+        for comparison in family:
+            by_line[comparison.pair.line].append(comparison)
+        groups = defaultdict(list)
+        for line, comparisons in by_line.items():
+            verdicts = {comparison.verdict for comparison in comparisons}
+            pattern = [(c.pair.place, c.verdict) for c in comparisons]
+            groups[repr(pattern if len(verdicts) > 1 else verdicts)].append(line)
+        if len(groups) > MOST_SENTENCES:
+            return [
+                self._tally(family, reference.replace("its ", "their ") or _baseline_name(family))
+            ]
+        sentences = []
+        for lines in sorted(groups.values(), key=lambda g: -sum(c.verdict for c in by_line[g[0]])):
+            alike = [comparison for line in lines for comparison in by_line[line]]
+            subject = self.subjects.subject(lines)
+            named = reference.replace("its ", "their ") if lines[1:] else reference
+            sentences.append(self.sentence(subject, named or _baseline_name(alike), alike))
+        return sentences
+
+    def _tally(self, family: Sequence[Comparison], reference: str) -> Sentence:
+        counts = Counter(_relation(c) if c.verdict else "" for c in family)
+        unsettled = [comparison for comparison in family if not comparison.verdict]
+        parts = [f"{count} significantly {word} it" for word, count in counts.items() if word]
+        parts += [f"{len(unsettled)} not significantly different"] * bool(unsettled)
+        text = f"{len(family)} results were compared with {reference}: {listed(parts)}."
+        strength: Strength = "partly significant" if unsettled else "significant"
+        return Sentence(self.topic, strength, text, self.needed(unsettled))
+
+    def between_ends(self, family: Sequence[Comparison]) -> list[Sentence]:
+        """Compares the last line with the first, which may differ from place to place."""
+        if len({(c.pair.line, c.pair.other_line) for c in family}) == 1:
+            last, first = family[0].pair.line, family[0].pair.other_line
+            subject, reference = self.subjects.subject([last]), marked(self.subjects.name(first))
+        else:
+            noun = f"value of {self.subjects.unit}" if self.subjects.unit else self.subjects.noun
+            subject, reference = f"The largest {noun} is", "the smallest"
+        return [self.sentence(subject, reference, family)]
+
+
+def _baseline_name(comparisons: Sequence[Comparison]) -> str:
+    baselines = {
+        comparison.pair.second.control: comparison.pair.second for comparison in comparisons
+    }
+    noun = "control" if {b.role for b in baselines.values()} == {"control"} else "baseline"
+    if list(baselines) == [ORACLE]:
+        return "the oracle"
+    return f"the best {noun}" if len(baselines) > 1 else f"the {noun} {marked(*baselines)}"
