@@ -1,12 +1,24 @@
 """Lets tables count baselines at any tolerance, and pages find, count and sort runs quickly."""
 
+import hashlib
+import json
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
-from store.runs import scores
-
 revision = "0004"
 down_revision = "0003"
+
+_SCORES = sa.text(
+    """
+    SELECT runs.number, world_key, world_label, spec, provenance,
+        diagnostic, name, split, labels_key, n, value
+    FROM runs JOIN metrics ON run_id = runs.id AND metrics.number = 0
+    WHERE value IS NOT NULL
+        AND substr(diagnostics, 1, length(diagnostic) + 2) = ' ' || diagnostic || ' '
+    """
+).columns(spec=sa.JSON, provenance=sa.JSON)
 
 
 def upgrade() -> None:
@@ -23,7 +35,7 @@ def upgrade() -> None:
     op.create_index("ix_studies_shard_key", "studies", ["shard_key"], unique=True)
     op.add_column("runs", sa.Column("shard", sa.Integer(), nullable=True))
     op.add_column("runs", sa.Column("shard_position", sa.Integer(), nullable=True))
-    scores.refresh(op.get_bind())
+    _copy_scores()
     op.drop_index("ix_metrics_name_split_labels_key", "metrics")
     for column in ("world_key", "study_id", "status"):  # each begins one of the indexes below
         op.drop_index(f"ix_runs_{column}", "runs")
@@ -35,3 +47,25 @@ def upgrade() -> None:
         ["score_group", "score", "number", "archived"],
     ):
         op.create_index(f"ix_runs_{'_'.join(columns)}", "runs", columns)
+
+
+def _copy_scores() -> None:
+    """Copies each run's first metric to its row, by the rules of Worldlab 0.2."""
+    connection = op.get_bind()
+    changes = [
+        {"run": row.number, "score": row.value, "key": _score_group(row)}
+        for row in connection.execute(_SCORES)
+    ]
+    if changes:
+        statement = "UPDATE runs SET score = :score, score_group = :key WHERE number = :run"
+        connection.execute(sa.text(statement), changes)
+
+
+def _score_group(row: Any) -> str:
+    first = row.spec["diagnostics"][0]
+    settings = {name: value for name, value in first.items() if name not in ("splits", "recheck")}
+    versions = row.provenance.get("scorers")
+    scorer = str(versions.get(row.diagnostic, "1.1")) if isinstance(versions, dict) else "1.1"
+    test = row.world_key, settings, scorer, row.name, row.split, row.labels_key, row.n
+    digest = hashlib.sha256(json.dumps(test, sort_keys=True).encode()).hexdigest()[:16]
+    return f"0 {row.world_label[:40]} {digest}"

@@ -23,7 +23,7 @@ _LABEL_LENGTH = 40
 
 
 def refresh(connection: Connection, *conditions: ColumnElement[bool]) -> None:
-    """Updates the runs that meet the conditions. A migration uses it, so it names its columns."""
+    """Updates the runs that meet the conditions."""
     query = select(
         Run.number, Run.world_key, Run.world_label, Run.spec, Run.provenance, Run.score,
         Run.score_group, Metric.diagnostic, Metric.name, Metric.split, Metric.labels_key,

@@ -1,9 +1,12 @@
 """Storage, backups, migrations, archiving and deleting."""
 
+import ast
 import json
 import sqlite3
+import sys
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
@@ -110,6 +113,16 @@ def older(tmp_path):
         migrating.upgrade(connection, "0001")
         connection.execute(text("INSERT INTO studies VALUES ('s', 'Kept', '', 0, 0)"))
     return database
+
+
+def test_no_migration_imports_code_that_may_change():
+    paths = list((Path(__file__).parents[2] / "migrations" / "versions").glob("*.py"))
+    assert len(paths) == len(migrating.revisions())
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_text()))):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        names += [node.module] if isinstance(node, ast.ImportFrom) else []
+        packages = {name.partition(".")[0] for name in names}
+        assert packages <= {"alembic", "sqlalchemy", *sys.stdlib_module_names}
 
 
 def test_sqlite_is_copied_before_it_is_migrated(older):
