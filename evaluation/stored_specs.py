@@ -209,7 +209,8 @@ def imported_spec(run: StoredRun) -> RunSpec:
         key = values["kind"]
         built_in = None if is_plugin(key) else _stored_class(group, key)
         kind = built_in or _stand_in(group, key, run.provenance, run.world_key)
-        return kind.model_validate(values)
+        # A study's runs share most of their kinds. Only a wrong one is validated again, to raise.
+        return _validated(kind, json.dumps(values)) or kind.model_validate(values)
 
     return _assembled(run.spec, make)
 

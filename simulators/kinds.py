@@ -3,7 +3,9 @@
 import hashlib
 import inspect
 import json
+from collections.abc import Mapping
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -187,7 +189,7 @@ class Kind(Parameters):
             for name, value in values.items()
             if name in ("kind", "preset") or fields[name].is_required()
         }
-        defaults = self.model_validate(basis).model_dump(mode="json")
+        defaults = _implied_values(type(self), json.dumps(basis))
         return basis | {name: value for name, value in values.items() if value != defaults[name]}
 
     @model_validator(mode="before")
@@ -202,6 +204,12 @@ class Kind(Parameters):
             name: respell(name, value, fields[name].annotation) if name in fields else value
             for name, value in values.items()
         }
+
+
+@lru_cache(maxsize=1024)
+def _implied_values(kind: type[Kind], given: str) -> Mapping[str, Any]:
+    """Returns all values of the kind with these given as JSON. Every label of a run needs them."""
+    return kind.model_validate(json.loads(given)).model_dump(mode="json")
 
 
 def is_plugin(key: str) -> bool:

@@ -1,5 +1,6 @@
 """Column types that accept whatever a model writes, and the database's clock."""
 
+import json
 import math
 import re
 from typing import Any
@@ -9,6 +10,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.expression import FunctionElement
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_write_finite = json.JSONEncoder(allow_nan=False).encode
 
 
 def clean(value: Any) -> Any:
@@ -27,6 +29,17 @@ def clean(value: Any) -> Any:
     return value
 
 
+def json_text(value: Any) -> str:
+    """Returns the cleaned value as JSON. It is every engine's serialiser of JSON columns."""
+    try:  # cleaning takes longer than writing, and is rarely needed
+        text = _write_finite(value)
+        if "\\u0000" not in text and "\\ud" not in text:
+            return text
+    except ValueError:
+        pass
+    return json.dumps(clean(value))
+
+
 class _Cleaned(TypeDecorator[Any]):
     def process_bind_param(self, value: Any, dialect: object) -> Any:
         return clean(value)
@@ -37,7 +50,9 @@ class CleanText(_Cleaned):
     cache_ok = True
 
 
-class CleanJson(_Cleaned):
+class CleanJson(TypeDecorator[Any]):
+    """JSON, which `json_text` cleans as it writes it."""
+
     impl = JSON
     cache_ok = True
 

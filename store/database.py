@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from simulators.kinds import UserError
 from store import faults
+from store.columns import json_text
 from store.settings import Settings
 from store.tables import Base
 
@@ -121,7 +122,8 @@ def _file_system(path: Path) -> str:
 
 
 def _sqlite(url: URL, exclusive: bool) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+    options = {"timeout": 30, "isolation_level": None}
+    engine = create_engine(url, connect_args=options, json_serializer=json_text)
 
     @event.listens_for(engine, "do_connect")
     def choose_locking(_: object, __: object, arguments: list[str], options: Any) -> None:
@@ -148,6 +150,7 @@ def _postgres(url: URL, lease_seconds: float) -> Engine:
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_pre_ping=True,
+        json_serializer=json_text,
         connect_args={"connect_timeout": 5},
     )
 
