@@ -15,12 +15,17 @@ from evaluation.results import SCENE
 from evaluation.stored_specs import stored_spec
 from simulators.spelling import as_text
 from store import queries, scorers
+from store.archives.trimming import items_left_out
 from store.runs import launching
 from store.tables import Item, Metric, Run
 
 ABSENT = "–"
 _NO_SHARED_ITEMS = "The runs are of different worlds, so they share no items."
 _SHARED_SCENES = "The runs are of different worlds that share scenes. Items are paired by scene."
+_TRIMMED = (
+    "A bundle kept only some of the items. Only the first ones are compared, because the others "
+    "were kept for their verdicts."
+)
 
 
 def flattened(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
@@ -101,7 +106,9 @@ def comparable_groups(session: Session, a: Run, b: Run) -> tuple[list[Group], li
             )
     if not same_world:
         notes.insert(0, _SHARED_SCENES if any(g.is_paired for g in groups) else _NO_SHARED_ITEMS)
-    if a.imported or b.imported:
+    if items_left_out(a) or items_left_out(b):
+        notes.append(_TRIMMED)
+    elif a.imported or b.imported:  # Worldlab 0.1 did not record what a bundle left out
         notes.append("An imported run may hold only some of the items that it was tested on.")
     return groups, notes
 
@@ -124,6 +131,7 @@ def _scored(session: Session, run: Run, diagnostic: Diagnostic, seed: int) -> li
     columns = Item.id, Item.split, Item.verdict, Item.data["given"]
     query = select(Item.number, Item.score, Item.data[SCENE].as_string(), *columns)
     query = query.filter_by(run_id=run.id, diagnostic=diagnostic.key(), labels_key="")
+    query = query.where(Item.data[matching.KEPT_FOR].as_string().is_(None))
     return [
         Scored(number, trial, score or 0, facts[0], scene)
         for number, score, scene, *facts in session.execute(query.order_by(Item.number))

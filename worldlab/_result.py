@@ -121,7 +121,7 @@ class Result:
             if item["diagnostic"] == diagnostic.key() and not item["labels"]:
                 data = item["data"]
                 facts = ItemFacts(item["id"], item["split"], item["verdict"], data.get("given"))
-                if trial := diagnostic.trial(facts, seed):
+                if matching.KEPT_FOR not in data and (trial := diagnostic.trial(facts, seed)):
                     score = item["score"] or 0
                     scored.append(matching.Scored(number, trial, score, facts.id, data.get(SCENE)))
         return scored

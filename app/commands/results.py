@@ -135,7 +135,7 @@ def export_study(
     file: Annotated[Path, typer.Argument(help="The zip file to create.")],
     weights: Annotated[bool, typer.Option(help="Include what its runs trained.")] = True,
     items: Annotated[
-        int | None, typer.Option(min=0, help="Keep this many items of each split.")
+        int | None, typer.Option(min=0, help="Keep this many items of each split, right and wrong.")
     ] = None,
 ) -> None:
     """Save a study as a bundle that another lab can import."""

@@ -12,6 +12,9 @@ from evaluation.analysis import pairing
 from evaluation.analysis.pairing import Difference, UnpairedDifference
 from evaluation.kinds import Diagnostic, Trial
 
+KEPT_FOR = "kept_for"
+"""The entry in the data of an item that a bundle kept for its verdict. No comparison uses it."""
+
 _MIN_SHARED_FRACTION = 0.5
 """The share of the smaller run's items that must be in both runs for a paired test.
 

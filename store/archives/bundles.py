@@ -1,14 +1,15 @@
 """Exports one study as a bundle, and imports such a bundle into another lab."""
 
+import io
 import json
 import marshal
 import tempfile
 import zipfile
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session, undefer
@@ -22,6 +23,7 @@ from store.archives import bundle_format as shapes
 from store.archives.backup_format import DAMAGE, is_checkpoint
 from store.archives.bundle_format import FORMAT, MANIFEST, RECORD, RECORDS, Manifest, RunRecord
 from store.archives.shards import Destination
+from store.archives.trimming import LEFT_OUT, Choice, choose
 from store.database import Database
 from store.files import RunFiles
 from store.runs import launching, planning, scores
@@ -54,12 +56,14 @@ def write(
     *,
     weights: bool = True,
     items: int | None = None,
+    every_example: bool = False,
     shard: shapes.Shard | None = None,
 ) -> None:
     """Writes a study to `file` as a bundle, together with the runs that the study builds on.
 
     If `items` is given, the bundle is trimmed to that many items for each diagnostic and split, and
-    keeps only the unit results that are needed to compare seeds.
+    keeps only the unit results that are needed to compare seeds. With `every_example` it keeps more
+    items where that many cannot hold a right and a wrong one for every figure.
     """
     with database.read() as session:
         if not (study := session.get(Study, study_id)):
@@ -69,9 +73,10 @@ def write(
         runs = sorted({*members, *earlier}, key=lambda run: run.number)
     if active := sum(run.status in ACTIVE for run in runs):
         raise WrongStatus(f"{active} of the study's runs have not ended. Wait, or cancel them.")
+    trim = None if items is None else partial(choose, count=items, every_example=every_example)
     # Runs are read one at a time, so a deletion or a retry meanwhile could leave one incomplete.
     try:
-        _write_archive(database, study, runs, file, shard, weights=weights, items=items)
+        _write_archive(database, study, runs, file, shard, weights=weights, trim=trim)
     except UserError:
         _refuse_if_changed(database, runs)
         raise
@@ -97,7 +102,7 @@ def _write_archive(
     shard: shapes.Shard | None,
     *,
     weights: bool,
-    items: int | None,
+    trim: Callable[[Session, Run], Choice] | None,
 ) -> None:
     key_by_path: dict[str, str] = {}
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -119,7 +124,10 @@ def _write_archive(
                         f"runs/{run.id}/{name}/{file_name}": key for file_name, key in keys.items()
                     }
                 with database.read() as session:
-                    results = list(_results(session, run, items))
+                    kept = trim(session, run) if trim else None
+                    results = list(_results(session, run, kept))
+                if kept and kept.left_out:
+                    record.provenance = record.provenance | {LEFT_OUT: kept.left_out}
                 for entry in (record, *results):
                     lines.write(entry.model_dump_json().encode() + b"\n")
                     count += 1
@@ -138,22 +146,22 @@ def _write_archive(
         archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "uploads": upload_ids} | facts))
 
 
-def _results(session: Session, run: Run, items: int | None) -> Iterator[shapes.Result]:
+def _results(session: Session, run: Run, kept: Choice | None) -> Iterator[shapes.Result]:
     diagnostics = stored_spec(run).diagnostics
     compared = [d.kind for d in diagnostics if d.compared_keys or isinstance(d, StandIn)]
-    seen = Counter[tuple[str, str]]()
     for shape, table in _TABLES.items():
         query = select(table).filter_by(run_id=run.id).order_by(*table.__table__.primary_key)
-        if items is not None and table is UnitResult:
+        if kept and table is UnitResult:
             query = query.where(UnitResult.diagnostic.in_(compared))
         for row in session.scalars(query.options(undefer("*"))):
-            if items is not None and table is Item:
-                seen[row.diagnostic, row.split] += 1
-                if seen[row.diagnostic, row.split] > items:
-                    continue
+            if kept and table is Item and row.number not in kept.added_data:
+                continue
             record = shape.model_validate(row)
-            if items is not None and table is Metric:  # `errors` has a value for every item
-                record = record.model_copy(update={"errors": None})
+            if kept and table is Item:
+                record.data = record.data | kept.added_data[row.number]
+            # `errors` has a value for every item. Paired tests need only those of whole splits.
+            if kept and table is Metric and set(row.labels) - {"control"}:
+                record.errors = None
             yield record
 
 
@@ -164,32 +172,34 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
 
 def add(database: Database, file: IO[bytes], user: str | None = None) -> Destination:
     """Imports a bundle as a new study, or a shard's bundle into the study of the other shards."""
-    storage, runs = Storage(database.settings), dict[str, Run]()
+    storage, runs = Storage(database.settings), list[Run]()
     try:
         with _opened(file) as archive, tempfile.TemporaryFile() as parsed:
             manifest = _manifest(archive)
             destination = Destination(database, manifest)
             # Everything is checked first, so that the database is locked only for the writing.
-            runs, paths = _new_runs(archive, manifest, destination, user)
-            contents = (archive.read(f"{uploads.FOLDER}/{name}") for name in manifest.uploads)
-            if list(map(uploads.id_of, contents)) != manifest.uploads:
+            contents = _Contents(archive, destination, user)
+            batches = [
+                (table, parsed.write(marshal.dumps(rows)))
+                for table, rows in contents.batches(manifest)
+            ]
+            uploaded = (archive.read(f"{uploads.FOLDER}/{name}") for name in manifest.uploads)
+            if list(map(uploads.id_of, uploaded)) != manifest.uploads:
                 raise ValueError("an upload is not what its id says")
-            for path, key in paths.items():
+            runs = contents.runs
+            for path, key in contents.paths.items():
                 with archive.open(path) as source:
                     storage.write(key, source)
-            batches = [
-                (table, parsed.write(marshal.dumps(rows))) for table, rows in _rows(archive, runs)
-            ]
             parsed.seek(0)
             with database.write() as session:
-                destination.insert(session, list(runs.values()))
+                destination.insert(session, runs)
                 for table, size in batches:
                     session.execute(insert(table.__table__), marshal.loads(parsed.read(size)))
-                scores.refresh(session.connection(), Run.id.in_([run.id for run in runs.values()]))
+                scores.refresh(session.connection(), Run.id.in_([run.id for run in runs]))
                 for name in manifest.uploads:
                     uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
     except BaseException:
-        for run in runs.values():
+        for run in runs:
             if run.files:
                 storage.remove(f"runs/{run.id}")
         raise
@@ -255,66 +265,70 @@ def _manifest(archive: zipfile.ZipFile) -> Manifest:
 
 
 def _records(archive: zipfile.ZipFile) -> Iterator[RunRecord | shapes.Result]:
-    with archive.open(RECORDS) as lines:
+    with archive.open(RECORDS) as raw, io.BufferedReader(cast(io.RawIOBase, raw), 2**16) as lines:
         yield from map(RECORD.validate_json, iter(partial(lines.readline, MAX_RECORD_BYTES), b""))
 
 
-def _new_runs(
-    archive: zipfile.ZipFile, manifest: Manifest, destination: Destination, user: str | None
-) -> tuple[dict[str, Run], dict[str, str]]:
-    """Returns the new rows by their ids in the bundle, and storage keys by their paths in it."""
-    runs, paths, count = dict[str, Run](), dict[str, str](), 0
-    chains: dict[str, list[RunSpec]] = {}
-    lab_ids: dict[str, str] = {}
-    for record in _records(archive):
-        count += 1
-        if not isinstance(record, RunRecord):
-            continue
+class _Contents:
+    """The new runs of a bundle and their files. They are known once `batches` is exhausted."""
+
+    def __init__(
+        self, archive: zipfile.ZipFile, destination: Destination, user: str | None
+    ) -> None:
+        self._archive, self._destination, self._user = archive, destination, user
+        self._chains: dict[str, list[RunSpec]] = {}
+        self._lab_ids: dict[str, str] = {}
+        self.runs: list[Run] = []
+        self.paths: dict[str, str] = {}
+        """The storage key of each of the runs' files, by its path in the bundle."""
+
+    def batches(self, manifest: Manifest) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
+        """Yields (table, rows) in batches, because all the results may not fit in memory."""
+        waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+        run_id: str | None = ""
+        count = items = 0
+        for record in _records(self._archive):
+            count += 1
+            if isinstance(record, RunRecord):
+                run_id, items = self._add_run(record), 0
+                continue
+            if run_id is None:
+                continue
+            table, row = _TABLES[type(record)], vars(record) | {"run_id": run_id}
+            del row["record"]
+            if table is Item:
+                row["number"] = items = items + 1
+            if table is Figure:
+                row["data"] = dict(row["data"])
+            if "labels" in row:
+                row["labels_key"] = labels_key(row["labels"])
+            waiting[table].append(row)
+            if len(waiting[table]) == (_ROWS_AT_ONCE if table in (Item, Metric, LogLine) else 10):
+                yield table, waiting.pop(table)
+        expected = len(manifest.shard.positions) if manifest.shard else len(self._chains)
+        if not self._chains or count != manifest.records or len(self._chains) != expected:
+            raise ValueError("records are missing")
+        yield from waiting.items()
+
+    def _add_run(self, record: RunRecord) -> str | None:
+        """Returns the id of the run's new row, or None if the lab already has this run."""
+        chains, lab_ids = self._chains, self._lab_ids
         spec, earlier = imported_spec(record), list[RunSpec]()
         if parent_id := spec.model.parent_id():
             earlier, spec = chains[parent_id], planning.with_parent(spec, lab_ids[parent_id])
         if record.id in chains or len(chains) == MAX_RUNS or len(earlier) == MAX_CHAIN:
             raise ValueError("a run is repeated, or there are too many")
         chains[record.id] = [*earlier, spec]
-        study_id = destination.study_id if record.member else None
-        run = launching.new_run_row(Lineage(chains[record.id]), study_id, record.label)
-        for name, value in record.model_dump(
-            exclude={"record", "id", "spec", "kept", "member"}
-        ).items():
-            setattr(run, name, value)
-        run.imported, run.launched_by, run.files = True, user, {name: name for name in record.kept}
-        lab_ids[record.id] = destination.place(run, len(lab_ids))
+        study_id = self._destination.study_id if record.member else None
+        values = planning.row(Lineage(chains[record.id]), study_id, record.label)
+        values |= record.model_dump(exclude={"record", "id", "spec", "kept", "member"})
+        files = {name: name for name in record.kept}
+        run = Run(**values, imported=True, launched_by=self._user, files=files)
+        lab_ids[record.id] = self._destination.place(run, len(lab_ids))
         if lab_ids[record.id] != run.id:
-            continue
-        runs[record.id] = run
+            return None
+        self.runs.append(run)
         for path in (f"{folder}/{name}" for folder, names in record.kept.items() for name in names):
-            paths[archive.getinfo(f"runs/{record.id}/{path}").filename] = f"runs/{run.id}/{path}"
-    expected = len(manifest.shard.positions) if manifest.shard else len(chains)
-    if not chains or count != manifest.records or len(chains) != expected:
-        raise ValueError("records are missing")
-    return runs, paths
-
-
-def _rows(
-    archive: zipfile.ZipFile, runs: dict[str, Run]
-) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
-    """Yields (table, rows) in batches, because all the results may not fit in memory."""
-    waiting: dict[Any, list[dict[str, Any]]] = defaultdict(list)
-    run_id: str | None = ""
-    items = 0
-    for record in _records(archive):
-        if isinstance(record, RunRecord):
-            run_id, items = runs[record.id].id if record.id in runs else None, 0
-            continue
-        if run_id is None:  # the lab already has this run
-            continue
-        table, row = _TABLES[type(record)], record.model_dump(exclude={"record"})
-        row["run_id"] = run_id
-        if table is Item:
-            row["number"] = items = items + 1
-        if "labels" in row:
-            row["labels_key"] = labels_key(row["labels"])
-        waiting[table].append(row)
-        if len(waiting[table]) == (_ROWS_AT_ONCE if table in (Item, Metric, LogLine) else 10):
-            yield table, waiting.pop(table)
-    yield from waiting.items()
+            entry = self._archive.getinfo(f"runs/{record.id}/{path}")
+            self.paths[entry.filename] = f"runs/{run.id}/{path}"
+        return run.id

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 from fastapi.testclient import TestClient
+from sqlalchemy import update
 
 from app.web import create_app
 from simulators.kinds import UserError
@@ -15,6 +16,7 @@ from store.archives import backups, bundles
 from store.database import Database
 from store.migrating import migrate
 from store.settings import Settings
+from store.tables import Metric
 from tests.app.test_automata import DOT, PRETRAIN, TINY
 from tests.app.test_comparing import WORLD
 from tests.fixtures.labs import launch, spec, stored, work
@@ -171,6 +173,9 @@ def test_a_trimmed_bundle_gives_no_figure_that_its_items_cannot(client, sqlite_d
         return line["value"], line["tolerance"], line["caveat"]
 
     assert first(study=copy["id"]) == ("1.0", "0.05", "imported")
+    assert first(study=copy["id"], tolerance=0.1) == ("1.0", "0.1", "imported")
+    with sqlite_database.write() as session:  # as in a bundle of Worldlab 0.1
+        session.execute(update(Metric).filter_by(run_id=copy["runs"][0]["id"]).values(errors=None))
     assert first(study=copy["id"], tolerance=0.1) == ("", "0.1", "imported")
     assert first(tolerance=0.1) == ("1.0", "0.1", "")
 
