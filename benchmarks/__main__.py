@@ -19,6 +19,7 @@ _STANDALONE = (
     "requests",
     "explorer",
     "demo",
+    "examples",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -22,7 +22,8 @@ export function keepLive() {
 
   async function refresh() {
     stale = true;
-    if (busy) return;
+    // A refresh would put back a button that says that its form is on its way.
+    if (busy || document.querySelector('button[aria-busy="true"]')) return;
     busy = true;
     while (stale) {
       stale = false;

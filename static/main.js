@@ -30,6 +30,6 @@ addEventListener("submit", (event) => {
   if (leaving) event.preventDefault();
   leaving = true;
   const busy = event.submitter?.dataset.busy;
-  if (busy) Object.assign(event.submitter, { textContent: busy, disabled: true });
+  if (busy) Object.assign(event.submitter, { textContent: busy, disabled: true, ariaBusy: "true" });
   setTimeout(() => (leaving = false), 5000);
 });

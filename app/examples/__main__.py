@@ -1,22 +1,28 @@
-"""Runs the example studies in a temporary lab and exports them. It takes hours on a CPU."""
+"""Renews the example results from the lab in WORLDLAB_HOME.
 
-import tempfile
-import threading
-from pathlib import Path
+It first executes the studies that the lab lacks, which takes hours on a CPU for all of them. It
+can be interrupted and started again.
+"""
 
-from app.examples import STUDIES, export
+import argparse
+
+import typer
+
+from app.commands.context import opened_lab
+from app.examples import FOLDER, STUDIES
+from app.examples.renewing import renew
 from evaluation.studies import bundled
-from store.database import Database
-from store.migrating import migrate
-from store.runs import launching
-from store.settings import Settings
-from workers import runner
 
-with tempfile.TemporaryDirectory() as home:
-    database = Database(Settings(home=Path(home), database_url=None, storage_url=None))
-    migrate(database)
-    for name in STUDIES:
-        print(name, flush=True)
-        study_id = launching.launch(database, bundled()[name])[0].study_id
-        runner.drain(database, "examples", threading.Event())
-        export(database, str(study_id), name)
+parser = argparse.ArgumentParser("python -m app.examples", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"By default {', '.join(STUDIES)}.")
+names = parser.parse_args().names or list(STUDIES)
+if unknown := [name for name in names if name not in STUDIES]:
+    parser.error(f"NAME: {unknown[0]} is not one of {', '.join(STUDIES)}")
+try:
+    with opened_lab() as database:
+        for name in names:
+            print(name, end=": ", flush=True)
+            renew(database, bundled()[name], STUDIES[name], path := FOLDER / f"{name}.zip")
+            print(f"{path.stat().st_size / 1000:,.0f} KB")
+except typer.Exit as stop:
+    raise SystemExit(stop.exit_code) from None

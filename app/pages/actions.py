@@ -70,7 +70,7 @@ def report(request: Request, run_id: str, lab: TheLab, key: Field = "") -> Respo
 def load_examples(request: Request, lab: TheLab) -> Response:
     # The lane takes one job at a time, so a second click finds them loaded.
     lab.pool.run(BUNDLES, bundle_jobs.load_examples, lab.settings, origin_of(request, None).user)
-    return see_other("/studies")
+    return see_other("/")
 
 
 @router.post("/bundles")
