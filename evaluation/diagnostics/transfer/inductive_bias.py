@@ -16,7 +16,7 @@ from evaluation.split_based import SplitName
 from simulators.kinds import Several, UserError, advanced
 from simulators.token_worlds import TokenWorld
 from simulators.trajectories import TrajectoryWorld
-from simulators.worlds import Json, World
+from simulators.worlds import CORRECT, Json, World
 
 # If fine-tuning fits the training labels worse than this, a failure says little about the model.
 _MIN_LABEL_FIT = 0.9
@@ -64,6 +64,11 @@ class InductiveBias(FineTuning):
     paired = False
     leading = 3
     control_figures = ("plane",)
+    verdict_meanings: ClassVar[Mapping[str, str]] = {
+        CORRECT: "This fine-tuned copy gives the same label to test prefixes that share a state.",
+        "splits_one_state": "The two prefixes reach the same state, but this fine-tuned copy "
+        "labels them differently.",
+    }
     measures: ClassVar[Mapping[str, MetricInfo]] = {
         "ib_gap": MetricInfo(
             "Gap to the oracle's distances",
