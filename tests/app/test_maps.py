@@ -16,7 +16,9 @@ def small(*kinds):
 
 
 def figures(shown):
-    return [json.loads(each["data-figure"]) for each in shown.select("lab-figure")]
+    """Returns a page's figures, except the one on which a study opens."""
+    drawn = shown.select("lab-figure:not(.view lab-figure)")
+    return [json.loads(each["data-figure"]) for each in drawn]
 
 
 def test_a_study_of_three_worlds_has_one_table_and_its_maps(client, sqlite_database):
@@ -38,7 +40,11 @@ def test_a_study_of_three_worlds_has_one_table_and_its_maps(client, sqlite_datab
         other = shares.create(session, run_id=runs[0]["id"]).token
     assert client.get(f"/s/{other}/studies/{study}").status_code == 404
     shown = page(client.get(f"/s/{link}/studies/{study}"))
-    assert [h2.text for h2 in shown.select("main h2")] == ["Taxi", "Othello", "Seating puzzle"]
+    assert [h2.text for h2 in shown.select("[id^=section] h2")] == [
+        "Taxi",
+        "Othello",
+        "Seating puzzle",
+    ]
     assert len(shown.select("#section-0 thead th")) == 1 + 10 and not shown.select("i")
     assert "Baseline: shortest_path" in shown.select_one("#section-0").text
     assert ["atlas" in figure for figure in figures(shown)] == [True, True]
@@ -70,8 +76,16 @@ def test_a_study_shows_its_first_metric_out_of_distribution(client, sqlite_datab
     study = client.post("/api/v1/studies", json=spec).json()["id"]
     work(sqlite_database)
     shown = page(client.get(f"/studies/{study}"))
-    assert [th.text for th in shown.select("thead th")[1:]] == ["Accuracy", "AccuracyCollisions"]
-    assert [cell.text for cell in shown.select("td .value")[:4]] == ["100%", "0%", "100%", "100%"]
+    assert [th.text for th in shown.select("#section-0 thead th")[1:]] == [
+        "Accuracy",
+        "AccuracyCollisions",
+    ]
+    assert [cell.text for cell in shown.select("#section-0 td .value")[:4]] == [
+        "100%",
+        "0%",
+        "100%",
+        "100%",
+    ]
 
 
 def test_an_uploaded_map_and_its_routes_are_checked_at_launch(client, sqlite_database):
