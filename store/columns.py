@@ -5,12 +5,12 @@ import math
 import re
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import JSON, Double, Text, TypeDecorator
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.expression import FunctionElement
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_write_finite = json.JSONEncoder(allow_nan=False).encode
 
 
 def clean(value: Any) -> Any:
@@ -32,10 +32,9 @@ def clean(value: Any) -> Any:
 def json_text(value: Any) -> str:
     """Returns the cleaned value as JSON. It is every engine's serialiser of JSON columns."""
     try:  # cleaning takes longer than writing, and is rarely needed
-        text = _write_finite(value)
-        if "\\u0000" not in text and "\\ud" not in text:
-            return text
-    except ValueError:
+        if b"\\u0000" not in (text := to_json(value, inf_nan_mode="null")):
+            return text.decode()
+    except ValueError:  # such as for a lone surrogate
         pass
     return json.dumps(clean(value))
 

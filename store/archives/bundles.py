@@ -172,7 +172,7 @@ def read(database: Database, file: IO[bytes], user: str | None = None) -> str:
 
 def add(database: Database, file: IO[bytes], user: str | None = None) -> Destination:
     """Imports a bundle as a new study, or a shard's bundle into the study of the other shards."""
-    storage, runs = Storage(database.settings), list[Run]()
+    storage, runs = Storage(database.settings), list[dict[str, Any]]()
     try:
         with _opened(file) as archive, tempfile.TemporaryFile() as parsed:
             manifest = _manifest(archive)
@@ -195,13 +195,13 @@ def add(database: Database, file: IO[bytes], user: str | None = None) -> Destina
                 destination.insert(session, runs)
                 for table, size in batches:
                     session.execute(insert(table.__table__), marshal.loads(parsed.read(size)))
-                scores.refresh(session.connection(), Run.id.in_([run.id for run in runs]))
+                scores.refresh(session.connection(), Run.id.in_([run["id"] for run in runs]))
                 for name in manifest.uploads:
                     uploads.save(database.settings, archive.read(f"{uploads.FOLDER}/{name}"))
     except BaseException:
         for run in runs:
-            if run.files:
-                storage.remove(f"runs/{run.id}")
+            if run["files"]:
+                storage.remove(f"runs/{run['id']}")
         raise
     for run_id in destination.replaced:
         with suppress(StorageFailure):
@@ -278,7 +278,9 @@ class _Contents:
         self._archive, self._destination, self._user = archive, destination, user
         self._chains: dict[str, list[RunSpec]] = {}
         self._lab_ids: dict[str, str] = {}
-        self.runs: list[Run] = []
+        self._labels: dict[str, dict[str, Any]] = {}
+        self.runs: list[dict[str, Any]] = []
+        """The column values of each new run."""
         self.paths: dict[str, str] = {}
         """The storage key of each of the runs' files, by its path in the bundle."""
 
@@ -320,15 +322,15 @@ class _Contents:
             raise ValueError("a run is repeated, or there are too many")
         chains[record.id] = [*earlier, spec]
         study_id = self._destination.study_id if record.member else None
-        values = planning.row(Lineage(chains[record.id]), study_id, record.label)
-        values |= record.model_dump(exclude={"record", "id", "spec", "kept", "member"})
+        run = planning.row(Lineage(chains[record.id]), study_id, record.label, self._labels)
+        run |= record.model_dump(exclude={"record", "id", "spec", "kept", "member"})
         files = {name: name for name in record.kept}
-        run = Run(**values, imported=True, launched_by=self._user, files=files)
+        run |= {"imported": True, "launched_by": self._user, "files": files}
         lab_ids[record.id] = self._destination.place(run, len(lab_ids))
-        if lab_ids[record.id] != run.id:
+        if lab_ids[record.id] != run["id"]:
             return None
         self.runs.append(run)
         for path in (f"{folder}/{name}" for folder, names in record.kept.items() for name in names):
             entry = self._archive.getinfo(f"runs/{record.id}/{path}")
-            self.paths[entry.filename] = f"runs/{run.id}/{path}"
-        return run.id
+            self.paths[entry.filename] = f"runs/{run['id']}/{path}"
+        return lab_ids[record.id]

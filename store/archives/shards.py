@@ -1,8 +1,9 @@
 """Decides where the runs of a bundle go, so that the bundles of shards merge into one study."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import bindparam, delete, or_, select, update
+from sqlalchemy import bindparam, delete, insert, or_, select, update
 from sqlalchemy.orm import Session
 
 from store.archives.bundle_format import Manifest, Shard
@@ -38,26 +39,26 @@ class Destination:
         query = select(Run).filter_by(study_id=study_id, shard=self.shard.number)
         return study_id, {run.shard_position: run for run in session.scalars(query)}
 
-    def place(self, run: Run, index: int) -> str:
+    def place(self, run: dict[str, Any], index: int) -> str:
         """Returns the id that the bundle's run at this index has in the lab.
 
         It is the new row's own id, unless the lab has this run already.
         """
         if self.shard:
-            run.shard, run.shard_position = self.shard.number, self.shard.positions[index]
-            run.study_id = self.study_id
-        if held := self._held.get(run.shard_position):
+            run["shard"], run["shard_position"] = self.shard.number, self.shard.positions[index]
+            run["study_id"] = self.study_id
+        if held := self._held.get(run.get("shard_position")):
             if held.status == SUCCEEDED:
-                self.ignored += run.created_at != held.created_at
+                self.ignored += run["created_at"] != held.created_at
                 return held.id
-            is_later = (run.finished_at or 0) > (held.finished_at or 0)
-            if not (is_later or run.status == SUCCEEDED or held.parent_id in self.replaced):
+            is_later = (run["finished_at"] or 0) > (held.finished_at or 0)
+            if not (is_later or run["status"] == SUCCEEDED or held.parent_id in self.replaced):
                 return held.id
             self.replaced.append(held.id)
         self.added += 1
-        return run.id
+        return str(run["id"])
 
-    def insert(self, session: Session, runs: Sequence[Run]) -> None:
+    def insert(self, session: Session, runs: Sequence[dict[str, Any]]) -> None:
         """Inserts the study if it is new, and the runs that `place` has accepted."""
         if self.shard:
             lock_user_changes(session)
@@ -74,8 +75,8 @@ class Destination:
             key = self.shard.key if self.shard else None
             session.add(Study(id=self.study_id, imported=True, shard_key=key, **facts))
             session.flush()
-        session.add_all(runs)
-        session.flush()
+        if runs:
+            session.execute(insert(Run).execution_options(render_nulls=True), runs)
         if self._existing_id and runs:
             _restore_order(session, self.study_id)
 

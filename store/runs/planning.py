@@ -110,8 +110,10 @@ def plan(settings: Settings, spec: RunSpec | StudySpec, parents: Mapping[str, Pa
         return Plan([row(lineage, None, None)], None)
 
     study = {"id": new_id(), "name": spec.name, "description": spec.description}
+    shared: dict[str, dict[str, Any]] = {}
     rows = [
-        row(lineage, study["id"], getattr(lineage.specs[-1], "label", None)) | {"id": run_id}
+        row(lineage, study["id"], getattr(lineage.specs[-1], "label", None), shared)
+        | {"id": run_id}
         for run_id, lineage in checked(spec, parents)
     ]
     return Plan(rows, study | ({"presentation": shown} if (shown := spec.stored()) else {}))
@@ -165,23 +167,35 @@ def notices(settings: Settings, spec: RunSpec | StudySpec) -> list[str]:
     return list(dict.fromkeys(remarks))
 
 
-def row(lineage: Lineage, study_id: str | None, label: str | None) -> dict[str, Any]:
-    """Returns the column values of a new run for the last spec of the lineage."""
-    spec = lineage.specs[-1]
-    return {
+def row(
+    lineage: Lineage,
+    study_id: str | None,
+    label: str | None,
+    shared: dict[str, dict[str, Any]] | None = None,
+) -> dict[str, Any]:
+    """Returns the column values of a new run for the last spec of the lineage.
+
+    A caller that makes many rows passes the same `shared`, which keeps each configuration's labels.
+    """
+    spec, key = lineage.specs[-1], lineage.configuration_key()
+    shared = {} if shared is None else shared
+    if key not in shared:
+        shared[key] = {
+            "world_key": world_key(spec.world),
+            "world_label": spec.world.label(),
+            "model_label": lineage.model_label(),
+            "model_caveat": lineage.model_caveat(),
+            "method_label": lineage.column(),
+            "method_caveat": lineage.caveat(),
+            "diagnostics": f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",
+        }
+    return shared[key] | {
         "id": new_id(),
         "study_id": study_id,
         "parent_id": spec.model.parent_id(),
         "label": label,
         "spec": spec.model_dump(mode="json", exclude={"label"}),
-        "world_key": world_key(spec.world),
-        "world_label": spec.world.label(),
-        "model_label": lineage.model_label(),
-        "model_caveat": lineage.model_caveat(),
-        "method_label": lineage.column(),
-        "method_caveat": lineage.caveat(),
-        "diagnostics": f" {' '.join(diagnostic.kind for diagnostic in spec.diagnostics)} ",
-        "configuration_key": lineage.configuration_key(),
+        "configuration_key": key,
         "seeds": lineage.seeds(),
         "provenance": plugin_provenance(lineage.specs),
     }
