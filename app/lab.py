@@ -17,7 +17,8 @@ from app.pool.readers import Readers, release_connection
 from app.rates import Rates
 from evaluation.plugins.loading import load_plugins
 from evaluation.specs import RunSpec, StudySpec
-from evaluation.studies import bundled
+from evaluation.studies import bundled, questions
+from evaluation.studies.groups import GROUPS
 from store import queries
 from store.database import Database
 from store.runs import launching, planning, preparing
@@ -55,9 +56,11 @@ class Lab:
         return runs
 
     def bundled_studies(self) -> dict[str, object]:
-        """Returns the values of the template that lists the bundled studies."""
+        """Returns the values of the templates that list the questions and bundled studies."""
         lacking = {name: preparing.lacking(self.settings, s) for name, s in bundled().items()}
-        return {"bundled": bundled(), "lacking": lacking}
+        blocked = {name for name, s in bundled().items() if preparing.lacks_all(self.settings, s)}
+        listed = {"questions": questions(), "bundled": bundled(), "groups": GROUPS}
+        return {**listed, "lacking": lacking, "blocked": blocked}
 
     def report_spec(self, spec: RunSpec) -> RunSpec:
         """Returns the spec with every report-card diagnostic that applies to it."""

@@ -4,26 +4,24 @@ from functools import cache
 from pathlib import Path
 
 from evaluation.specs import BY_KEY, StudySpec
+from evaluation.studies.groups import GROUPS
 from evaluation.studies.yaml_text import read_yaml
 
-_NAMES = (
-    "size-and-method", "starter", "report-card",
-    "phillm-quick", "phillm", "phillm-qwen", "phillm-paper",
-    "rules-or-patterns-quick", "rules-or-patterns",
-    "implicit-maps-quick", "implicit-maps", "implicit-maps-paper",
-    "inductive-bias-quick", "inductive-bias", "inductive-bias-paper",
-    "leverworlds-classical", "leverworlds", "leverworlds-opt", "leverworlds-paper",
-    "belief-states", "interventions", "othello-board",
-)  # fmt: skip
+_QUESTIONS = ("rule", "length", "state", "physics", "samples")
+
+
+def _read(name: str) -> StudySpec:
+    text = (Path(__file__).parent / f"{name}.yaml").read_bytes()
+    return StudySpec.model_validate(read_yaml(text), context=BY_KEY)
 
 
 @cache
 def bundled() -> dict[str, StudySpec]:
     """Returns the bundled studies by name, in the order in which the lab lists them."""
-    folder = Path(__file__).parent
-    return {
-        name: StudySpec.model_validate(
-            read_yaml((folder / f"{name}.yaml").read_bytes()), context=BY_KEY
-        )
-        for name in _NAMES
-    }
+    return {name: _read(name) for group in GROUPS for name in group.sizes}
+
+
+@cache
+def questions() -> dict[str, StudySpec]:
+    """Returns the small studies from which the launch form can start. Each has one `grid`."""
+    return {name: _read(f"questions/{name}") for name in _QUESTIONS}

@@ -7,6 +7,7 @@ lab lacks something, and shrinks a smoke run.
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 from evaluation.analysis import declared_views
@@ -15,6 +16,7 @@ from evaluation.specs import RunSpec, StudyRun, StudySpec
 from evaluation.studies import smoke
 from simulators.deadlines import time_limit
 from simulators.kinds import Kind, UserError
+from simulators.worlds import World
 from store import uploads
 from store.runs import planning
 from store.runs.planning import Parent, Plan
@@ -50,11 +52,34 @@ def describe(missing: Mapping[str, int]) -> list[str]:
 
 def lacking(settings: Settings, study: StudySpec) -> list[str]:
     """Says what the study needs and the lab lacks. It is quick, as it expands no grid."""
-    models = [run.model for run in study.runs]
-    models += [model for grid in study.all_grids() for model, _ in grid.swept().variants("model")]
+    models = (model for _, model in _worlds_and_models(study))
     of_models = (_lacking_for(model, settings, study, is_smoke=False) for model in models)
     files = [what for name in study.needs.files if (what := _lacking_file(name, settings, study))]
     return list(dict.fromkeys([*files, *filter(None, of_models)]))
+
+
+def lacks_all(settings: Settings, study: StudySpec) -> bool:
+    """Returns whether leaving out the runs for which the lab lacks something would leave none."""
+    labels = {run.label for run in study.runs if run.label}
+    return all(
+        model.parent_id() in labels or _lacking_for_run(world, model, settings, study, False)
+        for world, model in _worlds_and_models(study)
+    )
+
+
+def _worlds_and_models(study: StudySpec) -> Iterator[tuple[World, ModelKind]]:
+    yield from ((run.world, run.model) for run in study.runs)
+    for sweep in (grid.swept() for grid in study.all_grids()):
+        for world, model in product(sweep.variants("world"), sweep.variants("model")):
+            yield world.kind, model.kind
+
+
+def _lacking_for_run(
+    world: World, model: ModelKind, settings: Settings, study: StudySpec, is_smoke: bool
+) -> list[str]:
+    files = (name for kind in (world, model) for _, name in _named_files(kind, study))
+    reasons = [_lacking_file(name, settings, study) for name in files]
+    return list(filter(None, [*reasons, _lacking_for(model, settings, study, is_smoke=is_smoke)]))
 
 
 def _lacking_file(name: str, settings: Settings, study: StudySpec) -> str | None:
@@ -120,17 +145,12 @@ def prepare(
     kept, left_out, missing = list[StudyRun](), list[StudyRun](), Counter[str]()
     by_label: dict[str, list[str]] = {}
     for run in study.all_runs():
-        files = [name for kind in (run.world, run.model) for _, name in _named_files(kind, study)]
-        reasons = [
-            *(_lacking_file(name, settings, study) for name in files),
-            _lacking_for(run.model, settings, study, is_smoke=options.smoke),
-            *by_label.get(run.model.parent_id() or "", ()),
-        ]
-        if lacks := list(dict.fromkeys(filter(None, reasons))):
+        reasons = _lacking_for_run(run.world, run.model, settings, study, options.smoke)
+        if lacks := list(dict.fromkeys([*reasons, *by_label.get(run.model.parent_id() or "", ())])):
             missing.update(lacks)
             left_out.append(run)
             by_label[run.label or ""] = lacks if run.label else []
-        elif files:
+        elif any(any(_named_files(kind, study)) for kind in (run.world, run.model)):
             kinds = {"world": supplied(run.world), "model": supplied(run.model)}
             kept.append(run.model_copy(update=kinds))
         else:

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from pydantic import create_model
 
-from app.pages.launching.launch_form import LaunchForm, cloned
+from app.pages.launching.filling import cloned
+from app.pages.launching.launch_form import LaunchForm
 from app.spec_files import with_uploads
 from evaluation.registry import KINDS
 from evaluation.specs import Grid, Lineage, RunSpec

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 
@@ -11,15 +11,17 @@ from app import problems
 from app.api import studies as studies_api
 from app.lab import Lab, TheLab, existing_run, existing_study, origin_of
 from app.pages.launching import managing
-from app.pages.launching.launch_form import MAX_MODELS, Invalid, cloned, first_visit
-from app.pages.launching.preview import launch_form, preview_of
+from app.pages.launching.filling import cloned, first_visit, of_question
+from app.pages.launching.launch_form import MAX_MODELS, Invalid
+from app.pages.launching.preview import launch_form, preview_of, with_fitting_views
 from app.pages.rendering import render, see_other
-from app.pool.lanes import PREVIEWS
+from app.pool.lanes import LAUNCHES, PREVIEWS
 from app.pool.processes import Busy, OverLimit
 from app.problems import Problem
 from evaluation.registry import KINDS
 from evaluation.specs import StudySpec
 from evaluation.stored_specs import runnable_spec
+from evaluation.studies import questions
 from simulators.kinds import UserError
 from store import queries, uploads
 from store.runs import estimating, extending, launching
@@ -80,13 +82,21 @@ def _page(request: Request, lab: Lab, values: dict[str, str], errors: list[Probl
 
 @router.get("/launch")
 def launch_page(
-    request: Request, lab: TheLab, clone: str = "", after: str = "", study: str = ""
+    request: Request,
+    lab: TheLab,
+    clone: str = "",
+    after: str = "",
+    study: str = "",
+    start: str = "",
 ) -> Response:
     """Shows the form. `clone` fills it in from a run, and `after` also builds on that run.
 
     With `study`, the form adds its runs to that study, and starts from the study's first run.
+    `start` fills it in from one of the questions instead.
     """
-    values = first_visit()
+    if start and start not in questions():
+        raise HTTPException(404, "There is no such question.")
+    values = of_question(start) if start and not study else first_visit()
     if study:
         with lab.database.read() as session:
             oldest = queries.list_runs(
@@ -113,7 +123,7 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
         values[f"model.{free}"] = "hf"
     elif action in ("launch", "report"):
         try:
-            form = launch_form(values, _parents(lab, values))
+            form = launch_form(values, parents := _parents(lab, values))
             origin = origin_of(request, values.get("key"))
             if action == "report":
                 [run] = lab.launch(lab.report_spec(form.card_spec()), origin)
@@ -122,8 +132,10 @@ def submit(request: Request, lab: TheLab, values: Typed) -> Response:
                 change = extending.add_runs(studies_api.target(lab, study_id, request), form.spec())
                 lab.reconciler.nudge()
                 return managing.page(request, lab, study_id, {}, verb="Launched", change=change)
-            first = lab.launch(spec := form.spec(), origin)[0]
-            if isinstance(spec, StudySpec) and spec.grid and spec.grid.sweep:
+            if isinstance(spec := form.spec(), StudySpec) and spec.views:
+                spec = lab.pool.run(LAUNCHES, with_fitting_views, spec, parents)
+            first = lab.launch(spec, origin)[0]
+            if isinstance(spec, StudySpec) and (spec.stored() or (spec.grid and spec.grid.sweep)):
                 return see_other(f"/studies/{first.study_id}")
             return see_other(f"/?study={first.study_id}" if first.study_id else f"/runs/{first.id}")
         except Invalid as error:

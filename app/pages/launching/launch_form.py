@@ -1,4 +1,4 @@
-"""Converts the launch form's typed text to a spec, and a spec back to form values."""
+"""Converts the launch form's typed text to a spec."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +14,10 @@ from app.problems import Problem
 from evaluation.kinds import Method, ModelKind
 from evaluation.methods import defaults
 from evaluation.methods.zero_shot import ZeroShot
-from evaluation.models.hf import SUGGESTED_MODELS
 from evaluation.registry import KINDS
 from evaluation.specs import BY_KEY, Grid, Lineage, RunSpec, StudySpec, default_diagnostics
+from evaluation.studies import questions
 from simulators.kinds import Ability, Kind, bare_name, combined_abilities
-from simulators.spelling import as_text
 from simulators.worlds import World
 
 MAX_MODELS = 100
@@ -26,20 +25,6 @@ _ONE_VALUE = (
     "this is one value, because commas and spaces mean a range or thousands here. "
     "Put each value on its own line, or semicolons between them"
 )
-
-
-def first_visit() -> dict[str, str]:
-    """Returns the values of a new form: the first world, with what it suggests for a first run."""
-    key, world = next(iter(KINDS["worlds"].items()))
-    suggested = cast(type[World], world).suggested
-    return {
-        "world": key,
-        **{f"world.{key}.{name}": value for name, value in suggested.items()},
-        "model.0": "hf",
-        "model.0.hf.name": SUGGESTED_MODELS[0],
-        "method.zero_shot": "on",
-        "diagnostic.accuracy": "on",
-    }
 
 
 @dataclass(frozen=True)
@@ -277,17 +262,29 @@ class LaunchForm:
 
     def spec(self) -> RunSpec | StudySpec:
         grid, name = self.grid(), self.values.get("name", "").strip()
-        if grid.size() == 1 and not name:
+        question = self.values.get("question", "").strip()
+        if grid.size() == 1 and not (name or question):
             return grid.runs()[0]
         labels = ", ".join(method.label() for method in grid.methods)
         if grid.sweep:  # a method's label may hold a value that is now varied
             names = dict.fromkeys(field.parameter for field in self._varied().values())
             swept = " and ".join(names).replace("_", " ")
             labels = f"{', '.join(method.title for method in grid.methods)} by {swept}"
+        name = name or f"{grid.world.title}: {labels}"[:80]
         try:
-            return StudySpec(name=name or f"{grid.world.title}: {labels}"[:80], grid=grid)
+            return StudySpec(name=name, question=question, grid=grid, **self._inherited(grid))
         except ValidationError as error:
             raise Invalid(problems.from_errors(error.errors())) from None
+
+    def _inherited(self, grid: Grid) -> dict[str, Any]:
+        """Returns the views of the question from which the form started, and its description.
+
+        The description names the question's own choices, so any change of them drops it.
+        """
+        if not (start := questions().get(self.values.get("start", ""))):
+            return {}
+        is_unchanged = grid.size() == start.size() and grid.runs() == start.all_runs()
+        return {"views": start.views, "description": start.description * is_unchanged}
 
     def field_of(self, problem: Problem) -> str:
         """Returns the name of the form field, or else the group, that a problem is about."""
@@ -305,16 +302,3 @@ class LaunchForm:
         return (
             ".".join([choices[index].prefix, *rest[:1]]) if choices and index is not None else group
         )
-
-
-def cloned(spec: RunSpec) -> dict[str, str]:
-    """Returns the form values that would launch this spec again."""
-    values = {"world": spec.world.kind, "model.0": spec.model.kind, "seeds": str(spec.seed)}
-    places: list[tuple[str, Kind]] = [("world", spec.world), ("model.0", spec.model)]
-    places += [("method", spec.method), *(("diagnostic", entry) for entry in spec.diagnostics)]
-    brief = spec.brief()
-    briefs = [brief["world"], brief["model"], brief["method"], *brief["diagnostics"]]
-    for (place, kind), written in zip(places, briefs, strict=True):
-        values[f"{place}.{kind.kind}"] = "on"
-        values |= {f"{place}.{kind.kind}.{n}": as_text(value) for n, value in written.items()}
-    return values

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from app import costs, formats, split_lines
 from app.pages.launching.launch_form import Invalid, LaunchForm
 from app.pages.rendering import as_html
+from evaluation.analysis import declared_views
 from evaluation.kinds import require
 from evaluation.methods.lora import AdapterTraining
 from evaluation.methods.lora_coverage import describe_coverage
@@ -31,6 +33,9 @@ from workers.models.hf import sources
 _MAX_COVERAGES = 6
 _SAMPLES_SHOWN = 6
 _SLOW_ITEM = "This world's items take long to find, so none is shown here."
+_UNFIT_VIEW = (
+    "These choices no longer measure the question's view “{}”, so the study leaves it out."
+)
 
 
 def preview_of(
@@ -58,6 +63,9 @@ def _values(
                 planning.lineage_of(run, parents).check()
             card = planning.report_spec(form.card_spec(), parents) if grid.size() == 1 else None
         notices = planning.notices(settings, spec)
+        if isinstance(spec, StudySpec) and (views := spec.views):
+            spec = with_fitting_views(spec, parents)
+            notices += [_UNFIT_VIEW.format(v.title) for v in views if v not in spec.views]
         world = planning.opened(settings, first_seed[0].world)
         shown = _sample(world) | {"downloads": _downloads(world, first_seed[0])}
     except Invalid as error:
@@ -83,6 +91,19 @@ def _values(
 
 def launch_form(typed: dict[str, str], parents: Mapping[str, Parent]) -> LaunchForm:
     return LaunchForm(typed, {run_id: parent.lineage() for run_id, parent in parents.items()})
+
+
+def with_fitting_views(study: StudySpec, parents: Mapping[str, Parent]) -> StudySpec:
+    """Returns the study without the views of a question that its runs no longer fill.
+
+    The form has no field for a view, so a refusal could not be mended there.
+    """
+    lineages, fitting = [lineage for _, lineage in planning.checked(study, parents)], []
+    for view in study.views:
+        with suppress(UserError):
+            declared_views.check([view], lineages)
+            fitting.append(view)
+    return study.model_copy(update={"views": tuple(fitting)})
 
 
 def _sample(world: World) -> dict[str, Any]:
@@ -118,7 +139,8 @@ def _downloads(world: World, run: RunSpec) -> dict[str, list[dict[str, Any]]]:
 def _brief(spec: RunSpec | StudySpec) -> dict[str, Any]:
     if isinstance(spec, RunSpec):
         return spec.brief()
-    return {"name": spec.name, "grid": spec.grid and spec.grid.brief()}
+    about = {"name": spec.name} | ({"description": spec.description} if spec.description else {})
+    return about | {"grid": spec.grid and spec.grid.brief()} | (spec.stored() or {})
 
 
 def _interval_widths(runs: Sequence[RunSpec]) -> list[str]:
