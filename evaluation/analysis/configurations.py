@@ -202,13 +202,15 @@ def spec_settings(
 
 
 def as_declared(spec: Mapping[str, Json]) -> Mapping[str, Json]:
-    """Returns a stored spec with the model and the method that a smoke run stands in for.
+    """Returns a stored spec with the settings that a smoke run stands in for.
 
     A smoke run then has the place in a table that the real run would have.
     """
-    replaced = spec.get("smoke") or {}
+    if not (replaced := spec.get("smoke")):
+        return spec
     parts = {part: spec[part] | replaced[part] for part in ("model", "method") if part in replaced}
-    return {**spec, **parts} if parts else spec
+    diagnostics = [values | replaced.get(values["kind"], {}) for values in spec["diagnostics"]]
+    return {**spec, **parts, "diagnostics": diagnostics}
 
 
 class LeftOut(NamedTuple):

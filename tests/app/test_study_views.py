@@ -108,6 +108,23 @@ def test_smoke_runs_are_never_pooled_with_real_ones(client, sqlite_database):
     assert marks == {(False, False, 2), (True, True, 1)}
 
 
+def test_a_smoke_run_fills_a_view_that_names_a_diagnostics_setting(client, sqlite_database):
+    grid = GRID | {"sweep": {"tv_distance.n": [50, 100]}}
+    view = {
+        "title": "By n",
+        "metric": "tv",
+        "rows": "tv_distance.n",
+        "where": {"model": "classical"},
+    }
+    views = view, view | {"where": {"tv_distance.n": 100}}
+    declared = study(*views, grid=grid | {"models": LEARNERS[:1]})
+    study_id = launch(sqlite_database, declared, smoke=True)[0].study_id
+    work(sqlite_database)
+    both, one = tables(client, study_id)
+    assert (list(both), list(one)) == (["50", "100"], ["100"])
+    assert all("n = 4" in entry for [[entry]] in both.values())
+
+
 def test_what_builds_on_a_smoke_run_is_marked_too():
     first = smoke.shrunk_run(
         RunSpec(**spec({"kind": "hf", "name": "a/b"}, "lora")), keeps_network=False
