@@ -1,5 +1,6 @@
 """Each paper's study passes a dry run and a smoke run, and its page has the paper's whole table."""
 
+import csv
 import json
 from itertools import product
 
@@ -161,3 +162,26 @@ def test_a_dry_run_gives_every_run_its_memory_and_time(name, runs, missing, tmp_
     ] == missing
     if name == "phillm-paper":  # 27 billion weights of two bytes, and a fifth more
         assert max(cost["gpu_gb"] for cost in shown["each_run"]) == pytest.approx(27 * 2 * 1.2)
+
+
+def test_the_reported_figures_of_inductive_bias_are_the_published_ones(shared_data):
+    with (shared_data / "inductive_bias" / "published_results.csv").open() as file:
+        published = {
+            (row["model"], row["pretraining"], row["world"], metric): float(row["value"])
+            for row in csv.DictReader(file)
+            if "ablation" not in row["table"]
+            for metric in [f"{row['setting']}_{row['metric']}".removeprefix("default_")]
+        }
+    shown, by_architecture = {}, {name.lower().replace("-", ""): name for name in NETWORKS}
+    for view in bundled()["inductive-bias-paper"].views:
+        if view.reported and view.where.get("world.kind") != "orbits":
+            for row in view.rows:
+                for column, figure in zip(
+                    view.columns, view.reported.figures[row.title], strict=True
+                ):
+                    where = view.where | row.where | column.where
+                    network = by_architecture[where["model.architecture"]]
+                    training = "next_token" if where["method.kind"] == "pretrain" else "untrained"
+                    world = f"{where['world.kind']}{where.get('world.states', '')}"
+                    shown[network, training, world, column.metric] = figure.value
+    assert shown == published

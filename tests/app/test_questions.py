@@ -39,7 +39,7 @@ def test_three_clicks_lead_from_an_empty_lab_to_a_finding(processes, page):
     page.get_by_role("button", name="Launch", exact=True).click()
     expect(page.locator("#question")).to_have_text("How many samples does it need?")
     work(processes.database)
-    expect(page.locator("#view-0 .scatterlayer .trace")).to_have_count(4)
+    expect(page.locator("#view-0 .finding .claim").first).to_contain_text("Structure MLE")
 
 
 @pytest.mark.parametrize("name", studies.questions())

@@ -15,4 +15,5 @@ views:
     caption: Counting short runs of tokens, as ngram does, is enough to predict legal tokens.
     rows: model
     columns: [{metric: compression_precision}, {metric: distinction_recall}, {metric: legal}]
+    compare: [rows, baselines]
     baselines: [oracle, ngram]

@@ -19,4 +19,5 @@ views:
     metric: tv
     rows: model
     columns: method.samples
+    compare: [rows]
     baselines: [uniform]
