@@ -12,6 +12,9 @@ export async function morph(id, html) {
   return Boolean(fresh);
 }
 
+/** Whether a button says that its form is on its way. A refresh would take that sign away. */
+const isLeaving = () => document.querySelector('button[aria-busy="true"]');
+
 export function keepLive() {
   const address = document.getElementById("live").dataset.events;
   if (!address) return;
@@ -22,16 +25,16 @@ export function keepLive() {
 
   async function refresh() {
     stale = true;
-    // A refresh would put back a button that says that its form is on its way.
-    if (busy || document.querySelector('button[aria-busy="true"]')) return;
+    if (busy) return;
     busy = true;
-    while (stale) {
+    while (stale && !isLeaving()) {
       stale = false;
       try {
         const response = await fetch(location.href, { headers: { Accept: "text/html", "X-Live-Refresh": "1" } });
         if (response.redirected) return location.reload(); // to sign in again
         if (response.status >= 500) throw new Error(response.statusText);
-        await morph("live", await response.text());
+        const html = await response.text();
+        if (!isLeaving()) await morph("live", html);
         offline.hidden = true;
       } catch {
         offline.hidden = false;
