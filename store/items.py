@@ -13,6 +13,7 @@ from evaluation.analysis.wrong_answers import OUTSIDE_TOLERANCE, UNJUDGED
 from evaluation.kinds import Diagnostic
 from evaluation.results import TASK
 from simulators.worlds import CORRECT, World
+from store.columns import clean
 from store.tables import Item, Run
 
 WRONG = "wrong"
@@ -85,7 +86,7 @@ class Selection:
         given = [
             (self.diagnostic, Item.diagnostic == self.diagnostic),
             (self.split, Item.split == self.split),
-            (self.verdict, is_wrong if self.verdict == WRONG else verdict == self.verdict),
+            (self.verdict, is_wrong if self.verdict == WRONG else verdict == clean(self.verdict)),
             (self.labels, Item.labels_key == self.labels),
             (not self.labels, ~Item.labels_key.contains(_CONTROL)),
             (self.prefix, Item.id.startswith(self.prefix, autoescape=True)),
@@ -105,7 +106,7 @@ class Selection:
 
 
 def _of_task(task: str) -> list[ColumnElement[bool]]:
-    return [Item.data[TASK].as_string() == task] if task else []
+    return [Item.data[TASK].as_string() == clean(task)] if task else []
 
 
 def errors(

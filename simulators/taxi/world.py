@@ -309,12 +309,14 @@ class Taxi(TokenWorld):
     def sketch_answer(
         self, given: dict[str, Json], prediction: Json, tolerance: float | None
     ) -> dict[str, Json]:
-        """Adds the `shortest` route of the trip, or the crossing in a probe's `labels`."""
+        """Adds the trip's `shortest` route, an illegal `token`, or a probe's `labels`."""
         figure, prediction = self.sketch(given, None), prediction or {}
         drives = figure["atlas"]["sheets"][0]["drives"]
         if "labels" in prediction:
             figure["atlas"]["marks"] = [{"role": "probe", "name": prediction["labels"]["node"][0]}]
             figure["caption"] += " The dashed ring is the crossing that the probe reads."
+        elif (token := self.illegal_prediction(given, prediction)) is not None:
+            figure["caption"] += f" The model's next token, “{self.spell((token,))}”, is illegal."
         elif "shortest" in prediction:
             path, goal = drives[0]["path"][:1], drives[0]["goal"]
             next_direction = self.city.shortest(goal)[1]

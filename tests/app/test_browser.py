@@ -160,6 +160,10 @@ def test_the_form_reshapes_takes_a_file_and_shows_markup_as_text(processes, page
     expect(page.locator(".items")).to_contain_text(markup)
     expect(page.locator("#metrics")).to_contain_text("0/2")
     assert page.locator("main img").count() == 0
+    page.locator("#metrics .term").first.focus()
+    expect(page.get_by_role("tooltip")).to_contain_text("higher is better")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("tooltip")).to_be_hidden()
 
 
 def test_the_diagnostic_follows_the_world_until_one_is_chosen(processes, page):

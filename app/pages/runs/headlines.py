@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from app.api.shapes import MetricShape
+from app.formats import measure
 from app.pages.runs.item_links import ItemCounts, Link
 from evaluation.analysis.verdicts import Evidence
 from evaluation.kinds import ORACLE
@@ -24,11 +25,13 @@ class Reading:
     def baseline(self) -> str | None:
         return next((name for name in self.controls if name != ORACLE), None)
 
-    def position(self, value: float, *, is_percent: bool) -> float:
+    def position(self, value: float) -> float:
         """Places a value from 0 to 1 on the scale that the bars share, which always holds zero."""
         metrics = self.model, *self.controls.values()
         ends = [end for m in metrics for end in (m.value, m.low, m.high) if end is not None]
-        low, high = (0, 1) if is_percent else (min(0, *ends), max(0, *ends))
+        if ORACLE not in self.controls and measure(self.model).better == "high":
+            ends.append(1)  # what a probe's R² would be for the oracle
+        low, high = (0, 1) if measure(self.model).percent else (min(0, *ends), max(0, *ends))
         return round(min(1, max(0, (value - low) / (high - low or 1))), 4)
 
 
