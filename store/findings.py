@@ -11,7 +11,7 @@ from evaluation.analysis.declared_views import FilledView
 from evaluation.declarations.views import View
 from evaluation.findings import chosen_view, finding
 from evaluation.findings.significance import Errors
-from store import results
+from store import queries, results
 from store.runs.recording import labels_key
 from store.tables import ACTIVE, FAILED, Metric, Run, Study
 
@@ -20,14 +20,22 @@ MOST_PAIRED_ANSWERS = 300_000
 
 
 def filled_views(
-    session: Session, declared: Sequence[View], selection: results.Selection
+    session: Session,
+    declared: Sequence[View],
+    selection: results.Selection,
+    sections: Sequence[views.Section] = (),
 ) -> list[FilledView]:
-    """Returns the declared views with their cells or, if there are none, one chosen view."""
+    """Returns the declared views with their cells or, if there are none, one chosen view.
+
+    `sections` saves loading the study's leading metrics again, if the caller has them.
+    """
     members, offered = selection.configurations, selection.offered
     if not declared:
-        leading = views.leading_metrics(members, offered)
-        table = results.load(session, members, leading, breakdowns=False)
-        return list(filter(None, [chosen_view.choose(views.sections(table, offered))]))
+        if not sections:
+            leading = views.leading_metrics(members, offered)
+            table = results.load(session, members, leading, breakdowns=False)
+            sections = views.sections(table, offered)
+        return list(filter(None, [chosen_view.choose(sections)]))
     metrics = sorted(declared_views.metrics_of(declared, offered.values()))
     table = results.load(session, members, metrics)
     return [declared_views.fill(view, table, metrics) for view in declared]
@@ -99,8 +107,11 @@ def newest_studies(session: Session, limit: int) -> Sequence[Study]:
     return session.scalars(query.limit(limit)).all()
 
 
-def newly_imported_study(session: Session) -> str | None:
-    """Returns the id of the study of the lab's newest run, if that run was imported."""
+def newly_imported_study(session: Session, most_runs: int) -> str | None:
+    """Returns the id of the study of the lab's newest run, if it was imported and is small."""
     query = select(Run.study_id, Run.imported).where(Run.archived.is_not(True))
     newest = session.execute(query.order_by(Run.number.desc()).limit(1)).first()
-    return newest.study_id if newest and newest.imported else None
+    if not (newest and newest.imported and newest.study_id):
+        return None
+    runs = queries.count_runs(session, queries.RunFilter(study=newest.study_id))
+    return str(newest.study_id) if runs <= most_runs else None

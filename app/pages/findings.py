@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from app import formats
 from app.pages import view_figures
 from evaluation.analysis.declared_views import FilledView
+from evaluation.analysis.views import Section
 from evaluation.declarations.views import Presentation, View
 from evaluation.findings.finding import Finding, find
 from evaluation.results import Figure
@@ -39,16 +40,20 @@ class Summary(NamedTuple):
 
 
 def shown_views(
-    session: Session, declared: Sequence[View], selection: results.Selection
+    session: Session,
+    declared: Sequence[View],
+    selection: results.Selection,
+    sections: Sequence[Section] = (),
 ) -> list[ShownView]:
     """Returns the views on which a study opens. The main view is drawn even if it is a table."""
+    filled_views = findings.filled_views(session, declared, selection, sections)
     return [
         ShownView(
             filled,
             view_figures.plot(filled) or (None if position else view_figures.dots(filled)),
             find(filled, findings.errors(session, filled), formats.amount),
         )
-        for position, filled in enumerate(findings.filled_views(session, declared, selection))
+        for position, filled in enumerate(filled_views)
     ]
 
 

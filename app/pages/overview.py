@@ -53,7 +53,7 @@ def overview(
         "overview.html",
         study=study,
         question=presentation.question,
-        shown_views=findings.shown_views(session, presentation.views, selection),
+        shown_views=findings.shown_views(session, presentation.views, selection, sections),
         has_smoke=any(member.is_smoke for member in selection.configurations),
         total=statuses.total(),
         active=sum(statuses[status] for status in ACTIVE),

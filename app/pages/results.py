@@ -36,6 +36,8 @@ _MAX_CONFIGURATIONS = 24
 """The limit for the whole lab's table. A study's table shows all of its configurations."""
 _MAX_BREAKDOWNS = 200
 _MAX_STUDY_CARDS = 10
+_MAX_OPENING_RUNS = 200
+"""The largest imported study whose whole table the home page opens on."""
 
 
 class _Typed(Kind):
@@ -65,7 +67,7 @@ def results(
     is_opening = not (world or metric or tolerance or layout or task)
     is_front = is_opening and not share and "study" not in request.query_params
     if is_front:
-        study_id = stored_findings.newly_imported_study(session)
+        study_id = stored_findings.newly_imported_study(session, _MAX_OPENING_RUNS)
     chosen = existing_study(session, study_id) if study_id else None
     worlds = queries.worlds(session, study_id)
     if share and not worlds:

@@ -27,7 +27,8 @@ def plot(filled: FilledView) -> Figure | None:
                 if view.against:
                     x = against.value if against else None
                 if x is not None and result.value is not None:
-                    lines[", ".join(filter(None, (row.title, variant)))].append((x, result))
+                    parts = (row.title, "" if row.is_baseline else variant)
+                    lines[", ".join(filter(None, parts))].append((x, result))
         for name, points in lines.items():
             line = series_of(name, points)
             # Against a metric, bars on only one axis would suggest that the other is exact.

@@ -1,6 +1,6 @@
 """Reads a filled view as a grid of single results, and names its rows and columns in prose."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -52,6 +52,8 @@ class Axis:
     """The title of the numeric setting, such as `samples`."""
     is_ordered: bool = False
     """Whether it runs from a low value or a small model to a high value or a large model."""
+    has_id: bool = False
+    """Whether its lines are splits, of which one is no shift."""
 
     def name(self, line: int) -> str:
         return self._with_unit(self.titles[line])
@@ -77,20 +79,21 @@ class Axis:
         names = listed(marked(self.name(line)) for line in lines)
         return f"{names} {'are' if lines[1:] else 'is'}"
 
-    def where(self, lines: Sequence[int], among: Collection[int]) -> str:
-        """Names lines as the places at which something holds, out of those `among` tested."""
+    def where(self, lines: Sequence[int]) -> str:
+        """Names lines as the places at which something holds."""
         if len(self.titles) == 1 and self.noun != "split":
             return ""
         preposition = _PREPOSITIONS.get(self.noun, "for")
         if self.noun == "value" and lines[2:] and lines[-1] - lines[0] < len(lines):
             return "at " + self._with_unit(f"{self.titles[lines[0]]} to {self.titles[lines[-1]]}")
         plural = "shifts" if self.noun == "split" else self.plural
-        if len(lines) == len(among) > 2:
+        is_every = len(lines) == len(self.titles) - self.has_id
+        if is_every and len(lines) > 2:
             return f"{preposition} all {len(lines)} {plural}"
-        if len(lines) == len(among) == 2 and self.noun != "value":
+        if is_every and len(lines) == 2 and self.noun != "value":
             return f"{preposition} both {plural}"
         if len(lines) > _MOST_LISTED:
-            return f"{preposition} {len(lines)} of the {len(among)} {plural}"
+            return f"{preposition} {len(lines)} of the {len(self.titles) - self.has_id} {plural}"
         names = listed(self.titles[line] for line in lines)
         preposition = "for" if self.noun == "size" else preposition
         return f"{preposition} {self._with_unit(names)}"
@@ -178,7 +181,8 @@ def _axis(
         and len({architecture(run.model_label)[0] for run in runs}) == 1
         and all(0 < (a.model_size or 0) < (b.model_size or 0) for a, b in pairwise(runs))
     )
-    return Axis(titles, "size" if is_by_size else noun, is_ordered=is_by_size)
+    has_id = noun == "split" and any(result.split == "id" for result in results.values())
+    return Axis(titles, "size" if is_by_size else noun, is_ordered=is_by_size, has_id=has_id)
 
 
 def _usual_title(result: Result) -> str:

@@ -1,5 +1,6 @@
 """Says which rows of a grid lead, and which reach a metric's goal first."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,12 +55,12 @@ def leaders(writer: Writer, family: Sequence[Comparison]) -> list[Sentence]:
             "all" if lead.least_share == 1 else "most of" if lead.least_share > 0.5 else "some of"
         )
         subject = writer.subjects.subject(lines)
-        sentence = writer.sentence(subject, rivals or f"{share} the others", lead.wins, family)
+        sentence = writer.sentence(subject, rivals or f"{share} the others", lead.wins)
         sentences.append(replace(sentence, needed=_closest_rival(writer, lead.close)))
     if untold := {place for _, lead in ordered[MOST_SENTENCES:] for place in lead.places}:
-        where = writer.places.where(sorted(untold), by_place.keys())
+        where = writer.places.where(sorted(untold))
         sentences.append(Sentence(writer.topic, "significant", f"Others lead {where}."))
-    return sentences + ([_no_leader(writer, unsettled, family)] if unsettled else [])
+    return sentences + ([_no_leader(writer, unsettled)] if unsettled else [])
 
 
 def _top_and_beaten(comparisons: Sequence[Comparison]) -> tuple[list[int], set[int]]:
@@ -82,23 +83,22 @@ def _closest_rival(writer: Writer, close: Sequence[Comparison]) -> str:
         return ""
     closest = min(gaps, key=lambda comparison: comparison.evidence.p)
     names = listed(map(writer.subjects.name, (closest.pair.line, closest.pair.other_line)))
-    where = words(writer.where([closest], ()), f"({writer.figures([closest])})")
+    where = words(writer.where([closest]), f"({writer.figures([closest])})")
     return f"{names} cannot yet be told apart {where}. {writer.needed([closest])}"
 
 
-def _no_leader(
-    writer: Writer, unsettled: Sequence[Comparison], family: Sequence[Comparison]
-) -> Sentence:
+def _no_leader(writer: Writer, unsettled: Sequence[Comparison]) -> Sentence:
     lines = {line for c in unsettled for line in (c.pair.line, c.pair.other_line)}
     if len(lines) == 2:
         [(ahead, _)] = Counter(c.pair.line for c in unsettled).most_common(1)
         alike = [c if c.pair.line == ahead else c.turned() for c in unsettled]
         subject = writer.subjects.subject([ahead])
-        return writer.sentence(subject, _names(writer, lines - {ahead}), alike, family)
+        return writer.sentence(subject, _names(writer, lines - {ahead}), alike)
     places = []
     for segment in writer.segments(unsettled):
         values = writer.span(result for c in segment for result in (c.pair.first, c.pair.second))
-        places.append(words(writer.where(segment, family), f"({values})"))
+        where = re.sub(r"^(\w+) all (?=\d)", r"\1 any of the ", writer.where(segment))
+        places.append(words(where, f"({values})"))
     text = f"No {writer.subjects.noun} leads significantly {listed(places)}."
     return Sentence(writer.topic, "not significant", text, writer.needed(unsettled))
 

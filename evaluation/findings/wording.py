@@ -1,7 +1,7 @@
 """Turns families of tested comparisons into short sentences."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -113,25 +113,18 @@ class Writer:
             segments[result.place[:2], result.split == "id"].append(comparison)
         return list(segments.values())
 
-    def where(self, segment: Sequence[Comparison], tested: Collection[Comparison]) -> str:
-        is_shifted = segment[0].pair.first.split != "id"
-        if self.places.noun == "split":
-            if not is_shifted:
-                return "in distribution"
-            tested = [comparison for comparison in tested if comparison.pair.first.split != "id"]
-        places = sorted({comparison.pair.place for comparison in segment})
-        among = {comparison.pair.place for comparison in tested}
-        return self.places.where(places, among)
+    def where(self, segment: Sequence[Comparison]) -> str:
+        if self.places.noun == "split" and segment[0].pair.first.split == "id":
+            return "in distribution"
+        return self.places.where(sorted({comparison.pair.place for comparison in segment}))
 
-    def _evidence(
-        self, comparisons: Sequence[Comparison], tested: Collection[Comparison], *, with_p: bool
-    ) -> str:
+    def _evidence(self, comparisons: Sequence[Comparison], *, with_p: bool) -> str:
         """Returns where a clause holds, each place with its figures."""
         segments = self.segments(comparisons)
         is_p_inside = with_p and len(segments) <= 2
         texts = [
             words(
-                self.where(segment, tested),
+                self.where(segment),
                 f"({self.figures(segment)}{f', {_p_text(segment)}' * is_p_inside})",
             )
             for segment in segments
@@ -139,27 +132,21 @@ class Writer:
         ending = f", with {_p_text(comparisons)} for each" * (with_p and not is_p_inside)
         return listed(texts) + ending
 
-    def sentence(
-        self,
-        subject: str,
-        reference: str,
-        comparisons: Sequence[Comparison],
-        tested: Collection[Comparison] = (),
-    ) -> Sentence:
+    def sentence(self, subject: str, reference: str, comparisons: Sequence[Comparison]) -> Sentence:
         """Says where the subject is significantly above or below the reference, and where not."""
-        tested, by_relation = tested or comparisons, defaultdict(list)
+        by_relation = defaultdict(list)
         for comparison in sorted(comparisons, key=lambda comparison: -comparison.verdict):
             by_relation[_relation(comparison) if comparison.verdict else ""].append(comparison)
         unsettled = by_relation.pop("", [])
         clauses: list[str] = []
         for relation, alike in by_relation.items():
-            evidence = self._evidence(alike, tested, with_p=True)
+            evidence = self._evidence(alike, with_p=True)
             clauses.append(words(relation, "it" if clauses else reference, evidence))
         text = ", but ".join(clauses)
         if unsettled:
             with_p = not clauses and any(map(_lead, unsettled))
             relation = _unsettled_relation(unsettled, "it" if clauses else reference)
-            rest = words(relation, self._evidence(unsettled, tested, with_p=with_p))
+            rest = words(relation, self._evidence(unsettled, with_p=with_p))
             text = f"{text}; and {rest}" if text else rest
         text = text.replace(", (", " (")
         strength: Strength = "partly significant" if clauses else "not significant"
@@ -177,7 +164,7 @@ class Writer:
         closest = min(gaps, key=lambda comparison: (-_lead(comparison), comparison.evidence.p))
         evidence, gap = closest.evidence, "this gap"
         if unsettled[1:]:
-            gap = words("the gap", self.where([closest], ()), f"({self.figures([closest])})")
+            gap = words("the gap", self.where([closest]), f"({self.figures([closest])})")
         if not (needed := evidence.needed(closest.level)):
             return f"No practical number of items or seeds would settle {gap}."
         totals = [
@@ -202,9 +189,7 @@ class Writer:
             by_line[comparison.pair.line].append(comparison)
         groups = defaultdict(list)
         for line, comparisons in by_line.items():
-            verdicts = {comparison.verdict for comparison in comparisons}
-            pattern = [(c.pair.place, c.verdict) for c in comparisons]
-            groups[repr(pattern if len(verdicts) > 1 else verdicts)].append(line)
+            groups[tuple((c.pair.place, c.verdict) for c in comparisons)].append(line)
         if len(groups) > MOST_SENTENCES:
             return [
                 self._tally(family, reference.replace("its ", "their ") or _baseline_name(family))

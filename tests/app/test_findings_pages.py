@@ -67,7 +67,9 @@ def test_a_study_without_views_opens_on_what_it_varies(client, sqlite_database):
     assert len(view.select("thead th")) == 3 and "Under shift" in view.text
 
 
-def test_the_home_page_opens_on_the_study_that_was_just_imported(client, sqlite_database):
+def test_the_home_page_opens_on_the_study_that_was_just_imported(
+    client, sqlite_database, monkeypatch
+):
     first = start(client, runs=[spec(model) for model in RULES], question="Why?")["id"]
     second = start(client, runs=[spec(n=5)], name="Other")["id"]
     work(sqlite_database)
@@ -79,6 +81,9 @@ def test_the_home_page_opens_on_the_study_that_was_just_imported(client, sqlite_
     assert [card["id"] for card in home.select(".summary")] == [f"study-{second}"]
     everything = page(client, "/?study=")
     assert len(everything.select("#grid tbody tr")) == 3 and not everything.select(".summary")
+    with monkeypatch.context() as patch:
+        patch.setattr("app.pages.results._MAX_OPENING_RUNS", 1)
+        assert page(client, "/").h1.text == "Results"
     launch(sqlite_database)
     home = page(client, "/")
     assert home.h1.text == "Results" and len(home.select(".summary")) == 2

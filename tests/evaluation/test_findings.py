@@ -252,3 +252,14 @@ def test_every_bundled_study_has_a_question_and_one_configuration_in_each_cell(n
         if not isinstance(view.rows, str) and not isinstance(view.columns, str):
             for row, column in product(view.rows, view.columns):
                 assert sum(all(s.admits(run) for s in (view, row, column)) for run in runs) == 1
+
+
+def test_a_sentence_claims_only_the_shifts_that_a_model_was_tested_on():
+    def tested(name, splits):
+        both = ((answers(90, 100, split), answers(5, 100, split, "coast")) for split in splits)
+        return planted(name, [metric for pair in both for metric in pair])
+
+    members = tested("B", ("id", *SHIFTS[:2])), tested("A", ("id", *SHIFTS))
+    every, some = said(*members, columns=BY_SPLIT, baselines="coast", compare="baselines")
+    assert every.startswith("A is") and "on all 4 shifts" in every
+    assert some.startswith("B is") and "on ood_mag and ood_hor" in some
