@@ -1,4 +1,4 @@
-"""Exports results as CSV, Markdown and LaTeX, escaping whatever users or models wrote."""
+"""Exports results as CSV, Markdown and grids of text, escaping whatever users or models wrote."""
 
 import csv
 import io
@@ -20,12 +20,6 @@ _COLUMNS = (
 """The CSV columns. Users' scripts read the first ten by position, so add new ones at the end."""
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$!]")
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-    | {"–": "--", "−": "$-$", "→": r"$\to$", "·": r"$\cdot$", "²": "$^2$", "κ": r"$\kappa$"}
-)
 
 Grid = list[list[str]]
 """A header row followed by the data rows."""
@@ -145,14 +139,3 @@ def as_markdown(grid: Grid) -> str:
         [_MARKDOWN.sub(r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in grid
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
-
-
-def as_latex(grid: Grid, text_columns: int) -> str:
-    """Returns the grid as a `tabular` environment that needs no LaTeX package."""
-    header, *rows = (
-        " & ".join(" ".join(c.split()).translate(_LATEX) for c in row) + r" \\" for row in grid
-    )
-    opening = rf"\begin{{tabular}}{{{('l' * text_columns).ljust(len(grid[0]), 'r')}}}"
-    return "\n".join(
-        [opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
-    )

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
-from app import tabular
+from app import latex, tabular
 from app.api import shapes
 from app.api.exports import attachment
 from app.api.runs import zip_download
@@ -44,7 +44,7 @@ def _table_file(
     elif form == "md":
         text, kind = tabular.as_markdown(grid()), "text/markdown"
     else:
-        text, kind = tabular.as_latex(grid(), text_columns), "text/x-tex"
+        text, kind = latex.table(grid(), text_columns), "text/x-tex"
     name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)  # a bundle may name a metric anything
     return Response(text, headers=attachment(f"{name}.{form}"), media_type=kind)
 

@@ -13,6 +13,7 @@ from evaluation.results import MetricInfo
 from simulators.point_mass.world import PointMass
 from simulators.taxi.world import Taxi
 from store.tables import Metric, Run
+from tests.app.test_latex import unwrapped
 from tests.app.test_pages import COAST, page
 from tests.app.test_takeaways import rows
 from tests.fixtures.labs import SIMPLE, launch, spec, stored, work
@@ -109,7 +110,7 @@ def test_every_figure_agrees_across_pages_the_api_and_exports(database):
             figure = f"{value} ({interval}; n = {same['n']}"
             assert figure in client.get(f"/api/v1/table.md?{query}").text
             latex = figure.replace("%", r"\%").replace("–", "--")
-            assert latex in client.get(f"/api/v1/table.tex?{query}").text
+            assert latex in unwrapped(client.get(f"/api/v1/table.tex?{query}").text)
 
             address = cell.select_one(".headline")["href"].removesuffix("#items")
             run_page = page(client.get(f"{address}&verdict=correct"))
@@ -233,7 +234,7 @@ def test_labelled_metrics_are_pooled_and_exported_even_if_nothing_is_installed(
     ]  # fmt: skip
     assert page(client.get("/")).select_one("#breakdowns .value").text == "1.50"
     assert client.get(f"/studies/{study['id']}").is_success
-    latex = client.get(f"/api/v1/studies/{study['id']}/table.tex").text
+    latex = unwrapped(client.get(f"/api/v1/studies/{study['id']}/table.tex").text)
     assert "Zero-shot (side left) & bumps & id & 1.50 (n = 7; 2 seeds)" in latex
 
 

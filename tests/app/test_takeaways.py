@@ -19,6 +19,7 @@ from store.settings import Settings
 from store.tables import Metric
 from tests.app.test_automata import DOT, PRETRAIN, TINY
 from tests.app.test_comparing import WORLD
+from tests.app.test_latex import unwrapped
 from tests.fixtures.labs import launch, spec, stored, work
 
 NAME = r"=1+1|_x_ 5% \input{a}"
@@ -52,7 +53,7 @@ def test_tables_and_items_keep_text_as_text(client, sqlite_database):
     )
     assert (
         r"\textbar{}\_x\_ 5\% \textbackslash{}input\{a\} & Zero-shot & 25\% (4.6--69.9\%"
-        in client.get("/api/v1/table.tex").text
+        in unwrapped(client.get("/api/v1/table.tex").text)
     )
 
 
