@@ -54,10 +54,15 @@ _FROM_WORKLOAD = (
 _BYTES_PER_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
+class RoundFailed(Exception):
+    """Raised when one side's process fails, or is killed for its memory."""
+
+
 def _call(*command: object) -> Any:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
-        sys.exit(done.stderr)
+        line = " ".join(map(str, command[1:]))
+        raise RoundFailed(f"`{line}` ended with status {done.returncode}.\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -107,15 +112,27 @@ def compare(
     def time_peer(peer: Peer, size: int) -> Any:
         return shown(f"{peer.title}, batch {size}", run_peer(peer, size)) | {"batch_size": size}
 
+    def fastest_trial(peer: Peer) -> Any:
+        """A large batch may not fit the memory, which must not cost the other measurements."""
+        first, *others = peer.batch_sizes
+        trials = [time_peer(peer, first)]
+        for size in () if quick else others:
+            try:
+                trials.append(time_peer(peer, size))
+            except RoundFailed as failure:
+                print(f"{peer.title}, batch {size}, is left out: {failure}", flush=True)
+                failed_sizes[peer].append(size)
+        return min(trials, key=lambda trial: trial["seconds"])
+
+    failed_sizes = {peer: list[int]() for peer in peers}
     work = run_product()
     (folder / "work.json").write_text(json.dumps(work))
     theirs, ours = dict[Peer, list[Any]](), []
     for peer in peers:
         if peer.converts_model:
             run_peer(peer, "convert")
-        trials = [time_peer(peer, size) for size in peer.batch_sizes[: 1 if quick else None]]
         # The winning trial counts as the peer's first round, which can only favour the peer.
-        theirs[peer] = [min(trials, key=lambda trial: trial["seconds"])]
+        theirs[peer] = [fastest_trial(peer)]
     for number in range(rounds):
         for peer in peers:
             if number and not (quick and peer.is_slow):
@@ -132,6 +149,8 @@ def compare(
             "peer_seconds": round(peer_seconds, 4),
             "peer_peak_gb": peer_peak,
         }
+        if failed_sizes[peer]:
+            by_peer[key]["failed_batch_sizes"] = failed_sizes[peer]
         if task == "inference":
             by_peer[key] |= _agreement(results[-1]["outputs"], ours[-1]["outputs"])
 
