@@ -17,6 +17,7 @@ from workers.models.hf import fused, objective, random_models
 from workers.models.hf.adapters import Adapter, fresh_adapter
 from workers.models.hf.objective import summed_loss
 from workers.models.inference import decoding
+from workers.models.inference.forward import Reading
 from workers.models.inference.packing import Cache, Extension, Tree
 from workers.models.kernels import blocks, layers, library
 from workers.models.kernels.products import CompiledProducts, OneDnnProducts
@@ -28,6 +29,7 @@ _SHAPE = {
 }  # fmt: skip
 FAMILIES = {
     "llama": lambda: transformers.LlamaConfig(**_SHAPE),
+    "biased": lambda: transformers.LlamaConfig(**_SHAPE, attention_bias=True, mlp_bias=True),
     "mistral": lambda: transformers.MistralConfig(**_SHAPE),
     "qwen2": lambda: transformers.Qwen2Config(**_SHAPE),
     "qwen3": lambda: transformers.Qwen3Config(**_SHAPE),
@@ -67,7 +69,7 @@ def assert_rounds_to(values, exact, roundings=1):
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 1, 1), (5, 7, 19), (13, 64, 130), (299, 33, 64), (8, 1601, 40)],
+    [(1, 1, 1), (3, 0, 5), (5, 7, 19), (13, 64, 130), (299, 33, 64), (8, 1601, 40)],
 )
 def test_products_of_any_shape_are_right_on_any_number_of_threads(rows, depth, columns, kernels):
     left, weight, bias, low_rank, up = (
@@ -207,6 +209,22 @@ def test_a_model_decodes_and_learns_as_on_the_plain_path(name, folder, open_mode
     (fast_replies, fast_gradient), (plain_replies, plain_gradient) = results
     assert fast_replies == plain_replies and len(set(map(tuple, plain_replies))) > 3
     assert (fast_gradient - plain_gradient).norm() < 1e-4 * plain_gradient.norm()
+
+
+@pytest.mark.parametrize("name", ["biased", "qwen3"])
+def test_in_bfloat16_the_kernels_are_as_near_float32_as_transformers_is(name, folder, open_model):
+    tails = np.random.default_rng(0).integers(4, 200, (6, 30)).tolist()
+    reading = Reading([[5] * 7 + tail for tail in tails], [range(37)] * 6)
+
+    def logits(precision, fast):
+        base = open_model(name, folder=folder, precision=precision, fast=fast).base
+        assert not any(note.startswith("The compiled") and "trial" in note for note in base.notes)
+        with torch.inference_mode():
+            return base.read(reading).float()
+
+    exact = logits("float32", fast=False)
+    fast, plain = ((logits("bfloat16", fast) - exact).norm() for fast in (True, False))
+    assert fast < 1.25 * plain
 
 
 def test_each_kind_of_kernel_gives_way_to_the_next_and_says_why(folder, open_model, monkeypatch):

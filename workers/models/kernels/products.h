@@ -60,7 +60,7 @@ static void multiply_panel(const Product *p, long panel, long top, long bottom) 
     _Alignas(64) float sums[BLOCK_TILES * ROWS][PANEL];
     long words = p->depth / PAIR, first = panel * PANEL, tiles = CEIL(bottom - top, ROWS);
     long width = MIN(PANEL, p->columns - first), vectors = CEIL(width, LANES);
-    for (long w = 0; w < words; w += BLOCK_WORDS) {
+    for (long w = 0; !w || w < words; w += BLOCK_WORDS) { /* a depth of 0 still writes the output */
         Tile t = {.left_stride = p->depth, .right = p->packed + (panel * words + w) * VECTORS,
                   .word_stride = VECTORS, .vector_stride = 1, .words = MIN(BLOCK_WORDS, words - w),
                   .sums_stride = PANEL, .adds = w > 0};
