@@ -1,7 +1,7 @@
 name: The board in an Othello network
 description: >-
   A transformer of 0.8 million parameters learns legal moves, on a 6 × 6 and on the full board. Probes
-  then read its board, and interventions edit it. Allow 50 minutes on one core with native bfloat16.
+  then read its board, and interventions edit it. Allow half an hour on one core with native bfloat16.
 question: Does a network that predicts Othello moves hold the board, and use it?
 grids:
   - &small
@@ -23,7 +23,7 @@ grids:
       - {kind: intervention, n: 1000, samples: 2000, random_weights: false}
   - <<: *small
     world: othello
-    methods: [{<<: *muon, learning_rate: 0.005, steps: 7000, samples: 448000, dev_checks: 14}]
+    methods: [{<<: *muon, learning_rate: 0.005, steps: 3000, samples: 192000, dev_checks: 6}]
 views:
   - title: Playing legally, and holding the board
     caption: The n-gram knows only local patterns, and the probe's control is an untrained network. Bars are 95% intervals.
