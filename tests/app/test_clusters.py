@@ -215,7 +215,7 @@ def test_the_manual_shows_the_example_script():
 def test_shards_load_the_revision_that_was_downloaded(shard, worldlab, monkeypatch):
     asked = []
 
-    def fetch(name, revision, _):
+    def fetch(name, revision, _, convert_pickles=False):
         asked.append(revision)
         if len(asked) == 3:
             raise UserError("There is no need to load it.")

@@ -122,7 +122,7 @@ def test_the_form_offers_only_what_works(client, sqlite_database):
         form = page(client.post("/launch", data=model | {"method.lora": "on"}))
         assert [box["name"] for box in form.select(".tick > label > :not([disabled])[name]")] == [
             "method.zero_shot", "diagnostic.accuracy", "diagnostic.next_position",
-            "diagnostic.inductive_bias", "diagnostic.transfer",
+            "diagnostic.inductive_bias", "diagnostic.transfer", "diagnostic.arithmetic",
         ]  # fmt: skip
 
 

@@ -29,7 +29,7 @@ def perturbed(model):
 def test_the_cpu_block_has_the_plain_layers_outputs_and_gradients(
     positions, most_plain, monkeypatch
 ):
-    monkeypatch.setattr(cpu_blocks, "_MAX_PLAIN_POSITIONS", most_plain)
+    monkeypatch.setattr(cpu_blocks, "MAX_PLAIN_POSITIONS", most_plain)
     body = perturbed(scratch(positions=positions)).network.body
     layer, hidden = body.layers[0], torch.randn(3, 7, 64, requires_grad=True)
     rotary, direction = body.rotary_emb(hidden, torch.arange(7)[None]), torch.randn(3, 7, 64)
