@@ -45,7 +45,8 @@ class Folder:
         if first["key"] != key:
             raise UserError(
                 f"--out: {self.path} holds shards of {first['name']!r}, and the study, a file that "
-                "it names or a scorer has changed since. Undo the change, or choose another folder."
+                "it names or a scorer has changed since. Undo the change, or choose another "
+                "folder. Its shards must also agree in --smoke and --skip-missing."
             )
 
     @contextmanager

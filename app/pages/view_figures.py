@@ -7,8 +7,16 @@ from app.pages.sweeps import is_wide, series_of
 from evaluation.analysis.declared_views import FilledView, axis_title
 from evaluation.analysis.results_table import MetricKey, Result
 from evaluation.results import Figure, Series
+from evaluation.specs import SMOKE_CAVEAT
 
 _MOST_SERIES = 16
+
+
+def _title(filled: FilledView) -> str:
+    """Marks smoke runs in the title, because a saved figure leaves the page's notice behind."""
+    entries = (entry for row in filled.cells for cell in row for entry in cell.entries)
+    has_smoke = any(entry.result.configuration.is_smoke for entry in entries)
+    return filled.view.title + f" ({SMOKE_CAVEAT})" * has_smoke
 
 
 def plot(filled: FilledView) -> Figure | None:
@@ -43,7 +51,7 @@ def plot(filled: FilledView) -> Figure | None:
     xs = [x for line in series for x in line["x"]]
     heights = [y for line in series for y in line["y"] if y is not None]
     figure: Figure = {
-        "title": view.title,
+        "title": _title(filled),
         "caption": view.caption,
         "x_title": formats.measure(across).title if view.against else axis_title(view.columns),
         "y_title": measure.title,
@@ -91,7 +99,7 @@ def dots(filled: FilledView) -> Figure | None:
     if len(series) > _MOST_SERIES:
         return None
     return {
-        "title": filled.view.title,
+        "title": _title(filled),
         "caption": filled.view.caption or "Each bar is a 95% interval.",
         "y_title": measure.title if len(metrics) == 1 else "",
         "y_log": not measure.percent

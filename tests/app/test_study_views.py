@@ -123,6 +123,9 @@ def test_a_smoke_run_fills_a_view_that_names_a_diagnostics_setting(client, sqlit
     both, one = tables(client, study_id)
     assert (list(both), list(one)) == (["50", "100"], ["100"])
     assert all("n = 4" in entry for [[entry]] in both.values())
+    page = BeautifulSoup(client.get(f"/studies/{study_id}").text, "html.parser")
+    figure = json.loads(page.select_one("#view-0 lab-figure")["data-figure"])
+    assert figure["title"] == "By n (smoke run, not a result)"
 
 
 def test_what_builds_on_a_smoke_run_is_marked_too():

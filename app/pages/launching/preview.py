@@ -147,7 +147,7 @@ def _interval_widths(runs: Sequence[RunSpec]) -> list[str]:
     """Describes the interval width that each diagnostic's sample size will give."""
     return [
         f"{diagnostic.title}: with n = {size:,}, a score of 50% has the interval "
-        + "{:.0%} to {:.0%}, and one of 90% {:.0%} to {:.0%}.".format(
+        + "{:.0%} to {:.0%}, and a score of 90% has {:.0%} to {:.0%}.".format(
             *wilson(0.5, size), *wilson(0.9, size)
         )
         for diagnostic in dict.fromkeys(d for run in runs for d in run.diagnostics)
