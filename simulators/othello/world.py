@@ -206,13 +206,14 @@ class Othello(TokenWorld):
         elif prediction and "state" in prediction:
             read = "".join(".bw"[label] for label in prediction["state"])
             black, white = (self.board.discs(read, sign) for sign in "bw")
-            legal = self.legal(Position(black, white, state.black_moves))
+            # A predicted board may allow a move on a central square, which has no token.
+            legal = _moves(self.board, *Position(black, white, state.black_moves).sides())
             boards[0]["name"] = f"True board, {turn.lower()}"
             boards.append(
                 {
                     "name": "Predicted board",
                     "cells": read,
-                    "legal": [self.board.squares[token] for token in legal],
+                    "legal": [at for at, bit in enumerate(self.board.bits) if legal >> bit & 1],
                     "marked": [at for at in range(len(read)) if read[at] != boards[0]["cells"][at]],
                 }
             )

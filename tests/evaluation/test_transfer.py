@@ -138,6 +138,15 @@ def test_items_show_a_wrong_board_whose_legal_moves_are_right():
     assert true["cells"] != predicted["cells"] and true["legal"] == predicted["legal"]
 
 
+@pytest.mark.parametrize("size", [6, 8])
+def test_a_predicted_board_with_an_empty_centre_is_drawn(size):
+    """Black, white and then a gap in one row give black its only move, on a central square."""
+    centre, state = (size + 1) * (size // 2), [0] * size**2
+    state[centre - 2 : centre] = 1, 2
+    _, predicted = Othello(size=size).sketch({"words": [[]]}, {"state": state})["boards"]
+    assert predicted["legal"] == [centre]
+
+
 def test_a_world_gives_its_metrics_their_titles():
     assert metric_info("exact_board", "transfer").title == "Exact boards"
     assert metric_info("quadrant_accuracy", "transfer").share
