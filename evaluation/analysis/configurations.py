@@ -116,6 +116,13 @@ class Configuration:
     def is_smoke(self) -> bool:
         return "run.smoke" in self.settings
 
+    @cached_property
+    def is_trained(self) -> bool:
+        """Whether the lab trained its model, so that another seed gives other weights."""
+        return any(
+            stored_kind("methods", spec["method"], self.provenance).trains for spec in self.specs
+        )
+
     @property
     def caveats(self) -> list[str]:
         return [text for text in (self.run.model_caveat, self.run.method_caveat) if text]

@@ -70,6 +70,8 @@ def rank(view: WorldView, item_errors: ItemErrors) -> Ranking:
     if not needed[rival]:
         competing = " that competes" * (len(results) < len(view.in_order))
         sentence = f"{first} is significantly better than every other result{competing}."
+        if leader.is_trained and len(leader.runs) == 1:
+            sentence += " It has one seed, so the test covers items and not seeds."
         return Ranking(sentence, leader, pair)
     if math.isinf(needed[rival]):
         return Ranking(f"{_NO_BEST}: {first} and {second} are tied.", None, pair)

@@ -10,7 +10,7 @@ from evaluation.analysis.declared_views import FilledView
 from evaluation.analysis.results_table import Result
 from evaluation.findings import significance
 from evaluation.findings.axes import Grid
-from evaluation.findings.significance import LEVEL, Errors, Evidence
+from evaluation.findings.significance import FEWEST_SEEDS, LEVEL, Errors, Evidence
 from evaluation.kinds import ORACLE
 from evaluation.registry import metric_info
 
@@ -53,6 +53,17 @@ class Comparison:
         """1 if the first result is significantly better, −1 if it is worse, and otherwise 0."""
         is_ahead = merit(self.pair.first) > merit(self.pair.second)
         return 0 if self.p >= LEVEL else 1 if is_ahead else -1
+
+    @property
+    def may_be_luck(self) -> bool:
+        """Whether two trained networks differ, with too few seeds to show how training varies."""
+        sides = self.pair.first, self.pair.second
+        return (
+            bool(self.evidence.gap)
+            and sides[0].configuration is not sides[1].configuration
+            and all(side.role == "model" and side.configuration.is_trained for side in sides)
+            and any(len(side.runs) < FEWEST_SEEDS for side in sides)
+        )
 
     def turned(self) -> "Comparison":
         line, place, first, second, other_line, _ = self.pair

@@ -56,8 +56,10 @@ def _between_rows(grid: Grid, tester: Tester, amount: Amount) -> list[Sentence]:
     rows = grid.rows
     if rows.is_ordered:
         family = tester.family(comparisons.between_ends(grid.transposed()))
-        writer = Writer(f"Effect of {rows.unit or rows.noun}", rows, grid.columns, amount)
-        return writer.between_ends(family) if family else []
+        is_doubtful = any(comparison.may_be_luck for comparison in family)
+        topic = f"Between {rows.plural}" if is_doubtful else f"Effect of {rows.unit or rows.noun}"
+        writer = Writer(topic, rows, grid.columns, amount)
+        return writer.between_ends(family, grid.results) if family else []
     writer = Writer(f"Between {rows.plural}", rows, grid.columns, amount)
     family = tester.family(comparisons.between_rows(grid))
     sentences = leaders(writer, family)

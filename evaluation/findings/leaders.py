@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from evaluation.findings.axes import Grid, listed, marked
 from evaluation.findings.comparisons import Comparison, direction, merit
-from evaluation.findings.wording import MOST_SENTENCES, Amount, Sentence, Writer, words
+from evaluation.findings.wording import MOST_SENTENCES, Amount, Sentence, Writer, limit_of, words
 from evaluation.registry import metric_info
 
 _MOST_NAMED = 3
@@ -59,7 +59,8 @@ def leaders(writer: Writer, family: Sequence[Comparison]) -> list[Sentence]:
         sentences.append(replace(sentence, needed=_closest_rival(writer, lead.close)))
     if untold := {place for _, lead in ordered[MOST_SENTENCES:] for place in lead.places}:
         where = writer.places.where(sorted(untold))
-        sentences.append(Sentence(writer.topic, "significant", f"Others lead {where}."))
+        limit = limit_of([win for _, lead in ordered[MOST_SENTENCES:] for win in lead.wins])
+        sentences.append(Sentence(writer.topic, "significant", f"Others lead {where}.", "", limit))
     return sentences + ([_no_leader(writer, unsettled)] if unsettled else [])
 
 
@@ -100,7 +101,8 @@ def _no_leader(writer: Writer, unsettled: Sequence[Comparison]) -> Sentence:
         where = re.sub(r"^(\w+) all (?=\d)", r"\1 any of the ", writer.where(segment))
         places.append(words(where, f"({values})"))
     text = f"No {writer.subjects.noun} leads significantly {listed(places)}."
-    return Sentence(writer.topic, "not significant", text, writer.needed(unsettled))
+    needed = writer.needed(unsettled)
+    return Sentence(writer.topic, "not significant", text, needed, limit_of(unsettled))
 
 
 def goal_sentence(grid: Grid, amount: Amount) -> list[Sentence]:
@@ -117,7 +119,11 @@ def goal_sentence(grid: Grid, amount: Amount) -> list[Sentence]:
             for at, result in grid.row(row).items()
             if merit(result) >= direction(result) * measure.goals[0]
         )
-        rows_at[next(reached, -1)].append(marked(grid.rows.name(row)))
+        first, name = next(reached, -1), marked(grid.rows.name(row))
+        last = max(grid.row(row))
+        if first < 0 and last < len(grid.columns.titles) - 1:
+            name += f" (tried up to {grid.columns.titles[last]})"
+        rows_at[first].append(name)
     never = rows_at.pop(-1, [])
     parts = [f"at {grid.columns.name(at)} for {listed(rows_at[at])}" for at in sorted(rows_at)]
     parts += [f"at none for {listed(never)}"] if never else []

@@ -1,8 +1,9 @@
 """Turns families of tested comparisons into short sentences."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from evaluation.analysis.results_table import Result
@@ -27,6 +28,8 @@ class Sentence:
     marked_text: str
     needed: str = ""
     """What would settle the closest of its comparisons that are not significant."""
+    limit: str = ""
+    """What its test does not cover, where that could explain the gap."""
 
     @property
     def parts(self) -> list[str]:
@@ -40,6 +43,15 @@ class Sentence:
 
 def words(*parts: str) -> str:
     return " ".join(filter(None, parts))
+
+
+def limit_of(comparisons: Sequence[Comparison]) -> str:
+    """Warns that a gap between trained networks may come from their seeds."""
+    if not (doubtful := [comparison for comparison in comparisons if comparison.may_be_luck]):
+        return ""
+    counts = {len(side.runs) for c in doubtful for side in (c.pair.first, c.pair.second)}
+    seeds = "one seed each" if counts == {1} else "so few seeds"
+    return f"With {seeds}, the test covers items and not seeds: a gap may be luck of training."
 
 
 def _lead(comparison: Comparison) -> int:
@@ -63,8 +75,9 @@ def _unsettled_relation(unsettled: Sequence[Comparison], reference: str) -> str:
         return f"not significantly different from {reference}"
     [relation] = relations
     if not all(map(_lead, unsettled)):
-        opposites = {"below": "not above", "worse than": "no better than"}
-        return f"{opposites.get(relation, f'not significantly {relation}')} {reference}"
+        if relation in ("above", "better than"):
+            return f"not significantly {relation} {reference}"
+        relation = f"level with or {relation}"
     return f"{relation} {reference}, though not significantly,"
 
 
@@ -78,7 +91,10 @@ def _p_text(comparisons: Sequence[Comparison]) -> str:
     if p < _SMALLEST_P:
         return f"{name} p < {_SMALLEST_P}"
     sign = "=" if len(set(values)) == 1 else "≤" if is_settled else "≥"
-    return f"{name} p {sign} {p:.{3 if p < 0.0995 else 2}f}".removesuffix(".00")
+    digits = 3 if p < 0.0995 else 2
+    if sign != "=":  # a bound must still hold when it is rounded
+        p = (math.ceil if is_settled else math.floor)(round(p * 10**digits, 6)) / 10**digits
+    return f"{name} p {sign} {p:.{digits}f}".removesuffix(".00")
 
 
 def _rounded_up(total: int) -> str:
@@ -103,7 +119,14 @@ class Writer:
 
     def figures(self, comparisons: Sequence[Comparison]) -> str:
         first = self.span(comparison.pair.first for comparison in comparisons)
-        return f"{first} against {self.span(c.pair.second for c in comparisons)}"
+        text = f"{first} against {self.span(c.pair.second for c in comparisons)}"
+        settled = (comparison.pair for comparison in comparisons if comparison.verdict)
+        if any(self.span([pair.first]) == self.span([pair.second]) for pair in settled):
+            # Rounding hides a gap that is significant, but that may be too small to matter.
+            gaps = [abs(comparison.evidence.gap) for comparison in comparisons]
+            gap = self.amount(comparisons[0].pair.first, max(gaps))
+            text += f", a gap of {'at most ' * bool(gaps[1:])}{gap}"
+        return text
 
     def segments(self, comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
         """Splits a clause where one range of values would mix metrics, or shifts with no shift."""
@@ -151,9 +174,13 @@ class Writer:
         text = text.replace(", (", " (")
         strength: Strength = "partly significant" if clauses else "not significant"
         strength = strength if any(map(_lead, comparisons)) else "no difference"
-        needed = self.needed(unsettled)
+        strength = strength if unsettled else "significant"
         return Sentence(
-            self.topic, strength if unsettled else "significant", f"{subject} {text}.", needed
+            self.topic,
+            strength,
+            f"{subject} {text}.",
+            self.needed(unsettled),
+            limit_of(comparisons),
         )
 
     def needed(self, unsettled: Sequence[Comparison]) -> str:
@@ -209,17 +236,49 @@ class Writer:
         parts += [f"{len(unsettled)} not significantly different"] * bool(unsettled)
         text = f"{len(family)} results were compared with {reference}: {listed(parts)}."
         strength: Strength = "partly significant" if unsettled else "significant"
+        strength = "not significant" if len(unsettled) == len(family) else strength
         return Sentence(self.topic, strength, text, self.needed(unsettled))
 
-    def between_ends(self, family: Sequence[Comparison]) -> list[Sentence]:
-        """Compares the last line with the first, which may differ from place to place."""
+    def between_ends(
+        self, family: Sequence[Comparison], results: Mapping[tuple[int, int], Result]
+    ) -> list[Sentence]:
+        """Compares the last line with the first, which may differ from place to place.
+
+        `results` holds every line's results by line and place.
+        """
         if len({(c.pair.line, c.pair.other_line) for c in family}) == 1:
             last, first = family[0].pair.line, family[0].pair.other_line
             subject, reference = self.subjects.subject([last]), marked(self.subjects.name(first))
         else:
             noun = f"value of {self.subjects.unit}" if self.subjects.unit else self.subjects.noun
             subject, reference = f"The largest {noun} is", "the smallest"
-        return [self.sentence(subject, reference, family)]
+        sentence = self.sentence(subject, reference, family)
+        strays = [
+            (line, comparison, result)
+            for comparison in family
+            for (line, place), result in results.items()
+            if place == comparison.pair.place and _lies_beyond(result, comparison)
+        ]
+        if not strays:
+            return [sentence]
+        line, comparison, result = strays[0]
+        stray = words(
+            marked(self.subjects.name(line)), "gives", self.span([result]), self.where([comparison])
+        )
+        text = f"{sentence.marked_text} The trend is not steady: {stray}."
+        return [replace(sentence, marked_text=text)]
+
+
+def _lies_beyond(result: Result, comparison: Comparison) -> bool:
+    """Returns whether a result's interval is wholly above or wholly below those of both ends."""
+
+    def ends(of: Result) -> list[float]:
+        return [(of.value or 0) if end is None else end for end in (of.low, of.high)]
+
+    (low, high), others = ends(result), ends(comparison.pair.first) + ends(comparison.pair.second)
+    return result.place[:2] == comparison.pair.first.place[:2] and (
+        high < min(others) or low > max(others)
+    )
 
 
 def _baseline_name(comparisons: Sequence[Comparison]) -> str:

@@ -27,8 +27,9 @@ _numbers = count()
 
 
 @cache
-def _spec(n):
-    return RunSpec.model_validate(spec(model="baseline", n=n)).model_dump(mode="json")
+def _spec(n, trained=False):
+    kinds = {"model": "scratch", "method": "finetune"} if trained else {"model": "baseline"}
+    return RunSpec.model_validate(spec(n=n, **kinds)).model_dump(mode="json")
 
 
 def answers(right, n=100, split="id", control=None):
@@ -44,7 +45,7 @@ def error(value, margin=None, n=100, **more):
     return Metric("force_mape", "id", value, *ends, n, **more)
 
 
-def planted(model, *seeds, method="Plain", smoke=False, n=100, **fields):
+def planted(model, *seeds, method="Plain", smoke=False, n=100, trained=False, **fields):
     """Returns a configuration, and each of its seeds' metrics by the run's id."""
     values = dict.fromkeys(RunRecord._fields, "") | {
         "status": "succeeded", "world_key": "w", "model_label": model, "method_label": method,
@@ -58,7 +59,8 @@ def planted(model, *seeds, method="Plain", smoke=False, n=100, **fields):
         run.id: [("accuracy", metric) for metric in np.ravel(metrics)]
         for run, metrics in zip(runs, seeds, strict=True)
     }
-    return Configuration(runs, specs=[_spec(n) | ({"smoke": {}} if smoke else {})]), stored
+    specs = [_spec(n, trained) | ({"smoke": {}} if smoke else {})]
+    return Configuration(runs, specs=specs), stored
 
 
 def table_of(*members):
@@ -263,3 +265,59 @@ def test_a_sentence_claims_only_the_shifts_that_a_model_was_tested_on():
     every, some = said(*members, columns=BY_SPLIT, baselines="coast", compare="baselines")
     assert every.startswith("A is") and "on all 4 shifts" in every
     assert some.startswith("B is") and "on ood_mag and ood_hor" in some
+
+
+def sizes(*rights, seeds=1):
+    return [
+        planted(f"Net · {size}", *[[answers(right), answers(5, control="coast")]] * seeds,
+                model_size=size, trained=True)
+        for size, right in enumerate(rights, 1)
+    ]  # fmt: skip
+
+
+def test_networks_trained_once_show_no_effect_of_size():
+    baselines, between = found(*sizes(81, 17, 61), baselines="coast").sentences
+    assert between.text == (
+        "Net · 3 is below Net · 1 (61% against 81%, paired p < 0.001). "
+        "The trend is not steady: Net · 2 gives 17%."
+    )
+    assert between.topic == "Between sizes" and not baselines.limit
+    assert between.limit.startswith("With one seed each, the test covers items and not seeds")
+    [steady] = found(*sizes(20, 15, 61, seeds=3)).sentences
+    assert (steady.topic, steady.limit) == ("Effect of size", "") and "trend" not in steady.text
+
+
+@pytest.mark.parametrize("rights", [(90, 20), (50, 49), (50, 49, 48)])
+@pytest.mark.parametrize(("trained", "seeds"), [(True, 1), (True, 2), (True, 3), (False, 1)])
+def test_every_sentence_on_networks_with_few_seeds_says_so(rights, trained, seeds):
+    members = (planted(f"M{r}", *[answers(r)] * seeds, trained=trained) for r in rights)
+    [sentence] = found(*members).sentences
+    assert ("not seeds" in sentence.limit) == (trained and seeds < 3)
+
+
+def test_a_significant_gap_that_rounding_hides_is_written_out():
+    members = planted("A", error(0.5001, 1e-6)), planted("B", error(0.5003, 1e-6))
+    assert said(*members, metric="force_mape") == [
+        "A is better than B (0.500 against 0.500, a gap of 2.0e−04, unpaired p < 0.001)."
+    ]
+
+
+def test_a_bound_on_p_values_is_rounded_outwards():
+    def model(name, *rights):
+        return planted(name, [answers(r, 100, s) for r, s in zip(rights, SHIFTS, strict=False)])
+
+    [text] = said(model("A", 40, 27), model("B", 20, 20), columns=BY_SPLIT, compare="rows")
+    assert "p ≤ 0.016" in text  # 2 / 2**7 = 0.0156
+    [text] = said(model("A", 40, 26), model("B", 20, 20), columns=BY_SPLIT, compare="rows")
+    assert "p ≤ 0.032" in text  # 2 / 2**6 = 0.03125
+
+
+def test_a_tally_without_a_significant_gap_is_not_significant():
+    places = [(split,) for split in SHIFTS] + [SHIFTS[:2], SHIFTS[2:]]
+    coast = [answers(5, 100, split, "coast") for split in SHIFTS]
+    members = [
+        planted(f"M{at}", [answers(6, 100, split) for split in splits] + coast)
+        for at, splits in enumerate(places)
+    ]
+    [tally] = found(*members, columns=BY_SPLIT, baselines="coast", compare="baselines").sentences
+    assert tally.text.startswith("8 results") and tally.strength == "not significant"
