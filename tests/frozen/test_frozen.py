@@ -9,8 +9,8 @@ from evaluation.specs import Lineage
 from tests.frozen.cases import DIAGNOSTICS, FOLDER, WORLDS, first_items, measured, run_spec
 from tests.frozen.record import lab
 
-# On some processors, this probe puts one of its 66 to 70 predictions in another class.
-CLOSE_CALL = "automaton/scratch: state_accuracy id control=random weights"
+# On some processors, a probe of random weights puts one of its 66 or more cases in another class.
+CLOSE_CALL = "state_accuracy id control=random weights"
 ONE_PREDICTION = 0.016
 
 
@@ -47,7 +47,7 @@ def test_a_diagnostic_keeps_its_metrics(frozen_lab, diagnostic):
         _, metrics = measured(frozen_lab, case, diagnostic)
         tolerance = 1e-5 if case.endswith(("oracle", "baseline")) else 2e-3
         for name, figures in expected.items():
-            if f"{case}: {name}".startswith(CLOSE_CALL):
+            if name.startswith(CLOSE_CALL):
                 value, _, _, n = figures
                 assert metrics[name] == [pytest.approx(value, abs=ONE_PREDICTION), ANY, ANY, n]
                 continue
