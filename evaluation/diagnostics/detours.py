@@ -88,7 +88,7 @@ class Detours(SequenceDiagnostic):
         opening = (item.given or {}).get("opening")
         start = trip_of(item) if opening is None else [item.id, opening]
         forced_by = [item.id, seed] if probability != "0.0" else None
-        return Trial(f"{detour_type}, p = {probability}", [start, forced_by])
+        return Trial(f"{detour_type}, probability {probability}", [start, forced_by])
 
     def explain(self, world: World, item: Item) -> Explanation:
         if Ability.STREETS in world.offers:
@@ -128,7 +128,7 @@ class Detours(SequenceDiagnostic):
                 for probability in probabilities
                 for valid, n in [units[f"{detour_type}/{probability}"]]
             ]
-            note = f"p = {self.p:g}"
+            note = f"detour probability {self.p:g}"
             headlines += [
                 replace(m, labels={}, note=note) for m in curve if m.labels["p"] == self.p
             ]

@@ -59,11 +59,11 @@ views:
     where: *taxi
     rows: &trained [*shortest_row, *noisy_row, *walks_row]
     columns: &probabilities
-      - {title: p = 0, labels: {p: 0}}
-      - {title: p = 0.01, labels: {p: 0.01}}
-      - {title: p = 0.1, labels: {p: 0.1}}
-      - {title: p = 0.5, labels: {p: 0.5}}
-      - {title: p = 0.75, labels: {p: 0.75}}
+      - {title: Detour probability 0, labels: {p: 0}}
+      - {title: Detour probability 0.01, labels: {p: 0.01}}
+      - {title: Detour probability 0.1, labels: {p: 0.1}}
+      - {title: Detour probability 0.5, labels: {p: 0.5}}
+      - {title: Detour probability 0.75, labels: {p: 0.75}}
     reported:
       source: *source
       unverified: true

@@ -52,7 +52,7 @@ def test_detours_are_paired_only_where_the_same_turns_are_drawn(client, sqlite_d
     work(sqlite_database)
     assert ["Unpaired" in row for row in compared(client, a, b)[1].values()] == [False] * 4
     unpaired = [title for title, row in compared(client, a, c)[1].items() if "Unpaired" in row]
-    assert unpaired == ["Detours: random, p = 0.5", "Detours: adversarial, p = 0.5"]
+    assert unpaired == [f"Detours: {sort}, probability 0.5" for sort in ("random", "adversarial")]
 
 
 def test_each_run_shows_its_own_prefix_of_a_shared_sequence(client, sqlite_database):

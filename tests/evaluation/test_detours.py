@@ -76,7 +76,7 @@ def test_trials_are_paired_by_their_openings_and_not_by_what_the_model_played():
         return [detours.trial(ItemFacts(i.id, "id", i.verdict, i.data["given"]), 0) for i in items]
 
     assert trials(trackers.oracle(world)) == trials(trackers.uniform(world))
-    assert trials(trackers.oracle(world))[0].sort == "random, p = 1e-05"
+    assert trials(trackers.oracle(world))[0].sort == "random, probability 1e-05"
 
 
 def test_a_run_has_its_controls(tmp_path):
