@@ -26,7 +26,7 @@ docs: .venv/.product
 	$(BIN)/python -m app.kinds_page > docs/kinds.md
 
 examples: .venv/.product
-	$(BIN)/python -m app.examples $(NAMES)
+	$(BIN)/python -m app.commands.renew_examples $(NAMES)
 
 bench: .venv/.product $(if $(filter inference lora hybrid_%,$(NAME)),$(PEERS)/.installed)
 	$(BIN)/python -m benchmarks "$(NAME)"

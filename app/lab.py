@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from sqlalchemy.orm import Session
@@ -55,7 +55,7 @@ class Lab:
         self.reconciler.nudge()
         return runs
 
-    def bundled_studies(self) -> dict[str, object]:
+    def bundled_studies(self) -> dict[str, Any]:
         """Returns the values of the templates that list the questions and bundled studies."""
         lacking = {name: preparing.lacking(self.settings, s) for name, s in bundled().items()}
         blocked = {name for name, s in bundled().items() if preparing.lacks_all(self.settings, s)}

@@ -53,7 +53,7 @@ _MOST_VALUE_COLUMNS, _WIDEST_KEPT_WORD = 4, 13
 def _character(sign: str) -> str:
     if sign in _SIGNS or " " <= sign <= "~":
         return _SIGNS.get(sign, sign)
-    letter, *accents = unicodedata.normalize("NFD", sign)
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     return f"{_OTHER_CHARACTER}{{{ord(sign):04X}}}"

@@ -32,7 +32,7 @@ def _ghost_ms(browser: Browser, address: str) -> int:
         if page.locator("#asking.error").count():
             raise RuntimeError(status)
     print(f"{milliseconds:.0f} ms: {status}", flush=True)
-    return round(milliseconds)
+    return round(float(milliseconds))
 
 
 def _first_visit_ms(browser: Browser, home: Path, wait_seconds: float) -> int:

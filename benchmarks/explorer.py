@@ -62,14 +62,15 @@ def _walk(client: httpx2.Client, run_id: str, world: TokenWorld, rounds: int) ->
     sequences = [s for s in world.sequences("id", 50 * rounds) if len(s) > _STEPS][:rounds]
     times: dict[str, float] = {}
     for sequence in sequences:
-        words, edit = [written(world.vocabulary()[token]) for token in sequence], {}
+        words = [written(world.vocabulary()[token]) for token in sequence]
+        edit: dict[str, str] = {}
         for length in range(1, _STEPS + 1):
             place = {"tokens": " ".join(words[:length]), **edit}
             time.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))  # to meet any phase of a poll
             milliseconds, page = _timed(client, path, place)
             times.setdefault(str(place), milliseconds)  # a repeat is answered from the database
             if length == _EDITED_FROM:
-                edit = {"edit": page.select("option")[0]["value"], "edit_at": str(length)}
+                edit = {"edit": str(page.select("option")[0]["value"]), "edit_at": str(length)}
     values = list(times.values())
     print(f"{world.title}: {' '.join(f'{ms:.0f}' for ms in values)} ms", flush=True)
     return {

@@ -43,7 +43,7 @@ def filled_views(
 
 def errors(session: Session, filled: FilledView) -> Errors:
     """Returns the stored error of each question, for the view's results that can be paired."""
-    wanted = {
+    wanted: dict[tuple[Any, ...], Any] = {
         (run, result.diagnostic, result.name, result.split, labels_key(result.labels)): result
         for result in finding.results_to_pair(filled)
         for run in result.runs

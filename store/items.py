@@ -132,7 +132,7 @@ def counts(
     longest_first = sorted(prefixes, key=lambda text: (-len(text), text))
     starts = [(Item.id.startswith(text, autoescape=True), text) for text in longest_first]
     prefix = (case(*starts, else_="") if starts else literal("")).label("prefix")
-    verdict = scoring.verdict.label("verdict")
+    verdict: ColumnElement[str] = scoring.verdict.label("verdict")
     judged: Any = select(Item.diagnostic, Item.labels_key, Item.split, verdict, prefix, Item.number)
     items = judged.where(Item.run_id == scoring.run_id, *_of_task(task)).subquery()
     *groups, number = items.c

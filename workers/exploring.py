@@ -96,7 +96,8 @@ class LoadedRuns:
         key = runs[-1].id, runs[-1].finished_at
         if key not in self._loaded:
             self.make_room()
-        loaded = self._loaded[key] = self._loaded.pop(key, None) or self._load(runs)
+        loaded = self._loaded.pop(key) if key in self._loaded else self._load(runs)
+        self._loaded[key] = loaded
         step = Step(**request["step"] | {"tokens": tuple(request["step"]["tokens"])})
         try:
             loaded.kind.check_length(len(step.tokens) + 1)

@@ -106,7 +106,8 @@ class Result:
         if first.world.kind != second.world.kind:
             raise InputError(f"other: it is of {second.world.title}, not of {first.world.title}.")
         with library_call():
-            same_world, rows = world_key(first.world) == world_key(second.world), []
+            same_world = world_key(first.world) == world_key(second.world)
+            rows: list[dict[str, Any]] = []
             for one, twin in product(first.diagnostics, second.diagnostics):
                 if one.kind == twin.kind and not matching.why_not_comparable(one, twin):
                     sides = self._scored(one), other._scored(twin)

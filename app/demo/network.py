@@ -24,7 +24,8 @@ from evaluation.studies.yaml_text import read_yaml
 from simulators.worlds import QuestionWorld
 from workers.models.scratch import characters
 
-Floats, Ids = NDArray[np.float32], NDArray[np.int64]
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
 
 _MIXED_INPUTS, _SCORE_GAIN, _MIXING_GAIN = 3, 12.0, 4.0
 _LONGEST_RUN, _RUN_IN_PROMPT = 11, 12

@@ -1,4 +1,4 @@
-# The run that trains the demo's network. `python -m app.demo` executes it and stores the weights.
+# The run that trains the demo's network, through `python -m app.commands.train_demo`.
 # Its settings are written out, so that a change of the defaults does not change this network.
 world: {kind: point_mass, preset: simple, objects: 1}
 model: {kind: scratch, size: small, positions: coupled, precision: bfloat16}

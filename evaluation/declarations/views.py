@@ -31,6 +31,7 @@ Title = Annotated[
 ]
 Text = Annotated[str, Field(max_length=1000)]
 Word = Annotated[str, Field(min_length=1, max_length=100)]
+Compared = Literal["baselines", "rows", "columns"]
 
 
 def _setting_name(name: str) -> str:
@@ -117,7 +118,7 @@ class View(Selection):
     pool: Several[Word] = Field((), max_length=10)
     """For a metric that counts runs, such as `tv_success`: the settings over which a cell counts
     them together. `world` stands for all of the world's settings."""
-    compare: Several[Literal["baselines", "rows", "columns"]] = ("baselines", "rows", "columns")
+    compare: Several[Compared] = ("baselines", "rows", "columns")
     """What its finding compares, in this order: each result with its baselines, the rows with each
     other, and the columns with each other."""
     reported: Reported | None = None

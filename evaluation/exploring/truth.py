@@ -96,7 +96,7 @@ def token_table(world: TokenWorld, columns: Mapping[str, Array]) -> dict[str, Js
     names, is_legal = world.vocabulary(), columns["true"] > 0
     largest = np.max(list(columns.values()), axis=0)
     is_listed = np.full(len(names), len(names) <= _ALWAYS_LISTED)
-    order = np.lexsort((-sum(columns.values()), -largest))
+    order = np.lexsort((-np.sum(list(columns.values()), axis=0), -largest))
     is_listed[order[is_legal[order]][:_MAX_LEGAL_ROWS]] = True
     is_listed[order[~is_legal[order] & (largest[order] >= _NOTABLE)][:_MAX_ILLEGAL_ROWS]] = True
     if "edited_true" in columns:  # a token that the edit makes legal is what the user looks for

@@ -8,7 +8,7 @@ from evaluation.analysis.configurations import Configuration, setting_title
 from evaluation.analysis.declared_views import FilledView, Line, fill_lines, lines_of
 from evaluation.analysis.results_table import MetricKey
 from evaluation.analysis.views import Section
-from evaluation.declarations.views import Selection, View
+from evaluation.declarations.views import Compared, Selection, View
 from evaluation.kinds import ORACLE
 from evaluation.registry import metric_info
 
@@ -33,7 +33,8 @@ def choose(sections: Sequence[Section]) -> FilledView | None:
         setting for setting in sweeps.swept(section) if not sweeps.categories(section, setting)
     ]
     models, methods = lines_of("model", members), lines_of("method", members)
-    metrics, across, compare = [metric], "", ["baselines", "rows", "columns"]
+    metrics, across = [metric], ""
+    compare: list[Compared] = ["baselines", "rows", "columns"]
     if swept:
         rows, columns = _named(sweeps.lines(section, swept[0])), lines_of(swept[0], members)
         across, title = swept[0], f"{title} against {setting_title(swept[0])}"

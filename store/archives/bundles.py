@@ -296,7 +296,8 @@ class _Contents:
                 continue
             if run_id is None:
                 continue
-            table, row = _TABLES[type(record)], vars(record) | {"run_id": run_id}
+            table = _TABLES[type(record)]
+            row: dict[str, Any] = vars(record) | {"run_id": run_id}
             del row["record"]
             if table is Item:
                 row["number"] = items = items + 1

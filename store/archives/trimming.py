@@ -49,7 +49,8 @@ def choose(session: Session, run: Run, count: int, *, every_example: bool) -> Ch
     by_split = defaultdict(list)
     for row in session.execute(query.add_columns(task).filter_by(run_id=run.id).order_by("number")):
         by_split[row.diagnostic, row.split].append(row)
-    added_data, left_out = {}, Counter(items_left_out(run))
+    added_data: dict[int, dict[str, str]] = {}
+    left_out = Counter(items_left_out(run))
     for (kind, split), rows in by_split.items():
         stems = sorted(prefixes.get(kind) or [""])
         worst = (queries.worst_item(session, run.id, kind, split, stem) for stem in stems)

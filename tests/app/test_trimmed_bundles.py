@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from app import comparing
-from app.examples.renewing import renew
+from app.commands.renew_examples import renew
 from evaluation.specs import StudySpec
 from store import queries
 from store.archives import bundles

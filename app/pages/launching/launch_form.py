@@ -41,7 +41,7 @@ class Choice:
 
 def _unchecked(method: type[Kind]) -> Method:
     """Returns a method with its defaults, even if it has required parameters."""
-    return cast(Method, method.model_construct())
+    return cast(Method, method.model_construct(kind=method.model_fields["kind"].default))
 
 
 def _showing(choice: Choice, by_run: Sequence[defaults.Defaults]) -> Choice:

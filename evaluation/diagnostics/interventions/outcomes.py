@@ -38,7 +38,7 @@ class Outcome:
         rows = np.reshape(self.scores.get(metric, {}).get(variant, []), (-1, 3))
         rows = rows[np.isin(rows[:, 1], conditions)]
         units = np.unique(rows[:, 0], return_inverse=True)[1]
-        return np.c_[np.bincount(units, rows[:, 2]), np.bincount(units)]
+        return np.column_stack((np.bincount(units, rows[:, 2]), np.bincount(units)))
 
 
 def random_like(vectors: Array, random: np.random.Generator, is_used: Array | bool = True) -> Array:

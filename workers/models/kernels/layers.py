@@ -103,7 +103,8 @@ class _Rotate(_Step):
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        rotated = _Rotate.forward(context.kernels, gradient.contiguous(), *context.tables, -1.0)
+        cosines, sines = context.tables
+        rotated = _Rotate.forward(context.kernels, gradient.contiguous(), cosines, sines, -1.0)
         return None, rotated, None, None, None
 
 

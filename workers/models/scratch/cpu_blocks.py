@@ -58,7 +58,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     if query.shape[1] <= MAX_PLAIN_POSITIONS:
         future = query.new_full((query.shape[1],) * 2, -torch.inf).triu_(1)
         return plain_attention(query, key, value, future, scale)
-    wide = (part[None].float() for part in (query, key, value))
+    wide = query[None].float(), key[None].float(), value[None].float()
     read = F.scaled_dot_product_attention(*wide, is_causal=True, scale=scale)
     return read[0].to(query.dtype).contiguous()
 

@@ -1,15 +1,24 @@
-"""Makes an example's bundle from a lab, after executing whatever the lab lacks of its study."""
+"""Renews the example results from the lab in WORLDLAB_HOME.
 
+It first executes the studies that the lab lacks, which takes over an hour on a CPU for all of them.
+It can be interrupted and started again.
+"""
+
+import argparse
 import io
 import json
 import zipfile
 from collections import defaultdict
 from pathlib import Path
 
+import typer
 from sqlalchemy import select
 
 from app import foreground
+from app.commands.context import opened_lab
+from app.examples import FOLDER, STUDIES
 from evaluation.specs import StudySpec
+from evaluation.studies import bundled
 from simulators.kinds import UserError
 from store.archives import bundles
 from store.archives.bundle_format import MANIFEST
@@ -64,3 +73,23 @@ def _presented_as(spec: StudySpec, bundle: io.BytesIO) -> bytes:
         for name, content in contents.items():  # without a date, equal results give equal files
             target.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=9)
     return copy.getvalue()
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser("make examples", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of {', '.join(STUDIES)}.")
+    names = parser.parse_args().names or list(STUDIES)
+    if unknown := [name for name in names if name not in STUDIES]:
+        parser.error(f"NAME: {unknown[0]} is not one of {', '.join(STUDIES)}")
+    try:
+        with opened_lab() as database:
+            for name in names:
+                print(name, end=": ", flush=True)
+                renew(database, bundled()[name], STUDIES[name], path := FOLDER / f"{name}.zip")
+                print(f"{path.stat().st_size / 1000:,.0f} KB")
+    except typer.Exit as stop:
+        raise SystemExit(stop.exit_code) from None
+
+
+if __name__ == "__main__":
+    _main()
