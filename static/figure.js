@@ -5,6 +5,7 @@ import { drawBoard } from "./board.js";
 import { drawCloud } from "./cloud.js";
 import { drawGraph } from "./graph.js";
 import { drawLever } from "./lever.js";
+import { addKeys } from "./plot_keys.js";
 import { download, merged, saveDrawing } from "./saving.js";
 import { seriesColour, token } from "./palette.js";
 
@@ -133,15 +134,21 @@ class LabFigure extends HTMLElement {
   static observedAttributes = ["data-figure"];
   #resized = new ResizeObserver(() => this.clientWidth !== this.#width && this.#draw());
   #width = 0;
+  // Plotly is slow, so a plot is drawn only when it comes within a screen's height of the window.
+  #approached = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && this.#plot(), { rootMargin: "100% 0px" });
+  #waiting;
 
   connectedCallback() {
     this.#resized.observe(this);
     addEventListener("themechange", this.#draw);
+    addEventListener("beforeprint", this.#plot);
   }
 
   disconnectedCallback() {
     this.#resized.disconnect();
+    this.#approached.disconnect();
     removeEventListener("themechange", this.#draw);
+    removeEventListener("beforeprint", this.#plot);
   }
 
   attributeChangedCallback(_, before, after) {
@@ -152,24 +159,23 @@ class LabFigure extends HTMLElement {
     const { atlas, title } = JSON.parse(this.dataset.figure);
     if (atlas) return saveAtlas(this, format);
     if (this.querySelector(".graph")) return saveDrawing(merged(this), format, title);
+    await this.#plot();
     const { data, layout } = this.firstElementChild;
     const picture = { data, layout: { ...layout, paper_bgcolor: token("surface") } };
     download(await (await loadPlotly()).toImage(picture, { format, width: layout.width, height: layout.height, scale: format === "png" ? 3 : 1 }), `${title}.${format}`);
   }
 
-  #draw = async () => {
+  #draw = () => {
     this.#width = this.clientWidth;
     if (!this.dataset.figure || !this.#width) return;
     const shapes = JSON.parse(this.dataset.figure);
     if (shapes.atlas) return drawAtlas(this, shapes.atlas, shapes.title);
     const drawn = Object.keys(DRAWINGS).find((shape) => shapes[shape]);
     if (drawn) return this.replaceChildren(...shapes[drawn].map(DRAWINGS[drawn]));
-    const Plotly = await loadPlotly();
-    const figure = JSON.parse(this.dataset.figure); // again, as it may have changed meanwhile
-    const { data, layout } = figure.maps ? mapPlot(figure, this.#width) : seriesPlot(figure, this.#width);
+    const { data, layout } = shapes.maps ? mapPlot(shapes, this.#width) : seriesPlot(shapes, this.#width);
     const look = {
       width: this.#width,
-      uirevision: figure.title,
+      uirevision: shapes.title,
       margin: { t: 24, r: 12, b: 8, l: 8 },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
@@ -177,8 +183,20 @@ class LabFigure extends HTMLElement {
       hoverlabel: { namelength: -1 },
     };
     // Plotly gets a child element, because a live refresh would remove its attributes from this one.
-    if (!this.firstElementChild) this.append(document.createElement("div"));
-    await Plotly.react(this.firstElementChild, data, { ...look, ...layout }, { displayModeBar: false });
+    if (!this.firstElementChild) addKeys(this, this.appendChild(document.createElement("div")));
+    this.firstElementChild.style.minHeight = `${layout.height}px`; // so that the page does not jump later
+    this.#waiting = { data, layout: { ...look, ...layout } };
+    // Observing anew reports a plot that is already near.
+    this.#approached.disconnect();
+    this.#approached.observe(this);
+  };
+
+  #plot = async () => {
+    if (!this.#waiting) return;
+    const Plotly = await loadPlotly();
+    const plot = this.#waiting; // only now, as it may have been replaced or drawn meanwhile
+    this.#waiting = undefined;
+    if (plot) await Plotly.react(this.firstElementChild, plot.data, plot.layout, { displayModeBar: false });
   };
 }
 

@@ -11,6 +11,15 @@ addEventListener("change", ({ target }) => {
   target.closest("form[data-submits-on-change]")?.requestSubmit();
 });
 
+// Such a form loads the page again, even after one arrow key, so the new page gives the focus back.
+addEventListener("pagehide", () => {
+  const control = document.activeElement;
+  if (control?.closest("form[data-submits-on-change]")) sessionStorage.focused = `${location.pathname} ${control.id}`;
+});
+const [path, id] = (sessionStorage.focused ?? "").split(" ");
+delete sessionStorage.focused;
+if (path === location.pathname) document.getElementById(id)?.focus({ preventScroll: true });
+
 addEventListener("click", async ({ target }) => {
   const { opens, copy } = target.dataset;
   if (opens) document.getElementById(opens).showModal();

@@ -28,7 +28,7 @@ class AtlasView {
   #still;
 
   constructor(host) {
-    this.canvas = make("canvas", { tabIndex: 0, ariaLabel: "Map. Arrow keys pan it, and plus and minus zoom." });
+    this.canvas = make("canvas", { tabIndex: 0, role: "application", ariaLabel: "Map. Arrow keys pan it, and plus and minus zoom." });
     this.view = new Viewport(this.canvas, {
       changed: () => this.#follow(),
       hovered: (point) => this.#hover(this.#streetAt(point), this.#pickAt(point)),
@@ -69,7 +69,9 @@ class AtlasView {
     this.#sheet = sheet;
     this.scene = prepare(this.atlas, this.atlas.sheets[sheet], this.layout);
     const tab = ({ name }, index) => make("button", { type: "button", ariaPressed: index === sheet, onclick: () => this.#open(index) }, name);
+    const focused = [...this.tabs.children].indexOf(document.activeElement);
     this.tabs.replaceChildren(...this.atlas.sheets.map(tab), this.next);
+    this.tabs.children[focused]?.focus({ preventScroll: true });
     this.tabs.hidden = this.story.hidden = !this.scene.sheet.false;
     this.next.disabled = !this.scene.curves.length;
     this.#choose(this.scene.curves[chosen] ? chosen : -1);
@@ -103,7 +105,7 @@ class AtlasView {
     this.#marks.chosen = index;
     this.#redraw();
     const street = this.scene.sheet.false?.[index];
-    if (!street) return this.story.replaceChildren(this.scene.curves.length ? "Click a false street to see the route that forced it. Drag to pan; after a click, the wheel zooms." : "These routes need no false street.");
+    if (!street) return this.story.replaceChildren(this.scene.curves.length ? "Click a false street, or press Next, to see the route that forced it. Drag to pan; after a click, the wheel zooms." : "These routes need no false street.");
     const [route, { names }] = [this.scene.sheet.routes[street.route], this.atlas];
     const flaws = [street.impossible && "does not run that way", street.flyover && "flies over a true street"].filter(Boolean);
     const tokens = route.tokens.split(" ");

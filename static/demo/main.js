@@ -187,8 +187,10 @@ on("stage", "keydown", (event) => {
   if (event.key === " ") play(!playing);
   else if (event.key.toLowerCase() === "n") select((selected + 1) % playback.start.objects.length);
   else if (["Delete", "Backspace"].includes(event.key)) remove();
-  else if (ARROWS[event.key]) edit((_, body) => (body.velocity = body.velocity.map((value, axis) => value + ARROWS[event.key][axis])));
-  else return;
+  else if (ARROWS[event.key]) {
+    const part = event.shiftKey ? "position" : "velocity";
+    edit((_, body) => (body[part] = body[part].map((value, axis) => value + ARROWS[event.key][axis])));
+  } else return;
   event.preventDefault();
 });
 

@@ -1,17 +1,21 @@
 """The lab as a user meets it: real processes and a real browser."""
 
 import json
+import re
 import shutil
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx2
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sqlalchemy import select
 
 from benchmarks.servers import wait_for
 from simulators.point_mass.world import PointMass
 from store import tokens
-from tests.fixtures.labs import launch, work
+from store.tables import Run
+from tests.fixtures.labs import SIMPLE, launch, work
+from tests.fixtures.walk import Walk
 
 expect.set_options(timeout=120_000)
 
@@ -71,6 +75,7 @@ def test_a_lora_run_goes_from_the_form_to_a_shared_table(with_models, stack, pag
     stack.start("worker")
     expect(cell).to_contain_text("0/4 · 0–49%")
     expect(cell.locator(".state")).to_have_count(0)
+    page.locator("#figure-size").scroll_into_view_if_needed()
     expect(page.locator("#figure-size .scatterlayer .point")).to_have_count(1)
     assert page.evaluate("window.neverReloaded")
 
@@ -178,14 +183,97 @@ def test_the_diagnostic_follows_the_world_until_one_is_chosen(processes, page):
     expect(field(page, "diagnostic.probe")).to_be_checked()
 
 
-def test_no_page_is_wider_than_a_phone(processes, page):
-    run_id = launch(processes.database, splits=[])
-    work(processes.database)
+def test_every_page_passes_axe_fits_a_phone_and_works_by_keys(processes, client, page):
+    database = processes.database
+    taxi = {"world": {"kind": "taxi", "size": 4}, "diagnostics": [{"kind": "map", "n": 40}]}
+    grids = [
+        {"world": SIMPLE, "models": ["oracle", {"kind": "baseline", "name": "coast"}]}
+        | {"diagnostics": [{"kind": "accuracy", "n": 4, "splits": "id"}]},
+        taxi | {"models": [{"kind": "baseline", "name": "ngram"}]},
+    ]
+    study = client.post("/api/v1/studies", json={"name": "All", "grids": grids}).json()["id"]
+    work(database)
+    with database.write() as session:
+        token = tokens.create(session, "team")
+        oracle, coast, maps = session.scalars(select(Run.id).order_by(Run.number))
+    processes.environment["WORLDLAB_REQUIRE_SIGN_IN"] = "true"
     _, address = processes.serve("serve")
-    page.set_viewport_size({"width": 360, "height": 700})
-    for path in ("/", "/runs", f"/runs/{run_id}", f"/runs/{run_id}/items/1", "/launch", "/demo"):
-        page.goto(address + path)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    walk = Walk(page, address)
+    keys, tab_to = page.keyboard, walk.tab_to
+
+    walk.visit("/sign-in?next=/workers")
+    keys.type(f"{token}\n")
+    expect(page.locator("h1")).to_contain_text("Workers")
+    walk.check()
+
+    walk.visit(f"/studies/{study}", with_plots=True)
+    tab_to("#view-0 [aria-label='Draw in Python']", "Enter")
+    walk.check("dialog[open]")
+    keys.press("Escape")
+    tab_to("#view-0 .js-plotly-plot", "ArrowRight")
+    expect(page.locator("#view-0 .plot-reading")).to_contain_text(re.compile(r" at .+: \d"))
+    expect(page.locator("#view-0 .hovertext")).to_have_count(1)
+    keys.press("Enter")
+    expect(page.locator("#view-0 .plot-reading")).to_contain_text("(hidden)")
+
+    walk.visit("/runs")
+    tab_to("#choose-status", "ArrowDown")
+    page.wait_for_url("**/runs?*status=queued*")
+    expect(page.locator("#choose-status")).to_be_focused()
+
+    page.goto(f"{address}/runs/{maps}")
+    tab_to(".atlas [aria-pressed=false]", "Enter")
+    expect(page.locator(".atlas [aria-pressed=true]:focus")).to_have_count(1)
+    tab_to("#explorer-open", "Enter")
+    expect(page.locator("[data-action=play]:focus")).to_have_count(1)
+    walk.check()
+
+    walk.visit(f"/runs/{coast}")
+    tab_to("#open-delete", "Enter")
+    walk.check("dialog[open]")
+    keys.press("Escape")
+    tab_to("#open-share", "Enter")
+    link = page.input_value("#share-link")
+    walk.check("dialog[open]")
+    walk.visit(f"{link.removeprefix(address)}runs/{coast}/items/1")
+
+    page.goto(f"{address}/launch")
+    expect(page.locator("#yaml")).to_be_visible()
+    walk.check()
+    tab_to("#add-model", "Enter")
+    expect(page.locator(".entry")).to_have_count(2)
+    expect(page.locator("#add-model")).to_be_focused()
+
+    at_rest = dict.fromkeys(("position", "velocity", "force"), (0, 0))
+    scene = {"dt": 0.1, "objects": [{"id": "a", "mass": 1} | at_rest]}
+    page.emulate_media(reduced_motion="reduce")  # which pauses the demo
+    walk.visit(f"/demo#{quote(json.dumps(scene))}")
+    tab_to("#stage", "Shift+ArrowRight")
+    keys.press("ArrowUp")
+    [ball] = scene_in(page.evaluate("location.href"))["objects"]
+    assert (ball["position"], ball["velocity"]) == ([1, 0], [0, 1])
+
+    for path in (
+        f"/?study={study}",
+        "/studies",
+        f"/studies/{study}/manage",
+        f"/runs/{coast}/report",
+        f"/compare?run={coast}&run={oracle}",
+        "/runs/missing",
+    ):
+        walk.visit(path)
+    assert walk.faults == []
+    assert walk.unvisited(client.app) == []
+
+
+def test_the_walk_finds_planted_faults(page):
+    page.set_content(
+        """<html lang="en"><title>Faults</title><button></button><p style="width: 500px">Wide</p>
+        <style>@media (prefers-color-scheme: dark) { p { color: #eee } }</style>"""
+    )
+    walk = Walk(page, "")
+    walk.check()
+    assert [fault[1] for fault in walk.faults] == ["button-name", "too wide", "color-contrast"]
 
 
 def test_an_uploaded_automaton_is_previewed_and_its_extraction_drawn(processes, page):
@@ -250,6 +338,7 @@ def test_a_downloaded_study_draws_offline_and_its_map_tells_its_routes(
     )
     page.context.set_offline(True)
     page.goto((tmp_path / "study.html").as_uri())
+    page.locator("#section-0 lab-figure").scroll_into_view_if_needed()
     expect(page.locator("#section-0 .js-plotly-plot")).to_have_count(1)
     figure = page.locator("figure:has(canvas)").first
     figure.get_by_label("Next false street").click()
