@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rich.console import Console
@@ -101,12 +102,15 @@ def print_results(runs: Sequence[RunShape]) -> None:
         if run.error:
             console.print(run.error)
         table = Table("metric", "split", "value", "95% interval", "n", box=None)
+        places = Counter((metric.name, metric.split) for metric in run.metrics if not metric.labels)
         for metric in run.metrics:
             is_headline = (
                 metric.name == run.metrics[0].name and metric.split == run.metrics[0].split
             )
             if not metric.labels or (is_headline and metric.labels.keys() == {"control"}):
                 name = " · ".join([metric.name, *map(str, metric.labels.values())])
+                if places[metric.name, metric.split] > 1:
+                    name += f" ({metric.diagnostic})"
                 cells = name, metric.split, formats.value(metric), formats.interval(metric)
                 table.add_row(*map(Text, cells), str(metric.n))
         if table.rows:

@@ -1,6 +1,7 @@
 """Generates docs/kinds.md from the same parameter descriptions as the launch form."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from app.pages.launching.fields import fields
@@ -15,25 +16,27 @@ from simulators.worlds import World
 _MODELS: dict[str, Any] = {
     "N": {"kind": "scratch"},
     "L": {"kind": "hf", "name": "any"},
-    "E": {"kind": "endpoint", "name": "any"},
+    "E": {"kind": "endpoint", "name": "any", "top_logprobs": 20},
     "C": {"kind": "classical"},
     "F": {"kind": "outputs", "file": "any"},
     "O": {"kind": "oracle"},
 }
 _LEGEND = (
     "A cell lists the models that can take the test: **N** a network trained from scratch, **L** a "
-    "local language model, **E** an endpoint, **C** a classical learner, **F** a file of outputs "
+    "local language model, **E** an endpoint (with `top_logprobs`, where a test needs "
+    "probabilities), **C** a classical learner, **F** a file of outputs "
     "and **O** the oracle. An empty cell is refused at launch, with the reason."
 )
 
 
 def _launches(world: str, diagnostic: str, model: Any) -> bool:
-    spec = RunSpec.model_validate({"world": world, "model": model, "diagnostics": [diagnostic]})
-    try:
-        Lineage([spec]).check()
-    except UserError:
-        return False
-    return True
+    spec = {"world": world, "model": model, "diagnostics": [diagnostic]}
+    # A network answers questions only after a method that trains it on text.
+    for method in ({}, {"method": "finetune"}):
+        with suppress(UserError):
+            Lineage([RunSpec.model_validate(spec | method)]).check()
+            return True
+    return False
 
 
 def _matrix() -> list[str]:
