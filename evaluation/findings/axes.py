@@ -1,6 +1,6 @@
 """Reads a filled view as a grid of single results, and names its rows and columns in prose."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -26,7 +26,6 @@ _PREPOSITIONS = {
     "measure": "on",
     "split": "on",
     "world": "in",
-    "method": "with",
     "size": "at",
     "value": "at",
 }
@@ -79,8 +78,8 @@ class Axis:
         names = listed(marked(self.name(line)) for line in lines)
         return f"{names} {'are' if lines[1:] else 'is'}"
 
-    def where(self, lines: Sequence[int]) -> str:
-        """Names lines as the places at which something holds."""
+    def where(self, lines: Sequence[int], tested: Collection[int] = ()) -> str:
+        """Names lines as the places at which something holds, of those that were `tested`."""
         if len(self.titles) == 1 and self.noun != "split":
             return ""
         preposition = _PREPOSITIONS.get(self.noun, "for")
@@ -92,6 +91,8 @@ class Axis:
             return f"{preposition} all {len(lines)} {plural}"
         if is_every and len(lines) == 2 and self.noun != "value":
             return f"{preposition} both {plural}"
+        if len(lines) > _MOST_LISTED and set(lines) == set(tested):
+            return f"{preposition} all {len(lines)} {plural} tested"
         if len(lines) > _MOST_LISTED:
             return f"{preposition} {len(lines)} of the {len(self.titles) - self.has_id} {plural}"
         names = listed(self.titles[line] for line in lines)

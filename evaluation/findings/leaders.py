@@ -1,13 +1,20 @@
 """Says which rows of a grid lead, and which reach a metric's goal first."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from evaluation.findings.axes import Grid, listed, marked
 from evaluation.findings.comparisons import Comparison, direction, merit
-from evaluation.findings.wording import MOST_SENTENCES, Amount, Sentence, Writer, limit_of, words
+from evaluation.findings.wording import (
+    MOST_SENTENCES,
+    Amount,
+    Sentence,
+    Writer,
+    limit_of,
+    negated,
+    words,
+)
 from evaluation.registry import metric_info
 
 _MOST_NAMED = 3
@@ -55,7 +62,9 @@ def leaders(writer: Writer, family: Sequence[Comparison]) -> list[Sentence]:
             "all" if lead.least_share == 1 else "most of" if lead.least_share > 0.5 else "some of"
         )
         subject = writer.subjects.subject(lines)
-        sentence = writer.sentence(subject, rivals or f"{share} the others", lead.wins)
+        tested = {c.pair.place for c in family if {c.pair.line, c.pair.other_line} & set(lines)}
+        reference = rivals or f"{share} the others"
+        sentence = replace(writer, tested=tested).sentence(subject, reference, lead.wins)
         sentences.append(replace(sentence, needed=_closest_rival(writer, lead.close)))
     if untold := {place for _, lead in ordered[MOST_SENTENCES:] for place in lead.places}:
         where = writer.places.where(sorted(untold))
@@ -98,8 +107,7 @@ def _no_leader(writer: Writer, unsettled: Sequence[Comparison]) -> Sentence:
     places = []
     for segment in writer.segments(unsettled):
         values = writer.span(result for c in segment for result in (c.pair.first, c.pair.second))
-        where = re.sub(r"^(\w+) all (?=\d)", r"\1 any of the ", writer.where(segment))
-        places.append(words(where, f"({values})"))
+        places.append(words(negated(writer.where(segment)), f"({values})"))
     text = f"No {writer.subjects.noun} leads significantly {listed(places)}."
     needed = writer.needed(unsettled)
     return Sentence(writer.topic, "not significant", text, needed, limit_of(unsettled))

@@ -1,8 +1,9 @@
 """Turns families of tested comparisons into short sentences."""
 
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -45,9 +46,24 @@ def words(*parts: str) -> str:
     return " ".join(filter(None, parts))
 
 
+def negated(places: str) -> str:
+    """Rewords places for a negative clause, because "not … on all" can be read in two ways."""
+    places = re.sub(r"\b(on|in|at|for) all (?=\d)", r"\1 any of the ", places)
+    return re.sub(r"\b(on|in|at|for) both (\w+)s\b", r"\1 either \2", places)
+
+
+def _overlaps_with_two_seeds(comparison: Comparison) -> bool:
+    sides = comparison.pair.first, comparison.pair.second
+    (low, high), (other_low, other_high) = map(_ends, sides)
+    has_two_seeds = any(len(side.runs) == 2 for side in sides)
+    return has_two_seeds and low <= other_high and other_low <= high
+
+
 def limit_of(comparisons: Sequence[Comparison]) -> str:
-    """Warns that a gap between trained networks may come from their seeds."""
+    """Warns that a gap may come from the seeds that were run."""
     if not (doubtful := [comparison for comparison in comparisons if comparison.may_be_luck]):
+        if any(c.verdict and _overlaps_with_two_seeds(c) for c in comparisons):
+            return "This holds for both seeds, but the intervals overlap: other seeds may differ."
         return ""
     counts = {len(side.runs) for c in doubtful for side in (c.pair.first, c.pair.second)}
     seeds = "one seed each" if counts == {1} else "so few seeds"
@@ -60,15 +76,17 @@ def _lead(comparison: Comparison) -> int:
     return 0 if not comparison.evidence.gap else 1 if is_ahead else -1
 
 
-def _relation(comparison: Comparison) -> str:
-    if direction(comparison.pair.first) > 0:
+def _relation(comparison: Comparison, among: Sequence[Comparison]) -> str:
+    """Says "above" or "below" only if higher is better in all of a sentence's comparisons."""
+    if all(direction(other.pair.first) > 0 for other in among):
         return "above" if _lead(comparison) > 0 else "below"
     return "better than" if _lead(comparison) > 0 else "worse than"
 
 
-def _unsettled_relation(unsettled: Sequence[Comparison], reference: str) -> str:
-    """Says which way the values lie, if they all lie one way, and that this is not significant."""
-    relations = {_relation(comparison) for comparison in unsettled if _lead(comparison)}
+def _unsettled_relation(comparisons: Sequence[Comparison], reference: str) -> str:
+    """Says which way the gaps that are not significant lie, if they all lie one way."""
+    unsettled = [comparison for comparison in comparisons if not comparison.verdict]
+    relations = {_relation(c, comparisons) for c in unsettled if _lead(c)}
     if not relations:
         return f"level with {reference}"
     if len(relations) > 1:
@@ -110,6 +128,8 @@ class Writer:
     subjects: Axis
     places: Axis
     amount: Amount
+    tested: Collection[int] = ()
+    """The places at which the subject has a result."""
 
     def span(self, results: Iterable[Result]) -> str:
         lowest, *_, highest = sorted(list(results) * 2, key=lambda result: result.value or 0)
@@ -119,6 +139,8 @@ class Writer:
 
     def figures(self, comparisons: Sequence[Comparison]) -> str:
         first = self.span(comparison.pair.first for comparison in comparisons)
+        if not any(map(_lead, comparisons)):
+            return f"both {first}"
         text = f"{first} against {self.span(c.pair.second for c in comparisons)}"
         settled = (comparison.pair for comparison in comparisons if comparison.verdict)
         if any(self.span([pair.first]) == self.span([pair.second]) for pair in settled):
@@ -139,7 +161,9 @@ class Writer:
     def where(self, segment: Sequence[Comparison]) -> str:
         if self.places.noun == "split" and segment[0].pair.first.split == "id":
             return "in distribution"
-        return self.places.where(sorted({comparison.pair.place for comparison in segment}))
+        return self.places.where(
+            sorted({comparison.pair.place for comparison in segment}), self.tested
+        )
 
     def _evidence(self, comparisons: Sequence[Comparison], *, with_p: bool) -> str:
         """Returns where a clause holds, each place with its figures."""
@@ -159,7 +183,8 @@ class Writer:
         """Says where the subject is significantly above or below the reference, and where not."""
         by_relation = defaultdict(list)
         for comparison in sorted(comparisons, key=lambda comparison: -comparison.verdict):
-            by_relation[_relation(comparison) if comparison.verdict else ""].append(comparison)
+            relation = _relation(comparison, comparisons) if comparison.verdict else ""
+            by_relation[relation].append(comparison)
         unsettled = by_relation.pop("", [])
         clauses: list[str] = []
         for relation, alike in by_relation.items():
@@ -168,8 +193,9 @@ class Writer:
         text = ", but ".join(clauses)
         if unsettled:
             with_p = not clauses and any(map(_lead, unsettled))
-            relation = _unsettled_relation(unsettled, "it" if clauses else reference)
-            rest = words(relation, self._evidence(unsettled, with_p=with_p))
+            relation = _unsettled_relation(comparisons, "it" if clauses else reference)
+            evidence = self._evidence(unsettled, with_p=with_p)
+            rest = words(relation, negated(evidence) if relation.startswith("not") else evidence)
             text = f"{text}; and {rest}" if text else rest
         text = text.replace(", (", " (")
         strength: Strength = "partly significant" if clauses else "not significant"
@@ -226,11 +252,12 @@ class Writer:
             alike = [comparison for line in lines for comparison in by_line[line]]
             subject = self.subjects.subject(lines)
             named = reference.replace("its ", "their ") if lines[1:] else reference
-            sentences.append(self.sentence(subject, named or _baseline_name(alike), alike))
+            writer = replace(self, tested={comparison.pair.place for comparison in alike})
+            sentences.append(writer.sentence(subject, named or _baseline_name(alike), alike))
         return sentences
 
     def _tally(self, family: Sequence[Comparison], reference: str) -> Sentence:
-        counts = Counter(_relation(c) if c.verdict else "" for c in family)
+        counts = Counter(_relation(c, family) if c.verdict else "" for c in family)
         unsettled = [comparison for comparison in family if not comparison.verdict]
         parts = [f"{count} significantly {word} it" for word, count in counts.items() if word]
         parts += [f"{len(unsettled)} not significantly different"] * bool(unsettled)
@@ -269,13 +296,14 @@ class Writer:
         return [replace(sentence, marked_text=text)]
 
 
+def _ends(result: Result) -> list[float]:
+    return [(result.value or 0) if end is None else end for end in (result.low, result.high)]
+
+
 def _lies_beyond(result: Result, comparison: Comparison) -> bool:
     """Returns whether a result's interval is wholly above or wholly below those of both ends."""
-
-    def ends(of: Result) -> list[float]:
-        return [(of.value or 0) if end is None else end for end in (of.low, of.high)]
-
-    (low, high), others = ends(result), ends(comparison.pair.first) + ends(comparison.pair.second)
+    low, high = _ends(result)
+    others = _ends(comparison.pair.first) + _ends(comparison.pair.second)
     return result.place[:2] == comparison.pair.first.place[:2] and (
         high < min(others) or low > max(others)
     )

@@ -338,7 +338,7 @@ def test_a_downloaded_study_draws_offline_and_its_map_tells_its_routes(
     )
     page.context.set_offline(True)
     page.goto((tmp_path / "study.html").as_uri())
-    page.locator("#section-0 lab-figure").scroll_into_view_if_needed()
+    page.locator("#section-0 lab-figure").first.scroll_into_view_if_needed()
     expect(page.locator("#section-0 .js-plotly-plot")).to_have_count(1)
     figure = page.locator("figure:has(canvas)").first
     figure.get_by_label("Next false street").click()

@@ -221,9 +221,9 @@ def test_the_method_matters_and_size_only_with_one_method():
     assert [(s.topic, s.text.partition(" (")[0]) for s in result.sentences] == [
         ("Between methods", "Harness is above Direct and Working at all 3 sizes"),
         ("Between the other methods", "Working is above Direct at all 3 sizes"),
-        ("Effect of size", "Net · 3 is above Net · 1 with Working"),
+        ("Effect of size", "Net · 3 is above Net · 1 for Working"),
     ]
-    assert "not significantly above it with Direct and Harness" in result.sentences[2].text
+    assert "not significantly above it for Direct and Harness" in result.sentences[2].text
     assert result.caveats == ["Harness: “scaffolded”."] and "one seed" in result.method
 
 
@@ -321,3 +321,43 @@ def test_a_tally_without_a_significant_gap_is_not_significant():
     ]
     [tally] = found(*members, columns=BY_SPLIT, baselines="coast", compare="baselines").sentences
     assert tally.text.startswith("8 results") and tally.strength == "not significant"
+
+
+def test_an_error_and_an_accuracy_that_are_both_better_are_not_contrasted():
+    members = planted("A", [error(1, 0.1), answers(90)]), planted("B", [error(5, 0.1), answers(9)])
+    columns = [{"title": "Error", "metric": "force_mape"}, {"title": "Hits", "metric": "accuracy"}]
+    table = table_of(*members)
+    metrics = [MetricKey("accuracy", column["metric"]) for column in columns]
+    filled = declared_views.fill(View(title="x", columns=columns), table, metrics)
+    [sentence] = finding.find(filled, {}, amount).sentences
+    assert sentence.text == (
+        "A is better than B on Error (1 against 5, unpaired p < 0.001) "
+        "and on Hits (90% against 9%, unpaired p < 0.001)."
+    )
+
+
+def test_a_negative_clause_speaks_of_any_shift_and_equal_values_are_given_once():
+    def model(name, *rights):
+        return planted(name, [answers(r, 100, s) for r, s in zip(rights, SHIFTS, strict=True)])
+
+    view = {"columns": BY_SPLIT, "compare": "rows"}
+    [text] = said(model("A", 41, 41, 41, 39), model("B", 40, 40, 40, 40), **view)
+    assert "not significantly different from B on any of the 4 shifts" in text
+    assert said(model("A", 0, 0, 50, 90), model("B", 0, 0, 50, 90), **view) == [
+        "A is level with B on all 4 shifts (both 0–90%)."
+    ]
+
+
+def test_places_without_a_result_do_not_count_against_a_leader():
+    def model(name, right, methods):
+        return [planted(name, answers(right), method=f"M{at}") for at in range(methods)]
+
+    [text] = said(*model("A", 90, 5), *model("B", 10, 7), columns="method", compare="rows")
+    assert text.startswith("A is above B for all 5 methods tested (90% against 10%")
+
+
+@pytest.mark.parametrize(("rights", "overlap"), [((95, 50), True), ((91, 90), False)])
+def test_two_seeds_whose_interval_covers_the_baseline_get_a_warning(rights, overlap):
+    seeds = ([answers(right), answers(20, control="coast")] for right in rights)
+    [sentence] = found(planted("A", *seeds, trained=True), baselines="coast").sentences
+    assert sentence.strength == "significant" and ("overlap" in sentence.limit) == overlap
