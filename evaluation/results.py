@@ -134,7 +134,8 @@ class Series(TypedDict, total=False):
     y: list[float | None]
     low: list[float | None]
     high: list[float | None]
-    style: Literal["line", "path", "points", "cross", "reference"]
+    style: Literal["line", "path", "points", "cross", "reference", "baseline"]
+    """A `reference` is a grey line, and a `baseline` is a set of grey crosses."""
     group: int
     """Series of one group share a colour."""
     look: dict[str, Json]

@@ -34,7 +34,7 @@ const raised = (ends, floor) => ends.map((end) => (floor && end !== null && end 
 function traces(series, index, floor) {
   const { colour: number = index, symbol, dash } = series.look ?? {};
   const isReference = series.style === "reference";
-  const colour = isReference ? token("muted") : seriesColour(number);
+  const colour = isReference || series.style === "baseline" ? token("muted") : seriesColour(number);
   const x = series.x.map(plain);
   const trace = {
     x,
@@ -42,7 +42,7 @@ function traces(series, index, floor) {
     name: plain(series.name),
     legendgroup: `${index}`,
     offsetgroup: `${index}`,
-    mode: { path: "lines+markers", points: "markers", cross: "markers" }[series.style] ?? "lines",
+    mode: { path: "lines+markers", points: "markers", cross: "markers", baseline: "markers" }[series.style] ?? "lines",
     cliponaxis: false,
     line: { color: colour, width: isReference ? 1.2 : 2, dash },
     marker: { color: colour, size: series.style === "cross" ? 12 : 8, symbol },

@@ -52,7 +52,7 @@ def with_looks(figure: Figure) -> Figure:
             dash = _nth(_DASHES, mark + mark // COLOURS)
         elif style == "reference":
             dash = _nth(_REFERENCE_DASHES, len(earlier))
-        elif style == "cross":
+        elif style in ("cross", "baseline"):
             symbol = _nth(_CROSSES, len(earlier))
         earlier.append(mark)
         repeats[style, colour] += 1
@@ -68,7 +68,7 @@ def _groups(series: list[Series]) -> list[int]:
     """Returns each series' group. One that has none gets a number that no other has."""
     taken, groups = {line["group"] for line in series if "group" in line}, []
     for line in series:
-        if line.get("style") == "reference":  # all of them are grey
+        if line.get("style") in ("reference", "baseline"):  # all of them are grey
             groups.append(0)
         else:
             groups.append(line.get("group", _first_free(taken)))

@@ -19,6 +19,19 @@ def _title(filled: FilledView) -> str:
     return filled.view.title + f" ({SMOKE_CAVEAT})" * has_smoke
 
 
+def _coloured(series: list[Series], filled: FilledView) -> list[Series]:
+    """Tells the rows apart by colour if all of them show one model.
+
+    The first row keeps the model's colour, and the others get colours that no model has.
+    """
+    rows = [line for line in series if line["style"] not in ("reference", "baseline")]
+    if len({line.get("group") for line in rows}) == 1 and "group" in rows[0]:
+        last = max(member.model_colour or 0 for member in filled.table.configurations)
+        for group, line in enumerate(rows[1:], last + 1):
+            line["group"] = group
+    return series
+
+
 def plot(filled: FilledView) -> Figure | None:
     """Returns the figure of a view, or None if it is a table or has no value yet."""
     view = filled.view
@@ -43,7 +56,7 @@ def plot(filled: FilledView) -> Figure | None:
             if row.is_baseline or view.against:
                 del line["low"], line["high"]
             if row.is_baseline:
-                line["style"] = "cross" if len(set(line["x"])) == 1 else "reference"
+                line["style"] = "baseline" if len(set(line["x"])) == 1 else "reference"
             series.append(line)
     if not series:
         return None
@@ -58,7 +71,7 @@ def plot(filled: FilledView) -> Figure | None:
         "x_log": bool(view.against or has_numbers) and is_wide(xs),
         "y_log": not measure.percent and is_wide(heights),
         "y_percent": measure.percent,
-        "series": series,
+        "series": _coloured(series, filled),
     }
     if not (view.against or figure["x_log"]):
         figure["x_ticks"] = [
@@ -66,6 +79,10 @@ def plot(filled: FilledView) -> Figure | None:
             for position, column in enumerate(filled.columns)
         ]
     return figure
+
+
+def _has_stacked_marks(line: Series) -> bool:
+    return len(set(zip(line["x"], line["y"], strict=True))) > len(set(line["x"]))
 
 
 def dots(filled: FilledView) -> Figure | None:
@@ -94,17 +111,20 @@ def dots(filled: FilledView) -> Figure | None:
             line["x"], line["style"] = [titles[int(at)] for at, _ in points], "points"
             if row.is_baseline:
                 del line["low"], line["high"]
-                line["style"] = "cross"
+                line["style"] = "baseline"
             series.append(line)
     if len(series) > _MOST_SERIES:
         return None
+    caption = filled.view.caption or "Each bar is a 95% interval."
+    if any(line["style"] == "baseline" and _has_stacked_marks(line) for line in series):
+        caption += " A baseline has several crosses, as it is measured beside each result."
     return {
         "title": _title(filled),
-        "caption": filled.view.caption or "Each bar is a 95% interval.",
+        "caption": caption,
         "y_title": measure.title if len(metrics) == 1 else "",
         "y_log": not measure.percent
         and measure.better == "low"
         and is_wide(y for line in series for y in line["y"]),
         "y_percent": measure.percent,
-        "series": series,
+        "series": _coloured(series, filled),
     }

@@ -185,6 +185,8 @@ def _cell(
             alike = (r for r in across if r.labels == result.labels)
             cell.entries.append(Entry(result, against=next(alike, None)))
     cell.entries = _told_apart(_pooled(cell.entries, view.pool), view.pool)
+    if row.is_baseline and all(entry.result.role == "baseline" for entry in cell.entries):
+        cell.entries = _by_world(cell.entries)
     return cell
 
 
@@ -255,6 +257,17 @@ def _told_apart(entries: Sequence[Entry], pool: Collection[str]) -> list[Entry]:
     return [
         entry._replace(variant=", ".join(filter(None, text)))
         for entry, text in zip(entries, texts, strict=True)
+    ]
+
+
+def _by_world(entries: Sequence[Entry]) -> list[Entry]:
+    """Names a baseline's results by their worlds, because they depend on no model or method."""
+    worlds = [entry.result.configuration.run.world_label for entry in entries]
+    if len({entry.result.breakdown for entry in entries}) > 1:
+        return list(entries)
+    return [
+        entry._replace(variant=world * (len(set(worlds)) > 1))
+        for entry, world in zip(entries, worlds, strict=True)
     ]
 
 

@@ -140,7 +140,8 @@ class Writer:
     def figures(self, comparisons: Sequence[Comparison]) -> str:
         first = self.span(comparison.pair.first for comparison in comparisons)
         if not any(map(_lead, comparisons)):
-            return f"both {first}"
+            is_range = len({comparison.pair.first.value for comparison in comparisons}) > 1
+            return f"{first}, equal in each case" if is_range else f"both {first}"
         text = f"{first} against {self.span(c.pair.second for c in comparisons)}"
         settled = (comparison.pair for comparison in comparisons if comparison.verdict)
         if any(self.span([pair.first]) == self.span([pair.second]) for pair in settled):

@@ -1,6 +1,7 @@
 """A study opens on its finding, on every page that shows the study."""
 
 import io
+import json
 
 from bs4 import BeautifulSoup
 from scipy import stats
@@ -106,3 +107,22 @@ def test_errors_are_in_the_order_of_the_questions_whatever_order_they_finished_i
     world = RunSpec.model_validate(spec()).world
     outcomes = {f"/id/{at}": {"error": float(at), "task": None, "shifts": {}} for at in (10, 2, 0)}
     assert Accuracy(splits="id").summarise(world, outcomes).metrics[0].errors == (0, 2, 10)
+
+
+def test_rows_of_one_model_differ_in_colour_and_baselines_name_no_model(client, sqlite_database):
+    rows = [{"title": f"n = {n}", "where": {"accuracy.n": n}} for n in (7, 30)]
+    view = {"title": "Rules", "metric": "accuracy", "rows": rows, "baselines": ["coast"]}
+    runs = [spec(RULES[1], n=7), spec(RULES[1], n=30), spec(RULES[0], n=5)]
+    study = start(client, runs=runs, views=[view])["id"]
+    work(sqlite_database)
+    shown = page(client, f"/studies/{study}").select_one(".view")
+    figure = json.loads(shown.select_one("lab-figure")["data-figure"])
+    first, second, baseline = figure["series"]
+    assert (first["look"]["colour"], second["look"]["colour"]) == (0, 2)  # coast's runs have 1
+    assert baseline["style"] == "baseline" and "several crosses" in figure["caption"]
+    assert len(shown.select(".control .entry")) == 2 and not shown.select(
+        ".control .entry > .detail"
+    )
+    run_page = page(client, shown.select_one(".entry a")["href"])
+    curves = json.loads(run_page.select_one("lab-figure")["data-figure"])
+    assert curves["series"][0]["name"] == "In distribution"

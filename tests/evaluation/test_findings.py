@@ -344,7 +344,7 @@ def test_a_negative_clause_speaks_of_any_shift_and_equal_values_are_given_once()
     [text] = said(model("A", 41, 41, 41, 39), model("B", 40, 40, 40, 40), **view)
     assert "not significantly different from B on any of the 4 shifts" in text
     assert said(model("A", 0, 0, 50, 90), model("B", 0, 0, 50, 90), **view) == [
-        "A is level with B on all 4 shifts (both 0–90%)."
+        "A is level with B on all 4 shifts (0–90%, equal in each case)."
     ]
 
 

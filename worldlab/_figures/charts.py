@@ -11,7 +11,7 @@ from app.figures.looks import with_looks
 from evaluation.results import Figure, Series
 from worldlab._figures.style import COLOURS, LINE, MUTED, plain, translucent
 
-_MODES = {"path": "lines+markers", "points": "markers", "cross": "markers"}
+_MODES = {"path": "lines+markers", "points": "markers", "cross": "markers", "baseline": "markers"}
 _MAP_HEIGHT, _ROW_HEIGHT, _CHARACTERS_PER_LINE = 220, 30, 80
 
 
@@ -51,7 +51,7 @@ def _above_zero(curves: list[Series]) -> list[Series]:
 
 def _traces(series: Series, index: int) -> Iterator[Any]:
     style, look = series.get("style"), series["look"]
-    colour = MUTED if style == "reference" else COLOURS[look["colour"]]
+    colour = MUTED if style in ("reference", "baseline") else COLOURS[look["colour"]]
     line = {"color": colour, "width": 1.2 if style == "reference" else 2, "dash": look["dash"]}
     x, y = list(map(plain, series["x"])), series["y"]
     trace = go.Scatter(

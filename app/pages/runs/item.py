@@ -10,7 +10,7 @@ from app.api.takeaways import Tolerance
 from app.lab import Reader, TheLab
 from app.pages.rendering import render
 from app.pages.scope import SharedBy, visible_run
-from evaluation.analysis import wrong_answers
+from evaluation.analysis import matching, wrong_answers
 from evaluation.stored_specs import stored_spec
 from store import items as stored_items
 from store.items import Selection
@@ -18,6 +18,7 @@ from store.items import Selection
 router = APIRouter()
 
 _DRAWN_ELSEWHERE = ("given", "prediction", "scene", "outcome")
+_NOT_LISTED = (*_DRAWN_ELSEWHERE, matching.KEPT_FOR)
 
 
 @router.get("/runs/{run_id}/items/{number}")
@@ -68,7 +69,7 @@ def item_page(
         numbers=[] if limit is None else wrong_answers.numbers(item, limit),
         explanation=lab.pictures.explanation(world, diagnostic, item, limit),
         bar_length=_bar_length,
-        details={name: value for name, value in item.data.items() if name not in _DRAWN_ELSEWHERE},
+        details={name: value for name, value in item.data.items() if name not in _NOT_LISTED},
     )
 
 

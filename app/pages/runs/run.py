@@ -23,7 +23,7 @@ from evaluation.registry import metric_info
 from evaluation.results import TASK, Metric
 from evaluation.specs import RunSpec
 from evaluation.stored_specs import stored_spec, why_read_only
-from simulators.worlds import Json
+from simulators.worlds import Json, World
 from store import items as stored_items
 from store import queries, results, shares
 from store.items import Selection
@@ -87,7 +87,10 @@ def run_page(
         headlines=list(headlines(spec, metrics, counts)),
         tables=_pivot(metrics, counts),
         tasks=tasks,
-        figures=[(figure, _plotted_items(figure.name, counts)) for figure in figures],
+        figures=[
+            (_with_split_titles(figure, spec.world), _plotted_items(figure.name, counts))
+            for figure in figures
+        ],
         log=queries.log_lines(session, run_id),
         downloads=downloads(run),
         link=not share and shares.find(session, run_id=run_id),
@@ -134,6 +137,18 @@ def _place(diagnostics: Mapping[str, Diagnostic], status: str, figure: Figure) -
     if kind not in diagnostics or name == training_curves.FIGURE_NAME:
         return (1 if status == SUCCEEDED else -1), bool(kind)
     return 0, list(diagnostics).index(kind), name not in diagnostics[kind].featured
+
+
+def _with_split_titles(figure: Figure, world: World) -> dict[str, Json]:
+    """Returns a figure's name and data. A series that is named by a split gets its title."""
+    data = dict(figure.data)
+    if "series" in data:
+        titles = {split: world.split_title(split) for split in world.test_splits()}
+        data["series"] = [
+            line | {"name": titles[line["name"]]} if line.get("name") in titles else line
+            for line in data["series"]
+        ]
+    return {"name": figure.name, "data": data}
 
 
 def _plotted_items(figure_name: str, counts: ItemCounts) -> dict[str, Link]:
