@@ -38,7 +38,11 @@ def points(trace):
 
 def test_every_shape_of_figure_is_listed_here():
     options = {name for name in Figure.__annotations__ if name[:2] in ("x_", "y_")}
-    assert SHAPES.keys() == Figure.__annotations__.keys() - options - {"title", "caption"}
+    assert SHAPES.keys() == Figure.__annotations__.keys() - options - {
+        "title",
+        "caption",
+        "interval",
+    }
 
 
 @pytest.mark.parametrize("shape", SHAPES)
