@@ -150,6 +150,11 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f]+$")]
 
 
+def scorer_version(world: World, diagnostic: Diagnostic) -> str:
+    """Returns `W.D`: the world's scorer version, then the diagnostic's."""
+    return f"{world.results_version()}.{diagnostic.scorer_version}"
+
+
 class RunSpec(Parameters):
     """One world, model and method, some diagnostics and a seed."""
 
@@ -207,9 +212,8 @@ class RunSpec(Parameters):
         return hash((self.world, self.model, self.method, self.diagnostics, self.seed))
 
     def scorer_versions(self) -> dict[str, str]:
-        """Returns `W.D` for each diagnostic: the world's scorer version, then the diagnostic's."""
         return {
-            diagnostic.kind: f"{self.world.results_version()}.{diagnostic.scorer_version}"
+            diagnostic.kind: scorer_version(self.world, diagnostic)
             for diagnostic in self.diagnostics
         }
 

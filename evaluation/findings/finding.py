@@ -13,6 +13,7 @@ from evaluation.findings.significance import FEWEST_SEEDS, Errors
 from evaluation.findings.wording import Amount, Sentence, Writer
 from evaluation.kinds import ORACLE
 from evaluation.registry import metric_info
+from evaluation.specs import scorer_version
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,19 @@ def _caveats(filled: FilledView, grid: Grid, tester: Tester) -> Iterator[str]:
     for reason, count in tester.left_out.items():
         subject = "One comparison is" if count == 1 else f"{count:,} comparisons are"
         yield f"{subject} left out, because the results {reason}."
+    if any(map(_is_outdated, grid.results.values())):
+        yield (
+            "Some results come from a scorer that has been corrected since, and may be wrong. "
+            "Their runs' pages say what to do."
+        )
+
+
+def _is_outdated(result: Result) -> bool:
+    configuration, kind = result.configuration, result.diagnostic
+    world, diagnostic = configuration.world, configuration.diagnostic(kind)
+    if not (world and diagnostic):  # a kind that is not installed has no version to compare with
+        return False
+    return configuration.scorer_versions.get(kind) != scorer_version(world, diagnostic)
 
 
 def _bearers(grid: Grid, caveat: str) -> list[str]:

@@ -30,7 +30,7 @@ grids:
   - {<<: *others, world: {<<: *world, name: tomita_7}}
 views:
   - title: Predictions that follow an edit of the state
-    caption: The controls make no edit, or an edit in a random direction. Bars are 95% intervals.
+    caption: The controls make no edit, edit in a random direction, or edit an untrained network, which scores near 50% by chance. Bars are 95% intervals.
     metric: intervention_success
     rows:
       - {title: LSTM, where: {model.architecture: lstm}}
@@ -42,5 +42,5 @@ views:
       - {title: Tomita 5, where: {world.name: tomita_5}}
       - {title: Tomita 6, where: {world.name: tomita_6}}
       - {title: Tomita 7, where: {world.name: tomita_7}}
-    baselines: [no edit, random direction]
+    baselines: [no edit, random direction, random weights]
     compare: [baselines, rows]

@@ -139,7 +139,8 @@ def test_a_smoke_run_fills_every_cell_of_the_papers_tables(name, client, sqlite_
     row, column, figure = REPORTED[name]
     cell = views[0].select("tbody tr")[row].select("td")[column]
     assert text(cell.select_one(".published")) == figure and "smoke run" in cell.text
-    for view, declared in zip(views, bundled()[name].views, strict=True):
+    assert views[0].select("lab-figure")  # the main view is drawn even if it is a table
+    for view, declared in zip(views[1:], bundled()[name].views[1:], strict=True):
         assert bool(view.select("lab-figure")) == (declared.show == "plot")
 
 

@@ -23,6 +23,7 @@ from tests.fixtures.labs import spec
 
 SHIFTS = ("ood_mag", "ood_hor", "ood_obj", "ood_col")
 BY_SPLIT = [{"title": split, "split": split} for split in ("id", *SHIFTS)]
+CURRENT = RunSpec.model_validate(spec()).scorer_versions()
 _numbers = count()
 
 
@@ -49,7 +50,7 @@ def planted(model, *seeds, method="Plain", smoke=False, n=100, trained=False, **
     """Returns a configuration, and each of its seeds' metrics by the run's id."""
     values = dict.fromkeys(RunRecord._fields, "") | {
         "status": "succeeded", "world_key": "w", "model_label": model, "method_label": method,
-        "model_size": None, "stage": None, "scorer_versions": {"accuracy": "1"},
+        "model_size": None, "stage": None, "scorer_versions": CURRENT,
     } | fields  # fmt: skip
     runs = [
         RunRecord(**values | {"id": f"r{(at := next(_numbers))}", "number": at, "seeds": str(seed)})
@@ -361,3 +362,12 @@ def test_two_seeds_whose_interval_covers_the_baseline_get_a_warning(rights, over
     seeds = ([answers(right), answers(20, control="coast")] for right in rights)
     [sentence] = found(planted("A", *seeds, trained=True), baselines="coast").sentences
     assert sentence.strength == "significant" and ("overlap" in sentence.limit) == overlap
+
+
+def test_a_finding_on_results_of_a_corrected_scorer_says_so():
+    def caveats(versions):
+        return found(
+            *(planted(f"M{r}", answers(r), scorer_versions=versions) for r in (9, 90))
+        ).caveats
+
+    assert caveats(CURRENT) == [] and "may be wrong" in caveats({"accuracy": "1.0"})[0]
