@@ -6,7 +6,7 @@ const rounded = (value) => (typeof value === "number" && !Number.isInteger(value
 
 /** Returns each series, or each row of a heat map, with the numbers of the traces that draw it. */
 function linesOf(figure, traces) {
-  if (figure.maps) return figure.maps.flatMap(({ name, x, y, z }, curve) => y.map((title, row) => ({ name: `${name}, ${title}`, x, y: z[row], curves: [curve], row })));
+  if (figure.maps) return figure.maps.flatMap(({ name, x, y, z }, curve) => y.map((title, row) => ({ name: `${name}, ${title}`, x, y: z[row], curves: [curve] })));
   return figure.series.map((series, index) => ({ ...series, curves: [...traces.keys()].filter((curve) => traces[curve].legendgroup === `${index}`) }));
 }
 
@@ -41,8 +41,7 @@ export function addKeys(host, plot) {
     const isHidden = () => plot.data[curveNumber].visible === "legendonly";
     if (event.key === "Enter" && figure.series) await window.Plotly.restyle(plot, { visible: isHidden() || "legendonly" }, line.curves);
     reading.textContent = describe(figure, line, point) + (isHidden() ? " (hidden)" : "");
-    if (isHidden() || !Number.isFinite(line.y[point])) return window.Plotly.Fx.unhover(plot);
-    const { xaxis = "x", yaxis = "y" } = plot.data[curveNumber];
-    window.Plotly.Fx.hover(plot, [{ curveNumber, pointNumber: figure.maps ? [line.row, point] : point }], xaxis + yaxis);
+    if (figure.maps || isHidden() || !Number.isFinite(line.y[point])) window.Plotly.Fx.unhover(plot);
+    else window.Plotly.Fx.hover(plot, [{ curveNumber, pointNumber: point }]);
   });
 }
