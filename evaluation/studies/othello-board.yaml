@@ -1,7 +1,7 @@
 name: The board in an Othello network
 description: >-
   A transformer of 0.8 million parameters learns legal moves, on a 6 × 6 and on the full board. Probes
-  then read its board, and interventions edit it. Allow half an hour on one core with native bfloat16.
+  then read its board, and interventions edit it. Allow 20 minutes on one core with native bfloat16.
 question: Does a network that predicts Othello moves hold the board, and use it?
 grids:
   - &small
