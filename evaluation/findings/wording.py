@@ -115,6 +115,13 @@ def _p_text(comparisons: Sequence[Comparison]) -> str:
     return f"{name} p {sign} {p:.{digits}f}".removesuffix(".00")
 
 
+def _ranges_overlap(comparisons: Sequence[Comparison]) -> bool:
+    """Returns whether one range of values for each side would hide the gaps."""
+    firsts = [comparison.pair.first.value or 0 for comparison in comparisons]
+    seconds = [comparison.pair.second.value or 0 for comparison in comparisons]
+    return min(firsts) < max(seconds) and min(seconds) < max(firsts)
+
+
 def _rounded_up(total: int) -> str:
     step = 10 ** max(0, len(str(total)) - 2)
     return f"{-(-total // step) * step:,}"
@@ -142,6 +149,8 @@ class Writer:
         if not any(map(_lead, comparisons)):
             is_range = len({comparison.pair.first.value for comparison in comparisons}) > 1
             return f"{first}, equal in each case" if is_range else f"both {first}"
+        if len(comparisons) == 2 and _ranges_overlap(comparisons):
+            return ", and ".join(self.figures([comparison]) for comparison in comparisons)
         text = f"{first} against {self.span(c.pair.second for c in comparisons)}"
         settled = (comparison.pair for comparison in comparisons if comparison.verdict)
         if any(self.span([pair.first]) == self.span([pair.second]) for pair in settled):

@@ -371,3 +371,11 @@ def test_a_finding_on_results_of_a_corrected_scorer_says_so():
         ).caveats
 
     assert caveats(CURRENT) == [] and "may be wrong" in caveats({"accuracy": "1.0"})[0]
+
+
+def test_two_gaps_that_ranges_would_hide_are_given_one_by_one():
+    def model(name, *rights):
+        return planted(name, [answers(r, 100, s) for r, s in zip(rights, SHIFTS, strict=False)])
+
+    [text] = said(model("A", 40, 90), model("B", 10, 75), columns=BY_SPLIT, compare="rows")
+    assert "(40% against 10%, and 90% against 75%, paired p" in text
