@@ -154,6 +154,13 @@ def test_each_metric_of_a_diagnostic_leads_to_its_own_sort_of_items(client, fini
     assert f"and B {states[-1]}." in next(i.gold for i in items if i.id == listed[0].text)
 
 
+def test_walks_that_fail_in_several_splits_are_not_counted_under_one(client, finished):
+    world = Lattice(states=3, length=8)
+    address, _ = finished(world=world, model=UNIFORM, diagnostics={"kind": "length", "n": 6})
+    links = page(client.get(address)).select("#result .result .item-links a.wrong")
+    assert list(map(text, links)) == ["some wrong"] * 3
+
+
 def test_a_wrong_route_is_drawn_beside_the_shortest_one(client, finished):
     address, items = finished(world="taxi", model=UNIFORM, diagnostics={"kind": "routes", "n": 2})
     atlas = picture(page(client.get(f"{address}/items/1")))["atlas"]

@@ -19,6 +19,8 @@ class Link:
 
     count: int
     selection: Selection
+    is_partial: bool = False
+    """Whether other items that are wrong in this split are stored under another split."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,14 @@ class ItemCounts:
 
     def by_judgement(self, selection: Selection) -> dict[str, Link]:
         """Returns the links to the selected items that are right, wrong and neither, if any."""
-        links = {}
+        links, diagnostic = {}, self.diagnostics.get(selection.diagnostic)
+        spans_splits = bool(diagnostic and diagnostic.items_span_splits)
         for verdict in ("correct", "wrong"):
             chosen = selection.but(verdict=verdict)
-            diagnostic = self.diagnostics.get(selection.diagnostic)
-            if verdict == "correct" and diagnostic and diagnostic.items_span_splits:
+            if verdict == "correct" and spans_splits:
                 chosen = chosen.but(split="")
-            links[verdict] = Link(self.by("verdict", chosen).total(), chosen)
+            is_partial = spans_splits and bool(chosen.split)
+            links[verdict] = Link(self.by("verdict", chosen).total(), chosen, is_partial)
         if any(link.count for link in links.values()):
             return links
         unjudged = self.by("verdict", selection).total()
