@@ -31,7 +31,7 @@ _CLOCKS = {"plain": 0.35, "tens": 0.15, "more decimals": 0.15, "random": 0.35}
 _SHARE_OF_OTHER_MASS_UNITS = 0.25
 _LIGHTEST, _HEAVIEST = 0.35, 9.9
 _MOST_TICKS, _LONGEST_TICK = 80, 15
-CHARACTERS_PER_OBJECT, CHARACTERS_PER_STEP = 145, 32
+CHARACTERS_PER_OBJECT, CHARACTERS_PER_STEP = 172, 32
 
 
 def refusal(world: PointMassSettings) -> str | None:
@@ -123,7 +123,7 @@ def _work_body(
     mass, inertia = body.mass * factor, given.inertia(body) * factor
     division, kick = _divide(force, mass, inertia, is_negative=body.force[0] < 0)
     page.write(division)
-    page.pad_to(start + 90)
+    page.pad_to(start + 117)
     page.write("\n")
 
     x, v = (_signed(_truncated(n[0], decimals), n[0]) for n in (body.position, body.velocity))
@@ -188,8 +188,11 @@ def _divide(force_digits: str, mass: float, inertia: float, is_negative: bool) -
     first, second = (round(100 * math.log10(n)) for n in (max(1, int(leading)), 100 / inertia))
     quotient = int(float(f"{10 ** ((first + second) / 100 - 1):.3g}"))
     kick = _signed(quotient * 10 ** len(force_digits) // 10**5, -is_negative)
+    # The terms stand as far before their sum as a velocity and its change do before the next
+    # velocity, so a network can use the addition that it learns from every line of state.
+    terms = f"{first:03d} {_register(first, 3)} {second:03d} {_register(second, 3)}"
     return (
-        f"{leading}/{_truncated(mass, 3) // 10:03d} {first:03d}+{second:03d}="
+        f"{leading}/{_truncated(mass, 3) // 10:03d} {terms:33}= "
         f"{_register(first + second, 3)} {quotient:05d}  {_register(quotient, 5)}{sign}"
     ), kick
 
