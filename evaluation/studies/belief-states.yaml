@@ -29,7 +29,11 @@ grids:
   - {<<: *lstm, world: {kind: hmm, name: rrxor}}
 views:
   - title: How well an affine map reads the belief
-    caption: A result counts only if it is above its controls. In Mess3 the next token's probabilities already give the belief. Bars are 95% intervals.
+    caption: >-
+      Mess3 and RRXOR (two random bits, then their XOR) are hidden Markov processes. A result counts
+      only if it is above its controls. In Mess3 the next token's probabilities already give the
+      belief, so no network can beat that control, and only RRXOR is a real test. Bars are 95%
+      intervals.
     metric: belief_r2
     rows:
       - {title: Transformer, where: {model.architecture: transformer}}

@@ -38,7 +38,12 @@ runs:
     diagnostics: [{kind: accuracy, n: 20}, {kind: myhill_nerode, n: 2}]
 views:
   - title: Tests of three transformers that drive in one city
-    caption: Each was trained on one kind of route. The last three tests need the city's map. Bars are 95% intervals.
+    caption: >-
+      Each was trained on one kind of route. Compression asks whether routes to the same place are
+      continued alike, and distinction whether different places are told apart. A guesser passes the
+      first, so read them together. Detours force wrong turns. In the maps below, compare false
+      streets with each model's control, because long walks imply more of them. Bars are 95%
+      intervals.
     where: {world: taxi, model: scratch}
     rows:
       - {title: Shortest-route model, where: {world.routes: shortest}}

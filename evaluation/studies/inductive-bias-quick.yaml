@@ -43,7 +43,10 @@ grids:
 views:
   - &bias
     title: R-IB on the lattice of five states
-    caption: R-IB is 1 if a network that learns a new task treats all sequences with one state alike. Each task is one item. Bars are 95% intervals.
+    caption: >-
+      R-IB stands for an inductive bias that respects the state. It is 1 if a network that learns a
+      new task treats all sequences with one state alike. Untrained is the method Zero-shot. Each
+      task is one item. Bars are 95% intervals.
     metric: r_ib
     where: {world: lattice, world.states: 5}
     rows:
@@ -59,5 +62,8 @@ views:
     compare: [columns, baselines]
   - <<: *bias
     title: D-IB on the lattice of five states
-    caption: D-IB is 1 if it tells different states apart. A constant answer has an R-IB of 1, but a D-IB of 0.
+    caption: >-
+      D-IB stands for an inductive bias that distinguishes states. It is 1 if answers for different
+      states differ as often as by chance. A constant answer has an R-IB of 1 and a D-IB of 0, and a
+      coin the reverse, so read them together.
     metric: d_ib

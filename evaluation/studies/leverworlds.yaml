@@ -59,7 +59,10 @@ grids:
     diagnostics: [{kind: tv_distance, n: 100}]
 views:
   - title: Error against the number of samples
-    caption: The TV distance is 0 for the true probabilities. Bars are 95% intervals.
+    caption: >-
+      The TV distance is 0 for the true probabilities, and an unreadable answer counts as 1.
+      Structure MLE is given the true physics. The classical learners have 20 seeds, the transformer
+      3 and pythia 1. Each was tried only at the marked numbers of samples. Bars are 95% intervals.
     show: plot
     metric: tv
     rows:

@@ -26,7 +26,10 @@ grids:
     methods: [{<<: *muon, learning_rate: 0.005, steps: 3000, samples: 192000, dev_checks: 6}]
 views:
   - title: Playing legally, and holding the board
-    caption: The n-gram knows only local patterns, and the probe's control is an untrained network. Bars are 95% intervals.
+    caption: >-
+      The n-gram knows only local patterns, and the probe's control is an untrained network. The
+      errors after an edit, in the table below, are the wrong and the missed legal moves once one
+      disc is flipped in the activations. Bars are 95% intervals.
     rows:
       - {title: 6 × 6 network, where: {world.size: 6}}
       - {title: 8 × 8 network, where: {world.size: 8}}

@@ -20,7 +20,11 @@ grid:
     - {kind: inductive_bias, tasks: 20, n: 300, steps: 30, learning_rate: 0.003, splits: [id]}
 views:
   - title: Five tests on Tomita 3
-    caption: All but the first need the automaton's state. Bars are 95% intervals.
+    caption: >-
+      Tomita 3 is a regular language over 0 and 1. Compression asks whether prefixes with the same
+      state are continued alike, and distinction whether different states are told apart. A guesser
+      passes the first, so read them together. State edits score the predictions one to three tokens
+      after an edit. Bars are 95% intervals.
     rows:
       - {title: LSTM, where: {model.architecture: lstm}}
       - {title: Transformer, where: {model.architecture: transformer}}
