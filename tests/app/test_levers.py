@@ -60,7 +60,7 @@ def test_a_good_program_succeeds(pipeline, mock):
 @pytest.mark.parametrize("program", FAILING)
 def test_a_bad_program_scores_one_and_shows_its_error(program, pipeline, tmp_path):
     tv, shown = pipeline(program)
-    parts = {h3.text: h3.find_next("pre").text for h3 in shown.select(".card > h3")}
+    parts = {h2.text: h2.find_next("pre").text for h2 in shown.select(".card > h2:has(+ pre)")}
     assert (tv, parts["Code"]) == (1, program) and FAILING[program] in parts["Error"]
     assert not shown.select("i") and not list(tmp_path.rglob("made.txt"))
 

@@ -20,8 +20,8 @@ from store.settings import Settings
 from store.tables import Item, Metric, Run
 from tests.app.test_comparing import WORLD
 from tests.app.test_pages import COAST, page
-from tests.app.test_releases import RELEASES
 from tests.fixtures.labs import launch, spec, stored, stored_items, work
+from tests.fixtures.release import RELEASES
 from workers import subjects
 
 
@@ -192,7 +192,7 @@ def test_a_deleted_original_fails_the_run_with_the_reason(client, sqlite_databas
 
 
 def test_the_command_rescores_a_run_of_the_first_release(tmp_path, change_scorer):
-    with zipfile.ZipFile(RELEASES[0] / "home.zip") as archive:
+    with zipfile.ZipFile(RELEASES / "0.1.0" / "home.zip") as archive:
         archive.extractall(tmp_path / "home")
     migrate(database := Database(Settings(home=tmp_path / "home")))
     client = TestClient(create_app(database), "http://localhost")
