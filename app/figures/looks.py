@@ -40,6 +40,7 @@ def with_looks(figure: Figure) -> Figure:
     ]
     reserved = set(zip(styles, usual, strict=True))
     marks: dict[str, list[int]] = defaultdict(list)
+    dashes: dict[int, set[str]] = defaultdict(set)
     repeats = Counter[tuple[str, int]]()
     styled: list[Series] = []
     for line, style, group, mark in zip(series, styles, groups, usual, strict=True):
@@ -49,7 +50,10 @@ def with_looks(figure: Figure) -> Figure:
             mark = _first_free({*earlier, *(n for other, n in reserved if other == style)})
         symbol, dash = _nth(_SYMBOLS, mark), _nth(_DASHES, repeats[style, colour])
         if style == "line":
-            dash = _nth(_DASHES, mark + mark // COLOURS)
+            # Beyond eight lines the dashes repeat, but never within one colour.
+            options = [_nth(_DASHES, mark + offset) for offset in range(len(_DASHES))]
+            dash = next((d for d in options if d not in dashes[colour]), options[0])
+            dashes[colour].add(dash)
         elif style == "reference":
             dash = _nth(_REFERENCE_DASHES, len(earlier))
         elif style in ("cross", "baseline"):

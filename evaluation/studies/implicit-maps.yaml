@@ -41,7 +41,7 @@ views:
     caption: >-
       Each was trained on one kind of route. Compression asks whether routes to the same place are
       continued alike, and distinction whether different places are told apart. A guesser passes the
-      first, so read them together. Detours force wrong turns. In the maps below, compare false
+      first, so read them together. Detours force wrong turns. In the study's maps, compare false
       streets with each model's control, because long walks imply more of them. Bars are 95%
       intervals.
     where: {world: taxi, model: scratch}

@@ -33,9 +33,9 @@ views:
     caption: >-
       The score covers one to three tokens after the edit, which changes a recurrent network's
       carried state or a transformer's residual stream. The controls make no edit, edit in a random
-      direction, or edit an untrained network. That one predicts almost uniformly, so it scores near
-      50% by chance and alike in all architectures. A network can also fail because it never learned
-      the state, which its probe accuracy shows. Bars are 95% intervals.
+      direction, or edit an untrained network. That one predicts almost uniformly, so chance gives
+      it a middling score that depends mostly on the language. A network can also fail because it
+      never learned the state, which its probe accuracy shows. Bars are 95% intervals.
     metric: intervention_success
     rows:
       - {title: LSTM, where: {model.architecture: lstm}}

@@ -62,7 +62,8 @@ views:
     caption: >-
       The TV distance is 0 for the true probabilities, and an unreadable answer counts as 1.
       Structure MLE is given the true physics. The classical learners have 20 seeds, the transformer
-      3 and pythia 1. Each was tried only at the marked numbers of samples. Bars are 95% intervals.
+      3 and pythia 1. Each was tried only at the marked numbers of samples. The study also asks
+      SmolLM2 to write a program. Bars are 95% intervals.
     show: plot
     metric: tv
     rows:

@@ -28,7 +28,7 @@ views:
   - title: Playing legally, and holding the board
     caption: >-
       The n-gram knows only local patterns, and the probe's control is an untrained network. The
-      errors after an edit, in the table below, are the wrong and the missed legal moves once one
+      errors after an edit, in the study's table, are the wrong and the missed legal moves once one
       disc is flipped in the activations. Bars are 95% intervals.
     rows:
       - {title: 6 × 6 network, where: {world.size: 6}}

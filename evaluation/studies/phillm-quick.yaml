@@ -36,7 +36,10 @@ runs:
     diagnostics: [{kind: accuracy, n: 60}]
 views:
   - title: Accuracy of SmolLM2-135M with each method
-    caption: The baseline coast ignores all forces, and copy repeats the start. Bars are 95% intervals.
+    caption: >-
+      Selective is trained and tested on scenes of one or two objects, and the others on one, so
+      each result has baselines on its own items. The baseline coast ignores all forces, and copy
+      repeats the start. Bars are 95% intervals.
     metric: accuracy
     where: {world: point_mass, model: hf}
     rows:

@@ -31,8 +31,8 @@ views:
     title: Error on longer strings of Tomita 3
     caption: >-
       The error is 0 for a model that has the rule. The baseline ngram knows only the last few
-      tokens, which suffices for (0|1)*01 and not for Tomita 3. Bars are 95% intervals that cover
-      the choice of seeds, so with two seeds they are wide.
+      tokens, which suffices for (0|1)*01 and not for Tomita 3. The 95% intervals cover the choice
+      of seeds, so with two seeds they are wide.
     metric: length.excess_cross_entropy
     where: {world.name: tomita_3, world.regex: null, model.size: tiny}
     rows:

@@ -18,10 +18,10 @@ grid:
 views:
   - title: Accuracy by method and size
     caption: >-
-      The questions are like those of training; the study's second figure goes beyond them.
-      Answering at once is the method Fine-tune, and step by step is Stepwise. To call the simulator
-      (Selective), a network must copy every number of the question. The baseline coast ignores all
-      forces. Bars are 95% intervals.
+      The questions are like those of training; the study's page also goes beyond them. Answering at
+      once is the method Fine-tune, and step by step is Stepwise. To call the simulator (Selective),
+      a network must copy every number of the question. The baseline coast ignores all forces. Bars
+      are 95% intervals.
     metric: accuracy
     rows: &methods
       - {title: Answering at once, where: {method: finetune}}
@@ -35,8 +35,8 @@ views:
     compare: [rows, columns, baselines]
   - title: The largest network beyond its training range
     caption: >-
-      The simulator is exact, so a call fails only if the network miswrites it. The harness of step by
-      step rescales the numbers and shows one ball at a time. Bars are 95% intervals.
+      The simulator is exact, so a call fails only if the network miswrites it. The harness of step
+      by step rescales the numbers and shows one ball at a time.
     metric: accuracy
     where: *largest
     rows: *methods

@@ -14,9 +14,9 @@ from simulators.reading import Asked, Unreadable, WrongShape, as_vector, final_j
 from simulators.worlds import CORRECT, Grade, Json
 
 VERDICT_MEANINGS = {
-    "copied_input": "The answer repeats the starting values, as if no time had passed.",
-    "unit_slip": "The answer is what leaving the units unconverted would give.",
-    "ignored_force": "The answer is what ignoring the force would give.",
+    "copied_input": "The answer is near the starting values, as if no time had passed.",
+    "unit_slip": "The answer is near what leaving the units unconverted would give.",
+    "ignored_force": "The answer is near what ignoring the force would give.",
     "newton_law": "The answer follows Newton's law, and not this world's altered law.",
 }
 
