@@ -29,7 +29,7 @@ _FOR_CHARACTERS: Mapping[str, Defaults] = {
         "dev_items": 128,
     },
     "method of transformer": {"optimiser": "muon", "learning_rate": 0.004},
-    "stepwise": {"batch_size": 32, "working": "columns", "random_units": True},
+    "stepwise": {"steps": 5000, "batch_size": 32, "working": "logarithms", "random_units": True},
     "selective": {"steps": 1000},
 }
 # A rate that suits an adapter would overwrite what a pretrained model has learned.

@@ -1,5 +1,6 @@
-"""The two ways in which `stepwise` writes one Euler step for a model, and reads its reply."""
+"""The ways in which `stepwise` writes one Euler step for a model, and reads its reply."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +11,7 @@ from simulators.reading import plain
 
 MAX_LENGTH, MAX_MASS = 25, 5
 """The harness chooses units in which no length, velocity, force or mass exceeds these."""
-Working = Literal["plain", "columns"]
+Working = Literal["plain", "columns", "logarithms"]
 
 
 class Notation(Protocol):
@@ -84,15 +85,16 @@ class Columns:
         return f"dt{track.dt:g} x{x} v{v} F{track.force:+06.2f} m{track.mass:.3f}"
 
     def worked_step(self, track: Track) -> str:
+        division, quotient = self._divide(abs(track.force), track.mass)
         # Further digits of the quotient could only be guessed.
-        acceleration = round(float(f"{abs(track.force) / track.mass:.3g}"), 2)
+        acceleration = round(float(f"{quotient:.3g}"), 2)
         change = int(round(1000 * acceleration * track.dt, 6))
         # Taking each digit from nine negates without a carry, and errs by one last digit.
         sign, change = ("-", -change - 1) if track.force < 0 else ("+", change)
         x, v = round(1000 * track.position), round(1000 * track.velocity)
         drift = int(round(v * track.dt, 6) // 1)
         d, v_after, x_after = (self._write(n, track.dt) for n in (change, v + change, x + drift))
-        return f"a{sign}{acceleration:05.2f} d{d} v{v_after} x{x_after}"
+        return f"{division}a{sign}{acceleration:05.2f} d{d} v{v_after} x{x_after}"
 
     def read(self, reply: str, dt: float) -> tuple[float, float] | None:
         columns = self._columns(dt)
@@ -101,6 +103,10 @@ class Columns:
         half = 10**columns // 2
         v, x = ((int(digits[::-1]) + half) % (2 * half) - half for digits in match.groups())
         return x / 1000, v / 1000
+
+    def _divide(self, force: float, mass: float) -> tuple[str, float]:
+        """Returns the working of a division, and its result."""
+        return "", force / mass
 
     def _write(self, number: int, dt: float) -> str:
         columns = self._columns(dt)
@@ -113,4 +119,21 @@ class Columns:
         return len(str(int(2000 * largest) + 100))
 
 
-NOTATIONS: Mapping[Working, Notation] = {"plain": Plain(), "columns": Columns()}
+class Logarithms(Columns):
+    """Columns that divide by adding logarithms.
+
+    A network learns three tables of one number more exactly than one table of two.
+    """
+
+    def _divide(self, force: float, mass: float) -> tuple[str, float]:
+        first, second = (round(100 * math.log10(n)) for n in (max(1, 100 * force), 10 / mass))
+        one, other, total = (f"{n:03d}" for n in (first, second, first + second))
+        working = f"l{one} {one[::-1]} {other} {other[::-1]}   s{total[::-1]} "
+        return working, 10 ** ((first + second) / 100 - 3)
+
+
+NOTATIONS: Mapping[Working, Notation] = {
+    "plain": Plain(),
+    "columns": Columns(),
+    "logarithms": Logarithms(),
+}

@@ -28,7 +28,9 @@ class Stepwise(ChoosesWeights):
     needs = ChoosesWeights.needs | {Ability.MOTION}
 
     working: Working = "plain"
-    """How a step is written: in ordinary decimals, or in `columns`, lowest digit first."""
+    """How a step is written: in ordinary decimals, or in `columns`, lowest digit first.
+    `logarithms` is `columns` with a more exact division, which takes longer to learn.
+    """
     random_units: bool = advanced(False)
     """Write each training step in a random unit of length, to fill the harness's whole range."""
 

@@ -11,7 +11,7 @@ grid:
     - {kind: scratch, size: tiny, layers: 3}
     - {kind: scratch, size: small}
   methods:
-    - {kind: stepwise, steps: 700, batch_size: 16, dev_items: 32}
+    - {kind: stepwise, working: columns, steps: 700, batch_size: 16, dev_items: 32}
     - {kind: selective, cost: 0, steps: 700, batch_size: 8, dev_items: 16, threshold_items: 8}
     - {kind: finetune, steps: 700, batch_size: 8, dev_items: 16}
   diagnostics: [{kind: accuracy, n: 100}]

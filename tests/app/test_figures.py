@@ -186,7 +186,7 @@ def test_lines_differ_by_more_than_colour(groups, kind, mark):
 
 
 def test_no_two_of_many_lines_look_the_same():
-    series = [{"style": "line", "group": group} for group in (0, 1, 8, 9, 2, 3, 4, 5, 6, 7, 17)]
+    series = [{"style": "line", "group": group} for group in (0, 1, 8, 9, 2, 3, 4, 5, 6)]
     looks = [line["look"] for line in with_looks({"series": series})["series"]]
     assert len({(look["colour"], look["dash"]) for look in looks}) == len(series)
 

@@ -46,17 +46,23 @@ def test_a_step_in_columns_by_hand():
     assert COLUMNS.worked_step(track) == "a-10.30 d96989 v96660 x01600"
     assert COLUMNS.read("a-10.30 d96989 v96660 x04899", 0.1) == (-0.16, 6.669)
     assert COLUMNS.read("a-10.30 d96989 v9666 x04899", 0.1) is None
+    # log 1230 = 3.09, log(10 / 1.19) = 0.92, and 10^4.01 = 10,233.
+    step = NOTATIONS["logarithms"].worked_step(track)
+    assert step == "l309 903 092 290   s104 a-10.20 d97989 v97660 x01600"
 
 
+@pytest.mark.parametrize("working", ["columns", "logarithms"])
 @pytest.mark.parametrize("dt", [0.1, 0.5])
-def test_exact_steps_in_columns_reach_the_truth(dt, tmp_path):
+def test_exact_steps_in_columns_reach_the_truth(dt, working, tmp_path):
+    notation = NOTATIONS[working]
+
     def reply(prompt):
         dt, x, v, force, mass = re.findall(r"[-+.\d]+", prompt.text)
-        state = COLUMNS.read(f"v{v} x{x}", float(dt))
-        return COLUMNS.worked_step(Track(float(mass), float(force), *state, float(dt), 1))
+        state = notation.read(f"v{v} x{x}", float(dt))
+        return notation.worked_step(Track(float(mass), float(force), *state, float(dt), 1))
 
     world, splits = PointMass(preset="simple", objects=1, dt=dt), ["dev", "dev_ood_mag"]
-    harness = Harness(Scripted(reply), world, COLUMNS)
+    harness = Harness(Scripted(reply), world, notation)
     run = run_in_memory(spec(n=40, splits=splits, world=world), harness, tmp_path)
     assert min(metric(run, split=split).value for split in splits) >= 0.95
 

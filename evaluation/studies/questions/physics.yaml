@@ -6,7 +6,7 @@ description: >-
 grid:
   world: {kind: point_mass, preset: simple, objects: 1}
   models: [{kind: scratch, size: tiny, attention_window: 96}]
-  methods: [{kind: stepwise, steps: 700, batch_size: 12, dev_items: 32, dev_checks: 1}]
+  methods: [{kind: stepwise, working: columns, steps: 700, batch_size: 12, dev_items: 32, dev_checks: 1}]
   diagnostics: [{kind: accuracy, n: 60, splits: [id, ood_mag, ood_hor]}]
 views:
   - title: Accuracy
