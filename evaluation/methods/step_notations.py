@@ -129,7 +129,7 @@ class Logarithms(Columns):
         first, second = (round(100 * math.log10(n)) for n in (max(1, 100 * force), 10 / mass))
         one, other, total = (f"{n:03d}" for n in (first, second, first + second))
         working = f"l{one} {one[::-1]} {other} {other[::-1]}   s{total[::-1]} "
-        return working, 10 ** ((first + second) / 100 - 3)
+        return working, 10 ** ((first + second) / 100 - 3) if force else 0.0
 
 
 NOTATIONS: Mapping[Working, Notation] = {

@@ -49,6 +49,7 @@ def test_a_step_in_columns_by_hand():
     # log 1230 = 3.09, log(10 / 1.19) = 0.92, and 10^4.01 = 10,233.
     step = NOTATIONS["logarithms"].worked_step(track)
     assert step == "l309 903 092 290   s104 a-10.20 d97989 v97660 x01600"
+    assert " a+00.00 d00000 " in NOTATIONS["logarithms"].worked_step(Track(0.6, 0, 1, 1, 0.1, 1))
 
 
 @pytest.mark.parametrize("working", ["columns", "logarithms"])
