@@ -95,7 +95,8 @@ function logScale(heights, values) {
 function seriesPlot(figure, width) {
   const hasSideLegend = figure.series.length > MAX_LEGEND_ABOVE && width > 700;
   const floor = figure.y_log && Math.min(...figure.series.flatMap(({ y }) => y).filter((value) => value > 0)) / 1000;
-  const ticks = figure.x_ticks && { tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
+  // By default Plotly hides a label that overhangs the plot, instead of making room for it.
+  const ticks = figure.x_ticks && { ticklabeloverflow: "allow", tickvals: figure.x_ticks.map(([at]) => at), ticktext: figure.x_ticks.map(([, text]) => plain(text)) };
   const heights = figure.series.flatMap(({ y, low = [], high = [] }) => [...y, ...raised(low, floor), ...high]);
   const yScale = figure.y_percent ? { tickformat: ".0%", range: [-0.03, 1.03] } : figure.y_log && logScale(heights, figure.series.flatMap(({ y }) => y));
   return {

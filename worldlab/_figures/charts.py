@@ -29,6 +29,7 @@ def series(figure: Figure) -> Any:
     )
     if ticks := figure.get("x_ticks"):
         plot.update_xaxes(tickvals=[at for at, _ in ticks], ticktext=[plain(t) for _, t in ticks])
+        plot.update_xaxes(ticklabeloverflow="allow")
     if figure.get("y_percent"):
         plot.update_yaxes(tickformat=".0%", range=[-0.03, 1.03])
     elif figure.get("y_log"):

@@ -21,5 +21,5 @@ views:
       - {title: The training length, split: id}
       - {title: Up to twice as long, split: ood_2x}
       - {title: Up to four times as long, split: ood_4x}
-    compare: [columns, baselines]
+    compare: [baselines, columns]
     baselines: [ngram]
