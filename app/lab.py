@@ -58,7 +58,8 @@ class Lab:
     def bundled_studies(self) -> dict[str, Any]:
         """Returns the values of the templates that list the questions and bundled studies."""
         lacking = {name: preparing.lacking(self.settings, s) for name, s in bundled().items()}
-        blocked = {name for name, s in bundled().items() if preparing.lacks_all(self.settings, s)}
+        incomplete = (name for name in lacking if lacking[name])
+        blocked = {n for n in incomplete if preparing.lacks_all(self.settings, bundled()[n])}
         listed = {"questions": questions(), "bundled": bundled(), "groups": GROUPS}
         return {**listed, "lacking": lacking, "blocked": blocked}
 

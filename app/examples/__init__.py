@@ -19,7 +19,7 @@ STUDIES = {
     "leverworlds": 0,
 }
 """The example studies in the order of their cards, with how many of each split's first items they
-keep besides a right and a wrong item for every figure. All the bundles together stay near 3 MB.
+keep besides a right and a wrong item for every figure. All the bundles together take about 2 MB.
 """
 FOLDER = Path(__file__).parent
 

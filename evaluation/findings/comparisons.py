@@ -38,6 +38,11 @@ class Pair(NamedTuple):
     chosen_from: int = 1
     """The number of baselines of which `second` is the best."""
 
+    @property
+    def order(self) -> int:
+        """1 if the first result has the better value, and otherwise −1."""
+        return 1 if merit(self.first) > merit(self.second) else -1
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -51,8 +56,7 @@ class Comparison:
     @property
     def verdict(self) -> int:
         """1 if the first result is significantly better, −1 if it is worse, and otherwise 0."""
-        is_ahead = merit(self.pair.first) > merit(self.pair.second)
-        return 0 if self.p >= LEVEL else 1 if is_ahead else -1
+        return 0 if self.p >= LEVEL else self.pair.order
 
     @property
     def may_be_luck(self) -> bool:

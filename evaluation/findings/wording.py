@@ -9,7 +9,7 @@ from typing import Literal
 
 from evaluation.analysis.results_table import Result
 from evaluation.findings.axes import MARK, Axis, listed, marked
-from evaluation.findings.comparisons import Comparison, direction, merit
+from evaluation.findings.comparisons import Comparison, direction
 from evaluation.kinds import ORACLE
 
 Amount = Callable[[Result, float], str]
@@ -72,8 +72,7 @@ def limit_of(comparisons: Sequence[Comparison]) -> str:
 
 def _lead(comparison: Comparison) -> int:
     """Returns 1 if the first result has the better value, −1 if the second has, and else 0."""
-    is_ahead = merit(comparison.pair.first) > merit(comparison.pair.second)
-    return 0 if not comparison.evidence.gap else 1 if is_ahead else -1
+    return comparison.pair.order if comparison.evidence.gap else 0
 
 
 def _relation(comparison: Comparison, among: Sequence[Comparison]) -> str:
