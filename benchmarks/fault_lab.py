@@ -1,7 +1,8 @@
 """The lab into which `benchmarks.faults` injects faults, with its expected results."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import httpx2
 from sqlalchemy import select
 
 from benchmarks import servers
+from benchmarks.fault_gate import Gate
 from benchmarks.processes import Processes
 from benchmarks.servers import Server, wait_for
 from evaluation.kinds import kept_folder
@@ -23,19 +25,28 @@ from store.tables import ACTIVE, RUNNING, SUCCEEDED, Run
 from workers import runner
 
 LEASE = 3
-STEPS, BLOCKS = 300, 24
 _ONE_IN_PROCESS = threading.Lock()
 PARITY = b"0 0 0\n0 1 1\n1 1 0\n1 0 1\n0"
+
+
+@dataclass(frozen=True)
+class Job:
+    """The run that is disturbed."""
+
+    steps: int
+    blocks: int
+    """The number of blocks of test items. Each block is stored as soon as it is done."""
+    waits_for_fault: bool
+    """Otherwise the fault strikes at whatever instant it can, or finds the run finished."""
 
 
 class Lab:
     """A real web server and worker, and the outcome that each of their runs must have."""
 
     def __init__(
-        self, folder: Path, postgres: Server | None, redis: Server | None, sizes: Sequence[int]
+        self, folder: Path, job: Job, postgres: Server | None, redis: Server | None
     ) -> None:
-        """`sizes` are the numbers of blocks of test items that runs may have. The last is used."""
-        self.postgres, self.redis = postgres, redis
+        self._job, self.postgres, self.redis = job, postgres, redis
         settings = Settings(
             home=folder / "home",
             database_url=postgres and servers.new_database(postgres),
@@ -50,27 +61,16 @@ class Lab:
         self.spec: dict[str, Any] = {
             "world": {"kind": "automaton", "file": self.upload, "length": 12},
             "model": {"kind": "scratch", "architecture": "lstm", "size": "tiny"},
-            "method": {"kind": "pretrain", "steps": STEPS, "batch_size": 8, "samples": 500},
+            "method": {"kind": "pretrain", "steps": job.steps, "batch_size": 8, "samples": 500},
+            "diagnostics": [{"kind": "next_token", "n": 50 * job.blocks}],
         }
-        self._outcomes: dict[int, object] = {}
-        for blocks in sizes:
-            self.resize(blocks)
-            [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
-            self.work_here()
-            self._outcomes[blocks] = self.outcome(undisturbed.id)
-        self.processes = Processes(self.database)
+        [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
+        self.work_here()
+        self.expected = self.outcome(undisturbed.id)
+        self.processes, self._gate = Processes(self.database), Gate(folder / "gate")
+        self.processes.environment |= self._gate.environment
         self.worker = self.processes.start("worker")
         self.web, self.address = self.processes.serve("serve")
-
-    def resize(self, blocks: int) -> None:
-        """Sets the number of blocks of test items for later runs, which must be among `sizes`."""
-        self._blocks = blocks
-        self.spec["diagnostics"] = [{"kind": "next_token", "n": 50 * blocks}]
-
-    @property
-    def expected(self) -> object:
-        """The outcome of an undisturbed run of the present size."""
-        return self._outcomes[self._blocks]
 
     def work_here(self, database: Database | None = None) -> None:
         """Runs the queued jobs in this process, as a second worker."""
@@ -80,6 +80,10 @@ class Lab:
     def run(self, run_id: str) -> Run:
         with self.database.read() as session:
             return session.scalars(select(Run).filter_by(id=run_id)).one()
+
+    def log(self, run_id: str) -> str:
+        with self.database.read() as session:
+            return "\n".join(line.message for line in queries.log_lines(session, run_id))
 
     def outcome(self, run_id: str, database: Database | None = None) -> object:
         """Returns the run's items, metrics and weights in this lab, or in a restored copy."""
@@ -121,12 +125,16 @@ class Lab:
 
         Shares from 0 to 1 cover the training, and those from 1 to 2 cover the tests.
         """
-        run_id, done = self.launch(), min(share, 1) * STEPS + max(share - 1, 0) * self._blocks
-        self.until(run_id, lambda run: run.status == RUNNING and run.done >= int(done))
+        done = int(min(share, 1) * self._job.steps + max(share - 1, 0) * self._job.blocks)
+        if self._job.waits_for_fault:
+            self._gate.close_at(done)
+        run_id = self.launch()
+        self.until(run_id, lambda run: run.status == RUNNING and run.done >= done)
         return run_id
 
     def ended(self, run_id: str) -> Run:
-        """Waits until the run has ended, and returns it."""
+        """Lets the run go on, waits until it has ended, and returns it."""
+        self._gate.open()
         return self.until(run_id, lambda _: False)
 
     def new_worker(self, **settings: Any) -> None:

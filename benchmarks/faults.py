@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ import psutil
 from sqlalchemy import func, select
 
 from benchmarks import servers
-from benchmarks.fault_lab import BLOCKS, LEASE, PARITY, STEPS, Lab
+from benchmarks.fault_lab import LEASE, PARITY, Job, Lab
 from benchmarks.servers import Server, wait_for
 from evaluation.specs import RunSpec
 from store import uploads
@@ -141,7 +141,9 @@ def _replaced(path: Path, make: Callable[[Path], object]) -> Iterator[None]:
 def fail_to_store(lab: Lab, share: float) -> str:
     with _replaced(lab.database.settings.home / "runs", Path.touch):
         run = lab.ended(lab.launch())
-    assert run.status == FAILED and run.done >= STEPS // 2, "a checkpoint's failure ended it"
+    log = lab.log(run.id)
+    assert run.status == FAILED and "Continuing without this checkpoint" in log, log
+    assert "the best on dev" in log, "a checkpoint's failure ended the training"
     return lab.retried(run.id, FAILED, "storage failed")
 
 
@@ -227,6 +229,7 @@ def cancel_loading(lab: Lab, share: float) -> str:
 def cancel_working(lab: Lab, share: float) -> str:
     run_id = lab.under_way(share)
     lab.post(f"/runs/{run_id}/cancel")
+    lab.until(run_id, lambda run: run.status == CANCELLED)
     return lab.retried(run_id, CANCELLED)
 
 
@@ -263,12 +266,9 @@ def survive(lab: Lab, fault: str, share: float) -> Run:
 
 @contextmanager
 def opened(
-    folder: Path,
-    postgres: Server | None = None,
-    redis: Server | None = None,
-    sizes: Sequence[int] = (BLOCKS,),
+    folder: Path, job: Job, postgres: Server | None = None, redis: Server | None = None
 ) -> Iterator[Lab]:
-    lab = Lab(folder, postgres, redis, sizes)
+    lab = Lab(folder, job, postgres, redis)
     try:
         yield lab
     finally:
@@ -282,6 +282,7 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     Both stacks run at once, because they mostly wait.
     """
     os.environ["OMP_NUM_THREADS"] = "1"  # in every process, so that rounding is the same
+    job = Job(steps=300, blocks=24, waits_for_fault=False)
     count, injected, lost, repeated = rounds or 100, Counter[str](), list[str](), list[str]()
 
     def inject(lab: Lab, stack: str, numbers: range) -> None:
@@ -298,8 +299,8 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
     with (
         servers.postgres() as postgres,
         servers.redis_server() as redis,
-        opened(folder / "embedded") as embedded,
-        opened(folder / "servers", postgres, redis) as shared,
+        opened(folder / "embedded", job) as embedded,
+        opened(folder / "servers", job, postgres, redis) as shared,
         ThreadPoolExecutor(2) as pool,
     ):
         halves = range(0, count, 2), range(1, count, 2)

@@ -10,7 +10,8 @@ import pytest
 from sqlalchemy import update
 
 from benchmarks import faults, servers
-from benchmarks.fault_lab import BLOCKS
+from benchmarks.fault_gate import Gate
+from benchmarks.fault_lab import Job
 from benchmarks.servers import wait_for
 from store import queries
 from store.columns import Now
@@ -18,8 +19,7 @@ from store.tables import Run
 from tests.fixtures.labs import launch, stored, stored_items, work
 from tests.fixtures.servers import started
 
-# A fault that strikes the training at once needs no long test after it.
-FEW_BLOCKS = 3
+JOB = Job(steps=40, blocks=4, waits_for_fault=True)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def labs(tmp_path_factory):
             wanted = (servers.postgres, servers.redis_server) if name == "postgres" else ()
             own = [stack.enter_context(contextmanager(started)(server)) for server in wanted]
             folder = tmp_path_factory.mktemp("faults")
-            return stack.enter_context(faults.opened(folder, *own, sizes=(FEW_BLOCKS, BLOCKS)))
+            return stack.enter_context(faults.opened(folder, JOB, *own))
 
         yield lab_on
 
@@ -46,6 +46,8 @@ def lab(request, labs):
 UNNOTICED = {"kill_web_server", "lose_broker_data", "cancel_waiting", "double_click", "back_up"}
 # Whether these break it off depends on the stack, and on the instant at which they strike.
 EITHER = {"kill_worker_but_not_its_child", "freeze_worker", "lose_database", "fill_disk"}
+# After these, the training goes on from a checkpoint.
+RESUMED = {"kill_pool_child", "kill_worker", "terminate_worker", "cancel_working"}
 
 
 # Each of these starts a worker anew or is slow otherwise, so it strikes only one stack.
@@ -69,21 +71,19 @@ ORDER.insert(ORDER.index("cancel_loading"), "kill_worker_but_not_its_child")
 def test_a_fault_in_training_changes_no_result(lab, fault):
     if fault == "fill_disk" and not hasattr(psutil, "RLIMIT_FSIZE"):
         pytest.skip("this system cannot limit the files of another process")
-    # A worker learns of a cancel only when it renews its lease, so that run has to last longer.
-    lab.resize(BLOCKS if fault == "cancel_working" else FEW_BLOCKS)
-    run = faults.survive(lab, fault, share=0.05)
+    run = faults.survive(lab, fault, share=0.5)
     assert fault in EITHER or (run.attempt == 1) == (fault in UNNOTICED)
+    assert fault not in RESUMED or "Resuming after step" in lab.log(run.id)
 
 
 @on_stacks([("postgres", "kill_pool_child"), ("postgres", "cancel_working")])
 def test_a_fault_among_the_items_changes_no_result(lab, fault):
-    lab.resize(BLOCKS)
-    faults.survive(lab, fault, share=1.1)
+    run = faults.survive(lab, fault, share=1.5)
+    assert run.attempt > 1 and "2 of 4 to do" in lab.log(run.id)
 
 
 @on_stacks([("postgres", "cancel_waiting")])
 def test_the_faults_would_notice_a_result_that_differs(lab, fault, monkeypatch):
-    lab.resize(FEW_BLOCKS)
     monkeypatch.setitem(lab.spec, "seed", 1)
     with pytest.raises(AssertionError, match="results differ"):
         faults.survive(lab, fault, 0)
@@ -94,11 +94,15 @@ def log(database, run_id):
         return [line.message for line in queries.log_lines(session, run_id)]
 
 
-def test_a_killed_workers_run_keeps_its_items_and_computes_only_the_rest(with_models, processes):
-    database, slow = processes.database, with_models | {"batch_size": 1, "max_new_tokens": 60}
-    processes.environment["WORLDLAB_LEASE_SECONDS"] = "3"
+def test_a_killed_workers_run_keeps_its_items_and_computes_only_the_rest(
+    with_models, processes, tmp_path
+):
+    database, model = processes.database, with_models | {"batch_size": 1, "max_new_tokens": 8}
+    gate = Gate(tmp_path / "gate")
+    gate.close_at(7)
+    processes.environment |= gate.environment | {"WORLDLAB_LEASE_SECONDS": "3"}
     processes.serve("serve")
-    run_id = launch(database, model=slow, n=20)
+    run_id = launch(database, model=model, n=20)
     # A short lease could lapse while torch is imported, so it is shortened only after the kill.
     worker = processes.start("worker", lease_seconds=600)
     wait_for(lambda: stored(database, run_id).done >= 7)
@@ -109,7 +113,7 @@ def test_a_killed_workers_run_keeps_its_items_and_computes_only_the_rest(with_mo
     saved = len(stored_items(database, run_id))
     assert stored(database, run_id).done == saved < 20 == stored(database, run_id).total
 
-    undisturbed = launch(database, model=slow, n=20)
+    undisturbed = launch(database, model=model, n=20)
     work(database)
     assert f"Accuracy: {20 - saved} of 20 to do" in log(database, run_id)
     resumed, expected = (
