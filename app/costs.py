@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from evaluation.lineage import Lineage
 from evaluation.models.endpoint import Endpoint
-from evaluation.specs import Lineage, RunSpec, StudyRun
+from evaluation.specs import RunSpec, StudyRun
 from simulators.deadlines import OutOfTime, time_limit
 from store.runs import planning
 from store.runs.planning import Parent

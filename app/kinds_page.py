@@ -6,9 +6,10 @@ from typing import Any
 
 from app.pages.launching.fields import fields
 from evaluation.kinds import Diagnostic
+from evaluation.lineage import Lineage
 from evaluation.models.controls import Baseline
 from evaluation.registry import KINDS
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import Kind, UserError
 from simulators.worlds import World
 

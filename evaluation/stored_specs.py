@@ -16,10 +16,11 @@ from pydantic import BaseModel, Field, ValidationError
 from evaluation.checks import CardTest
 from evaluation.diagnostics import custom
 from evaluation.kinds import Diagnostic, ItemFacts, Method, ModelKind, Trial
+from evaluation.lineage import Lineage
 from evaluation.models.wrapped import CANNOT_RUN_AGAIN, Wrapped
 from evaluation.registry import BASES, KINDS, STAND_INS, source_file
 from evaluation.results import MetricInfo
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import Kind, UserError, is_plugin, title_from
 from simulators.worlds import Json, World
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.results import UnitResult
-from evaluation.specs import Lineage
 from store import uploads
 from store.archives.backup_format import is_checkpoint
 from store.database import Database, lock_user_changes

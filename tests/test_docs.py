@@ -9,8 +9,9 @@ import yaml
 from app import kinds_page
 from evaluation.diagnostics.automata.myhill_nerode import MyhillNerode
 from evaluation.experiment import run_experiment
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
-from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.specs import RunSpec, StudySpec
 from store.runs.launching import launch
 from tests.fixtures.labs import work
 from tests.fixtures.models import metric

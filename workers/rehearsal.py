@@ -10,10 +10,10 @@ from typing import NamedTuple
 from evaluation.diagnostics.sequences.top_k import TokenBounds
 from evaluation.experiment import restore
 from evaluation.kinds import require
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models import trackers
 from evaluation.models.endpoint import Endpoint
-from evaluation.specs import Lineage
 from simulators.deadlines import check_time
 from simulators.kinds import digest
 from simulators.states import State

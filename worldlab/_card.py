@@ -8,8 +8,8 @@ from jinja2 import Environment, StrictUndefined
 from app import formats
 from evaluation.analysis import report_card
 from evaluation.analysis.verdicts import PASS_MARK
+from evaluation.lineage import Lineage
 from evaluation.results import Metric
-from evaluation.specs import Lineage
 from simulators.deadlines import time_limit
 
 _TEXT_WIDTH, _INDENT = 100, 16

@@ -15,10 +15,11 @@ from pydantic import TypeAdapter
 
 from app.spec_files import read_world
 from evaluation.analysis import report_card
+from evaluation.lineage import Lineage
 from evaluation.models.wrapped import Wrapped
 from evaluation.plugins.world_keys import world_key
 from evaluation.results import Figure
-from evaluation.specs import Lineage, RunSpec, WorldSpec
+from evaluation.specs import RunSpec, WorldSpec
 from evaluation.stored_specs import runnable_spec
 from simulators.kinds import UserError, is_plugin
 from store import saving

@@ -11,9 +11,9 @@ from app import formats
 from app.api.shapes import ItemShape, MetricShape
 from evaluation.analysis import matching
 from evaluation.kinds import Diagnostic, ItemFacts
+from evaluation.lineage import Lineage
 from evaluation.plugins.world_keys import world_key
 from evaluation.results import SCENE, Figure, Metric
-from evaluation.specs import Lineage
 from simulators.kinds import bare_name
 from worldlab._arguments import checked_name
 from worldlab._card import Card, title_of

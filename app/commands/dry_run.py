@@ -11,8 +11,9 @@ import typer
 
 from app import costs, formats, spec_files
 from app.commands.context import plain_errors
+from evaluation.lineage import Lineage
 from evaluation.plugins.loading import load_plugins
-from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.specs import RunSpec, StudySpec
 from simulators.kinds import Kind, UserError
 from simulators.spelling import as_text
 from store import migrating, uploads

@@ -6,8 +6,8 @@ from app import formats
 from app.pages.sweeps import is_wide, series_of
 from evaluation.analysis.declared_views import FilledView, axis_title
 from evaluation.analysis.results_table import MetricKey, Result
+from evaluation.lineage import SMOKE_CAVEAT
 from evaluation.results import Figure, Series
-from evaluation.specs import SMOKE_CAVEAT
 
 _MOST_SERIES = 16
 

@@ -17,8 +17,8 @@ from evaluation.analysis.configurations import (
 from evaluation.analysis.pooling import share_of_runs
 from evaluation.analysis.results_table import MetricKey, Result, ResultsTable
 from evaluation.declarations.views import ANY, MAX_LINES, ReportedValue, Selection, View
+from evaluation.lineage import Lineage
 from evaluation.registry import metric_info
-from evaluation.specs import Lineage
 from simulators.kinds import UserError, digest
 from simulators.worlds import Json
 

@@ -1,6 +1,6 @@
 """Lists what Worldlab 0.1 could not run, so that its stored runs keep their verdicts."""
 
-from evaluation.specs import Lineage
+from evaluation.lineage import Lineage
 
 _LACKED = ("intervention",)
 # For each world, the report card's diagnostics that Worldlab 0.1 refused to run there.

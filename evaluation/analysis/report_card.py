@@ -13,9 +13,10 @@ from evaluation.analysis import verdicts
 from evaluation.analysis.verdicts import Check, Evidence
 from evaluation.checks import CHECK_TITLES, CardTest
 from evaluation.kinds import ORACLE, Diagnostic
+from evaluation.lineage import Lineage
 from evaluation.registry import KINDS
 from evaluation.results import Metric
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 
 MetricsByDiagnostic = Mapping[str, Sequence[Metric]]

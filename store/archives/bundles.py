@@ -14,8 +14,9 @@ from typing import IO, Any, cast
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session, undefer
 
+from evaluation.lineage import MAX_CHAIN, Lineage
 from evaluation.protocols import StorageFailure
-from evaluation.specs import MAX_CHAIN, Lineage, RunSpec
+from evaluation.specs import RunSpec
 from evaluation.stored_specs import StandIn, imported_spec, stored_spec
 from simulators.kinds import UserError
 from store import uploads

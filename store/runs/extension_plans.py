@@ -7,8 +7,9 @@ from typing import Any
 
 from evaluation.analysis.additions import PROVENANCE_KEY as ADDED
 from evaluation.kinds import Diagnostic
+from evaluation.lineage import Lineage
 from evaluation.models.earlier_run import EarlierRun
-from evaluation.specs import MAX_STUDY_RUNS, Lineage, RunSpec
+from evaluation.specs import MAX_STUDY_RUNS, RunSpec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError
 from store.runs import planning

@@ -11,7 +11,8 @@ from functools import partial
 from sqlalchemy import func, insert, select, update
 from sqlalchemy.orm import Session
 
-from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.lineage import Lineage
+from evaluation.specs import RunSpec, StudySpec
 from evaluation.stored_specs import runnable_kind, runnable_spec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, digest

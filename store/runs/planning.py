@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from evaluation.analysis import report_card
+from evaluation.lineage import Lineage
 from evaluation.models.endpoint import Endpoint
 from evaluation.plugins.world_keys import world_key
-from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.specs import RunSpec, StudySpec
 from evaluation.stored_specs import plugin_provenance, runnable_spec
 from simulators.deadlines import time_limit
 from simulators.kinds import UserError, combined_abilities

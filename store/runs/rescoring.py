@@ -6,9 +6,10 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from evaluation.kinds import Diagnostic
+from evaluation.lineage import Lineage
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.rescoring import CUT_OFF
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from evaluation.stored_specs import runnable_spec, stored_lineage, stored_spec
 from simulators.kinds import Ability
 from store import scorers

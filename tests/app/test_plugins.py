@@ -12,9 +12,10 @@ from fastapi.testclient import TestClient
 import worldlab
 from app.web import create_app
 from evaluation import registry
+from evaluation.lineage import Lineage
 from evaluation.plugins import loading
 from evaluation.plugins.world_keys import world_key
-from evaluation.specs import BY_KEY, Lineage, RunSpec
+from evaluation.specs import BY_KEY, RunSpec
 from simulators.kinds import Ability, UserError, combined_abilities
 from store.runs import roster
 from store.runs.lifecycle import Device

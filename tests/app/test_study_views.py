@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from app import problems
 from app.cli import cli
 from evaluation.analysis.pooling import share_of_runs
-from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.lineage import Lineage
+from evaluation.specs import RunSpec, StudySpec
 from evaluation.studies import smoke
 from simulators.kinds import UserError
 from store import results

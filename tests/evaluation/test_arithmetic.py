@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from evaluation.specs import Lineage, RunSpec
+from evaluation.lineage import Lineage
+from evaluation.specs import RunSpec
 from simulators.kinds import Ability, UserError
 from simulators.point_mass.world import PointMass
 from tests.fixtures.custom_worlds import Sums

@@ -12,9 +12,10 @@ from evaluation.diagnostics.beliefs.belief import Belief
 from evaluation.diagnostics.sequences import top_k_scores
 from evaluation.diagnostics.sequences.top_k import TokenBounds
 from evaluation.kinds import Subject
+from evaluation.lineage import Lineage
 from evaluation.models import trackers
 from evaluation.registry import KINDS
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.hidden_markov.world import HiddenMarkov
 from simulators.kinds import UserError
 from store.settings import Settings

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from evaluation import ties
 from evaluation.diagnostics.maps import driving
 from evaluation.diagnostics.physics import laws
+from evaluation.lineage import Lineage
 from evaluation.models import trackers
 from evaluation.registry import KINDS
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from simulators.taxi.world import Taxi
 from tests.fixtures.models import Scripted, metric, run_in_memory

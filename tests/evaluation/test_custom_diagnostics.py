@@ -11,11 +11,12 @@ from evaluation.analysis import report_card
 from evaluation.diagnostics.model_view import ModelView
 from evaluation.experiment import run_experiment
 from evaluation.kinds import Subject
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.trackers import Tracker
 from evaluation.protocols import Interrupted, Reply
 from evaluation.registry import KINDS
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from evaluation.statistics import wilson
 from simulators.automata.lattice import Lattice
 from simulators.kinds import UserError

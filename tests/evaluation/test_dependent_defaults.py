@@ -6,8 +6,9 @@ from pydantic import create_model
 from app.pages.launching.filling import cloned
 from app.pages.launching.launch_form import LaunchForm
 from app.spec_files import with_uploads
+from evaluation.lineage import Lineage
 from evaluation.registry import KINDS
-from evaluation.specs import Grid, Lineage, RunSpec
+from evaluation.specs import Grid, RunSpec
 from evaluation.stored_specs import runnable_spec
 from simulators.kinds import UserError
 

@@ -6,9 +6,10 @@ import pytest
 from pydantic import ValidationError
 
 from evaluation.asking import solved_examples
+from evaluation.lineage import Lineage
 from evaluation.models.controls import Baseline
 from evaluation.protocols import Prompt
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators import answers
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass

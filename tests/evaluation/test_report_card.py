@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from evaluation.analysis import first_release, report_card
+from evaluation.lineage import Lineage
 from evaluation.models import trackers
 from evaluation.models.trackers import Tracker
 from evaluation.results import Metric
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
 from tests.fixtures.models import run_in_memory

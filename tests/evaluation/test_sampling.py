@@ -14,11 +14,12 @@ from evaluation.asking import PromptedAnswerer
 from evaluation.diagnostics.questions.sample_scores import majority, pass_at_k
 from evaluation.diagnostics.questions.sampling import SampledAccuracy
 from evaluation.kinds import Subject
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.endpoint import Endpoint
 from evaluation.models.hf import HuggingFace
 from evaluation.protocols import Example, Prompt, Sampling
-from evaluation.specs import Grid, Lineage, RunSpec
+from evaluation.specs import Grid, RunSpec
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass
 from tests.app.test_pages import page

@@ -2,10 +2,11 @@ import pytest
 from pydantic import ValidationError
 
 from evaluation.kinds import Diagnostic, Method, ModelKind
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.scratch import Scratch
 from evaluation.registry import KINDS
-from evaluation.specs import Lineage, RunSpec, StudySpec
+from evaluation.specs import RunSpec, StudySpec
 from evaluation.studies import bundled
 from simulators.kinds import UserError
 from simulators.orbits.world import Orbits

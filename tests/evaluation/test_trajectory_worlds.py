@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from evaluation.lineage import Lineage
 from evaluation.models.controls import Baseline
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from simulators.orbits.world import Orbits
 from simulators.point_mass.world import PointMass

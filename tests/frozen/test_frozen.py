@@ -5,7 +5,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from evaluation.specs import Lineage
+from evaluation.lineage import Lineage
 from tests.frozen.cases import DIAGNOSTICS, FOLDER, WORLDS, first_items, measured, run_spec
 from tests.frozen.record import lab
 

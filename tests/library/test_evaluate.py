@@ -8,7 +8,8 @@ import pytest
 import worldlab
 from app import split_lines
 from evaluation.analysis import report_card
-from evaluation.specs import Lineage, RunSpec
+from evaluation.lineage import Lineage
+from evaluation.specs import RunSpec
 from simulators.automata.world import Automaton
 from tests.fixtures.labs import spec, work
 from tests.fixtures.library import (

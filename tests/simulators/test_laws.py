@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from evaluation.forecast import Forecast
-from evaluation.specs import Lineage, RunSpec
+from evaluation.lineage import Lineage
+from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from simulators.point_mass import tasks
 from simulators.point_mass.scene import Scene

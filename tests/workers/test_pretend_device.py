@@ -10,11 +10,12 @@ from pydantic import ValidationError
 
 from evaluation import experiment
 from evaluation.diagnostics.physics import laws
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.scratch import Scratch
 from evaluation.registry import KINDS
 from evaluation.results import Report
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from simulators.token_worlds import TokenWorld
 from store.settings import Settings

@@ -8,10 +8,11 @@ from typer.testing import CliRunner
 from app.cli import cli
 from app.costs import cost_notes
 from app.pages.launching.preview import preview_of
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.endpoint import Endpoint
 from evaluation.protocols import Prompt
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.kinds import UserError
 from store.runs.spending import money
 from tests.fixtures.endpoints import completion

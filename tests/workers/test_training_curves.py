@@ -13,11 +13,12 @@ from pydantic import ValidationError
 import worldlab
 from evaluation.diagnostics.sequences.next_token import NextToken
 from evaluation.experiment import run_experiment
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods import lora
 from evaluation.methods.lora import Lora
 from evaluation.protocols import Interrupted
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from evaluation.streaming import processes
 from simulators.kinds import UserError
 from store.settings import Settings

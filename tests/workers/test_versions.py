@@ -3,8 +3,9 @@
 from sqlalchemy import update
 
 from evaluation.diagnostics.questions.accuracy import Accuracy
+from evaluation.lineage import Lineage
 from evaluation.methods.lora import Lora
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.point_mass.world import PointMass
 from store import queries, scorers
 from store.tables import QUEUED, Item, Run

@@ -12,10 +12,11 @@ from app import problems
 from app.pages.launching.fields import Field, fields, typed_values
 from app.problems import Problem
 from evaluation.kinds import Method, ModelKind
+from evaluation.lineage import Lineage
 from evaluation.methods import defaults
 from evaluation.methods.zero_shot import ZeroShot
 from evaluation.registry import KINDS
-from evaluation.specs import BY_KEY, Grid, Lineage, RunSpec, StudySpec, default_diagnostics
+from evaluation.specs import BY_KEY, Grid, RunSpec, StudySpec, default_diagnostics
 from evaluation.studies import questions
 from simulators.kinds import Ability, Kind, bare_name, combined_abilities
 from simulators.worlds import World

@@ -9,12 +9,13 @@ from evaluation.activations import ActivationEdit
 from evaluation.asking import solved_examples
 from evaluation.experiment import restore, run_experiment
 from evaluation.kinds import Subject
+from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.methods import lora
 from evaluation.methods.stepwise import Stepwise
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Example, Prompt, Sampling
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from evaluation.streaming import processes
 from simulators.kinds import UserError
 from simulators.point_mass.world import PointMass

@@ -16,10 +16,11 @@ from evaluation.diagnostics.interventions import patching, token_edits, trials
 from evaluation.diagnostics.interventions.editor import StateEditor
 from evaluation.diagnostics.interventions.intervention import Intervention
 from evaluation.kinds import ItemFacts
+from evaluation.lineage import Lineage
 from evaluation.models.scratch import Scratch
 from evaluation.protocols import Prompt
 from evaluation.results import Metric
-from evaluation.specs import Lineage, RunSpec
+from evaluation.specs import RunSpec
 from simulators.automata.lattice import Lattice
 from simulators.automata.world import Automaton
 from simulators.kinds import UserError
