@@ -32,7 +32,7 @@ class LawModule(PlainModelKind):
 
     kind: Literal["law_module"] = "law_module"
     title = "Law module"
-    caveat = "upper bound, not a language model"
+    caveat = "not a language model, and an upper bound unless shuffled"
     offers = frozenset({Ability.ANSWERS})
     needs = frozenset({Ability.QUESTIONS, Ability.MOTION})
 
