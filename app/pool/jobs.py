@@ -1,6 +1,7 @@
 """Work that the pool's processes do for pages and the API. Arguments and results are pickled."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -20,6 +21,8 @@ from simulators.worlds import Json, World
 from store.runs import launching, planning
 from store.settings import Settings
 from store.tables import Run
+
+logger = logging.getLogger(__name__)
 
 Cell = tuple[str, str]
 """A cell of the table of results, as the names of its row and its column."""
@@ -43,7 +46,9 @@ def explanation(
             planning.opened(settings, world), diagnostic, item, tolerance
         )
     except (AttributeError, LookupError, TypeError, ValueError):
-        return "null"  # an item from another lab may hold what this world cannot draw
+        # An item from another lab may hold what this world cannot draw.
+        logger.warning("The item %r is shown without its picture", item.id, exc_info=True)
+        return "null"
     return json.dumps(vars(explained))
 
 
