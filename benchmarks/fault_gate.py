@@ -5,6 +5,7 @@ Workers import this file as a plugin. A held run still renews its lease and can 
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from evaluation.protocols import TRAINING
@@ -16,10 +17,10 @@ _VARIABLE = "_FAULT_GATE"
 
 
 class Gate:
-    """A file that names the progress at which the first attempt of any run has to wait."""
+    """A file that names the progress at which a worker's run has to wait."""
 
     def __init__(self, file: Path) -> None:
-        self._file = file
+        self._file, self._reached = file, file.with_suffix(".reached")
 
     @property
     def environment(self) -> dict[str, str]:
@@ -27,16 +28,24 @@ class Gate:
         return {"WORLDLAB_PLUGINS": __file__, _VARIABLE: str(self._file)}
 
     def close_at(self, done: int) -> None:
-        self._file.write_text(str(done))
+        self._reached.unlink(missing_ok=True)
+        (written := self._file.with_suffix(".new")).write_text(str(done))
+        written.replace(self._file)  # so that a worker never reads half of it
 
     def open(self) -> None:
         self._file.unlink(missing_ok=True)
 
+    def is_reached(self) -> bool:
+        """Returns whether a run has come to the gate since it was closed."""
+        return self._reached.exists()
+
     def holds(self, done: int) -> bool:
-        try:
-            return done >= int(self._file.read_text())
-        except FileNotFoundError:
-            return False
+        """Returns whether a run with this progress has to wait, and notes it if so."""
+        with suppress(FileNotFoundError):
+            if done >= int(self._file.read_text()):
+                self._reached.touch()
+                return True
+        return False
 
 
 class _GatedWorkspace(StoredWorkspace):
@@ -52,7 +61,7 @@ class _GatedWorkspace(StoredWorkspace):
 
     def _wait(self, stage: str) -> None:
         gate = Gate(Path(os.environ[_VARIABLE]))
-        while self._claim.attempt == 1 and gate.holds(self._totals()["done"]):
+        while gate.holds(self._totals()["done"]):
             time.sleep(0.02)
             super().advance(stage, self._stages[stage][0])  # Progress is stored only now and then.
 

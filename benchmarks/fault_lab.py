@@ -67,10 +67,12 @@ class Lab:
         [undisturbed] = launching.launch(self.database, RunSpec.model_validate(self.spec))
         self.work_here()
         self.expected = self.outcome(undisturbed.id)
-        self.processes, self._gate = Processes(self.database), Gate(folder / "gate")
-        self.processes.environment |= self._gate.environment
+        self.processes, self.gate = Processes(self.database), Gate(folder / "gate")
+        self.processes.environment |= self.gate.environment
         self.worker = self.processes.start("worker")
         self.web, self.address = self.processes.serve("serve")
+        # A worker's first run imports torch, which can outlast a lease on a busy machine.
+        self.ended(self.launch())
 
     def work_here(self, database: Database | None = None) -> None:
         """Runs the queued jobs in this process, as a second worker."""
@@ -127,14 +129,15 @@ class Lab:
         """
         done = int(min(share, 1) * self._job.steps + max(share - 1, 0) * self._job.blocks)
         if self._job.waits_for_fault:
-            self._gate.close_at(done)
+            self.gate.close_at(done)
         run_id = self.launch()
-        self.until(run_id, lambda run: run.status == RUNNING and run.done >= done)
+        run = self.until(run_id, lambda run: run.status == RUNNING and run.done >= done)
+        assert not self._job.waits_for_fault or (run.status, run.done) == (RUNNING, done)
         return run_id
 
     def ended(self, run_id: str) -> Run:
         """Lets the run go on, waits until it has ended, and returns it."""
-        self._gate.open()
+        self.gate.open()
         return self.until(run_id, lambda _: False)
 
     def new_worker(self, **settings: Any) -> None:

@@ -258,7 +258,10 @@ FAULTS = {
 
 def survive(lab: Lab, fault: str, share: float) -> Run:
     """Injects the fault. Raises if the run is lost, stuck, or differs from an undisturbed one."""
-    run = lab.ended(FAULTS[fault](lab, share))
+    try:
+        run = lab.ended(FAULTS[fault](lab, share))
+    finally:
+        lab.gate.open()  # A held run would keep the worker from all later ones.
     assert run.status == SUCCEEDED, run.error
     assert lab.outcome(run.id) == lab.expected, "its results differ"
     return run

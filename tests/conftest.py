@@ -9,6 +9,9 @@ for variable in [name for name in os.environ if name.startswith("WORLDLAB_")]:
 
 import pytest  # noqa: E402
 
+from evaluation import registry  # noqa: E402
+from evaluation.plugins import loading  # noqa: E402
+
 pytest_plugins = [
     f"tests.fixtures.{name}"
     for name in ("servers", "labs", "models", "shared", "endpoints", "pool")
@@ -38,6 +41,17 @@ def _quick_collections():
     """Loading a model collects garbage, which would otherwise scan all of torch every time."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _forget_plugins(monkeypatch):
+    """The kinds that a test registers must not reach the tests that happen to follow it."""
+    for group, members in registry.KINDS.items():
+        monkeypatch.setitem(registry.KINDS, group, dict(members))
+    monkeypatch.setattr(loading, "_attempted", set())
+    yield
+    loading.FAILURES.clear()
+    registry.STAND_INS.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -35,6 +35,7 @@ def browser():
 def page(browser):
     errors = []
     with browser.new_context(viewport={"width": 1400, "height": 1000}) as context:
+        context.set_default_timeout(120_000)
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.on(
@@ -303,6 +304,8 @@ def test_signing_in_deleting_a_run_and_being_revoked(processes, page):
     page.goto(f"{address}/runs/{run_id}")
     page.fill("#token", token)
     page.keyboard.press("Enter")
+    expect(page.locator("#open-delete")).to_be_visible()
+    page.wait_for_load_state()  # The button works once the page's scripts have run.
     page.click("#open-delete")
     page.get_by_role("button", name="Delete for good").click()
     expect(page.get_by_text("No runs yet.")).to_be_visible()
@@ -317,7 +320,7 @@ def test_more_visible_pages_than_a_browser_has_connections_load_and_stay_live(
     _, address = processes.serve("serve")
     windows = [page, *(page.context.new_page() for _ in range(6))]
     for window in windows:
-        window.goto(f"{address}/runs", timeout=120_000)
+        window.goto(f"{address}/runs")
     run_id = launch(sqlite_database)
     for window in (windows[0], windows[-1]):  # the first one polls, and the last one has a stream
         expect(window.locator(f'a[href="/runs/{run_id}"]').first).to_be_visible()

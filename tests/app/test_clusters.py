@@ -3,11 +3,11 @@
 import csv
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from typer.testing import CliRunner
 
 from app.cli import cli
 from app.clusters.folder import Folder
+from benchmarks.fault_gate import Gate
+from benchmarks.servers import wait_for
 from evaluation.kinds import Checkpoint
 from evaluation.specs import RunSpec, StudySpec
 from simulators.kinds import UserError
@@ -232,29 +234,30 @@ def test_shards_load_the_revision_that_was_downloaded(shard, worldlab, monkeypat
 
 
 def test_a_stopped_and_killed_shard_resumes_to_the_same_weights(
-    shard, worldlab, sqlite_database, monkeypatch
+    shard, worldlab, sqlite_database, monkeypatch, tmp_path
 ):
-    study = {"name": "S", "runs": [spec(), training(200)]}
+    study = {"name": "S", "runs": [spec(), training(30)]}
     assert shard(study, "1/1", "undisturbed").exit_code == 0
     monkeypatch.setenv("WORLDLAB_LEASE_SECONDS", "3600")
 
-    def interrupt(stop, attempt):
+    gate = Gate(tmp_path / "gate")
+
+    def interrupt(stop, step):
+        gate.close_at(step)
         command = [sys.executable, "-m", "worldlab", "run", "study.json", "--shard", "1/1"]
         with monkeypatch.context() as patch:
             patch.setenv("WORLDLAB_CHECKPOINT_SECONDS", "0.02")
             patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-            process = subprocess.Popen([*command, "--out", "results"])
-        # With a second checkpoint on disk, the database names the first.
-        seen = set()
-        while process.poll() is None and len(seen) < 2:
-            seen |= set(Path("results/work").glob(f"*/runs/*/checkpoint*-attempt{attempt}-*"))
-            time.sleep(0.01)
+            process = subprocess.Popen(
+                [*command, "--out", "results"], env=os.environ | gate.environment
+            )
+        wait_for(lambda: gate.is_reached() or process.poll() is not None)
         process.send_signal(stop)
         assert not list(Path("results/work").glob("*/*-shm"))
         return process.wait()
 
-    assert interrupt(signal.SIGKILL, 1) == -signal.SIGKILL
-    assert interrupt(signal.SIGTERM, 2) == 3 and not list(Path("results").glob("*.zip"))
+    assert interrupt(signal.SIGKILL, 10) == -signal.SIGKILL
+    assert interrupt(signal.SIGTERM, 20) == 3 and not list(Path("results").glob("*.zip"))
     assert shard(study, "1/1").exit_code == 0
 
     def weights(folder):

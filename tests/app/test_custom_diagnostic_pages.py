@@ -1,6 +1,5 @@
 """A plugin's diagnostic whose metrics are known only from its items, on every page."""
 
-import pytest
 
 import worldlab
 from evaluation.registry import KINDS
@@ -10,11 +9,6 @@ from tests.app.test_pages import page
 from tests.fixtures.labs import launch, work
 
 POINT_MASS = {"kind": "point_mass", "preset": "simple"}
-
-
-@pytest.fixture(autouse=True)
-def _forget_plugins(monkeypatch):
-    monkeypatch.setitem(KINDS, "diagnostics", dict(KINDS["diagnostics"]))
 
 
 def is_right(self, world, model, rng):

@@ -344,7 +344,6 @@ def serving(database):
 
 def test_an_edit_of_an_lstm_lasts_and_lives_in_the_url(sqlite_database, page):  # noqa: F811
     run_id = finished(sqlite_database, model=LSTM, method=BRIEFLY)
-    page.set_default_timeout(120_000)
     page.route("**/plotly.js", lambda route: None)  # the run's charts are slow, and not the subject
     page.route("**/events?*", lambda route: None)
 

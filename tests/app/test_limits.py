@@ -7,6 +7,7 @@ import schemathesis
 import torch
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis.errors import Unsatisfiable
+from hypothesis.internal.conjecture import providers
 from schemathesis.generation import GenerationMode
 from typer.testing import CliRunner
 
@@ -60,7 +61,9 @@ def test_simulations_are_limited(client, monkeypatch):
     ]
 
 
-def test_generated_requests_find_no_server_error(client, sqlite_database):
+def test_generated_requests_find_no_server_error(client, sqlite_database, monkeypatch):
+    # Hypothesis also draws constants from imported modules, which depend on the earlier tests.
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
     torch.set_flush_denormal(False)  # which an earlier test's model set, and hypothesis refuses
     run_id = launch(sqlite_database)
     work(sqlite_database)

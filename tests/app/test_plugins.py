@@ -89,12 +89,8 @@ def games(tmp_path, monkeypatch):
     """The plugin's file, which is not yet loaded. Whatever a test loads is forgotten after it."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(loading, "_attempted", set())
     (tmp_path / "games.py").write_text(GAMES)
     yield tmp_path / "games.py"
-    unload()
-    loading.FAILURES.clear()
-    registry.STAND_INS.clear()
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]

@@ -50,9 +50,7 @@ def test_every_built_in_metric_is_explained_in_one_sentence_with_its_direction()
         assert f"{direction[info.best or info.better]} better" in info.explanation, name
 
 
-def test_a_plugin_explains_its_metrics_even_once_it_is_gone(client, finished, monkeypatch):
-    monkeypatch.setitem(KINDS, "diagnostics", dict(KINDS["diagnostics"]))
-
+def test_a_plugin_explains_its_metrics_even_once_it_is_gone(client, finished):
     @worldlab.register
     class Dice(worldlab.Diagnostic):
         meanings = {"pips": "The <b>mean</b> roll."}  # noqa: RUF012

@@ -15,7 +15,6 @@ from evaluation.lineage import Lineage
 from evaluation.memory_workspace import MemoryWorkspace
 from evaluation.models.trackers import Tracker
 from evaluation.protocols import Interrupted, Reply
-from evaluation.registry import KINDS
 from evaluation.specs import RunSpec
 from evaluation.statistics import wilson
 from simulators.automata.lattice import Lattice
@@ -26,11 +25,6 @@ from workers.subjects import load_and_run, root_model
 
 LATTICE = Lattice(states=3, length=8)
 GUIDE = Path(__file__).parents[2] / "docs" / "plugins.md"
-
-
-@pytest.fixture(autouse=True)
-def _forget_plugins(monkeypatch):
-    monkeypatch.setitem(KINDS, "diagnostics", dict(KINDS["diagnostics"]))
 
 
 def diagnostic(scorer, **members):
