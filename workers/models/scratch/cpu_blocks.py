@@ -21,8 +21,8 @@ def block(layer: Any, rotary: tuple[Tensor, Tensor], hidden: Tensor) -> Tensor:
     rows, positions, width = hidden.shape
     hidden = hidden.reshape(-1, width)
     joined = normed_linear(layer.input_layernorm, attention.query_key_value, hidden)
-    joined = joined.view(rows, positions, -1, 3, attention.head_size).permute(3, 0, 2, 1, 4)
-    query, key, value = joined.reshape(3, -1, positions, attention.head_size).unbind()
+    parts = joined.view(rows, positions, -1, 3, attention.head_size).unbind(3)
+    query, key, value = (part.transpose(1, 2).flatten(0, 1) for part in parts)
     if attention.rotary_ndims:
         query, key = _rotated(query, *rotary), _rotated(key, *rotary)
     read = _attend(query, key, value, attention.scaling)
