@@ -152,6 +152,13 @@ def test_each_metric_of_a_diagnostic_leads_to_its_own_sort_of_items(client, fini
     assert f"and B {states[-1]}." in next(i.gold for i in items if i.id == listed[0].text)
 
 
+def test_a_card_says_when_an_item_counts_as_right(client, finished):
+    """The main metric counts one wording, while an item is right only in both."""
+    address, _ = finished(model=COAST, diagnostics={"kind": "arithmetic", "n": 5, "splits": "id"})
+    meaning = page(client.get(address)).select_one("#result-arithmetic .meaning")
+    assert text(meaning).endswith("is correct both as physics and as bare arithmetic.")
+
+
 def test_walks_that_fail_in_several_splits_are_not_counted_under_one(client, finished):
     world = Lattice(states=3, length=8)
     address, _ = finished(world=world, model=UNIFORM, diagnostics={"kind": "length", "n": 6})

@@ -10,6 +10,7 @@ from evaluation.analysis.verdicts import Evidence
 from evaluation.kinds import ORACLE
 from evaluation.results import Metric
 from evaluation.specs import RunSpec
+from simulators.worlds import CORRECT
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Headline:
     diagnostic: str
     main: Reading
     others: list[Reading]
+    meaning_of_right: str
+    """When an item counts as right, which may ask for more than the main metric does."""
 
 
 def shaped(diagnostic: str, metric: Metric) -> MetricShape:
@@ -75,7 +78,8 @@ def headlines(
                 for name, control in _controls(evidence, metric).items()
             }
             readings.append(Reading(shaped(diagnostic.kind, metric), controls, links))
-        yield Headline(diagnostic.kind, readings[0], readings[1:])
+        meaning = diagnostic.verdict_meanings.get(CORRECT, "")
+        yield Headline(diagnostic.kind, readings[0], readings[1:], meaning)
 
 
 def _controls(evidence: Evidence, metric: Metric) -> dict[str, Metric]:
