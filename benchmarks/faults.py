@@ -118,11 +118,13 @@ def lose_database(lab: Lab, share: float) -> str:
     run_id = lab.under_way(share)
     if lab.postgres:
         lab.postgres.stop()
+        lab.gate.open()
         time.sleep(LEASE + 1)
         lab.postgres.start()
     else:
         with lab.database.write() as session:
             session.execute(select(1))
+            lab.gate.open()
             time.sleep(LEASE + 1)
     return run_id
 
@@ -172,6 +174,7 @@ def fill_disk(lab: Lab, share: float) -> str:
     """Makes the storage, SQLite and the embedded broker unwritable for longer than a lease."""
     run_id = lab.under_way(share)
     with _unable_to_write(*_with_children(lab.worker.pid), *_with_children(lab.web.pid)):
+        lab.gate.open()
         api = f"{lab.address}/api/v1"
         refused = [httpx2.post(f"{api}/uploads", files={"file": PARITY}, timeout=60)]
         if lab.postgres:
@@ -188,6 +191,7 @@ def back_up(lab: Lab, share: float) -> str:
     """Backs up during a run. The restored lab must keep all finished runs and finish this one."""
     run_id = lab.under_way(share)
     with tempfile.TemporaryDirectory() as name:
+        lab.gate.open()
         backups.back_up(lab.database, path := Path(name, "lab.zip"))
         settings = Settings(home=Path(name, "home"), database_url=None, storage_url=None)
         migrate(restored := Database(settings))

@@ -251,10 +251,13 @@ def test_a_stopped_and_killed_shard_resumes_to_the_same_weights(
             process = subprocess.Popen(
                 [*command, "--out", "results"], env=os.environ | gate.environment
             )
-        wait_for(lambda: gate.is_reached() or process.poll() is not None)
-        process.send_signal(stop)
-        assert not list(Path("results/work").glob("*/*-shm"))
-        return process.wait()
+        try:
+            wait_for(lambda: gate.is_reached() or process.poll() is not None)
+            process.send_signal(stop)
+            assert not list(Path("results/work").glob("*/*-shm"))
+            return process.wait(60)
+        finally:
+            process.kill()
 
     assert interrupt(signal.SIGKILL, 10) == -signal.SIGKILL
     assert interrupt(signal.SIGTERM, 20) == 3 and not list(Path("results").glob("*.zip"))
