@@ -1,6 +1,5 @@
 """A plugin's diagnostic whose metrics are known only from its items, on every page."""
 
-
 import worldlab
 from evaluation.registry import KINDS
 from evaluation.specs import StudySpec
