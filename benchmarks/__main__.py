@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -41,6 +42,9 @@ if (precision or quick) and name not in _AGAINST_PEERS:
     parser.error(f"--precision and --quick: they apply only to {', '.join(_AGAINST_PEERS)}")
 if folder and name != "dashboard":
     parser.error("--folder: only dashboard keeps its labs")
+if name == "faults":
+    # Every process must round alike, and NumPy reads this only when it is imported.
+    os.environ["OMP_NUM_THREADS"] = "1"
 with tempfile.TemporaryDirectory() as scratch:
     if name in _AGAINST_PEERS:
         report = import_module("benchmarks.against_peers").compare(

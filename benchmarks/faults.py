@@ -288,7 +288,6 @@ def compare(rounds: int | None, folder: Path) -> dict[str, Any]:
 
     Both stacks run at once, because they mostly wait.
     """
-    os.environ["OMP_NUM_THREADS"] = "1"  # in every process, so that rounding is the same
     job = Job(steps=300, blocks=24, waits_for_fault=False)
     count, injected, lost, repeated = rounds or 100, Counter[str](), list[str](), list[str]()
 
